@@ -1,0 +1,95 @@
+"""The words that the engine, the API and the pages share."""
+
+from enum import StrEnum, auto
+
+
+class Status(StrEnum):
+    QUEUED = auto()
+    RUNNING = auto()
+    AWAITING_APPROVAL = auto()
+    NEEDS_RECONCILIATION = auto()
+    COMPLETED = auto()
+    STOPPED = auto()
+    IMPORTED = auto()
+
+
+ENDED = frozenset({Status.COMPLETED, Status.STOPPED})
+UNDER_WAY = frozenset(Status) - ENDED - {Status.IMPORTED}
+
+
+class StopReason(StrEnum):
+    FINAL_ANSWER = auto()
+    REQUEST_BUDGET = auto()
+    CALL_BUDGET = auto()
+    BATCH_LIMIT = auto()
+    ARGUMENT_LIMIT = auto()
+    HISTORY_LIMIT = auto()
+    TOKEN_BUDGET = auto()
+    COST_BUDGET = auto()
+    DEADLINE = auto()
+    TRUNCATED = auto()
+    CONTENT_FILTER = auto()
+    EMPTY_ANSWER = auto()
+    INCONSISTENT_COMPLETION = auto()
+    MALFORMED_CALL = auto()
+    DUPLICATE_CALL_ID = auto()
+    CALL_ID_CONFLICT = auto()
+    MARKUP_IN_ANSWER = auto()
+    PROVIDER_UNAVAILABLE = auto()
+    PROVIDER_AUTH = auto()
+    PROVIDER_BALANCE = auto()
+    PROVIDER_REJECTED = auto()
+    CANCELLED = auto()
+    AGENT_UNAVAILABLE = auto()
+    ANSWER_REJECTED = auto()
+    INTERNAL_ERROR = auto()
+
+
+PROVIDER_STOPS = frozenset(reason for reason in StopReason if reason.startswith("provider_"))
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = auto()
+    REFUSED = auto()
+    FAILED = auto()
+    UNKNOWN = auto()
+
+
+class Code(StrEnum):
+    UNKNOWN_TOOL = "UNKNOWN_TOOL"
+    INVALID_ARGUMENTS = "INVALID_ARGUMENTS"
+    NOT_RUN = "NOT_RUN"
+    REJECTED = "REJECTED"
+    EXPIRED = "EXPIRED"
+    STALE_TOOL = "STALE_TOOL"
+    TOOL_ERROR = "TOOL_ERROR"
+    TIMEOUT = "TIMEOUT"
+    RESULT_TOO_LARGE = "RESULT_TOO_LARGE"
+    NOT_HAPPENED = "NOT_HAPPENED"
+
+
+class State(StrEnum):
+    """Where an operation stands."""
+
+    PENDING = auto()
+    APPROVED = auto()
+    DISPATCHED = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    UNKNOWN = auto()
+    REJECTED = auto()
+    EXPIRED = auto()
+    CANCELLED = auto()
+
+
+UNDISPATCHED = frozenset({State.PENDING, State.APPROVED})
+IN_DOUBT = frozenset({State.DISPATCHED, State.UNKNOWN})
+OPEN = UNDISPATCHED | IN_DOUBT
+
+
+class Role(StrEnum):
+    OPERATOR = auto()
+    APPROVER = auto()
+    DEVELOPER = auto()
+    AUDITOR = auto()
+    ADMIN = auto()
