@@ -1,0 +1,191 @@
+"""HTTP connections on which every wait, from the name lookup to the last byte, obeys a `Limit`.
+
+httpx's own timeouts start afresh with each byte received, and nothing can cancel a blocked read. So this transport
+gives httpcore sockets that wait in short slices.
+"""
+
+import functools
+import ipaddress
+import os
+import selectors
+import socket
+import ssl
+import threading
+import urllib.request
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import httpcore
+import httpx
+
+from loops.providers.limit import Limit
+
+_CONNECT_SECONDS = 20
+_KEEP_ALIVE_SECONDS = 30
+_MAX_IDLE = 32
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+NETWORK_ERRORS = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError, httpx.HTTPError, httpx.InvalidURL)
+
+# One small pool a connection: a shared one looks at all its connections, under a lock, at every request.
+_idle: defaultdict[str, deque["_Connection"]] = defaultdict(deque)
+_ssl_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+@contextmanager
+def connection_to(url: str, limit: Limit, *, reuse: bool) -> Iterator[httpx.BaseTransport]:
+    idle = _idle[url]
+    try:
+        connection = idle.pop()
+    except IndexError:
+        connection = _Connection(httpx.URL(url))
+    connection.limit = limit
+    try:
+        yield connection
+    finally:
+        del connection.limit
+        if reuse and len(idle) < _MAX_IDLE:
+            idle.append(connection)
+        else:
+            connection.close()
+
+
+class _Connection(httpx.BaseTransport, httpcore.NetworkBackend):
+    limit: Limit
+
+    def __init__(self, url: httpx.URL) -> None:
+        self._url = httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
+        with _ssl_lock:
+            context = _ssl_context() if url.scheme == "https" else None
+        self._pool = httpcore.ConnectionPool(
+            context, _proxy_for(url), keepalive_expiry=_KEEP_ALIVE_SECONDS, network_backend=self
+        )
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        outgoing = httpcore.Request(request.method, self._url, headers=request.headers.raw, content=request.content)
+        response = self._pool.handle_request(outgoing)
+        return httpx.Response(response.status, headers=response.headers, stream=_Body(response))
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore.NetworkStream:
+        """A name lookup takes no timeout, so each new connection is opened by a thread that can be left behind."""
+        opening: Future[socket.socket] = Future()
+        threading.Thread(target=_open, args=(host, port, opening), name="provider-connect", daemon=True).start()
+        try:
+            while not opening.done():
+                wait([opening], self.limit.next_wait())
+        except BaseException:
+            opening.add_done_callback(_discard)
+            raise
+        return _Socket(opening.result(), self)
+
+
+def _open(host: str, port: int, opening: Future[socket.socket]) -> None:
+    try:
+        sock = socket.create_connection((host, port), _CONNECT_SECONDS)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        opening.set_result(sock)
+    except (OSError, UnicodeError) as error:
+        opening.set_exception(httpcore.ConnectError(f"{host}:{port}: {error}"))
+
+
+def _discard(opened: Future[socket.socket]) -> None:
+    if not opened.exception():
+        opened.result().close()
+
+
+class _Body(httpx.SyncByteStream):
+    def __init__(self, response: httpcore.Response) -> None:
+        self._response = response
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._response.iter_stream()
+
+    def close(self) -> None:
+        self._response.close()
+
+
+class _Socket(httpcore.NetworkStream):
+    def __init__(self, sock: socket.socket, connection: _Connection) -> None:
+        self._sock = sock
+        self._connection = connection
+
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        return self._patiently(httpcore.ReadError, self._sock.recv, max_bytes)
+
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        rest = memoryview(buffer)
+        while rest:
+            rest = rest[self._patiently(httpcore.WriteError, self._sock.send, rest) :]
+            self._connection.limit.sent = True
+
+    def start_tls(
+        self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
+    ) -> httpcore.NetworkStream:
+        try:
+            self._sock = self._patiently(
+                httpcore.ConnectError,
+                lambda: ssl_context.wrap_socket(
+                    self._sock, server_hostname=server_hostname, do_handshake_on_connect=False
+                ),
+            )
+            self._patiently(httpcore.ConnectError, self._sock.do_handshake)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def close(self) -> None:
+        self._sock.close()
+
+    def get_extra_info(self, info: str) -> Any:
+        if info != "is_readable":  # An idle connection with something to read was closed by the server.
+            return None
+        with _Selector() as selector:
+            selector.register(self._sock, selectors.EVENT_READ)
+            return bool(selector.select(0))
+
+    def _patiently(self, fault: type[Exception], operation: Callable[..., Any], *arguments: Any) -> Any:
+        while True:
+            seconds = self._connection.limit.next_wait()
+            try:
+                with suppress(TimeoutError):
+                    self._sock.settimeout(seconds)
+                    return operation(*arguments)
+            except OSError as error:
+                raise fault(error) from error
+
+
+@functools.cache
+def _ssl_context() -> ssl.SSLContext:
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise httpcore.ConnectError(f"the certificates in SSL_CERT_FILE cannot be read: {error}") from error
+
+
+def _proxy_for(url: httpx.URL) -> httpcore.Proxy | None:
+    if _is_loopback(url.host):
+        return None
+    proxies = urllib.request.getproxies()
+    address = proxies.get(url.scheme) or proxies.get("all")
+    if not address or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    if "://" in address and not address.startswith("http://"):
+        raise httpcore.ProxyError("the proxy named in the environment must be an http:// one")
+    proxy = httpx.Proxy("http://" + address.removeprefix("http://"))
+    return httpcore.Proxy(str(proxy.url), auth=proxy.raw_auth)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

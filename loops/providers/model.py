@@ -1,0 +1,206 @@
+"""Which model to ask, where, and how."""
+
+import copy
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from decimal import Decimal, InvalidOperation
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from loops.core.completion import ToolSpec, Usage
+from loops.providers.profiles import PROFILES, Profile
+from loops.providers.shapes import encode
+from loops.providers.strict import narrow
+
+if TYPE_CHECKING:
+    import httpx
+
+MAX_TOOLS = 128
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_PATHS = {"chat": "/chat/completions", "responses": "/responses"}
+_PRICES = ("input", "cached_input", "output")
+# The loop relies on these, or an option of `Model` sets them.
+_OWN_FIELDS = {
+    *("model", "messages", "input", "instructions", "tools", "tool_choice", "functions", "function_call", "n"),
+    *("stream", "stream_options", "previous_response_id", "conversation", "background"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "reasoning_effort"),
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model at a provider, and the settings of every request to it."""
+
+    name: str
+    _: KW_ONLY
+    profile: str = "deepseek"
+    base_url: str | None = None
+    api_key_env: str | None = None
+    api: str = "chat"
+    stream: bool = False
+    thinking: bool = False
+    strict: bool = False
+    tool_choice: str | None = None
+    reasoning_effort: str | None = None
+    max_tokens: int | None = None
+    extra_body: Mapping[str, Any] | None = field(default=None, hash=False)
+    prices: Mapping[str, Decimal | float | str] | None = field(default=None, hash=False)
+    timeout: float = 600
+    web_search: bool = False
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        self._check_address()
+        self._check_combinations()
+        if self.extra_body is not None:
+            self._check_extra_body(self.extra_body)
+            object.__setattr__(self, "extra_body", copy.deepcopy(dict(self.extra_body)))
+        if self.prices is not None:
+            object.__setattr__(self, "prices", _exact_prices(self.prices))
+
+    @property
+    def rules(self) -> Profile:
+        return PROFILES[self.profile]
+
+    @property
+    def key_variable(self) -> str | None:
+        return self.api_key_env or self.rules.key_variable
+
+    @property
+    def provider_label(self) -> str:
+        return self.rules.label
+
+    @property
+    def scripted(self) -> bool:
+        return False
+
+    @property
+    def forces_call(self) -> bool:
+        return self.tool_choice not in (None, "none")
+
+    @property
+    def url(self) -> str:
+        base = urlsplit(self.base_url or self.rules.base_url or "")
+        path = base.path.rstrip("/")
+        if self.strict and self.api == "chat" and (beta := self.rules.strict_path):
+            at_provider = base.netloc == urlsplit(self.rules.base_url).netloc
+            path = beta if at_provider else path.removesuffix(beta) + beta
+        return base._replace(path=path + _PATHS[self.api]).geturl()
+
+    def _transport(self) -> "httpx.BaseTransport | None":
+        """What answers in place of the network, if anything does."""
+        return None
+
+    def cost(self, usage: Usage) -> Decimal | None:
+        """None without prices, or without the counts to apply them to."""
+        if self.prices is None or usage.input is None or usage.output is None:
+            return None
+        cached = min(usage.cached_input or 0, usage.input)
+        output = max(usage.output, (usage.total or 0) - usage.input)  # Gemini counts thinking in the total alone.
+        counts = {"input": usage.input - cached, "cached_input": cached, "output": output}
+        return sum((Decimal(self.prices[kind]) * count for kind, count in counts.items()), Decimal(0)) / 1_000_000
+
+    def check_tools(self, specs: Sequence[ToolSpec]) -> None:
+        """Raise ValueError if these tools cannot be offered under these settings."""
+        names = Counter(spec.name for spec in specs)
+        if len(specs) > MAX_TOOLS:
+            raise ValueError(f"A model takes at most {MAX_TOOLS} tools, not {len(specs)}.")
+        for spec in specs:
+            if not _TOOL_NAME.fullmatch(spec.name):
+                raise ValueError(f"Tool {spec.name!r}: a name is 1 to 64 ASCII letters, digits, _ or -.")
+            if names[spec.name] > 1:
+                raise ValueError(f"Two tools are named {spec.name}.")
+            if self.strict:
+                narrow(spec)
+        if self.tool_choice == "required":
+            _need(specs, "tool_choice", "is 'required', but there are no tools")
+        elif self.forces_call:
+            _need(self.tool_choice in names, "tool_choice", f"names {self.tool_choice!r}, but there is no such tool")
+
+    def _check_values(self) -> None:
+        _need(isinstance(self.name, str) and self.name.strip(), "name", "must be the model's name at the provider")
+        _need_one_of(self.profile, "profile", tuple(PROFILES))
+        _need_one_of(self.api, "api", tuple(_PATHS))
+        for flag in ("stream", "thinking", "strict", "web_search"):
+            _need(isinstance(getattr(self, flag), bool), flag, "must be True or False")
+        _need(type(self.timeout) in (int, float) and 0 < self.timeout < math.inf, "timeout", "must be seconds above 0")
+        if self.max_tokens is not None:
+            _need(type(self.max_tokens) is int and self.max_tokens > 0, "max_tokens", "must be a whole number above 0")
+        if self.reasoning_effort is not None:
+            _need_one_of(self.reasoning_effort, "reasoning_effort", self.rules.efforts)
+        if self.tool_choice is not None:
+            known = isinstance(self.tool_choice, str) and _TOOL_NAME.fullmatch(self.tool_choice)
+            rule = "must be 'required', 'none' or a tool's name; leave it out to let the model choose"
+            _need(known and self.tool_choice != "auto", "tool_choice", rule)
+        if self.api_key_env is not None:  # The value is not repeated: it may be the key itself.
+            named = isinstance(self.api_key_env, str) and self.api_key_env.isidentifier()
+            _need(named, "api_key_env", "must be the name of an environment variable, not the key")
+
+    def _check_address(self) -> None:
+        if self.base_url is None:
+            _need(self.rules.base_url, "base_url", f"is needed for the {self.profile} profile")
+            return
+        _need(_is_http_url(self.base_url), "base_url", "must be an http or https URL")
+        base = urlsplit(self.base_url)
+        _need("@" not in base.netloc, "base_url", "must hold no credentials; name the key's variable in api_key_env")
+        endpoint = _PATHS[self.api]
+        _need(not base.path.rstrip("/").endswith(endpoint), "base_url", f"must end before {endpoint}")
+
+    def _check_combinations(self) -> None:
+        if self.rules.thinking_switch:
+            _need(self.thinking or not self.reasoning_effort, "reasoning_effort", "needs thinking=True")
+            refused = self.thinking and self.forces_call and self.api == "chat"
+            _need(not refused, "tool_choice", f"cannot force a call with thinking=True: {self.rules.label} refuses it")
+        if self.web_search:
+            offered = self.rules.web_search and self.api == "responses"
+            _need(offered, "web_search", "needs profile='deepseek' and api='responses'")
+
+    def _check_extra_body(self, extra: Mapping[str, Any]) -> None:
+        _need(isinstance(extra, Mapping), "extra_body", "must be a dict")
+        own = set(_OWN_FIELDS)
+        if self.rules.thinking_switch:
+            own |= {"thinking", "reasoning"}
+        if self.rules.names_user:
+            own |= {"user_id", "user"}
+        if self.api == "responses" and self.reasoning_effort:
+            own.add("reasoning")
+        _need(own.isdisjoint(extra), "extra_body", f"cannot set {', '.join(sorted(own.intersection(extra)))}")
+        try:
+            encode(dict(extra))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"Model extra_body must be JSON: {error}.") from None
+
+
+def _need(condition: object, option: str, rule: str) -> None:
+    if not condition:
+        raise ValueError(f"Model {option} {rule}.")
+
+
+def _need_one_of(value: object, option: str, choices: tuple[str, ...]) -> None:
+    _need(value in choices, option, f"must be one of {', '.join(choices)}, not {value!r}")
+
+
+def _is_http_url(url: object) -> bool:
+    if not isinstance(url, str) or not url.isprintable() or " " in url:
+        return False
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def _exact_prices(prices: Mapping[str, Any]) -> dict[str, Decimal]:
+    complete = isinstance(prices, Mapping) and {"input", "output"} <= set(prices) <= set(_PRICES)
+    _need(complete, "prices", "must map input, output and optionally cached_input to the price of a million tokens")
+    exact = {}
+    for kind in _PRICES:
+        try:
+            exact[kind] = Decimal(str(prices.get(kind, prices["input"])))
+        except InvalidOperation:
+            exact[kind] = Decimal("NaN")
+        _need(exact[kind].is_finite() and exact[kind] >= 0, "prices", f"must give {kind} a number from 0 up")
+    return exact

@@ -1,0 +1,150 @@
+"""The Responses format, used statelessly: every request carries the whole conversation."""
+
+from collections.abc import Sequence
+
+from loops.core import jsontext
+from loops.core.completion import AssistantTurn, Completion, Draft, Failure, ProposedCall, ToolSpec, Usage
+from loops.providers.common import advertised, read_usage, replayed_arguments
+from loops.providers.model import Model
+from loops.providers.shapes import (
+    Json,
+    as_arguments,
+    as_count,
+    as_dict,
+    as_list,
+    as_text,
+    check_size,
+    joined,
+    parts_of,
+    stored,
+    text_of,
+    without_none,
+)
+
+HISTORY_FIELD = "input"
+_NOT_PROPOSALS = ("message", "reasoning", "web_search_call")
+_ENDS = ("response.completed", "response.incomplete", "response.failed")
+
+
+def settings(model: Model, tools: Sequence[ToolSpec], user_key: str) -> Json:
+    rules, effort = model.rules, model.reasoning_effort
+    if rules.thinking_switch:
+        effort = (effort or "high") if model.thinking else "none"
+    # Left unsaid, `strict` is on at some servers.
+    offered = [{"type": "function", "strict": False, **advertised(model, spec)} for spec in tools]
+    if model.web_search:
+        offered.append({"type": "web_search"})
+    fields: Json = {
+        "model": model.name,
+        "reasoning": {"effort": effort} if effort else None,
+        "max_output_tokens": model.max_tokens,
+        "stream": model.stream or None,
+        "user": user_key if rules.names_user and user_key else None,
+        "tools": offered or None,
+    }
+    if rules.seals_reasoning:
+        fields |= {"store": False, "include": ["reasoning.encrypted_content"]}
+    return without_none(fields)
+
+
+def named_choice(name: str) -> Json:
+    return {"type": "function", "name": name}
+
+
+def assistant_entries(model: Model, turn: AssistantTurn) -> list[Json]:
+    """Reasoning, message, all calls together, then all outputs: anything between two calls is refused."""
+    original = stored(turn.message)
+    items = parts_of(original, "reasoning", "web_search_call")
+    wants_reasoning = model.rules.thinking_switch and (turn.reasoning or (model.thinking and turn.calls))
+    if wants_reasoning and not parts_of(items, "reasoning"):
+        content = [{"type": "reasoning_text", "text": turn.reasoning or ""}]
+        items.insert(0, {"type": "reasoning", "summary": [], "content": content})
+    if turn.text or not turn.calls:
+        phase = next((as_text(item.get("phase")) for item in reversed(parts_of(original, "message"))), None)
+        items.append(without_none({"type": "message", "role": "assistant", "content": turn.text or "", "phase": phase}))
+    item_ids = dict(enumerate(as_text(item.get("id")) for item in parts_of(original, "function_call")))
+    for position, call in enumerate(turn.calls):
+        item = {"type": "function_call", "id": item_ids.get(position) or None, "call_id": call.wire_id}
+        items.append(without_none(item | {"name": call.name, "arguments": replayed_arguments(model, call)}))
+    return items + [{"type": "function_call_output", "call_id": c.wire_id, "output": c.result} for c in turn.calls]
+
+
+def usage(reply: Json) -> Usage:
+    return read_usage(reply.get("usage"), "input_tokens", "output_tokens")
+
+
+def read(reply: Json) -> Completion | Failure:
+    status, output = as_text(reply.get("status")), as_list(reply.get("output"))
+    if status in ("failed", "cancelled"):
+        return Failure(f"The provider gave up on the reply ({status}).")
+    if status in (None, "", "in_progress", "queued"):
+        return Failure("The reply ended before the response was complete.", possibly_billed=bool(status))
+    calls = tuple(_read_call(item) for item in map(as_dict, output) if _is_proposal(item))
+    if status == "completed":
+        finish = "tool_calls" if calls else "stop"
+    else:
+        reason = as_dict(reply.get("incomplete_details")).get("reason")
+        finish = {"max_output_tokens": "length", "content_filter": "content_filter"}.get(str(reason), "incomplete")
+    messages = (_message_text(item) for item in parts_of(output, "message"))
+    thoughts = (_reasoning_text(item) for item in parts_of(output, "reasoning"))
+    text, reasoning = ("\n\n".join(filter(None, texts)) or None for texts in (messages, thoughts))
+    searches = tuple(stored(jsontext.dumps(item)) for item in parts_of(output, "web_search_call"))
+    return Completion(finish, text, calls, reasoning, searches, jsontext.dumps(output))
+
+
+def _is_proposal(item: Json) -> bool:
+    """A call of a kind that we never offered is kept, so that the round is refused rather than read without it."""
+    kind = as_text(item.get("type"))
+    return kind not in _NOT_PROPOSALS and (not kind or kind.endswith("_call"))
+
+
+def _read_call(item: Json) -> ProposedCall:
+    kind = "function" if item.get("type") == "function_call" else as_text(item.get("type"))
+    name, arguments = as_text(item.get("name")), as_arguments(item.get("arguments"))
+    return ProposedCall(as_text(item.get("call_id")), name, arguments, kind)
+
+
+def _message_text(item: Json) -> str:
+    content = item.get("content")
+    refusal = text_of(parts_of(content, "refusal"), "refusal")
+    return as_text(content) or text_of(parts_of(content, "output_text")) or refusal
+
+
+def _reasoning_text(item: Json) -> str:
+    summary = text_of(parts_of(item.get("summary"), "summary_text"))
+    return text_of(parts_of(item.get("content"), "reasoning_text")) or summary
+
+
+class ResponsesStream:
+    """The last event holds the whole response. The events before it only feed the draft."""
+
+    def __init__(self) -> None:
+        self.ended = self.finished = False
+        self._reply: Json = {}
+        self._text: list[str] = []
+        self._calls: dict[int | None, tuple[ProposedCall, list[str]]] = {}
+        self._held = 0
+
+    def take(self, event: Json) -> None:
+        kind, index = event.get("type"), as_count(event.get("output_index"))
+        delta, item = as_text(event.get("delta")) or "", as_dict(event.get("item"))
+        self._held += len(delta) + len(repr(item))
+        check_size(self._held)
+        if kind in _ENDS:
+            self.ended = self.finished = True
+            self._reply = as_dict(event.get("response"))
+        elif kind == "response.created":
+            self._reply = as_dict(event.get("response")) | {"status": "in_progress"}
+        elif kind == "response.output_text.delta":
+            self._text.append(delta)
+        elif kind == "response.output_item.added" and item.get("type") == "function_call":
+            self._calls[index] = _read_call(item), []
+        elif kind == "response.function_call_arguments.delta" and index in self._calls:
+            self._calls[index][1].append(delta)
+
+    def draft(self) -> Draft:
+        calls = (ProposedCall(call.call_id, call.name, joined(parts)) for call, parts in self._calls.values())
+        return Draft(joined(self._text), tuple(calls))
+
+    def reply(self) -> Json:
+        return self._reply

@@ -1,0 +1,84 @@
+"""Strict mode takes only part of JSON Schema. What is dropped here is still checked when a call is validated."""
+
+from typing import Any
+
+from loops.core import jsontext
+from loops.core.completion import ToolSpec
+from loops.providers.shapes import Json, as_dict
+
+_FORMATS = ("email", "hostname", "ipv4", "ipv6", "uuid")
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_KEPT = ("type", "description", "enum", "pattern", *_BOUNDS)
+
+
+def narrow(spec: ToolSpec) -> Json:
+    """The tool's schema as strict mode takes it. Raises ValueError, with the path, where that cannot be done."""
+    return _Narrowing(spec).schema(spec.parameters, "", ())
+
+
+class _Narrowing:
+    def __init__(self, spec: ToolSpec) -> None:
+        self.spec = spec
+
+    def schema(self, node: Any, path: str, inside: tuple[str, ...]) -> Json:
+        node = as_dict(node)
+        if "$ref" in node:
+            target = self._resolve(node["$ref"], path, inside)
+            return self.schema(target | _without(node, "$ref"), path, (*inside, node["$ref"]))
+        if "allOf" in node:
+            if len(node["allOf"]) != 1:
+                raise self._refusal(path, "an intersection of schemas")
+            return self.schema(as_dict(node["allOf"][0]) | _without(node, "allOf"), path, inside)
+        narrowed = _keywords(node)
+        kinds = node["type"] if isinstance(node.get("type"), list) else [node.get("type")]
+        if branches := node.get("anyOf") or node.get("oneOf"):
+            choices = [self.schema(branch, path, inside) for branch in branches]
+            narrowed["anyOf"] = [leaf for choice in choices for leaf in choice.get("anyOf", [choice])]
+        elif "type" not in node:
+            raise self._refusal(path, "a value without a type")
+        elif "object" in kinds:
+            narrowed |= self._object(node, path, inside)
+        elif "array" in kinds:
+            if "prefixItems" in node:
+                raise self._refusal(path, "a tuple")
+            narrowed["items"] = self.schema(node.get("items"), f"{path}[]", inside)
+        return narrowed
+
+    def _object(self, node: Json, path: str, inside: tuple[str, ...]) -> Json:
+        is_open = node.get("additionalProperties", bool(path) and "properties" not in node) is not False
+        if is_open or "patternProperties" in node:
+            raise self._refusal(path, "a map with free keys")
+        properties = {
+            name: self.schema(child, f"{path}.{name}" if path else name, inside)
+            for name, child in node.get("properties", {}).items()
+        }
+        return {"properties": properties, "required": list(properties), "additionalProperties": False}
+
+    def _resolve(self, reference: str, path: str, inside: tuple[str, ...]) -> Json:
+        if reference in inside:
+            raise self._refusal(path, "a type that contains itself")
+        document, *steps = reference.split("/")
+        target = self.spec.parameters if document == "#" else {}
+        for step in steps:
+            target = as_dict(target.get(step.replace("~1", "/").replace("~0", "~")))
+        if not target:
+            raise self._refusal(path, f"the reference {reference}")
+        return target
+
+    def _refusal(self, path: str, what: str) -> ValueError:
+        return ValueError(f"Tool {self.spec.name}, at {path or 'its arguments'}: strict mode cannot express {what}.")
+
+
+def _keywords(node: Json) -> Json:
+    kept = {name: node[name] for name in _KEPT if name in node}
+    if "const" in node:
+        kept["enum"] = [node["const"]]
+    if node.get("format") in _FORMATS:
+        kept["format"] = node["format"]
+    if "default" in node:  # Every field becomes required, so the model has to be told what to send by default.
+        kept["description"] = f"{kept.get('description', '')} Default: {jsontext.dumps(node['default'])}.".lstrip()
+    return kept
+
+
+def _without(node: Json, name: str) -> Json:
+    return {key: value for key, value in node.items() if key != name}
