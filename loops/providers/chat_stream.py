@@ -64,8 +64,6 @@ class ChatStream:
     def take(self, chunk: Json) -> None:
         self._reply |= {name: chunk[name] for name in ("id", "model", "usage") if chunk.get(name)}
         choice = chat.first_choice(chunk)
-        if (finish := as_text(choice.get("finish_reason"))) and self._finish in (None, "stop", "tool_calls"):
-            self._finish = finish  # A later chunk cannot make a cut reply whole.
         delta = as_dict(choice.get("delta"))
         self._held += len(repr(delta))
         check_size(self._held)
@@ -80,6 +78,8 @@ class ChatStream:
         self._extra_content = delta.get("extra_content") or self._extra_content
         for fragment in chat.listed_calls(delta):
             self._take_call(as_dict(fragment))
+        if (finish := as_text(choice.get("finish_reason"))) and self._finish in (None, "stop", "tool_calls"):
+            self._finish = finish  # A later chunk cannot make a cut reply whole.
 
     def _take_call(self, fragment: Json) -> None:
         index, part = as_count(fragment.get("index")), chat.read_call(fragment)

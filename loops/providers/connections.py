@@ -172,7 +172,7 @@ def _ssl_context() -> ssl.SSLContext:
 
 
 def _proxy_for(url: httpx.URL) -> httpcore.Proxy | None:
-    if _is_loopback(url.host):
+    if _is_loopback(url.raw_host.decode()):
         return None
     proxies = urllib.request.getproxies()
     address = proxies.get(url.scheme) or proxies.get("all")

@@ -106,7 +106,7 @@ def _proposal(model: Model, reply: Completion) -> Finding:
 
 
 def _return_result(model: Model, conversation: Conversation, reply: Completion) -> list[Finding]:
-    available = 100 + secrets.randbelow(900)  # Unguessable, so an answer that holds it has read the result.
+    available = 101 + secrets.randbelow(899)  # Unguessable, so an answer that holds it has read the result.
     result = jsontext.dumps({"ok": True, "data": {"sku": _SKU, "available": available}})
     calls: dict[str, AnsweredCall] = {}
     for call in reply.calls:

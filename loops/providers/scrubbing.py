@@ -72,8 +72,10 @@ def _message(text: str, key: str) -> str:
         start, _, end = found.groups()
         return HIDDEN if (start or end) and key.startswith(start) and key.endswith(end) else found[0]
 
-    if key:
-        width = min(len(key), _PARTIAL_ECHO)
+    if 0 < len(key) < _PARTIAL_ECHO:
+        text = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", HIDDEN, text)
+    elif key:
+        width = _PARTIAL_ECHO
         runs = "|".join(re.escape(key[at : at + width]) for at in range(len(key) - width + 1))
         text = _MASKED.sub(unmasked, text)
         echoed = {at for run in re.finditer(f"(?={runs})", text) for at in range(run.start(), run.start() + width)}

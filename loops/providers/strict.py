@@ -8,7 +8,7 @@ from loops.providers.shapes import Json, as_dict
 
 _FORMATS = ("email", "hostname", "ipv4", "ipv6", "uuid")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
-_KEPT = ("type", "description", "enum", "pattern", *_BOUNDS)
+_KEPT = ("type", "enum", "pattern", *_BOUNDS)
 
 
 def narrow(spec: ToolSpec) -> Json:
@@ -48,6 +48,8 @@ class _Narrowing:
         is_open = node.get("additionalProperties", bool(path) and "properties" not in node) is not False
         if is_open or "patternProperties" in node:
             raise self._refusal(path, "a map with free keys")
+        if path and not node.get("properties"):
+            raise self._refusal(path, "an object without fields")
         properties = {
             name: self.schema(child, f"{path}.{name}" if path else name, inside)
             for name, child in node.get("properties", {}).items()
@@ -73,10 +75,16 @@ def _keywords(node: Json) -> Json:
     kept = {name: node[name] for name in _KEPT if name in node}
     if "const" in node:
         kept["enum"] = [node["const"]]
+    # What the schema can no longer say, the model is told in words.
+    notes = [node.get("description")]
     if node.get("format") in _FORMATS:
         kept["format"] = node["format"]
-    if "default" in node:  # Every field becomes required, so the model has to be told what to send by default.
-        kept["description"] = f"{kept.get('description', '')} Default: {jsontext.dumps(node['default'])}.".lstrip()
+    elif "format" in node:
+        notes.append(f"Format: {node['format']}.")
+    if "default" in node:
+        notes.append(f"Default: {jsontext.dumps(node['default'])}.")
+    if any(notes):
+        kept["description"] = " ".join(filter(None, notes))
     return kept
 
 
