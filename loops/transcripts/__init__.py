@@ -1,0 +1,29 @@
+"""Other programs' transcripts, read into one neutral type and checked. Nothing here needs Django.
+
+    for transcript in read(binary_file):    # Raises UnreadableError, perhaps after some transcripts.
+        findings = lint(transcript)
+
+A `Transcript` has one `Message` for every entry of the file's own list, understood or not, so `messages[i].index == i`.
+A recorded reply's messages follow the request's. Each message keeps its entry (`raw_json`), the parts that are not
+text, reasoning, calls or results (`extras`), and its `Call`s and `Result`s. These are already paired: `call.result` and
+`result.call` are None where there is no partner. What stood around the list is in `transcript.envelope`.
+
+To show a transcript, walk `transcript.turns()`, which holds every message once:
+
+- A turn with a `round` is one reply of the model, gathered from however many entries the format spreads it over. Show
+  its text, reasoning, extras and calls, each call beside its `result`.
+- Any other turn is one entry. Show its text, extras, calls (a simulated user can make some) and `stray_results`; its
+  paired results already stand beside their calls. An entry with the role `other` is wholly in `extras`.
+- A `Finding` stands at its `call` if it has one, else at its `message_index`, else above the whole transcript.
+
+Text is as the file gave it, so it may hold NULs and lone surrogates: pass it through `jsontext.escape_unstorable`
+before storing it. `transcript.digest()` is the same however the file was encoded, indented or its keys ordered.
+"""
+
+from loops.transcripts.files import read
+from loops.transcripts.findings import Finding
+from loops.transcripts.rules import lint
+from loops.transcripts.source import UnreadableError
+from loops.transcripts.transcript import Call, Message, Result, Transcript, Turn
+
+__all__ = ["Call", "Finding", "Message", "Result", "Transcript", "Turn", "UnreadableError", "lint", "read"]

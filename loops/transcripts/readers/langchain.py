@@ -1,0 +1,55 @@
+"""LangChain messages: flat, as `{type, data}`, or as serialised constructors."""
+
+from typing import Any
+
+from loops.core import jsontext
+from loops.transcripts.readers.anthropic import read_tool_use
+from loops.transcripts.readers.chat import read_calls
+from loops.transcripts.readers.parts import ROLES, Parts, argument_text, listed, mapping, string
+from loops.transcripts.transcript import Call, Message, Result
+
+
+def read(entry: dict[str, Any]) -> Message | None:
+    if entry.get("type") == "constructor":
+        kind, fields = string((listed(entry.get("id")) or [""])[-1]), mapping(entry.get("kwargs"))
+    else:
+        kind, fields = string(entry.get("type")), mapping(entry.get("data")) or entry
+        if "content" not in fields and "tool_calls" not in fields:
+            return None
+    kind = kind.removesuffix("Chunk").removesuffix("Message").lower()
+    role = ROLES.get(string(fields.get("role")) if kind == "chat" else kind)
+    if role is None or ("role" in entry and "additional_kwargs" not in entry):
+        return None
+    parts = Parts()
+    if role == "tool":
+        call_id, tool = string(fields.get("tool_call_id")) or None, string(fields.get("name")) or None
+        text = parts.result_text(fields.get("content"))
+        parts.results.append(Result(call_id, tool, text, fields.get("status") == "error", kind != "function"))
+        parts.extras.extend(listed(fields.get("artifact")))
+    else:
+        _add_speech(fields, parts)
+    return parts.message(role)
+
+
+def _add_speech(fields: dict[str, Any], parts: Parts) -> None:
+    provider_fields = mapping(fields.get("additional_kwargs"))
+    spelled_again = read_calls(provider_fields)
+    for block in listed(fields.get("content")):
+        if mapping(block).get("type") == "tool_use":
+            spelled_again.append(read_tool_use(block))
+        elif mapping(block).get("type") == "tool_call":
+            spelled_again.append(_call(block))
+        else:
+            parts.add_content([block])
+    if reasoning := provider_fields.get("reasoning_content"):
+        parts.add_reasoning(provider_fields, reasoning)
+    parts.calls = [_call(mapping(call)) for call in listed(fields.get("tool_calls"))]
+    parts.calls += [_call(mapping(call), parsed=False) for call in listed(fields.get("invalid_tool_calls"))]
+    # The provider's own spelling of a call often stands beside LangChain's.
+    ids, tools = {call.call_id for call in parts.calls}, {call.tool for call in parts.calls}
+    parts.calls += [call for call in spelled_again if not (call.call_id in ids if call.call_id else call.tool in tools)]
+
+
+def _call(call: dict[str, Any], parsed: bool = True) -> Call:
+    arguments = jsontext.dumps(call.get("args")) if parsed else argument_text(call.get("args"))
+    return Call(string(call.get("id")) or None, string(call.get("name")), arguments)

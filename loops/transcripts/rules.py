@@ -1,0 +1,163 @@
+"""The lint rules. Each makes one pass over a paired transcript."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from loops.core import jsontext
+from loops.core.arguments import ArgumentError, parse_object
+from loops.core.markup import has_call_markup
+from loops.transcripts.findings import Finding, describe, finding, shorten
+from loops.transcripts.schemas import violation
+from loops.transcripts.transcript import Call, Message, Request, Result, Transcript
+
+
+def lint(transcript: Transcript) -> list[Finding]:
+    """Every finding, in the order of the messages, after those about the whole request."""
+    checks = (_sendable, _ids, _arguments, _unanswered, _results, _interleaved, _markup, _repeated)
+    findings = [found for check in checks for found in check(transcript)]
+    findings.sort(key=lambda found: -1 if found.message_index is None else found.message_index)
+    return findings
+
+
+def _sendable(transcript: Transcript) -> Iterator[Finding]:
+    request = transcript.request
+    thinks = _is_thinking_deepseek(request)
+    if thinks and request.forces_call:
+        yield finding("forced_choice_with_thinking", None)
+    if transcript.format != "chat":
+        return
+    needs_reasoning = thinks and request.tools is not None
+    for message in transcript.messages:
+        for rule in message.wire_faults:
+            if not message.in_reply and (needs_reasoning or rule != "missing_reasoning"):
+                yield finding(rule, message.index, message.results[0].call if message.results else None)
+
+
+def _is_thinking_deepseek(request: Request) -> bool:
+    if not request.model.startswith("deepseek-"):
+        return False
+    return request.model != "deepseek-chat" if request.thinking is None else request.thinking
+
+
+def _ids(transcript: Transcript) -> Iterator[Finding]:
+    last_use: dict[str, Message] = {}
+    for message in transcript.messages:
+        for call in message.calls:
+            if call.call_id is None:
+                if call.needs_id:
+                    yield finding("missing_call_id", message.index, call, describe(call))
+                continue
+            earlier = last_use.get(call.call_id)
+            last_use[call.call_id] = message
+            if earlier and _same_reply(earlier, message):
+                yield finding("duplicate_call_id", message.index, call)
+            elif earlier:
+                yield finding("reused_call_id", message.index, call, str(earlier.index))
+
+
+def _same_reply(one: Message, other: Message) -> bool:
+    return one is other or (one.round is not None and one.round == other.round)
+
+
+def _arguments(transcript: Transcript) -> Iterator[Finding]:
+    tools = transcript.request.tools
+    for call in transcript.calls:
+        if tools is not None and call.tool not in tools and not call.built_in:
+            yield finding("unknown_tool", call.message_index, call)
+        if call.free_form:
+            continue
+        try:
+            arguments = parse_object(call.arguments)
+        except ArgumentError as error:
+            yield finding("invalid_arguments", call.message_index, call, str(error).removeprefix("arguments: "))
+            continue
+        if tools and (problem := violation(tools.get(call.tool), arguments)):
+            yield finding("schema_violation", call.message_index, call, problem)
+
+
+def _unanswered(transcript: Transcript) -> Iterator[Finding]:
+    """Walks backwards, to know what follows each call. A side chain goes on by itself."""
+    is_log = transcript.format == "claude-code"
+    last: dict[str, Message] = {}
+    gone_on: set[str] = set()
+    for message in reversed(transcript.messages):
+        # A log is written as results arrive, so one that ends among them has not moved on.
+        if message.aside or (is_log and message.role == "tool"):
+            continue
+        end = last.setdefault(message.thread, message)
+        if not _same_reply(end, message):
+            gone_on.add(message.thread)
+        for call in message.calls:
+            if call.result is None:
+                yield finding("unanswered_call" if message.thread in gone_on else "open_call", message.index, call)
+
+
+def _results(transcript: Transcript) -> Iterator[Finding]:
+    for message in transcript.messages:
+        for result in message.results:
+            # Where the call lacks its id too, that finding covers both.
+            if result.needs_id and not result.call_id and (result.call is None or result.call.call_id):
+                yield finding("missing_call_id", message.index, result.call, "this result")
+            if result.repeats:
+                yield replace(finding("duplicate_result", message.index, result.repeats), call=None)
+            elif result.call is None:
+                yield _orphan(result, transcript.request)
+
+
+def _orphan(result: Result, request: Request) -> Finding:
+    found = finding("orphan_result", result.message_index, detail=shorten(result.call_id or result.tool or "no id"))
+    if not request.history_at_provider:
+        return found
+    mend = "The provider holds the earlier history, so nothing needs mending if the call is there."
+    return replace(found, severity="info", mend=mend)
+
+
+def _interleaved(transcript: Transcript) -> Iterator[Finding]:
+    if transcript.format == "claude-code":
+        return
+    awaited: Call | None = None  # Of the calls so far, the one whose result comes last.
+    until = 0
+    for message in transcript.messages:
+        if awaited and message.index < until and not message.aside and not message.results:
+            is_sibling = message.calls and _same_reply(message, transcript.messages[awaited.message_index])
+            if not is_sibling:
+                yield replace(finding("interleaved_message", message.index, awaited), call=None)
+        for call in message.calls:
+            if call.result and call.result.message_index > until:
+                awaited, until = call, call.result.message_index
+
+
+def _markup(transcript: Transcript) -> Iterator[Finding]:
+    for message in transcript.messages:
+        if message.role == "assistant" and message.text and has_call_markup(message.text):
+            yield finding("markup_in_answer", message.index)
+
+
+def _repeated(transcript: Transcript) -> Iterator[Finding]:
+    """Reports a run of equal calls once, at its third round."""
+    threads: dict[str, dict[int, list[Call]]] = {}
+    for message in transcript.messages:
+        if message.round:
+            threads.setdefault(message.thread, {}).setdefault(message.round, []).extend(message.calls)
+    for thread in threads.values():
+        rounds = list(thread.values())
+        if len(rounds) < 3:
+            continue
+        tools = [{call.tool for call in calls} for calls in rounds]
+        suspects: list[set[str]] = [set() for _ in rounds]  # Comparing arguments costs more than comparing names.
+        for start in range(len(rounds) - 2):
+            if common := tools[start] & tools[start + 1] & tools[start + 2]:
+                for names in suspects[start : start + 3]:
+                    names |= common
+        runs: dict[tuple[str, str], int] = {}
+        for calls, names in zip(rounds, suspects, strict=True):
+            made = {(call.tool, _canonical(call.arguments)): call for call in calls if call.tool in names}
+            runs = {key: runs.get(key, 0) + 1 for key in made}
+            yield from (finding("repeated_call", made[key].message_index, made[key]) for key in made if runs[key] == 3)
+
+
+def _canonical(arguments: str) -> str:
+    try:
+        return jsontext.dumps(parse_object(arguments), sort_keys=True)
+    except (ArgumentError, RecursionError):
+        return arguments

@@ -1,0 +1,104 @@
+"""Arguments against a schema from someone else's file, which may be broken, remote or ruinously slow."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from decimal import Decimal
+from functools import cache, lru_cache
+from itertools import islice
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError, validators
+from jsonschema.exceptions import best_match
+from pydantic_core import SchemaError, SchemaValidator, core_schema
+from referencing import Registry
+
+from loops.core.arguments import field_path
+
+_MAX_REFERENCES = 20_000  # For one call. References that fan out can take exponential time.
+_MAX_CACHED = 512
+_references_left: ContextVar[Iterator[int]] = ContextVar("references_left")
+_checkers: dict[str, "_Checker"] = {}
+
+
+def violation(schema: Any, arguments: dict[str, Any]) -> str | None:
+    """The field and the rule that the arguments break. None if there is none, or the schema is unusable."""
+    if not isinstance(schema, dict):
+        return None
+    try:
+        key = repr(schema)
+        if (checker := _checkers.get(key)) is None:
+            if len(_checkers) >= _MAX_CACHED:
+                _checkers.clear()
+            checker = _checkers[key] = _Checker(schema)
+        return checker.violation(arguments)
+    except Exception:  # A malformed schema can make the validator raise nearly anything.
+        return None
+
+
+class _Checker:
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self.dialect = validators.validator_for(schema, default=Draft202012Validator)
+        self.schema = _without_dialects(schema)
+        # A registry of our own has no way to retrieve, so a remote $ref raises instead of being fetched.
+        self.validator = _guarded(self.dialect)(self.schema, registry=Registry())
+        self.is_sound: bool | None = None
+
+    def violation(self, arguments: dict[str, Any]) -> str | None:
+        _references_left.set(iter(range(_MAX_REFERENCES)))
+        errors = list(islice(self.validator.iter_errors(arguments), 20))
+        if not errors:
+            return None
+        if self.is_sound is None:  # Slow, so it waits until there is something to report.
+            self.is_sound = self.dialect(self.dialect.META_SCHEMA).is_valid(self.schema)
+        if not self.is_sound:
+            return None
+        error = best_match(errors)
+        rule = re.sub(r"Decimal\('([^']*)'\)", r"\1", error.message)
+        return f"{field_path(error.absolute_path)}: {rule}" if error.absolute_path else rule
+
+
+def _without_dialects(schema: Any) -> Any:
+    """A `$schema` would switch to a validator without our guards, and `patternProperties` goes round them."""
+    if isinstance(schema, list):
+        return [_without_dialects(member) for member in schema]
+    if not isinstance(schema, dict):
+        return schema
+    plain = {key: _without_dialects(value) for key, value in schema.items() if key != "$schema"}
+    if any(re.search(r"\)[*+{]", pattern) for pattern in plain.get("patternProperties", ())):
+        raise ValueError("a repeated group can backtrack for ever")
+    return plain
+
+
+@cache
+def _guarded(dialect: Any) -> Any:
+    keywords = {name: _counted(check) for name, check in dialect.VALIDATORS.items() if name.lower().endswith("ref")}
+    types = dialect.TYPE_CHECKER.redefine("integer", _is_integer)
+    return validators.extend(dialect, {**keywords, "pattern": _pattern}, type_checker=types)
+
+
+def _counted(follow: Callable[..., Any]) -> Callable[..., Any]:
+    def counted(*arguments: Any) -> Any:
+        if next(_references_left.get(), None) is None:
+            raise ValueError("too many references")
+        return follow(*arguments)
+
+    return counted
+
+
+def _is_integer(_: Any, value: Any) -> bool:
+    return type(value) is int or (isinstance(value, Decimal) and value == value.to_integral_value())
+
+
+def _pattern(_: Any, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:
+    if isinstance(value, str) and (matcher := _linear_matcher(pattern)) and not matcher.isinstance_python(value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+@lru_cache(_MAX_CACHED)
+def _linear_matcher(pattern: str) -> SchemaValidator | None:
+    """Pydantic's regular expressions never backtrack. A pattern that needs to, such as a look-ahead, goes unchecked."""
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=pattern))
+    except SchemaError:
+        return None

@@ -1,0 +1,155 @@
+"""The JSON values of a file, one at a time, within the limits, with nothing rounded or merged."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import IO, Any
+
+MAX_BYTES = 200_000_000
+MAX_DEPTH = 200
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_NOT_SPACE = re.compile(r"\S")
+
+
+class UnreadableError(ValueError):
+    """Why a file cannot be read, and where, in words for the person who gave it."""
+
+    def __init__(self, reason: str, place: str = "") -> None:
+        super().__init__(f"{place}: {reason}" if place else reason)
+
+
+class _RepeatedKeys(dict[str, Any]):
+    """An object that gives a key twice. It reads as the last value, and is written out with both."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.pairs = pairs
+
+    def items(self) -> Any:
+        return self.pairs
+
+    def values(self) -> Any:
+        return [value for _, value in self.pairs]
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    return value if len(value) == len(pairs) else _RepeatedKeys(pairs)
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Decimal, parse_constant=Decimal)
+_CONTAINERS = frozenset({dict, list, _RepeatedKeys})
+
+
+class _Limited(io.RawIOBase):
+    """Holds a file, or a pipe, to the size limit, and leaves closing it to its owner."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.size = file, 0
+        if file.seekable():
+            start = file.tell()
+            file.seek(0, io.SEEK_END)
+            self._check(file.tell() - start)
+            file.seek(start)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.file.read(len(buffer))
+        self.size += len(data)
+        self._check(self.size)
+        buffer[: len(data)] = data
+        return len(data)
+
+    @staticmethod
+    def _check(size: int) -> None:
+        if size > MAX_BYTES:
+            raise UnreadableError(f"larger than the limit of {MAX_BYTES // 1_000_000} MB; split it into several files")
+
+
+def values(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
+    """Each top-level value, with the line that it starts on. Only JSON Lines can be read a piece at a time."""
+    lines = _lines(file)
+    started = False
+    for number, line in lines:
+        if line.isspace():
+            continue
+        if not started and _runs_on(line):
+            yield from _document(number, line, lines)
+            return
+        started = True
+        yield from _parse(line.rstrip(), number)
+    if not started:
+        raise UnreadableError("the file is empty")
+
+
+def _lines(file: IO[bytes]) -> Iterator[tuple[int, str]]:
+    buffer = io.BufferedReader(_Limited(file), 1 << 18)
+    encoding = json.detect_encoding(buffer.peek(4)[:4])
+    number = 0
+    try:
+        for number, line in enumerate(io.TextIOWrapper(buffer, encoding), 1):
+            yield number, line
+    except UnicodeDecodeError as error:
+        number += 1 + error.object.count(b"\n", 0, error.start)
+        raise UnreadableError(f"not {error.encoding.upper()} text; save it as UTF-8", f"line {number}") from None
+
+
+def _runs_on(line: str) -> bool:
+    """Whether the line is sound as far as it goes, but its value is not yet closed."""
+    try:
+        json.loads(line, object_pairs_hook=len)  # Builds no objects.
+    except json.JSONDecodeError as error:
+        return error.pos >= len(line)
+    except (ValueError, RecursionError):
+        pass  # The real parse says what is wrong.
+    return False
+
+
+def _document(number: int, first: str, lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, Any]]:
+    text = io.StringIO()
+    text.write(first)
+    second = next(lines, (0, ""))[1]
+    if first.startswith('{"') and second.startswith('{"') and not first.rstrip().endswith(("[", ",")):
+        return _parse(first.rstrip(), number)  # JSON Lines whose first line was cut: the fault is there.
+    text.write(second)
+    text.writelines(line for _, line in lines)
+    return _parse(text.getvalue().rstrip(), number)
+
+
+def _parse(text: str, number: int) -> Iterator[tuple[int, Any]]:
+    """The values that follow each other in a text, which starts on line `number`."""
+    line, start, end = number, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            cause = "it is cut short" if error.pos >= len(text) else error.msg.removesuffix(" at")
+            place = f"line {number + error.lineno - 1}, column {error.colno}"
+            raise UnreadableError(f"not valid JSON ({cause})", place) from None
+        except RecursionError:
+            raise UnreadableError(_TOO_DEEP, f"line {line}") from None
+        except (ValueError, ArithmeticError):
+            raise UnreadableError("holds a number too large to read", f"line {line}") from None
+        if end - start > 2 * MAX_DEPTH and _too_deep(value):
+            raise UnreadableError(_TOO_DEEP, f"line {line}")
+        yield line, value
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value] if type(value) in _CONTAINERS else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent if type(parent) is list else parent.values())
+            if type(child) in _CONTAINERS
+        ]
+        if not level:
+            return False
+    return True
