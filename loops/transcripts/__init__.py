@@ -16,6 +16,8 @@ To show a transcript, walk `transcript.turns()`, which holds every message once:
   paired results already stand beside their calls. An entry with the role `other` is wholly in `extras`.
 - A `Finding` stands at its `call` if it has one, else at its `message_index`, else above the whole transcript.
 
+`raw_json` and the envelope can hold reasoning, so show them only to those who may see it.
+
 Text is as the file gave it, so it may hold NULs and lone surrogates: pass it through `jsontext.escape_unstorable`
 before storing it. `transcript.digest()` is the same however the file was encoded, indented or its keys ordered.
 """

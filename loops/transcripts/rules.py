@@ -1,13 +1,14 @@
 """The lint rules. Each makes one pass over a paired transcript."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
-from loops.core import jsontext
 from loops.core.arguments import ArgumentError, parse_object
 from loops.core.markup import has_call_markup
+from loops.transcripts.diff import canonical
 from loops.transcripts.findings import Finding, describe, finding, shorten
-from loops.transcripts.schemas import violation
 from loops.transcripts.transcript import Call, Message, Request, Result, Transcript
 
 
@@ -71,8 +72,16 @@ def _arguments(transcript: Transcript) -> Iterator[Finding]:
         except ArgumentError as error:
             yield finding("invalid_arguments", call.message_index, call, str(error).removeprefix("arguments: "))
             continue
-        if tools and (problem := violation(tools.get(call.tool), arguments)):
+        if tools and (problem := _schema_check()(tools.get(call.tool), arguments)):
             yield finding("schema_violation", call.message_index, call, problem)
+
+
+@cache
+def _schema_check() -> Callable[[Any, dict[str, Any]], str | None]:
+    """Imported on first use: it is much of the command's start-up time and memory, and logs declare no tools."""
+    from loops.transcripts.schemas import violation
+
+    return violation
 
 
 def _unanswered(transcript: Transcript) -> Iterator[Finding]:
@@ -140,24 +149,20 @@ def _repeated(transcript: Transcript) -> Iterator[Finding]:
         if message.round:
             threads.setdefault(message.thread, {}).setdefault(message.round, []).extend(message.calls)
     for thread in threads.values():
-        rounds = list(thread.values())
-        if len(rounds) < 3:
-            continue
-        tools = [{call.tool for call in calls} for calls in rounds]
-        suspects: list[set[str]] = [set() for _ in rounds]  # Comparing arguments costs more than comparing names.
-        for start in range(len(rounds) - 2):
-            if common := tools[start] & tools[start + 1] & tools[start + 2]:
-                for names in suspects[start : start + 3]:
-                    names |= common
-        runs: dict[tuple[str, str], int] = {}
-        for calls, names in zip(rounds, suspects, strict=True):
-            made = {(call.tool, _canonical(call.arguments)): call for call in calls if call.tool in names}
-            runs = {key: runs.get(key, 0) + 1 for key in made}
-            yield from (finding("repeated_call", made[key].message_index, made[key]) for key in made if runs[key] == 3)
+        if len(thread) >= 3:
+            yield from (finding("repeated_call", call.message_index, call) for call in _thirds(thread.values()))
 
 
-def _canonical(arguments: str) -> str:
-    try:
-        return jsontext.dumps(parse_object(arguments), sort_keys=True)
-    except (ArgumentError, RecursionError):
-        return arguments
+def _thirds(rounds: Iterable[list[Call]]) -> Iterator[Call]:
+    before: list[Call] = []
+    runs: dict[tuple[str, str], int] = {}  # Of the round before.
+    for calls in rounds:
+        # Comparing arguments costs more than comparing names, so it waits until a name recurs.
+        tools = {call.tool for call in calls} & {call.tool for call in before}
+        earlier, made = (
+            {(call.tool, canonical(call.arguments)): call for call in each if call.tool in tools}
+            for each in (before, calls)
+        )
+        runs = {key: runs.get(key, 1) + 1 for key in made if key in earlier}
+        yield from (made[key] for key, length in runs.items() if length == 3)
+        before = calls

@@ -5,7 +5,10 @@ import json
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import cache
 from typing import IO, Any
+
+from simplejson import RawJSON
 
 MAX_BYTES = 200_000_000
 MAX_DEPTH = 200
@@ -39,7 +42,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return value if len(value) == len(pairs) else _RepeatedKeys(pairs)
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Decimal, parse_constant=Decimal)
+# NaN and Infinity are written out again as they were spelled, for lint to find.
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Decimal, parse_constant=cache(RawJSON))
 _CONTAINERS = frozenset({dict, list, _RepeatedKeys})
 
 

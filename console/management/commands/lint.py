@@ -3,12 +3,15 @@ import sys
 from argparse import ArgumentParser
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from django.core.management.base import BaseCommand
 
 from loops.transcripts import Finding, Transcript, UnreadableError, lint, read
+
+Checked = Iterator[tuple[str, Transcript, list[Finding]]]
 
 
 class Command(BaseCommand):
@@ -23,16 +26,16 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         self.counts: Counter[str] = Counter()
         checked = self.check_files(options["files"])
-        if options["json"]:
-            self.print_json(checked)
-        else:
-            self.print_report(checked)
+        try:
+            (self.print_json if options["json"] else self.print_report)(checked)
+        except BrokenPipeError:  # Piped into `head`, say.
+            sys.exit(141)
         if self.counts["unreadable file"]:
             sys.exit(2)
         if self.counts["error"]:
             sys.exit(1)
 
-    def check_files(self, names: list[str]) -> Iterator[tuple[str, Transcript, list[Finding]]]:
+    def check_files(self, names: list[str]) -> Checked:
         for name in names:
             try:
                 with Path(name).open("rb") as file:
@@ -45,30 +48,13 @@ class Command(BaseCommand):
                 self.counts["unreadable file"] += 1
                 self.stderr.write(self.printable(f"{name}: {getattr(error, 'strerror', None) or error}"))
 
-    def print_json(self, checked: Iterator[tuple[str, Transcript, list[Finding]]]) -> None:
-        """Written a piece at a time, so that no second copy of the results is ever held."""
-        self.stdout.write('{"transcripts": [', ending="")
-        for number, (name, transcript, findings) in enumerate(checked):
-            head = f'{"," if number else ""}\n{{"file": {json.dumps(name)}, "format": "{transcript.format}", "calls": ['
-            calls = [
-                {"call_id": call.call_id, "tool": call.tool, "result": call.result.text if call.result else None}
-                for call in transcript.calls
-            ]
-            notes = [
-                {"rule": each.rule, "severity": each.severity, "message_index": each.message_index, "text": each.text}
-                for each in findings
-            ]
-            self.print_members(head, calls)
-            self.print_members('], "findings": [', notes)
-            self.stdout.write("]}", ending="")
-        self.stdout.write("]}")
+    def print_json(self, checked: Checked) -> None:
+        """Written in batches, so that no second copy of the results is ever held."""
+        pieces = json_pieces(checked)
+        while batch := "".join(islice(pieces, 100)):
+            self.stdout.write(batch, ending="")
 
-    def print_members(self, head: str, members: list[Any], batch: int = 50) -> None:
-        self.stdout.write(head + json.dumps(members[:batch])[1:-1], ending="")
-        for start in range(batch, len(members), batch):
-            self.stdout.write(", " + json.dumps(members[start : start + batch])[1:-1], ending="")
-
-    def print_report(self, checked: Iterator[tuple[str, Transcript, list[Finding]]]) -> None:
+    def print_report(self, checked: Checked) -> None:
         for name, transcript, findings in checked:
             self.counts["transcript"] += 1
             self.counts["call"] += len(transcript.calls)
@@ -98,7 +84,7 @@ class Command(BaseCommand):
         found = ", ".join(count(noun, key) for noun, key in kinds if self.counts[key]) or "no findings"
         text = f"{count('transcript')}, {count('call')}: {found}."
         if self.counts["other"]:
-            text += f" Not checked, because they are not messages: {count('item', 'other')}."
+            text += f" Entries that are no known kind of message: {self.counts['other']:,}."
         return text
 
     def printable(self, text: str) -> str:
@@ -107,3 +93,18 @@ class Command(BaseCommand):
             text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
         encoding = getattr(self.stdout, "encoding", None) or "utf-8"
         return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def json_pieces(checked: Checked) -> Iterator[str]:
+    yield '{"transcripts": ['
+    for number, (name, transcript, findings) in enumerate(checked):
+        yield f'{"," if number else ""}\n{{"file": {json.dumps(name)}, "format": "{transcript.format}", "calls": ['
+        for at, call in enumerate(transcript.calls):
+            fields = {"call_id": call.call_id, "tool": call.tool, "result": call.result.text if call.result else None}
+            yield (", " if at else "") + json.dumps(fields)
+        yield '], "findings": ['
+        for at, each in enumerate(findings):
+            note = {"rule": each.rule, "severity": each.severity, "message_index": each.message_index}
+            yield (", " if at else "") + json.dumps({**note, "text": each.text})
+        yield "]}"
+    yield "]}\n"

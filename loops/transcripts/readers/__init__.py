@@ -26,4 +26,6 @@ def read_entry(entry: Any) -> tuple[str | None, Message]:
         for name, read in _READERS[-1:] if only_chat else _READERS:
             if message := read(entry):
                 return (name if name != "chat" or message.calls or message.results else None), message
+        if isinstance(entry.get("role"), str):  # A message all the same, and its calls still need their results.
+            return None, Message("other", calls=tuple(chat.read_calls(entry)), extras=(entry,))
     return None, Message("other", extras=(entry,), aside=True)

@@ -11,7 +11,7 @@ _OWN_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "mcp_tool_use", "re
 
 def read(entry: dict[str, Any]) -> Message | None:
     role = ROLES.get(string(entry.get("role")))
-    if role is None or entry.get("tool_calls") or "tool_call_id" in entry:
+    if role is None or entry.get("tool_calls") or entry.get("tool_call_id"):
         return None
     blocks = map(mapping, listed(entry.get("content")))
     if any(block.get("type") in _OWN_BLOCKS or "signature" in block for block in blocks) or (

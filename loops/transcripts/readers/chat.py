@@ -55,7 +55,7 @@ def _call(call: Any) -> Call:
 def _result(entry: dict[str, Any], parts: Parts) -> Result:
     legacy = entry.get("role") == "function"
     return Result(
-        None if legacy else string(entry.get("tool_call_id", entry.get("id"))) or None,
+        None if legacy else string(entry.get("tool_call_id") or entry.get("id")) or None,
         string(entry.get("name") or entry.get("tool_name")) or None,
         parts.result_text(entry.get("content")),
         is_error=entry.get("error") is True,

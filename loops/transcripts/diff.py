@@ -1,0 +1,112 @@
+"""Two runs side by side, call by call."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from loops.core import jsontext
+from loops.core.arguments import ArgumentError, field_path, parse_arguments
+
+_ABSENT = object()
+
+
+class Step(NamedTuple):
+    tool: str
+    arguments: str
+    result: str | None
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A position in each sequence. One of them is None where that run has no such call."""
+
+    left: int | None
+    right: int | None
+    argument_paths: tuple[str, ...] = ()  # Such as "items.0.amount"; "" if the text as a whole differs.
+    result_differs: bool = False
+
+    @property
+    def differs(self) -> bool:
+        return self.left is None or self.right is None or bool(self.argument_paths) or self.result_differs
+
+
+@dataclass(frozen=True)
+class Alignment:
+    pairs: list[Pair]
+
+    @property
+    def first_divergence(self) -> int | None:
+        """The position in `pairs` of the first that differs."""
+        return next((at for at, pair in enumerate(self.pairs) if pair.differs), None)
+
+
+def align(left: Sequence[Step], right: Sequence[Step]) -> Alignment:
+    """Equal calls are matched first, then calls to the same tool between them. Two tools are never paired."""
+    columns = [([key(step) for step in left], [key(step) for step in right]) for key in (_whole_call, _tool)]
+    pairs = []
+    for one, other in _match(range(len(left)), range(len(right)), columns):
+        if one is None or other is None:
+            pairs.append(Pair(one, other))
+        else:
+            paths = differing_paths(left[one].arguments, right[other].arguments)
+            pairs.append(Pair(one, other, paths, left[one].result != right[other].result))
+    return Alignment(pairs)
+
+
+def canonical(arguments: str) -> str:
+    """One spelling for argument texts that differ only in white space and the order of keys."""
+    try:
+        return jsontext.dumps(parse_arguments(arguments), sort_keys=True)
+    except ArgumentError:
+        return arguments
+
+
+def differing_paths(left: str, right: str) -> tuple[str, ...]:
+    """Where two argument texts differ in value. White space and the order of keys do not count."""
+    if left == right:
+        return ()
+    try:
+        return tuple(_paths(parse_arguments(left), parse_arguments(right), ()))
+    except ArgumentError:
+        return ("",)
+
+
+def _whole_call(step: Step) -> Hashable:
+    return step.tool, canonical(step.arguments)
+
+
+def _tool(step: Step) -> Hashable:
+    return step.tool
+
+
+def _match(
+    left: range, right: range, columns: list[tuple[list[Hashable], list[Hashable]]]
+) -> Iterator[tuple[int | None, int | None]]:
+    if not columns or not left or not right:
+        yield from ((one, None) for one in left)
+        yield from ((None, other) for other in right)
+        return
+    left_keys, right_keys = columns[0]
+    # difflib takes the longest match wherever it is, which can part two runs earlier than they really part.
+    common = 0
+    while common < min(len(left), len(right)) and left_keys[left[common]] == right_keys[right[common]]:
+        yield left[common], right[common]
+        common += 1
+    left, right = left[common:], right[common:]
+    matcher = SequenceMatcher(None, left_keys[left.start : left.stop], right_keys[right.start : right.stop], False)
+    for tag, left_start, left_end, right_start, right_end in matcher.get_opcodes():
+        ones, others = left[left_start:left_end], right[right_start:right_end]
+        yield from zip(ones, others, strict=True) if tag == "equal" else _match(ones, others, columns[1:])
+
+
+def _paths(left: Any, right: Any, path: tuple[str | int, ...]) -> Iterator[str]:
+    if isinstance(left, dict) and isinstance(right, dict):
+        for key in left | right:
+            yield from _paths(left.get(key, _ABSENT), right.get(key, _ABSENT), (*path, key))
+    elif isinstance(left, list) and isinstance(right, list):
+        for at, (one, other) in enumerate(zip_longest(left, right, fillvalue=_ABSENT)):
+            yield from _paths(one, other, (*path, at))
+    elif left != right or isinstance(left, bool) != isinstance(right, bool):
+        yield field_path(path)
