@@ -1,0 +1,118 @@
+"""Judge a whole completion before any of it runs. The same standing and completion always give the same verdict."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from loops.core.budget import Budget, Stop, overgrown, overspent
+from loops.core.completion import Completion, ProposedCall
+from loops.core.jsontext import byte_size
+from loops.core.markup import has_call_markup
+from loops.core.vocabulary import StopReason
+
+MAX_ID_LENGTH = 200
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where the task stands once this completion is counted."""
+
+    budget: Budget
+    requests: int = 1  # For this user message, this completion included.
+    calls: int = 0  # For this user message, before this completion.
+    tokens: int = 0
+    cost: Decimal | None = None
+    history_bytes: int = 0  # Before this completion.
+    lenient: bool = False  # The server is known to omit and reuse ids.
+    tool_choice: str | None = None
+    earlier: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)  # id: name, argument text
+
+
+def judge(completion: Completion, standing: Standing) -> Stop | None:
+    """None accepts a tool round. An answer that stands is a stop too, with the reason `final_answer`."""
+    if fault := _finish_fault(completion, standing) or _ignored_choice(completion, standing):
+        return fault
+    if completion.calls:
+        return next(_batch_faults(completion, standing), None)
+    if not completion.text or completion.text.isspace():
+        return Stop(StopReason.EMPTY_ANSWER)
+    if has_call_markup(completion.text):
+        return Stop(StopReason.MARKUP_IN_ANSWER)
+    return Stop(StopReason.FINAL_ANSWER)
+
+
+def _finish_fault(completion: Completion, standing: Standing) -> Stop | None:
+    match completion.finish_reason, bool(completion.calls):
+        case ("tool_calls", True) | ("stop", False):
+            return None
+        case "stop", True if standing.lenient:
+            return None
+        case "length", _:
+            return Stop(StopReason.TRUNCATED)
+        case "content_filter", _:
+            return Stop(StopReason.CONTENT_FILTER)
+    calls = "with calls" if completion.calls else "without calls"
+    return Stop(StopReason.INCONSISTENT_COMPLETION, f"The reply ended as {completion.finish_reason[:80]!r}, {calls}.")
+
+
+def _ignored_choice(completion: Completion, standing: Standing) -> Stop | None:
+    names = {call.name for call in completion.calls}
+    match standing.tool_choice:
+        case "none":
+            obeyed = not names
+        case choice if choice is None or standing.requests > 1:
+            obeyed = True
+        case "required":
+            obeyed = bool(names)
+        case name:
+            obeyed = names == {name}
+    if obeyed:
+        return None
+    return Stop(StopReason.INCONSISTENT_COMPLETION, f"The server ignored tool_choice={standing.tool_choice!r}.")
+
+
+def _batch_faults(completion: Completion, standing: Standing) -> Iterator[Stop]:
+    calls = completion.calls
+    for number, call in enumerate(calls, 1):
+        if flaw := _flaw(call, standing.lenient):
+            yield Stop(StopReason.MALFORMED_CALL, f"Call {number} {flaw}.")
+    if not standing.lenient:
+        [(call_id, times)] = Counter(call.call_id for call in calls).most_common(1)
+        if times > 1:
+            yield Stop(StopReason.DUPLICATE_CALL_ID, f"The id {call_id!r} stands on {times} calls.")
+        for call in calls:
+            before = standing.earlier.get(call.call_id or "")
+            if before and before != (call.name, call.arguments):
+                yield Stop(StopReason.CALL_ID_CONFLICT, f"The id {call.call_id!r} stood for another call earlier.")
+    yield from _limits_passed(completion, standing)
+
+
+def _flaw(call: ProposedCall, lenient: bool) -> str | None:
+    if call.kind != "function" and not (lenient and call.kind is None):
+        return "is not a function call"
+    if not call.call_id and not lenient:
+        return "has no id"
+    if len(call.call_id or "") > MAX_ID_LENGTH:
+        return f"has an id of more than {MAX_ID_LENGTH} characters"
+    if not call.name:
+        return "has no name"
+    if call.arguments is None and not lenient:
+        return "has no argument text"
+    return None
+
+
+def _limits_passed(completion: Completion, standing: Standing) -> Iterator[Stop]:
+    budget, sizes = standing.budget, [byte_size(call.arguments or "") for call in completion.calls]
+    if len(sizes) > budget.batch:
+        yield Stop(StopReason.BATCH_LIMIT, f"The reply has {len(sizes)} calls, and the limit is {budget.batch}.")
+    if max(sizes) > budget.argument_bytes:
+        detail = f"One call has {max(sizes):,} bytes of arguments, and the limit is {budget.argument_bytes:,}."
+        yield Stop(StopReason.ARGUMENT_LIMIT, detail)
+    if standing.requests >= budget.requests:
+        yield Stop(StopReason.REQUEST_BUDGET, f"This was request {standing.requests} of {budget.requests}.")
+    if (calls := standing.calls + len(sizes)) > budget.calls:
+        yield Stop(StopReason.CALL_BUDGET, f"These would make {calls} calls, and the budget is {budget.calls}.")
+    # If the reply alone overfills the history, no result of its calls could ever be reported.
+    at_least = standing.history_bytes + byte_size(completion.text or "") + sum(sizes)
+    yield from filter(None, [overspent(budget, standing.tokens, standing.cost), overgrown(budget, at_least)])

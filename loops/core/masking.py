@@ -1,0 +1,91 @@
+"""Hide the values of a tool's sensitive fields, wherever in a task they turn up."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from loops.core import jsontext
+
+HIDDEN = "••••••"
+SHORTEST_ECHO = 3  # Hunting for shorter values in prose would blot out ordinary words and numbers.
+_SHORTEST_INSIDE_A_WORD = 6
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Field names, and the values seen under them. A model repeats values in prose, so names alone would not do."""
+
+    fields: frozenset[str] = frozenset()
+    values: frozenset[str] = frozenset()
+
+    def __bool__(self) -> bool:
+        return bool(self.fields)
+
+    @classmethod
+    def load(cls, stored: str) -> "Mask":
+        return cls(*map(frozenset, jsontext.loads(stored))) if stored else cls()
+
+    def dump(self) -> str:
+        return jsontext.dumps([sorted(self.fields), sorted(self.values)]) if self else ""
+
+    def learn(self, fields: Iterable[str], text: str | None = None) -> "Mask":
+        """This mask, widened by some field names and by what JSON text holds under its names, even if cut short."""
+        names = self.fields.union(fields)
+        if not names:
+            return self
+        found = {value for value in _values_under(names, text or "") if len(value) >= SHORTEST_ECHO}
+        return Mask(names, self.values | found)
+
+    def text(self, text: str) -> str:
+        return self._echoes.sub(HIDDEN, text) if self.values else text
+
+    def json(self, text: str) -> str:
+        """JSON text with the sensitive fields and their echoes hidden. Text that hides nothing stays as it was."""
+        if not self:
+            return text
+        try:
+            value = jsontext.loads(text)
+            hidden = self.value(value)
+            return self.text(text) if hidden == value else jsontext.dumps(hidden)
+        except (ValueError, ArithmeticError, RecursionError):
+            return self.learn((), text).text(text)
+
+    def value(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.text(k): HIDDEN if k in self.fields else self.value(v) for k, v in value.items()}
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        if isinstance(value, str):
+            return self.text(value)
+        return HIDDEN if self.text(str(value)) != str(value) else value
+
+    @cached_property
+    def _echoes(self) -> re.Pattern[str]:
+        spellings = {s for value in self.values for s in (value, json.dumps(value)[1:-1], jsontext.dumps(value)[1:-1])}
+        patterns = (
+            re.escape(s) if len(s) >= _SHORTEST_INSIDE_A_WORD else rf"(?<!\w){re.escape(s)}(?!\w)"
+            for s in sorted(spellings, key=len, reverse=True)
+        )
+        return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+def _values_under(names: frozenset[str], text: str) -> Iterator[str]:
+    # Read by key, not as a document: refused arguments are often cut short, or hold a key twice.
+    keys = "|".join(re.escape(spelling) for name in names for spelling in {json.dumps(name), jsontext.dumps(name)})
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+    for key in re.finditer(rf"(?:{keys})\s*:\s*", text):
+        try:
+            yield from _leaves(decoder.raw_decode(text, key.end())[0])
+        except (ValueError, RecursionError):
+            yield text[key.end() :].lstrip('"').partition('"')[0]
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif isinstance(value, str):
+        yield value

@@ -1,0 +1,82 @@
+"""What the model is told of a call."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from loops.core import jsontext
+from loops.core.vocabulary import Code, Outcome
+
+MAX_MESSAGE = 4000
+EDIT_NOTE = "A person changed the arguments before deciding. This result is for edited_arguments, not for yours."
+
+
+@dataclass(frozen=True)
+class Result:
+    outcome: Outcome
+    text: str
+    code: str = ""
+    trace: str = ""  # For developers only.
+
+    def after_edit(self, arguments: str) -> "Result":
+        told = jsontext.loads(self.text) | {"edited_arguments": jsontext.loads(arguments), "note": EDIT_NOTE}
+        return replace(self, text=jsontext.dumps(told))
+
+
+def serialise(value: Any) -> str:
+    """A tool's value as JSON text, a Decimal as a string. Raises if there is no such text."""
+    text = json.dumps(_with_text_keys(value), default=to_jsonable_python, ensure_ascii=False, allow_nan=False)
+    return jsontext.escape_unstorable(text)
+
+
+def _with_text_keys(value: Any) -> Any:
+    # pydantic could convert it all, but it refuses lone surrogates, which are a tool's data like any other.
+    if isinstance(value, dict):
+        return {k if isinstance(k, str) else to_jsonable_python(k): _with_text_keys(v) for k, v in value.items()}
+    return [_with_text_keys(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def success(data: Any) -> Result:
+    return Result(Outcome.SUCCEEDED, serialise({"ok": True, "data": data}))
+
+
+def refusal(code: str, message: str, trace: str = "") -> Result:
+    return _error(Outcome.REFUSED, code, message, trace)
+
+
+def failure(code: str, message: str, trace: str = "") -> Result:
+    return _error(Outcome.FAILED, code, message, trace)
+
+
+def not_run(stop_reason: str) -> Result:
+    return refusal(Code.NOT_RUN, f"The task stopped ({stop_reason}) before this call had a result.")
+
+
+def stale_tool() -> Result:
+    return refusal(Code.STALE_TOOL, "The tool was changed or removed after this call was made, so it did not run.")
+
+
+def of_read(value: Any, limit: int) -> Result:
+    try:
+        result = success(value)
+    except Exception as error:
+        return failure(Code.TOOL_ERROR, "The tool's result cannot be written as JSON.", repr(error))
+    if (size := jsontext.byte_size(result.text)) > limit:
+        return failure(Code.RESULT_TOO_LARGE, f"The result has {size} bytes, and the limit is {limit}. Ask for less.")
+    return result
+
+
+def of_write(value: Any, limit: int) -> Result:
+    """A write that returned has happened, whatever is wrong with its value."""
+    result = of_read(value, limit)
+    if result.outcome == Outcome.SUCCEEDED:
+        return result
+    flaw = "is too large to show" if result.code == Code.RESULT_TOO_LARGE else "cannot be written as JSON"
+    return replace(success({"note": f"The write happened, but its result {flaw}."}), trace=result.trace)
+
+
+def _error(outcome: Outcome, code: str, message: str, trace: str) -> Result:
+    told = {"ok": False, "error": {"code": code, "message": message[:MAX_MESSAGE]}}
+    return Result(outcome, serialise(told), code, trace)

@@ -1,0 +1,57 @@
+"""The legal moves of an operation."""
+
+from enum import StrEnum, auto
+
+from loops.core.vocabulary import State
+
+
+class Move(StrEnum):
+    ENDORSE = auto()  # An approval that is not yet the last one needed.
+    APPROVE = auto()
+    REJECT = auto()
+    EDIT = auto()
+    ASK_AGAIN = auto()
+    EXPIRE = auto()
+    CANCEL = auto()
+    DISPATCH = auto()
+    SUCCEED = auto()
+    FAIL = auto()
+    DOUBT = auto()
+    HEAR_LATE = auto()  # The tool ended after its outcome was called unknown, and that settles nothing.
+
+
+# Nothing leads back to `approved` once dispatched: that is why a tool is never entered twice.
+MOVES: dict[State, dict[Move, State]] = {
+    State.PENDING: {
+        Move.ENDORSE: State.PENDING,
+        Move.APPROVE: State.APPROVED,
+        Move.REJECT: State.REJECTED,
+        Move.EDIT: State.PENDING,
+        Move.EXPIRE: State.EXPIRED,
+        Move.CANCEL: State.CANCELLED,
+    },
+    State.APPROVED: {
+        Move.ASK_AGAIN: State.PENDING,
+        Move.DISPATCH: State.DISPATCHED,
+        Move.EXPIRE: State.EXPIRED,
+        Move.CANCEL: State.CANCELLED,
+    },
+    State.DISPATCHED: {Move.SUCCEED: State.SUCCEEDED, Move.FAIL: State.FAILED, Move.DOUBT: State.UNKNOWN},
+    State.UNKNOWN: {Move.SUCCEED: State.SUCCEEDED, Move.FAIL: State.FAILED, Move.HEAR_LATE: State.UNKNOWN},
+    State.SUCCEEDED: {Move.HEAR_LATE: State.SUCCEEDED},
+    State.FAILED: {Move.HEAR_LATE: State.FAILED},
+    State.REJECTED: {},
+    State.EXPIRED: {},
+    State.CANCELLED: {},
+}
+
+
+class IllegalMove(Exception):
+    pass
+
+
+def after(state: str, move: Move) -> State:
+    try:
+        return MOVES[State(state)][move]
+    except KeyError:
+        raise IllegalMove(f"cannot {move} an operation that is {state}") from None

@@ -1,0 +1,44 @@
+"""What tools and hooks receive, return and raise."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Context:
+    """Who is asking, and for what. It comes from the signed-in account and the task, never from the model."""
+
+    user: str = ""
+    data: dict[str, Any] = field(default_factory=dict)
+    task_id: str = ""
+    deadline: datetime | None = None
+    operation_id: str | None = None
+    dispatched_at: datetime | None = None
+
+
+class ToolError(Exception):
+    """This definitely did not happen. The model is shown the code and the message."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code, self.message = str(code), str(message)
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Preview:
+    """A write's effect in plain words. `changes` maps a label to its value before and after."""
+
+    summary: str
+    changes: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.summary, str) or not self.summary.strip():
+            raise ValueError("A Preview needs a summary in words")
+        for label, pair in self.changes.items():
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise ValueError(f"Preview changes[{label!r}] must be a pair: (before, after)")

@@ -1,0 +1,28 @@
+"""Judge one call alone: is its tool registered, and are its arguments valid?"""
+
+import traceback
+
+from loops.core import results
+from loops.core.arguments import ArgumentError
+from loops.core.results import Result
+from loops.core.vocabulary import Code
+from loops.tools.agent import Agent
+from loops.tools.signature import Arguments
+
+
+def screen(agent: Agent, name: str, text: str | None) -> Arguments | Result:
+    """The call's arguments, or the refusal that it earns."""
+    tool = agent.tools.get(name)
+    if tool is None:
+        known = ", ".join(agent.tools) or "none"
+        return results.refusal(Code.UNKNOWN_TOOL, f"There is no tool {name[:80]!r}. The tools are: {known}.")
+    empty = (text or "").strip() in ("", "null")
+    if empty and agent.model.rules.lenient and not tool.signature.schema.get("properties"):
+        text = "{}"
+    try:
+        return tool.bind(text or "")
+    except ArgumentError as error:
+        return results.refusal(Code.INVALID_ARGUMENTS, str(error))
+    except Exception:
+        message = "arguments: the tool's own validation could not accept them"
+        return results.refusal(Code.INVALID_ARGUMENTS, message, traceback.format_exc())

@@ -1,0 +1,180 @@
+"""Tools, and the decorators that declare them."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, overload
+
+import docstring_parser
+
+from loops.core import schemas
+from loops.core.arguments import ArgumentError, parse_arguments
+from loops.core.checks import require_count, require_seconds
+from loops.core.completion import ToolSpec
+from loops.core.digests import digest
+from loops.tools.contract import Context
+from loops.tools.signature import Arguments, FunctionSignature, Signature, context_parameter
+
+P = ParamSpec("P")
+R = TypeVar("R")
+HookT = TypeVar("HookT", bound=Callable[..., Any])
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class Bound:
+    """A user's function, which may or may not want the Context."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.context_parameter = context_parameter(function)
+
+    def __call__(self, context: Context, keywords: dict[str, Any]) -> Any:
+        return self.function(**keywords, **({self.context_parameter: context} if self.context_parameter else {}))
+
+
+class Tool(Generic[P, R]):
+    kind: ClassVar[str]
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        signature: Signature | None = None,
+        *,
+        timeout: float = 30,
+        version: str = "1",
+        sensitive: Iterable[str] = (),
+    ) -> None:
+        """With a `signature`, the function's own parameters are not read, and its docstring is taken as it is."""
+        if not inspect.isroutine(function):
+            raise TypeError(f"A tool is made from a function, not from {function!r}")
+        functools.update_wrapper(self, function)
+        self.name = function.__name__
+        if not _NAME.fullmatch(self.name):
+            raise ValueError(f"Tool {self.name!r}: a name is 1 to 64 ASCII letters, digits, '_' or '-'")
+        require_seconds(f"Tool {self.name!r}: timeout", timeout)
+        self.timeout, self.version = float(timeout), str(version)
+        self.sensitive = frozenset([sensitive] if isinstance(sensitive, str) else sensitive)
+        self.description = inspect.getdoc(function) or ""
+        self.signature = signature or self._read_signature(function)
+        self.enter = Bound(function)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.enter.function(*args, **kwargs)
+
+    @property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.signature.schema)
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when an approval would no longer mean the same; rewording a description leaves it alone."""
+        return digest([self.name, self.version, schemas.without(self.signature.schema, "description")])
+
+    def bind(self, text: str) -> Arguments:
+        """Raises ArgumentError."""
+        return self.signature.bind(parse_arguments(text))
+
+    def _read_signature(self, function: Callable[..., Any]) -> Signature:
+        docstring = docstring_parser.parse(self.description)
+        if docstring.params:
+            self.description = (docstring.description or "").strip()
+        try:
+            return FunctionSignature(function, {p.arg_name: p.description or "" for p in docstring.params})
+        except TypeError as error:
+            raise TypeError(f"Tool {self.name!r}: {error}") from None
+
+
+class ReadTool(Tool[P, R]):
+    kind = "read"
+
+    def __init__(
+        self, function: Callable[P, R], signature: Signature | None = None, *, retries: int = 0, **options: Any
+    ) -> None:
+        super().__init__(function, signature, **options)
+        require_count(f"Tool {self.name!r}: retries", retries, 0)
+        self.retries = retries
+
+
+class WriteTool(Tool[P, R]):
+    kind = "write"
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        signature: Signature | None = None,
+        *,
+        subject: str | None = None,
+        expires: float = 86400,
+        self_approval: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(function, signature, **options)
+        require_seconds(f"Tool {self.name!r}: expires", expires)
+        if subject is not None and subject not in self.signature.schema.get("properties", {}):
+            raise ValueError(f"Tool {self.name!r}: the subject {subject!r} is not one of its arguments")
+        if not isinstance(self_approval, bool):
+            raise ValueError(f"Tool {self.name!r}: self_approval must be True or False, not {self_approval!r}")
+        self.subject, self.expires, self.self_approval = subject, float(expires), self_approval
+        self.hooks: dict[str, Bound] = {}
+
+    def bind(self, text: str) -> Arguments:
+        arguments = super().bind(text)
+        try:
+            # What is approved is the final form, so that is what must be valid.
+            return self.signature.bind(arguments.final)
+        except ArgumentError as error:
+            misfits = ((field, f"give it, as its default does not fit ({rule})") for field, rule in error.problems)
+            raise ArgumentError(*misfits) from None
+
+    def preview(self, hook: HookT) -> HookT:
+        """Declare what an approver reads: the hook returns a Preview, or raises ToolError to refuse the call."""
+        return self._attach("preview", hook)
+
+    def approvals(self, hook: HookT) -> HookT:
+        """Declare how many people must approve: the hook returns a whole number from 0 up."""
+        return self._attach("approvals", hook)
+
+    def reconcile(self, hook: HookT) -> HookT:
+        """Declare how to learn an unknown outcome: the hook returns the result, raises ToolError, or returns None."""
+        return self._attach("reconcile", hook)
+
+    def _attach(self, name: str, hook: HookT) -> HookT:
+        if name in self.hooks:
+            raise ValueError(f"Tool {self.name!r} has two {name} hooks")
+        bound = Bound(hook)
+        given = [*self.signature.schema.get("properties", {}), *filter(None, [bound.context_parameter])]
+        try:
+            inspect.signature(hook).bind(**dict.fromkeys(given))
+        except TypeError as error:
+            raise TypeError(f"Tool {self.name!r}: its {name} hook must take the tool's arguments: {error}") from None
+        self.hooks[name] = bound
+        return hook
+
+
+@overload
+def read_tool(function: Callable[P, R], /) -> ReadTool[P, R]: ...
+@overload
+def read_tool(
+    *, timeout: float = ..., version: str = ..., sensitive: Iterable[str] = ..., retries: int = ...
+) -> Callable[[Callable[P, R]], ReadTool[P, R]]: ...
+def read_tool(function: Any = None, /, **options: Any) -> Any:
+    """Declare a tool that changes nothing. It runs without approval, and may run again after a crash."""
+    return functools.partial(ReadTool, **options) if function is None else ReadTool(function, **options)
+
+
+@overload
+def write_tool(function: Callable[P, R], /) -> WriteTool[P, R]: ...
+@overload
+def write_tool(
+    *,
+    timeout: float = ...,
+    version: str = ...,
+    sensitive: Iterable[str] = ...,
+    subject: str | None = ...,
+    expires: float = ...,
+    self_approval: bool = ...,
+) -> Callable[[Callable[P, R]], WriteTool[P, R]]: ...
+def write_tool(function: Any = None, /, **options: Any) -> Any:
+    """Declare a tool that changes something. It waits for approval, and is entered at most once."""
+    return functools.partial(WriteTool, **options) if function is None else WriteTool(function, **options)
