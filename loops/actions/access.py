@@ -1,0 +1,60 @@
+"""Find what an account may see, and check what it may do."""
+
+from django.db.models import QuerySet
+
+from loops.actions.errors import Forbidden, NotFound
+from loops.audit import log as audit
+from loops.models import Account, Actor, Operation, Right, Task
+from loops.models.db import writing
+from loops.runner import served
+from loops.tools.agent import Agent
+
+
+class OutOfTeam(NotFound):
+    """To the caller it is any NotFound; to the audit log it is a refusal of access."""
+
+
+def require(actor: Actor, right: Right, team: str | None = None) -> None:
+    if not actor.account.may(right):
+        raise Forbidden(f"To {right.words} you need the role {' or '.join(right.roles)}.")
+    if not actor.account.works_for(team):
+        raise Forbidden(f"To {right.words} here you must be in the team {team}.")
+    if right == Right.DECIDE and not actor.may_decide:
+        raise Forbidden("This token was not made to decide. Make one with --may-decide.")
+
+
+def find_task(actor: Actor, task_id: str) -> Task:
+    require(actor, Right.READ)
+    alike = Task.objects.filter(pk=task_id if task_id.isprintable() else "")
+    if task := alike.visible_to(actor.account).select_related("requester", "setup").first():
+        return task
+    raise _absent(alike, "There is no such task.")
+
+
+def find_operation(actor: Actor, operation_id: str) -> Operation:
+    require(actor, Right.READ)
+    alike = Operation.objects.filter(pk=operation_id if operation_id.isprintable() else "")
+    if operation := alike.visible_to(actor.account).select_related("task__requester", "proposal").first():
+        return operation
+    raise _absent(alike, "There is no such operation.")
+
+
+def agents_for(account: Account) -> dict[str, Agent]:
+    return {name: agent for name, agent in served.agents().items() if account.works_for(agent.team)}
+
+
+def find_agent(actor: Actor, name: str) -> Agent:
+    if agent := agents_for(actor.account).get(name):
+        return agent
+    raise (OutOfTeam if name in served.agents() else NotFound)(f"There is no agent called {name[:80]!r}.")
+
+
+def record_refusal(actor: Actor, refusal: Exception, route: str, **ids: str) -> None:
+    """Log a refusal of access, once the refused action's own transaction has rolled back."""
+    if isinstance(refusal, Forbidden | OutOfTeam):
+        with writing():
+            audit.record("access.refused", actor, route=route, status=refusal.status, **ids)
+
+
+def _absent(alike: QuerySet, detail: str) -> NotFound:
+    return OutOfTeam(detail) if alike.exists() else NotFound(detail)

@@ -1,0 +1,1 @@
+"""Search, figures and findings, derived from tasks once they rest."""

@@ -1,0 +1,74 @@
+"""A worker process: the Celery worker, and the chores that run beside it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from importlib import import_module
+
+from django.apps import apps
+from django.conf import settings
+from django.db import connection
+from django.utils.module_loading import module_has_submodule
+
+from loops.models.db import release_connection
+from loops.runner import broker, leases, loop, served, sweeper
+
+log = logging.getLogger(__name__)
+SWEEP_SECONDS = 0.25
+
+
+@broker.app.task(name=broker.WORK)
+def work(task_id: str) -> None:
+    loop.work(task_id)
+
+
+class Worker:
+    """Runs on daemon threads, the same beside the web server as alone."""
+
+    def __init__(self) -> None:
+        self._sweeper = sweeper.Sweeper()
+
+    def start(self) -> None:
+        queues = sorted({broker.queue_for(name) for name in served.agents()} or {broker.queue_for("")})
+        celery = broker.app.WorkController(
+            pool_cls="threads",
+            concurrency=settings.WORKER_THREADS,
+            queues=queues,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        )
+        broker.worker_in_this_process.set()
+        threading.Thread(target=celery.start, name="celery", daemon=True).start()
+        chores: dict[Callable[[], object], float] = {
+            self._sweeper.sweep: SWEEP_SECONDS,
+            self._sweeper.show_life: 5,
+            sweeper.stop_orphans: 5,
+            **_chores_of_apps(),
+        }
+        for chore, seconds in chores.items():
+            threading.Thread(target=_repeat, args=[chore, seconds], name=chore.__name__, daemon=True).start()
+
+    def drain(self, seconds: float) -> None:
+        """Afterwards leave with os._exit: Celery's pool would wait for its threads."""
+        if busy := leases.drain(seconds):
+            log.warning("stopping with %d tasks still held: a write among them will be recorded as unknown", busy)
+        self._sweeper.sign_off()
+
+
+def _chores_of_apps() -> dict[Callable[[], object], float]:
+    """An app's `chores.CHORES` maps functions to the seconds between their runs. Every worker runs them all."""
+    names = [app.name for app in apps.get_app_configs() if app.module and module_has_submodule(app.module, "chores")]
+    return {chore: seconds for name in names for chore, seconds in import_module(f"{name}.chores").CHORES.items()}
+
+
+def _repeat(chore: Callable[[], object], seconds: float) -> None:
+    while not leases.draining.is_set():
+        try:
+            chore()
+            release_connection()
+        except Exception as error:
+            log.error("chore=%s failed: %s", chore.__name__, type(error).__name__)
+            connection.close()
+        time.sleep(seconds)

@@ -1,0 +1,33 @@
+"""The state of the installation as a whole."""
+
+from django.db import models
+
+
+class WorkerSign(models.Model):
+    """A worker process's sign of life, renewed by its sweeper."""
+
+    name = models.CharField(primary_key=True, max_length=200)
+    agents = models.JSONField(default=list)
+    alive_until = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class WriteSwitch(models.Model):
+    """One row. While it is paused, no write is dispatched."""
+
+    paused = models.BooleanField(default=False)
+    changed_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return "paused" if self.paused else "running"
+
+    @classmethod
+    def locked(cls) -> "WriteSwitch":
+        """Dispatches take turns on this row, so each sees every pause and every dispatch before it."""
+        return cls.objects.select_for_update().get_or_create(pk=1)[0]
+
+    @classmethod
+    def is_paused(cls) -> bool:
+        return cls.objects.filter(paused=True).exists()

@@ -1,0 +1,311 @@
+"""A task and its transcript. The transcript is append-only, and each message is stored once."""
+
+from collections.abc import Iterable
+from dataclasses import fields
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, Self
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from loops.core import jsontext
+from loops.core.budget import Budget
+from loops.core.completion import ToolSpec
+from loops.core.digests import digest
+from loops.core.masking import Mask
+from loops.core.results import Result
+from loops.core.vocabulary import ENDED, UNDER_WAY, Status, StopReason
+from loops.models.accounts import Account
+from loops.models.fields import ContentField, new_task_id
+from loops.providers import Model
+from loops.tools.agent import Agent
+
+
+class Setup(models.Model):
+    """An agent's instructions, tools, model settings and budget at one time, stored once under their digest."""
+
+    digest = models.CharField(max_length=64, unique=True)
+    text = ContentField()
+
+    def __str__(self) -> str:
+        return self.digest
+
+    @cached_property
+    def value(self) -> dict[str, Any]:
+        return jsontext.loads(self.text)
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(**self.value["budget"])
+
+    @property
+    def specs(self) -> list[ToolSpec]:
+        return [ToolSpec(tool["name"], tool["description"], tool["parameters"]) for tool in self.value["tools"]]
+
+    @property
+    def model(self) -> Model:
+        """For rebuilding a request as it was sent."""
+        return Model(**self.value["model"] | {"timeout": float(self.value["model"]["timeout"])})
+
+    @classmethod
+    def of(cls, agent: Agent) -> Self:
+        value = {
+            "system": agent.system_message,
+            "tools": [{**vars(tool.spec), "kind": tool.kind, "version": tool.version} for tool in agent.tools.values()],
+            "model": {field.name: getattr(agent.model, field.name) for field in fields(Model)},
+            "provider": agent.model.provider_label,
+            "scripted": agent.model.scripted,
+            "budget": vars(agent.budget),
+        }
+        return cls.objects.get_or_create(digest=digest(value), defaults={"text": jsontext.dumps(value)})[0]
+
+
+class Origin(models.TextChoices):
+    LIVE = "live"
+    FORK = "fork"  # Writes are simulated, and reads reuse the parent's results.
+    LIVE_FORK = "live_fork"  # Writes are simulated, and reads run.
+    IMPORT = "import"
+
+
+class TaskQuerySet(models.QuerySet["Task"]):
+    def visible_to(self, account: Account) -> Self:
+        return self.filter(account.visibility())
+
+
+class Task(models.Model):
+    id = models.CharField(primary_key=True, max_length=32, default=new_task_id)
+    agent = models.CharField(max_length=64)
+    team = models.CharField(max_length=64, blank=True)
+    requester = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
+    title = ContentField()
+    reference = ContentField(blank=True)
+    url = ContentField(blank=True)
+    context = ContentField(default="{}")
+    sensitive = ContentField(blank=True)  # A stored Mask.
+    setup = models.ForeignKey(Setup, models.PROTECT, null=True, related_name="+", db_index=False)
+    origin = models.CharField(max_length=16, choices=Origin, default=Origin.LIVE)
+    parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="forks")
+    forked_after = models.PositiveIntegerField(null=True)  # How many of the parent's rounds were copied.
+    # Digests: of the account and its Idempotency-Key, or of an imported transcript; and of the request's body.
+    identity = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001
+    request_digest = models.CharField(max_length=64, blank=True)
+
+    status = models.CharField(max_length=24, default=Status.QUEUED)
+    stop_reason = models.CharField(max_length=32, blank=True)
+    stopping = models.CharField(max_length=32, blank=True)  # A stop that waits for a write's outcome.
+    detail = ContentField(blank=True)  # Why it stopped, or why it waits.
+    trace = ContentField(blank=True)  # For developers only.
+    draft = ContentField(blank=True)  # JSON: what a stream has brought so far.
+
+    requests = models.PositiveIntegerField(default=0)
+    attempts = models.PositiveIntegerField(default=0)
+    calls = models.PositiveIntegerField(default=0)
+    executions = models.PositiveIntegerField(default=0)
+    tokens = models.PositiveBigIntegerField(default=0)
+    cost_text = models.TextField(blank=True)  # SQLite would round a decimal column.
+    # A turn is the work for one user message.
+    turn_requests = models.PositiveIntegerField(default=0)
+    turn_calls = models.PositiveIntegerField(default=0)
+    turn_seconds = models.FloatField(default=0)
+    failures = models.PositiveIntegerField(default=0)  # Failed attempts at the next completion.
+
+    due_at = models.DateTimeField(null=True)  # When a worker should look. On a held task: look again before leaving.
+    holder = models.CharField(max_length=32, blank=True)
+    lease_until = models.DateTimeField(null=True)
+    crashes = models.PositiveIntegerField(default=0)  # Leases lost since the last progress.
+    asking_since = models.DateTimeField(null=True)
+
+    created_at = models.DateTimeField(default=timezone.now)
+    updated_at = models.DateTimeField(default=timezone.now)  # Moves whenever the task's page would change.
+    ended_at = models.DateTimeField(null=True)
+    erased_at = models.DateTimeField(null=True)
+
+    objects = TaskQuerySet.as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["due_at"], name="task_due", condition=Q(due_at__isnull=False)),
+            models.Index(fields=["lease_until"], name="task_leased", condition=Q(lease_until__isnull=False)),
+            models.Index(fields=["status", "id"], name="task_by_status"),
+            models.Index(fields=["agent", "id"], name="task_by_agent"),
+            models.Index(fields=["requester", "id"], name="task_by_requester"),
+            models.Index(fields=["reference"], name="task_by_reference"),
+            models.Index(fields=["created_at"], name="task_by_start"),
+            models.Index(fields=["ended_at"], name="task_by_end"),
+        ]
+        constraints = [
+            models.CheckConstraint(name="task_status", condition=Q(status__in=[status.value for status in Status])),
+            models.CheckConstraint(
+                name="task_stop_reason_iff_ended",
+                condition=Q(status__in=sorted(map(str, ENDED))) ^ Q(stop_reason=""),
+            ),
+            models.CheckConstraint(
+                name="task_worked_on_only_under_way",
+                condition=Q(status__in=sorted(map(str, UNDER_WAY))) | Q(holder="", due_at=None),
+            ),
+            models.CheckConstraint(
+                name="task_imported_for_good", condition=Q(origin="import") ^ ~Q(status=Status.IMPORTED.value)
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.id
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ENDED
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.status in UNDER_WAY
+
+    @property
+    def is_fork(self) -> bool:
+        return self.origin in (Origin.FORK, Origin.LIVE_FORK)
+
+    @property
+    def cost(self) -> Decimal | None:
+        return Decimal(self.cost_text) if self.cost_text else None
+
+    @property
+    def mask(self) -> Mask:
+        return Mask.load(self.sensitive)
+
+    def current_mask(self) -> Mask:
+        """Read this after the transcript: a worker may have stored a sensitive value since the task was read."""
+        if self.sensitive:
+            self.refresh_from_db(fields=["sensitive"])
+        return self.mask
+
+    def note_sensitive(self, texts: Iterable[str | None], names: Iterable[str] = ()) -> None:
+        """Widen the mask by what these JSON texts hold. Call it in the transaction that stores them."""
+        if not (self.sensitive or names):
+            return
+        mask = self.current_mask().learn(names)
+        for text in texts:
+            mask = mask.learn((), text)
+        if mask.dump() != self.sensitive:
+            self.sensitive = mask.dump()
+            self.save(update_fields=["sensitive"])
+
+
+class Message(models.Model):
+    """What a person wrote. In an import also a system message, or an entry that no reader understood."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="messages")
+    after_round = models.PositiveIntegerField()
+    role = models.CharField(max_length=16, default="user")
+    author = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
+    text = ContentField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"message {self.pk} of {self.task_id}"
+
+
+class Round(models.Model):
+    """One completion, and the verdict on it."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="rounds", db_index=False)
+    number = models.PositiveIntegerField()
+    setup = models.ForeignKey(Setup, models.PROTECT, null=True, related_name="+", db_index=False)
+    finish_reason = ContentField()
+    text = ContentField(null=True)
+    reasoning = ContentField(null=True)  # For developers only.
+    message = ContentField(default="{}")  # The reply whole, reasoning and all: for developers only.
+    provider_calls = ContentField(blank=True)  # JSON: what ran at the provider.
+    stop_reason = models.CharField(max_length=32, blank=True)  # Empty for an accepted tool round.
+    detail = ContentField(blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    proposed: list["Proposal"]  # Set by `load_transcript`.
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["task", "number"], name="round_once")]
+
+    def __str__(self) -> str:
+        return f"round {self.number} of {self.task_id}"
+
+    @property
+    def is_accepted(self) -> bool:
+        """Only accepted rounds are sent back to the model."""
+        return self.stop_reason in ("", StopReason.FINAL_ANSWER)
+
+
+class Attempt(models.Model):
+    """One request for a round. Its last attempt brought the round, if the round exists."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="+")
+    round_number = models.PositiveIntegerField()
+    status = models.PositiveIntegerField(null=True)
+    error = ContentField(blank=True)
+    possibly_billed = models.BooleanField(default=False)
+    request_id = ContentField(blank=True)
+    resolved_model = ContentField(blank=True)
+    started_at = models.DateTimeField()
+    seconds = models.FloatField(null=True)
+    input_tokens = models.PositiveBigIntegerField(null=True)
+    cached_tokens = models.PositiveBigIntegerField(null=True)
+    output_tokens = models.PositiveBigIntegerField(null=True)
+    reasoning_tokens = models.PositiveBigIntegerField(null=True)
+    total_tokens = models.PositiveBigIntegerField(null=True)
+    cost_text = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"attempt {self.pk} of {self.task_id}"
+
+
+class Proposal(models.Model):
+    """One call as the model made it. Its key is its round and position; the provider's id only correlates."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="proposals")
+    round = models.ForeignKey(Round, models.CASCADE, related_name="proposals", db_index=False)
+    position = models.PositiveIntegerField()
+    call_id = ContentField(null=True)
+    alias = models.CharField(max_length=16, blank=True)  # Sent back in place of an id that would not do.
+    tool = ContentField()
+    arguments = ContentField(null=True)
+    kind = models.CharField(max_length=8, blank=True)  # "read" or "write"; empty if the agent has no such tool.
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["round", "position"], name="proposal_once")]
+
+    def __str__(self) -> str:
+        return f"proposal {self.pk} of {self.task_id}"
+
+    @property
+    def wire_id(self) -> str:
+        return self.alias or self.call_id or ""
+
+
+class Source(models.TextChoices):
+    """Where a result came from, if not from judging or running its own call."""
+
+    OWN = ""
+    REPLAYED = "replayed"  # From an earlier call with the same id and text.
+    RECORDED = "recorded"  # From the task that this one was forked from, or from an imported file.
+    SIMULATED = "simulated"  # A write in a fork.
+    EDITED = "edited"  # Typed in by whoever made the fork.
+
+
+class ToolResult(models.Model):
+    """The primary key holds every call to one result."""
+
+    proposal = models.OneToOneField(Proposal, models.CASCADE, primary_key=True, related_name="result")
+    outcome = models.CharField(max_length=16)
+    code = ContentField(blank=True)
+    text = ContentField()  # Exactly what the model is told.
+    trace = ContentField(blank=True)  # For developers only.
+    source = models.CharField(max_length=16, choices=Source, blank=True)
+    seconds = models.FloatField(null=True)  # How long the tool ran.
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"result {self.pk}"
+
+    @classmethod
+    def of(cls, proposal: Proposal, result: Result, *, source: str = "", seconds: float | None = None) -> Self:
+        """An unsaved row, which `proposal.result` returns from now on."""
+        return cls(proposal=proposal, source=source, seconds=seconds, **vars(result))

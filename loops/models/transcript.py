@@ -1,0 +1,87 @@
+"""Read a task's transcript, in a fixed number of queries."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from django.db.models import QuerySet
+
+from loops.core import jsontext
+from loops.core.completion import AnsweredCall, AssistantTurn, Turn, UserTurn
+from loops.core.vocabulary import Outcome, State, Status, StopReason
+from loops.models.operations import Operation
+from loops.models.tasks import Message, Proposal, Round, Source, Task, ToolResult
+
+Entry = Message | Round
+
+
+def load_transcript(task: Task) -> list[Entry]:
+    """Messages and rounds in order. Each round's `proposed` holds its calls, with their results and operations."""
+    rounds = list(task.rounds.order_by("number"))
+    attach_proposals(rounds, task.proposals.select_related("result", "operation"))
+    return in_order([*task.messages.all(), *rounds])
+
+
+def attach_proposals(rounds: Sequence[Round], proposals: QuerySet[Proposal]) -> None:
+    by_id = {round_.pk: round_ for round_ in rounds}
+    for round_ in rounds:
+        round_.proposed = []
+    for proposal in proposals.order_by("round_id", "position"):
+        if proposal.round_id in by_id:  # A worker may have added a round since the rounds were read.
+            proposal.round = by_id[proposal.round_id]
+            proposal.round.proposed.append(proposal)
+
+
+def in_order(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda e: (e.number, 0) if isinstance(e, Round) else (e.after_round, e.pk))
+
+
+def rounds_of(entries: Iterable[Entry]) -> list[Round]:
+    return [entry for entry in entries if isinstance(entry, Round)]
+
+
+def result_of(proposal: Proposal) -> ToolResult | None:
+    return getattr(proposal, "result", None)
+
+
+def operation_of(proposal: Proposal) -> Operation | None:
+    return getattr(proposal, "operation", None)
+
+
+def answer_of(task: Task, rounds: Sequence[Round]) -> str | None:
+    answered = task.status == Status.COMPLETED and rounds and rounds[-1].stop_reason == StopReason.FINAL_ANSWER
+    return rounds[-1].text if answered else None
+
+
+def turns(entries: Iterable[Entry]) -> Iterator[Turn]:
+    """What the model is sent. Every call of an accepted round must have its result."""
+    for entry in entries:
+        if isinstance(entry, Message):
+            if entry.role == "user":
+                yield UserTurn(entry.text)
+        elif entry.is_accepted:
+            calls = tuple(AnsweredCall(p.wire_id, p.tool, p.arguments, p.result.text) for p in entry.proposed)
+            yield AssistantTurn(entry.text, calls, entry.reasoning, entry.message)
+
+
+def describe_call(proposal: Proposal) -> dict[str, Any]:
+    """A call as the API and the `verify` hook give it."""
+    result, operation = result_of(proposal), operation_of(proposal)
+    in_doubt = operation is not None and operation.state == State.UNKNOWN
+    return {
+        "call_id": proposal.call_id or proposal.alias,
+        "tool": proposal.tool,
+        "arguments": proposal.arguments,
+        "outcome": result.outcome if result else Outcome.UNKNOWN.value if in_doubt else None,
+        "code": (result.code or None) if result else None,
+        "replayed": result is not None and result.source == Source.REPLAYED,
+        "result": told(result) if result else None,
+        "operation": operation.id if operation else None,
+    }
+
+
+def told(result: ToolResult) -> Any:
+    """What the model was told, decoded. An imported or erased result need not be JSON, and then stays text."""
+    try:
+        return jsontext.loads(result.text)
+    except (ValueError, ArithmeticError, RecursionError):
+        return result.text

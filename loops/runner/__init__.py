@@ -1,0 +1,1 @@
+"""What workers do. The database is the truth; a Celery message only says which task to look at."""

@@ -1,0 +1,98 @@
+"""Run a user's function on a thread of its own. A thread cannot be stopped, so a timeout only ends our wait."""
+
+import asyncio
+import inspect
+import json
+import threading
+import traceback
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db import connections
+from django.utils import timezone
+
+from loops.models import Operation, Task
+from loops.models.db import release_connection
+from loops.tools.contract import Context, ToolError
+
+
+@dataclass(frozen=True)
+class Returned:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Declined:
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Crashed:
+    trace: str
+
+
+@dataclass(frozen=True)
+class TimedOut:
+    pass
+
+
+Ending = Returned | Declined | Crashed | TimedOut
+
+
+def context_for(task: Task, deadline: datetime, operation: Operation | None = None) -> Context:
+    """Each call gets its own copy of the task's data, so no tool can change it for the next."""
+    return Context(
+        user=task.requester.username if task.requester else "",
+        data=json.loads(task.context),
+        task_id=task.id,
+        deadline=deadline,
+        operation_id=operation.id if operation else None,
+        dispatched_at=operation.dispatched_at if operation else None,
+    )
+
+
+def in_seconds(seconds: float) -> datetime:
+    return timezone.now() + timedelta(seconds=seconds)
+
+
+def start(function: Callable[[], Any]) -> Future[Ending]:
+    release_connection()
+    future: Future[Ending] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(_ending_of(function))
+        finally:
+            connections.close_all()
+
+    threading.Thread(target=run, name="tool", daemon=True).start()
+    return future
+
+
+def wait_for(future: Future[Ending], seconds: float) -> Ending:
+    try:
+        return future.result(max(seconds, 0))
+    except TimeoutError:
+        return TimedOut()
+
+
+def call(function: Callable[[], Any], seconds: float) -> Ending:
+    return wait_for(start(function), seconds)
+
+
+def _ending_of(function: Callable[[], Any]) -> Ending:
+    try:
+        value = function()
+        return Returned(asyncio.run(_awaited(value)) if inspect.isawaitable(value) else value)
+    except ToolError as error:
+        return Declined(error.code, error.message)
+    except BaseException:  # sys.exit() in a tool is that tool's crash, too.
+        return Crashed(traceback.format_exc())
+
+
+async def _awaited(value: Awaitable[Any]) -> Any:
+    return await value

@@ -1,0 +1,98 @@
+"""One worker's hold on one task. Every write that it makes first checks that it still holds the lease."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, NoReturn
+
+from django.utils import timezone
+
+from loops.core.budget import Stop
+from loops.core.vocabulary import Outcome, Status, StopReason
+from loops.models import Task, ToolResult
+from loops.models.db import writing
+from loops.runner import tasks
+from loops.runner.leases import Lease
+from loops.tools.agent import Agent
+
+
+class Released(Exception):
+    """The task is no longer this worker's: it waits, has ended, or was taken away."""
+
+
+class Run:
+    def __init__(self, task: Task, agent: Agent, lease: Lease) -> None:
+        self.task, self.agent, self.lease = task, agent, lease
+        # These ride along with the next commit, which keeps a round of reads to two commits.
+        self.unsaved: list[ToolResult] = []
+        self.uncounted_executions = 0
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        """What has passed since the last commit was waiting, not work."""
+        self._clock_zero = time.monotonic() - self.task.turn_seconds
+
+    def charge(self, seconds: float) -> None:
+        self._clock_zero -= seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return self.agent.budget.seconds - (time.monotonic() - self._clock_zero)
+
+    @contextmanager
+    def progress(self, executions: int = 0, **changes: Any) -> Iterator[None]:
+        """A transaction that records work. `executions` counts the tools that are about to be entered."""
+        changes["turn_seconds"] = time.monotonic() - self._clock_zero
+        if executions := executions + self.uncounted_executions:
+            changes["executions"] = self.task.executions + executions
+        with writing():
+            if not tasks.advance(self.task, self.lease.holder, **changes):
+                raise Released
+            self.uncounted_executions = 0
+            yield
+            self.store_results()
+
+    def save(self, **changes: Any) -> None:
+        with self.progress(**changes):
+            pass
+
+    def store_results(self) -> None:
+        """Inside `progress`, which otherwise does this last."""
+        if self.unsaved:
+            ToolResult.objects.bulk_create(self.unsaved)
+            self.task.note_sensitive(result.text for result in self.unsaved if result.outcome == Outcome.SUCCEEDED)
+            self.unsaved = []
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """A transaction that records no work, and sees what people have done to the task meanwhile."""
+        with writing():
+            if not tasks.fence(self.task, self.lease.holder):
+                raise Released
+            self.task.refresh_from_db(fields=["status", "due_at", "stopping", "detail"])
+            yield
+
+    def wait(self, status: Status, due_at: datetime | None = None, detail: str = "") -> None:
+        """Let the task go. This returns only if there is news, and then the caller must look again."""
+        with self.locked():
+            parked = tasks.park(self.task, status, due_at, detail)
+        if parked:
+            raise Released
+
+    def stop(self, why: Stop) -> NoReturn:
+        with self.progress():
+            self.store_results()
+            tasks.stop(self.task, why)
+        raise Released
+
+    def yield_if_interrupted(self) -> None:
+        """Where it is safe to hand the task to another worker."""
+        while self.lease.interrupted.is_set():
+            if self.unsaved:
+                self.save()
+            self.wait(Status.QUEUED, timezone.now())
+
+    def stop_if_out_of_time(self) -> None:
+        if self.seconds_left <= 0:
+            self.stop(Stop(StopReason.DEADLINE, f"The {self.agent.budget.seconds:g} s of working time are used."))

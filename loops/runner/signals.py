@@ -1,0 +1,10 @@
+"""What the engine tells whoever listens."""
+
+from django.dispatch import Signal
+
+# Sent inside the transaction that makes the change, so that what a receiver writes commits with it.
+operation_changed = Signal()  # operation, and move (None when it is put up)
+task_ended = Signal()  # task
+
+# Sent after the commit.
+subject_freed = Signal()  # subject_key

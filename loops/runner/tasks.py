@@ -1,0 +1,163 @@
+"""Every change of a task's status and lease. Unless a function says otherwise, call it with the task locked."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.dispatch import receiver
+from django.utils import timezone
+
+from loops.audit import log as audit
+from loops.core import results
+from loops.core.budget import Stop
+from loops.core.vocabulary import IN_DOUBT, OPEN, State, Status, StopReason
+from loops.models import Actor, Attempt, Operation, Task, ToolResult
+from loops.models.db import writing
+from loops.runner import broker, operations, signals
+
+log = logging.getLogger(__name__)
+MAX_CRASHES = 5
+_WAITS_FOR_A_PERSON: dict[str | None, Status] = {
+    State.PENDING: Status.AWAITING_APPROVAL,
+    State.UNKNOWN: Status.NEEDS_RECONCILIATION,
+}
+_LET_GO = {"holder": "", "lease_until": None, "asking_since": None, "draft": ""}
+
+
+@contextmanager
+def locked(task_id: str) -> Iterator[Task]:
+    """A transaction in which nobody else changes this task or its operations. Never lock two tasks in one."""
+    with writing():
+        yield Task.objects.select_for_update(no_key=True).get(pk=task_id)
+
+
+def lease_end() -> datetime:
+    return timezone.now() + timedelta(seconds=settings.LEASE_SECONDS)
+
+
+def claim(task_id: str, holder: str, agents: list[str]) -> Task | None:
+    """Take a task that is due and free. It needs no lock: of two who try, one changes no row."""
+    free = Task.objects.filter(pk=task_id, holder="", due_at__lte=timezone.now(), agent__in=agents)
+    with writing():
+        if not free.update(holder=holder, lease_until=lease_end(), due_at=None):
+            return None
+        return Task.objects.select_related("requester").get(pk=task_id)
+
+
+def fence(task: Task, holder: str, **changes: Any) -> bool:
+    """Lock the task and change it in one statement, if `holder` still holds it."""
+    changes |= {"lease_until": lease_end()}
+    held = Task.objects.filter(pk=task.pk, holder=holder).update(**changes)
+    vars(task).update(changes)
+    return bool(held)
+
+
+def advance(task: Task, holder: str, **changes: Any) -> bool:
+    """`fence`, for a worker that has made progress."""
+    return fence(task, holder, status=Status.RUNNING, detail="", updated_at=timezone.now(), **changes)
+
+
+def begin_turn(task: Task) -> None:
+    _change(task, turn_requests=0, turn_calls=0, turn_seconds=0)
+    reopen(task)
+
+
+def reopen(task: Task) -> None:
+    fresh = {"stop_reason": "", "detail": "", "trace": "", "ended_at": None, "failures": 0, "crashes": 0}
+    _make_due(task, status=Status.QUEUED, **fresh)
+
+
+def resume(task: Task) -> None:
+    """One of the task's operations has changed, by another hand than its worker's."""
+    if task.has_ended:
+        _change(task)
+    elif task.stopping and not task.operations.filter(state__in=IN_DOUBT).exists():
+        _end(task, Stop(StopReason(task.stopping), task.detail), None)
+    elif task.status == Status.RUNNING:
+        _make_due(task)
+    else:
+        first = task.operations.filter(state__in=OPEN).order_by("id").values_list("state", flat=True).first()
+        _make_due(task, status=_WAITS_FOR_A_PERSON.get(first, Status.QUEUED))
+
+
+def park(task: Task, status: Status, due_at: datetime | None, detail: str) -> bool:
+    """Let go of a task that must wait. False if something changed since its worker looked: then it looks again."""
+    if task.due_at:
+        _change(task, due_at=None)
+        return False
+    _change(task, status=status, due_at=due_at, detail=task.detail if task.stopping else detail, crashes=0, **_LET_GO)
+    return True
+
+
+def stop(task: Task, why: Stop, actor: Actor | None = None, trace: str = "") -> None:
+    """End the task, taking it from its worker if need be. While a write's outcome is open, the end waits for it."""
+    if trace:
+        _change(task, trace=trace)
+    in_doubt = False
+    for operation in task.operations.filter(state__in=OPEN).select_related("proposal").order_by("id"):
+        if operation.state in IN_DOUBT:
+            in_doubt = True
+        else:
+            operations.cancel(operation, results.not_run(why.reason), f"The task stopped: {why.reason}.", actor)
+    if not in_doubt:
+        _end(task, why, actor)
+    elif not task.stopping:
+        _change(task, stopping=why.reason, detail=why.detail)
+
+
+def abandon(task: Task, *, trace: str = "") -> None:
+    """Take a task from a worker that fell silent, or whose engine failed with this `trace`."""
+    for operation in task.operations.filter(state=State.DISPATCHED):
+        operations.doubt(operation, "The worker was lost while the tool was running.")
+    _note_lost_request(task, "The worker was lost during the request.")
+    _change(task, crashes=task.crashes + 1, **_LET_GO)
+    log.warning("task=%s lost its worker, crashes=%d", task.pk, task.crashes)
+    if not trace and task.crashes < MAX_CRASHES:
+        _make_due(task, status=Status.QUEUED)
+        return
+    detail = "" if trace else f"{task.crashes} workers in a row were lost while they worked on this task."
+    stop(task, Stop(StopReason.INTERNAL_ERROR, detail), trace=trace)
+    if not task.has_ended:
+        _change(task, status=Status.NEEDS_RECONCILIATION, due_at=None)
+
+
+@receiver(signals.subject_freed)
+def _wake_those_in_line(subject_key: str, **_: Any) -> None:
+    waiting = Operation.objects.filter(state=State.APPROVED, subject_key=subject_key, task__status=Status.QUEUED)
+    for task_id, agent in waiting.order_by("id").values_list("task_id", "task__agent"):
+        if Task.objects.filter(pk=task_id, status=Status.QUEUED).update(due_at=timezone.now()):
+            broker.wake(task_id, agent)
+
+
+def _end(task: Task, why: Stop, actor: Actor | None) -> None:
+    unanswered = task.proposals.filter(result=None)
+    ToolResult.objects.bulk_create(ToolResult.of(proposal, results.not_run(why.reason)) for proposal in unanswered)
+    _note_lost_request(task, "The task was stopped during the request.")
+    status = Status.COMPLETED if why.reason == StopReason.FINAL_ANSWER else Status.STOPPED
+    ending = {"stop_reason": why.reason, "detail": why.detail, "stopping": "", "ended_at": timezone.now()}
+    _change(task, status=status, due_at=None, **ending, **_LET_GO)
+    audit.task_ended(task, actor)
+    signals.task_ended.send(Task, task=task)
+    log.info("task=%s agent=%s stop=%s requests=%d", task.pk, task.agent, why.reason, task.requests)
+
+
+def _note_lost_request(task: Task, error: str) -> None:
+    if task.asking_since:
+        number, since = task.requests + 1, task.asking_since
+        Attempt.objects.create(task=task, round_number=number, started_at=since, error=error, possibly_billed=True)
+
+
+def _make_due(task: Task, **changes: Any) -> None:
+    _change(task, due_at=timezone.now(), **changes)
+    if not task.holder:
+        transaction.on_commit(lambda: broker.wake(task.pk, task.agent))
+
+
+def _change(task: Task, **changes: Any) -> None:
+    changes["updated_at"] = timezone.now()
+    Task.objects.filter(pk=task.pk).update(**changes)
+    vars(task).update(changes)
