@@ -1,0 +1,1 @@
+"""A small shop, its agents, and an offline model that plays them."""

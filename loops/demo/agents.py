@@ -1,0 +1,29 @@
+"""The demo's agents."""
+
+import os
+from typing import Any
+
+from loops import Agent, Budget, Model
+from loops.demo import script, tools
+from loops.demo.shop import CUSTOMER
+from loops.providers import ScriptedModel
+
+_INSTRUCTIONS = "You are the support assistant of a small shop. Look an order up before you change it. Be brief."
+
+
+def _demo_customer(user: str, given: dict[str, Any]) -> dict[str, Any]:
+    """A real agent would check here that `user` may act for the customer that `given` names."""
+    return {"customer_id": CUSTOMER}
+
+
+def _agent(name: str, model: Model) -> Agent:
+    reads: list[Any] = [tools.lookup_stock, tools.convert_length, tools.get_order]
+    writes: list[Any] = [tools.refund_order, tools.cancel_order, tools.send_email]
+    options: dict[str, Any] = {"instructions": _INSTRUCTIONS, "budget": Budget(requests=6), "context": _demo_customer}
+    return Agent(name, model=model, tools=[*reads, *writes], **options)
+
+
+# The example tasks belong to this one, so that they never cost anything.
+offline = _agent("support", ScriptedModel(script.reply))
+if os.environ.get("DEEPSEEK_API_KEY", "").strip():
+    live = _agent("deepseek-support", Model("deepseek-flash"))

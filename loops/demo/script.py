@@ -1,0 +1,132 @@
+"""The offline model: a few rules that read a Chat Completions request and answer from the tool results in it."""
+
+import re
+import threading
+import time
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from loops.core import jsontext
+from loops.providers.scripted import answer, call, completion, propose
+
+Json = dict[str, Any]
+hurrying = threading.Event()  # While it is set, the model does not pause to let its rounds be watched.
+_PAUSE_SECONDS = 0.7
+_ORDER = re.compile(r"\b[A-Z]-\d{4}\b", re.IGNORECASE)
+_SKU = re.compile(r"\b[A-Z]\d{3}\b", re.IGNORECASE)
+_AMOUNT = re.compile(r"\$\s*(\d{1,9}(?:\.\d{1,2})?)|\b(\d{1,9}(?:\.\d{1,2})?) dollars")
+_UNITS = {"mm": "mm", "millimet": "mm", "cm": "cm", "centimet": "cm", "m": "m", "met": "m"}
+_UNIT = r"(mm|cm|m|(?:milli|centi)?met(?:re|er)s?)"
+_LENGTH = re.compile(rf"(\d{{1,12}}(?:\.\d{{1,12}})?)\s*{_UNIT}\s+(?:to|in|into)\s+{_UNIT}\b", re.IGNORECASE)
+_HELP = (
+    "I am a script, and know only a few requests: stock (A100, B200), lengths (2.5 m in cm), "
+    "and looking up, refunding or cancelling an order (A-1001 to A-1009), with an email if you ask for one."
+)
+
+
+@dataclass(frozen=True)
+class _Step:
+    tool: str
+    arguments: Json
+    told: Json
+
+    @property
+    def data(self) -> Json:
+        return self.told.get("data") or {}
+
+
+def reply(request: Json) -> Json:
+    if not hurrying.is_set():
+        time.sleep(_PAUSE_SECONDS)
+    messages = request["messages"]
+    latest = max(index for index, message in enumerate(messages) if message["role"] == "user")
+    earlier = " ".join(message["content"] for message in messages[:latest] if message["role"] == "user")
+    body = _next_move(messages[latest]["content"], earlier, _steps(messages[latest:]))
+    read, written = len(jsontext.dumps(request)) // 4, len(jsontext.dumps(body)) // 4
+    return body | {"usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}}
+
+
+def _steps(messages: list[Json]) -> list[_Step]:
+    calls = {made["id"]: made["function"] for message in messages for made in message.get("tool_calls", [])}
+    answered = [(calls[m["tool_call_id"]], m["content"]) for m in messages if m["role"] == "tool"]
+    return [_Step(made["name"], jsontext.loads(made["arguments"]), jsontext.loads(told)) for made, told in answered]
+
+
+def _next_move(prompt: str, earlier: str, steps: list[_Step]) -> Json:
+    words = prompt.lower()
+    if "catalogue" in words:
+        return completion("length", "Here is the whole catalogue, starting with the mechanical keyboard, which")
+    if "until" in words and (sku := _SKU.search(prompt)) and not (steps and steps[-1].data.get("available")):
+        return propose(call("lookup_stock", {"sku": sku[0].upper()}))
+    orders = _ORDER.findall(prompt) or (_ORDER.findall(earlier)[-1:] if re.search("refund|cancel", words) else [])
+    reads = [("lookup_stock", {"sku": sku.upper()}) for sku in _SKU.findall(prompt)]
+    reads += [("get_order", {"order_id": order.upper()}) for order in orders]
+    for value, source, target in _LENGTH.findall(words):
+        # It passes on the units as they were written, and mends them only when it is refused.
+        units = (_unit(source), _unit(target)) if steps else (source, target)
+        reads.append(("convert_length", {"value": Decimal(value), "source": units[0], "target": units[1]}))
+    made = [(step.tool, step.arguments) for step in steps]
+    if fresh := [read for index, read in enumerate(reads) if read not in made and read not in reads[:index]]:
+        return propose(*(call(*read) for read in fresh))
+    if not any(step.tool in ("refund_order", "cancel_order", "send_email") for step in steps) and (
+        writes := _writes(words, steps)
+    ):
+        return propose(*writes)
+    return answer(" ".join(filter(None, (_sentence(step, steps) for step in steps))) or _HELP)
+
+
+def _unit(word: str) -> str:
+    return _UNITS[re.sub("(re|er)s?$", "", word)]
+
+
+def _writes(words: str, steps: list[_Step]) -> list[Json]:
+    writes = []
+    for order in (step.data for step in steps if step.tool == "get_order" and step.data.get("found")):
+        order_id, asked = order["order_id"], _AMOUNT.search(words)
+        if "cancel" in words:
+            writes.append(call("cancel_order", {"order_id": order_id}))
+        elif "refund" in words and (amount := Decimal(asked[1] or asked[2] if asked else order["refundable"])):
+            writes.append(call("refund_order", {"order_id": order_id, "amount": amount}))
+        if re.search("e-?mail", words):
+            body = (
+                f"Hello,\n\nWe have dealt with your request about order {order_id} ({order['item']}).\n\nThe demo shop"
+            )
+            writes.append(call("send_email", {"subject": f"About your order {order_id}", "body": body}))
+    return writes
+
+
+def _sentence(step: _Step, steps: list[_Step]) -> str:
+    given = step.told.get("edited_arguments", step.arguments)
+    if not step.told["ok"]:
+        mended = any(other.tool == step.tool and other.told["ok"] for other in steps if step.tool == "convert_length")
+        return "" if mended else _apology(step, given)
+    match step.tool, step.data:
+        case "lookup_stock", {"found": False}:
+            return f"We have no product {given['sku']}."
+        case "lookup_stock", {"available": available}:
+            return f"{given['sku']} has {available} in stock." if available else f"{given['sku']} is out of stock."
+        case "convert_length", data:
+            return f"{given['value']} {given['source']} is {data['value']} {data['unit']}."
+        case "get_order", {"found": False}:
+            return f"I cannot find an order {given['order_id']} on your account."
+        case "get_order", data if not any(other.tool in ("refund_order", "cancel_order") for other in steps):
+            state = f"is {data['status']}, and ${data['refundable']} of its ${data['total']} can still be refunded"
+            return f"Order {data['order_id']} ({data['item']}) {state}."
+        case "refund_order", data:
+            reference = f" The reference is {data['refund_id']}." if "refund_id" in data else ""
+            return f"I have refunded ${Decimal(given['amount']):.2f} on order {given['order_id']}.{reference}"
+        case "cancel_order", _:
+            return f"I have cancelled order {given['order_id']}, and its payment is on its way back to you."
+        case "send_email", _:
+            return "I have sent you an email about it."
+    return ""
+
+
+def _apology(step: _Step, given: Json) -> str:
+    deeds = {"refund_order": "refund order {order_id}", "cancel_order": "cancel order {order_id}"}
+    deed = deeds.get(step.tool, "send the email" if step.tool == "send_email" else "do that").format_map(given)
+    error = step.told["error"]
+    if error["code"] == "REJECTED":
+        return f"I could not {deed}, as our team declined it: {error['message'].partition('Their reason: ')[2]}"
+    return f"I could not {deed}. {error['message']}"

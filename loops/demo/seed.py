@@ -1,0 +1,62 @@
+"""The demo's accounts, and the example tasks that its first start runs through the real engine."""
+
+import secrets
+
+from django.conf import settings
+
+from loops.actions import accounts, decisions, tasks
+from loops.core.keyfile import kept_secret
+from loops.core.vocabulary import Role, State
+from loops.demo import agents, script
+from loops.models import Account, Actor, Task
+from loops.runner import loop
+
+_ACCOUNTS = {
+    "demo": ("everything: start here", list(Role)),
+    "demo-approver": ("a second approver", [Role.APPROVER]),
+    "demo-operator": ("starts tasks", [Role.OPERATOR]),
+    "demo-auditor": ("reads the audit log", [Role.AUDITOR]),
+}
+# Each prompt, and what the demo's approver does with its writes.
+_EXAMPLES = (
+    ("Are A100 and B200 in stock? And what is 2.5 m in cm?", ""),
+    ("What is 1.85 metres in centimetres?", ""),
+    ("What is the status of order B-2001?", ""),
+    ("Describe every product in the catalogue, in full.", ""),
+    ("Keep checking B200 until it is back in stock.", ""),
+    ("The monitor arm in order A-1003 is scratched. Please refund $20.", "approve"),
+    ("I changed my mind about the headset in order A-1005. Please refund it.", "reject"),
+    ("Refund $900 on order A-1004, please.", ""),
+    ("The webcam in order A-1006 never worked. Please refund it.", "approve"),
+    ("The desk in order A-1002 arrived with a cracked top. Please refund it.", "approve"),
+    ("I am still waiting for the $20 refund on order A-1003.", ""),
+    ("Please cancel order A-1007 and email me to confirm.", ""),
+)
+
+
+def prepare_demo() -> list[str]:
+    """Returns what to tell whoever started it."""
+    password = kept_secret(settings.HOME / "demo.password", lambda: secrets.token_hex(6))
+    for name, (_, roles) in _ACCOUNTS.items():
+        if not Account.objects.filter(username=name).exists():
+            accounts.create(None, name, password, roles, [])
+    if not Task.objects.exists():
+        _run_examples()
+    model = "deepseek-flash, with your key" if hasattr(agents, "live") else "scripted and offline (no DEEPSEEK_API_KEY)"
+    names = [f"  {name:<15}{what}" for name, (what, _) in _ACCOUNTS.items()]
+    return [f"Model: {model}", f"Demo accounts, all with the password {password}", *names, f"Data: {settings.HOME}"]
+
+
+def _run_examples() -> None:
+    operator, approver = (Actor(accounts.find(name), "command") for name in ("demo-operator", "demo-approver"))
+    script.hurrying.set()
+    for number, (prompt, verdict) in enumerate(_EXAMPLES, 101):
+        task = tasks.start(operator, agents.offline.name, prompt, reference=f"DEMO-{number}")
+        loop.work(task.pk)
+        for operation in task.operations.filter(state=State.PENDING):
+            if verdict == "approve":
+                decisions.approve(approver, operation.pk, operation.digest)
+            elif verdict == "reject":
+                decisions.reject(approver, operation.pk, operation.digest, "The 30 days for returns are over.")
+        loop.work(task.pk)
+    script.hurrying.clear()

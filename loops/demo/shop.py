@@ -1,0 +1,55 @@
+"""The demo shop: made-up stock, orders, refunds and an outbox, kept in one file in the demo's data folder."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Any
+
+from django.conf import settings
+from filelock import FileLock
+
+CUSTOMER = "demo-customer"
+Books = dict[str, Any]
+
+_ORDERS = [
+    ("A-1001", CUSTOMER, "Mechanical keyboard", "A100", "49.00", "delivered"),
+    ("A-1002", CUSTOMER, "Standing desk", "C300", "640.00", "delivered"),
+    ("A-1003", CUSTOMER, "Monitor arm", "B200", "85.00", "delivered"),
+    ("A-1004", CUSTOMER, "Desk lamp", "D400", "32.50", "delivered"),
+    ("A-1005", CUSTOMER, "Headset", "E500", "120.00", "delivered"),
+    ("A-1006", CUSTOMER, "Webcam", "F600", "74.00", "delivered"),
+    ("A-1007", CUSTOMER, "Mechanical keyboard", "A100", "49.00", "open"),
+    ("A-1008", CUSTOMER, "Desk lamp", "D400", "32.50", "open"),
+    ("A-1009", CUSTOMER, "Office chair", "G700", "210.00", "delivered"),
+    ("B-2001", "another-demo-customer", "Standing desk", "C300", "640.00", "delivered"),
+]
+# The payment service of these orders never answers, so their refunds have an unknown outcome.
+FLAKY_ORDERS = ("A-1006",)
+
+
+def _opening_books() -> Books:
+    orders = {
+        order_id: {"customer": customer, "item": item, "sku": sku, "total": total, "status": status}
+        for order_id, customer, item, sku, total, status in _ORDERS
+    }
+    stock = {"A100": 7, "B200": 0, "C300": 2, "D400": 15, "E500": 4, "F600": 9, "G700": 1}
+    return {"stock": stock, "orders": orders, "refunds": [], "outbox": []}
+
+
+@contextmanager
+def books() -> Iterator[Books]:
+    """The shop's whole state, for one reader or writer at a time. An exception leaves it as it was."""
+    path = settings.HOME / "shop.json"
+    with FileLock(path.with_suffix(".lock")):
+        before = path.read_text() if path.exists() else json.dumps(_opening_books())
+        state = json.loads(before)
+        yield state
+        if (after := json.dumps(state)) != before:
+            path.with_suffix(".new").write_text(after)
+            path.with_suffix(".new").replace(path)
+
+
+def still_paid(state: Books, order_id: str) -> Decimal:
+    refunded = sum(Decimal(refund["amount"]) for refund in state["refunds"] if refund["order_id"] == order_id)
+    return Decimal(state["orders"][order_id]["total"]) - refunded
