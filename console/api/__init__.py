@@ -1,0 +1,58 @@
+"""The JSON API, under /api/v1."""
+
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import RequestDataTooBig
+from django.http import HttpRequest, HttpResponse
+from ninja import NinjaAPI
+from ninja.errors import AuthenticationError, HttpError, ValidationError
+
+from console.api import imports, operations, tasks
+from console.api.auth import BearerToken
+from console.api.replies import reply
+from loops.actions import access
+from loops.actions.errors import Refusal
+from loops.core.arguments import field_path
+
+api = NinjaAPI(title="Countersign", version="1", auth=BearerToken(), docs_url=None)
+api.add_router("", tasks.router)
+api.add_router("", operations.router)
+api.add_router("", imports.router)
+
+
+def _problem(status: int, detail: str) -> HttpResponse:
+    return reply({"detail": detail}, status)
+
+
+@api.exception_handler(Refusal)
+def _refused(request: Any, refusal: Refusal) -> HttpResponse:
+    access.record_refusal(request.auth, refusal, f"{request.method} {request.resolver_match.route}")
+    return _problem(refusal.status, refusal.detail)
+
+
+@api.exception_handler(AuthenticationError)
+def _unauthenticated(request: HttpRequest, error: AuthenticationError) -> HttpResponse:
+    response = _problem(401, "Send a valid token as 'Authorization: Bearer TOKEN'.")
+    response["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+@api.exception_handler(ValidationError)
+def _invalid(request: HttpRequest, error: ValidationError) -> HttpResponse:
+    def field(problem: dict[str, Any]) -> str:
+        where, *path = problem["loc"]
+        return field_path(path[1:] if where == "body" else path) or where  # A body's path starts with a Python name.
+
+    return _problem(422, "; ".join(f"{field(problem)}: {problem['msg']}" for problem in error.errors))
+
+
+@api.exception_handler(HttpError)
+def _unreadable(request: HttpRequest, error: HttpError) -> HttpResponse:
+    """Ninja raises this when a body is not JSON."""
+    return _problem(422, f"The body is not valid JSON: {error.__cause__}")
+
+
+@api.exception_handler(RequestDataTooBig)
+def _too_large(request: HttpRequest, error: RequestDataTooBig) -> HttpResponse:
+    return _problem(413, f"The body is past the limit of {settings.DATA_UPLOAD_MAX_MEMORY_SIZE:,} bytes.")

@@ -1,0 +1,5 @@
+"""Importing transcripts."""
+
+from ninja import Router
+
+router = Router(tags=["transcripts"])

@@ -1,0 +1,119 @@
+"""What the API takes and gives. Argument values always travel as JSON text, so that no number is rounded."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class NewTask(Body):
+    agent: str
+    prompt: str
+    context: dict[str, Any] | None = Field(None, description="Trusted: tools see it, the model does not.")
+    reference: str | None = Field(None, description="The task's name in your system, a ticket's number for instance.")
+    url: str | None = Field(None, description="Where it is in your system: an http or https address.")
+
+
+class NewMessage(Body):
+    content: str
+
+
+class Approval(Body):
+    digest: str = Field(description="The digest of the operation as you read it.")
+
+
+class Rejection(Approval):
+    reason: str = Field(description="The model is told this.")
+
+
+class Edit(Approval):
+    arguments: str = Field(description="All the arguments, as JSON text.")
+
+
+class Settlement(Body):
+    happened: bool
+    evidence: str
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+class Used(BaseModel):
+    requests: int = Field(description="Completions received.")
+    attempts: int = Field(description="Requests sent.")
+    calls: int = Field(description="Proposals of accepted rounds.")
+    executions: int = Field(description="Times that a tool's own function was entered.")
+    tokens: int
+
+
+class Call(BaseModel):
+    call_id: str
+    tool: str
+    arguments: str | None
+    outcome: str | None
+    code: str | None
+    replayed: bool
+    result: Any = Field(description="What the model was told.")
+    operation: str | None
+
+
+class Round(BaseModel):
+    number: int
+    finish_reason: str
+    content: str | None
+    calls: list[Call]
+
+
+class TaskSummary(BaseModel):
+    id: str
+    agent: str
+    status: str
+    stop_reason: str | None
+    reference: str | None
+    url: str | None
+    requester: str | None
+    created_at: str
+    used: Used
+
+
+class Task(TaskSummary):
+    answer: str | None = Field(description="A model's words. Null unless the task is completed.")
+    detail: str | None = Field(description="Why the task stopped, or what it waits for.")
+    rounds: list[Round]
+
+
+class Tasks(BaseModel):
+    items: list[TaskSummary]
+    next: str | None
+
+
+class Operation(BaseModel):
+    id: str
+    task: str
+    tool: str
+    arguments: str
+    digest: str
+    state: str
+    reason: str | None
+    summary: str
+    changes: dict[str, Any] = Field(description="Each label's value before and after.")
+    context: dict[str, Any]
+    requester: str | None
+    expires_at: str
+    approvals_needed: int
+    approved_by: list[str]
+    repeats: list[str]
+    contradicted: bool = Field(description="The tool's late result contradicts how the outcome was settled.")
+
+
+class Operations(BaseModel):
+    items: list[Operation]
+    next: str | None
+
+
+def problems(*statuses: int) -> dict[int, type[Problem]]:
+    return dict.fromkeys((401, 403, 422, *statuses), Problem)

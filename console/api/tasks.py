@@ -1,0 +1,70 @@
+"""The routes for tasks."""
+
+from django.http import HttpResponse
+from ninja import Header, Router
+
+from console.api import schemas
+from console.api.auth import Request
+from console.api.documents import task_document, task_summary
+from console.api.paging import Name, page
+from console.api.replies import reply
+from console.api.schemas import problems
+from loops.actions import access, tasks
+from loops.actions.reveal import reveal as revealed
+from loops.core.vocabulary import Status
+from loops.models import Right, Task
+
+router = Router(tags=["tasks"])
+
+
+@router.post("/tasks", response={201: schemas.Task, **problems(404, 409, 413, 429)})
+def start_task(
+    request: Request,
+    body: schemas.NewTask,
+    idempotency_key: str | None = Header(None, alias="Idempotency-Key"),
+) -> HttpResponse:
+    """Start a task. The same account's same Idempotency-Key gives the same task, or 409 with another body."""
+    task = tasks.start(
+        request.auth,
+        body.agent,
+        body.prompt,
+        context=body.context,
+        reference=body.reference or "",
+        url=body.url or "",
+        idempotency_key=idempotency_key,
+    )
+    return reply(task_document(task), 201)
+
+
+@router.get("/tasks", response={200: schemas.Tasks, **problems()})
+def list_tasks(
+    request: Request,
+    agent: Name | None = None,
+    status: Status | None = None,
+    reference: str | None = None,
+    cursor: Name | None = None,
+) -> HttpResponse:
+    """The tasks that you may see, newest first, without their rounds. `next` is the following page's `cursor`."""
+    access.require(request.auth, Right.READ)
+    wanted = {"agent": agent, "status": status, "reference": reference, "id__lt": cursor}
+    found = Task.objects.visible_to(request.auth.account).filter(**{k: v for k, v in wanted.items() if v})
+    return reply(page(found.select_related("requester").order_by("-id"), task_summary))
+
+
+@router.get("/tasks/{task_id}", response={200: schemas.Task, **problems(404)})
+def get_task(request: Request, task_id: str, reveal: bool = False) -> HttpResponse:
+    """A task with its rounds. `reveal` shows sensitive values to those who may see them, and is logged."""
+    task = access.find_task(request.auth, task_id)
+    return reply(task_document(task, revealed(request.auth, task) if reveal else None))
+
+
+@router.post("/tasks/{task_id}/messages", response={200: schemas.Task, **problems(404, 409, 413, 429)})
+def continue_task(request: Request, task_id: str, body: schemas.NewMessage) -> HttpResponse:
+    """Continue a task that has ended."""
+    return reply(task_document(tasks.follow_up(request.auth, task_id, body.content)))
+
+
+@router.post("/tasks/{task_id}/cancel", response={200: schemas.Task, **problems(404, 409)})
+def cancel_task(request: Request, task_id: str) -> HttpResponse:
+    """Cancel a task. If a write has been dispatched, the task stops only once its outcome is known."""
+    return reply(task_document(tasks.cancel(request.auth, task_id)))

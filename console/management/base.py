@@ -1,0 +1,62 @@
+"""What the commands share."""
+
+import argparse
+from typing import Any
+
+from django.conf import settings
+from django.core.management import BaseCommand, CommandError, CommandParser, call_command
+from django.db import OperationalError, connection
+from django.db.migrations.executor import MigrationExecutor
+from filelock import FileLock
+
+from loops.actions.errors import Refusal
+from loops.runner import served
+from loops.tools.agent import Agent
+from loops.tools.registry import AgentsError, missing_key
+
+
+class Command(BaseCommand):
+    """Turns a refusal into a one-line message, and keeps Django's own flags out of the help."""
+
+    requires_system_checks: list[str] = []
+    suppressed_base_arguments = {
+        *("--version", "--verbosity", "--settings", "--pythonpath", "--traceback", "--no-color", "--force-color")
+    }
+
+    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
+        return super().create_parser(prog_name, subcommand, allow_abbrev=False, **kwargs)
+
+    def execute(self, *args: Any, **options: Any) -> str | None:
+        try:
+            return super().execute(*args, **options)
+        except (Refusal, AgentsError) as error:
+            raise CommandError(str(error)) from error
+        except OperationalError as error:
+            raise CommandError(f"The database cannot be used: {error}") from error
+
+
+def migrate() -> None:
+    with FileLock(settings.HOME / "migrate.lock"):
+        executor = MigrationExecutor(connection)
+        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            call_command("migrate", verbosity=0, skip_checks=True)
+
+
+def require_keys(*agents: Agent) -> None:
+    if problems := list(filter(None, map(missing_key, agents))):
+        raise CommandError("\n".join(f"{settings.AGENTS}: {problem}" for problem in problems))
+
+
+def named_agent(name: str) -> Agent:
+    if not settings.AGENTS:
+        raise CommandError("Set COUNTERSIGN_AGENTS to your agents file.")
+    if name not in served.agents():
+        raise CommandError(f"{settings.AGENTS} has no agent {name!r}. It has: {', '.join(served.agents())}.")
+    require_keys(served.agents()[name])
+    return served.agents()[name]
+
+
+def port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)

@@ -1,0 +1,27 @@
+import threading
+from typing import Any
+
+from django.conf import settings
+from django.core.management import CommandError
+
+from console.management import base
+from console.management.lifetime import run_until_stopped
+from loops.jobs import Worker
+from loops.models.db import release_connection
+from loops.runner import served
+
+
+class Command(base.Command):
+    help = "Run a Celery worker with the sweeper, and no web server."
+
+    def handle(self, **_: Any) -> None:
+        if not settings.AGENTS:
+            raise CommandError("Set COUNTERSIGN_AGENTS to your agents file.")
+        base.require_keys(*served.agents().values())
+        base.migrate()
+        release_connection()
+        worker = Worker()
+        worker.start()
+        self.stdout.write(f"Working for: {', '.join(served.agents())}")
+        self.stdout.flush()
+        run_until_stopped(threading.Event().wait, worker)

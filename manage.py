@@ -1,0 +1,7 @@
+#!/usr/bin/env python
+"""The same program as `countersign`."""
+
+from console.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""Drives the engine in the test's own process, so that a test decides what happens between any two steps."""
+
+from django.test import Client
+from django.utils import timezone
+
+from loops import Agent, Model
+from loops.actions import accounts, decisions, tasks
+from loops.models import Account, Actor, Task
+from loops.models.transcript import describe_call, load_transcript, rounds_of
+from loops.runner import loop, served, sweeper
+
+
+class Engine:
+    PASSWORD = "a-password-for-tests"
+
+    def __init__(self, provider):
+        self.provider = provider
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        served.agents().clear()
+
+    def serve(self, *tools, name="shop", model=None, **options):
+        """Serve an agent, in place of any other of its name. `model` holds options for its Model."""
+        model = Model("deepseek-flash", base_url=self.provider.url, **(model or {}))
+        served.agents()[name] = Agent(name, model=model, tools=tools, **options)
+        return served.agents()[name]
+
+    def actor(self, name, *roles, teams=()):
+        """The account is made on first use; without roles, its name is its role."""
+        account = Account.objects.filter(username=name).first()
+        return Actor(account or accounts.create(None, name, self.PASSWORD, roles or [name], teams))
+
+    def client(self, name, *roles, teams=()):
+        """A Django test client, signed in."""
+        client = Client()
+        client.force_login(self.actor(name, *roles, teams=teams).account, "django.contrib.auth.backends.ModelBackend")
+        return client
+
+    def api(self, name, *roles, teams=(), may_decide=True):
+        """A Django test client that sends a token."""
+        token = accounts.issue_token(None, self.actor(name, *roles, teams=teams).account, may_decide=may_decide)
+        return Client(headers={"Authorization": f"Bearer {token}"})
+
+    def start(self, *replies, agent="shop", prompt="Please help.", by=None, **options):
+        self.provider.script += replies
+        return tasks.start(by or self.actor("operator"), agent, prompt, **options)
+
+    def run(self, *replies, **options):
+        """Start a task, and work until it ends or waits."""
+        return self.work(self.start(*replies, **options))
+
+    def work(self, task=None):
+        """Do what is due now, as a worker would. Returns the task, refreshed."""
+        sweeper.recover_tasks()
+        sweeper.expire_operations()
+        due = Task.objects.filter(holder="", agent__in=served.agents()).order_by("due_at")
+        while first := due.filter(due_at__lte=timezone.now()).first():
+            loop.work(first.pk)
+        if task:
+            task.refresh_from_db()
+        return task
+
+    def hurry(self, task):
+        """Skip a back-off, and work."""
+        task.operations.update(retry_at=None)
+        Task.objects.filter(pk=task.pk, due_at__isnull=False).update(due_at=timezone.now())
+        return self.work(task)
+
+    def approve(self, operation, by="approver"):
+        """Approve the operation as it was last read, and work. Returns it, refreshed."""
+        decisions.approve(self.actor(by, "approver"), operation.pk, operation.digest)
+        self.work()
+        operation.refresh_from_db()
+        return operation
+
+    def calls(self, task):
+        """The task's calls, as the API gives them."""
+        return [describe_call(p) for round_ in rounds_of(load_transcript(task)) for p in round_.proposed]

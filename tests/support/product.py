@@ -1,0 +1,98 @@
+"""The installed program, run as its users run it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from tests.support.provider import Provider
+
+PROGRAM = str(Path(sys.executable).with_name("countersign"))
+
+
+def eventually(condition, seconds=60):
+    """The condition's first true value. The limit is only there so that a broken test ends."""
+    end = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < end, f"still not so after {seconds} s"
+        time.sleep(0.03)
+    return value
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Product:
+    PASSWORD = "a-password-for-tests"
+
+    def __init__(self, folder):
+        self.folder, self.processes, self.port = folder, [], free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.env = {k: v for k, v in os.environ.items() if k not in ("DJANGO_SETTINGS_MODULE", "DATABASE_URL")}
+        self.env.update(COUNTERSIGN_HOME=str(folder / "data"), COUNTERSIGN_URL=self.url, NO_PROXY="127.0.0.1")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def write_agents(self, source, provider=None):
+        """The source finds the provider's address in os.environ["PROVIDER_URL"]."""
+        (self.folder / "agents.py").write_text(source)
+        self.env["COUNTERSIGN_AGENTS"] = str(self.folder / "agents.py")
+        if provider:
+            self.env.update(PROVIDER_URL=provider.url, DEEPSEEK_API_KEY=Provider.KEY)
+
+    def command(self, *args, stdin=""):
+        options = {"env": self.env, "cwd": self.folder, "capture_output": True, "text": True, "timeout": 180}
+        return subprocess.run([PROGRAM, *map(str, args)], input=stdin, **options)
+
+    def spawn(self, *args):
+        with (self.folder / "log").open("ab") as log:
+            options = {"env": self.env, "cwd": self.folder, "stdout": log, "stderr": log, "start_new_session": True}
+            self.processes.append(subprocess.Popen([PROGRAM, *map(str, args)], **options))
+        return self.processes[-1]
+
+    def serve(self, *flags):
+        process = self.spawn("serve", "--port", self.port, *flags)
+
+        def ready():
+            assert process.poll() is None, self.log
+            with suppress(httpx.TransportError):
+                return httpx.get(f"{self.url}/healthz", trust_env=False).is_success
+
+        eventually(ready)
+        return process
+
+    def kill(self):
+        """SIGKILL all that was started."""
+        while self.processes:
+            process = self.processes.pop()
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def add_user(self, name, *roles, teams=()):
+        flags = ["--role", *roles, *(["--team", *teams] if teams else [])]
+        done = self.command("adduser", name, *flags, "--password-stdin", stdin=self.PASSWORD)
+        assert done.returncode == 0, done.stderr
+
+    def api(self, name):
+        """An HTTP client for /api/v1, with a new token that may decide."""
+        token = self.command("token", name, "--may-decide").stdout.strip()
+        headers = {"Authorization": f"Bearer {token}"}
+        return httpx.Client(base_url=f"{self.url}/api/v1", headers=headers, trust_env=False, timeout=60)
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
