@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test lint bench faults pins
+.PHONY: install demo test test-postgresql lint bench faults pins
 
 install: .venv/.installed
 
+# An isolated build would ignore the pins, so the build backend is installed first.
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(PIP_INSTALL) hatchling editables
+	$(PIP_INSTALL) --no-build-isolation --editable '.[dev]'
 	touch $@
 
 demo: install
@@ -16,11 +19,18 @@ demo: install
 test: install
 	$(BIN)/pytest
 
+test-postgresql: install
+	$(BIN)/python -m tests.on_postgresql
+
+lint: export COUNTERSIGN_HOME := $(CURDIR)/.venv/scratch
+lint: export DATABASE_URL :=
+lint: export COUNTERSIGN_AGENTS :=
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/countersign makemigrations --check --dry-run
 
 pins: install
 	(head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable) > .venv/constraints.txt
