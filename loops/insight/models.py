@@ -1,0 +1,101 @@
+"""What is kept beside a task for those who study it."""
+
+from django.db import models
+
+from loops.models import Message, Proposal, Round, Task
+from loops.models.fields import ContentField
+
+
+class Finding(models.Model):
+    """What lint said of an import. It stands at its proposal, else its round or message, else above them all."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="findings")
+    rule = models.CharField(max_length=40)
+    severity = models.CharField(max_length=8)  # "error", "warning" or "info".
+    cause = ContentField()
+    mend = models.TextField()
+    message_index = models.PositiveIntegerField(null=True)  # In the file's own list, from 0.
+    message = models.ForeignKey(Message, models.CASCADE, null=True, related_name="findings")
+    round = models.ForeignKey(Round, models.CASCADE, null=True, related_name="findings")
+    proposal = models.ForeignKey(Proposal, models.CASCADE, null=True, related_name="findings")
+
+    class Meta:
+        ordering = ["id"]
+        indexes = [models.Index(fields=["rule", "task"], name="finding_by_rule")]
+
+    def __str__(self) -> str:
+        return f"{self.rule} in {self.task_id}"
+
+
+class Import(models.Model):
+    """Where an imported task came from."""
+
+    task = models.OneToOneField(Task, models.CASCADE, primary_key=True, related_name="imported")
+    format = models.CharField(max_length=16)
+    source = ContentField()  # The file's name, and the place in it.
+    model = ContentField(blank=True)
+    tools = ContentField(blank=True)  # JSON: each declared tool's schema by name. Empty if none was declared.
+    envelope = ContentField()  # JSON: the record less its messages. For developers only.
+
+    def __str__(self) -> str:
+        return f"import of {self.task_id}"
+
+
+class RawEntries(models.Model):
+    """A run of an imported file's entries, as JSON, one a line. For developers only."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="+", db_index=False)
+    first_index = models.PositiveIntegerField()
+    lines = ContentField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["task", "first_index"], name="raw_entries_once")]
+
+    def __str__(self) -> str:
+        return f"entries of {self.task_id} from {self.first_index}"
+
+
+class Change(models.Model):
+    """The search index and the daily totals have yet to catch up with this task."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="+")
+
+    def __str__(self) -> str:
+        return f"change of {self.task_id}"
+
+
+class Document(models.Model):
+    """A task as search knows it, masked. The migration keeps the database's full-text index of `terms`."""
+
+    task = models.OneToOneField(Task, models.CASCADE, related_name="+")
+    mask_digest = models.CharField(max_length=64)
+    terms = models.TextField()
+    passages = models.TextField()  # What snippets are cut from: a label, a tab and its text on each line.
+
+    def __str__(self) -> str:
+        return f"document of {self.task_id}"
+
+
+class DailyTotal(models.Model):
+    """The sum of the tallies of one agent's tasks that started on one day (UTC)."""
+
+    day = models.DateField()
+    team = models.CharField(max_length=64, blank=True)
+    agent = models.CharField(max_length=64)
+    counts = models.JSONField(default=dict)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["day", "team", "agent"], name="daily_total_once")]
+
+    def __str__(self) -> str:
+        return f"{self.agent} on {self.day}"
+
+
+class Tally(models.Model):
+    """What a task last added to its day, to be taken out when it is counted again. It holds no content."""
+
+    task = models.OneToOneField(Task, models.CASCADE, primary_key=True, related_name="+")
+    counts = models.JSONField()
+
+    def __str__(self) -> str:
+        return f"tally of {self.task_id}"
