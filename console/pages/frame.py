@@ -1,9 +1,104 @@
-"""What every page's frame shows."""
+"""What every page's frame shows: the navigation, the approvals count and the banners."""
 
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
+from django.conf import settings
+from django.db.models import Exists, F, OuterRef, Q
 from django.http import HttpRequest
+from django.urls import NoReverseMatch, reverse
+from django.utils import timezone
+
+from loops.actions import access
+from loops.core.vocabulary import State
+from loops.models import Account, Decision, Message, Operation, Right, Verdict, WorkerSign, WriteSwitch
+
+CONTRADICTION_SHOWN_FOR = timedelta(days=7)
+# Each link's URL name and label, and the rights of which any one shows it.
+_SECTIONS = (
+    ("tasks", "Tasks", [Right.READ]),
+    ("approvals", "Approvals", [Right.DECIDE]),
+    ("overview", "Overview", [Right.DEBUG]),
+    ("search", "Search", [Right.READ]),
+    ("import", "Import", [Right.DEBUG]),
+    ("audit", "Audit", [Right.AUDIT]),
+    ("accounts", "Accounts", [Right.MANAGE]),
+    ("deliveries", "Deliveries", [Right.MANAGE]),
+    ("system", "System", [Right.MANAGE]),
+)
+_LANDINGS = (("approvals", Right.DECIDE), ("audit", Right.AUDIT), ("tasks", Right.READ), ("accounts", Right.MANAGE))
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    label: str
+    url: str
+    current: bool
+
+
+@dataclass
+class Frame:
+    """Each part is looked up only if a template shows it, so a fragment pays for none."""
+
+    account: Account
+    path: str
+
+    @cached_property
+    def may(self) -> dict[str, bool]:
+        return {right.name.lower(): self.account.may(right) for right in Right}
+
+    @property
+    def links(self) -> list[Link]:
+        return [
+            Link(name, label, url, self.path.startswith(url))
+            for name, label, rights in _SECTIONS
+            if any(map(self.account.may, rights)) and (url := _url(name))
+        ]
+
+    @property
+    def landing(self) -> str | None:
+        return next((url for name, right in _LANDINGS if self.account.may(right) and (url := _url(name))), None)
+
+    @cached_property
+    def waiting(self) -> int:
+        """How many operations this account could approve now."""
+        mine = Decision.objects.filter(operation=OuterRef("pk"), account=self.account)
+        approved = Exists(mine.filter(verdict=Verdict.APPROVE, revision=F("operation__revision")))
+        asked = Exists(Message.objects.filter(task=OuterRef("task"), author=self.account))
+        barred = Q(self_approval=False) & (asked | Exists(mine.filter(verdict=Verdict.EDIT)))
+        pending = Operation.objects.filter(state=State.PENDING, expires_at__gt=timezone.now())
+        return pending.decidable_by(self.account).exclude(approved).exclude(barred).count()
+
+    @property
+    def scripted_agents(self) -> list[str]:
+        return [name for name, agent in access.agents_for(self.account).items() if agent.model.scripted]
+
+    @cached_property
+    def has_worker(self) -> bool:
+        return WorkerSign.objects.filter(alive_until__gt=timezone.now()).exists()
+
+    @cached_property
+    def writes_paused(self) -> bool:
+        return WriteSwitch.is_paused()
+
+    @cached_property
+    def contradicted(self) -> list[Operation]:
+        if not (self.may["decide"] or self.may["audit"]):
+            return []
+        recent = Operation.objects.filter(contradicted=True, ended_at__gt=timezone.now() - CONTRADICTION_SHOWN_FOR)
+        return list(recent.visible_to(self.account).only("tool", "task_id")[:3])
 
 
 def frame(request: HttpRequest) -> dict[str, Any]:
-    return {}
+    account = getattr(request, "user", None)
+    return {"frame": Frame(account, request.path) if isinstance(account, Account) else None, "demo": settings.DEMO}
+
+
+def _url(name: str) -> str | None:
+    try:
+        return reverse(name)
+    except NoReverseMatch:
+        return None

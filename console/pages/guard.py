@@ -1,0 +1,79 @@
+"""What stands before every page: sign-in, a right, the methods, and a refusal told in words."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
+from django.http.response import HttpResponseBase
+from django.shortcuts import render
+from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
+
+from loops.actions import access
+from loops.actions.errors import Refusal
+from loops.models import Account, Actor, Right
+
+View = Callable[..., HttpResponseBase]
+_HEADINGS = {403: "You may not do that", 404: "Not found", 409: "Nothing was changed", 429: "Too many at once"}
+
+
+def page(right: Right | None = None, methods: Sequence[str] = ("GET",)) -> Callable[[View], View]:
+    """Decorates `view(request, actor, **route)`. With no right, any signed-in account may open it."""
+    allowed = [*methods, "HEAD"] if "GET" in methods else list(methods)
+
+    def decorate(view: View) -> View:
+        @wraps(view)
+        def guarded(request: HttpRequest, **route: Any) -> HttpResponseBase:
+            if not isinstance(request.user, Account):
+                return _to_login(request)
+            if request.method not in allowed:
+                return HttpResponseNotAllowed(allowed)
+            actor = Actor(request.user)
+            try:
+                if right:
+                    access.require(actor, right)
+                return view(request, actor, **route)
+            except Refusal as refusal:
+                return _refused(request, actor, refusal)
+
+        return guarded
+
+    return decorate
+
+
+def is_htmx(request: HttpRequest) -> bool:
+    return bool(getattr(request, "htmx", False))
+
+
+def _to_login(request: HttpRequest) -> HttpResponse:
+    """Afterwards comes the page that the person was on, never a fragment or a form's address."""
+    if is_htmx(request):
+        return HttpResponseClientRedirect(redirect_to_login(_path_in(request, "HX-Current-URL")).url)
+    return redirect_to_login(request.get_full_path() if request.method == "GET" else _path_in(request, "Referer"))
+
+
+def _path_in(request: HttpRequest, header: str) -> str:
+    try:
+        address = urlsplit(request.headers.get(header, ""))
+    except ValueError:
+        return "/"
+    return address._replace(scheme="", netloc="", fragment="").geturl() or "/"
+
+
+def _refused(request: HttpRequest, actor: Actor, refusal: Refusal) -> HttpResponse:
+    match = request.resolver_match
+    assert match
+    # An id is logged only if it could be one: the audit log never holds free text.
+    ids = {
+        name.removesuffix("_id"): value
+        for name, value in match.kwargs.items()
+        if name in ("task_id", "operation_id") and value.isascii() and value.isidentifier() and len(value) <= 32
+    }
+    access.record_refusal(actor, refusal, f"{request.method} /{match.route}", **ids)
+    if is_htmx(request) and request.method == "GET" and refusal.status in (403, 404):
+        return HttpResponseClientRefresh()  # Or the poll would be refused, and logged, for ever.
+    heading = _HEADINGS.get(refusal.status, "That could not be used")
+    shown = {"heading": heading, "detail": refusal.detail, "code": refusal.status}
+    return render(request, "error.html", shown, status=refusal.status)

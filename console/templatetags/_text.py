@@ -1,0 +1,34 @@
+"""Untrusted text as HTML."""
+
+import re
+
+from django.utils.html import escape
+from django.utils.safestring import SafeString
+
+_BEYOND_PLAIN = re.compile(r"[^\t\n\x20-\x7e]")
+# Python calls these printable, yet they draw nothing: fillers, joiners, the blank braille cell, variation selectors.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+
+
+def is_invisible(character: str) -> bool:
+    return not character.isprintable() or bool(_BLANK.match(character))
+
+
+def marked(text: str) -> SafeString:
+    """Escaped, with each character that cannot be seen, or that reorders others, replaced by its number."""
+
+    def mark(found: re.Match[str]) -> str:
+        return f'<span class="unseen">U+{ord(found[0]):04X}</span>' if is_invisible(found[0]) else found[0]
+
+    return SafeString(_BEYOND_PLAIN.sub(mark, escape(text.replace("\r\n", "\n"))))
+
+
+def spelled_out(json_text: str) -> str:
+    """The same JSON value, with those characters as escapes."""
+
+    def spell(found: re.Match[str]) -> str:
+        if found[0] == "\r" or not is_invisible(found[0]):
+            return found[0]
+        return "\\u" + found[0].encode("utf-16-be", "surrogatepass").hex(" ", 2).replace(" ", "\\u")
+
+    return _BEYOND_PLAIN.sub(spell, json_text)

@@ -1,0 +1,82 @@
+"""JSON text as a foldable tree. Numbers keep their spelling, and a key given twice is shown twice."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from django.utils.html import escape
+from django.utils.safestring import SafeString
+
+from console.templatetags._text import marked, spelled_out
+from loops.core.jsontext import escape_unstorable
+
+# Past any of these the text is shown whole but flat: a browser would crawl under the tree.
+LONGEST = 200_000
+DEEPEST = 24
+MOST_VALUES = 3000
+_OPEN_UP_TO = 12  # Entries in a branch that starts unfolded.
+
+
+class _Number(str):
+    pass
+
+
+class _Pairs(list[tuple[str, Any]]):
+    pass
+
+
+class _TooMuch(Exception):
+    pass
+
+
+def render(text: str, *, exact: bool = False, depth: int = 2) -> SafeString:
+    """`exact` is for what is being approved: nothing is folded, and no character is invisible."""
+    raw = f'<pre class="json-text">{escape(spelled_out(text) if exact else escape_unstorable(text))}</pre>'
+    copy = '<button type="button" class="json-copy needs-script" data-copy>Copy</button>'
+    try:
+        if len(text) > LONGEST:
+            raise _TooMuch
+        value = json.loads(
+            text, object_pairs_hook=_Pairs, parse_int=_Number, parse_float=_Number, parse_constant=_Number
+        )
+        tree = _Tree(exact, depth).root(value)
+    except (ValueError, RecursionError, _TooMuch):
+        return SafeString(f'<div class="json flat">{raw}{copy if text else ""}</div>')
+    fold = f'<details class="json-raw"><summary>Raw</summary>{raw}</details>'
+    return SafeString(f'<div class="json"><div class="json-tree">{tree}</div>{fold}{copy}</div>')
+
+
+@dataclass
+class _Tree:
+    exact: bool
+    open_depth: int
+    values: int = 0
+
+    def root(self, value: Any) -> str:
+        return self._entries(value, 1) if isinstance(value, list) and value else self._leaf(value)
+
+    def _entries(self, branch: list[Any], depth: int) -> str:
+        self.values += len(branch)
+        if depth > DEEPEST or self.values > MOST_VALUES:
+            raise _TooMuch
+        pairs = branch if isinstance(branch, _Pairs) else enumerate(branch)
+        return "".join(self._entry(str(key), value, depth) for key, value in pairs)
+
+    def _entry(self, key: str, value: Any, depth: int) -> str:
+        name = f'<span class="json-key">{self._text(key)}</span> '
+        if not (isinstance(value, list) and value):
+            return f'<div class="json-pair">{name}{self._leaf(value)}</div>'
+        size = f"{{{len(value)}}}" if isinstance(value, _Pairs) else f"[{len(value)}]"
+        unfolded = self.exact or (depth < self.open_depth and len(value) <= _OPEN_UP_TO)
+        summary = f'<summary>{name}<span class="json-size">{size}</span></summary>'
+        return f"<details{' open' * unfolded}>{summary}{self._entries(value, depth + 1)}</details>"
+
+    def _leaf(self, value: Any) -> str:
+        if isinstance(value, list):
+            return f'<span class="json-size">{"{}" if isinstance(value, _Pairs) else "[]"}</span>'
+        if type(value) is str:
+            return f'<span class="json-string">"<bdi>{self._text(value)}</bdi>"</span>'
+        return f'<span class="json-literal">{value if isinstance(value, _Number) else json.dumps(value)}</span>'
+
+    def _text(self, text: str) -> str:
+        return marked(text) if self.exact else escape(escape_unstorable(text))

@@ -1,0 +1,125 @@
+/* Live regions. Write <div id="x" hx-get="..." hx-trigger="every 1s" hx-swap="morph">, and answer with the same
+   element, or with 204 if nothing changed. An answer without hx-get ends the polling.
+
+   The region is patched in place, so typing, focus, selection and open folds stay. Children are matched by id, and
+   else by position: give an id to whatever may come, go or move, and put the digest in the id of a form that approves.
+
+   data-seen="v"   on the region: sent with each poll as ?seen=v
+   data-keep       on an element with an id: its content is left alone (it was loaded on demand, or has not changed) */
+"use strict";
+
+(() => {
+  const { all, on, localise } = countersign;
+  const AIMING_MS = 2500; // How long after the pointer comes to rest on a link someone may still mean to click it.
+  const SETTLING_MS = 1000; // How long a button that has just arrived under the pointer ignores it.
+  const pointer = { x: -1, y: -1, movedAt: -Infinity };
+  const patched = new WeakSet();
+  let arrived = { button: null, at: 0 };
+
+  document.addEventListener("pointermove", (event) => {
+    if (event.pointerType !== "touch") Object.assign(pointer, { x: event.clientX, y: event.clientY, movedAt: event.timeStamp });
+  });
+  document.documentElement.addEventListener("pointerleave", () => Object.assign(pointer, { x: -1, y: -1 }));
+
+  const underPointer = () => document.elementFromPoint(pointer.x, pointer.y)?.closest("a, button, summary");
+  const isPoll = (element) => element.matches("[hx-swap=morph][hx-trigger^=every]");
+
+  function isAimedAt(region) {
+    const control = underPointer();
+    if (!control || !(region.contains(control) || region.matches("[data-moves-page]"))) return false;
+    return control.type === "submit" || performance.now() - pointer.movedAt < AIMING_MS;
+  }
+
+  function patch(old, fresh) {
+    if (old.nodeType !== Node.ELEMENT_NODE) {
+      if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+      return;
+    }
+    if (fresh.hasAttribute("data-keep") || old.isEqualNode(fresh)) return;
+    const own = (name) => name === "open" || name === "tabindex";
+    for (const name of old.getAttributeNames()) if (!own(name) && !fresh.hasAttribute(name)) old.removeAttribute(name);
+    for (const { name, value } of fresh.attributes) if (!own(name) && old.getAttribute(name) !== value) old.setAttribute(name, value);
+    patchChildren(old, fresh);
+  }
+
+  function patchChildren(old, fresh) {
+    const idOf = (node) => node.getAttribute?.("id"); // A form's own `id` may be one of its fields.
+    const wanted = new Set([...fresh.children].map(idOf));
+    const named = new Map();
+    const unnamed = [];
+    for (const node of [...old.childNodes]) {
+      if (!idOf(node)) unnamed.push(node);
+      else if (wanted.has(idOf(node))) named.set(idOf(node), node);
+      else node.remove();
+    }
+    const alike = (a, b) => a.nodeName === b.nodeName && a.classList?.[0] === b.classList?.[0];
+    const nodes = [...fresh.childNodes].map((node) => {
+      const index = idOf(node) ? -1 : unnamed.findIndex((other) => alike(other, node));
+      const match = idOf(node) ? named.get(idOf(node)) : index < 0 ? null : unnamed.splice(index, 1)[0];
+      if (match?.nodeName !== node.nodeName) return match?.remove(), node;
+      patch(match, node);
+      return match;
+    });
+    for (const node of unnamed) node.remove();
+    // Moving an element would take its focus, so text makes way for elements and never the reverse.
+    let next = old.firstChild;
+    for (const node of nodes) {
+      while (next && next !== node && next.nodeType === Node.TEXT_NODE && node.parentNode === old) next = next.nextSibling;
+      if (node === next) next = next.nextSibling;
+      else old.insertBefore(node, next);
+    }
+  }
+
+  /* What was typed follows its field's id, even into a form that was replaced. */
+  function keepingTyping(region, change) {
+    const typed = all("textarea[id], input[id]:not([type=hidden])", region).filter((field) => field.value !== field.defaultValue);
+    const focused = document.activeElement;
+    change();
+    for (const old of typed.filter((field) => !field.isConnected)) {
+      const field = document.getElementById(old.id);
+      if (!field) continue;
+      field.value = old.value;
+      field.closest("details")?.setAttribute("open", "");
+      if (old === focused) field.focus({ preventScroll: true });
+    }
+  }
+
+  function keepingPointer(change) {
+    const control = underPointer();
+    const top = control?.getBoundingClientRect().top;
+    change();
+    if (control?.isConnected) scrollBy(0, control.getBoundingClientRect().top - top);
+    if (underPointer() !== control) arrived = { button: underPointer(), at: performance.now() };
+  }
+
+  htmx.defineExtension("morph", {
+    isInlineSwap: (style) => style === "morph",
+    handleSwap(style, region, fragment) {
+      if (style !== "morph") return false;
+      localise(fragment);
+      patched.add(region);
+      keepingPointer(() => keepingTyping(region, () => patch(region, fragment.firstElementChild)));
+      return [region];
+    },
+  });
+
+  on("click", "button", (button, event) => {
+    if (event.detail && button === arrived.button && performance.now() - arrived.at < SETTLING_MS) event.preventDefault();
+  });
+  document.addEventListener("htmx:confirm", (event) => {
+    const region = event.detail.elt;
+    const ended = patched.has(region) && !region.matches("[hx-get], [hx-post]");
+    const unwatched = document.hidden && region.id !== "banners"; // The count in the tab's title is still watched.
+    if (ended || (isPoll(region) && unwatched)) event.preventDefault();
+  });
+  on("htmx:configRequest", "[data-seen]", (region, event) => {
+    if (event.target === region) event.detail.parameters.seen = region.dataset.seen;
+  });
+  document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+    if (isPoll(detail.requestConfig.elt) && isAimedAt(detail.target)) detail.shouldSwap = false;
+  });
+  document.addEventListener("htmx:afterRequest", ({ detail: { xhr } }) => {
+    const notice = document.getElementById("offline");
+    if (notice) notice.hidden = xhr.status > 0 && xhr.status < 500;
+  });
+})();
