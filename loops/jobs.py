@@ -1,6 +1,8 @@
 """A worker process: the Celery worker, and the chores that run beside it."""
 
 import logging
+import os
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -8,6 +10,7 @@ from importlib import import_module
 
 from django.apps import apps
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
 from django.utils.module_loading import module_has_submodule
 
@@ -28,10 +31,13 @@ class Worker:
 
     def __init__(self) -> None:
         self._sweeper = sweeper.Sweeper()
+        self.failed = False
 
     def start(self) -> None:
+        if problem := broker.problem():
+            raise ImproperlyConfigured(f"The Redis of REDIS_URL cannot be used: {problem}")
         queues = sorted({broker.queue_for(name) for name in served.agents()} or {broker.queue_for("")})
-        celery = broker.app.WorkController(
+        self._celery = broker.app.WorkController(
             pool_cls="threads",
             concurrency=settings.WORKER_THREADS,
             queues=queues,
@@ -40,7 +46,7 @@ class Worker:
             without_heartbeat=True,
         )
         broker.worker_in_this_process.set()
-        threading.Thread(target=celery.start, name="celery", daemon=True).start()
+        threading.Thread(target=self._consume, name="celery", daemon=True).start()
         chores: dict[Callable[[], object], float] = {
             self._sweeper.sweep: SWEEP_SECONDS,
             self._sweeper.show_life: 5,
@@ -52,9 +58,21 @@ class Worker:
 
     def drain(self, seconds: float) -> None:
         """Afterwards leave with os._exit: Celery's pool would wait for its threads."""
+        if settings.REDIS_URL and (consumer := self._celery.consumer).task_consumer:
+            consumer.call_soon(consumer.task_consumer.cancel)  # Leave new messages to the other workers.
         if busy := leases.drain(seconds):
             log.warning("stopping with %d tasks still held: a write among them will be recorded as unknown", busy)
         self._sweeper.sign_off()
+
+    def _consume(self) -> None:
+        """Celery reconnects by itself. If it gives up, the process must not live on looking healthy."""
+        try:
+            self._celery.start()
+        finally:
+            log.critical("the Celery worker has ended, so this process stops")
+            self.failed = True
+            if not leases.draining.is_set():
+                os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _chores_of_apps() -> dict[Callable[[], object], float]:

@@ -1,11 +1,13 @@
 """What the commands share."""
 
 import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser, call_command
-from django.db import OperationalError, connection
+from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
@@ -31,15 +33,31 @@ class Command(BaseCommand):
             return super().execute(*args, **options)
         except (Refusal, AgentsError) as error:
             raise CommandError(str(error)) from error
-        except OperationalError as error:
+        except DatabaseError as error:
             raise CommandError(f"The database cannot be used: {error}") from error
 
 
 def migrate() -> None:
-    with FileLock(settings.HOME / "migrate.lock"):
+    with _alone():
         executor = MigrationExecutor(connection)
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, skip_checks=True)
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    """On PostgreSQL the other process may be on another host."""
+    if connection.vendor == "sqlite":
+        with FileLock(settings.HOME / "migrate.lock"):
+            yield
+        return
+    import psycopg
+
+    # Not from the pool, which would answer a wrong password with a timeout.
+    with connection.wrap_database_errors, psycopg.connect(**connection.get_connection_params()) as own:
+        own.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+        own.execute("SELECT pg_advisory_xact_lock(hashtextextended('migrate', 0))")
+        yield
 
 
 def require_keys(*agents: Agent) -> None:

@@ -34,4 +34,4 @@ def run_until_stopped(wait: Callable[[], object], worker: Worker | None) -> NoRe
         worker.drain(CTRL_C_SECONDS + (max(timeouts, default=0) if signal.SIGTERM in received else 0))
     logging.shutdown()
     sys.stdout.flush()
-    os._exit(0)
+    os._exit(1 if worker and worker.failed else 0)

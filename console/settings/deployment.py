@@ -1,24 +1,90 @@
-"""The database, the broker, the workers and the network."""
+"""The database, the broker, the workers, the network and the limits."""
 
 from typing import Any
+from urllib.parse import SplitResult, urlsplit
 
 import dj_database_url
+from django.core.exceptions import ImproperlyConfigured
 
 from console import environment as env
 
-REDIS_URL = env.text("REDIS_URL")
-LEASE_SECONDS = env.number("COUNTERSIGN_LEASE_SECONDS", 30)
-WORKER_THREADS = int(env.number("COUNTERSIGN_WORKER_THREADS", 256))  # Started as needed; tasks mostly wait.
-ALLOWED_HOSTS = env.words("COUNTERSIGN_ALLOWED_HOSTS") or ["localhost", "127.0.0.1", "[::1]"]
 
-_database: dict[str, Any] = {"ENGINE": "django.db.backends.sqlite3", "NAME": env.home() / "countersign.sqlite3"}
-if env.text("DATABASE_URL"):
-    _database = dict(dj_database_url.parse(env.text("DATABASE_URL")))
-if "sqlite" in _database["ENGINE"]:
-    _pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
-    _database["OPTIONS"] = {"init_command": _pragmas, "transaction_mode": "IMMEDIATE", "timeout": 20}
-    _database["CONN_MAX_AGE"] = None
-else:
-    _database["OPTIONS"] = {"pool": {"min_size": 1, "max_size": 10, "timeout": 20}, **_database.get("OPTIONS", {})}
-    _database["CONN_HEALTH_CHECKS"] = True
-DATABASES = {"default": _database}
+def _url(name: str, example: str, *schemes: str) -> SplitResult:
+    """The error never quotes the value, which may hold a password."""
+    try:
+        parts = urlsplit(env.text(name))
+        _ = parts.port  # Raises unless it is a number.
+        if not env.text(name) or (parts.scheme in schemes and "@" not in parts.path + parts.fragment):
+            return parts
+    except ValueError:
+        pass
+    raise ImproperlyConfigured(f"{name} must look like {example}, with characters such as / # ? percent-encoded.")
+
+
+def _count(name: str, default: int, least: int = 1) -> int:
+    value = env.number(name, default)
+    if value != default and (value % 1 or value < least):
+        raise ImproperlyConfigured(f"{name} must be a whole number from {least} up, not {env.text(name)!r}.")
+    return int(value)
+
+
+def _database() -> dict[str, Any]:
+    _url("DATABASE_URL", "postgresql://USER:PASSWORD@HOST:5432/NAME", "postgres", "postgresql", "sqlite")
+    database: dict[str, Any] = {"ENGINE": "django.db.backends.sqlite3", "NAME": env.home() / "countersign.sqlite3"}
+    if env.text("DATABASE_URL"):
+        database = dict(dj_database_url.parse(env.text("DATABASE_URL")))
+    if database["NAME"] in ("", ":memory:"):
+        raise ImproperlyConfigured("DATABASE_URL must end with the database's name.")
+    if "sqlite" in database["ENGINE"]:
+        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
+        options = {"init_command": pragmas, "transaction_mode": "IMMEDIATE", "timeout": 20}
+        return database | {"OPTIONS": options, "CONN_MAX_AGE": None}
+    return database | {"ENGINE": "console.postgresql", "OPTIONS": _postgresql_options(database.get("OPTIONS", {}))}
+
+
+def _postgresql_options(given: dict[str, Any]) -> dict[str, Any]:
+    size = _count("COUNTERSIGN_DATABASE_CONNECTIONS", 10, least=2)  # The heartbeat keeps one while tasks run.
+    # A process that freezes inside a transaction would otherwise keep its row locks for good.
+    silence = f"-c idle_in_transaction_session_timeout={round(max(LEASE_SECONDS, 5) * 1000)}"
+    return {
+        "application_name": "countersign",
+        "connect_timeout": 5,
+        "keepalives_idle": 15,
+        "tcp_user_timeout": 30_000,
+        **given,
+        "options": f"{silence} {given.get('options', '')}",
+        # A short reconnect_timeout keeps the pool's back-off short: the next caller starts it afresh.
+        "pool": {"min_size": 1, "max_size": size, "timeout": 20, "reconnect_timeout": 3},
+    }
+
+
+LEASE_SECONDS = env.number("COUNTERSIGN_LEASE_SECONDS", 30)
+WORKER_THREADS = _count("COUNTERSIGN_WORKER_THREADS", 256)  # Started as needed; tasks mostly wait.
+DATABASES = {"default": _database()}
+_url("REDIS_URL", "redis://:PASSWORD@HOST:6379/0", "redis", "rediss")
+REDIS_URL = env.text("REDIS_URL")
+METRICS_TOKEN = env.text("COUNTERSIGN_METRICS_TOKEN")
+
+# A limit of 0 is none.
+ACCOUNT_TASKS_PER_MINUTE = _count("COUNTERSIGN_ACCOUNT_TASKS_PER_MINUTE", 3_000)
+TEAM_TASKS_PER_MINUTE = _count("COUNTERSIGN_TEAM_TASKS_PER_MINUTE", 10_000)
+TEAM_STORED_BYTES = _count("COUNTERSIGN_TEAM_STORED_BYTES", 0)
+AGENT_RUNNING_TASKS = _count("COUNTERSIGN_AGENT_RUNNING_TASKS", 0)
+DATA_UPLOAD_MAX_MEMORY_SIZE = _count("COUNTERSIGN_REQUEST_BYTES", 10_000_000)
+IMPORT_REQUEST_BYTES = max(250_000_000, DATA_UPLOAD_MAX_MEMORY_SIZE)
+
+_public = _url("COUNTERSIGN_URL", "https://countersign.example.com", "http", "https")
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.words("COUNTERSIGN_ALLOWED_HOSTS")]
+if _public.hostname:
+    ALLOWED_HOSTS.append(f"[{_public.hostname}]" if ":" in _public.hostname else _public.hostname)
+    CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc.lower()}"]
+
+WAITRESS: dict[str, Any] = {"max_request_body_size": IMPORT_REQUEST_BYTES}
+if _proxy := env.text("COUNTERSIGN_TRUSTED_PROXY"):
+    WAITRESS |= {"trusted_proxy": _proxy, "trusted_proxy_headers": {"x-forwarded-for", "x-forwarded-proto"}}
+if _public.scheme == "https":
+    # Unless a trusted proxy says otherwise, a request came through TLS. So no set-up can redirect in a circle.
+    WAITRESS["url_scheme"] = "https"
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_HSTS_SECONDS = 180 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True

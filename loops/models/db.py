@@ -21,6 +21,13 @@ def writing() -> Iterator[None]:
             yield
 
 
+def take_turns(name: str) -> None:
+    """Wait for other transactions that gave this name. On SQLite all writers take turns anyway."""
+    if connection.vendor != "sqlite":
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
+
+
 def release_connection() -> None:
     """Give this thread's pooled connection back before a wait. SQLite's connections cost nothing to keep."""
     if connection.vendor != "sqlite" and not connection.in_atomic_block:

@@ -1,14 +1,19 @@
 """The Celery app, and the one message that travels on it: "look at this task"."""
 
 import logging
+import ssl
 import threading
+import time
+from urllib.parse import urlsplit
 
 from celery import Celery
 from django.conf import settings
 
 log = logging.getLogger(__name__)
 WORK = "countersign.work"
+_REST_SECONDS = 2  # After a failure, so that callers do not each wait for a silent Redis.
 worker_in_this_process = threading.Event()
+_resting_until = 0.0
 
 # No Django fixup: it would reconnect to the database around every message.
 app = Celery("countersign", broker=settings.REDIS_URL or "memory://localhost/", fixups=[])
@@ -16,15 +21,19 @@ app.conf.update(
     task_ignore_result=True,
     task_publish_retry=False,
     worker_prefetch_multiplier=1,
+    worker_enable_prefetch_count_reduction=False,
     worker_enable_remote_control=False,
     broker_connection_max_retries=None,
     broker_connection_retry_on_startup=True,
+    broker_channel_error_retry=True,
     broker_transport_options=(
-        {"max_retries": 0, "socket_connect_timeout": 1, "socket_timeout": 5}
+        {"max_retries": 0, "socket_connect_timeout": 1, "socket_timeout": 2, "socket_keepalive": True}
         if settings.REDIS_URL
         else {"polling_interval": 0.01}
     ),
 )
+if settings.REDIS_URL.startswith("rediss:") and "ssl_" not in urlsplit(settings.REDIS_URL).query:
+    app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}  # Celery's default checks no certificate.
 
 
 def queue_for(agent: str) -> str:
@@ -32,11 +41,41 @@ def queue_for(agent: str) -> str:
     return f"countersign.{agent}" if settings.REDIS_URL else "countersign"
 
 
-def wake(task_id: str, agent: str) -> None:
+def wake(task_id: str, agent: str) -> bool:
     """A message that cannot be sent only costs time: the sweeper finds every task that is due."""
-    if not settings.REDIS_URL and not worker_in_this_process.is_set():
-        return
+    if not (settings.REDIS_URL or worker_in_this_process.is_set()) or time.monotonic() < _resting_until:
+        return False
     try:
         app.send_task(WORK, args=[task_id], queue=queue_for(agent))
     except Exception as error:
-        log.warning("task=%s could not be queued: %s", task_id, type(error).__name__)
+        _rest(error)
+        return False
+    return True
+
+
+def backlog(agent: str) -> int | None:
+    """How many messages wait in the agent's queue. None while the broker does not answer."""
+    if time.monotonic() < _resting_until:
+        return None
+    try:
+        with app.pool.acquire(block=True) as connection:
+            return connection.default_channel.queue_declare(queue_for(agent)).message_count
+    except Exception as error:
+        _rest(error)
+        return None
+
+
+def problem() -> str | None:
+    """Why the broker cannot be reached, if it cannot."""
+    try:
+        with app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+    except Exception as error:
+        return str(error)
+    return None
+
+
+def _rest(error: Exception) -> None:
+    global _resting_until
+    _resting_until = time.monotonic() + _REST_SECONDS
+    log.warning("the broker does not answer: %s", type(error).__name__)

@@ -12,6 +12,7 @@ from functools import cache
 from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection
+from django.db.models import QuerySet
 
 from loops.models import Task
 from loops.models.db import release_connection, writing
@@ -63,20 +64,20 @@ def _heartbeat() -> None:
 
 
 def _beat_forever() -> None:
+    """It keeps its connection while there are leases, so that it never queues for one behind their tasks."""
     renewed = 0.0
     while True:
         time.sleep(min(_BEAT_SECONDS, settings.LEASE_SECONDS / 8))
         leases = _held.copy()
         if not leases:
+            release_connection()
             continue
         ours = Task.objects.filter(pk__in=[x.task_id for x in leases], holder__in=[x.holder for x in leases])
         try:
             if time.monotonic() - renewed > settings.LEASE_SECONDS / 4:
-                with writing():
-                    ours.update(lease_until=tasks.lease_end())
+                _renew(ours)
                 renewed = time.monotonic()
             holders = set(ours.values_list("holder", flat=True))
-            release_connection()
         except DatabaseError as error:
             log.warning("leases could not be renewed: %s", type(error).__name__)
             connection.close()
@@ -84,3 +85,10 @@ def _beat_forever() -> None:
         for lease in leases:
             if lease.holder not in holders:
                 lease.interrupted.set()
+
+
+def _renew(ours: QuerySet[Task]) -> None:
+    """A locked row waits for the next beat: whoever has locked it must not cost the others their leases."""
+    with writing():
+        unlocked = list(ours.select_for_update(no_key=True, skip_locked=True).values_list("pk", flat=True))
+        Task.objects.filter(pk__in=unlocked).update(lease_until=tasks.lease_end())

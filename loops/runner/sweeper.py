@@ -3,16 +3,18 @@
 import os
 import socket
 import time
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from django.conf import settings
+from django.db import Error as DatabaseError
 from django.utils import timezone
 
 from loops.core.budget import Stop
 from loops.core.vocabulary import UNDISPATCHED, StopReason
 from loops.models import Operation, Task, WorkerSign
-from loops.models.db import writing
-from loops.runner import broker, operations, served, tasks
+from loops.models.db import release_connection, writing
+from loops.runner import broker, capacity, operations, served, tasks
 
 AGENT_PATIENCE = timedelta(minutes=10)
 _AT_ONCE = 500
@@ -53,7 +55,7 @@ class Sweeper:
 
     def __init__(self) -> None:
         self._name = f"{socket.gethostname()}:{os.getpid()}"
-        self._sent: dict[tuple[str, datetime], float] = {}
+        self._sent: dict[tuple[str, datetime | None], float] = {}
 
     def sweep(self) -> None:
         recover_tasks()
@@ -67,13 +69,21 @@ class Sweeper:
             WorkerSign(self._name, list(served.agents()), alive_until).save()
 
     def sign_off(self) -> None:
-        WorkerSign.objects.filter(pk=self._name).delete()
+        with suppress(DatabaseError):  # Then the sign runs out by itself.
+            WorkerSign.objects.filter(pk=self._name).delete()
 
     def _wake_due(self) -> None:
         now = time.monotonic()
         self._sent = {key: sent for key, sent in self._sent.items() if now - sent < _RESEND_SECONDS}
         due = Task.objects.filter(due_at__lte=timezone.now(), holder="", agent__in=list(served.agents()))
-        for task_id, agent, due_at in due.order_by("due_at").values_list("pk", "agent", "due_at")[:_AT_ONCE]:
-            if due_at and (task_id, due_at) not in self._sent:
-                self._sent[task_id, due_at] = now
-                broker.wake(task_id, agent)
+        for agent in set(due.values_list("agent", flat=True).distinct()):
+            # A queue is only topped up, so it stays short however many sweepers watch a backlog.
+            if (backlog := broker.backlog(agent)) is not None and backlog < _AT_ONCE:
+                oldest = due.filter(agent=agent).order_by("due_at")[: min(_AT_ONCE - backlog, capacity.room(agent))]
+                self._send(agent, list(oldest.values_list("pk", "due_at")))
+
+    def _send(self, agent: str, due: list[tuple[str, datetime | None]]) -> None:
+        release_connection()
+        for task_id, due_at in due:
+            if (task_id, due_at) not in self._sent and broker.wake(task_id, agent):
+                self._sent[task_id, due_at] = time.monotonic()
