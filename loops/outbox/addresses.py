@@ -1,0 +1,85 @@
+"""Where events go, as the environment says. An address often holds a secret, so no message here quotes one."""
+
+import base64
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from urllib.parse import urlsplit
+
+from loops.tools.agent import NAME
+
+EVERY_TEAM = "*"
+_ENTRY = re.compile(rf"(?:(?P<team>\*|{NAME.pattern})=)?(?P<url>(?P<scheme>[A-Za-z0-9]{{1,32}})://.*)")
+_SHORTEST_KEY = 24
+_MAKE_A_SECRET = 'Make one with: echo "whsec_$(openssl rand -base64 32)"'
+
+
+class Channel(StrEnum):
+    WEBHOOK = auto()
+    NOTIFICATION = auto()
+
+    @property
+    def variable(self) -> str:
+        return "COUNTERSIGN_WEBHOOK_URLS" if self == Channel.WEBHOOK else "COUNTERSIGN_NOTIFY_URLS"
+
+
+@dataclass(frozen=True)
+class Address:
+    channel: Channel
+    team: str
+    name: str  # Holds no secret, and stays the same when a token or a path is corrected.
+    url: str = field(repr=False)
+
+    def hears(self, team: str) -> bool:
+        return self.team in (EVERY_TEAM, team)
+
+
+def read_addresses(channel: Channel, text: str) -> list[Address]:
+    """Entries are `URL`, `TEAM=URL` or `*=URL`, with white space between them: Apprise's URLs may hold commas."""
+    addresses: list[Address] = []
+    alike: Counter[str] = Counter()
+    for number, entry in enumerate(dict.fromkeys(text.split()), 1):
+        try:
+            team, url, place = _read_entry(channel, entry.rstrip(","))
+        except ValueError as error:
+            raise ValueError(f"{channel.variable}: address {number} {error}.") from None
+        name = f"{team}={place}" if team else place
+        alike[name] += 1
+        addresses.append(Address(channel, team, name if alike[name] == 1 else f"{name} #{alike[name]}", url))
+    return addresses
+
+
+def read_keys(secrets: list[str], *, needed: bool) -> list[bytes]:
+    """While a secret is being replaced there are two, and each webhook is signed with both."""
+    if needed and not secrets:
+        raise ValueError(f"Webhooks are signed, so set COUNTERSIGN_WEBHOOK_SECRET. {_MAKE_A_SECRET}")
+    try:
+        keys = [base64.b64decode(secret.removeprefix("whsec_"), validate=True) for secret in secrets]
+    except ValueError:
+        keys = [b""]
+    if any(len(key) < _SHORTEST_KEY for key in keys):
+        rule = f"whsec_ and then {_SHORTEST_KEY} or more bytes in Base64"
+        raise ValueError(f"COUNTERSIGN_WEBHOOK_SECRET must be {rule}. {_MAKE_A_SECRET}")
+    return keys
+
+
+def _read_entry(channel: Channel, entry: str) -> tuple[str, str, str]:
+    found = _ENTRY.fullmatch(entry)
+    if not found:
+        raise ValueError("must be URL, TEAM=URL or *=URL")
+    if re.search(rf",(?:(?:\*|{NAME.pattern})=)?\w+://", entry):
+        raise ValueError("runs into the next one: put a space between addresses")
+    # In Apprise's URLs even the host may be a token.
+    place = _origin(found["url"]) if channel == Channel.WEBHOOK else f"{found['scheme'].lower()}://"
+    return found["team"] or "", found["url"], place
+
+
+def _origin(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and len(parts.hostname) < 256 and parts.port != 0:
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    except ValueError:
+        pass
+    raise ValueError("must be an http or https URL")

@@ -1,0 +1,95 @@
+"""Every change of a delivery. Each is sent at least once: one whose worker is lost falls due again."""
+
+import logging
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from loops.core.backoff import back_off
+from loops.models.db import release_connection, writing
+from loops.outbox import notifications, webhooks
+from loops.outbox.addresses import Address, Channel
+from loops.outbox.failure import SECONDS_TO_ANSWER, Undelivered
+from loops.outbox.models import Delivery, Progress
+
+log = logging.getLogger(__name__)
+MAX_ATTEMPTS = 20
+KEPT_FOR = timedelta(days=30)
+_FIRST_WAIT, _LONGEST_WAIT = 2, 6 * 3600
+_CLAIM = timedelta(seconds=4 * SECONDS_TO_ANSWER)
+_PATIENCE_WITH_LOST_ADDRESS = timedelta(hours=1)  # Another worker may know it.
+
+
+def due() -> QuerySet[Delivery]:
+    return Delivery.objects.filter(due_at__lte=timezone.now())
+
+
+def send_next(address: Address) -> bool:
+    """Attempt the delivery to this address that has been due longest. False if there is none."""
+    delivery = due().filter(channel=address.channel, address=address.name).order_by("due_at", "id").first()
+    if delivery is None:
+        return False
+    now = timezone.now()
+    if _change(delivery, due_at=now + _CLAIM, tried_at=now, attempts=delivery.attempts + 1):
+        _attempt(address, delivery)
+    return True
+
+
+def retry(deliveries: QuerySet[Delivery]) -> int:
+    """Make those that have gone wrong due now. One that had been given up gets one more attempt."""
+    troubled = deliveries.filter(progress__in=[Progress.WAITING, Progress.FAILED]).exclude(problem="")
+    return troubled.update(progress=Progress.WAITING, due_at=timezone.now())
+
+
+def tidy(addresses: list[Address]) -> None:
+    lost = Delivery.objects.filter(due_at__lte=timezone.now() - _PATIENCE_WITH_LOST_ADDRESS)
+    for address in addresses:
+        lost = lost.exclude(channel=address.channel, address=address.name)
+    long_ago = timezone.now() - KEPT_FOR
+    old = Delivery.objects.filter(due_at=None, created_at__lt=long_ago).exclude(tried_at__gte=long_ago)
+    with writing():
+        lost.update(progress=Progress.FAILED, due_at=None, problem="This address is no longer configured.")
+        old.delete()
+
+
+def _attempt(address: Address, delivery: Delivery) -> None:
+    sender = webhooks if address.channel == Channel.WEBHOOK else notifications
+    try:
+        message = sender.compose(delivery)
+        if message is None or not _is_still_wanted(delivery):
+            _change(delivery, progress=Progress.NEEDLESS, due_at=None, attempts=delivery.attempts - 1, problem="")
+            return
+        release_connection()
+        sender.send(address, delivery, message)
+    except Undelivered as failure:
+        _put_off(delivery, failure)
+    except Exception as error:
+        log.exception("delivery=%s could not be attempted", delivery)
+        _put_off(delivery, Undelivered(f"An internal error ({type(error).__name__}). The server's log has more."))
+    else:
+        _change(delivery, progress=Progress.DELIVERED, due_at=None, problem="")
+
+
+def _is_still_wanted(delivery: Delivery) -> bool:
+    """Asked after the message is written, since an erasure may have come in between."""
+    return Delivery.objects.filter(pk=delivery.pk, task__erased_at=None).exists()
+
+
+def _put_off(delivery: Delivery, failure: Undelivered) -> None:
+    log.warning("delivery=%s attempt=%d failed: %s", delivery, delivery.attempts, failure)
+    if delivery.attempts >= MAX_ATTEMPTS:
+        _change(delivery, progress=Progress.FAILED, due_at=None, problem=str(failure))
+    else:
+        wait = max(back_off(delivery.attempts, _FIRST_WAIT, _LONGEST_WAIT), min(failure.retry_after, _LONGEST_WAIT))
+        _change(delivery, due_at=timezone.now() + timedelta(seconds=wait), problem=str(failure))
+
+
+def _change(delivery: Delivery, **changes: Any) -> bool:
+    """False if another worker has taken it since it was read."""
+    unchanged = Delivery.objects.filter(pk=delivery.pk, progress=Progress.WAITING, attempts=delivery.attempts)
+    with writing():
+        changed = unchanged.update(**changes)
+    vars(delivery).update(changes)
+    return bool(changed)

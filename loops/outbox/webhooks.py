@@ -1,0 +1,94 @@
+"""Write, sign and post a webhook, by the Standard Webhooks scheme."""
+
+import base64
+import hmac
+import threading
+import time
+from contextlib import closing
+from typing import Any
+
+from django.conf import settings
+
+from loops.core import jsontext
+from loops.core.masking import Mask
+from loops.core.vocabulary import Status
+from loops.models import Operation
+from loops.outbox import failure, links
+from loops.outbox.addresses import Address
+from loops.outbox.failure import Undelivered
+from loops.outbox.models import Delivery
+from loops.providers.failures import retry_after
+from loops.providers.limit import Interrupted, Limit
+
+
+def compose(delivery: Delivery) -> str:
+    task = delivery.task
+    mask = task.mask
+    data = {
+        "task": task.id,
+        "agent": task.agent,
+        "reference": mask.text(task.reference) or None,
+        "url": mask.text(task.url) or None,
+        **(_about_operation(delivery, delivery.operation, mask) if delivery.operation else _about_end(delivery, mask)),
+    }
+    return jsontext.dumps({"type": delivery.event, "timestamp": delivery.created_at.isoformat(), "data": data})
+
+
+def send(address: Address, delivery: Delivery, message: str) -> None:
+    import httpx  # It is slow to import, and most commands never send.
+
+    from loops.providers.connections import NETWORK_ERRORS, connection_to
+
+    body = message.encode()
+    headers = {"Content-Type": "application/json", "User-Agent": "countersign", **_signed(delivery.message_id, body)}
+    limit = Limit(failure.SECONDS_TO_ANSWER, threading.Event(), meanwhile=lambda: None)
+    try:
+        request = httpx.Request("POST", address.url, headers=headers, content=body)
+        if request.url.userinfo:
+            request = next(httpx.BasicAuth(request.url.username, request.url.password).auth_flow(request))
+        with connection_to(address.url, limit, reuse=False) as route, closing(route.handle_request(request)) as reply:
+            if not reply.is_success:
+                note = " Redirects are not followed." if reply.is_redirect else ""
+                wait = retry_after(reply.headers.get("retry-after", ""))
+                raise Undelivered(f"It answered HTTP {reply.status_code}.{note}", wait)
+    except Interrupted:
+        raise Undelivered(f"It did not answer within {limit.seconds:g} s.") from None
+    except NETWORK_ERRORS as error:
+        cause = "It broke off, or did not speak HTTP." if limit.sent else f"No connection could be made: {error}"
+        raise Undelivered(cause) from None
+
+
+def _signed(message_id: str, body: bytes) -> dict[str, str]:
+    timestamp = str(int(time.time()))
+    signed = f"{message_id}.{timestamp}.".encode() + body
+    signatures = (
+        f"v1,{base64.b64encode(hmac.digest(key, signed, 'sha256')).decode()}" for key in settings.WEBHOOK_KEYS
+    )
+    return {"webhook-id": message_id, "webhook-timestamp": timestamp, "webhook-signature": " ".join(signatures)}
+
+
+def _about_end(delivery: Delivery, mask: Mask) -> dict[str, Any]:
+    task, facts = delivery.task, delivery.facts
+    completed = facts["status"] == Status.COMPLETED
+    answer = task.rounds.values_list("text", flat=True).get(number=facts["rounds"]) if completed else None
+    writes = task.operations.filter(proposal__round__number__lte=facts["rounds"]).order_by("id")
+    return {
+        "link": links.to_task(task.id),
+        "status": facts["status"],
+        "stop_reason": facts["stop_reason"],
+        "answer": answer and mask.text(answer),
+        "operations": [{"id": o.id, "tool": o.tool, "state": o.state, "summary": mask.text(o.summary)} for o in writes],
+    }
+
+
+def _about_operation(delivery: Delivery, operation: Operation, mask: Mask) -> dict[str, Any]:
+    terms = operation.revisions.get(revision=delivery.facts["revision"])
+    return {
+        "link": links.to_operation(operation.id),
+        "operation": operation.id,
+        "tool": operation.tool,
+        "summary": mask.text(terms.summary),
+        "digest": terms.digest,
+        "approvals_needed": terms.approvals_needed,
+        "expires_at": operation.expires_at.isoformat(),
+    }
