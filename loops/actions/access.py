@@ -43,8 +43,8 @@ def agents_for(account: Account) -> dict[str, Agent]:
     return {name: agent for name, agent in served.agents().items() if account.works_for(agent.team)}
 
 
-def find_agent(actor: Actor, name: str) -> Agent:
-    if agent := agents_for(actor.account).get(name):
+def find_agent(actor: Actor | None, name: str) -> Agent:
+    if agent := (agents_for(actor.account) if actor else served.agents()).get(name):
         return agent
     raise (OutOfTeam if name in served.agents() else NotFound)(f"There is no agent called {name[:80]!r}.")
 

@@ -13,7 +13,7 @@ from loops.core.budget import Stop
 from loops.core.digests import digest
 from loops.core.masking import Mask
 from loops.core.vocabulary import PROVIDER_STOPS, StopReason
-from loops.models import Actor, Message, Right, Setup, Task
+from loops.models import Account, Actor, Message, Right, Setup, Task
 from loops.models.db import writing
 from loops.runner import invoke, tasks
 from loops.tools.agent import Agent
@@ -29,7 +29,7 @@ CONTEXT_HOOK_SECONDS = 30
 
 
 def start(
-    actor: Actor,
+    actor: Actor | None,
     agent_name: str,
     prompt: str,
     *,
@@ -38,31 +38,34 @@ def start(
     url: str = "",
     idempotency_key: str | None = None,
 ) -> Task:
-    access.require(actor, Right.START)
-    agent = access.find_agent(actor, agent_name)
+    """With no actor it is a command on the server, which needs no role, and the task has no requester."""
+    if actor:
+        access.require(actor, Right.START)
+    agent, account = access.find_agent(actor, agent_name), actor.account if actor else None
     require_text("prompt", prompt, MAX_MESSAGE)
     require_short("reference", reference, MAX_REFERENCE)
     _check_url(url)
-    given = _context_text(context or {})
-    task = Task(agent=agent.name, team=agent.team or "", requester=actor.account, reference=reference, url=url)
-    if idempotency_key is not None:
+    context = {} if context is None else context
+    given = _context_text(context)
+    task = Task(agent=agent.name, team=agent.team or "", requester=account, reference=reference, url=url)
+    if actor and idempotency_key is not None:
         require_text("Idempotency-Key", idempotency_key, MAX_KEY)
         task.identity = digest([actor.account.pk, idempotency_key])
-        task.request_digest = digest([task.identity, agent_name, prompt, context or {}, reference, url])
+        task.request_digest = digest([task.identity, agent_name, prompt, context, reference, url])
         if earlier := _started_before(actor, task):
             return earlier
-    task.context = _trusted_context(actor, agent, context or {}) if agent.context else given
+    task.context = _trusted_context(actor, agent, context) if agent.context else given
     task.title, task.setup = title_of(prompt), Setup.of(agent)
     task.sensitive = Mask().learn(agent.sensitive, task.context).dump()
     try:
         with writing():
             task.save(force_insert=True)
-            _say(task, actor, prompt)
+            _say(task, account, prompt)
     except IntegrityError:
-        if task.identity and (earlier := _started_before(actor, task)):
+        if actor and task.identity and (earlier := _started_before(actor, task)):
             return earlier
         raise
-    log.info("task=%s agent=%s started by=%s", task.pk, task.agent, actor.name)
+    log.info("task=%s agent=%s started by=%s", task.pk, task.agent, account)
     return task
 
 
@@ -71,7 +74,7 @@ def follow_up(actor: Actor, task_id: str, content: str) -> Task:
     require_text("content", content, MAX_MESSAGE)
     with tasks.locked(task_id) as task:
         _require_ended(task)
-        _say(task, actor, content)
+        _say(task, actor.account, content)
     return task
 
 
@@ -87,12 +90,11 @@ def retry(actor: Actor, task_id: str) -> Task:
 
 
 def cancel(actor: Actor, task_id: str) -> Task:
+    """A task that has already ended stays as it is."""
     _find_own(actor, task_id)
     with tasks.locked(task_id) as task:
         if task.is_under_way:
             tasks.stop(task, Stop(StopReason.CANCELLED, f"Cancelled by {actor.name}."), actor)
-        elif task.stop_reason != StopReason.CANCELLED:
-            raise Conflict("The task has already ended.")
     return task
 
 
@@ -116,8 +118,8 @@ def _require_ended(task: Task) -> None:
         raise Conflict(under_way if task.is_under_way else "An imported transcript is read-only. Fork it instead.")
 
 
-def _say(task: Task, actor: Actor, text: str) -> None:
-    Message.objects.create(task=task, after_round=task.requests, author=actor.account, text=text)
+def _say(task: Task, author: Account | None, text: str) -> None:
+    Message.objects.create(task=task, after_round=task.requests, author=author, text=text)
     tasks.begin_turn(task)
 
 
@@ -151,16 +153,16 @@ def _context_text(context: Any) -> str:
     return text
 
 
-def _trusted_context(actor: Actor, agent: Agent, given: dict[str, Any]) -> str:
+def _trusted_context(actor: Actor | None, agent: Agent, given: dict[str, Any]) -> str:
     hook = agent.context
     assert hook
-    match invoke.call(lambda: hook(actor.name, given), CONTEXT_HOOK_SECONDS):
+    match invoke.call(lambda: hook(actor.name if actor else "", given), CONTEXT_HOOK_SECONDS):
         case invoke.Returned(value):
             return _context_text(value)
         case invoke.Declined(_, message):
             raise Forbidden(message)
         case failed:
             detail = f"The context hook of {agent.name!r} could not handle the context that was given."
-            if isinstance(failed, invoke.Crashed) and actor.account.may(Right.DEBUG):
+            if isinstance(failed, invoke.Crashed) and (actor is None or actor.account.may(Right.DEBUG)):
                 detail += f" {failed.trace.splitlines()[-1]}"
             raise Invalid(detail, fields={"context": detail})

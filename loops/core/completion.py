@@ -14,6 +14,7 @@ class ProposedCall:
     name: str | None
     arguments: str | None  # Byte for byte as sent; an object sent in place of text is written out exactly.
     kind: str | None = "function"
+    sent_as_object: bool = False
 
 
 @dataclass(frozen=True)

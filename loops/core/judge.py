@@ -97,7 +97,7 @@ def _flaw(call: ProposedCall, lenient: bool) -> str | None:
         return f"has an id of more than {MAX_ID_LENGTH} characters"
     if not call.name:
         return "has no name"
-    if call.arguments is None and not lenient:
+    if (call.arguments is None or call.sent_as_object) and not lenient:
         return "has no argument text"
     return None
 

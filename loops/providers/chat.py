@@ -110,4 +110,5 @@ def read_call(call: Any) -> ProposedCall:
     call = as_dict(call)
     function = as_dict(call.get("function"))
     name, arguments = as_text(function.get("name")), as_arguments(function.get("arguments"))
-    return ProposedCall(as_text(call.get("id")), name, arguments, as_text(call.get("type")))
+    as_object = isinstance(function.get("arguments"), dict)
+    return ProposedCall(as_text(call.get("id")), name, arguments, as_text(call.get("type")), as_object)

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from dataclasses import asdict
 from decimal import Decimal
 from typing import Any
 
@@ -108,9 +107,10 @@ def _attempt(run: Run, exchange: Exchange, seconds: float) -> Attempt:
 
 
 def _show(run: Run, draft: Draft) -> None:
-    calls = [asdict(call) for call in draft.calls[: run.agent.budget.batch]]
-    for call in calls:
-        call["arguments"] = (call["arguments"] or "")[:_DRAFT_LENGTH]
+    calls = [
+        {"call_id": call.call_id, "name": call.name, "arguments": (call.arguments or "")[:_DRAFT_LENGTH]}
+        for call in draft.calls[: run.agent.budget.batch]
+    ]
     try:
         run.save(draft=jsontext.dumps({"text": draft.text[:_DRAFT_LENGTH], "calls": calls}))
     except Released:

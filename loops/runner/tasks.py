@@ -58,7 +58,9 @@ def fence(task: Task, holder: str, **changes: Any) -> bool:
 
 def advance(task: Task, holder: str, **changes: Any) -> bool:
     """`fence`, for a worker that has made progress."""
-    return fence(task, holder, status=Status.RUNNING, detail="", updated_at=timezone.now(), **changes)
+    if task.detail and not task.stopping:
+        changes["detail"] = ""
+    return fence(task, holder, status=Status.RUNNING, updated_at=timezone.now(), **changes)
 
 
 def begin_turn(task: Task) -> None:
@@ -127,9 +129,10 @@ def abandon(task: Task, *, trace: str = "") -> None:
 
 @receiver(signals.subject_freed)
 def _wake_those_in_line(subject_key: str, **_: Any) -> None:
-    waiting = Operation.objects.filter(state=State.APPROVED, subject_key=subject_key, task__status=Status.QUEUED)
+    ready = (Status.QUEUED, Status.RUNNING)
+    waiting = Operation.objects.filter(state=State.APPROVED, subject_key=subject_key, task__status__in=ready)
     for task_id, agent in waiting.order_by("id").values_list("task_id", "task__agent"):
-        if Task.objects.filter(pk=task_id, status=Status.QUEUED).update(due_at=timezone.now()):
+        if Task.objects.filter(pk=task_id, status__in=ready).update(due_at=timezone.now()):
             broker.wake(task_id, agent)
 
 

@@ -1,4 +1,3 @@
-import json
 import sys
 from argparse import ArgumentParser
 from collections import Counter
@@ -9,6 +8,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
+from console.management.terminal import printable
 from loops.transcripts import Finding, Transcript, UnreadableError, lint, read
 
 Checked = Iterator[tuple[str, Transcript, list[Finding]]]
@@ -46,7 +46,7 @@ class Command(BaseCommand):
                         yield name, transcript, findings
             except (OSError, UnreadableError) as error:
                 self.counts["unreadable file"] += 1
-                self.stderr.write(self.printable(f"{name}: {getattr(error, 'strerror', None) or error}"))
+                self.stderr.write(printable(f"{name}: {getattr(error, 'strerror', None) or error}"))
 
     def print_json(self, checked: Checked) -> None:
         """Written in batches, so that no second copy of the results is ever held."""
@@ -61,7 +61,7 @@ class Command(BaseCommand):
             self.counts["other"] += sum(message.role == "other" for message in transcript.messages)
             if findings:
                 place = f", {transcript.place}" if transcript.place else ""
-                heading = self.style.MIGRATE_LABEL(self.printable(f"{name}{place} ({transcript.format})"))
+                heading = self.style.MIGRATE_LABEL(printable(f"{name}{place} ({transcript.format})"))
                 self.stdout.write("\n".join([heading, *map(self.describe, findings), "\n"]))
         if self.counts["transcript"]:
             self.stdout.write(self.summary())
@@ -71,7 +71,7 @@ class Command(BaseCommand):
         where = "request" if finding.message_index is None else f"message {finding.message_index}"
         return (
             f"  {where}: {paint(finding.severity)} {finding.rule}\n"
-            f"    {self.printable(finding.cause)}\n"
+            f"    {printable(finding.cause)}\n"
             f"    Mend: {finding.mend}"
         )
 
@@ -86,13 +86,6 @@ class Command(BaseCommand):
         if self.counts["other"]:
             text += f" Entries that are no known kind of message: {self.counts['other']:,}."
         return text
-
-    def printable(self, text: str) -> str:
-        """Spell out what could steer the terminal, and what its encoding cannot hold."""
-        if not text.isprintable():
-            text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-        encoding = getattr(self.stdout, "encoding", None) or "utf-8"
-        return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def json_pieces(checked: Checked) -> Iterator[str]:

@@ -1,0 +1,25 @@
+from typing import Any
+
+from django.core.management import CommandParser
+
+from console.management import base
+from console.management.terminal import printable
+from loops.providers import probe
+
+
+class Command(base.Command):
+    help = "Try an agent's model settings against its provider. Sends two small requests, with a harmless tool."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("agent")
+
+    def handle(self, *, agent: str, **_: Any) -> None:
+        model = base.named_agent(agent).model
+        self.stdout.write(f"{model.name} at {model.url}")
+        findings = probe(model)
+        for finding in findings:
+            self.stdout.write(printable(f"{'ok' if finding.ok else 'FAILED':<8}{finding.tried}: {finding.detail}"))
+            if finding.advice:
+                self.stdout.write(f"{'':<8}{finding.advice}")
+        if not all(finding.ok for finding in findings):
+            raise SystemExit(1)

@@ -1,0 +1,66 @@
+import json
+import logging
+import threading
+import time
+from typing import Any
+
+from django.core.management import CommandError, CommandParser
+
+from console.api.documents import task_document
+from console.management import base
+from console.management.lifetime import CTRL_C_SECONDS
+from console.management.rounds import RoundPrinter
+from loops.actions import accounts, tasks
+from loops.core import jsontext
+from loops.core.vocabulary import State, Status
+from loops.models import Actor, Task
+from loops.runner import leases, loop, sweeper
+
+_GLANCE_SECONDS = 0.1
+
+
+class Command(base.Command):
+    help = "Run one task with no server, and show its rounds. Returns when it ends or waits; exits 1 if it stopped."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("agent")
+        parser.add_argument("prompt")
+        parser.add_argument("--user", help="the account that asks; without it, nobody does")
+        parser.add_argument("--context", default="{}", help="the trusted context, a JSON object")
+        parser.add_argument("--json", action="store_true", dest="as_json", help="print the task as the API gives it")
+
+    def handle(self, *, agent: str, prompt: str, user: str | None, context: str, as_json: bool, **_: Any) -> None:
+        try:
+            given = json.loads(context)
+        except (ValueError, RecursionError) as error:
+            raise CommandError(f"--context is not valid JSON: {error}") from error
+        base.named_agent(agent)
+        base.migrate()
+        logging.getLogger("loops").setLevel(logging.WARNING)
+        task = tasks.start(Actor(accounts.find(user), "command") if user else None, agent, prompt, context=given)
+        printer = RoundPrinter(self.stdout)
+        try:
+            while _work_a_while(task):
+                if not as_json:
+                    printer.show_finished(task_document(task))
+        except KeyboardInterrupt:
+            leases.drain(CTRL_C_SECONDS)
+            self.stderr.write(f"Interrupted. A worker will take up {task.pk}, unless it is cancelled.")
+            raise
+        if as_json:
+            self.stdout.write(jsontext.dumps(task_document(task), indent=2))
+        else:
+            printer.show_end(task_document(task))
+        if task.status == Status.STOPPED:
+            raise SystemExit(1)
+
+
+def _work_a_while(task: Task) -> bool:
+    """Works on this task alone, and only watches if a running server took it first. False once it rests."""
+    if task.due_at and not task.holder:
+        threading.Thread(target=loop.work, args=[task.pk], daemon=True).start()
+    time.sleep(_GLANCE_SECONDS)
+    sweeper.recover_tasks()
+    task.refresh_from_db()
+    held_up = task.detail and task.operations.filter(state=State.APPROVED).exists()
+    return bool(task.holder) or task.status == Status.RUNNING or (task.status == Status.QUEUED and not held_up)
