@@ -1,5 +1,7 @@
 """Drives the engine in the test's own process, so that a test decides what happens between any two steps."""
 
+from datetime import timedelta
+
 from django.test import Client
 from django.utils import timezone
 
@@ -15,11 +17,14 @@ class Engine:
 
     def __init__(self, provider):
         self.provider = provider
+        self._real_now, self._skipped = timezone.now, timedelta()
 
     def __enter__(self):
+        timezone.now = lambda: self._real_now() + self._skipped
         return self
 
     def __exit__(self, *_):
+        timezone.now = self._real_now
         served.agents().clear()
 
     def serve(self, *tools, name="shop", model=None, **options):
@@ -62,6 +67,9 @@ class Engine:
         if task:
             task.refresh_from_db()
         return task
+
+    def pass_time(self, seconds):
+        self._skipped += timedelta(seconds=seconds)
 
     def hurry(self, task):
         """Skip a back-off, and work."""

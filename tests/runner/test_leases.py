@@ -1,0 +1,63 @@
+import pytest
+
+from loops.models import Task, WorkerSign
+from loops.runner import loop, served, sweeper, tasks
+from tests.support.bank import Bank, order_call, refund_call
+from tests.support.provider import answer, propose
+
+
+@pytest.fixture
+def bank(engine):
+    bank = Bank()
+    engine.serve(*bank.tools)
+    return bank
+
+
+def test_a_doubled_message_does_nothing(engine, provider, bank):
+    task = engine.start(propose(order_call()))
+    bank.on_read = lambda: loop.work(task.pk)
+    loop.work(task.pk)
+    loop.work(task.pk)
+    assert (len(provider.requests), bank.reads) == (2, ["A1"])
+
+
+def test_a_worker_that_lost_its_lease_writes_nothing(engine, provider, bank):
+    task = engine.start()
+
+    def taken_over(request):
+        with tasks.locked(task.pk) as held:
+            tasks.abandon(held)
+        return answer("Stale.")
+
+    provider.script += [taken_over, answer("Fresh.")]
+    assert (engine.work(task).attempts, task.rounds.get().text) == (2, "Fresh.")
+
+
+def test_a_worker_that_lost_its_lease_dispatches_nothing(engine, bank):
+    task = engine.run(propose(refund_call()))
+    bank.on_preview = lambda: Task.objects.update(holder="another worker")
+    assert (engine.approve(task.operations.get()).state, bank.ledger) == ("approved", [])
+
+
+def test_a_task_that_keeps_killing_its_workers_is_given_up(engine, bank):
+    task = engine.start()
+    for _ in range(tasks.MAX_CRASHES):
+        assert tasks.claim(task.pk, "doomed", ["shop"])
+        engine.pass_time(31)
+        sweeper.recover_tasks()
+    assert engine.work(task).stop_reason == "internal_error"
+
+
+def test_an_unknown_agent_is_left_for_another_worker_then_given_up(engine, bank):
+    task = engine.start()
+    served.agents().clear()
+    loop.work(task.pk)
+    engine.pass_time(590)
+    sweeper.stop_orphans()
+    engine.pass_time(20)
+    WorkerSign.objects.create(name="busy", agents=["shop"], alive_until=tasks.lease_end())
+    sweeper.stop_orphans()
+    assert engine.work(task).status == "queued"
+    engine.pass_time(31)
+    sweeper.stop_orphans()
+    assert engine.work(task).stop_reason == "agent_unavailable"
