@@ -15,6 +15,7 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.engine import Engine  # noqa: E402
 from tests.support.product import Product  # noqa: E402
 from tests.support.provider import Provider  # noqa: E402
+from tests.support.servers import deployed, postgres, redis_server  # noqa: E402, F401
 
 
 def pytest_sessionfinish(session):
