@@ -25,7 +25,7 @@ def main() -> None:
             print(version("countersign"))
         elif command in ("--help", "-h") or argv[1:] == ["help"]:
             print(_usage())
-        elif command in _STANDALONE:
+        elif command in _STANDALONE or (command == "verify" and any(a.startswith("--bundle") for a in argv)):
             import_module(f"{commands.__name__}.{command}").Command().run_from_argv(argv)
         else:
             if command == "serve" and "--demo" in argv:

@@ -39,6 +39,10 @@ def new_operation_id() -> str:
     return f"op_{_sortable_id()}"
 
 
+def new_salt() -> str:
+    return secrets.token_hex(32)
+
+
 def _sortable_id() -> str:
     """Microseconds, then 55 random bits: ids sort by age, and differ between installations too."""
     global _last_tick

@@ -15,6 +15,7 @@ from loops.models.fields import ContentField, new_operation_id
 from loops.models.tasks import Message, Proposal, Task
 
 _SENT = sorted(map(str, IN_DOUBT | {State.SUCCEEDED, State.FAILED}))
+FLAGS = ("self_approved", "by_policy", "by_token", "edited", "repeated", "settled_by_person", "contradicted")
 
 
 class Terms(models.Model):
@@ -97,6 +98,8 @@ class Operation(Terms):
             models.Index(fields=["state", "expires_at"], name="operation_by_state"),
             models.Index(fields=["repeat_key"], name="operation_repeats"),
             models.Index(fields=["created_at"], name="operation_by_start"),
+            # The audit page counts from this alone, in its order.
+            models.Index(fields=["state", "tool", *FLAGS, "unknown_at", "created_at", "task"], name="operation_totals"),
         ]
         constraints = [
             models.CheckConstraint(name="operation_state", condition=Q(state__in=[state.value for state in State])),
@@ -127,7 +130,7 @@ class Operation(Terms):
 
     def digest_of(self, terms: Terms) -> str:
         shown = [terms.arguments, terms.summary, terms.changes, terms.approvals_needed]
-        return digest([self.id, terms.revision, self.fingerprint, self.task.context, *shown])
+        return digest([self.id, terms.revision, self.fingerprint, self.task.salt, self.task.context, *shown])
 
     def repeats(self) -> OperationQuerySet:
         """The other operations of this tool on this subject, in any task that this one's team can see."""

@@ -18,7 +18,7 @@ from loops.core.masking import Mask
 from loops.core.results import Result
 from loops.core.vocabulary import ENDED, UNDER_WAY, Status, StopReason
 from loops.models.accounts import Account
-from loops.models.fields import ContentField, new_task_id
+from loops.models.fields import ContentField, new_salt, new_task_id
 from loops.providers import Model
 from loops.tools.agent import Agent
 
@@ -84,6 +84,8 @@ class Task(models.Model):
     url = ContentField(blank=True)
     context = ContentField(default="{}")
     sensitive = ContentField(blank=True)  # A stored Mask.
+    # In every lasting digest of its content, and erased with it: nobody can then test a guess against them.
+    salt = models.CharField(max_length=64, default=new_salt)
     setup = models.ForeignKey(Setup, models.PROTECT, null=True, related_name="+", db_index=False)
     origin = models.CharField(max_length=16, choices=Origin, default=Origin.LIVE)
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="forks")

@@ -150,8 +150,10 @@ def hear_from_tool(operation: Operation, result: Result | None, trace: str = "")
     elif result:
         operation.task.note_sensitive([result.text])
         contradicted = (result.outcome == Outcome.SUCCEEDED) != (operation.state == State.SUCCEEDED)
-        _move(operation, Move.HEAR_LATE, tool_ended=True, late_result=result.text, contradicted=contradicted)
+        said = "" if operation.task.erased_at else result.text
+        _move(operation, Move.HEAR_LATE, tool_ended=True, late_result=said, contradicted=contradicted)
     else:
+        trace = "" if operation.task.erased_at else trace
         _move(operation, Move.HEAR_LATE, tool_ended=True, trace=trace, retry_at=None)
 
 
