@@ -155,7 +155,10 @@ def _record_ending(operation: Operation, ending: Ending, limit: int) -> None:
         try:
             with tasks.locked(operation.task_id) as task:
                 current = operations.of_task(task, operation.pk)
-                if not current.tool_ended:
+                if isinstance(ending, Crashed) and ending.under_way:
+                    operations.lose_contact(current, ending.trace)
+                    tasks.resume(task)
+                elif not current.tool_ended:
                     operations.hear_from_tool(current, result, ending.trace if isinstance(ending, Crashed) else "")
                     tasks.resume(task)
             return

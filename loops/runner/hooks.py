@@ -33,6 +33,9 @@ def declared_tool(agent: Agent, operation: Operation) -> WriteTool | None:
 
 
 def assess(tool: WriteTool, operation: Operation, arguments: Arguments) -> Assessment | Declined | Crashed | TimedOut:
+    declared = call_hook(tool, "still_declared", operation, arguments)  # An MCP server can change its tools as we run.
+    if declared and not isinstance(declared, Returned):
+        return declared
     preview = call_hook(tool, "preview", operation, arguments) or Returned(_plain_preview(tool, arguments))
     if not isinstance(preview, Returned):
         return preview

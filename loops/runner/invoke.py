@@ -16,7 +16,7 @@ from django.utils import timezone
 
 from loops.models import Operation, Task
 from loops.models.db import release_connection
-from loops.tools.contract import Context, ToolError
+from loops.tools.contract import Context, LostContact, ToolError
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Declined:
 @dataclass(frozen=True)
 class Crashed:
     trace: str
+    under_way: bool = False  # The function has ended, but what it began may not have.
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,8 @@ def _ending_of(function: Callable[[], Any]) -> Ending:
         return Returned(asyncio.run(_awaited(value)) if inspect.isawaitable(value) else value)
     except ToolError as error:
         return Declined(error.code, error.message)
-    except BaseException:  # sys.exit() in a tool is that tool's crash, too.
-        return Crashed(traceback.format_exc())
+    except BaseException as error:  # sys.exit() in a tool is that tool's crash, too.
+        return Crashed(traceback.format_exc(), under_way=isinstance(error, LostContact))
 
 
 async def _awaited(value: Awaitable[Any]) -> Any:

@@ -126,6 +126,12 @@ def doubt(operation: Operation, reason: str, **changes: Any) -> None:
     _move(operation, Move.DOUBT, reason=reason, unknown_at=timezone.now(), **changes)
 
 
+def lose_contact(operation: Operation, trace: str) -> None:
+    """The tool was not seen to end, so "did not happen" must wait as after a timeout."""
+    if operation.state == State.DISPATCHED:
+        doubt(operation, "The call was sent, and no result came back from the tool's server.", trace=trace)
+
+
 def conclude(operation: Operation, result: Result, reason: str, actor: Actor | None = None, **changes: Any) -> None:
     move = Move.SUCCEED if result.outcome == Outcome.SUCCEEDED else Move.FAIL
     _close(operation, move, result, actor, reason=reason, **changes)

@@ -29,6 +29,10 @@ class ToolError(Exception):
         return f"{self.code}: {self.message}"
 
 
+class LostContact(Exception):
+    """The write was sent and no answer came. Unlike after other errors, it may still be under way."""
+
+
 @dataclass(frozen=True)
 class Preview:
     """A write's effect in plain words. `changes` maps a label to its value before and after."""

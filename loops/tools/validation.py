@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError
+from jsonschema.validators import validator_for
 from referencing import Registry
 
 from loops.core import jsontext
@@ -24,7 +25,9 @@ _FORMATS.checks("date-time", ValueError)(
 class SchemaCheck:
     def __init__(self, schema: Schema) -> None:
         # The empty registry keeps a $ref from ever being fetched.
-        self._validator = Draft202012Validator(schema, format_checker=_FORMATS, registry=Registry())
+        self._validator = validator_for(schema, Draft202012Validator)(
+            schema, format_checker=_FORMATS, registry=Registry()
+        )
 
     def __call__(self, value: dict[str, Any]) -> None:
         problems = (problem for error in self._validator.iter_errors(value) for problem in _explain(error))
