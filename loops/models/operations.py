@@ -98,6 +98,8 @@ class Operation(Terms):
             models.Index(fields=["state", "expires_at"], name="operation_by_state"),
             models.Index(fields=["repeat_key"], name="operation_repeats"),
             models.Index(fields=["created_at"], name="operation_by_start"),
+            models.Index(fields=["ended_at"], name="operation_by_end"),
+            models.Index(fields=["ended_at"], name="operation_contradicted", condition=Q(contradicted=True)),
             # The audit page counts from this alone, in its order.
             models.Index(fields=["state", "tool", *FLAGS, "unknown_at", "created_at", "task"], name="operation_totals"),
         ]

@@ -1,3 +1,4 @@
+import json
 import sys
 from argparse import ArgumentParser
 from collections import Counter
