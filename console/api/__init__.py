@@ -12,7 +12,7 @@ from console.api import imports, operations, tasks
 from console.api.auth import BearerToken
 from console.api.replies import reply
 from loops.actions import access
-from loops.actions.errors import Refusal
+from loops.actions.errors import Refusal, TooMany
 from loops.core.arguments import field_path
 
 api = NinjaAPI(title="Countersign", version="1", auth=BearerToken(), docs_url=None)
@@ -28,7 +28,10 @@ def _problem(status: int, detail: str) -> HttpResponse:
 @api.exception_handler(Refusal)
 def _refused(request: Any, refusal: Refusal) -> HttpResponse:
     access.record_refusal(request.auth, refusal, f"{request.method} {request.resolver_match.route}")
-    return _problem(refusal.status, refusal.detail)
+    response = _problem(refusal.status, refusal.detail)
+    if isinstance(refusal, TooMany):
+        response["Retry-After"] = refusal.retry_after
+    return response
 
 
 @api.exception_handler(AuthenticationError)

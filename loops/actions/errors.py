@@ -35,6 +35,10 @@ class Invalid(Refusal):
 class TooMany(Refusal):
     status = 429
 
+    def __init__(self, detail: str, retry_after: int) -> None:
+        super().__init__(detail)
+        self.retry_after = retry_after  # Seconds.
+
 
 def require_text(field: str, text: str, longest: int) -> None:
     if not text.strip():

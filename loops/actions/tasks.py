@@ -6,11 +6,12 @@ from urllib.parse import urlsplit
 
 from django.db import IntegrityError
 
-from loops.actions import access
+from loops.actions import access, limits
 from loops.actions.errors import Conflict, Forbidden, Invalid, require_short, require_text
 from loops.core import results
 from loops.core.budget import Stop
 from loops.core.digests import digest
+from loops.core.jsontext import byte_size
 from loops.core.masking import Mask
 from loops.core.vocabulary import PROVIDER_STOPS, StopReason
 from loops.models import Account, Actor, Message, Right, Setup, Task
@@ -59,6 +60,8 @@ def start(
     task.sensitive = Mask().learn(agent.sensitive, task.context).dump()
     try:
         with writing():
+            if account:
+                limits.admit_task(account, task.team)
             task.save(force_insert=True)
             _say(task, account, prompt)
     except IntegrityError:
@@ -119,6 +122,7 @@ def _require_ended(task: Task) -> None:
 
 
 def _say(task: Task, author: Account | None, text: str) -> None:
+    limits.admit_bytes(task.team, byte_size(text))
     Message.objects.create(task=task, after_round=task.requests, author=author, text=text)
     tasks.begin_turn(task)
 

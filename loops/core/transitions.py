@@ -17,6 +17,7 @@ class Move(StrEnum):
     SUCCEED = auto()
     FAIL = auto()
     DOUBT = auto()
+    RESTORE = auto()  # It was open in a backup, and may have run after that was made.
     HEAR_LATE = auto()  # The tool ended after its outcome was called unknown, and that settles nothing.
 
 
@@ -29,14 +30,21 @@ MOVES: dict[State, dict[Move, State]] = {
         Move.EDIT: State.PENDING,
         Move.EXPIRE: State.EXPIRED,
         Move.CANCEL: State.CANCELLED,
+        Move.RESTORE: State.UNKNOWN,
     },
     State.APPROVED: {
         Move.ASK_AGAIN: State.PENDING,
         Move.DISPATCH: State.DISPATCHED,
         Move.EXPIRE: State.EXPIRED,
         Move.CANCEL: State.CANCELLED,
+        Move.RESTORE: State.UNKNOWN,
     },
-    State.DISPATCHED: {Move.SUCCEED: State.SUCCEEDED, Move.FAIL: State.FAILED, Move.DOUBT: State.UNKNOWN},
+    State.DISPATCHED: {
+        Move.SUCCEED: State.SUCCEEDED,
+        Move.FAIL: State.FAILED,
+        Move.DOUBT: State.UNKNOWN,
+        Move.RESTORE: State.UNKNOWN,
+    },
     State.UNKNOWN: {Move.SUCCEED: State.SUCCEEDED, Move.FAIL: State.FAILED, Move.HEAR_LATE: State.UNKNOWN},
     State.SUCCEEDED: {Move.HEAR_LATE: State.SUCCEEDED},
     State.FAILED: {Move.HEAR_LATE: State.FAILED},

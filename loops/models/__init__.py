@@ -2,7 +2,7 @@
 
 from loops.models.accounts import Account, Actor, Right, Token
 from loops.models.operations import Decision, Operation, Revision, Verdict
-from loops.models.system import WorkerSign, WriteSwitch
+from loops.models.system import TeamUsage, WorkerSign, WriteSwitch
 from loops.models.tasks import Attempt, Message, Origin, Proposal, Round, Setup, Source, Task, ToolResult
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Setup",
     "Source",
     "Task",
+    "TeamUsage",
     "Token",
     "ToolResult",
     "Verdict",

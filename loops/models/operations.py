@@ -90,6 +90,7 @@ class Operation(Terms):
     repeated = models.BooleanField(default=False)
     settled_by_person = models.BooleanField(default=False)
     contradicted = models.BooleanField(default=False)
+    restored = models.BooleanField(default=False)  # Open in a restored backup: what came of it was lost.
 
     objects = OperationQuerySet.as_manager()
 
@@ -110,7 +111,7 @@ class Operation(Terms):
             ),
             models.CheckConstraint(
                 name="operation_approved_before_sent",
-                condition=~Q(state__in=["approved", *_SENT]) | Q(approved_at__isnull=False),
+                condition=~Q(state__in=["approved", *_SENT]) | Q(approved_at__isnull=False) | Q(restored=True),
             ),
             models.CheckConstraint(
                 name="operation_claims_only_while_open",
@@ -118,12 +119,14 @@ class Operation(Terms):
             ),
             models.CheckConstraint(
                 name="operation_in_doubt_holds_its_subject",
-                condition=~Q(state__in=["dispatched", "unknown"]) | Q(subject_key="") | Q(claim__isnull=False),
+                condition=~Q(state__in=["dispatched", "unknown"], restored=False)
+                | Q(subject_key="")
+                | Q(claim__isnull=False),
             ),
             models.UniqueConstraint(
                 name="operation_one_in_doubt_per_task",
                 fields=["task"],
-                condition=Q(state__in=["dispatched", "unknown"]),
+                condition=Q(state__in=["dispatched", "unknown"], restored=False),
             ),
         ]
 
@@ -173,7 +176,8 @@ class Operation(Terms):
         """While the write may still be on its way, nobody can know that it did not happen."""
         if self.tool_ended or self.dispatched_at is None:
             return None
-        until = self.dispatched_at + timedelta(seconds=2 * self.timeout)
+        sent_by = (self.restored and self.unknown_at) or self.dispatched_at
+        until = sent_by + timedelta(seconds=2 * self.timeout)
         return until if until > timezone.now() else None
 
 

@@ -14,11 +14,23 @@ class WorkerSign(models.Model):
         return self.name
 
 
+class TeamUsage(models.Model):
+    """How much content a team stores. Kept only while there is a limit on that."""
+
+    team = models.CharField(primary_key=True, max_length=64)
+    stored_bytes = models.PositiveBigIntegerField(default=0)
+    measured_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return self.team
+
+
 class WriteSwitch(models.Model):
     """One row. While it is paused, no write is dispatched."""
 
     paused = models.BooleanField(default=False)
     changed_at = models.DateTimeField(null=True)
+    restored_at = models.DateTimeField(null=True)  # When the database was last restored from a backup.
 
     def __str__(self) -> str:
         return "paused" if self.paused else "running"

@@ -14,7 +14,7 @@ from loops.core import results
 from loops.core.results import Result
 from loops.core.transitions import IllegalMove, Move, after
 from loops.core.vocabulary import IN_DOUBT, OPEN, Code, Outcome, State
-from loops.models import Actor, Decision, Operation, Revision, Task, ToolResult, Verdict
+from loops.models import Actor, Decision, Operation, Revision, Task, ToolResult, Verdict, WriteSwitch
 from loops.runner import signals
 from loops.runner.hooks import Assessment
 
@@ -31,7 +31,11 @@ def approvals_needed(operation: Operation, assessment: Assessment, *, has_twin: 
     if assessment.approvals:
         return assessment.approvals
     return int(
-        has_twin or operation.revision > 1 or operation.repeats().exists() or operation.count_fallen_before() > 0
+        has_twin
+        or operation.revision > 1
+        or operation.repeats().exists()
+        or operation.count_fallen_before() > 0
+        or WriteSwitch.objects.filter(restored_at__gt=operation.task.created_at).exists()  # A repeat may be lost.
     )
 
 
@@ -93,7 +97,8 @@ def claim_subject(operation: Operation) -> bool:
     """False while another operation holds the subject. Keep this in a transaction of its own: it can wait on one."""
     if not operation.subject_key or operation.claim:
         return True
-    if Operation.objects.filter(claim=operation.subject_key).exists():
+    unclaimed = Q(state=State.UNKNOWN, subject_key=operation.subject_key)  # A restore can leave several on one subject.
+    if Operation.objects.filter(Q(claim=operation.subject_key) | unclaimed).exists():
         return False
     try:
         with transaction.atomic():
@@ -130,6 +135,14 @@ def lose_contact(operation: Operation, trace: str) -> None:
     """The tool was not seen to end, so "did not happen" must wait as after a timeout."""
     if operation.state == State.DISPATCHED:
         doubt(operation, "The call was sent, and no result came back from the tool's server.", trace=trace)
+
+
+def doubt_after_restore(operation: Operation) -> None:
+    """`dispatched_at` becomes the earliest time at which it can have been sent, for hooks that search from there."""
+    reason = f"The database was restored from a backup in which this was {operation.state}. It may have run since."
+    earliest = operation.dispatched_at or operation.approved_at or operation.created_at
+    afresh: dict[str, Any] = {"unknown_at": timezone.now(), "tries": 0, "retry_at": None}
+    _move(operation, Move.RESTORE, reason=reason, restored=True, dispatched_at=earliest, **afresh)
 
 
 def conclude(operation: Operation, result: Result, reason: str, actor: Actor | None = None, **changes: Any) -> None:

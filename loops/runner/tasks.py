@@ -17,7 +17,7 @@ from loops.core.budget import Stop
 from loops.core.vocabulary import IN_DOUBT, OPEN, State, Status, StopReason
 from loops.models import Actor, Attempt, Operation, Task, ToolResult
 from loops.models.db import writing
-from loops.runner import broker, operations, signals
+from loops.runner import broker, capacity, operations, signals
 
 log = logging.getLogger(__name__)
 MAX_CRASHES = 5
@@ -43,7 +43,7 @@ def claim(task_id: str, holder: str, agents: list[str]) -> Task | None:
     """Take a task that is due and free. It needs no lock: of two who try, one changes no row."""
     free = Task.objects.filter(pk=task_id, holder="", due_at__lte=timezone.now(), agent__in=agents)
     with writing():
-        if not free.update(holder=holder, lease_until=lease_end(), due_at=None):
+        if not capacity.admits(task_id) or not free.update(holder=holder, lease_until=lease_end(), due_at=None):
             return None
         return Task.objects.select_related("requester").get(pk=task_id)
 

@@ -1,0 +1,3 @@
+from loops.actions import limits
+
+CHORES = {limits.measure_storage: 60}
