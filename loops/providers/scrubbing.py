@@ -50,7 +50,10 @@ def _label(text: str, key: str) -> str:
 
 
 def _call(call: ProposedCall, key: str) -> ProposedCall:
-    return ProposedCall(*(part and _hide(part, key) for part in (call.call_id, call.name, call.arguments, call.kind)))
+    call_id, name, text, kind = (
+        part and _hide(part, key) for part in (call.call_id, call.name, call.arguments, call.kind)
+    )
+    return ProposedCall(call_id, name, text, kind, call.sent_as_object)
 
 
 def _completion(completion: Completion, key: str) -> Completion:

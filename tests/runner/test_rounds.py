@@ -45,6 +45,13 @@ def test_a_stopped_round_is_kept_but_never_sent_back(engine, provider, bank):
     assert bank.reads == ["A2"]
 
 
+def test_arguments_sent_as_an_object_are_mended_only_for_other_servers(engine, bank):
+    as_object = {"id": "a", "type": "function", "function": {"name": "get_order", "arguments": {"order_id": "A1"}}}
+    assert engine.run(propose(as_object)).stop_reason == "malformed_call"
+    engine.serve(*bank.tools, model={"profile": "generic"})
+    assert (engine.run(propose(as_object)).stop_reason, bank.reads) == ("final_answer", ["A1"])
+
+
 def test_a_replayed_write_gets_its_stored_result_and_no_second_operation(engine, provider, bank):
     task = engine.run(propose(refund_call(call_id="a")), propose(refund_call(call_id="a")))
     engine.approve(task.operations.get())
