@@ -1,0 +1,127 @@
+"""One held connection to a server, shared by every thread. It is opened again when lost; no call is ever sent again."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import httpx2
+from mcp import Client, ClientSession, types
+from mcp.client.streamable_http import streamable_http_client
+
+T = TypeVar("T")
+
+
+class ServerError(Exception):
+    """The MCP server could not be reached, or answered with an error."""
+
+
+@asynccontextmanager
+async def over_http(url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
+    # Calls are timed by their tools. One call's network error must not end the others.
+    async with (
+        httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(30, read=None)) as client,
+        streamable_http_client(url, http_client=client, keep_open_on_network_error=True) as streams,
+    ):
+        yield streams
+
+
+class _Link:
+    """A session. Once retired it takes no new users, and closes after its last: closing ends a subprocess."""
+
+    def __init__(self, transport: AbstractAsyncContextManager[Any]) -> None:
+        self.session: asyncio.Future[ClientSession] = asyncio.Future()
+        self.users, self.retired = 0, False
+        self.holder = asyncio.create_task(self._hold(transport))
+
+    def leave(self) -> None:
+        self.users -= 1
+        if self.retired and not self.users:
+            self.holder.cancel()
+
+    async def _hold(self, transport: AbstractAsyncContextManager[Any]) -> None:
+        try:
+            async with Client(transport, cache=None, validate_tool_results=False) as client:
+                self.session.set_result(client.session)
+                await asyncio.Future()
+        except Exception as error:
+            if not self.session.done():
+                self.session.set_exception(error)
+        finally:
+            self.retired = True
+
+
+@dataclass(frozen=True)
+class Line:
+    """A session that has just listed its tools."""
+
+    tools: dict[str, types.Tool]
+    session: ClientSession
+    loop: asyncio.AbstractEventLoop
+
+    def call(self, name: str, arguments: dict[str, Any], seconds: float) -> types.CallToolResult:
+        # The session's method sends once. The client's own would send again after some errors.
+        return _run(self.session.call_tool(name, arguments, read_timeout_seconds=seconds), self.loop)
+
+
+class Connection:
+    def __init__(self, label: str, transport: Callable[[], AbstractAsyncContextManager[Any]]) -> None:
+        self._label, self._transport = label, transport
+        self._link: _Link | None = None  # Touched only on the loop's thread.
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, name="mcp", daemon=True).start()
+
+    @contextmanager
+    def line(self, seconds: float) -> Iterator[Line]:
+        """Listing the tools shows both that the session lives and what the schemas are now. Raises ServerError."""
+        try:
+            link, tools = _run(asyncio.wait_for(self._list_tools(), seconds), self._loop)
+        except TimeoutError:
+            raise ServerError(f"The MCP server {self._label} did not answer within {seconds:.3g} s.") from None
+        except Exception as error:
+            raise ServerError(f"The MCP server {self._label} cannot be reached: {_cause(error)}") from error
+        try:
+            yield Line(tools, link.session.result(), self._loop)
+        finally:
+            self._loop.call_soon_threadsafe(link.leave)
+
+    def close(self) -> None:
+        _run(self._close(), self._loop)
+
+    async def _close(self) -> None:
+        if self._link:
+            self._link.holder.cancel()
+            await asyncio.wait([self._link.holder])
+
+    async def _list_tools(self) -> tuple[_Link, dict[str, types.Tool]]:
+        while True:
+            if self._link is None or self._link.retired:
+                self._link = _Link(self._transport())
+            link, was_held = self._link, self._link.session.done()
+            link.users += 1
+            try:
+                return link, await _all_pages(await asyncio.shield(link.session))
+            except BaseException as error:
+                link.retired = True
+                link.leave()
+                if not (was_held and isinstance(error, Exception)):  # A held one may have died while it was idle.
+                    raise
+
+
+async def _all_pages(session: ClientSession) -> dict[str, types.Tool]:
+    page = await session.list_tools()
+    tools = list(page.tools)
+    while page.next_cursor:
+        page = await session.list_tools(params=types.PaginatedRequestParams(cursor=page.next_cursor))
+        tools += page.tools
+    return {tool.name: tool for tool in tools}
+
+
+def _run(coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> T:
+    return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+
+
+def _cause(error: BaseException) -> str:
+    return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else str(error) or type(error).__name__

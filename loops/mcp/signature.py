@@ -1,0 +1,96 @@
+"""Hold arguments to a server's schema, as strictly as to a function's."""
+
+import copy
+from collections.abc import Collection
+from decimal import Decimal
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.validators import validator_for
+
+from loops.core import schemas
+from loops.core.arguments import ArgumentError, field_path
+from loops.core.schemas import Schema
+from loops.tools.signature import Arguments, exact_json
+from loops.tools.validation import SchemaCheck
+
+_LARGEST_SAFE_INTEGER = 2**53
+
+
+def meaning(schema: Schema) -> Schema:
+    """What is left of a schema without its wording."""
+    return schemas.without(schema, "title", "description")
+
+
+class ServerSignature:
+    """`supplied` names the arguments that our code fills in: the model is neither shown them nor may give them."""
+
+    def __init__(self, declared: Schema, supplied: Collection[str]) -> None:
+        _require_usable(declared, supplied)
+        whole: Schema = schemas.without(exact_json(declared), "title")
+        own: Schema = whole | {
+            "properties": {name: rules for name, rules in whole.get("properties", {}).items() if name not in supplied},
+            "required": [name for name in whole.get("required", []) if name not in supplied],
+        }
+        strict = schemas.rewrite(own, _closed) | {"additionalProperties": False}
+        self.schema: Schema = schemas.without(strict, "$schema")
+        self._check_whole = SchemaCheck(whole)
+        # Closing an object under `not` or `oneOf` can let more through, so the open form is checked too.
+        self._checks = SchemaCheck(strict), SchemaCheck(own)
+        self.defaults = {
+            name: rules["default"]
+            for name, rules in own["properties"].items()
+            if isinstance(rules, dict) and "default" in rules and _fits(strict, name, rules["default"])
+        }
+
+    def bind(self, given: dict[str, Any]) -> Arguments:
+        for check in self._checks:
+            check(given)
+        for_the_wire(given)
+        final = given | {name: value for name, value in self.defaults.items() if name not in given}
+        return Arguments(copy.deepcopy(final), final)
+
+    def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """What to send, once the supplied arguments are in. Raises ArgumentError."""
+        exact = exact_json(arguments)
+        self._check_whole(exact)
+        return for_the_wire(exact)
+
+
+def for_the_wire(value: Any, path: tuple[str | int, ...] = ()) -> Any:
+    """The SDK, and most servers, hold a number as a double. One that a double would change is refused."""
+    if isinstance(value, dict):
+        return {key: for_the_wire(item, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [for_the_wire(item, (*path, index)) for index, item in enumerate(value)]
+    rounded = isinstance(value, Decimal) and Decimal(repr(float(value))) != value
+    if rounded or (isinstance(value, int) and abs(value) > _LARGEST_SAFE_INTEGER):
+        raise ArgumentError((field_path(path), "cannot reach this tool's server exactly: use at most 15 digits"))
+    return float(value) if isinstance(value, Decimal) else value
+
+
+def _require_usable(schema: Schema, supplied: Collection[str]) -> None:
+    try:
+        validator_for(schema, Draft202012Validator).check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(f"its schema is not valid JSON Schema: {error.message[:200]}") from None
+    if "properties" not in schema and schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
+        raise ValueError("its schema does not list its arguments under 'properties'")
+    if unknown := set(supplied) - set(schema.get("properties", {})):
+        raise ValueError(f"supply names {min(unknown)!r}, which is not one of its arguments")
+
+
+def _closed(node: Schema) -> Schema:
+    """An object that lists its fields takes no others, unless the server says what others it takes."""
+    return {"additionalProperties": False} | node if node.get("type") == "object" and "properties" in node else node
+
+
+def _fits(schema: Schema, name: str, default: Any) -> bool:
+    """Servers often declare a default, null above all, that their own schema refuses. Such a one is left to them."""
+    alone: Schema = {key: schema[key] for key in ("$schema", "$defs", "definitions", "properties") if key in schema}
+    try:
+        SchemaCheck(alone)({name: default})
+        for_the_wire(default)
+    except ArgumentError:
+        return False
+    return True
