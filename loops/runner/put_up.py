@@ -11,7 +11,6 @@ from loops.runner import hooks, operations
 from loops.runner.hooks import Assessment
 from loops.runner.invoke import Crashed, Declined, TimedOut, in_seconds
 from loops.runner.run import Run
-from loops.tools.screening import screen
 from loops.tools.tool import WriteTool
 
 
@@ -33,7 +32,7 @@ def put_up(run: Run, proposals: Sequence[Proposal]) -> None:
 
 
 def _assess(run: Run, proposal: Proposal) -> tuple[Operation, Assessment] | Result:
-    tool, arguments = run.agent.tools.get(proposal.tool), screen(run.agent, proposal.tool, proposal.arguments)
+    tool, arguments = run.agent.tools.get(proposal.tool), run.screen(proposal)
     if not isinstance(tool, WriteTool):
         return results.stale_tool()
     if isinstance(arguments, Result):

@@ -17,7 +17,6 @@ from loops.models.transcript import result_of
 from loops.runner import invoke
 from loops.runner.invoke import Crashed, Declined, Ending, Returned, TimedOut
 from loops.runner.run import Run
-from loops.tools.screening import screen
 from loops.tools.signature import Arguments
 from loops.tools.tool import ReadTool
 
@@ -71,8 +70,7 @@ def run_reads(run: Run, proposals: Sequence[Proposal]) -> None:
 
 
 def _prepare(run: Run, proposal: Proposal) -> _Read | None:
-    """The call is screened anew: a deploy may lie between its round and this worker."""
-    tool, screened = run.agent.tools.get(proposal.tool), screen(run.agent, proposal.tool, proposal.arguments)
+    tool, screened = run.agent.tools.get(proposal.tool), run.screen(proposal)
     if not isinstance(tool, ReadTool):
         screened = results.stale_tool()
     elif isinstance(screened, Arguments):

@@ -9,12 +9,12 @@ from loops.core.judge import judge
 from loops.core.results import Result
 from loops.core.vocabulary import Outcome, StopReason
 from loops.models import Attempt, Proposal, Round, Source, ToolResult
+from loops.models.plain_sql import insert
 from loops.models.transcript import describe_call, load_transcript, rounds_of
 from loops.providers import wire_id
 from loops.runner import forks, invoke, reads, tasks
 from loops.runner.history import History
 from loops.runner.run import Released, Run
-from loops.tools.screening import screen
 
 VERIFY_SECONDS = 30
 
@@ -34,9 +34,7 @@ def record(run: Run, history: History, completion: Completion, attempt: Attempt,
     counts = {"calls": task.calls + accepted, "turn_calls": task.turn_calls + accepted, "failures": 0, "crashes": 0}
     entering = 0 if why else reads.first_wave(run, reads.next_reads(round_.proposed))
     with run.progress(entering, requests=round_.number, turn_requests=requests, **counts, **spent):
-        attempt.save()
-        round_.save()
-        Proposal.objects.bulk_create(round_.proposed)
+        insert([attempt, round_, *round_.proposed])
         task.note_sensitive((proposal.arguments for proposal in round_.proposed), run.agent.sensitive)
         run.unsaved += decided
         if why:
@@ -70,7 +68,7 @@ def _round(run: Run, completion: Completion, why: Stop | None) -> Round:
 
 def _screened(run: Run, history: History, round_: Round) -> list[ToolResult]:
     """Give each call its id on the wire, and return the results of those that will not run."""
-    decided = []
+    decided, run.screened = [], {}
     for proposal in round_.proposed:
         sent_as = wire_id(run.agent.model, proposal.call_id, history.wire_ids)
         history.wire_ids.add(sent_as)
@@ -78,10 +76,12 @@ def _screened(run: Run, history: History, round_: Round) -> list[ToolResult]:
         if earlier := history.stored_result(proposal.call_id):
             same = Result(Outcome(earlier.outcome), earlier.text, earlier.code)
             decided.append(ToolResult.of(proposal, same, source=Source.REPLAYED))
-        elif isinstance(refusal := screen(run.agent, proposal.tool, proposal.arguments), Result):
-            decided.append(ToolResult.of(proposal, refusal))
+        elif isinstance(screened := run.screen(proposal), Result):
+            decided.append(ToolResult.of(proposal, screened))
         elif run.task.is_fork and (stand_in := forks.stand_in(run.task, proposal)):
             decided.append(stand_in)
+        else:
+            run.screened[proposal.position] = screened
     return decided
 
 

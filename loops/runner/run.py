@@ -9,12 +9,16 @@ from typing import Any, NoReturn
 from django.utils import timezone
 
 from loops.core.budget import Stop
+from loops.core.results import Result
 from loops.core.vocabulary import Outcome, Status, StopReason
-from loops.models import Task, ToolResult
+from loops.models import Proposal, Task, ToolResult
 from loops.models.db import writing
+from loops.models.plain_sql import insert
 from loops.runner import tasks
 from loops.runner.leases import Lease
 from loops.tools.agent import Agent
+from loops.tools.screening import screen
+from loops.tools.signature import Arguments
 
 
 class Released(Exception):
@@ -27,7 +31,12 @@ class Run:
         # These ride along with the next commit, which keeps a round of reads to two commits.
         self.unsaved: list[ToolResult] = []
         self.uncounted_executions = 0
+        self.screened: dict[int, Arguments] = {}  # By position, for the round that this run itself accepted.
         self.restart_clock()
+
+    def screen(self, proposal: Proposal) -> Arguments | Result:
+        """A call from before this claim is screened anew: a deploy may lie between."""
+        return self.screened.get(proposal.position) or screen(self.agent, proposal.tool, proposal.arguments)
 
     def restart_clock(self) -> None:
         """What has passed since the last commit was waiting, not work."""
@@ -60,7 +69,7 @@ class Run:
     def store_results(self) -> None:
         """Inside `progress`, which otherwise does this last."""
         if self.unsaved:
-            ToolResult.objects.bulk_create(self.unsaved)
+            insert(self.unsaved)
             self.task.note_sensitive(result.text for result in self.unsaved if result.outcome == Outcome.SUCCEEDED)
             self.unsaved = []
 
@@ -68,7 +77,7 @@ class Run:
     def locked(self) -> Iterator[None]:
         """A transaction that records no work, and sees what people have done to the task meanwhile."""
         with writing():
-            if not tasks.fence(self.task, self.lease.holder):
+            if not tasks.fence(self.task, self.lease.holder, lease_until=tasks.lease_end()):
                 raise Released
             self.task.refresh_from_db(fields=["status", "due_at", "stopping", "detail"])
             yield

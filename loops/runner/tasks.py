@@ -17,6 +17,7 @@ from loops.core.budget import Stop
 from loops.core.vocabulary import IN_DOUBT, OPEN, State, Status, StopReason
 from loops.models import Actor, Attempt, Operation, Task, ToolResult
 from loops.models.db import writing
+from loops.models.plain_sql import update_where
 from loops.runner import broker, capacity, operations, signals
 
 log = logging.getLogger(__name__)
@@ -50,17 +51,17 @@ def claim(task_id: str, holder: str, agents: list[str]) -> Task | None:
 
 def fence(task: Task, holder: str, **changes: Any) -> bool:
     """Lock the task and change it in one statement, if `holder` still holds it."""
-    changes |= {"lease_until": lease_end()}
-    held = Task.objects.filter(pk=task.pk, holder=holder).update(**changes)
     vars(task).update(changes)
-    return bool(held)
+    return update_where(Task, {"id": task.pk, "holder": holder}, changes) == 1
 
 
 def advance(task: Task, holder: str, **changes: Any) -> bool:
     """`fence`, for a worker that has made progress."""
+    if task.status != Status.RUNNING:
+        changes["status"] = Status.RUNNING
     if task.detail and not task.stopping:
         changes["detail"] = ""
-    return fence(task, holder, status=Status.RUNNING, updated_at=timezone.now(), **changes)
+    return fence(task, holder, updated_at=timezone.now(), **changes)
 
 
 def begin_turn(task: Task) -> None:

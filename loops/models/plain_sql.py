@@ -1,0 +1,43 @@
+"""The statements that run in every round. The ORM takes longer to write them than the database does to run them."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from django.db import connection, models
+
+
+def insert(rows: Sequence[models.Model]) -> None:
+    """Save new rows in order, and give them their keys."""
+    with connection.cursor() as cursor:
+        for row in rows:
+            sql, fields = _insertion(type(row))
+            for field in fields:
+                if field.is_relation and getattr(row, field.attname) is None and field.is_cached(row):
+                    setattr(row, field.name, getattr(row, field.name))  # It had no key yet when it was assigned.
+            cursor.execute(sql, [field.get_db_prep_save(getattr(row, field.attname), cursor.db) for field in fields])
+            [row.pk] = cursor.fetchone()
+            row._state.adding, row._state.db = False, cursor.db.alias
+
+
+def update_where(model: type[models.Model], match: dict[str, Any], changes: dict[str, Any]) -> int:
+    """How many rows were changed. Both dicts go by column name."""
+    fields = _by_column(model)
+    sets, wheres = ([f'"{column}" = %s' for column in columns] for columns in (changes, match))
+    with connection.cursor() as cursor:
+        values = [fields[name].get_db_prep_save(value, cursor.db) for name, value in [*changes.items(), *match.items()]]
+        cursor.execute(f"UPDATE {model._meta.db_table} SET {', '.join(sets)} WHERE {' AND '.join(wheres)}", values)
+        return cursor.rowcount
+
+
+@cache
+def _by_column(model: type[models.Model]) -> dict[str, Any]:
+    return {field.attname: field for field in model._meta.concrete_fields}
+
+
+@cache
+def _insertion(model: type[models.Model]) -> tuple[str, list[Any]]:
+    meta = model._meta
+    fields = [field for field in _by_column(model).values() if field is not meta.auto_field]
+    columns, places = ", ".join(f'"{field.column}"' for field in fields), ", ".join(["%s"] * len(fields))
+    return f'INSERT INTO {meta.db_table} ({columns}) VALUES ({places}) RETURNING "{meta.pk.column}"', fields
