@@ -47,7 +47,7 @@ def start(
     require_short("reference", reference, MAX_REFERENCE)
     _check_url(url)
     context = {} if context is None else context
-    given = _context_text(context)
+    _context_text(context)  # What cannot be stored is refused before a hook sees it.
     task = Task(agent=agent.name, team=agent.team or "", requester=account, reference=reference, url=url)
     if actor and idempotency_key is not None:
         require_text("Idempotency-Key", idempotency_key, MAX_KEY)
@@ -55,7 +55,7 @@ def start(
         task.request_digest = digest([task.identity, agent_name, prompt, context, reference, url])
         if earlier := _started_before(actor, task):
             return earlier
-    task.context = _trusted_context(actor, agent, context) if agent.context else given
+    task.context = trusted_context(actor, agent, context)
     task.title, task.setup = title_of(prompt), Setup.of(agent)
     task.sensitive = Mask().learn(agent.sensitive, task.context).dump()
     try:
@@ -157,9 +157,10 @@ def _context_text(context: Any) -> str:
     return text
 
 
-def _trusted_context(actor: Actor | None, agent: Agent, given: dict[str, Any]) -> str:
+def trusted_context(actor: Actor | None, agent: Agent, given: dict[str, Any]) -> str:
     hook = agent.context
-    assert hook
+    if hook is None:
+        return _context_text(given)
     match invoke.call(lambda: hook(actor.name if actor else "", given), CONTEXT_HOOK_SECONDS):
         case invoke.Returned(value):
             return _context_text(value)
