@@ -5,6 +5,7 @@
    data-item           j and k move the focus among these (to the data-item-link inside, if there is one)
    data-problem        e moves to the next of these
    data-submit         a field that sends its form when it changes
+   data-fills="id"     a link that puts its text into that field
    data-opens="id"     a button that opens that dialog
    Ctrl+Enter in a textarea sends its form. List a page's keys in its `keys` block, as <dt> and <dd>. */
 "use strict";
@@ -71,6 +72,17 @@ const countersign = (() => {
   on("click", "[data-back]", () => history.back());
   on("click", "[data-opens]", (button) => document.getElementById(button.dataset.opens).showModal());
   on("change", "[data-submit]", (field) => field.form.requestSubmit());
+  const sentAt = new WeakMap();
+  on("submit", "form[method=post]", (form, event) => {
+    // A double click would otherwise be answered with "already done".
+    if (event.defaultPrevented) return;
+    if (event.timeStamp - sentAt.get(form) < 600) event.preventDefault();
+    else sentAt.set(form, event.timeStamp);
+  });
+  on("click", "[data-fills]", (link, event) => {
+    event.preventDefault();
+    Object.assign(document.getElementById(link.dataset.fills), { value: link.textContent }).focus();
+  });
   document.addEventListener("click", (event) => {
     for (const menu of all("details.menu[open]")) if (!menu.contains(event.target)) menu.open = false;
   });
@@ -118,6 +130,18 @@ const countersign = (() => {
       } else if (!event.repeat) control.click();
     } else if (Object.hasOwn(moves, key)) step(...moves[key]);
   });
+
+  // A page that shows part of a long record is asked for the part that holds a missing anchor.
+
+  function findAnchor() {
+    const anchor = location.hash.slice(1);
+    const partial = document.querySelector("[data-partial]");
+    if (!partial || !anchor || document.getElementById(anchor) || location.search === `?at=${anchor}`) return;
+    location.replace(`${partial.dataset.partial}?at=${anchor}#${anchor}`);
+  }
+
+  findAnchor();
+  addEventListener("hashchange", findAnchor);
 
   // The approvals count
 

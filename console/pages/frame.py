@@ -6,14 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Exists, F, OuterRef, Q
 from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 from django.utils import timezone
 
+from console.pages.approvals import queues
 from loops.actions import access
-from loops.core.vocabulary import State
-from loops.models import Account, Decision, Message, Operation, Right, Verdict, WorkerSign, WriteSwitch
+from loops.models import Account, Operation, Right, WorkerSign, WriteSwitch
 
 CONTRADICTION_SHOWN_FOR = timedelta(days=7)
 # Each link's URL name and label, and the rights of which any one shows it.
@@ -64,13 +63,7 @@ class Frame:
 
     @cached_property
     def waiting(self) -> int:
-        """How many operations this account could approve now."""
-        mine = Decision.objects.filter(operation=OuterRef("pk"), account=self.account)
-        approved = Exists(mine.filter(verdict=Verdict.APPROVE, revision=F("operation__revision")))
-        asked = Exists(Message.objects.filter(task=OuterRef("task"), author=self.account))
-        barred = Q(self_approval=False) & (asked | Exists(mine.filter(verdict=Verdict.EDIT)))
-        pending = Operation.objects.filter(state=State.PENDING, expires_at__gt=timezone.now())
-        return pending.decidable_by(self.account).exclude(approved).exclude(barred).count()
+        return queues.waiting_count(self.account)
 
     @property
     def scripted_agents(self) -> list[str]:

@@ -29,8 +29,11 @@ class _TooMuch(Exception):
     pass
 
 
-def render(text: str, *, exact: bool = False, depth: int = 2) -> SafeString:
-    """`exact` is for what is being approved: nothing is folded, and no character is invisible."""
+def render(text: str, *, exact: bool = False, depth: int = 2, unwrap: bool = False) -> SafeString:
+    """`exact` is for what is being approved: nothing is folded, and no character is invisible.
+
+    `unwrap` starts the tree at a successful result's data. The raw view is always the whole text.
+    """
     raw = f'<pre class="json-text">{escape(spelled_out(text) if exact else escape_unstorable(text))}</pre>'
     copy = '<button type="button" class="json-copy needs-script" data-copy>Copy</button>'
     try:
@@ -39,6 +42,8 @@ def render(text: str, *, exact: bool = False, depth: int = 2) -> SafeString:
         value = json.loads(
             text, object_pairs_hook=_Pairs, parse_int=_Number, parse_float=_Number, parse_constant=_Number
         )
+        if unwrap and isinstance(value, _Pairs) and [key for key, _ in value] == ["ok", "data"] and value[0][1] is True:
+            value = value[1][1]
         tree = _Tree(exact, depth).root(value)
     except (ValueError, RecursionError, _TooMuch):
         return SafeString(f'<div class="json flat">{raw}{copy if text else ""}</div>')

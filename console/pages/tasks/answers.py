@@ -1,0 +1,41 @@
+"""Mark what an answer states and no source does."""
+
+from collections.abc import Iterable
+
+from django.db.models import QuerySet, Sum
+from django.db.models.functions import Length
+
+from loops.core.masking import Mask
+from loops.models import Message, Round, Task, ToolResult
+from loops.transcripts.support import unsupported
+
+# Characters of source that opening a page may read, over all its answers. The rest are checked on demand.
+EFFORT = 300_000
+Pieces = list[tuple[str, bool]]
+
+
+class Sources:
+    """What the model had been given before a round: results, people's messages and the system message."""
+
+    def __init__(self, task: Task, before: int) -> None:
+        self._system = task.setup.value["system"] if task.setup else ""
+        self._results = ToolResult.objects.filter(proposal__task=task, proposal__round__number__lt=before)
+        self._messages = Message.objects.filter(task=task, after_round__lt=before).exclude(role="other")
+
+    def size(self) -> int:
+        parts: tuple[QuerySet, ...] = (self._results, self._messages)
+        return sum(part.aggregate(size=Sum(Length("text")))["size"] or 0 for part in parts)
+
+    def load(self) -> list[tuple[int, str]]:
+        """Each text, with the round that it followed."""
+        results = self._results.values_list("proposal__round__number", "text")
+        return [(0, self._system), *results, *self._messages.values_list("after_round", "text")]
+
+
+def marked(answer: Round, sources: Iterable[tuple[int, str]], mask: Mask) -> Pieces:
+    """The masked answer in pieces, each with whether it is unsupported."""
+    text, pieces, end = mask.text(answer.text or ""), [], 0
+    for start, stop in unsupported(text, (source for after, source in sources if after < answer.number)):
+        pieces += [(text[end:start], False), (text[start:stop], True)]
+        end = stop
+    return [*pieces, (text[end:], False)]

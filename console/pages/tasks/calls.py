@@ -1,0 +1,111 @@
+"""One call's row: what was decided about it, and what came of it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from console.pages.tasks.writes import Write
+from loops.core.vocabulary import Code, Outcome, State
+from loops.insight.models import Finding
+from loops.models import Proposal, Source, ToolResult
+from loops.models.transcript import result_of, told
+
+
+class Verdict(NamedTuple):
+    tone: str
+    words: str
+    why: str = ""
+
+
+_REFUSALS: dict[str, str] = {
+    Code.UNKNOWN_TOOL: "Unknown tool",
+    Code.INVALID_ARGUMENTS: "Invalid arguments",
+    Code.STALE_TOOL: "The tool has changed",
+}
+_WITHOUT_RESULT: dict[str, Verdict] = {
+    State.PENDING: Verdict("plain", "Not run yet", "It runs only once it is approved."),
+    State.APPROVED: Verdict("busy", "About to be sent"),
+    State.DISPATCHED: Verdict("busy", "Sent", "Waiting for the tool’s answer."),
+    State.UNKNOWN: Verdict("doubt", "Outcome unknown", "It may or may not have happened, and it is never sent again."),
+}
+_SOURCES: dict[str, str] = {
+    Source.REPLAYED: "The stored result of the earlier call. Nothing ran.",
+    Source.RECORDED: "Taken from the original task. Nothing ran.",
+    Source.SIMULATED: "A fork never runs a write. Nothing happened.",
+    Source.EDITED: "Typed in by whoever made the fork. Nothing ran.",
+}
+
+
+@dataclass
+class Call:
+    proposal: Proposal
+    imported: bool
+    write: Write | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def anchor(self) -> str:
+        return f"call-{self.proposal.round.number}-{self.proposal.position + 1}"
+
+    @property
+    def result(self) -> ToolResult | None:
+        return result_of(self.proposal)
+
+    @cached_property
+    def error(self) -> str:
+        """The message that the model was given, if the call did not succeed."""
+        if self.imported or not self.result or self.result.outcome == Outcome.SUCCEEDED:
+            return ""
+        match told(self.result):
+            case {"error": {"message": str(message)}}:
+                return message
+        return ""
+
+    @cached_property
+    def decision(self) -> Verdict:
+        result, round_ = self.result, self.proposal.round
+        if not round_.is_accepted:
+            return Verdict("bad", "Refused with its round", f"The whole reply was stopped: {round_.stop_reason}.")
+        if result and result.source == Source.REPLAYED:
+            return Verdict("plain", "Seen before", "An earlier call had this id, tool and argument text.")
+        if result and result.outcome == Outcome.REFUSED and result.code != Code.NOT_RUN and not self.write:
+            return Verdict("bad", _REFUSALS.get(result.code, "Refused by the tool’s check"), self.error)
+        kind = f" · {self.proposal.kind}" if self.proposal.kind else ""
+        return Verdict("good", f"Accepted{kind}", "" if self.write else "Known tool, valid arguments.")
+
+    @cached_property
+    def outcome(self) -> Verdict:
+        result = self.result
+        if self.imported:
+            if not result:
+                return Verdict("plain", "No result in the file")
+            return (
+                Verdict("bad", "Recorded as an error")
+                if result.outcome == Outcome.FAILED
+                else Verdict("plain", "Recorded")
+            )
+        if not result:
+            waiting = _WITHOUT_RESULT.get(self.write.operation.state) if self.write else None
+            return waiting or Verdict("plain", "No result yet")
+        if result.source == Source.SIMULATED:
+            return Verdict("plain", "Not run")
+        if result.outcome == Outcome.REFUSED:
+            explained = self.decision.tone == "bad" or self.write
+            return Verdict("plain", "Did not run", "" if explained else self.error)
+        return (
+            Verdict("good", "Succeeded")
+            if result.outcome == Outcome.SUCCEEDED
+            else Verdict("bad", "Failed", self.error)
+        )
+
+    @property
+    def source_note(self) -> str:
+        return _SOURCES.get(self.result.source, "") if self.result and not self.imported else ""
+
+    @property
+    def is_problem(self) -> bool:
+        if any(finding.severity != "info" for finding in self.findings) or self.outcome.tone in ("bad", "doubt"):
+            return True
+        if self.write:
+            return self.write.operation.contradicted or self.write.operation.state != State.SUCCEEDED
+        return not self.imported and self.decision.tone == "bad"

@@ -1,0 +1,38 @@
+"""The task page, and the poll that keeps it current."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from console.pages.guard import page
+from console.pages.tasks.sheet import Sheet, version_of
+from console.pages.tasks.window import Window
+from loops.actions import access
+from loops.actions.reveal import reveal
+from loops.core.masking import Mask
+from loops.models import Actor, Right, Task
+
+
+@page(Right.READ)
+def show(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
+    return render(request, "tasks/task.html", context_for(request, actor, access.find_task(actor, task_id)))
+
+
+@page(Right.READ)
+def live(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
+    task = access.find_task(actor, task_id)
+    if request.GET.get("seen") == version_of(task):
+        return HttpResponse(status=204)
+    return render(request, "tasks/_sheet.html", context_for(request, actor, task))
+
+
+@page(Right.READ, methods=("POST",))
+def revealed(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
+    task = access.find_task(actor, task_id)
+    return render(request, "tasks/task.html", context_for(request, actor, task, reveal(actor, task)))
+
+
+def context_for(request: HttpRequest, actor: Actor, task: Task, unmasked: Mask | None = None) -> dict[str, Any]:
+    sheet = Sheet(task, actor.account, Window.asked(task, request.GET), unmasked)
+    return {"sheet": sheet, "task": task, "mask": sheet.mask, "revealed": sheet.is_revealed}

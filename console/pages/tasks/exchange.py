@@ -1,0 +1,46 @@
+"""A round's request, rebuilt from the stored messages by the code that sent it."""
+
+from typing import Any
+
+from loops.core import jsontext
+from loops.core.masking import Mask
+from loops.models import Message, Round, Setup, Task
+from loops.models.transcript import attach_proposals, in_order, result_of, turns
+from loops.providers import Conversation
+from loops.runner.history import user_key
+
+
+def request_for(task: Task, number: int, setup: Setup) -> str | None:
+    """None if it cannot have been sent: an earlier call is still open."""
+    rounds = list(task.rounds.filter(number__lt=number))
+    attach_proposals(rounds, task.proposals.filter(round__number__lt=number).select_related("result"))
+    if not all(result_of(proposal) for round_ in rounds for proposal in round_.proposed):
+        return None
+    entries: list[Message | Round] = in_order([*task.messages.filter(after_round__lt=number), *rounds])
+    conversation = Conversation(setup.model, setup.value["system"], setup.specs, user_key(task))
+    for turn in turns(entries):
+        conversation.add(turn)
+    return conversation.body(first=bool(entries) and isinstance(entries[-1], Message)).decode()
+
+
+def masked_wire(text: str, mask: Mask) -> str:
+    """On the wire, arguments and results are JSON inside strings, where a mask does not look for its fields."""
+    if not mask:
+        return text
+    try:
+        body = jsontext.loads(text)
+        if not isinstance(body, dict):
+            return jsontext.dumps(mask.value(_inside_strings(body, mask)))
+        # The tools' schemas name the sensitive fields, and hold none of their values.
+        hidden = {k: v if k == "tools" else mask.value(_inside_strings(v, mask)) for k, v in body.items()}
+        return jsontext.dumps(hidden)
+    except (ValueError, ArithmeticError, RecursionError):
+        return mask.json(text)
+
+
+def _inside_strings(value: Any, mask: Mask) -> Any:
+    if isinstance(value, dict):
+        return {key: _inside_strings(item, mask) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_inside_strings(item, mask) for item in value]
+    return mask.json(value) if isinstance(value, str) and value.lstrip().startswith(("{", "[")) else value

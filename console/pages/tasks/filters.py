@@ -1,0 +1,81 @@
+"""The task list's filters, which live in the URL, and the query for one page of it."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, time
+from typing import Any
+
+from django import forms
+from django.db.models import Exists, OuterRef, QuerySet
+
+from loops.core.vocabulary import Outcome, Status, StopReason
+from loops.insight.models import Finding
+from loops.models import Origin, Proposal, Task
+
+_NEWEST = 2000  # Tasks that are tried one by one for a call, before the calls are scanned instead.
+_OF_TASK = ("agent", "status", "stop_reason", "origin", "reference")
+_OF_CALL = {"tool": "tool", "outcome": "result__outcome", "code": "result__code"}
+
+
+def _one_of(values: Iterable[str], label: str | None = None) -> forms.ChoiceField:
+    choices = [("", "Any"), *((value, value.replace("_", " ").capitalize()) for value in values)]
+    return forms.ChoiceField(choices=choices, required=False, label=label)
+
+
+def _free_text(suggestions: str, label: str | None = None) -> forms.CharField:
+    """Imports and older deployments hold names that no served agent has, so these only suggest."""
+    widget = forms.TextInput({"list": suggestions, "placeholder": "Any", "autocomplete": "off"})
+    return forms.CharField(required=False, max_length=200, label=label, widget=widget)
+
+
+def _day(label: str) -> forms.DateField:
+    return forms.DateField(required=False, label=label, widget=forms.DateInput({"type": "date"}))
+
+
+class TaskFilters(forms.Form):
+    agent = _free_text("agents")
+    tool = _free_text("tools")
+    outcome = _one_of(Outcome, "Call outcome")
+    code = _free_text("codes", "Call code")
+    stop_reason = _one_of(StopReason)
+    finding = _free_text("rules")
+    origin = _one_of(Origin.values)
+    reference = forms.CharField(required=False, max_length=200, widget=forms.TextInput({"placeholder": "Any"}))
+    since = _day("From (UTC)")
+    until = _day("To (UTC)")
+    status = forms.ChoiceField(choices=[(s.value, s.value) for s in Status], required=False, widget=forms.HiddenInput)
+    before = forms.CharField(required=False, max_length=32, widget=forms.HiddenInput)  # The page: ids below this.
+
+    @property
+    def in_use(self) -> int:
+        return sum(bool(field.value()) for field in self.visible_fields())
+
+    @property
+    def of_call(self) -> dict[str, Any]:
+        """All of these must hold of one call."""
+        wanted = {column: self.cleaned_data[name] for name, column in _OF_CALL.items() if self.cleaned_data.get(name)}
+        if wanted.get("result__outcome") == Outcome.UNKNOWN:  # Such a call has no result yet.
+            wanted["operation__state"] = wanted.pop("result__outcome")
+        return wanted
+
+    def newest(self, tasks: QuerySet[Task], count: int) -> list[Task]:
+        tasks = self._narrowed(tasks).order_by("-id")
+        if not self.of_call:
+            return list(tasks[:count])
+        # A common call fills the page from the newest tasks. A rare one is quicker to find from the calls' side.
+        calls = Proposal.objects.filter(**self.of_call)
+        edge = tasks.values_list("id", flat=True)[_NEWEST:].first() or ""
+        found = list(tasks.filter(Exists(calls.filter(task=OuterRef("pk"))), id__gt=edge)[:count])
+        if len(found) < count and edge:
+            found += tasks.filter(id__in=calls.values("task_id"), id__lte=edge)[: count - len(found)]
+        return found
+
+    def _narrowed(self, tasks: QuerySet[Task]) -> QuerySet[Task]:
+        given = self.cleaned_data
+        tasks = tasks.filter(**{name: given[name] for name in _OF_TASK if given[name]})
+        if given["since"]:
+            tasks = tasks.filter(created_at__gte=datetime.combine(given["since"], time.min, UTC))
+        if given["until"]:
+            tasks = tasks.filter(created_at__lte=datetime.combine(given["until"], time.max, UTC))
+        if given["finding"]:
+            tasks = tasks.filter(id__in=Finding.objects.filter(rule=given["finding"]).values("task_id"))
+        return tasks.filter(id__lt=given["before"]) if given["before"] else tasks

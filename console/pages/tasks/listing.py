@@ -1,0 +1,36 @@
+"""The task list."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from console.pages.guard import is_htmx, page
+from console.pages.tasks.filters import TaskFilters
+from loops.actions import access
+from loops.core.vocabulary import Code, Status
+from loops.models import Actor, Right, Task
+from loops.transcripts.findings import RULES
+
+PAGE_SIZE = 50
+_UNSHOWN = ("context", "detail", "trace", "draft", "url")
+
+
+@page(Right.READ)
+def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
+    filters = TaskFilters(request.GET)
+    visible = Task.objects.visible_to(actor.account).select_related("requester").defer(*_UNSHOWN)
+    found = filters.newest(visible, PAGE_SIZE + 1) if filters.is_valid() else []
+    shown = {
+        "filters": filters,
+        "tasks": found[:PAGE_SIZE],
+        "older": found[PAGE_SIZE - 1].pk if len(found) > PAGE_SIZE else None,
+        "poll_seconds": 20 if filters.of_call else 3,
+    }
+    if is_htmx(request):
+        return render(request, "tasks/_list.html", shown)
+    agents = access.agents_for(actor.account)
+    tools = sorted({name for agent in agents.values() for name in agent.tools})
+    shown |= {
+        "statuses": list(Status),
+        "suggestions": {"agents": agents, "tools": tools, "codes": list(Code), "rules": RULES},
+    }
+    return render(request, "tasks/list.html", shown, status=200 if filters.is_valid() else 400)

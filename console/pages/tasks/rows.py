@@ -1,0 +1,106 @@
+"""A window of a task's transcript as the page's rows, in a fixed number of queries."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from django.db.models import Prefetch, Q
+
+from console.pages.tasks.answers import Pieces
+from console.pages.tasks.calls import Call
+from console.pages.tasks.window import Window
+from console.pages.tasks.writes import Effect, Write
+from loops.core.vocabulary import Code, Outcome, State, StopReason
+from loops.insight.models import Finding
+from loops.models import Account, Attempt, Decision, Message, Origin, Round, Task
+from loops.models.transcript import attach_proposals, in_order, operation_of, result_of
+
+_Findings = dict[tuple[str, int | None], list[Finding]]
+
+
+@dataclass
+class MessageRow:
+    message: Message
+    findings: list[Finding]
+
+
+@dataclass
+class RoundRow:
+    round: Round
+    task: Task
+    calls: list[Call]
+    attempts: list[Attempt]
+    findings: list[Finding]
+    pieces: Pieces | None = None  # An answer's text, once it is checked.
+    effects: list[Effect] = field(default_factory=list)
+
+    @property
+    def is_answer(self) -> bool:
+        if self.task.origin == Origin.IMPORT:
+            return not self.calls and bool(self.round.text)
+        return self.round.stop_reason == StopReason.FINAL_ANSWER
+
+    @property
+    def is_copied(self) -> bool:
+        return self.round.number <= (self.task.forked_after or 0)
+
+    @property
+    def has_marks(self) -> bool:
+        return len(self.pieces or ()) > 1
+
+    @property
+    def onward(self) -> tuple[str, str]:
+        """The tone and words for what follows an accepted tool round."""
+        states = {call.write.operation.state for call in self.calls if call.write}
+        if State.UNKNOWN in states:
+            return "doubt", "Waits until the outcome is known"
+        if State.PENDING in states:
+            return "wait", "Waits for a person"
+        if not all(call.result for call in self.calls):
+            return "busy", "Waits for the results"
+        cut_short = any(call.result and call.result.code == Code.NOT_RUN for call in self.calls)
+        return "plain", "The task stopped here" if cut_short and not self.task.is_fork else "Continues"
+
+
+def load_rows(task: Task, window: Window, reader: Account) -> list[MessageRow | RoundRow]:
+    numbers = (window.first, window.last)
+    rounds = list(task.rounds.filter(number__range=numbers).defer("message"))
+    decisions = Prefetch("operation__decisions", Decision.objects.select_related("account"))
+    proposals = task.proposals.filter(round__number__range=numbers).select_related("result", "operation")
+    attach_proposals(rounds, proposals.prefetch_related(decisions))
+    messages = task.messages.filter(after_round__range=window.messages_after).select_related("author")
+    attempts, findings = defaultdict(list), _findings(task, window)
+    for attempt in Attempt.objects.filter(task=task, round_number__range=numbers).order_by("id"):
+        attempts[attempt.round_number].append(attempt)
+    return [
+        MessageRow(entry, findings["message", entry.pk])
+        if isinstance(entry, Message)
+        else RoundRow(
+            entry, task, _calls(entry, task, reader, findings), attempts[entry.number], findings["round", entry.pk]
+        )
+        for entry in in_order([*messages, *rounds])
+    ]
+
+
+def _calls(round_: Round, task: Task, reader: Account, findings: _Findings) -> list[Call]:
+    calls, fallen = [], False
+    for proposal in round_.proposed:
+        call = Call(proposal, task.origin == Origin.IMPORT, findings=findings["call", proposal.pk])
+        if operation := operation_of(proposal):
+            operation.task = task
+            call.write = Write(operation, reader, fallen)
+        if proposal.kind == "write" and (result := result_of(proposal)):
+            fallen = fallen or result.outcome != Outcome.SUCCEEDED
+        calls.append(call)
+    return calls
+
+
+def _findings(task: Task, window: Window) -> _Findings:
+    placed: _Findings = defaultdict(list)
+    if task.origin == Origin.IMPORT:
+        shown = Q(round__number__range=(window.first, window.last)) | Q(
+            message__after_round__range=window.messages_after
+        )
+        for finding in task.findings.filter(shown):
+            places = ("call", finding.proposal_id), ("round", finding.round_id), ("message", finding.message_id)
+            placed[next(place for place in places if place[1])].append(finding)
+    return placed

@@ -1,0 +1,86 @@
+"""The task page's own tags. They read `task`, `mask` and `revealed` from the page's context."""
+
+from typing import Any
+
+from django import template
+from django.template.defaultfilters import filesizeformat
+from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from console.pages.tasks.stop_reasons import EXPLANATIONS, Explanation
+from console.templatetags import _tree, ui
+from loops.core.jsontext import byte_size
+from loops.core.masking import Mask
+from loops.models.operations import Terms
+
+register = template.Library()
+
+LONGEST_PROSE = 8000
+LONGEST_JSON = 3000
+_GLIMPSE = 240
+
+
+@register.filter
+def masked(text: str | None, mask: Mask) -> str:
+    return ui.text(mask.text(text or ""))
+
+
+@register.filter
+def masked_visible(text: str | None, mask: Mask) -> SafeString:
+    return ui.visible(mask.text(text or ""))
+
+
+@register.filter
+def masked_json(text: str | None, mask: Mask) -> str:
+    return mask.json(text or "")
+
+
+@register.filter
+def masked_changes(terms: Terms, mask: Mask) -> dict[str, Any]:
+    return mask.value(terms.changes_by_label)
+
+
+@register.filter
+def explanation(stop_reason: str) -> Explanation | None:
+    return EXPLANATIONS.get(stop_reason)
+
+
+@register.simple_tag(takes_context=True)
+def prose(context: template.Context, text: str | None, kind: str, key: int) -> str:
+    """Text, masked. Of a long one the start, and the rest on demand."""
+    shown = context["mask"].text(text or "")
+    if len(shown) <= LONGEST_PROSE:
+        return format_html('<div class="prose">{}</div>', ui.text(shown)) if shown else ""
+    return _long(context, shown, shown[: 4 * _GLIMPSE], kind, key)
+
+
+@register.simple_tag(takes_context=True)
+def data(context: template.Context, text: str | None, kind: str, key: int) -> str:
+    """JSON, masked. A long value is loaded on demand."""
+    if not text:
+        return ""
+    if len(text) <= LONGEST_JSON:
+        return _tree.render(context["mask"].json(text), unwrap=kind == "result")
+    # Only the whole can be masked, so where there is a mask there is no glimpse.
+    return _long(context, text, "" if context["mask"] else text[:_GLIMPSE], kind, key, "mono")
+
+
+@register.simple_tag(takes_context=True)
+def on_demand(context: template.Context, url: str) -> SafeString:
+    """The attributes of a <details> that loads its `.on-demand` child when it is first opened."""
+    how = 'hx-trigger="toggle once" hx-target="find .on-demand" hx-swap="innerHTML"'
+    if context.get("revealed"):
+        return format_html("""hx-post="{}" hx-headers='{{"X-CSRFToken": "{}"}}' """ + how, url, context["csrf_token"])
+    return format_html('hx-get="{}" ' + how, url)
+
+
+def _long(context: template.Context, text: str, glimpse: str, kind: str, key: int, style: str = "") -> SafeString:
+    url = reverse("task_value", args=[context["task"].pk, kind, key])
+    return format_html(
+        '<div class="long"><div class="glimpse prose {}">{}</div>'
+        '<details class="fold" {}><summary>Show all {}</summary>'
+        '<div class="on-demand" id="{}-{}-whole" data-keep><a href="{}">Open it</a></div></details></div>',
+        *(style, glimpse and f"{ui.text(glimpse)}…", on_demand(context, url), filesizeformat(byte_size(text))),
+        *(kind, key, url),
+    )
