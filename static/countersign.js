@@ -20,7 +20,7 @@ const countersign = (() => {
 
   // Times
 
-  const day = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+  const day = { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" };
   const formats = new Map();
 
   function absolute(moment, seconds) {

@@ -1,7 +1,9 @@
 """JSON text as a foldable tree. Numbers keep their spelling, and a key given twice is shown twice."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from django.utils.html import escape
@@ -14,6 +16,7 @@ from loops.core.jsontext import escape_unstorable
 LONGEST = 200_000
 DEEPEST = 24
 MOST_VALUES = 3000
+_GLIMPSE = 100
 _OPEN_UP_TO = 12  # Entries in a branch that starts unfolded.
 
 
@@ -51,6 +54,19 @@ def render(text: str, *, exact: bool = False, depth: int = 2, unwrap: bool = Fal
     return SafeString(f'<div class="json"><div class="json-tree">{tree}</div>{fold}{copy}</div>')
 
 
+def _glimpse(branch: list[Any]) -> str:
+    """The first few values in a folded branch, to tell it from its siblings."""
+
+    def leaves(value: Any, depth: int) -> Iterator[str]:
+        if isinstance(value, str):
+            yield value[:_GLIMPSE]
+        elif isinstance(value, list) and depth:
+            for item in value[:4]:
+                yield from leaves(item[1] if isinstance(value, _Pairs) else item, depth - 1)
+
+    return ", ".join(islice(leaves(branch, 3), 4))[:_GLIMPSE]
+
+
 @dataclass
 class _Tree:
     exact: bool
@@ -65,7 +81,8 @@ class _Tree:
         if depth > DEEPEST or self.values > MOST_VALUES:
             raise _TooMuch
         pairs = branch if isinstance(branch, _Pairs) else enumerate(branch)
-        return "".join(self._entry(str(key), value, depth) for key, value in pairs)
+        entries = "".join(self._entry(str(key), value, depth) for key, value in pairs)
+        return f'<div class="json-branch">{entries}</div>'
 
     def _entry(self, key: str, value: Any, depth: int) -> str:
         name = f'<span class="json-key">{self._text(key)}</span> '
@@ -73,7 +90,8 @@ class _Tree:
             return f'<div class="json-pair">{name}{self._leaf(value)}</div>'
         size = f"{{{len(value)}}}" if isinstance(value, _Pairs) else f"[{len(value)}]"
         unfolded = self.exact or (depth < self.open_depth and len(value) <= _OPEN_UP_TO)
-        summary = f'<summary>{name}<span class="json-size">{size}</span></summary>'
+        glimpse = "" if unfolded else f' <bdi class="json-glimpse">{self._text(_glimpse(value))}</bdi>'
+        summary = f'<summary>{name}<span class="json-size">{size}</span>{glimpse}</summary>'
         return f"<details{' open' * unfolded}>{summary}{self._entries(value, depth + 1)}</details>"
 
     def _leaf(self, value: Any) -> str:
