@@ -6,6 +6,7 @@ from datetime import datetime
 from loops.core import jsontext, results
 from loops.core.backoff import back_off
 from loops.core.digests import sameness
+from loops.core.masking import Mask
 from loops.models import Operation
 from loops.runner import invoke
 from loops.runner.invoke import Crashed, Declined, Ending, Returned, TimedOut
@@ -79,6 +80,7 @@ def repeat_key(tool: WriteTool, arguments: Arguments) -> str:
 
 def _plain_preview(tool: WriteTool, arguments: Arguments) -> Preview:
     # Whole values or none: a mask could not recognise a sensitive value that was cut short.
-    shown = ", ".join(f"{name} {jsontext.dumps(value)}" for name, value in arguments.final.items())
+    masked = Mask(tool.sensitive).value(arguments.final)
+    shown = ", ".join(f"{name} {jsontext.dumps(value)}" for name, value in masked.items())
     action = tool.name.replace("_", " ").strip().capitalize() or tool.name
     return Preview(f"{action}: {shown}" if 0 < len(shown) <= _SUMMARY_LENGTH else action)

@@ -78,12 +78,12 @@ class FunctionSignature:
 
 
 def context_parameter(function: Callable[..., Any]) -> str | None:
-    """The parameter that takes the Context: the one so annotated, or else one called `ctx` with no annotation."""
+    """The parameter that takes the Context: one so annotated, or called `ctx`. The model must never fill that one."""
     for name, parameter in inspect.signature(function).parameters.items():
         annotation = parameter.annotation
         if isinstance(annotation, str):
             annotation = Context if annotation.split("|")[0].strip().rpartition(".")[2] == "Context" else annotation
-        if annotation in (Context, Context | None) or (name == "ctx" and annotation is parameter.empty):
+        if annotation in (Context, Context | None) or name == "ctx":
             return name
     return None
 

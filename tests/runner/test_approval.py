@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from django.db import IntegrityError
 
-from loops import ToolError, read_tool
+from loops import ToolError, read_tool, write_tool
 from loops.actions import decisions, tasks
 from loops.actions.errors import Conflict, Forbidden, Invalid
 from loops.models import Account, Operation, WriteSwitch
@@ -34,6 +34,14 @@ def test_what_runs_is_what_was_stored(engine, bank):
     assert (operation.arguments, bank.ledger) == ('{"order_id": "A1", "amount": 12.10, "note": ""}', [])
     assert engine.approve(operation).state == "succeeded"
     assert [(key, str(amount)) for key, _, amount in bank.ledger] == [(operation.pk, "12.10")]
+
+
+def test_without_a_preview_the_summary_is_the_arguments_that_may_be_shown(engine):
+    @write_tool(sensitive=["pin"])
+    def unlock_door(ctx: object, door: str, pin: int) -> None: ...
+
+    engine.serve(unlock_door)
+    assert put_up(engine, call("unlock_door", {"door": "A", "pin": 7})).summary == 'Unlock door: door "A", pin "••••••"'
 
 
 def test_arguments_altered_in_the_database_do_not_run(engine, bank):
