@@ -1,16 +1,20 @@
-"""Make accounts and tokens. With no actor, it is a command on the server, which needs no role."""
+"""Accounts and tokens. With no actor, it is a command on the server or single sign-on, which needs no role."""
 
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 
+from axes.utils import reset as forget_failures
+from django.contrib.auth.hashers import make_password
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from loops.actions import access
-from loops.actions.errors import Conflict, Invalid, NotFound
+from loops.actions import access, sessions
+from loops.actions.errors import Conflict, Forbidden, Invalid, NotFound, require_short
+from loops.audit import facts
 from loops.audit import log as audit
 from loops.core.vocabulary import Role
 from loops.models import Account, Actor, Right, Token
@@ -18,6 +22,7 @@ from loops.models.db import writing
 from loops.tools.agent import NAME
 
 _USERNAME = re.compile(r"\w[\w.@+-]{0,149}")
+MAX_TOKEN_NAME = 100
 _LAST_USED_PRECISION = timedelta(minutes=1)  # So that reading through the API is not a write each time.
 
 
@@ -36,7 +41,7 @@ def create(actor: Actor | None, name: str, password: str | None, roles: Iterable
         if Account.objects.filter(username__iexact=account.username).exists():
             raise Conflict(f"There is already an account called {name}.", fields={"username": "This name is taken."})
         account.save()
-        audit.record("account.create", actor, account=account.username, roles=account.roles, teams=account.teams)
+        _record_access("account.create", actor, account)
     return account
 
 
@@ -46,19 +51,76 @@ def find(name: str) -> Account:
     raise NotFound(f"There is no active account called {name!r}.")
 
 
+def set_access(actor: Actor | None, account: Account, roles: Iterable[str], teams: Iterable[str]) -> None:
+    """Logged only if something changes."""
+    with _changing(actor, account, not_own="change your own roles or teams"):
+        wanted = checked_roles(roles), checked_teams(teams)
+        if wanted != (account.roles, account.teams):
+            account.roles, account.teams = wanted
+            account.save(update_fields=["roles", "teams"])
+            _record_access("account.access", actor, account)
+
+
+def set_active(actor: Actor | None, account: Account, active: bool) -> None:
+    """Deactivation ends every session and token for good: reactivation brings none back."""
+    with _changing(actor, account, not_own="deactivate your own account"):
+        if account.is_active == active:
+            return
+        account.is_active = active
+        account.save(update_fields=["is_active"])
+        sessions.end_all(account)  # At reactivation too, for a sign-in that was under way at the deactivation.
+        for token in account.tokens.filter(revoked_at=None):
+            _revoke(actor, token)
+        _record_access("account.reactivate" if active else "account.deactivate", actor, account)
+
+
+def reset_password(actor: Actor | None, account: Account, password: str) -> None:
+    check_password(password, account)
+    hashed = make_password(password)  # Slow on purpose, so outside the transaction.
+    with _changing(actor, account, not_own="reset your own password"):
+        _store_password("password.reset", actor, account, hashed)
+
+
+def change_password(actor: Actor, old: str, new: str) -> None:
+    """This ends the account's other sessions, which are tied to its password."""
+    if not actor.account.check_password(old):
+        problem = "This is not your present password."
+        raise Invalid(problem, fields={"old_password": problem})
+    check_password(new, actor.account)
+    hashed = make_password(new)
+    with writing():
+        _store_password("password.change", actor, actor.account, hashed)
+
+
+def unlock(actor: Actor | None, account: Account) -> None:
+    with _changing(actor, account):
+        if forget_failures(username=account.username):
+            audit.record("account.unlock", actor, account=account.username)
+
+
 def issue_token(
     actor: Actor | None, account: Account, *, may_decide: bool, name: str = "", expires_at: datetime | None = None
 ) -> str:
     """The secret is returned this once. Only its hash is stored."""
-    if actor:
-        access.require(actor, Right.MANAGE)
     secret = f"cs_{secrets.token_urlsafe(32)}"
-    with writing():
+    with _changing(actor, account):
+        require_short("name", name, MAX_TOKEN_NAME)
+        if not account.is_active:
+            raise Conflict(f"{account} is deactivated.")
         token = Token.objects.create(
             account=account, name=name, secret_hash=Token.hash(secret), may_decide=may_decide, expires_at=expires_at
         )
-        audit.record("token.create", actor, account=account.username, token=token.pk, may_decide=may_decide)
+        audit.record("token.create", actor, **facts.of_token(token))
     return secret
+
+
+def revoke_token(actor: Actor | None, token: Token) -> None:
+    """Anyone may revoke a token of their own account."""
+    own = actor is not None and actor.account.pk == token.account_id
+    with _changing(None if own else actor, token.account):
+        token.refresh_from_db(fields=["revoked_at"])
+        if token.revoked_at is None:
+            _revoke(actor, token)
 
 
 def authenticate_token(secret: str) -> Actor | None:
@@ -94,3 +156,31 @@ def check_password(password: str, account: Account) -> None:
     except ValidationError as error:
         problem = " ".join(error.messages)
         raise Invalid(problem, fields={"password": problem}) from None
+
+
+@contextmanager
+def _changing(actor: Actor | None, account: Account, not_own: str = "") -> Iterator[None]:
+    """A transaction with the account locked and read afresh. `not_own` says what admins cannot do to themselves."""
+    if actor:
+        access.require(actor, Right.MANAGE)
+        if not_own and actor.account.pk == account.pk:
+            raise Forbidden(f"You cannot {not_own}. Ask another admin.")
+    with writing():
+        account.refresh_from_db(from_queryset=Account.objects.select_for_update(no_key=True))
+        yield
+
+
+def _record_access(kind: str, actor: Actor | None, account: Account) -> None:
+    audit.record(kind, actor, **facts.of_account(account))
+
+
+def _store_password(kind: str, actor: Actor | None, account: Account, hashed: str) -> None:
+    account.password = hashed
+    account.save(update_fields=["password"])
+    audit.record(kind, actor, account=account.username)
+
+
+def _revoke(actor: Actor | None, token: Token) -> None:
+    token.revoked_at = timezone.now()
+    token.save(update_fields=["revoked_at"])
+    audit.record("token.revoke", actor, **facts.of_token(token))

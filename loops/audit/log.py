@@ -1,35 +1,63 @@
-"""Append to the audit log."""
+"""Append to the audit log. Take every other lock first: the head's is held until the commit."""
 
 from typing import Any
 
+from django.db import connection
 from django.utils import timezone
 
-from loops.audit.models import Entry, Head
-from loops.core import jsontext
-from loops.core.digests import digest
+from loops.audit import facts, transcripts
+from loops.audit.chain import Link, canonical, keyed, sha256, stamp
+from loops.audit.models import Head
 from loops.core.transitions import Move
 from loops.models import Actor, Decision, Operation, Task
+
+# Plain SQL, since every write in the installation takes its turn on these three statements.
+_READ_HEAD = "SELECT length, digest FROM audit_head WHERE id = 1"
+_INSERT = f"INSERT INTO audit_entry ({', '.join(Link._fields)}, digest) VALUES ({'%s, ' * len(Link._fields)}%s)"
+_MOVE_HEAD = "UPDATE audit_head SET length = %s, digest = %s WHERE id = 1"
 
 
 def operation_changed(operation: Operation, move: Move | None, actor: Actor | None) -> None:
     """`move` is None when the operation is put up."""
-    record(f"operation.{move or 'propose'}", actor, operation=operation.pk, state=operation.state)
+    said = facts.of_terms(operation, operation) | facts.of_standing(operation) | {"tool_ended": operation.tool_ended}
+    if move is None:
+        said |= facts.of_proposal(operation)
+    if move in (None, Move.EDIT, Move.ASK_AGAIN):
+        said["revised"] = facts.of_revision(operation, operation.revisions.get(revision=operation.revision))
+    record(f"operation.{move or 'propose'}", actor, task=operation.task_id, operation=operation.pk, **said)
 
 
 def decided(decision: Decision, actor: Actor | None) -> None:
-    record("decision", actor, operation=decision.operation_id, verdict=decision.verdict, digest=decision.digest)
+    """Call it before the operation moves: its terms are still those that were shown."""
+    operation = decision.operation
+    said = facts.of_decision(operation, decision) | {"preview": keyed(*facts.shown(operation, operation))}
+    record("decision", actor, task=operation.task_id, operation=operation.pk, **said)
 
 
 def task_ended(task: Task, actor: Actor | None) -> None:
-    record("task.end", actor, task=task.pk, stop_reason=task.stop_reason)
+    items = transcripts.load([task.pk])[task.pk]
+    (transcript,) = transcripts.digests(task, items, [len(items)])
+    record("task.end", actor, task=task.pk, **transcripts.of_ending(task), **transcript)
 
 
-def record(kind: str, actor: Actor | None, **facts: Any) -> None:
+def record(kind: str, actor: Actor | None, **said: Any) -> None:
     """Facts are ids, names and decisions, never content. No actor: the engine, or a command on the server."""
-    head = Head.objects.select_for_update().get_or_create(pk=1)[0]
-    who = {"actor": actor.name, "credential": actor.credential} if actor else {}
-    text = jsontext.dumps({"time": timezone.now().isoformat(), **who, **facts}, sort_keys=True)
-    head.length += 1
-    head.digest = digest([head.digest, head.length, kind, text])
-    Entry.objects.create(number=head.length, kind=kind, facts=text, digest=head.digest)
-    head.save()
+    if not connection.in_atomic_block:
+        raise RuntimeError("An entry must be committed with the change that it records.")
+    who = (actor.name, actor.credential) if actor else ("", "")
+    about = _id(said.pop("task", "")), _id(said.pop("operation", ""))
+    with connection.cursor() as cursor:
+        cursor.execute(_READ_HEAD + " FOR UPDATE" * connection.features.has_select_for_update)
+        if (end := cursor.fetchone()) is None:
+            head = Head.locked()
+            end = head.length, head.digest
+        link = Link(end[0] + 1, str(stamp(timezone.now())), kind, *who, *about, canonical(said))
+        digest = sha256(link.line(end[1]))
+        cursor.execute(_INSERT, [*link, digest])
+        cursor.execute(_MOVE_HEAD, [link.number, digest])
+
+
+def _id(given: object) -> str:
+    """A refusal names what was asked for, which could be any text."""
+    text = str(given or "")
+    return text if len(text) <= 32 and text.isascii() and text.isidentifier() else ""

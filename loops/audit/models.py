@@ -1,23 +1,70 @@
-"""The log's entries."""
+"""The log's entries, where it ends, and what verification last found."""
+
+import json
+import secrets
+from datetime import datetime
+from functools import cached_property
+from typing import Any
 
 from django.db import models
+from django.utils import timezone
 
 
 class Head(models.Model):
     """One row: where the chain ends. Appending locks it, so entries are numbered without gaps."""
 
+    log_id = models.CharField(max_length=64)  # Random. The first entry links to it.
     length = models.PositiveBigIntegerField(default=0)
-    digest = models.CharField(max_length=64, blank=True)
+    digest = models.CharField(max_length=64)
+    compacted_to = models.PositiveBigIntegerField(default=0)  # The last erasure that SQLite's files are rid of.
 
     def __str__(self) -> str:
         return f"{self.length} entries"
 
+    @classmethod
+    def locked(cls) -> "Head":
+        log_id = secrets.token_hex(32)
+        return cls.objects.select_for_update().get_or_create(pk=1, defaults={"log_id": log_id, "digest": log_id})[0]
+
 
 class Entry(models.Model):
+    """Triggers refuse to change or delete one. Its columns are plain text, so that it is hashed as it is stored."""
+
     number = models.PositiveBigIntegerField(primary_key=True)
+    time = models.CharField(max_length=27)
     kind = models.CharField(max_length=40)
-    facts = models.TextField()
+    actor = models.CharField(max_length=150, blank=True)
+    credential = models.CharField(max_length=64, blank=True)
+    task = models.TextField(blank=True)
+    operation = models.TextField(blank=True)
+    facts = models.TextField()  # JSON.
     digest = models.CharField(max_length=64)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=[column, "number"], name=f"entry_by_{column}")
+            for column in ("time", "kind", "actor", "task")
+        ]
 
     def __str__(self) -> str:
         return f"entry {self.number}"
+
+    @cached_property
+    def said(self) -> dict[str, Any]:
+        return json.loads(self.facts)
+
+    @property
+    def moment(self) -> datetime:
+        return datetime.fromisoformat(self.time)
+
+
+class Verification(models.Model):
+    """A note of one run, for the audit page. Whoever can write the database can write this too."""
+
+    created_at = models.DateTimeField(default=timezone.now)
+    length = models.PositiveBigIntegerField()
+    anchored_to = models.PositiveBigIntegerField(null=True)  # The length of the longest checkpoint that it met.
+    problems = models.JSONField(default=list)
+
+    def __str__(self) -> str:
+        return f"verification {self.pk}"

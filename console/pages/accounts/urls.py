@@ -1,3 +1,11 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from console.pages.accounts import own, privacy, views
+
+urlpatterns = [
+    path("accounts/", views.listing, name="accounts"),
+    path("accounts/new/", views.new, name="new_account"),
+    path("accounts/<int:account_id>/", views.detail, name="account"),
+    path("accounts/privacy/", privacy.privacy, name="privacy"),
+    path("password/", own.password, name="password"),
+]

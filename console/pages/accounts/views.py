@@ -1,0 +1,118 @@
+"""An admin's pages for accounts, their roles and teams, and their tokens."""
+
+from datetime import timedelta
+from typing import Any
+
+from axes.models import AccessAttempt
+from django.conf import settings
+from django.contrib import messages
+from django.db.models import Count, Q, Sum
+from django.forms import Form
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+
+from console.pages.accounts import forms
+from console.pages.guard import page
+from loops.actions import accounts
+from loops.actions.errors import Invalid, NotFound
+from loops.audit import people
+from loops.models import Account, Actor, Right, Token
+
+_FORMS: dict[str, type[Form]] = {"access": forms.Access, "token": forms.NewToken, "reset": forms.Reset}
+
+
+@page(Right.MANAGE)
+def listing(request: HttpRequest, actor: Actor) -> HttpResponse:
+    live = Q(tokens__revoked_at=None) & (Q(tokens__expires_at=None) | Q(tokens__expires_at__gt=timezone.now()))
+    everyone = Account.objects.annotate(live_tokens=Count("tokens", filter=live)).order_by("-is_active", "username")
+    return render(request, "accounts/list.html", {"accounts": everyone, "locked": _locked_out()})
+
+
+@page(Right.MANAGE, methods=["GET", "POST"])
+def new(request: HttpRequest, actor: Actor) -> HttpResponse:
+    form = forms.NewAccount(request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        given = form.cleaned_data
+        with forms.refusals_in(form):
+            made = accounts.create(actor, given["username"], given["password"] or None, given["roles"], given["teams"])
+            messages.success(request, f"Created {made}.")
+            return redirect("account", made.pk)
+    return render(request, "accounts/new.html", {"access": form}, status=422 if form.errors else 200)
+
+
+@page(Right.MANAGE, methods=["GET", "POST"])
+def detail(request: HttpRequest, actor: Actor, account_id: int) -> HttpResponse:
+    if (account := Account.objects.filter(pk=account_id).first()) is None:
+        raise NotFound("There is no such account.")
+    if request.method != "POST":
+        return _show(request, account)
+    action = request.POST.get("action", "")
+    form = _FORMS.get(action, Form)(request.POST)
+    if form.is_valid():
+        with forms.refusals_in(form):
+            if action == "token":  # The secret is in this one response, and never in a session or a cookie.
+                return _show(request, account, secret=_issue(actor, account, **form.cleaned_data))
+            messages.success(request, _change(request, actor, account, action, form.cleaned_data))
+            return redirect("account", account.pk)
+    return _show(request, account, status=422, **{action: form})
+
+
+def tokens_of(account: Account) -> list[tuple[Token, str]]:
+    """Newest first, each with the name of whoever issued it: none, if that was a command on the server."""
+    issuers = {credential: entry.actor for credential, entry in people.issuers().items()}
+    return [(token, issuers.get(str(token), "")) for token in account.tokens.order_by("-pk")]
+
+
+def revoke(request: HttpRequest, actor: Actor, account: Account) -> str:
+    token = next((token for token in account.tokens.all() if str(token.pk) == request.POST.get("token")), None)
+    if token is None:
+        raise NotFound("There is no such token.")
+    accounts.revoke_token(actor, token)
+    return f"Revoked {token}."
+
+
+def _change(request: HttpRequest, actor: Actor, account: Account, action: str, given: dict[str, Any]) -> str:
+    match action:
+        case "access":
+            accounts.set_access(actor, account, given["roles"], given["teams"])
+            return "Saved the roles and teams."
+        case "reset":
+            accounts.reset_password(actor, account, given["password"])
+            return f"Set a new password for {account}."
+        case "unlock":
+            accounts.unlock(actor, account)
+            return f"{account} can sign in again."
+        case "deactivate":
+            accounts.set_active(actor, account, False)
+            return f"Deactivated {account}, and ended its sessions and tokens."
+        case "reactivate":
+            accounts.set_active(actor, account, True)
+            return f"Reactivated {account}. Its old sessions and tokens stay ended."
+        case "revoke":
+            return revoke(request, actor, account)
+    raise Invalid("The form did not say what to do.")
+
+
+def _issue(actor: Actor, account: Account, name: str, days: str, may_decide: bool) -> str:
+    expires_at = timezone.now() + timedelta(days=int(days)) if days.isdecimal() else None
+    return accounts.issue_token(actor, account, may_decide=may_decide, name=name, expires_at=expires_at)
+
+
+def _show(request: HttpRequest, account: Account, status: int = 200, **given: Any) -> HttpResponse:
+    shown = {
+        "account": account,
+        "is_own": account.pk == request.user.pk,
+        "is_locked": account.username in _locked_out(),
+        "tokens": tokens_of(account),
+        "access": forms.Access(initial={"roles": account.roles, "teams": ", ".join(account.teams)}),
+        "token": forms.NewToken(),
+        "reset": forms.Reset(),
+    }
+    return render(request, "accounts/detail.html", shown | given, status=status)
+
+
+def _locked_out() -> set[str]:
+    recent = AccessAttempt.objects.filter(attempt_time__gte=timezone.now() - settings.AXES_COOLOFF_TIME)
+    counted = recent.values("username").annotate(failures=Sum("failures_since_start")).order_by()
+    return {row["username"] for row in counted.filter(failures__gte=settings.AXES_FAILURE_LIMIT)}

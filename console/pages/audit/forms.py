@@ -1,0 +1,77 @@
+"""The filters, which live in the URL."""
+
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+
+from django import forms
+from django.core.validators import MaxValueValidator
+
+from loops.audit.history import FLAGS
+from loops.core.vocabulary import State
+
+_KINDS = {
+    "operation": "Operations",
+    "decision": "Decisions",
+    "task": "Tasks",
+    "session": "Sign-ins",
+    "access": "Refusals",
+    "account": "Accounts",
+    "password": "Passwords",
+    "token": "Tokens",
+    "audit": "Audit exports",
+    "settings": "Settings",
+}
+
+
+def midnight(day: date | None, days_on: int = 0) -> datetime | None:
+    return datetime.combine(day + timedelta(days_on), time(), UTC) if day else None
+
+
+def _day(label: str) -> forms.DateField:
+    widget, latest = forms.DateInput({"type": "date"}), MaxValueValidator(date(9998, 12, 31))
+    return forms.DateField(label=label, required=False, widget=widget, validators=[latest])
+
+
+def _name(names: str) -> forms.CharField:
+    return forms.CharField(required=False, max_length=150, widget=forms.TextInput({"list": names, "placeholder": "Any"}))
+
+
+def _choice(choices: dict[str, str]) -> forms.ChoiceField:
+    return forms.ChoiceField(required=False, choices={"": "Any", **choices})
+
+
+class Period(forms.Form):
+    """Whole days in UTC, so that a link means the same to everyone."""
+
+    since = _day("From (UTC)")
+    until = _day("To (UTC)")
+
+    def clean(self) -> dict[str, Any]:
+        since, until = self.cleaned_data.get("since"), self.cleaned_data.get("until")
+        if since and until and since > until:
+            self.add_error("until", "The period ends before it starts.")
+        return self.cleaned_data | {"since": midnight(since), "until": midnight(until, 1)}
+
+
+class OperationFilters(Period):
+    agent = _name("agents")
+    tool = _name("tools")
+    requester = _name("accounts")
+    approver = _name("accounts")
+    state = _choice({state.value: state.value.capitalize() for state in State})
+    flag = _choice(FLAGS)
+
+
+class EntryFilters(Period):
+    kind = _choice(_KINDS)
+    actor = _name("accounts")
+    task = forms.CharField(required=False, max_length=32, widget=forms.TextInput({"placeholder": "Any id"}))
+    before = forms.IntegerField(required=False, min_value=0, max_value=2**62, widget=forms.HiddenInput)
+
+
+class Day(forms.Form):
+    on = _day("On (UTC)")
+
+
+def first_error(form: forms.Form) -> str:
+    return next(f"{field.label}: {field.errors[0]}" for field in form if field.errors)

@@ -1,0 +1,107 @@
+"""The auditor's tabs: operations, exceptions, the raw log, and who held which role."""
+
+from datetime import datetime
+from typing import Any
+
+from django.conf import settings
+from django.db.models import QuerySet
+from django.forms import Form
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+
+from console.pages.audit import forms
+from console.pages.guard import page
+from loops.actions import auditing
+from loops.audit import extracts, people
+from loops.audit import history as operations
+from loops.audit.models import Entry, Head, Verification
+from loops.core.vocabulary import State
+from loops.models import Account, Actor, Operation, Right, Verdict
+from loops.runner import served
+
+PAGE_SIZE = 50
+_LONGEST_SUMMARY = 300
+
+
+@page(Right.AUDIT)
+def history(request: HttpRequest, actor: Actor, exceptions: bool = False) -> HttpResponse:
+    form = forms.OperationFilters(request.GET)
+    found = operations.matching(**form.cleaned_data, exceptions=exceptions) if form.is_valid() else None
+    found = Operation.objects.none() if found is None else found
+    cursor = request.GET.get("before", "")
+    before = Operation.objects.filter(pk=cursor).first() if cursor.isidentifier() else None
+    totals = operations.totals(found)
+    rows = operations.newest(found, PAGE_SIZE + 1, before) if totals.operations else []
+    shown = {
+        "exceptions": exceptions,
+        "rows": [_row(operation) for operation in rows[:PAGE_SIZE]],
+        "older": rows[PAGE_SIZE - 1].pk if len(rows) > PAGE_SIZE else None,
+        "totals": totals,
+        "states": [(state.value, totals.states[state]) for state in State if totals.states[state]],
+        "flags": [(flag, label, totals.flags[flag]) for flag, label in operations.FLAGS.items() if totals.flags[flag]],
+        "tools": totals.tools.most_common(),
+        "agents": list(served.agents()),
+    }
+    return _tab(request, "history", form, shown)
+
+
+@page(Right.AUDIT)
+def raw_log(request: HttpRequest, actor: Actor) -> HttpResponse:
+    form = forms.EntryFilters(request.GET)
+    entries = list(_entries(**form.cleaned_data)[: PAGE_SIZE + 1]) if form.is_valid() else []
+    older = entries[PAGE_SIZE - 1].number if len(entries) > PAGE_SIZE else None
+    return _tab(request, "log", form, {"entries": entries[:PAGE_SIZE], "older": older})
+
+
+@page(Right.AUDIT)
+def roles(request: HttpRequest, actor: Actor) -> HttpResponse:
+    form = forms.Day(request.GET)
+    day = (form.is_valid() and form.cleaned_data["on"]) or timezone.now().date()
+    start, end = forms.midnight(day), forms.midnight(day, 1)
+    assert start and end
+    shown = {"day": day, "held": people.held_between(start, end), "handed": people.handed_out_before(end)}
+    return _tab(request, "roles", form, shown)
+
+
+@page(Right.AUDIT, methods=["POST"])
+def verify_now(request: HttpRequest, actor: Actor) -> HttpResponse:
+    auditing.verify(actor)
+    return redirect("audit")
+
+
+def _tab(request: HttpRequest, name: str, form: Form, shown: dict[str, Any]) -> HttpResponse:
+    verification = Verification.objects.last()
+    length = Head.objects.values_list("length", flat=True).first() or 0
+    shown |= {
+        "form": form,
+        "filtered": any(request.GET.get(field) for field in form.fields),
+        "accounts": Account.objects.order_by("username").values_list("username", flat=True),
+        "verification": verification,
+        "unverified": length - verification.length if verification else length,
+        "scheduled": bool(settings.CHECKPOINT_FOLDER),
+    }
+    return render(request, f"audit/{name}.html", shown, status=422 if form.errors else 200)
+
+
+def _row(operation: Operation) -> dict[str, Any]:
+    summary = operation.task.mask.text(operation.summary)
+    deciders = ("policy" if d.verdict == Verdict.POLICY else str(d.account) for d in operation.decisions.all())
+    return {
+        "operation": operation,
+        "summary": summary if len(summary) <= _LONGEST_SUMMARY else f"{summary[:_LONGEST_SUMMARY]}…",
+        "deciders": ", ".join(dict.fromkeys(deciders)),
+        "flags": [(flag, operations.FLAGS[flag]) for flag in operations.flags_of(operation)],
+    }
+
+
+def _entries(
+    since: datetime | None, until: datetime | None, kind: str, actor: str, task: str, before: int | None
+) -> QuerySet[Entry]:
+    numbers = extracts.span(since, until, 2**62 if before is None else before - 1)
+    entries = Entry.objects.filter(**{name: value for name, value in {"actor": actor, "task": task}.items() if value})
+    if since or until or before is not None:
+        entries = entries.filter(number__gte=numbers.start, number__lt=numbers.stop)
+    if kind:
+        entries = entries.filter(kind__startswith=kind)
+    return entries.order_by("-number")

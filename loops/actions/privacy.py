@@ -1,0 +1,171 @@
+"""Export and erase what tasks hold. An admin does this for every team, and always on the record."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db.models import Exists, OuterRef, Q
+from django.utils import timezone
+
+from loops.actions import access, sessions
+from loops.actions.errors import Conflict, NotFound
+from loops.audit import erasure
+from loops.audit import log as audit
+from loops.audit.chain import stamp
+from loops.audit.compaction import compact
+from loops.core.masking import Mask
+from loops.insight import erasing as insight
+from loops.models import Actor, Message, Operation, Origin, Proposal, Right, Round, Setup, Task
+from loops.models.db import writing
+from loops.models.transcript import load_transcript, operation_of, result_of
+from loops.outbox import erasing as outbox
+
+_AT_ONCE = 500
+
+
+def find(actor: Actor, *, task_id: str = "", reference: str = "") -> list[Task]:
+    """One task or all of a reference, with every fork of them."""
+    access.require(actor, Right.MANAGE)
+    wanted = Q(pk=task_id if task_id.isprintable() else "") if task_id or not reference else Q(reference=reference)
+    ids = _with_forks(list(Task.objects.filter(wanted).values_list("pk", flat=True)))
+    if not ids:
+        raise NotFound("There is no such task." if task_id else "No task has this reference.")
+    return list(Task.objects.filter(pk__in=ids).order_by("pk"))
+
+
+def export(actor: Actor, tasks: Sequence[Task]) -> Iterator[dict[str, Any]]:
+    access.require(actor, Right.MANAGE)
+    with writing():
+        for task in tasks:
+            audit.record("task.export", actor, task=task.pk)
+    return map(_document, tasks)
+
+
+def erase(actor: Actor | None, task_ids: Sequence[str]) -> tuple[int, bool]:
+    """All or none. Returns how many were erased, forks too, and whether the database's files are rid of them yet."""
+    if actor:
+        access.require(actor, Right.MANAGE)
+    erased = _erase(actor, task_ids, "request")
+    sessions.drop_messages()
+    return erased, compact()
+
+
+def erase_old() -> None:
+    """Counted from midnight, so that SQLite's file is rewritten once a day and not at every run."""
+    midnight = timezone.now().replace(hour=0, minute=0, second=0, microsecond=0)
+    cutoff = midnight - timedelta(days=settings.RETENTION_DAYS)
+    old = Q(ended_at__lt=cutoff) | Q(origin=Origin.IMPORT, created_at__lt=cutoff)
+    ids = list(Task.objects.filter(old, erased_at=None).order_by("pk").values_list("pk", flat=True))
+    for start in range(0, len(ids), _AT_ONCE):
+        _erase_those_at_rest(ids[start : start + _AT_ONCE], cutoff)
+    if ids:
+        sessions.drop_messages()
+
+
+def _erase_those_at_rest(task_ids: list[str], cutoff: datetime) -> None:
+    try:
+        _erase(None, task_ids, "retention", cutoff)
+    except Conflict:  # Halve the batch, until whatever must wait stands alone.
+        if half := len(task_ids) // 2:
+            _erase_those_at_rest(task_ids[:half], cutoff)
+            _erase_those_at_rest(task_ids[half:], cutoff)
+
+
+def _erase(actor: Actor | None, task_ids: Sequence[str], cause: str, ended_before: datetime | None = None) -> int:
+    with writing():
+        tasks = [task for task in _locked_with_forks(task_ids) if not task.erased_at]
+        for task in tasks:
+            if task.is_under_way:
+                status = task.status.replace("_", " ")
+                raise Conflict(f"Nothing was erased: {task} is {status}. Let it end, or have it cancelled.")
+            if ended_before and task.pk in task_ids and task.ended_at and task.ended_at >= ended_before:
+                raise Conflict(f"{task} was continued meanwhile.")
+        ids, now = [task.pk for task in tasks], timezone.now()
+        erasure.empty(ids)
+        _drop_own_setups([task.pk for task in tasks if task.origin != Origin.LIVE])
+        Task.objects.filter(pk__in=ids).update(erased_at=now, updated_at=now)
+        insight.forget(ids)
+        outbox.forget(ids)
+        for task_id in ids:
+            audit.record("task.erase", actor, task=task_id, cause=cause, erased_at=now)
+    return len(ids)
+
+
+def _with_forks(task_ids: Sequence[str]) -> list[str]:
+    found, newest = set(task_ids), set(task_ids)
+    while newest := set(Task.objects.filter(parent__in=newest).values_list("pk", flat=True)) - found:
+        found |= newest
+    return sorted(found)
+
+
+def _locked_with_forks(task_ids: Sequence[str]) -> list[Task]:
+    """In the order of their ids, as whoever else locks several does. A fork may be made while this waits."""
+    ids: list[str] = []
+    tasks: list[Task] = []
+    while ids != (ids := _with_forks(task_ids)):
+        tasks = list(Task.objects.filter(pk__in=ids).order_by("pk").select_for_update(no_key=True))
+    return tasks
+
+
+def _drop_own_setups(task_ids: Sequence[str]) -> None:
+    """An import's or a fork's instructions may be its own, and then they are its content."""
+    holders = Task.objects.filter(pk__in=task_ids), Round.objects.filter(task__in=task_ids)
+    used = {pk for rows in holders for pk in rows.exclude(setup=None).values_list("setup", flat=True)}
+    if used:
+        for rows in holders:
+            rows.update(setup=None)
+        unused = (~Exists(model.objects.filter(setup=OuterRef("pk"))) for model in (Task, Round))
+        Setup.objects.filter(*unused, pk__in=used).delete()
+
+
+def _document(task: Task) -> dict[str, Any]:
+    entries = load_transcript(task)
+    mask = task.current_mask()
+    return {
+        "id": task.pk,
+        "agent": task.agent,
+        "fork_of": task.parent_id,
+        "requester": task.requester and task.requester.username,
+        "status": task.status,
+        "created_at": stamp(task.created_at),
+        "erased_at": stamp(task.erased_at),
+        **{name: mask.text(getattr(task, name)) for name in ("reference", "url", "detail")},
+        "context": mask.json(task.context),
+        "transcript": [_entry(entry, mask) for entry in entries],
+    }
+
+
+def _entry(entry: Message | Round, mask: Mask) -> dict[str, Any]:
+    said = {"time": stamp(entry.created_at), "text": mask.text(entry.text or "")}
+    if isinstance(entry, Message):
+        return {"role": entry.role, **said}
+    return {"role": "assistant", **said, "calls": [_call(proposal, mask) for proposal in entry.proposed]}
+
+
+def _call(proposal: Proposal, mask: Mask) -> dict[str, Any]:
+    result, operation = result_of(proposal), operation_of(proposal)
+    return {
+        "tool": mask.text(proposal.tool),
+        "arguments": mask.json(proposal.arguments or ""),
+        "outcome": result and result.outcome,
+        "result": result and mask.json(result.text),
+        "operation": operation and _operation(operation, mask),
+    }
+
+
+def _operation(operation: Operation, mask: Mask) -> dict[str, Any]:
+    return {
+        "id": operation.pk,
+        "state": operation.state,
+        "reason": mask.text(operation.reason),
+        "late_result": mask.json(operation.late_result),
+        "revisions": [
+            {"summary": mask.text(r.summary), "changes": mask.json(r.changes), "arguments": mask.json(r.arguments)}
+            for r in operation.revisions.all()
+        ],
+        "decisions": [
+            {"time": stamp(d.created_at), "verdict": d.verdict, "note": mask.text(d.note)}
+            for d in operation.decisions.all()
+        ],
+    }

@@ -1,0 +1,44 @@
+"""Which columns hold a task's content. Erasure empties them, and verification sees that they stay empty."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from loops.models import Attempt, Decision, Message, Operation, Origin, Proposal, Revision, Round, Task, ToolResult
+
+_TERMS = ("arguments", "summary", "changes", "reason")
+# The model, its way to the task, and its columns. Unsalted digests of content count as content.
+CONTENT: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
+    (Task, "pk", ("title", "reference", "url", "context", "sensitive", "detail", "trace", "draft")),
+    (Task, "pk", ("salt", "request_digest")),
+    (Message, "task_id", ("text",)),
+    (Round, "task_id", ("text", "reasoning", "message", "provider_calls", "detail")),
+    (Attempt, "task_id", ("error", "request_id")),
+    (Proposal, "task_id", ("call_id", "arguments")),
+    (ToolResult, "proposal__task_id", ("text", "trace")),
+    (Operation, "task_id", (*_TERMS, "late_result", "trace", "subject_key", "repeat_key")),
+    (Revision, "operation__task_id", _TERMS),
+    (Decision, "operation__task_id", ("note",)),
+)
+
+
+def empty(task_ids: Sequence[str]) -> None:
+    for rows, _, blank in _holders(task_ids):
+        rows.update(**blank)
+
+
+def leftovers(task_ids: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each task that holds content, with the kind of row that holds it."""
+    for rows, to_task, blank in _holders(task_ids):
+        for task_id in rows.exclude(Q(**blank)).values_list(to_task, flat=True).order_by().distinct():
+            yield task_id, rows.model._meta.verbose_name
+
+
+def _holders(task_ids: Sequence[str]) -> Iterator[tuple[QuerySet, str, dict[str, str | None]]]:
+    for model, to_task, columns in CONTENT:
+        yield model.objects.filter(**{f"{to_task}__in": task_ids}), to_task, dict.fromkeys(columns, "")
+    # A name that is no tool of the agent's is whatever the model wrote.
+    yield Proposal.objects.filter(task_id__in=task_ids, kind=""), "task_id", {"tool": ""}
+    # An import's identity is a digest of its file. A live task's stays, so that a repeated request starts nothing.
+    yield Task.objects.filter(pk__in=task_ids, origin=Origin.IMPORT), "pk", {"identity": None}

@@ -1,0 +1,62 @@
+"""Take a period out of the log, as a bundle."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from loops.audit import bundles, checkpoints, facts
+from loops.audit.chain import Link, canonical, stamp
+from loops.audit.models import Entry
+from loops.models import Revision
+
+_AT_ONCE = 500
+
+
+def span(since: datetime | None, until: datetime | None, length: int) -> range:
+    """The numbers of a period's entries. Clocks differ a little, so it can take in a neighbour or two."""
+    by_time = Entry.objects.filter(number__lte=length).order_by("time", "number").values_list("number", flat=True)
+    first = (by_time.filter(time__gte=stamp(since)).first() or length + 1) if since else 1
+    last = (by_time.filter(time__lt=stamp(until)).last() or 0) if until else length
+    return range(first, max(first, last + 1))
+
+
+def bundle(since: datetime | None, until: datetime | None) -> Iterator[str]:
+    head, key = checkpoints.present_head(), checkpoints.signing_key()
+    numbers = span(since, until, head.length)
+    before, last = numbers.start - 1, numbers.stop - 1
+    digests = {0: head.log_id, **dict(Entry.objects.filter(pk__in=[before, last]).values_list("pk", "digest"))}
+    previous = digests.get(before, "")
+    header = {"log": head.log_id, "since": since, "until": until, "first": numbers.start, "previous": previous}
+    return bundles.sealed(header, _lines(numbers, previous), (last, digests.get(last, "")), key)
+
+
+def _lines(numbers: range, previous: str) -> Iterator[str]:
+    # A query for each batch: an open cursor would pin a snapshot for as long as the download takes.
+    for start in numbers[::_AT_ONCE]:
+        batch = Entry.objects.filter(number__gte=start, number__lt=min(start + _AT_ONCE, numbers.stop))
+        entries = list(batch.order_by("number"))
+        previews = _previews([entry for entry in entries if entry.kind == "decision"])
+        for entry in entries:
+            yield Link(*(getattr(entry, name) for name in Link._fields)).line(previous)
+            previous = entry.digest
+            if entry.number in previews:
+                yield previews[entry.number]
+
+
+def _previews(decisions: Sequence[Entry]) -> dict[int, str]:
+    """What each decision was shown, unless it was erased or holds a sensitive value."""
+    kept = Revision.objects.filter(operation__in={e.operation for e in decisions}, operation__task__erased_at=None)
+    revisions = {(r.operation_id, r.revision): r for r in kept.select_related("operation__task")}
+    lines = {}
+    for entry in decisions:
+        revision = revisions.get((entry.operation, entry.said["revision"]))
+        if revision and not _is_masked(revision):
+            key, text = facts.shown(revision.operation, revision)
+            if len(line := canonical({"key": key, "shown": text})) < bundles.LONGEST_LINE:
+                lines[entry.number] = line
+    return lines
+
+
+def _is_masked(revision: Revision) -> bool:
+    task = revision.operation.task
+    mask, texts = task.mask, (revision.arguments, revision.changes, task.context)
+    return mask.text(revision.summary) != revision.summary or any(mask.json(text) != text for text in texts)

@@ -1,0 +1,120 @@
+"""What the log says of each record. The same functions write entries and check them.
+
+Entries are kept for good, so every list of fields here is spelled out, and none may change.
+"""
+
+from typing import Any
+
+from loops.audit.chain import canonical, keyed, sha256, stamp
+from loops.models import Account, Decision, Operation, Revision, Token
+from loops.models.operations import Terms
+
+Facts = dict[str, Any]
+SALTED = ("preview", "notes", "content")  # These cannot be worked out again after an erasure.
+_FLAGS = ("self_approved", "by_policy", "by_token", "edited", "repeated", "settled_by_person", "contradicted")
+
+
+def key_for(salt: str, purpose: str) -> str:
+    """A key of its own for each use, so that one can be disclosed without the salt."""
+    return keyed(salt, purpose)
+
+
+def shown(operation: Operation, terms: Terms) -> tuple[str, str]:
+    """The key and the text behind a preview's digest."""
+    task = operation.task
+    text = {"summary": terms.summary, "changes": terms.changes, "arguments": terms.arguments, "context": task.context}
+    return key_for(task.salt, f"preview {operation.pk} {terms.revision}"), canonical(text)
+
+
+def of_terms(operation: Operation, terms: Terms) -> Facts:
+    return {
+        "revision": terms.revision,
+        "digest": terms.digest,
+        "approvals_needed": terms.approvals_needed,
+        "preview": keyed(*shown(operation, terms)),
+    }
+
+
+def of_proposal(operation: Operation) -> Facts:
+    """What never changes."""
+    task = operation.task
+    return {
+        "agent": task.agent,
+        "team": operation.team,
+        "requester": name_of(task.requester),
+        "proposal": operation.proposal_id,
+        "tool": operation.tool,
+        "tool_version": operation.tool_version,
+        "fingerprint": operation.fingerprint,
+        "self_approval": bool(operation.self_approval),
+        "created_at": stamp(operation.created_at),
+        "expires_at": stamp(operation.expires_at),
+    }
+
+
+def of_revision(operation: Operation, revision: Revision) -> Facts:
+    return {
+        "editor": name_of(revision.editor),
+        "created_at": stamp(revision.created_at),
+        "notes": _notes(operation, revision.reason),
+    }
+
+
+def of_standing(operation: Operation) -> Facts:
+    """All that a move can change, beside the terms."""
+    return {
+        "state": str(operation.state),
+        "flags": [flag for flag in _FLAGS if getattr(operation, flag)],
+        "timeout": float(operation.timeout),
+        "repeats_sent": operation.repeats_sent,
+        "fallen_before": operation.fallen_before,
+        "approved_at": stamp(operation.approved_at),
+        "dispatched_at": stamp(operation.dispatched_at),
+        "unknown_at": stamp(operation.unknown_at),
+        "ended_at": stamp(operation.ended_at),
+        "notes": _notes(
+            operation, operation.reason, operation.late_result, operation.subject_key, operation.repeat_key
+        ),
+    }
+
+
+def of_decision(operation: Operation, decision: Decision) -> Facts:
+    return {
+        "decision": decision.pk,
+        "verdict": str(decision.verdict),
+        "revision": decision.revision,
+        "digest": decision.digest,
+        "roles": decision.roles,
+        "teams": decision.teams,
+        "created_at": stamp(decision.created_at),
+        "notes": _notes(operation, decision.note),
+    }
+
+
+def of_account(account: Account) -> Facts:
+    return {
+        "account": account.username,
+        "id": account.pk,
+        "roles": account.roles,
+        "teams": account.teams,
+        "active": account.is_active,
+    }
+
+
+def of_token(token: Token) -> Facts:
+    return {
+        "account": token.account.username,
+        "token": token.pk,
+        "fingerprint": sha256(token.secret_hash),
+        "may_decide": token.may_decide,
+        "expires_at": stamp(token.expires_at),
+        "revoked_at": stamp(token.revoked_at),
+    }
+
+
+def name_of(account: Account | None) -> str:
+    return account.username if account else ""
+
+
+def _notes(operation: Operation, *texts: str) -> str:
+    return keyed(key_for(operation.task.salt, f"notes {operation.pk}"), canonical(texts))

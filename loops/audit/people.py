@@ -1,0 +1,88 @@
+"""Accounts and tokens as the log tells of them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+
+from loops.audit import facts
+from loops.audit.chain import Link, canonical
+from loops.audit.facts import Facts
+from loops.audit.models import Entry
+from loops.audit.records import differences
+from loops.core.vocabulary import Role
+from loops.models import Account, Token
+
+ACCOUNT_KINDS = ("account.create", "account.access", "account.deactivate", "account.reactivate")
+TOKEN_KINDS = ("token.create", "token.revoke")
+
+
+def held_between(start: datetime, end: datetime) -> list[Entry]:
+    """For each account, the entry that held at `start` and every change until `end`: a role held for a minute shows."""
+    held: dict[str, list[Entry]] = defaultdict(list)
+    for entry in _of_kinds(ACCOUNT_KINDS, end):
+        if entry.moment < start:
+            held[entry.said["account"]].clear()
+        held[entry.said["account"]].append(entry)
+    return [entry for name in sorted(held) for entry in held[name]]
+
+
+def handed_out_before(end: datetime) -> list[Entry]:
+    """Newest first, each time an admin came to hold another account's credential with which to decide."""
+    approvers = {e.said["account"] for e in _of_kinds(ACCOUNT_KINDS, end) if Role.APPROVER in e.said["roles"]}
+    return [
+        entry
+        for entry in reversed(_of_kinds(("token.create", "password.reset"), end))
+        if entry.actor not in ("", entry.said["account"])
+        and entry.said.get("may_decide", entry.said["account"] in approvers)
+    ]
+
+
+def last_of(kind: str, account: Account) -> Entry | None:
+    return next((e for e in Entry.objects.filter(kind=kind).order_by("-number") if e.said["account"] == str(account)), None)
+
+
+def issuers() -> dict[str, Entry]:
+    """For each token, by the name that it has as a credential, the entry of its issue."""
+    return {f"token {entry.said['token']}": entry for entry in Entry.objects.filter(kind="token.create")}
+
+
+class Register:
+    """Follows the log from its start, and is then compared with the tables."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[int, Facts]] = {}
+        self._ever_held: dict[str, set[str]] = defaultdict(set)
+
+    def follow(self, link: Link) -> Iterator[str]:
+        if link.kind in ACCOUNT_KINDS:
+            said = json.loads(link.facts)
+            self._latest[f"Account {said['account']}"] = link.number, said
+            self._ever_held[said["account"]].add(_access(said))
+        elif link.kind in TOKEN_KINDS:
+            said = json.loads(link.facts)
+            self._latest[f"Token {said['token']}"] = link.number, said
+        # Not only the latest: a request that was under way at a change still carries the roles from before it.
+        elif link.kind == "decision" and link.actor:
+            if _access(json.loads(link.facts)) not in self._ever_held[link.actor]:
+                yield f"Entry {link.number}: {link.actor} decided with roles or teams that the log never gave them."
+
+    def problems(self) -> Iterator[str]:
+        rows = {f"Account {account}": facts.of_account(account) for account in Account.objects.all()}
+        rows |= {f"Token {token.pk}": facts.of_token(token) for token in Token.objects.prefetch_related("account")}
+        for what, (number, said) in self._latest.items():
+            if what in rows:
+                yield from differences(what, rows.pop(what), said, number)
+            else:
+                yield f"{what}, of entry {number}, is missing."
+        for what in rows:
+            yield f"{what} is not in the log."
+
+
+def _access(said: Facts) -> str:
+    return canonical([said["roles"], said["teams"]])
+
+
+def _of_kinds(kinds: tuple[str, ...], end: datetime) -> list[Entry]:
+    # Sorted and cut here, or SQLite would walk the whole log by number or by time.
+    return sorted((e for e in Entry.objects.filter(kind__in=kinds) if e.moment < end), key=lambda e: e.number)

@@ -1,0 +1,170 @@
+"""Check tasks and their operations against the log, in both directions."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from loops.audit import erasure, facts, transcripts
+from loops.audit.chain import stamp
+from loops.audit.facts import Facts
+from loops.audit.models import Entry
+from loops.core.transitions import MOVES, Move
+from loops.core.vocabulary import PROVIDER_STOPS, State
+from loops.models import Account, Decision, Operation, Revision, Task
+
+KINDS = ("decision", "task.end", "task.erase", *(f"operation.{move}" for move in ("propose", *Move)))
+
+
+class Said(NamedTuple):
+    """An entry, decoded."""
+
+    number: int
+    kind: str
+    actor: str
+    credential: str
+    operation: str
+    facts: Facts
+
+
+def differences(what: str, found: Facts, logged: Facts, number: int, erased: bool = False) -> Iterator[str]:
+    wrong = [name for name in found if found[name] != logged.get(name) and not (erased and name in facts.SALTED)]
+    if wrong:
+        yield f"{what} differs from entry {number} in: {', '.join(wrong)}."
+
+
+class Batch:
+    """Some tasks, with all their rows and entries, read in a fixed number of queries."""
+
+    def __init__(self, task_ids: Sequence[str], accounts: dict[int, Account]) -> None:
+        self.accounts = accounts
+        self.tasks = list(Task.objects.filter(pk__in=task_ids).order_by("pk"))
+        self.entries: dict[str, list[Said]] = defaultdict(list)
+        rows = Entry.objects.filter(task__in=task_ids).values_list("task", *Said._fields)
+        for task_id, *columns, text in sorted(rows):
+            if columns[1] in KINDS:
+                self.entries[task_id].append(Said(*columns, json.loads(text)))  # type: ignore[call-arg]
+        self.transcripts = transcripts.load(task_ids)
+        self.operations = _grouped(Operation.objects.filter(task__in=task_ids).order_by("pk"), "task_id")
+        self.revisions = _grouped(Revision.objects.filter(operation__task__in=task_ids), "operation_id")
+        self.decisions = _grouped(Decision.objects.filter(operation__task__in=task_ids), "operation_id")
+
+    def problems(self) -> Iterator[str]:
+        erased = []
+        for task in self.tasks:
+            entries = self.entries[task.pk]
+            erasures = [entry for entry in entries if entry.kind == "task.erase"]
+            if erasures:
+                erased.append(task.pk)
+                found = {"erased_at": stamp(task.erased_at)}
+                yield from differences(f"Task {task}", found, erasures[-1].facts, erasures[-1].number)
+            elif task.erased_at:
+                yield f"Task {task} is marked as erased, and the log has no erasure of it."
+            yield from self._check_operations(task, entries, bool(erasures))
+            ends = [entry for entry in entries if entry.kind == "task.end"]
+            yield from _check_transcript(task, self.transcripts[task.pk], ends, bool(erasures))
+        for task_id, kind in erasure.leftovers(erased) if erased else ():
+            yield f"Task {task_id} was erased, and content was put back in a row of the kind {kind}."
+
+    def _check_operations(self, task: Task, entries: list[Said], erased: bool) -> Iterator[str]:
+        logged = _grouped((entry for entry in entries if entry.operation), "operation")
+        for operation in self.operations[task.pk]:
+            operation.task = task
+            self._attach(task, "requester")
+            own = logged.pop(operation.pk, [])
+            moves = [entry for entry in own if entry.kind != "decision"]
+            if not moves or moves[0].kind != "operation.propose":
+                yield f"Operation {operation} is not in the log."
+                continue
+            revisions = {r.revision: self._attach(r, "editor") for r in self.revisions[operation.pk]}
+            terms = {number: facts.of_terms(operation, revision) for number, revision in revisions.items()}
+            decisions = [self._attach(decision, "account") for decision in self.decisions[operation.pk]]
+            yield from _check_operation(operation, moves, erased)
+            yield from _check_revisions(operation, revisions, terms, moves, erased)
+            yield from _check_decisions(operation, decisions, terms, [e for e in own if e.kind == "decision"], erased)
+        for operation_id, own in logged.items():
+            yield f"Operation {operation_id} of entry {own[0].number} is missing."
+
+    def _attach(self, row: Any, relation: str) -> Any:
+        """Spare a query for each row. An account that is not there raises when it is read."""
+        if account := self.accounts.get(getattr(row, f"{relation}_id")):
+            setattr(row, relation, account)
+        return row
+
+
+def _check_operation(operation: Operation, moves: list[Said], erased: bool) -> Iterator[str]:
+    what, first, last = f"Operation {operation}", moves[0], moves[-1]
+    yield from differences(what, facts.of_proposal(operation), first.facts, first.number)
+    # Whoever logged the last move may not have known yet that the tool had ended.
+    logged = last.facts | {"tool_ended": any(entry.facts["tool_ended"] for entry in moves)}
+    found = facts.of_terms(operation, operation) | facts.of_standing(operation) | {"tool_ended": operation.tool_ended}
+    yield from differences(what, found, logged, last.number, erased)
+    # A row that was changed between two moves is logged as it was found, so the moves must also follow each other.
+    state = State.PENDING
+    for entry in moves[1:]:
+        if MOVES[state].get(Move(entry.kind.partition(".")[2])) != entry.facts["state"]:
+            yield f"{what} was {state}, and then changed outside the log before entry {entry.number}."
+        state = State(entry.facts["state"])
+
+
+def _check_revisions(
+    operation: Operation, revisions: dict[int, Revision], terms: dict[int, Facts], moves: list[Said], erased: bool
+) -> Iterator[str]:
+    unlogged = set(revisions)
+    for entry in moves:
+        number = entry.facts["revision"]
+        what = f"Revision {number} of operation {operation}"
+        if number not in revisions:
+            yield f"{what}, of entry {entry.number}, is missing."
+            return
+        yield from differences(what, terms[number], entry.facts, entry.number, erased)
+        if "revised" in entry.facts:
+            unlogged.discard(number)
+            found = facts.of_revision(operation, revisions[number])
+            yield from differences(what, found, entry.facts["revised"], entry.number, erased)
+    for number in unlogged:
+        yield f"Revision {number} of operation {operation} is not in the log."
+
+
+def _check_decisions(
+    operation: Operation, decisions: list[Decision], terms: dict[int, Facts], entries: list[Said], erased: bool
+) -> Iterator[str]:
+    logged = {entry.facts["decision"]: entry for entry in entries}
+    for decision in decisions:
+        what = f"Decision {decision.pk} on operation {operation}"
+        if (entry := logged.pop(decision.pk, None)) is None:
+            yield f"{what} is not in the log."
+            continue
+        found = facts.of_decision(operation, decision)
+        found |= {"account": facts.name_of(decision.account), "credential": decision.credential}
+        found["preview"] = terms.get(decision.revision, {}).get("preview")
+        said = entry.facts | {"account": entry.actor, "credential": entry.credential}
+        yield from differences(what, found, said, entry.number, erased)
+    for pk, entry in logged.items():
+        yield f"Decision {pk} on operation {operation}, of entry {entry.number}, is missing."
+
+
+def _check_transcript(task: Task, items: list[transcripts.Item], ends: list[Said], erased: bool) -> Iterator[str]:
+    if not ends:
+        if task.has_ended:
+            yield f"Task {task} has ended, and its end is not in the log."
+        return
+    what, last = f"The transcript of task {task}", ends[-1]
+    for entry, found in zip(ends, transcripts.digests(task, items, [e.facts["length"] for e in ends]), strict=True):
+        if problem := next(differences(what, found, entry.facts, entry.number, erased), None):
+            yield problem
+            return
+    grown = len(items) > last.facts["length"]
+    if not task.is_under_way:
+        yield from differences(f"Task {task}", transcripts.of_ending(task), last.facts, last.number, erased)
+        if grown:
+            yield f"{what} has grown since it ended, at entry {last.number}."
+    elif erased or not (grown or last.facts["stop_reason"] in PROVIDER_STOPS):
+        yield f"Task {task} ended at entry {last.number}, and is under way though nobody continued it."
+
+
+def _grouped(rows: Iterable[Any], key: str) -> dict[str, list[Any]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[getattr(row, key)].append(row)
+    return groups

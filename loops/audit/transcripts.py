@@ -1,0 +1,88 @@
+"""Digest transcripts. A task that goes on only adds to its transcript, so each end is checked against a prefix."""
+
+import hashlib
+import hmac
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from loops.audit.chain import canonical, keyed, sha256, stamp
+from loops.audit.facts import Facts, key_for
+from loops.models import Message, Proposal, Round, Setup, Task
+
+# Of each row: the facts, which outlive an erasure, and then the content. None of these lists may change.
+_TASK = ("agent", "team", "requester_id", "origin", "parent_id", "forked_after", "created_at")
+_TASK_CONTENT = ("title", "reference", "url", "context")
+_MESSAGE = ("after_round", "role", "author_id", "created_at"), ("text",)
+_ROUND = (
+    ("number", "finish_reason", "stop_reason", "created_at"),
+    ("text", "reasoning", "message", "provider_calls", "detail"),
+)
+_CALL = (
+    ("position", "kind", "result__outcome", "result__code", "result__source", "result__created_at"),
+    ("tool", "call_id", "alias", "arguments", "result__text"),
+)
+
+
+class Item(NamedTuple):
+    """A message, or a round with its calls and their results."""
+
+    order: tuple[int, int]
+    outline: list[Any]
+    content: list[Any]
+
+
+def load(task_ids: Sequence[str]) -> dict[str, list[Item]]:
+    """The transcripts of these tasks, in four queries."""
+    items: dict[str, list[Item]] = defaultdict(list)
+    for task_id, (pk,), outline, content in _rows(Message, task_ids, ["id"], _MESSAGE):
+        items[task_id].append(Item((outline[0], pk), ["message", *outline], content))
+    calls = defaultdict(list)
+    for task_id, (round_id,), outline, content in _rows(Proposal, task_ids, ["round_id"], _CALL):
+        calls[task_id, round_id].append(([*outline, content[0] if outline[1] else ""], content))  # A known tool's name.
+    rounds = list(_rows(Round, task_ids, ["id", "setup_id"], _ROUND))
+    used = Setup.objects.filter(pk__in={setup_id for _, (_, setup_id), _, _ in rounds})
+    setups = {pk: sha256(canonical(text)) for pk, text in used.values_list("pk", "text")}
+    for task_id, (pk, setup_id), outline, content in rounds:
+        made = sorted(calls.pop((task_id, pk), []), key=lambda call: call[0][0])
+        outline, content = [*outline, [c[0] for c in made]], [*content, setups.get(setup_id), [c[1] for c in made]]
+        items[task_id].append(Item((outline[0], 0), ["round", *outline], content))
+    for task_id, round_id in calls:  # Calls that are in no round of their task count too.
+        items[task_id].append(Item((0, 0), ["stray", round_id], []))
+    return {task_id: sorted(items[task_id], key=lambda item: item.order) for task_id in task_ids}
+
+
+def digests(task: Task, items: Sequence[Item], lengths: Iterable[int]) -> Iterator[Facts]:
+    """What is logged of the transcript at each of these lengths, which must not fall."""
+    outline = hashlib.sha256(_line([task.pk, *(getattr(task, name) for name in _TASK)]))
+    key = key_for(task.salt, "transcript").encode()
+    content = hmac.new(key, _line([getattr(task, name) for name in _TASK_CONTENT]), "sha256")
+    done = 0
+    for length in lengths:
+        for item in items[done:length]:
+            outline.update(_line(item.outline))
+            content.update(_line(item.content))
+        done = length
+        yield {"length": min(length, len(items)), "outline": outline.hexdigest(), "content": content.hexdigest()}
+
+
+def of_ending(task: Task) -> Facts:
+    return {
+        "status": str(task.status),
+        "stop_reason": str(task.stop_reason),
+        "ended_at": stamp(task.ended_at),
+        "notes": keyed(key_for(task.salt, "ending"), canonical(task.detail)),
+    }
+
+
+def _rows(
+    model: Any, task_ids: Sequence[str], keys: list[str], columns: tuple[Sequence[str], Sequence[str]]
+) -> Iterator[tuple[str, Any, list[Any], list[Any]]]:
+    first, split = len(keys), len(keys) + len(columns[0])
+    rows = model.objects.filter(task_id__in=task_ids).values_list("task_id", *keys, *columns[0], *columns[1])
+    for task_id, *row in rows:
+        yield task_id, row[:first], row[first:split], row[split:]
+
+
+def _line(values: list[Any]) -> bytes:
+    return f"{canonical(values)}\n".encode()

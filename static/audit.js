@@ -1,0 +1,3 @@
+"use strict";
+
+countersign.on("click", "[data-print]", () => print());
