@@ -2,6 +2,7 @@
 
 from django.contrib.auth import SESSION_KEY
 from django.contrib.messages.storage.session import SessionStorage
+from django.contrib.sessions.backends.db import SessionStore
 from django.contrib.sessions.models import Session
 
 from loops.models import Account
@@ -17,5 +18,5 @@ def drop_messages() -> None:
     for session in Session.objects.iterator():
         data = session.get_decoded()
         if data.pop(SessionStorage.session_key, None):
-            encoded = Session.get_session_store_class()().encode(data)
+            encoded = SessionStore().encode(data)
             Session.objects.filter(pk=session.pk, session_data=session.session_data).update(session_data=encoded)

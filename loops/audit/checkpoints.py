@@ -34,9 +34,9 @@ def signed(head: Head) -> str:
     return json.dumps(checkpoint.signed(signing_key()), indent=2) + "\n"
 
 
-def write_checkpoint() -> None:
+def write_checkpoint(folder: Path) -> None:
     """One file for each state of the log, so workers need not agree and no file is ever replaced."""
-    head, folder = present_head(), settings.CHECKPOINT_FOLDER
+    head = present_head()
     path = folder / f"checkpoint-{head.length:012}-{head.digest[:12]}.json"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -34,11 +34,10 @@ def record_settings() -> None:
 
 def make_checkpoint() -> None:
     try:
-        checkpoints.write_checkpoint()
+        if settings.CHECKPOINT_FOLDER:
+            checkpoints.write_checkpoint(settings.CHECKPOINT_FOLDER)
     except (OSError, signing.Unverified) as error:
         logger.error("no checkpoint was written: %s", error)
 
 
-CHORES: dict[Callable[[], None], float] = {record_settings: 60}
-if settings.CHECKPOINT_FOLDER:
-    CHORES[make_checkpoint] = settings.CHECKPOINT_SECONDS
+CHORES: dict[Callable[[], None], float] = {record_settings: 60, make_checkpoint: settings.CHECKPOINT_SECONDS}

@@ -11,7 +11,16 @@ from loops.models.operations import Terms
 
 Facts = dict[str, Any]
 SALTED = ("preview", "notes", "content")  # These cannot be worked out again after an erasure.
-_FLAGS = ("self_approved", "by_policy", "by_token", "edited", "repeated", "settled_by_person", "contradicted")
+_FLAGS = (
+    "self_approved",
+    "by_policy",
+    "by_token",
+    "edited",
+    "repeated",
+    "settled_by_person",
+    "contradicted",
+    "restored",
+)
 
 
 def key_for(salt: str, purpose: str) -> str:

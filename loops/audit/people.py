@@ -39,7 +39,9 @@ def handed_out_before(end: datetime) -> list[Entry]:
 
 
 def last_of(kind: str, account: Account) -> Entry | None:
-    return next((e for e in Entry.objects.filter(kind=kind).order_by("-number") if e.said["account"] == str(account)), None)
+    return next(
+        (e for e in Entry.objects.filter(kind=kind).order_by("-number") if e.said["account"] == str(account)), None
+    )
 
 
 def issuers() -> dict[str, Entry]:
@@ -62,9 +64,10 @@ class Register:
         elif link.kind in TOKEN_KINDS:
             said = json.loads(link.facts)
             self._latest[f"Token {said['token']}"] = link.number, said
-        # Not only the latest: a request that was under way at a change still carries the roles from before it.
         elif link.kind == "decision" and link.actor:
-            if _access(json.loads(link.facts)) not in self._ever_held[link.actor]:
+            # Not only the latest: a request that was under way at a change still carries the roles from before it.
+            held = self._ever_held[link.actor]
+            if _access(json.loads(link.facts)) not in held:
                 yield f"Entry {link.number}: {link.actor} decided with roles or teams that the log never gave them."
 
     def problems(self) -> Iterator[str]:

@@ -139,8 +139,8 @@ def _strays() -> Iterator[str]:
         yield f"Operation {pk} belongs to no task."
     no_operation = ~Exists(Operation.objects.filter(pk=OuterRef("operation")))
     for model in (Revision, Decision):
-        for pk in model.objects.filter(no_operation).values_list("pk", flat=True)[:MAX_PROBLEMS]:
-            yield f"{model.__name__} row {pk} belongs to no operation."
+        for row_id in model.objects.filter(no_operation).values_list("pk", flat=True)[:MAX_PROBLEMS]:
+            yield f"{model.__name__} row {row_id} belongs to no operation."
 
 
 @contextmanager

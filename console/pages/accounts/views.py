@@ -115,4 +115,4 @@ def _show(request: HttpRequest, account: Account, status: int = 200, **given: An
 def _locked_out() -> set[str]:
     recent = AccessAttempt.objects.filter(attempt_time__gte=timezone.now() - settings.AXES_COOLOFF_TIME)
     counted = recent.values("username").annotate(failures=Sum("failures_since_start")).order_by()
-    return {row["username"] for row in counted.filter(failures__gte=settings.AXES_FAILURE_LIMIT)}
+    return {str(row["username"]) for row in counted.filter(failures__gte=settings.AXES_FAILURE_LIMIT)}

@@ -33,7 +33,9 @@ def _day(label: str) -> forms.DateField:
 
 
 def _name(names: str) -> forms.CharField:
-    return forms.CharField(required=False, max_length=150, widget=forms.TextInput({"list": names, "placeholder": "Any"}))
+    return forms.CharField(
+        required=False, max_length=150, widget=forms.TextInput({"list": names, "placeholder": "Any"})
+    )
 
 
 def _choice(choices: dict[str, str]) -> forms.ChoiceField:
