@@ -11,7 +11,7 @@ from loops.models import Account, Decision, Message, Operation, Verdict
 from loops.models.operations import OperationQuerySet
 
 # Nothing in the console can put a contradiction right, so it leaves the queue by age. Its flag stays for good.
-CONTRADICTION_SHOWN_FOR = timedelta(days=30)
+CONTRADICTION_SHOWN_FOR = timedelta(days=7)
 
 
 @dataclass(frozen=True)

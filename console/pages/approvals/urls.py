@@ -1,3 +1,19 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from console.pages.approvals import deciding, views
+
+_ONE = "approvals/<str:operation_id>/"
+
+urlpatterns = [
+    path("approvals/", views.inbox, name="approvals"),
+    path("approvals/queue/", views.queue, name="approvals_queue"),
+    path(_ONE, views.operation, name="operation"),
+    path(f"{_ONE}standing/", views.standing, name="operation_standing"),
+    path(f"{_ONE}next/", views.go_on, name="operation_next"),
+    path(f"{_ONE}reveal/", views.reveal, name="operation_reveal"),
+    path(f"{_ONE}approve/", deciding.approve, name="operation_approve"),
+    path(f"{_ONE}reject/", deciding.reject, name="operation_reject"),
+    path(f"{_ONE}edit/", deciding.edit, name="operation_edit"),
+    path(f"{_ONE}settle/", deciding.settle, name="operation_settle"),
+    path(f"{_ONE}check/", deciding.check_again, name="operation_check"),
+]

@@ -1,0 +1,171 @@
+"""One argument as a form control: how its value is shown, and how what was typed is read."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal
+from urllib.parse import quote
+
+from loops.core import jsontext
+from loops.core.arguments import ArgumentError, parse_arguments
+from loops.core.masking import HIDDEN
+from loops.core.schemas import Schema
+
+Kind = Literal["line", "text", "number", "integer", "choice", "json", "group"]
+ABSENT: Any = object()  # The value of an argument that was not given.
+
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+_LINE_BREAK = re.compile(r"\r\n?|\n")
+_LONGEST_LINE = 80
+_LONGEST_LINE_LIMIT = 255  # A string that may be longer than this is prose.
+
+
+class Unreadable(ValueError):
+    """What was typed is not a value of the field's kind."""
+
+
+@dataclass
+class Field:
+    path: tuple[str, ...]
+    label: str
+    kind: Kind
+    schema: Schema
+    value: Any
+    masked: Any  # The value as this person may see it.
+    nullable: bool
+    required: bool
+    locked: bool = False
+    children: list["Field"] = field(default_factory=list)
+    typed: str | None = None  # None while it is untouched.
+    error: str = ""
+
+    @property
+    def name(self) -> str:
+        return ".".join(["arg", *(quote(part, safe="", errors="replace").replace(".", "%2E") for part in self.path)])
+
+    @property
+    def is_masked(self) -> bool:
+        return self.masked != self.value
+
+    @property
+    def is_removable(self) -> bool:
+        return self.kind == "group" and self.nullable and isinstance(self.value, dict)
+
+    @property
+    def text(self) -> str:
+        return self._write(self.masked) if self.typed is None else self.typed
+
+    @property
+    def rows(self) -> int:
+        return min(max(self.text.count("\n") + 1, len(self.text) // _LONGEST_LINE + 1, 3), 16)
+
+    @property
+    def options(self) -> list[tuple[str, str]]:
+        options = [(jsontext.dumps(choice), _choice_label(choice)) for choice in choices_of(self.schema)]
+        if self.is_masked:
+            options.insert(0, (HIDDEN, f"{HIDDEN} (unchanged)"))
+        if self.nullable or self.value is ABSENT:
+            options.insert(0, ("", "No value"))
+        return options
+
+    @property
+    def hint(self) -> str:
+        hints = [str(self.schema.get("description", ""))]
+        if self.locked:
+            hints = ["What the request acts on cannot be changed."]
+        elif self.is_masked and self.kind != "group":
+            hints.append(f"{HIDDEN} is hidden. Leave the field alone to keep it.")
+        elif self.nullable and self.kind not in ("choice", "group"):
+            hints.append("Leave it empty for no value.")
+        return " ".join(filter(None, hints))
+
+    def take(self, posted: str) -> None:
+        """A browser sends every line break as CRLF, so that alone is no change."""
+        posted = _LINE_BREAK.sub("\n", posted)
+        if not self.locked and posted not in (self._write(self.masked), self._write(self.value)):
+            self.typed = posted
+
+    def read(self) -> Any:
+        """Raises Unreadable."""
+        if self.typed is None:
+            return self.value
+        if self.is_masked and HIDDEN in self.typed:
+            raise Unreadable(f"This still holds {HIDDEN}. Type the whole value, or reveal it before you change it.")
+        is_string = self.kind in ("line", "text")
+        if not (self.typed if is_string else self.typed.strip()):
+            return self._empty(is_string)
+        if is_string:
+            had_crlf = isinstance(self.value, str) and "\r\n" in self.value
+            return self.typed.replace("\n", "\r\n") if had_crlf else self.typed
+        if self.kind in ("number", "integer"):
+            return _read_number(self.typed.strip(), whole=self.kind == "integer")
+        return _read_json(self.typed)
+
+    def _empty(self, is_string: bool) -> Any:
+        if self.nullable:
+            return None
+        if is_string:
+            return ""
+        if self.required:
+            raise Unreadable("This is required.")
+        return ABSENT
+
+    def _write(self, value: Any) -> str:
+        if value is ABSENT or (value is None and self.nullable) or self.kind == "group":
+            return ""
+        if isinstance(value, str) and (self.kind not in ("choice", "json") or (self.is_masked and value == HIDDEN)):
+            return _LINE_BREAK.sub("\n", value)
+        if self.kind == "choice":
+            return HIDDEN if value != self.value else jsontext.dumps(value)
+        return jsontext.dumps(value, indent=2)
+
+
+def kind_of(schema: Schema, value: Any) -> Kind:
+    """The plainest control that can show this value, and give it back unharmed."""
+    empty = value is ABSENT or value is None
+    if choices := choices_of(schema):
+        return "choice" if empty or jsontext.dumps(value) in map(jsontext.dumps, choices) else "json"
+    match schema.get("type"):
+        case "string" if empty or (isinstance(value, str) and "\x00" not in value):  # HTML cannot carry a NUL.
+            text = "" if empty else value
+            prose = len(text) > _LONGEST_LINE or schema.get("maxLength", 0) > _LONGEST_LINE_LIMIT
+            return "text" if prose or _LINE_BREAK.search(text) else "line"
+        case "number" | "integer" if empty or type(value) in (int, Decimal):
+            return schema["type"]
+        case "object" if schema.get("properties") and (empty or isinstance(value, dict)):
+            return "group"
+    return "json"
+
+
+def choices_of(schema: Schema) -> list[Any]:
+    listed = schema.get("enum", [schema["const"]] if "const" in schema else [])
+    choices = [choice for choice in listed if choice is not None]
+    return choices or ([True, False] if schema.get("type") == "boolean" else [])
+
+
+def _choice_label(choice: Any) -> str:
+    if isinstance(choice, bool):
+        return "Yes" if choice else "No"
+    return choice if isinstance(choice, str) and choice.strip() else jsontext.dumps(choice)
+
+
+def _read_number(text: str, *, whole: bool) -> Decimal:
+    """1,250 is a thousand times more in London than in Berlin, so only one way of writing a number is taken."""
+    if whole and (not _NUMBER.fullmatch(text) or "." in text):
+        raise Unreadable("Write a whole number in plain digits, like 1250: no commas, points, spaces or symbols.")
+    if not _NUMBER.fullmatch(text):
+        raise Unreadable("Write plain digits with a point for decimals, like 1250.50: no commas, spaces or symbols.")
+    return Decimal(text)
+
+
+def _read_json(text: str) -> Any:
+    try:
+        json.loads(text, parse_int=str, parse_float=str)  # Alone first, so that a fault's position is the typist's.
+        return parse_arguments(f'{{"value": {text}}}')["value"]
+    except json.JSONDecodeError as error:
+        raise Unreadable(f"This is not valid JSON: {error.msg} (line {error.lineno}, column {error.colno}).") from None
+    except RecursionError:
+        raise Unreadable("This is nested too deeply.") from None
+    except ArgumentError as error:
+        raise Unreadable(f"This cannot be used: {error.problems[0][1]}.") from None

@@ -1,0 +1,151 @@
+"""Where someone is in the inbox (the tab, filters and page, all in the URL), and the list that they see there."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+from urllib.parse import urlencode
+
+from django.db.models import Q
+from django.http import QueryDict
+from django.urls import reverse
+
+from console.pages.approvals import presence, queues
+from console.pages.approvals.dossier import summary_of
+from console.pages.approvals.queues import Filters
+from loops.actions import access
+from loops.core.vocabulary import State
+from loops.models import Account, Operation
+from loops.models.operations import OperationQuerySet
+
+PAGE_SIZE, LAST_PAGE = 50, 2000
+TABS = {"waiting": "Waiting for you", "unknown": "Outcome unknown", "decided": "Decided"}
+# What each tab keeps at the top of its first page, and what it pages through.
+_QUEUES = {
+    "waiting": (None, queues.waiting),
+    "unknown": (queues.contradicted, queues.unknown),
+    "decided": (queues.under_way, queues.ended),
+}
+
+
+@dataclass(frozen=True)
+class Place:
+    tab: str
+    filters: Filters
+    page: int = 1
+
+    @classmethod
+    def read(cls, given: QueryDict, operation: Operation | None = None) -> Self:
+        words = (given.get(name, "").strip() for name in ("agent", "tool", "reference"))
+        tab, page = given.get("tab", ""), given.get("page", "")[:9]
+        return cls(
+            tab if tab in TABS else _tab_of(operation),
+            Filters(*(word.replace("\x00", "\N{REPLACEMENT CHARACTER}") for word in words)),
+            min(max(int(page), 1), LAST_PAGE) if page.isdecimal() else 1,
+        )
+
+    @property
+    def query(self) -> str:
+        parts = {"tab": self.tab, **vars(self.filters), "page": self.page if self.page > 1 else ""}
+        return urlencode({name: value for name, value in parts.items() if value})
+
+    def url(self, operation_id: str | None = None) -> str:
+        path = reverse("operation", args=[operation_id]) if operation_id else reverse("approvals")
+        return f"{path}?{self.query}"
+
+
+@dataclass(frozen=True)
+class Row:
+    operation: Operation
+    url: str
+    summary: str
+    reference: str
+    approved: int
+    open_by: list[str]
+
+
+class Inbox:
+    def __init__(self, account: Account, place: Place) -> None:
+        self.account, self.place = account, place
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        counted = {"waiting": queues.waiting, "unknown": queues.unknown, "contradicted": queues.contradicted}
+        return {name: self.place.filters.narrow(queue(self.account)).count() for name, queue in counted.items()}
+
+    @property
+    def tabs(self) -> list[tuple[str, str, str, int]]:
+        counts = {"waiting": self.counts["waiting"], "unknown": self.counts["unknown"] + self.counts["contradicted"]}
+        return [(tab, label, Place(tab, self.place.filters).url(), counts.get(tab, 0)) for tab, label in TABS.items()]
+
+    @cached_property
+    def colleagues(self) -> dict[str, list[str]]:
+        return presence.colleagues(self.account)
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        pinned, _ = _QUEUES[self.place.tab]
+        first = self._load(pinned(self.account), 0, PAGE_SIZE) if pinned and self.place.page == 1 else []
+        unique = {operation.pk: operation for operation in [*first, *self._page[:PAGE_SIZE]]}
+        return [self._row(operation) for operation in unique.values()]
+
+    @property
+    def previous_page(self) -> str:
+        return replace(self.place, page=self.place.page - 1).url() if self.place.page > 1 else ""
+
+    @property
+    def next_page(self) -> str:
+        more = len(self._page) > PAGE_SIZE and self.place.page < LAST_PAGE
+        return replace(self.place, page=self.place.page + 1).url() if more else ""
+
+    @property
+    def agents(self) -> list[str]:
+        return _options(access.agents_for(self.account), self.place.filters.agent)
+
+    @property
+    def tools(self) -> list[str]:
+        agents = access.agents_for(self.account).values()
+        writes = {tool.name for agent in agents for tool in agent.tools.values() if tool.kind == "write"}
+        return _options(writes, self.place.filters.tool)
+
+    def next_after(self, operation: Operation) -> str | None:
+        """The same customer's next write, or else the most urgent that no colleague has open. Skipping goes down."""
+        queue, rank = (queues.unknown, "unknown_at") if self.place.tab == "unknown" else (queues.waiting, "expires_at")
+        ids = self.place.filters.narrow(queue(self.account)).values_list("pk", flat=True)
+        if ids.filter(pk=operation.pk).exists():
+            at = getattr(operation, rank)
+            likeliest = ids.filter(Q(**{f"{rank}__gt": at}) | Q(**{rank: at}, pk__gt=operation.pk))
+        else:
+            likeliest = ids.filter(task_id=operation.task_id).order_by("id")
+        others = ids.exclude(pk=operation.pk)
+        return likeliest.first() or others.exclude(pk__in=list(self.colleagues)).first() or others.first()
+
+    @cached_property
+    def _page(self) -> list[Operation]:
+        _, paged = _QUEUES[self.place.tab]
+        return self._load(paged(self.account), (self.place.page - 1) * PAGE_SIZE, PAGE_SIZE + 1)
+
+    def _load(self, queue: OperationQuerySet, start: int, count: int) -> list[Operation]:
+        found = self.place.filters.narrow(queue).select_related("task").prefetch_related("decisions")
+        return list(found[start : start + count])
+
+    def _row(self, operation: Operation) -> Row:
+        mask = operation.task.mask
+        return Row(
+            operation,
+            self.place.url(operation.pk),
+            summary_of(operation, mask),
+            mask.text(operation.task.reference),
+            len(operation.approvals()),
+            self.colleagues.get(operation.pk, []),
+        )
+
+
+def _tab_of(operation: Operation | None) -> str:
+    if operation is None or operation.state == State.PENDING:
+        return "waiting"
+    return "unknown" if operation.state == State.UNKNOWN or operation.contradicted else "decided"
+
+
+def _options(names: Collection[str], chosen: str) -> list[str]:
+    return sorted({*names, chosen} - {""})

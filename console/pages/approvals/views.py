@@ -1,0 +1,107 @@
+"""The inbox's pages, and the parts of them that are live."""
+
+from typing import Any
+
+from django.db.models import prefetch_related_objects
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django_htmx.http import trigger_client_event
+
+from console.pages.approvals import presence
+from console.pages.approvals.dossier import Dossier
+from console.pages.approvals.inbox import Inbox, Place
+from console.pages.approvals.standing import Standing
+from console.pages.guard import page
+from loops.actions import access
+from loops.actions import reveal as revealing
+from loops.core.masking import Mask
+from loops.models import Actor, Operation, Right
+
+
+@page(Right.READ)
+def inbox(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """On a wide screen the first of the list is open beside it."""
+    listing = Inbox(actor.account, Place.read(request.GET))
+    first = _about(actor, find(actor, listing.rows[0].operation.pk)) if listing.rows else {}
+    return _render(request, actor, listing, first | {"list_first": True})
+
+
+@page(Right.READ)
+def operation(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
+    return show(request, actor, find(actor, operation_id), just_decided="decided" in request.GET)
+
+
+@page(Right.READ, ["POST"])
+def reveal(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
+    found = find(actor, operation_id)
+    return show(request, actor, found, mask=revealing.reveal(actor, found.task))
+
+
+@page(Right.READ)
+def go_on(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
+    """Chosen when it is asked for, since the queue moves while one reads."""
+    found = find(actor, operation_id)
+    asked = Place.read(request.GET, found)
+    place = Place("unknown" if asked.tab == "unknown" else "waiting", asked.filters)
+    url = place.url(Inbox(actor.account, place).next_after(found))
+    return redirect(f"{url}&after={found.pk}" if "decided" in request.GET else url)
+
+
+@page(Right.READ)
+def queue(request: HttpRequest, actor: Actor) -> HttpResponse:
+    listing = Inbox(actor.account, Place.read(request.GET))
+    response = render(request, "approvals/queue.html", {"inbox": listing, "open_id": request.GET.get("open", "")})
+    if listing.place.filters:
+        return response
+    return trigger_client_event(response, "waiting", {"count": listing.counts["waiting"]})
+
+
+@page(Right.READ)
+def standing(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
+    """Words only. No form is ever sent to a page that is open, so no digest can change under a hand."""
+    found = find(actor, operation_id)
+    shown = _about(actor, found)
+    shown["place"] = Place.read(request.GET, found)
+    view, stamp, digest = (request.GET.get(name, "") for name in ("view", "stamp", "digest"))
+    if view == "last":
+        return render(request, "approvals/last.html", {"last": shown, "place": shown["place"]})
+    now: Standing = shown["standing"]
+    if now.may_reject or now.may_settle:
+        presence.note(actor.account, found)
+    shown |= {"view": view, "stamp": stamp, "digest": digest, "stale": stamp != now.stamp}
+    shown["open_by"] = presence.colleagues(actor.account).get(found.pk)
+    if shown["stale"] and now.is_pending:
+        shown["change"] = now.change_since(digest)
+    return render(request, "approvals/outcome.html" if view == "outcome" else "approvals/status.html", shown)
+
+
+def find(actor: Actor, operation_id: str) -> Operation:
+    found = access.find_operation(actor, operation_id)
+    prefetch_related_objects([found], "decisions__account")
+    return found
+
+
+def show(
+    request: HttpRequest, actor: Actor, found: Operation, *, mask: Mask | None = None, status: int = 200, **more: Any
+) -> HttpResponse:
+    listing = Inbox(actor.account, Place.read(request.GET, found))
+    return _render(request, actor, listing, _about(actor, found, mask) | more, status)
+
+
+def _about(actor: Actor, found: Operation, mask: Mask | None = None) -> dict[str, Any]:
+    now = Standing(found, actor.account)
+    dossier = Dossier(found, actor.account, found.task.mask if mask is None else mask)
+    return {"operation": found, "standing": now, "dossier": dossier, "stamp": now.stamp, "digest": found.digest}
+
+
+def _render(
+    request: HttpRequest, actor: Actor, listing: Inbox, shown: dict[str, Any], status: int = 200
+) -> HttpResponse:
+    shown |= {"inbox": listing, "place": listing.place}
+    if found := shown.get("operation"):
+        shown |= {"open_id": found.pk, "open_by": listing.colleagues.get(found.pk)}
+        shown["may_reveal"] = bool(shown["dossier"].mask) and revealing.may_reveal(actor.account, found.task)
+    after = request.GET.get("after", "")
+    if after.isidentifier() and Operation.objects.visible_to(actor.account).filter(pk=after).exists():
+        shown["last"] = _about(actor, find(actor, after))
+    return render(request, "approvals/inbox.html", shown, status=status)
