@@ -26,6 +26,7 @@ def main() -> None:
         elif command in ("--help", "-h") or argv[1:] == ["help"]:
             print(_usage())
         elif command in _STANDALONE or (command == "verify" and any(a.startswith("--bundle") for a in argv)):
+            del os.environ["DJANGO_SETTINGS_MODULE"]  # Or Django would load them just to close its connections.
             import_module(f"{commands.__name__}.{command}").Command().run_from_argv(argv)
         else:
             if command == "serve" and "--demo" in argv:
