@@ -14,6 +14,7 @@
   const SETTLING_MS = 1000; // How long a button that has just arrived under the pointer ignores it.
   const pointer = { x: -1, y: -1, movedAt: -Infinity };
   const patched = new WeakSet();
+  let polled = false; // Whether the swap under way is one that nobody asked for.
   let arrived = { button: null, at: 0 };
 
   document.addEventListener("pointermove", (event) => {
@@ -70,17 +71,25 @@
     }
   }
 
+  /* A place for text whose form has gone, because someone else acted first. */
+  function shelter(region) {
+    const label = Object.assign(document.createElement("label"), { className: "orphan notice wait stack tight" });
+    label.append("The form that you were writing in is no longer open. This text was not sent:");
+    region.after(label);
+    return label.appendChild(document.createElement("textarea"));
+  }
+
   /* What was typed follows its field's id, even into a form that was replaced. */
   function keepingTyping(region, change) {
     const typed = all("textarea[id], input[id]:not([type=hidden])", region).filter((field) => field.value !== field.defaultValue);
     const focused = document.activeElement;
     change();
     for (const old of typed.filter((field) => !field.isConnected)) {
-      const field = document.getElementById(old.id);
+      const field = document.getElementById(old.id) ?? (polled && old.matches("textarea") && shelter(region));
       if (!field) continue;
       field.value = old.value;
       field.closest("details")?.setAttribute("open", "");
-      if (old === focused) field.focus({ preventScroll: true });
+      if (old === focused) field.focus({ preventScroll: field.id === old.id });
     }
   }
 
@@ -116,7 +125,8 @@
     if (event.target === region) event.detail.parameters.seen = region.dataset.seen;
   });
   document.addEventListener("htmx:beforeSwap", ({ detail }) => {
-    if (isPoll(detail.requestConfig.elt) && isAimedAt(detail.target)) detail.shouldSwap = false;
+    polled = isPoll(detail.requestConfig.elt);
+    if (polled && isAimedAt(detail.target)) detail.shouldSwap = false;
   });
   document.addEventListener("htmx:afterRequest", ({ detail: { xhr } }) => {
     const notice = document.getElementById("offline");

@@ -12,6 +12,8 @@ from console.pages.tasks.stop_reasons import EXPLANATIONS, Explanation
 from console.templatetags import _tree, ui
 from loops.core.jsontext import byte_size
 from loops.core.masking import Mask
+from loops.core.vocabulary import Status
+from loops.models import Task
 from loops.models.operations import Terms
 
 register = template.Library()
@@ -39,6 +41,12 @@ def masked_json(text: str | None, mask: Mask) -> str:
 @register.filter
 def masked_changes(terms: Terms, mask: Mask) -> dict[str, Any]:
     return mask.value(terms.changes_by_label)
+
+
+@register.filter
+def status_badge(task: Task) -> SafeString:
+    stopped = task.status == Status.STOPPED
+    return ui.badge(task.status, f"Stopped: {task.stop_reason.replace('_', ' ')}" if stopped else "")
 
 
 @register.filter

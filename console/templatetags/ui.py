@@ -88,7 +88,8 @@ def money(cost: Decimal | str | None) -> str:
     if cost is None or cost == "":
         return ""
     amount = Decimal(cost)
-    return f"${amount:,.{max(2, 1 - amount.adjusted()) if amount else 2}f}"
+    places = 2 if amount == round(amount, 2) else max(2, 1 - amount.adjusted())
+    return f"${amount:,.{places}f}"
 
 
 @register.inclusion_tag("components/changes.html")

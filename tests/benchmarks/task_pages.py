@@ -25,7 +25,9 @@ FILTERS = (
 def new_task(setup, **fields):
     from loops.models import Task
 
-    return Task(agent="shop", title="Where is my order?", setup=setup, status="completed", stop_reason="final_answer", **fields)
+    return Task(
+        agent="shop", title="Where is my order?", setup=setup, status="completed", stop_reason="final_answer", **fields
+    )
 
 
 def fill_list(setup, count):

@@ -32,7 +32,8 @@ def test_a_tree_keeps_each_number_as_spelled_and_each_key_given_twice():
 
 
 @pytest.mark.parametrize(
-    "text", ['{"cut": "sho', "[" * 100_000, "[" * 40 + "]" * 40, json.dumps([0] * 5000), json.dumps("x" * 300_000)],
+    "text",
+    ['{"cut": "sho', "[" * 100_000, "[" * 40 + "]" * 40, json.dumps([0] * 5000), json.dumps("x" * 300_000)],
     ids=["broken", "endless", "deep", "wide", "long"],
 )
 def test_what_would_not_make_a_tree_is_shown_whole_as_text(text):

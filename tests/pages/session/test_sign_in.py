@@ -22,7 +22,13 @@ def sign_in(client, name, password, **fields):
 
 @pytest.mark.parametrize(
     ("role", "landing"),
-    [("operator", "tasks"), ("developer", "tasks"), ("approver", "approvals"), ("auditor", "audit"), ("admin", "accounts")],
+    [
+        ("operator", "tasks"),
+        ("developer", "tasks"),
+        ("approver", "approvals"),
+        ("auditor", "audit"),
+        ("admin", "accounts"),
+    ],
 )
 def test_each_role_lands_on_its_own_page(engine, client, role, landing):
     engine.actor(role)
@@ -72,7 +78,10 @@ def test_signing_out_takes_a_post_and_then_a_poll_leads_to_sign_in(engine):
     client.post("/logout/")
     poll = client.get("/banners/", headers={"HX-Request": "true", "HX-Current-URL": "http://testserver/tasks/t_1/"})
     assert poll["HX-Redirect"] == "/login/?next=/tasks/t_1/"
-    assert client.post("/tasks/t_1/cancel/", headers={"Referer": "http://testserver/tasks/t_1/"}).url == poll["HX-Redirect"]
+    assert (
+        client.post("/tasks/t_1/cancel/", headers={"Referer": "http://testserver/tasks/t_1/"}).url
+        == poll["HX-Redirect"]
+    )
 
 
 def test_errors_are_pages_that_say_what_to_do(engine):

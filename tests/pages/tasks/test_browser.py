@@ -85,7 +85,9 @@ def test_a_stream_appears_as_a_draft_until_it_has_ended_well(product, provider, 
     page.keyboard.press("n")
     page.get_by_label("Message").fill("Where is A1?")
     page.get_by_label("Message").press("Control+Enter")
-    expect(page.locator("#next-round")).to_contain_text(re.compile('Not yet accepted.*Let me look.*"order_id": "A', re.S))
+    expect(page.locator("#next-round")).to_contain_text(
+        re.compile('Not yet accepted.*Let me look.*"order_id": "A', re.S)
+    )
     expect(page.locator(".answer, #call-1-1")).to_have_count(0)
     seen.set()
     expect(page.locator(".answer")).to_contain_text("It has shipped.")
@@ -110,6 +112,8 @@ def test_updates_keep_what_was_typed_and_opened_and_stop_with_the_task(engine, b
 
     engine.approve(edited)
     expect(page.locator("#status")).to_have_text("Completed")
+    page.keyboard.type(" Just")
+    expect(page.get_by_label("This text was not sent")).to_have_value("Half a thought. Just")
     expect(page.locator("#exchange-1").get_by_text("Tools offered")).to_be_visible()
     expect(page).to_have_title(re.compile("^Please help"))
     polls = []

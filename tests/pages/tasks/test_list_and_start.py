@@ -107,4 +107,7 @@ def test_a_refused_form_names_the_cause_and_keeps_the_message(engine, bank, fiel
 def test_a_real_model_comes_before_a_scripted_one(engine):
     served.agents()["offline"] = Agent("offline", model=ScriptedModel(lambda _: answer("Hi.")), tools=[])
     engine.serve(name="real")
-    assert re.findall(r'<option value="(\w+)"', engine.client("operator").get("/tasks/new/").text) == ["real", "offline"]
+    assert re.findall(r'<option value="(\w+)"', engine.client("operator").get("/tasks/new/").text) == [
+        "real",
+        "offline",
+    ]

@@ -96,7 +96,9 @@ def test_reasoning_tracebacks_and_raw_messages_are_for_developers(engine, bank, 
     values = f"values/reasoning/{task.rounds.get(number=1).pk}/", f"values/trace/{task.proposals.get().pk}/"
     assert all("a-private" in open_task(task, path=path).text for path in (*values, "rounds/1/"))
     for role in ("operator", "approver", "auditor"):
-        assert not any("a-private" in open_task(task, role, path).text for path in ("", "live/", "rounds/1/", "rounds/2/"))
+        assert not any(
+            "a-private" in open_task(task, role, path).text for path in ("", "live/", "rounds/1/", "rounds/2/")
+        )
         assert [engine.client(role).get(f"/tasks/{task.pk}/{path}").status_code for path in values] == [403, 403]
 
 
