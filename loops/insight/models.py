@@ -95,6 +95,7 @@ class Tally(models.Model):
     """What a task last added to its day, to be taken out when it is counted again. It holds no content."""
 
     task = models.OneToOneField(Task, models.CASCADE, primary_key=True, related_name="+")
+    total = models.ForeignKey(DailyTotal, models.CASCADE, related_name="+", db_index=False)
     counts = models.JSONField()
 
     def __str__(self) -> str:

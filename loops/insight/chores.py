@@ -1,0 +1,3 @@
+from loops.insight.upkeep import catch_up
+
+CHORES = {catch_up: 1}

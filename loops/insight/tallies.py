@@ -1,0 +1,124 @@
+"""Count each task into the total of its day. Imports and forks are experiments, and are not counted."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+
+from loops.core.vocabulary import Outcome, State
+from loops.insight.models import DailyTotal, Tally
+from loops.models import Operation, Origin, Proposal, Task
+
+# Series of counts by name: "stops", "tasks", "waits", "spent", and for each tool "calls:NAME". These are histograms:
+# "tokens", "cost", "wait_seconds", and for each tool "seconds:NAME".
+Counts = defaultdict[str, Counter[str]]
+COST_UNIT = Decimal("1e-9")  # Whole numbers can be added and taken out again exactly.
+_STEP = math.log(1.1)  # A histogram's buckets are a tenth apart, so a percentile is within 5%.
+_SMALLEST = 1e-9
+
+
+def no_counts() -> Counts:
+    return defaultdict(Counter)
+
+
+def add(counts: Counts, more: Mapping[str, Mapping[str, int]], sign: int = 1) -> None:
+    for name, series in more.items():
+        into = counts[name]
+        for key, number in series.items():
+            into[key] = into.get(key, 0) + sign * number
+
+
+def bucket(value: float) -> str:
+    return str(round(math.log(max(value, _SMALLEST)) / _STEP))
+
+
+def percentile(histogram: Mapping[str, int], share: float) -> float | None:
+    rank = math.ceil(share * sum(histogram.values()))
+    for key in sorted(histogram, key=int):
+        if (rank := rank - histogram[key]) <= 0:
+            return middle(key)
+    return None
+
+
+def middle(key: str) -> float:
+    return 0 if key == bucket(0) else math.exp(int(key) * _STEP)
+
+
+@dataclass
+class Counted:
+    task_id: str
+    key: tuple[date, str, str]  # Of its daily total.
+    counts: Counts = field(default_factory=no_counts)
+
+
+def count(task_ids: Collection[str]) -> dict[str, Counted]:
+    live = Task.objects.filter(pk__in=task_ids, origin=Origin.LIVE)
+    counted = {}
+    for task in live.only("created_at", "team", "agent", "status", "stop_reason", "tokens", "cost_text"):
+        counted[task.pk] = Counted(task.pk, (task.created_at.date(), task.team, task.agent))
+        _count_ending(counted[task.pk].counts, task)
+    calls = Proposal.objects.filter(task_id__in=counted)
+    columns = ("task_id", "tool", "kind", "result__outcome", "result__seconds", "operation__unknown_at")
+    for task_id, tool, kind, outcome, seconds, unknown_at in calls.values_list(*columns):
+        counts, name = counted[task_id].counts, tool if kind else ""  # A name that the model made up is content.
+        counts[f"calls:{name}"].update(filter(None, ["all", outcome, unknown_at and Outcome.UNKNOWN.value]))
+        if seconds is not None:
+            counts[f"seconds:{name}"][bucket(seconds)] += 1
+    asked = Operation.objects.filter(task_id__in=counted, by_policy=False)
+    for operation in asked.only("task_id", "state", "created_at", "approved_at", "ended_at"):
+        _count_wait(counted[operation.task_id].counts, operation)
+    return counted
+
+
+def replace(counted: list[Counted]) -> None:
+    """Take out what each task added before, and add what it counts now. Call it with the tasks locked."""
+    earlier = Tally.objects.filter(task_id__in=[each.task_id for each in counted])
+    changes: dict[tuple[date, str, str], Counts] = defaultdict(no_counts)
+    for day, team, agent, counts in earlier.values_list("total__day", "total__team", "total__agent", "counts"):
+        add(changes[day, team, agent], counts, -1)
+    for each in counted:
+        add(changes[each.key], each.counts)
+    totals = {key: _add_to_total(key, changes[key]) for key in sorted(changes)}  # One order of locks for everyone.
+    earlier.delete()
+    Tally.objects.bulk_create(
+        Tally(task_id=each.task_id, total=totals[each.key], counts=each.counts) for each in counted
+    )
+
+
+def total_of(parts: Iterable[Mapping[str, Mapping[str, int]]]) -> Counts:
+    counts = no_counts()
+    for part in parts:
+        add(counts, part)
+    return counts
+
+
+def _add_to_total(key: tuple[date, str, str], change: Counts) -> DailyTotal:
+    day, team, agent = key
+    total, _ = DailyTotal.objects.select_for_update().get_or_create(day=day, team=team, agent=agent)
+    total.counts = {name: +series for name, series in total_of([total.counts, change]).items() if +series}
+    total.save(update_fields=["counts"])
+    return total
+
+
+def _count_ending(counts: Counts, task: Task) -> None:
+    if not task.has_ended:
+        return
+    counts["tasks"][task.status] += 1
+    counts["stops"][task.stop_reason] += 1
+    if task.tokens:  # No tokens means that the provider reported none.
+        counts["tokens"][bucket(task.tokens)] += 1
+        counts["spent"]["tokens"] += task.tokens
+    if task.cost is not None:
+        counts["cost"][bucket(float(task.cost))] += 1
+        counts["spent"]["cost"] += round(task.cost / COST_UNIT)
+
+
+def _count_wait(counts: Counts, operation: Operation) -> None:
+    rejected = operation.state == State.REJECTED
+    if decided_at := operation.ended_at if rejected else operation.approved_at:
+        counts["waits"][State.REJECTED.value if rejected else State.APPROVED.value] += 1
+        counts["wait_seconds"][bucket((decided_at - operation.created_at).total_seconds())] += 1
+    else:
+        counts["waits"][operation.state] += 1
