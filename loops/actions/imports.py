@@ -1,10 +1,11 @@
 """Import other programs' transcripts."""
 
 from collections.abc import Iterator
+from os import SEEK_END
 from typing import IO
 
 from loops import transcripts
-from loops.actions import access
+from loops.actions import access, limits
 from loops.actions.errors import Invalid, TooLarge
 from loops.actions.tasks import title_of
 from loops.core.digests import digest
@@ -12,6 +13,7 @@ from loops.core.masking import Mask
 from loops.core.vocabulary import Status
 from loops.insight import importing
 from loops.models import Actor, Origin, Right, Task
+from loops.models.db import writing
 from loops.runner import served
 from loops.tools.agent import NAME
 from loops.transcripts.source import MAX_BYTES
@@ -28,7 +30,10 @@ def import_file(actor: Actor | None, file: IO[bytes], name: str, *, team: str = 
         access.require(actor, Right.DEBUG, team)
     if team and not NAME.fullmatch(team):
         raise Invalid("A team's name is 1 to 64 letters, digits, '_', '.' or '-'.")
-    _check(file, name)
+    size = file.seek(0, SEEK_END)
+    _check(file, name, size)
+    with writing():
+        limits.admit_bytes(team, size)
     file.seek(0)
     return importing.store(
         (_task(actor, transcript, team), transcript, f"{name}, {transcript.place}" if transcript.place else name)
@@ -36,8 +41,7 @@ def import_file(actor: Actor | None, file: IO[bytes], name: str, *, team: str = 
     )
 
 
-def _check(file: IO[bytes], name: str) -> None:
-    size = file.seek(0, 2)
+def _check(file: IO[bytes], name: str, size: int) -> None:
     file.seek(0)
     try:
         for _ in transcripts.read(file, keep_raw=False):

@@ -1,0 +1,156 @@
+"""Ask the model again from any round of a task or an import. The engine simulates a fork's writes."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from loops.actions import access, limits
+from loops.actions.errors import Conflict, Invalid, require_short
+from loops.actions.tasks import MAX_MESSAGE, title_of, trusted_context
+from loops.core import jsontext
+from loops.core.masking import HIDDEN
+from loops.core.vocabulary import Outcome
+from loops.insight.sendable import Copier, spoken
+from loops.models import Actor, Message, Origin, Proposal, Right, Round, Setup, Source, Task, ToolResult
+from loops.models.transcript import Entry, load_transcript, rounds_of, told
+from loops.providers.shapes import as_dict
+from loops.runner import tasks
+from loops.tools.agent import Agent
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """How a fork differs from its parent. None, or an absent position, leaves a text as it was."""
+
+    message: str | None = None  # In place of the last user message that is kept.
+    results: Mapping[int, str] = field(default_factory=dict)  # In place of the last kept round's, by position.
+    new_message: str = ""
+    context: dict[str, Any] | None = None  # What to give another agent's context hook, in place of the parent's.
+    live_reads: bool = False
+
+
+def find_material(actor: Actor, task_id: str) -> Task:
+    """A task that this account may replay, fork or export."""
+    task = access.find_task(actor, task_id)
+    access.require(actor, Right.DEBUG, task.team)
+    _require_content(task)
+    return task
+
+
+def kept_entries(parent: Task, round_number: int) -> list[Entry]:
+    """What came before that round."""
+    if not 1 <= round_number <= parent.requests + 1:
+        raise Invalid(f"There is no such round to fork from. Choose one from 1 to {parent.requests + 1}.")
+    entries = spoken(load_transcript(parent))
+    return [e for e in entries if (e.number if isinstance(e, Round) else e.after_round) < round_number]
+
+
+def last_message(entries: list[Entry]) -> Message | None:
+    return next((entry for entry in reversed(entries) if isinstance(entry, Message)), None)
+
+
+def last_calls(entries: list[Entry]) -> list[Proposal]:
+    rounds = [round_ for round_ in rounds_of(entries) if round_.is_accepted and round_.proposed]
+    return rounds[-1].proposed if rounds else []
+
+
+def needs_a_message(entries: list[Entry]) -> bool:
+    """Whether the model would have nothing to reply to."""
+    sent = [entry for entry in entries if isinstance(entry, Message) or entry.is_accepted]
+    return not sent or (isinstance(sent[-1], Round) and not sent[-1].proposed)
+
+
+def fork(actor: Actor, task_id: str, round_number: int, agent_name: str, changes: Changes) -> Task:
+    """Copy what came before that round, with the changes, and have the agent go on from there."""
+    parent, agent = find_material(actor, task_id), access.find_agent(actor, agent_name)
+    if parent.team and agent.team and parent.team != agent.team:
+        problem = f"{agent.name} works for {agent.team}, who may not see this task of {parent.team}."
+        raise Invalid(problem, fields={"agent": problem})
+    task = Task(agent=agent.name, team=parent.team or agent.team or "", requester=actor.account, parent=parent)
+    task.origin, task.forked_after = Origin.LIVE_FORK if changes.live_reads else Origin.FORK, round_number - 1
+    entries = list(map(Copier(parent, agent, task).copy, kept_entries(parent, round_number)))
+    _apply(changes, entries, task)
+    task.context, task.setup = _context(actor, parent, agent, changes.context), Setup.of(agent)
+    _count(task, entries)
+    content = "\n".join(_texts(task, entries))
+    with tasks.locked(parent.pk) as parent:
+        _require_content(parent)
+        limits.admit_task(actor.account, task.team)
+        limits.admit_bytes(task.team, jsontext.byte_size(content))
+        task.sensitive = parent.mask.learn(agent.sensitive, content).dump()
+        _save(task, entries)
+        tasks.reopen(task)
+    log.info("task=%s agent=%s forked from=%s by=%s", task.pk, task.agent, parent.pk, actor.name)
+    return task
+
+
+def _require_content(task: Task) -> None:
+    if task.erased_at:
+        raise Conflict("This task's content was erased.")
+
+
+def _apply(changes: Changes, entries: list[Entry], task: Task) -> None:
+    if changes.message is not None and (message := last_message(entries)):
+        message.text, message.author = _typed("message", changes.message), task.requester
+    for proposal in last_calls(entries):
+        if proposal.position in changes.results:
+            _edit(proposal.result, _typed(f"result_{proposal.position}", changes.results[proposal.position]))
+    if changes.new_message.strip():
+        text = _typed("new_message", changes.new_message)
+        entries.append(Message(task=task, after_round=task.forked_after or 0, author=task.requester, text=text))
+    if needs_a_message(entries):
+        problem = "The model has nothing to reply to here. Add a message, or fork from another round."
+        raise Invalid(problem, fields={"new_message": problem})
+
+
+def _typed(name: str, text: str) -> str:
+    require_short(name, text, MAX_MESSAGE)
+    if not text.strip():
+        raise Invalid("An edited text cannot be empty.", fields={name: "This cannot be empty."})
+    if HIDDEN in text:
+        problem = f"The model would be sent {HIDDEN} as it stands. Type a value in its place, or undo your edit."
+        raise Invalid(problem, fields={name: problem})
+    return text
+
+
+def _edit(result: ToolResult, text: str) -> None:
+    result.text, result.source = text, Source.EDITED
+    said = as_dict(told(result))
+    failed = said.get("ok") is False
+    result.outcome = Outcome.FAILED if failed else Outcome.SUCCEEDED
+    result.code = str(as_dict(said.get("error")).get("code", ""))[:80] if failed else ""
+
+
+def _context(actor: Actor, parent: Task, agent: Agent, given: dict[str, Any] | None) -> str:
+    """A context is trusted only by the agent whose hook made it."""
+    if given is None and parent.origin != Origin.IMPORT and parent.agent == agent.name:
+        return parent.context
+    return trusted_context(actor, agent, jsontext.loads(parent.context) if given is None else given)
+
+
+def _count(task: Task, entries: list[Entry]) -> None:
+    for entry in entries:
+        if isinstance(entry, Message):
+            task.title = task.title or title_of(entry.text)
+            task.turn_requests = task.turn_calls = 0
+        else:
+            accepted = len(entry.proposed) if entry.is_accepted else 0
+            task.requests, task.turn_requests = entry.number, task.turn_requests + 1
+            task.calls, task.turn_calls = task.calls + accepted, task.turn_calls + accepted
+
+
+def _texts(task: Task, entries: list[Entry]) -> list[str]:
+    calls = [proposal for round_ in rounds_of(entries) for proposal in round_.proposed]
+    said = [entry.text or "" for entry in entries]
+    return [task.context, *said, *(p.arguments or "" for p in calls), *(p.result.text for p in calls)]
+
+
+def _save(task: Task, entries: list[Entry]) -> None:
+    task.save(force_insert=True)
+    Message.objects.bulk_create(entry for entry in entries if isinstance(entry, Message))
+    rounds = Round.objects.bulk_create(rounds_of(entries))
+    proposals = Proposal.objects.bulk_create(proposal for round_ in rounds for proposal in round_.proposed)
+    ToolResult.objects.bulk_create(proposal.result for proposal in proposals)

@@ -1,0 +1,61 @@
+"""Copy a transcript, ours or imported, into a history that an agent's provider will take."""
+
+import re
+from collections.abc import Iterable
+
+from loops.core import results
+from loops.core.vocabulary import Code, StopReason
+from loops.models import Message, Origin, Proposal, Round, Source, Task, ToolResult
+from loops.models.transcript import Entry, result_of
+from loops.providers import wire_id
+from loops.tools.agent import Agent
+
+NO_RESULT = results.refusal(Code.NOT_RUN, "No result was recorded for this call.")
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def spoken(entries: Iterable[Entry]) -> list[Entry]:
+    """The user's messages and the model's rounds: an import holds more, and an agent brings its own instructions."""
+    return [entry for entry in entries if isinstance(entry, Round) or (entry.role == "user" and entry.text.strip())]
+
+
+class Copier:
+    """Makes unsaved rows for the task `into`. Operations and attempts are never copied."""
+
+    def __init__(self, source: Task, agent: Agent, into: Task) -> None:
+        self.agent, self.into, self.imported = agent, into, source.origin == Origin.IMPORT
+        self.wire_ids: set[str] = set()
+
+    def copy(self, entry: Entry) -> Entry:
+        if isinstance(entry, Round):
+            return self.round(entry)
+        return Message(task=self.into, after_round=entry.after_round, author_id=entry.author_id, text=entry.text)
+
+    def round(self, original: Round) -> Round:
+        kept = ("number", "setup_id", "finish_reason", "text", "reasoning", "provider_calls", "stop_reason", "detail")
+        round_ = Round(task=self.into, **{name: getattr(original, name) for name in kept})
+        if self.imported:
+            round_.finish_reason = "tool_calls" if original.proposed else "stop"
+            round_.stop_reason = "" if original.proposed else StopReason.FINAL_ANSWER
+        else:
+            round_.message = original.message
+        round_.proposed = [self._proposal(proposal, round_) for proposal in original.proposed]
+        return round_
+
+    def _proposal(self, original: Proposal, round_: Round) -> Proposal:
+        made = {name: getattr(original, name) for name in ("position", "call_id", "tool", "arguments", "kind")}
+        proposal = Proposal(task=self.into, round=round_, **made)
+        if tool := self.agent.tools.get(original.tool):
+            proposal.kind = tool.kind
+        if self.imported:
+            proposal.tool = _NOT_IN_A_NAME.sub("_", original.tool[:64]) or "nameless"
+        if round_.is_accepted:
+            sent_as = wire_id(self.agent.model, original.wire_id, self.wire_ids)
+            self.wire_ids.add(sent_as)
+            proposal.alias = "" if sent_as == original.call_id else sent_as
+        if result := result_of(original):
+            source = result.source if result.source in (Source.SIMULATED, Source.EDITED) else Source.RECORDED
+            ToolResult(proposal=proposal, outcome=result.outcome, code=result.code, text=result.text, source=source)
+        else:
+            ToolResult.of(proposal, NO_RESULT)
+        return proposal
