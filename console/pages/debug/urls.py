@@ -1,3 +1,15 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from console.pages.debug import compare, exports, fork, imports, overview, replay, search
+
+urlpatterns = [
+    path("import/", imports.import_transcripts, name="import"),
+    path("search/", search.search, name="search"),
+    path("overview/", overview.overview, name="overview"),
+    path("tasks/<str:task_id>/source/", imports.source, name="import_source"),
+    path("tasks/<str:task_id>/replay/", replay.replay, name="replay"),
+    path("tasks/<str:task_id>/fork/", fork.fork, name="fork"),
+    path("tasks/<str:task_id>/compare/", compare.compare, name="compare"),
+    path("tasks/<str:task_id>/export/request/", exports.export_request, name="export_request"),
+    path("tasks/<str:task_id>/export/test/", exports.export_test, name="export_test"),
+]

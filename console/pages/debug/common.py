@@ -1,0 +1,40 @@
+"""What the debugging pages share."""
+
+from typing import Any
+
+from django.http import HttpRequest
+
+from loops.actions import access
+from loops.actions.errors import Invalid
+from loops.models import Actor, Origin, Task
+from loops.tools.agent import Agent
+
+EXCERPT_LENGTH = 4000
+
+
+def about(task: Task) -> dict[str, Any]:
+    """For the header of a page about one task."""
+    return {"task": task, "title": task.mask.text(task.title) or task.pk}
+
+
+def agents_by_fit(actor: Actor, task: Task) -> list[Agent]:
+    """The task's own agent first, then those that have the most of the tools that it calls."""
+    called = set(task.proposals.values_list("tool", flat=True).distinct())
+    agents = access.agents_for(actor.account).values()
+    return sorted(agents, key=lambda agent: (not is_own(agent, task), -len(called & agent.tools.keys())))
+
+
+def is_own(agent: Agent, task: Task) -> bool:
+    return agent.name == task.agent and task.origin != Origin.IMPORT
+
+
+def whole_number(request: HttpRequest, name: str) -> int | None:
+    text = request.GET.get(name, "")
+    if text and not (text.isascii() and text.isdecimal() and len(text) < 16):
+        raise Invalid(f"In the address, {name} must be a whole number.")
+    return int(text) if text else None
+
+
+def excerpt(masked: str, length: int = EXCERPT_LENGTH) -> str:
+    """Mask first: half of a sensitive value would not be recognised."""
+    return masked if len(masked) <= length else f"{masked[:length]}… ({len(masked) - length:,} more characters)"

@@ -1,0 +1,61 @@
+"""Show each decision on a task that would be different today."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from console.pages.debug.common import about, agents_by_fit, excerpt
+from console.pages.guard import page
+from loops.actions import access, forks
+from loops.core.masking import Mask
+from loops.insight import replay as replaying
+from loops.insight.replay import ReplayedRound, Ruling
+from loops.models import Actor, Right
+from loops.models.transcript import load_transcript
+
+_SHOWN = 200
+
+
+@page(Right.DEBUG)
+def replay(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
+    task = forks.find_material(actor, task_id)
+    agents = agents_by_fit(actor, task)
+    if not agents:
+        return render(request, "debug/no_agent.html", about(task))
+    agent = access.find_agent(actor, request.GET.get("agent") or agents[0].name)
+    rounds = replaying.replay(task, load_transcript(task), agent)
+    mask = task.current_mask()
+    changes = [change for each in rounds for change in _changes(each, mask)]
+    judged = [each for each in rounds if each.now]
+    shown = {
+        "agents": agents,
+        "agent": agent,
+        "changes": changes[:_SHOWN],
+        "changed": len(changes),
+        "rounds": len(judged),
+        "calls": sum(len(each.calls) for each in judged),
+        "unreached": len(rounds) - len(judged),
+    }
+    return render(request, "debug/replay.html", about(task) | shown)
+
+
+def _changes(each: ReplayedRound, mask: Mask) -> list[dict[str, Any]]:
+    number = each.round.number
+    changes = [
+        {
+            "round": number,
+            "tool": mask.text(call.proposal.tool),
+            "arguments": excerpt(mask.json(call.proposal.arguments or "")),
+            "rulings": [_shown(call.then, mask), _shown(call.now, mask)],
+        }
+        for call in each.changed_calls
+    ]
+    if each.now and each.differs:
+        changes.insert(0, {"round": number, "rulings": [_shown(each.then, mask), _shown(each.now, mask)]})
+    return changes
+
+
+def _shown(ruling: Ruling, mask: Mask) -> dict[str, str]:
+    tone = "good" if ruling.word in ("", "final_answer") else "bad"
+    return {"word": ruling.word or "accepted", "tone": tone, "kind": ruling.kind, "detail": mask.text(ruling.detail)}

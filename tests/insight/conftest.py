@@ -1,0 +1,34 @@
+import pytest
+
+from loops.insight import search, upkeep
+from loops.insight.terms import Query
+from loops.models import Task
+from tests.support.bank import Bank
+
+
+@pytest.fixture
+def bank(engine):
+    bank = Bank()
+    engine.serve(*bank.tools)
+    return bank
+
+
+@pytest.fixture
+def catch_up():
+    def catch_up():
+        while upkeep.take_batch():
+            pass
+
+    return catch_up
+
+
+@pytest.fixture
+def find(catch_up):
+    """The ids of the tasks that a search finds, once the index has caught up."""
+
+    def find(words):
+        catch_up()
+        query = Query.parse(words)
+        return [hit.task.pk for hit in search.search(Task.objects.all(), query)[0]] if query else []
+
+    return find

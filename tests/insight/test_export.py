@@ -1,0 +1,95 @@
+import json
+
+import pytest
+
+from loops.actions import decisions, tasks
+from loops.audit.models import Entry
+from loops.models import Task
+from loops.runner import served
+from loops.tools.registry import load_agents
+from tests.support.bank import order_call, refund_call
+from tests.support.provider import answer, call, completion, propose
+from tests.support.transcripts import calls, import_bytes, imported, result, says, user
+from tests.support.users_pytest import run_pytest
+
+AWKWARD = "\"\"\"'''\\\n{0}\u2028\x00\ud800 ; raise SystemExit #"
+AGENTS = """
+import os
+from loops import Agent, Model
+from tests.support.bank import Bank
+
+bank = Bank(sensitive=["note"])
+if os.environ.get("TRIPWIRE"):
+    bank.on_read = bank.on_preview = bank.before_paying = lambda: os._exit(9)
+my_shop = Agent("shop", model=Model("deepseek-flash", base_url="{url}"), tools=bank.tools)
+"""
+
+
+@pytest.fixture
+def shop(engine, provider, settings, tmp_path):
+    """The agents file, which is served."""
+    path = tmp_path / "exported_agents.py"
+    path.write_text(AGENTS.format(url=provider.url))
+    settings.AGENTS = str(path)
+    served.agents().update(load_agents(str(path)))
+    return path
+
+
+@pytest.fixture
+def eventful(engine, provider, shop):
+    secret = call("refund", {"order_id": "A1", "amount": 5, "note": "swordfish"})
+    reads = [order_call(call_id="a"), call(AWKWARD, AWKWARD), refund_call(5000)]
+    replies = propose(*reads), propose(secret, refund_call(7), order_call(call_id="a")), answer(AWKWARD)
+    task = engine.run(*replies, prompt=f"swordfish {AWKWARD}")
+    first, second = task.operations.order_by("id")
+    decisions.reject(engine.actor("approver"), second.pk, second.digest, "Too 'much'.")
+    engine.approve(first)
+    provider.script.append(completion("length", None, [call("refund", '{"order_')]))
+    tasks.follow_up(engine.actor("operator"), task.pk, "More.")
+    assert engine.work(task).stop_reason == "truncated"
+    return task
+
+
+def test_an_exported_request_imports_again_with_every_call_and_result(engine, eventful):
+    exported = engine.client("developer").get(f"/tasks/{eventful.pk}/export/request/")
+    [stored] = import_bytes(exported.content)
+    columns = ("tool", "arguments", "result__text")
+    before, after = (
+        list(task.proposals.order_by("pk").values_list(*columns))
+        for task in (eventful, Task.objects.get(pk=stored.task_id))
+    )
+    assert len(after) == 7
+    assert after == [tuple(map(eventful.mask.json, row)) for row in before]
+    assert "swordfish" not in exported.text
+    assert [tool["function"]["name"] for tool in exported.json()["tools"]] == ["get_order", "refund"]
+    assert json.loads(Entry.objects.get(kind="task.export", task=eventful.pk).facts)["format"] == "request"
+
+
+def test_an_exported_test_passes_without_any_tool_and_fails_once_the_agent_changes(engine, shop, eventful):
+    client = engine.client("developer")
+    broken = calls((None, "get_order", {"order_id": "A"}), ("b", "refund", {"order_id": "A", "amount": 1}))
+    others = [
+        imported(says("Hello."), user("Hi."), user("Hey."), broken, result("b", "NaN"), says("A."), says("B.")),
+        engine.run(propose(refund_call())),
+        engine.run(propose(order_call(call_id="x"), order_call(call_id="x"))),
+    ]
+    sources = [client.get(f"/tasks/{task.pk}/export/test/?agent=shop").text for task in (eventful, *others)]
+    assert "swordfish" not in sources[0]
+    assert "from exported_agents import my_shop as agent" in sources[0]
+    done = run_pytest(shop.parent, "\n".join(sources), TRIPWIRE="1")
+    assert "4 passed" in done.stdout, done.stdout
+    shop.write_text(shop.read_text().replace("bank.tools", "bank.tools[:1]"))
+    done = run_pytest(shop.parent, sources[0], TRIPWIRE="1")
+    assert "No write is pending" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize("page", ["replay", "fork", "compare", "source", "export/request", "export/test"])
+def test_the_tools_are_for_the_teams_developers_and_not_for_erased_tasks(engine, shop, page):
+    task = imported(user("Hi."), team="hr")
+    address = f"/tasks/{task.pk}/{page}/"
+    assert engine.client("olga", "operator", teams=["hr"]).get(address).status_code == 403
+    assert engine.client("developer").get(address).status_code == 404
+    insider = engine.client("hanna", "developer", teams=["hr"])
+    assert insider.get(address).status_code == 200
+    Task.objects.update(erased_at=task.created_at)
+    assert insider.get(address).status_code == 409

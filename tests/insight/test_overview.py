@@ -1,0 +1,81 @@
+import html
+import re
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loops.actions import decisions, forks, privacy, tasks
+from loops.insight import tallies
+from loops.insight.models import DailyTotal
+from tests.support.bank import order_call, raises, refund_call
+from tests.support.provider import call, completion, propose
+from tests.support.transcripts import imported, user
+
+
+def counts():
+    return tallies.total_of(DailyTotal.objects.values_list("counts", flat=True))
+
+
+def test_a_task_that_waits_goes_on_and_is_erased_counts_once(engine, bank, provider, catch_up):
+    task = engine.run(propose(order_call(), refund_call(), call("made_up_name", {})))
+    catch_up()
+    assert (counts()["tasks"], counts()["waits"]) == ({}, {"pending": 1})
+    engine.approve(task.operations.get())
+    catch_up()
+    provider.script.append(completion("length", "Cut"))
+    tasks.follow_up(engine.actor("operator"), task.pk, "More.")
+    engine.work()
+    forks.fork(engine.actor("developer"), task.pk, 1, "shop", forks.Changes())
+    imported(user("Hi."))
+    engine.work()
+    privacy.erase(engine.actor("admin"), [task.pk])
+    catch_up()
+    total = counts()
+    assert (total["stops"], total["waits"], total["spent"]) == ({"truncated": 1}, {"approved": 1}, {"tokens": 300})
+    assert (total["calls:refund"], total["calls:"]) == ({"all": 1, "succeeded": 1}, {"all": 1, "refused": 1})
+    assert total["seconds:get_order"].total() == total["wait_seconds"].total() == 1
+
+
+def test_each_figure_leads_to_its_tasks(engine, bank, catch_up):
+    engine.serve(*bank.tools, model={"prices": {"input": 1, "output": 2}})
+    refused, cut = engine.run(propose(refund_call(-1))), engine.run(completion("length", "Cut"))
+    rejected = engine.run(propose(refund_call()))
+    operation = rejected.operations.get()
+    decisions.reject(engine.actor("approver"), operation.pk, operation.digest, "No.")
+    engine.work()
+    bank.after_paying = raises(ConnectionError())
+    unknown = engine.run(propose(refund_call()))
+    engine.approve(unknown.operations.get())
+    imported(user("Hi."))
+    catch_up()
+    client = engine.client("developer")
+    page = client.get("/overview/").text
+
+    def tasks_behind(words):
+        links = re.findall(r'<a [^>]*href="(/tasks/\?[^"]+)"[^>]*>(.*?)</a>', page, re.DOTALL)
+        address = next(html.unescape(url) for url, label in links if words in label)
+        return set(re.findall(r'href="/tasks/(t_\w+)/"', client.get(address).text))
+
+    assert tasks_behind("Truncated") == tasks_behind("33.3% of 3") == {cut.pk}
+    assert tasks_behind("· 2 of 3") == {refused.pk, rejected.pk}
+    assert tasks_behind("· 1 of 3") == {unknown.pk}
+    assert tasks_behind("1 rejected") == {rejected.pk}
+    assert "$0.00055 in all" in page
+
+
+def test_another_teams_figures_are_not_shown(engine, bank, catch_up):
+    engine.serve(*bank.tools, team="hr")
+    engine.run(propose(order_call()), by=engine.actor("hanna", "developer", teams=["hr"]))
+    catch_up()
+    assert "get_order" in engine.client("hanna").get("/overview/").text
+    assert "Nothing to count" in engine.client("developer").get("/overview/?agent=shop").text
+    assert engine.client("developer").get("/overview/?days=8").status_code == 422
+
+
+@given(st.lists(st.floats(1e-6, 1e9), min_size=1))
+def test_a_percentile_is_within_five_percent(values):
+    histogram = Counter(map(tallies.bucket, values))
+    assert tallies.percentile(histogram, 0.5) == pytest.approx(sorted(values)[(len(values) - 1) // 2], rel=0.05)
+    assert tallies.percentile(histogram, 1) == pytest.approx(max(values), rel=0.05)
