@@ -19,7 +19,7 @@
     },
     true,
   );
-  on("click", ".decision :is(a, button)", (_, event) => event.detail > 1 && event.preventDefault());
+  on("click", ".deciding :is(a, button)", (_, event) => event.detail > 1 && event.preventDefault());
 
   document.addEventListener("htmx:afterSwap", () => {
     if (!document.querySelector("#standing[data-stale]")) return;
