@@ -27,7 +27,7 @@ class Gate:
         """Django's own limit leaves uploaded files out, and answers 400."""
         assert request.resolver_match
         imports = request.resolver_match.route.rstrip("/").rpartition("/")[2] in _IMPORT_ROUTES
-        limit = settings.IMPORT_REQUEST_BYTES if imports else settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        limit = settings.IMPORT_REQUEST_BYTES if imports else settings.REQUEST_BYTES
         length = request.headers.get("Content-Length", "")
         if length.isdecimal() and int(length) > limit:
             return _refusal(request, 413, f"The request has {int(length):,} bytes, and the limit is {limit:,}.")

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
@@ -12,6 +13,7 @@ from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
 from loops.actions.errors import Refusal
+from loops.models import Task
 from loops.runner import served
 from loops.tools.agent import Agent
 from loops.tools.registry import AgentsError, missing_key
@@ -44,6 +46,16 @@ def migrate() -> None:
             call_command("migrate", verbosity=0, skip_checks=True)
 
 
+def require_installation() -> None:
+    """Pausing or backing up a new, empty database would look like success."""
+    name = connection.settings_dict["NAME"]
+    if connection.vendor != "sqlite":
+        _connect().close()
+    absent = connection.vendor == "sqlite" and not Path(name).exists()
+    if absent or Task._meta.db_table not in connection.introspection.table_names():
+        raise CommandError(f"There is no Countersign data in {name}. Check COUNTERSIGN_HOME and DATABASE_URL.")
+
+
 @contextmanager
 def _alone() -> Iterator[None]:
     """On PostgreSQL the other process may be on another host."""
@@ -51,13 +63,18 @@ def _alone() -> Iterator[None]:
         with FileLock(settings.HOME / "migrate.lock"):
             yield
         return
-    import psycopg
-
-    # Not from the pool, which would answer a wrong password with a timeout.
-    with connection.wrap_database_errors, psycopg.connect(**connection.get_connection_params()) as own:
+    with connection.wrap_database_errors, _connect() as own:
         own.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
         own.execute("SELECT pg_advisory_xact_lock(hashtextextended('migrate', 0))")
         yield
+
+
+def _connect() -> Any:
+    """Not from the pool, which would answer a wrong password with a timeout."""
+    import psycopg
+
+    with connection.wrap_database_errors:
+        return psycopg.connect(**connection.get_connection_params())
 
 
 def require_keys(*agents: Agent) -> None:

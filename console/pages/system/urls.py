@@ -1,5 +1,11 @@
 from django.urls import path
 
-from console.pages.system import health
+from console.pages.system import health, metrics, views
 
-urlpatterns = [path("healthz", health.healthz, name="healthz")]
+urlpatterns = [
+    path("healthz", health.healthz, name="healthz"),
+    path("metrics", metrics.metrics, name="metrics"),
+    path("system/", views.system, name="system"),
+    path("system/pause/", views.set_switch, {"paused": True}, name="pause_writes"),
+    path("system/resume/", views.set_switch, {"paused": False}, name="resume_writes"),
+]

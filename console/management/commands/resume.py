@@ -1,0 +1,12 @@
+from typing import Any
+
+from console.management import base
+from loops.actions import switch
+
+
+class Command(base.Command):
+    help = "Resume writes after a pause or a restore."
+
+    def handle(self, **_: Any) -> None:
+        base.require_installation()
+        self.stdout.write("Writes are resumed." if switch.set_paused(None, False) else "Writes were not paused.")

@@ -1,0 +1,37 @@
+import socket
+from typing import Any
+
+from django.core.management import CommandError, CommandParser
+
+from console.management import base
+from console.pages.system.status import SystemStatus
+from loops.runner import broker
+
+
+class Command(base.Command):
+    help = "Show the workers, the queue and the limits. Exits 1 if no worker is alive or Redis does not answer."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--this-host", action="store_true", help="exit 1 unless a worker is alive on this host")
+
+    def handle(self, *, this_host: bool, **_: Any) -> None:
+        base.require_installation()
+        status = SystemStatus()
+        lines = [
+            f"Writes: {status.switch}",
+            f"Tasks: {_counts(status.tasks)}",
+            f"Operations: {_counts(status.operations)}",
+            *(f"Worker {worker}: {', '.join(worker.agents)}" for worker in status.workers),
+            *(f"Agent {q.agent}: {q.running} running, {q.due} due, the oldest {q.age:.0f} s" for q in status.queues),
+            *(f"{limit.label}: {f'{limit.value:,}' if limit.value else 'no limit'}" for limit in status.limits),
+        ]
+        self.stdout.write("\n".join(lines))
+        if problem := broker.problem():
+            raise CommandError(f"The Redis of REDIS_URL cannot be used: {problem}")
+        prefix = f"{socket.gethostname()}:" if this_host else ""
+        if not any(worker.name.startswith(prefix) for worker in status.workers):
+            raise CommandError(f"No worker is alive{' on this host' if this_host else ''}.")
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())

@@ -1,0 +1,36 @@
+"""The admins' view of the installation, and the switch that pauses writes."""
+
+from django.conf import settings
+from django.contrib import messages
+from django.db import connection
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from console.pages.guard import page
+from console.pages.system.status import SystemStatus
+from loops.actions import switch
+from loops.models import Actor, Right, TeamUsage
+from loops.runner import broker
+
+
+@page(Right.MANAGE)
+def system(request: HttpRequest, actor: Actor) -> HttpResponse:
+    shown = {
+        "status": SystemStatus(),
+        "database": connection.display_name,
+        "uses_redis": bool(settings.REDIS_URL),
+        "broker_problem": broker.problem(),
+        "has_metrics": bool(settings.METRICS_TOKEN),
+        "storage_limit": settings.TEAM_STORED_BYTES,
+        "usage": TeamUsage.objects.filter(stored_bytes__gt=0).order_by("-stored_bytes"),
+    }
+    return render(request, "system/system.html", shown)
+
+
+@page(Right.MANAGE, methods=["POST"])
+def set_switch(request: HttpRequest, actor: Actor, paused: bool) -> HttpResponse:
+    if switch.set_paused(actor, paused):
+        messages.success(request, "You paused all writes." if paused else "You resumed writes.")
+    else:
+        messages.info(request, f"Writes were already {'paused' if paused else 'running'}.")
+    return redirect("system")
