@@ -32,6 +32,13 @@ lint: install
 	$(BIN)/lint-imports
 	$(BIN)/countersign makemigrations --check --dry-run
 
+faults: install
+	$(BIN)/python -m tests.faults.campaign $(ARGS)
+
+bench: install
+	$(BIN)/python -m tests.benchmarks.processes
+	$(BIN)/python -m tests.benchmarks.pages
+
 pins: install
 	(head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable) > .venv/constraints.txt
 	mv .venv/constraints.txt constraints.txt
