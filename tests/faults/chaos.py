@@ -6,6 +6,8 @@ import threading
 import time
 from collections import Counter
 
+from tests.support.product import eventually
+
 MOMENTS = ("after the bank pays", "before the bank pays", "while it checks", "anywhere")
 
 
@@ -54,10 +56,22 @@ class Chaos:
         server.start()
         self.done[name] += 1
 
+    def _two_at_work(self):
+        """On a slow machine, workers could otherwise be killed faster than they start."""
+        self.supervise()
+        signs = self.postgres.query("SELECT name FROM loops_workersign", self.product.env["DATABASE_URL"])
+        pids = {int(name.rpartition(":")[2]) for [name] in signs}
+        started = {worker.pid: worker for worker in self.workers if worker.pid in pids}
+        if len(started) < 2:
+            time.sleep(0.3)
+            return None
+        return started
+
     def _strike(self, number, name):
         """The bank strikes from inside a request, since a fault at a random time would seldom meet a write."""
         moment, victims, struck, turn = self.random.choice(MOMENTS), [], threading.Event(), threading.Lock()
-        bystander, by_pid = self.random.choice(self.workers), {worker.pid: worker for worker in self.workers}
+        by_pid = eventually(self._two_at_work, 180)
+        bystander = list(by_pid.values())[int(self.random.random() * len(by_pid))]
 
         def strike(now, worker):
             with turn:
