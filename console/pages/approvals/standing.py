@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from console.pages.approvals.dossier import approvers_of, error_message
 from loops.core.digests import digest
-from loops.core.vocabulary import State
+from loops.core.vocabulary import OPEN, State
 from loops.models import Account, Decision, Operation, Right, Verdict
 from loops.runner import hooks, served
 from loops.runner.reconcile import reconciler
@@ -88,10 +88,10 @@ class Standing:
     def approvals(self) -> str:
         needed, names = self.operation.approvals_needed, approvers_of(self.operation)
         if needed == 1:
-            return "It is sent as soon as you approve." if self.may_approve else "It needs one approval."
+            return "Yours is the only approval it needs." if self.may_approve else "It needs one approval."
         last = self.may_approve and len(self.operation.approvals()) == needed - 1
         so_far = f" Approved by {names}." if names else ""
-        return f"It needs {needed} people.{so_far}{' Your approval sends it.' * last}"
+        return f"It needs {needed} people.{so_far}{' Yours is the last.' * last}"
 
     @cached_property
     def report(self) -> Report:
@@ -106,7 +106,7 @@ class Standing:
             case State.PENDING:
                 return self._pending(why)
             case State.APPROVED:
-                return Report("busy", "Approved, and about to be sent", f"{approved} {why}".strip())
+                return Report("busy", "Approved, not sent yet", f"{approved} {why or self._turn()}".strip())
             case State.DISPATCHED:
                 return Report("busy", "Sent, and waiting for the answer", approved)
             case State.SUCCEEDED:
@@ -131,6 +131,10 @@ class Standing:
             whom = "a second person" if self.operation.approvals_needed == 2 else f"{missing} more"
             return Report("wait", f"Waiting for {whom}", "Your approval is recorded. Nothing has been sent yet.")
         return Report("wait", "Waiting for approval", self.approvals)
+
+    def _turn(self) -> str:
+        earlier = self.operation.task.operations.filter(state__in=OPEN, pk__lt=self.operation.pk)
+        return "It waits for an earlier write of the same reply." if earlier.exists() else ""
 
     def _contradiction(self) -> Report:
         settled = self._decision(Verdict.HAPPENED, Verdict.NOT_HAPPENED)

@@ -88,7 +88,7 @@ def approve_button(page):
 
 def test_the_whole_inbox_by_keyboard(desk):
     asked = [desk.ask(10), desk.ask(20, "B"), desk.ask(30, "C"), desk.ask(600, "D"), desk.ask(50, "lost")]
-    page = desk.open("sam")
+    page = desk.open("sam", viewport={"width": 1280, "height": 540})
     report, effect = page.locator("#report"), page.locator("#effect")
     go(page, "j", "Enter")
     expect(effect).to_contain_text("$20")
@@ -96,6 +96,7 @@ def test_the_whole_inbox_by_keyboard(desk):
 
     go(page, "a", "Enter")
     expect(report).to_contain_text("Done")
+    assert page.evaluate("scrollY") == 0  # The focus on Next leaves the outcome in view.
     go(page, "Enter")
     expect(page.locator("#last")).to_contain_text("Done")
 
@@ -179,7 +180,7 @@ def test_typing_folds_and_buttons_survive_live_updates_and_the_digest_is_never_s
     lee = desk.open("lee")
     expect(page.locator("#standing")).to_contain_text("lee has this open")
     go(lee, "a", "Enter")
-    expect(page.locator("#standing")).to_contain_text("Approved by lee. Your approval sends it.")
+    expect(page.locator("#standing")).to_contain_text("Approved by lee. Yours is the last.")
     expect(page.locator("#rows li")).to_have_count(2)
     page.keyboard.type(" thought")
     assert approve_button(page).bounding_box() == place

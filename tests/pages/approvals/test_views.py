@@ -11,7 +11,7 @@ from django.utils import timezone
 from console.models import Presence
 from console.pages.approvals import inbox, queues
 from loops import ToolError
-from loops.actions import decisions
+from loops.actions import decisions, privacy
 from loops.audit.models import Entry
 from loops.core import results
 from loops.models import Operation
@@ -215,6 +215,11 @@ def test_a_warning_that_came_after_i_looked_stops_my_approval(engine, bank, sam)
     assert second.approvals()
 
 
+def test_an_approved_write_says_that_it_waits_for_an_earlier_one(engine, bank, sam):
+    second = engine.run(propose(refund_call(), refund_call(5, "B2"))).operations.latest("id")
+    assert "It waits for an earlier write" in words(sam.get(address(engine.approve(second))))
+
+
 def test_a_rejection_needs_a_reason_and_keeps_one_that_is_too_long(engine, bank, sam):
     page = sam.get(address(ask(engine)))
     assert "This is required." in words(send(sam, page, "reject", reason=" "))
@@ -320,3 +325,10 @@ def test_lists_are_bounded_and_their_queries_do_not_grow(engine, bank, sam, monk
 
     assert queries() == queries()
     assert [len(listed(sam, f"page={page}")) for page in (1, 2, 3)] == [4, 2, 0]
+
+
+def test_an_operation_whose_content_was_erased_can_still_be_opened(engine, bank, sam):
+    task = engine.run(propose(order_call()), propose(refund_call(), refund_call(5000, "B2")))
+    operation = engine.approve(task.operations.get())
+    privacy.erase(engine.actor("admin"), [task.pk])
+    assert "refund (erased) Done" in words(sam.get(address(operation)))
