@@ -14,6 +14,7 @@
   const SETTLING_MS = 1000; // How long a button that has just arrived under the pointer ignores it.
   const pointer = { x: -1, y: -1, movedAt: -Infinity };
   const patched = new WeakSet();
+  const replacedAt = new WeakMap();
   let polled = false; // Whether the swap under way is one that nobody asked for.
   let arrived = { button: null, at: 0 };
 
@@ -101,19 +102,31 @@
     if (underPointer() !== control) arrived = { button: underPointer(), at: performance.now() };
   }
 
+  /* A finger has no hover to hold an update back, so a form that replaces another cannot be sent at once. */
+  function notingReplacedForms(region, change) {
+    const before = all("form[action]", region);
+    change();
+    const gone = before.filter((form) => !form.isConnected).map((form) => form.getAttribute("action"));
+    for (const form of all("form[action]", region)) {
+      if (polled && !before.includes(form) && gone.includes(form.getAttribute("action"))) replacedAt.set(form, performance.now());
+    }
+  }
+
   htmx.defineExtension("morph", {
     isInlineSwap: (style) => style === "morph",
     handleSwap(style, region, fragment) {
       if (style !== "morph") return false;
       localise(fragment);
       patched.add(region);
-      keepingPointer(() => keepingTyping(region, () => patch(region, fragment.firstElementChild)));
+      const change = () => notingReplacedForms(region, () => patch(region, fragment.firstElementChild));
+      keepingPointer(() => keepingTyping(region, change));
       return [region];
     },
   });
 
   on("click", "button", (button, event) => {
-    if (event.detail && button === arrived.button && performance.now() - arrived.at < SETTLING_MS) event.preventDefault();
+    const since = event.detail && button === arrived.button ? arrived.at : replacedAt.get(button.form);
+    if (performance.now() - since < SETTLING_MS) event.preventDefault();
   });
   document.addEventListener("htmx:confirm", (event) => {
     const region = event.detail.elt;

@@ -14,7 +14,7 @@ from console.pages.approvals import queues
 from loops.actions import access
 from loops.models import Account, Operation, Right, WorkerSign, WriteSwitch
 
-CONTRADICTION_SHOWN_FOR = timedelta(days=7)
+_CONTRADICTION_BANNER_FOR = timedelta(days=7)
 # Each link's URL name and label, and the rights of which any one shows it.
 _SECTIONS = (
     ("tasks", "Tasks", [Right.READ]),
@@ -81,7 +81,7 @@ class Frame:
     def contradicted(self) -> list[Operation]:
         if not (self.may["decide"] or self.may["audit"]):
             return []
-        recent = Operation.objects.filter(contradicted=True, ended_at__gt=timezone.now() - CONTRADICTION_SHOWN_FOR)
+        recent = Operation.objects.filter(contradicted=True, ended_at__gt=timezone.now() - _CONTRADICTION_BANNER_FOR)
         return list(recent.visible_to(self.account).only("tool", "task_id")[:3])
 
 

@@ -13,6 +13,7 @@ from loops.models import Task
 from tests.providers.loopback import DONE, delta, fragment
 from tests.support.bank import order_call, raises, refund_call
 from tests.support.pages import assert_accessible
+from tests.support.product import eventually
 from tests.support.provider import answer, call, completion, http_error, propose
 
 expect.set_options(timeout=30_000)
@@ -135,6 +136,23 @@ def test_the_approve_button_under_the_pointer_stays_the_one_that_was_read(engine
     expect(page.get_by_role("alert")).to_contain_text("approver edited it")
     engine.work()
     assert bank.ledger == []
+
+
+def test_a_tap_just_as_the_terms_change_approves_nothing(engine, bank, visit):
+    operation = engine.run(propose(refund_call(10))).operations.get()
+    page = visit(f"/tasks/{operation.task_id}/")
+    page.evaluate("""() => {
+        document.addEventListener("submit", (event) => { window.sent = true; event.preventDefault(); });
+        document.addEventListener("htmx:afterSwap", () => {
+            if (!document.querySelector(".approval h4").textContent.includes("400") || window.tapped) return;
+            document.querySelector(".approval .primary").click();
+            window.tapped = true;
+        });
+    }""")
+    decisions.edit(engine.actor("approver"), operation.pk, operation.digest, '{"order_id": "A1", "amount": 400}')
+    expect(page.locator(".approval h4")).to_have_text("Refund $400 on order A1")
+    assert page.evaluate("[window.tapped, window.sent]") == [True, None]
+    assert eventually(lambda: page.get_by_role("button", name="Approve").click() or page.evaluate("window.sent"))
 
 
 def test_the_list_and_the_count_are_live_until_the_session_ends(engine, bank, visit):

@@ -122,6 +122,15 @@ def test_a_round_opens_to_the_request_that_was_sent(engine, bank, open_task, pro
     assert shown == provider.requests
 
 
+def test_what_the_provider_ran_itself_is_marked_as_such(engine, open_task):
+    engine.serve(model={"api": "responses", "web_search": True})
+    search = {"type": "web_search_call", "id": "ws_1", "status": "completed", "action": {"query": "desk lamps"}}
+    said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Found some."}]}
+    task = engine.run({"status": "completed", "output": [search, said]})
+    assert re.search("Provider-run .*neither judged nor dispatched.*desk lamps.*Found some", words(open_task(task)))
+    assert "web_search" in open_task(task, path="rounds/1/").text.partition("Reply")[0]
+
+
 def test_a_provider_stop_shows_its_attempts_and_can_be_retried(engine, bank, open_task):
     task = engine.run(propose(order_call()), http_error(402, "No credit."))
     page = words(open_task(task, "operator"))

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from console.pages.tasks.draft import masked_draft
-from loops.actions import decisions, privacy, switch
+from loops.actions import decisions, forks, privacy, switch
 from loops.audit.models import Entry
 from loops.core.masking import HIDDEN, Mask
 from loops.core.results import success
@@ -93,6 +93,16 @@ def test_a_write_says_why_it_waits_and_what_is_not_known(engine, bank, open_task
     page = words(open_task(engine.work(task)))
     assert "Settled as not happened by approver" in page
     assert "Contradicted Refund $10" in page.partition("from the records")[2]
+
+
+def test_a_fork_marks_what_did_not_really_run(engine, bank, open_task):
+    parent = engine.run(propose(order_call()), answer("Done."))
+    engine.provider.script += [propose(order_call(), refund_call()), answer("Refunded.")]
+    fork = engine.work(forks.fork(engine.actor("developer"), parent.pk, 1, "shop", forks.Changes()))
+    page = words(open_task(fork))
+    for part in ("This is a fork", "Recorded", "A fork never runs a write", "Simulated: did not happen"):
+        assert part in page
+    assert "Happened" not in page
 
 
 @pytest.fixture
