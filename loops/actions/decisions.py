@@ -8,8 +8,10 @@ from django.utils import timezone
 
 from loops.actions import access
 from loops.actions.errors import Conflict, Forbidden, Invalid, require_text
-from loops.core.arguments import ArgumentError
+from loops.core import jsontext
+from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.jsontext import byte_size
+from loops.core.masking import HIDDEN
 from loops.core.vocabulary import State
 from loops.models import Actor, Operation, Right, Verdict
 from loops.runner import hooks, operations, served, tasks
@@ -108,6 +110,16 @@ def _what_became_of(operation: Operation) -> str:
     return f"This was {last.get_verdict_display()} by {' and '.join(str(d.account) for d in people)}. {now}"
 
 
+def _unmasked(operation: Operation, text: str) -> str:
+    """What was read masked and sent back unchanged means the stored value. The mask itself must never be paid."""
+    if not operation.task.mask:
+        return text
+    text = jsontext.dumps(operation.task.mask.restore(parse_arguments(text), jsontext.loads(operation.arguments)))
+    if text.count(HIDDEN) > operation.arguments.count(HIDDEN):
+        raise ArgumentError(("", f"a masked value ({HIDDEN}) was moved or changed; reveal it, or give it in full"))
+    return text
+
+
 def _assess_edit(operation: Operation, text: str) -> tuple[hooks.Assessment, str]:
     agent = served.agents().get(operation.task.agent)
     if agent is None or (tool := hooks.declared_tool(agent, operation)) is None:
@@ -115,7 +127,7 @@ def _assess_edit(operation: Operation, text: str) -> tuple[hooks.Assessment, str
     if byte_size(text) > agent.budget.argument_bytes:
         raise Invalid(f"The arguments are past the limit of {agent.budget.argument_bytes:,} bytes.")
     try:
-        arguments = tool.bind(text)
+        arguments = tool.bind(_unmasked(operation, text))
     except ArgumentError as error:
         raise Invalid(str(error), fields=dict(error.problems)) from None
     if hooks.subject_key(tool, arguments) != operation.subject_key:

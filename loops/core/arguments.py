@@ -2,11 +2,14 @@
 
 import json
 import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
 MAX_DEPTH = 32
 MAX_EXPONENT = 4096
+_HUGE = f"the exponent is past {MAX_EXPONENT}"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -18,11 +21,28 @@ class ArgumentError(ValueError):
         self.problems = problems
 
 
+@dataclass
+class _Fault:
+    """Stands where a forbidden value was, so that its field can be named."""
+
+    rule: str
+
+
 def parse_object(text: str) -> dict[str, Any]:
     """One JSON object with unique keys and finite numbers. Fractions come back as Decimals."""
+    faults: list[_Fault] = []
+
+    def fault(rule: str) -> _Fault:
+        faults.append(_Fault(rule))
+        return faults[-1]
+
     try:
         value = json.loads(
-            text, object_pairs_hook=_unique, parse_float=_decimal, parse_int=_integer, parse_constant=_not_finite
+            text,
+            object_pairs_hook=lambda pairs: _unique(pairs, fault),
+            parse_float=lambda digits: _decimal(digits, fault),
+            parse_int=lambda digits: int(digits) if len(digits.lstrip("-")) <= MAX_EXPONENT + 1 else fault(_HUGE),
+            parse_constant=lambda name: fault(f"{name} is not a JSON number"),
         )
     except json.JSONDecodeError as error:
         raise ArgumentError(("", f"not valid JSON ({error.msg} at character {error.pos})")) from None
@@ -30,57 +50,48 @@ def parse_object(text: str) -> dict[str, Any]:
         raise ArgumentError(("", f"nested deeper than {MAX_DEPTH} levels")) from None
     if not isinstance(value, dict):
         raise ArgumentError(("", "must be one JSON object"))
+    if faults:
+        raise ArgumentError(next((field_path(path), item.rule) for path, item in _walk(value) if type(item) is _Fault))
     return value
 
 
 def parse_arguments(text: str) -> dict[str, Any]:
     """What `parse_object` accepts, within the bounds that a tool may rely on."""
     value = parse_object(text)
-    _check_bounds(value, ())
+    for path, item in _walk(value):
+        if isinstance(item, dict | list) and len(path) >= MAX_DEPTH:
+            raise ArgumentError((field_path(path[:1]), f"nested deeper than {MAX_DEPTH} levels"))
+        texts = item if isinstance(item, dict) else [item] if isinstance(item, str) else []
+        if any(map(_SURROGATE.search, texts)):
+            raise ArgumentError((field_path(path), "holds a lone surrogate"))
+        if isinstance(item, Decimal) and max(item.adjusted(), -int(item.as_tuple().exponent)) > MAX_EXPONENT:
+            raise ArgumentError((field_path(path), _HUGE))
     return value
 
 
-def field_path(parts: Any) -> str:
+def field_path(parts: Iterable[str | int]) -> str:
     return ".".join(map(str, parts))
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique(pairs: list[tuple[str, Any]], fault: Callable[[str], _Fault]) -> dict[str, Any]:
     value: dict[str, Any] = {}
     for key, item in pairs:
-        if key in value:
-            raise ArgumentError((key, "the key appears twice"))
-        value[key] = item
+        value[key] = fault("the key appears twice") if key in value else item
     return value
 
 
-def _decimal(text: str) -> Decimal:
+def _decimal(digits: str, fault: Callable[[str], _Fault]) -> Decimal | _Fault:
     try:
-        number = Decimal(text)
+        number = Decimal(digits)
     except InvalidOperation:
-        number = Decimal("NaN")  # The same as a context that does not trap gives.
-    if not number.is_finite():
-        raise ArgumentError(("", f"a number's exponent is past {MAX_EXPONENT}"))
-    return number
+        return fault(_HUGE)
+    return number if number.is_finite() else fault(_HUGE)  # A context that does not trap gives NaN instead.
 
 
-def _integer(text: str) -> int:
-    if len(text.lstrip("-")) > MAX_EXPONENT + 1:
-        raise ArgumentError(("", f"a number's exponent is past {MAX_EXPONENT}"))
-    return int(text)
-
-
-def _not_finite(name: str) -> None:
-    raise ArgumentError(("", f"{name} is not a JSON number"))
-
-
-def _check_bounds(value: Any, path: tuple[str | int, ...]) -> None:
-    if isinstance(value, dict | list):
-        if len(path) >= MAX_DEPTH:
-            raise ArgumentError((field_path(path[:1]), f"nested deeper than {MAX_DEPTH} levels"))
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            _check_bounds(key, path)
-            _check_bounds(item, (*path, key))
-    elif isinstance(value, str) and _SURROGATE.search(value):
-        raise ArgumentError((field_path(path), "holds a lone surrogate"))
-    elif isinstance(value, Decimal) and max(value.adjusted(), -int(value.as_tuple().exponent)) > MAX_EXPONENT:
-        raise ArgumentError((field_path(path), f"the exponent is past {MAX_EXPONENT}"))
+def _walk(value: Any) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+    stack: list[tuple[tuple[str | int, ...], Any]] = [((), value)]
+    while stack:
+        path, item = stack.pop()
+        yield path, item
+        children = item.items() if isinstance(item, dict) else enumerate(item) if isinstance(item, list) else ()
+        stack += reversed([((*path, key), child) for key, child in children])

@@ -54,6 +54,12 @@ class Mask:
             return self.learn((), text).text(text)
 
     def value(self, value: Any) -> Any:
+        match value:
+            case {"ok": False, "error": {"code": str(code), "message": str(message), **more}, **rest} if not more:
+                # Our own words for an error, whatever a tool calls its fields.
+                return {"ok": False, "error": {"code": self.text(code), "message": self.text(message)}} | self.value(
+                    rest
+                )
         if isinstance(value, dict):
             return {self.text(k): HIDDEN if k in self.fields else self.value(v) for k, v in value.items()}
         if isinstance(value, list):
@@ -61,6 +67,10 @@ class Mask:
         if isinstance(value, str):
             return self.text(value)
         return HIDDEN if self.text(str(value)) != str(value) else value
+
+    def restore(self, edited: Any, stored: Any) -> Any:
+        """Put back each stored value that an editor saw masked and left alone."""
+        return _restored(edited, stored, self.value(stored))
 
     @cached_property
     def _echoes(self) -> re.Pattern[str]:
@@ -70,6 +80,14 @@ class Mask:
             for s in sorted(spellings, key=len, reverse=True)
         )
         return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+def _restored(edited: Any, stored: Any, shown: Any) -> Any:
+    if isinstance(edited, dict) and isinstance(shown, dict):
+        return {k: _restored(v, stored[k], shown[k]) if k in shown and k in stored else v for k, v in edited.items()}
+    if isinstance(edited, list) and isinstance(shown, list) and edited != shown:
+        return edited  # Items may have moved, and a guess could give one item another's secret.
+    return stored if edited == shown != stored else edited
 
 
 def _values_under(names: frozenset[str], text: str) -> Iterator[str]:

@@ -64,7 +64,7 @@ def dispatch(run: Run, operation: Operation) -> None:
         case Assessment() as assessment:
             run.yield_if_interrupted()
             if _commit_dispatch(run, operation, tool, assessment):
-                _enter(run, operation, tool)
+                _enter(run, operation, tool, arguments)
         case failed:
             trace = failed.trace if isinstance(failed, Crashed) else "A hook did not answer in time."
             with still(run, operation):
@@ -95,8 +95,8 @@ def _commit_dispatch(run: Run, operation: Operation, tool: WriteTool, assessment
         if operation.expires_at <= timezone.now():
             operations.expire(operation)
             return False
-        if reason := _reason_to_ask_again(operation, assessment):
-            operations.ask_again(operation, assessment, reason)
+        if reason := _reason_to_ask_again(operation, tool, assessment):
+            operations.ask_again(operation, assessment, reason, self_approval=tool.self_approval)
             return False
         try:
             operations.dispatch(operation, run.lease.holder, tool.timeout)
@@ -106,7 +106,7 @@ def _commit_dispatch(run: Run, operation: Operation, tool: WriteTool, assessment
     return True
 
 
-def _reason_to_ask_again(operation: Operation, assessment: Assessment) -> str | None:
+def _reason_to_ask_again(operation: Operation, tool: WriteTool, assessment: Assessment) -> str | None:
     approvers = [decision.account for decision in operation.approvals() if decision.account]
     if operation.digest != operation.digest_of(operation) or len(approvers) < operation.approvals_needed:
         return "The stored request does not match what was approved."
@@ -119,21 +119,20 @@ def _reason_to_ask_again(operation: Operation, assessment: Assessment) -> str | 
     if (needed := operations.approvals_needed(operation, assessment)) != operation.approvals_needed:
         return f"The approvals needed changed from {operation.approvals_needed} to {needed}."
     for account in approvers:
-        if operation.bar_to_approval(account):
+        if operation.bar_to_approval(account) or (not tool.self_approval and operation.is_own_work_of(account)):
             return f"{account} may no longer approve this."
     return None
 
 
-def _enter(run: Run, operation: Operation, tool: WriteTool) -> None:
+def _enter(run: Run, operation: Operation, tool: WriteTool, arguments: Arguments) -> None:
     assert operation.dispatched_at
     deadline = operation.dispatched_at + timedelta(seconds=operation.timeout)
     context, limit = invoke.context_for(run.task, deadline, operation), run.agent.budget.result_bytes
-    keywords = tool.bind(operation.arguments).keywords  # Afresh: a hook may have changed its own copy.
 
     def enter() -> Any:
         if timezone.now() >= deadline:  # This process was frozen, and by now someone may have settled the write.
             raise ToolError(Code.TIMEOUT, "The write's time ran out before it could be started.")
-        return tool.enter(context, keywords)
+        return tool.enter(context, arguments.keywords)
 
     future = invoke.start(enter)
     ending = invoke.wait_for(future, (deadline - timezone.now()).total_seconds())

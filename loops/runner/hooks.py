@@ -59,7 +59,7 @@ def call_hook(tool: WriteTool, name: str, operation: Operation, arguments: Argum
     if name not in tool.hooks:
         return None
     context = invoke.context_for(operation.task, invoke.in_seconds(tool.timeout), operation)
-    return invoke.call(lambda: tool.hooks[name](context, arguments.keywords), tool.timeout)
+    return invoke.call(lambda: tool.hooks[name](context, tool.fresh(arguments)), tool.timeout)
 
 
 def retry_time(operation: Operation) -> datetime:
@@ -75,7 +75,7 @@ def subject_key(tool: WriteTool, arguments: Arguments) -> str:
 
 
 def repeat_key(tool: WriteTool, arguments: Arguments) -> str:
-    return sameness([tool.name, subject_key(tool, arguments) or arguments.final])
+    return sameness([tool.name, subject_key(tool, arguments) or exact_json(arguments.keywords)])
 
 
 def _plain_preview(tool: WriteTool, arguments: Arguments) -> Preview:

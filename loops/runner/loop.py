@@ -57,7 +57,7 @@ def _drive(run: Run) -> None:
     while True:
         run.yield_if_interrupted()
         if round_ := ask(run, history, setup):
-            reads.run_reads(run, reads.next_reads(round_.proposed))
+            reads.run_reads(run, reads.next_reads(round_.proposed), reads.first_wave(run, round_.proposed))
             if not all(map(result_of, round_.proposed)):
                 _answer_calls(run, round_)
             history.add(round_)
@@ -79,7 +79,6 @@ def _answer_calls(run: Run, round_: Round) -> None:
 def _step(run: Run, round_: Round) -> None:
     unanswered = [proposal for proposal in round_.proposed if result_of(proposal) is None]
     if next_reads := reads.next_reads(unanswered):
-        run.save(executions=reads.first_wave(run, next_reads))
         return reads.run_reads(run, next_reads)
     operation = operation_of(unanswered[0])
     if operation is None:

@@ -80,8 +80,8 @@ def edit(operation: Operation, actor: Actor, assessment: Assessment, repeat_key:
     _revise(operation, Move.EDIT, assessment, "", actor, edited=True, repeat_key=repeat_key)
 
 
-def ask_again(operation: Operation, assessment: Assessment, reason: str) -> None:
-    _revise(operation, Move.ASK_AGAIN, assessment, reason, None)
+def ask_again(operation: Operation, assessment: Assessment, reason: str, *, self_approval: bool) -> None:
+    _revise(operation, Move.ASK_AGAIN, assessment, reason, None, self_approval=self_approval)
 
 
 def expire(operation: Operation) -> None:

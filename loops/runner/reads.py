@@ -1,5 +1,6 @@
 """Run the reads that come before the next write, side by side."""
 
+import copy
 import logging
 import time
 from collections import deque
@@ -39,21 +40,23 @@ def next_reads(batch: Sequence[Proposal]) -> list[Proposal]:
     return list(takewhile(lambda proposal: proposal.kind == "read", unanswered))
 
 
-def first_wave(run: Run, proposals: Sequence[Proposal]) -> int:
-    """These are counted before they are entered, so that a crash cannot hide them."""
-    return min(len(proposals), run.agent.budget.parallel)
+def first_wave(run: Run, batch: Sequence[Proposal]) -> int:
+    """These are counted in their round's own commit, before they are entered, so that a crash cannot hide them."""
+    return min(len(next_reads(batch)), run.agent.budget.parallel)
 
 
-def run_reads(run: Run, proposals: Sequence[Proposal]) -> None:
-    """The first wave must have been counted. The results are left to the run's next commit."""
-    run.uncounted_executions -= first_wave(run, proposals)
+def run_reads(run: Run, proposals: Sequence[Proposal], counted: int = 0) -> None:
+    """`counted` of them are among the task's executions already. The last results are left to the next commit."""
     waiting = deque(read for proposal in proposals if (read := _prepare(run, proposal)))
     running: dict[futures.Future[Ending], _Read] = {}
     while waiting or running:
         if not running:
             run.stop_if_out_of_time()
-        while waiting and len(running) < run.agent.budget.parallel and run.seconds_left > 0:
-            read = waiting.popleft()
+        room = min(len(waiting), run.agent.budget.parallel - len(running)) if run.seconds_left > 0 else 0
+        if room > counted:
+            run.save(executions=room - counted)  # Which also finds out whether the task was cancelled.
+        counted = 0
+        for read in [waiting.popleft() for _ in range(room)]:
             running[_enter(run, read)] = read
         soonest = min((read.until for read in running.values()), default=0) - time.monotonic()
         done, _ = futures.wait(running, max(min(soonest, _GLANCE_SECONDS), 0), futures.FIRST_COMPLETED)
@@ -84,9 +87,9 @@ def _enter(run: Run, read: _Read) -> futures.Future[Ending]:
     if not read.tries:
         read.began = time.monotonic()
     read.tries, read.until = read.tries + 1, time.monotonic() + seconds
-    run.uncounted_executions += 1
     context = invoke.context_for(run.task, invoke.in_seconds(seconds))
-    return invoke.start(lambda: read.tool.enter(context, read.arguments.keywords))
+    keywords = copy.deepcopy(read.arguments.keywords) if read.tool.retries else read.arguments.keywords
+    return invoke.start(lambda: read.tool.enter(context, keywords))
 
 
 def _conclude(run: Run, read: _Read, ending: Ending) -> bool:

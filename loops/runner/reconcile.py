@@ -33,7 +33,7 @@ def reconcile(run: Run, operation: Operation) -> None:
     run.restart_clock()
     with still(run, operation):
         match ending:
-            case Returned(value) if value is not None:
+            case Returned(value) if value is not None and value is not False:
                 result = results.of_write(value, run.agent.budget.result_bytes)
                 operations.conclude(operation, result, "The reconcile hook found that it happened.")
             case Declined(code, message) if not too_early_until:

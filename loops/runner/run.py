@@ -30,7 +30,6 @@ class Run:
         self.task, self.agent, self.lease = task, agent, lease
         # These ride along with the next commit, which keeps a round of reads to two commits.
         self.unsaved: list[ToolResult] = []
-        self.uncounted_executions = 0
         self.screened: dict[int, Arguments] = {}  # By position, for the round that this run itself accepted.
         self.restart_clock()
 
@@ -53,12 +52,11 @@ class Run:
     def progress(self, executions: int = 0, **changes: Any) -> Iterator[None]:
         """A transaction that records work. `executions` counts the tools that are about to be entered."""
         changes["turn_seconds"] = time.monotonic() - self._clock_zero
-        if executions := executions + self.uncounted_executions:
+        if executions:
             changes["executions"] = self.task.executions + executions
         with writing():
             if not tasks.advance(self.task, self.lease.holder, **changes):
                 raise Released
-            self.uncounted_executions = 0
             yield
             self.store_results()
 

@@ -21,6 +21,8 @@ class Context:
 class ToolError(Exception):
     """This definitely did not happen. The model is shown the code and the message."""
 
+    code, message = "TOOL_ERROR", "The tool declined."  # For a subclass that sets neither.
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
         self.code, self.message = str(code), str(message)

@@ -22,7 +22,5 @@ def screen(agent: Agent, name: str, text: str | None) -> Arguments | Result:
     try:
         return tool.bind(text or "")
     except ArgumentError as error:
-        return results.refusal(Code.INVALID_ARGUMENTS, str(error))
-    except Exception:
-        message = "arguments: the tool's own validation could not accept them"
-        return results.refusal(Code.INVALID_ARGUMENTS, message, traceback.format_exc())
+        trace = "".join(traceback.format_exception(error.__cause__)) if error.__cause__ else ""
+        return results.refusal(Code.INVALID_ARGUMENTS, str(error), trace)

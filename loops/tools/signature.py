@@ -1,15 +1,27 @@
 """A typed function's schema and validator."""
 
+import copy
 import dataclasses
 import inspect
 import math
+import re
 import typing
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Any, Protocol
 
-from pydantic import BaseModel, Field, PydanticUserError, ValidationError, create_model
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic import (
+    BaseModel,
+    Field,
+    PydanticUserError,
+    RootModel,
+    SecretBytes,
+    SecretStr,
+    ValidationError,
+    create_model,
+)
+from pydantic.json_schema import GenerateJsonSchema, NoDefault
 from pydantic_core import core_schema, to_jsonable_python
 
 from loops.core import jsontext, schemas
@@ -19,8 +31,8 @@ from loops.tools.contract import Context
 from loops.tools.validation import MAX_PROBLEMS, SchemaCheck
 
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
-# pydantic enforces these itself, with its own regular expressions and better messages.
-_LEFT_TO_PYDANTIC = (*_BOUNDS.values(), "multipleOf", "pattern", "minLength", "maxLength", "minItems", "maxItems")
+# pydantic enforces these itself, exactly and with better messages.
+_LEFT_TO_PYDANTIC = (*_BOUNDS.values(), "multipleOf", "minItems", "maxItems")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,24 +55,25 @@ class FunctionSignature:
         # Fields go by alias, so that a parameter may be called `schema`, `json` or `model_config`.
         self._names: dict[str, str] = {}
         fields: dict[str, Any] = {}
-        hints = _type_hints(function)
         for name, parameter in inspect.signature(function).parameters.items():
             if name == context_parameter(function):
                 continue
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"parameter {name!r} must be one that can be passed by name")
-            if name not in hints:
+            if parameter.annotation is parameter.empty:
                 raise TypeError(f"parameter {name!r} has no type annotation")
             key = f"field_{len(fields)}"
             self._names[key] = name
             default = ... if parameter.default is parameter.empty else parameter.default
-            fields[key] = (typing.Annotated[hints[name], Field(alias=name)], default)
+            fields[key] = (typing.Annotated[_resolved(function, parameter), Field(alias=name)], default)
         try:
             self._model = create_model("Arguments", **fields)
-            schema = self._model.model_json_schema(schema_generator=_ExactNumbers)
+            schema = self._model.model_json_schema(schema_generator=_Advertised)
         except PydanticUserError as error:
             raise TypeError(f"a parameter's type has no JSON form: {error.message.splitlines()[0]}") from None
         self.schema: Schema = schemas.closed(schemas.without(exact_json(schema), "title"))
+        if hidden := set(self._names.values()) - set(self.schema["properties"]):
+            raise TypeError(f"parameter {min(hidden)!r} must be advertised under its own name, with no alias")
         for name, described in self.schema["properties"].items():
             if descriptions.get(name):
                 described.setdefault("description", descriptions[name])
@@ -69,7 +82,7 @@ class FunctionSignature:
     def bind(self, given: dict[str, Any]) -> Arguments:
         self._check_shape(given)
         try:
-            built = self._model.model_validate(given)
+            built = self._model.model_validate(copy.deepcopy(given), strict=False)
         except ValidationError as error:
             problems = error.errors(include_input=False)[:MAX_PROBLEMS]
             raise ArgumentError(*((field_path(problem["loc"]), problem["msg"]) for problem in problems)) from None
@@ -80,10 +93,13 @@ class FunctionSignature:
 def context_parameter(function: Callable[..., Any]) -> str | None:
     """The parameter that takes the Context: one so annotated, or called `ctx`. The model must never fill that one."""
     for name, parameter in inspect.signature(function).parameters.items():
-        annotation = parameter.annotation
-        if isinstance(annotation, str):
-            annotation = Context if annotation.split("|")[0].strip().rpartition(".")[2] == "Context" else annotation
-        if annotation in (Context, Context | None) or name == "ctx":
+        if name == "ctx":
+            return name
+        try:
+            annotation = _resolved(function, parameter)
+        except TypeError:  # Perhaps imported for type checkers only.
+            annotation = Context if re.search(r"\bContext\b", str(parameter.annotation)) else None
+        if Context in (annotation, *typing.get_args(annotation)):
             return name
     return None
 
@@ -105,15 +121,19 @@ def exact_json(value: Any) -> Any:
     return to_jsonable_python(value)
 
 
-def _type_hints(function: Callable[..., Any]) -> dict[str, Any]:
+def _resolved(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    """One at a time, so that the annotations which are never advertised need not resolve."""
+    holder: Any = SimpleNamespace(__annotations__={"it": parameter.annotation})
     try:
-        return typing.get_type_hints(function, include_extras=True)
-    except NameError as error:
-        raise TypeError(f"an annotation cannot be resolved: {error}") from None
+        return typing.get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}), None, True)["it"]
+    except (NameError, AttributeError) as error:
+        raise TypeError(f"the annotation of {parameter.name!r} cannot be resolved: {error}") from None
 
 
 def _with_defaults(given: Any, built: Any, path: tuple[str | int, ...]) -> Any:
     """What was given stays as it was written, so that validating it again gives the same values again."""
+    if isinstance(built, RootModel):
+        built = built.root
     if isinstance(built, float) and not math.isfinite(built):
         raise ArgumentError((field_path(path), "is too large for a floating-point number"))
     if isinstance(given, list) and isinstance(built, list | tuple) and len(given) == len(built):
@@ -126,20 +146,32 @@ def _with_defaults(given: Any, built: Any, path: tuple[str | int, ...]) -> Any:
     elif dataclasses.is_dataclass(built):
         built = {f.name: getattr(built, f.name) for f in dataclasses.fields(built) if f.init}
     elif isinstance(built, dict):
-        built = {key: built.get(key) for key in given}
+        if len(built) < len(given):
+            raise ArgumentError((field_path(path), "two of its keys mean the same"))
+        built = built if built.keys() == given.keys() else dict(zip(given, built.values(), strict=False))
     else:
         return given
     filled = {k: _with_defaults(given[k], v, (*path, k)) if k in given else exact_json(v) for k, v in built.items()}
     return filled | {key: value for key, value in given.items() if key not in filled}
 
 
-class _ExactNumbers(GenerateJsonSchema):
-    """Advertises a Decimal as a number, where pydantic would also offer a string."""
-
+class _Advertised(GenerateJsonSchema):
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> Schema:
+        """A number, where pydantic would also offer a string."""
         rules: Mapping[str, Any] = schema
         keywords = {**_BOUNDS, "multiple_of": "multipleOf"}
         return {"type": "number"} | {word: rules[rule] for rule, word in keywords.items() if rule in rules}
 
     def encode_default(self, dft: Any) -> Any:
+        if isinstance(dft, SecretStr | SecretBytes):
+            raise TypeError("a default cannot be a secret, as defaults are advertised and stored")
         return exact_json(dft)
+
+    def get_default_value(self, schema: core_schema.WithDefaultSchema) -> Any:
+        default = super().get_default_value(schema)
+        return NoDefault if isinstance(default, float | Decimal) and not math.isfinite(default) else default
+
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> Schema:
+        if schema["cls"] is Context:
+            raise TypeError("a Context cannot be among the arguments, which the model fills")
+        return super().dataclass_schema(schema)

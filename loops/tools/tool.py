@@ -1,5 +1,6 @@
 """Tools, and the decorators that declare them."""
 
+import copy
 import functools
 import inspect
 import re
@@ -13,7 +14,7 @@ from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.checks import require_count, require_seconds
 from loops.core.completion import ToolSpec
 from loops.core.digests import digest
-from loops.tools.contract import Context
+from loops.tools.contract import Context, ToolError
 from loops.tools.signature import Arguments, FunctionSignature, Signature, context_parameter
 
 P = ParamSpec("P")
@@ -48,6 +49,8 @@ class Tool(Generic[P, R]):
         """With a `signature`, the function's own parameters are not read, and its docstring is taken as it is."""
         if not inspect.isroutine(function):
             raise TypeError(f"A tool is made from a function, not from {function!r}")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"Tool {function.__name__!r} must return its result, not yield it")
         functools.update_wrapper(self, function)
         self.name = function.__name__
         if not _NAME.fullmatch(self.name):
@@ -73,7 +76,21 @@ class Tool(Generic[P, R]):
 
     def bind(self, text: str) -> Arguments:
         """Raises ArgumentError."""
-        return self.signature.bind(parse_arguments(text))
+        return self._validated(parse_arguments(text))
+
+    def fresh(self, arguments: Arguments) -> dict[str, Any]:
+        """Values of its own for each hook, so that none can change what another is shown."""
+        return self._validated(copy.deepcopy(arguments.final)).keywords
+
+    def _validated(self, given: dict[str, Any]) -> Arguments:
+        try:
+            return self.signature.bind(given)
+        except ArgumentError:
+            raise
+        except ToolError as error:
+            raise ArgumentError(("", error.message)) from None
+        except Exception as error:
+            raise ArgumentError(("", "the tool's own validation failed on them")) from error
 
     def _read_signature(self, function: Callable[..., Any]) -> Signature:
         docstring = docstring_parser.parse(self.description)
@@ -119,13 +136,26 @@ class WriteTool(Tool[P, R]):
         self.hooks: dict[str, Bound] = {}
 
     def bind(self, text: str) -> Arguments:
-        arguments = super().bind(text)
-        try:
-            # What is approved is the final form, so that is what must be valid.
-            return self.signature.bind(arguments.final)
-        except ArgumentError as error:
-            misfits = ((field, f"give it, as its default does not fit ({rule})") for field, rule in error.problems)
-            raise ArgumentError(*misfits) from None
+        """What is approved and stored is the final form, so the values are built from that."""
+        given = parse_arguments(text)
+        final = self._validated(given).final
+        while True:
+            try:
+                return Arguments(self._validated(final).keywords, final)
+            except (
+                ArgumentError
+            ) as error:  # Such as `note: str = None`: a default that is no valid input stays implied.
+                misfits = {field.partition(".")[0] for field, _ in error.problems}
+                reduced = {
+                    k: given[k] if k in misfits else v for k, v in final.items() if k in given or k not in misfits
+                }
+                if reduced == final:
+                    raise
+                final = reduced
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([super().fingerprint, self.subject])
 
     def preview(self, hook: HookT) -> HookT:
         """Declare what an approver reads: the hook returns a Preview, or raises ToolError to refuse the call."""

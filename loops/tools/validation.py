@@ -1,12 +1,15 @@
 """Check parsed arguments against a JSON Schema, and name the field and the rule without repeating the value."""
 
-from collections.abc import Iterator
-from datetime import datetime
+import re
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from functools import cache, partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError
-from jsonschema.validators import validator_for
+from jsonschema.validators import extend, validator_for
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
 
 from loops.core import jsontext
@@ -16,40 +19,99 @@ from loops.core.schemas import Schema
 MAX_PROBLEMS = 8
 
 # Without these, pydantic would take a string of digits for a date.
-_FORMATS = FormatChecker(["date"])
-_FORMATS.checks("date-time", ValueError)(
-    lambda value: not isinstance(value, str) or bool(datetime.fromisoformat(value))
-)
+_FORMATS = FormatChecker(["date", "uuid"])
+_FORMATS.checks("date-time")(lambda value: not isinstance(value, str) or bool(re.match(r"\d{4}-\d\d-\d\d", value)))
+
+
+class _Problem(NamedTuple):
+    path: tuple[str | int, ...]
+    rule: str
+    keyword: str = ""
+
+
+class _NoBranchFits(ValidationError):
+    problems: list[_Problem]
+
+
+# Each branch of a union judges each value once, or recursive unions would take exponential time.
+_judged: ContextVar[dict[tuple[int, int], list[_Problem]]] = ContextVar("judged")
 
 
 class SchemaCheck:
     def __init__(self, schema: Schema) -> None:
+        dialect = _with_our_keywords(validator_for(schema, Draft202012Validator))
         # The empty registry keeps a $ref from ever being fetched.
-        self._validator = validator_for(schema, Draft202012Validator)(
-            schema, format_checker=_FORMATS, registry=Registry()
-        )
+        self._validator = dialect(schema, format_checker=_FORMATS, registry=Registry())
 
     def __call__(self, value: dict[str, Any]) -> None:
-        problems = (problem for error in self._validator.iter_errors(value) for problem in _explain(error))
-        if found := dict.fromkeys(islice(problems, MAX_PROBLEMS)):
-            raise ArgumentError(*found)
+        token = _judged.set({})
+        try:
+            problems = _problems(self._validator.iter_errors(value))
+        finally:
+            _judged.reset(token)
+        if problems:
+            raise ArgumentError(*dict.fromkeys((field_path(problem.path), problem.rule) for problem in problems))
 
 
-def _explain(error: ValidationError) -> Iterator[tuple[str, str]]:
-    path, rule, instance = list(error.absolute_path), error.validator_value, error.instance
+@cache
+def _with_our_keywords(dialect: Any) -> Any:
+    return extend(dialect, {"anyOf": _union, "oneOf": partial(_union, only_one=True), "pattern": _pattern})
+
+
+def _union(
+    validator: Any, branches: list[Any], value: Any, _: Any, only_one: bool = False
+) -> Iterator[ValidationError]:
+    judged = _judged.get()
+    for branch in branches:
+        if (id(value), id(branch)) not in judged:
+            judged[id(value), id(branch)] = _problems(validator.descend(value, branch))
+    verdicts = [judged[id(value), id(branch)] for branch in branches]
+    if not (fits := verdicts.count([])) or (only_one and fits > 1):
+        error = _NoBranchFits("")
+        error.problems = [_Problem((), "fits more than one choice")] if fits else max(verdicts, key=_nearness)
+        yield error
+
+
+def _nearness(problems: list[_Problem]) -> int:
+    """A branch of another type was not meant, and one with a wrong constant hardly."""
+    telling = (p for p in problems if p.keyword == "const" or (p.keyword == "type" and not p.path))
+    return min((len(problem.path) for problem in telling), default=1000)
+
+
+def _pattern(validator: Any, pattern: str, value: Any, _: Any) -> Iterator[ValidationError]:
+    if isinstance(value, str) and not _matcher(pattern).isinstance_python(value):
+        yield ValidationError("")
+
+
+@cache
+def _matcher(pattern: str) -> SchemaValidator:
+    """pydantic's engine takes linear time on any text. Only a look-around needs Python's."""
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=pattern))
+    except SchemaError:
+        return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="python-re"))
+
+
+def _problems(errors: Iterable[ValidationError]) -> list[_Problem]:
+    return list(islice((problem for error in errors for problem in _explain(error)), MAX_PROBLEMS))
+
+
+def _explain(error: ValidationError) -> Iterator[_Problem]:
+    path, rule, value = tuple(error.path), error.validator_value, error.instance
     schema = error.schema if isinstance(error.schema, dict) else {}
     match error.validator:
-        case "required" if isinstance(rule, list) and isinstance(instance, dict):
-            yield from ((field_path([*path, name]), "is required") for name in rule if name not in instance)
-        case "additionalProperties" if isinstance(instance, dict):
-            extra = (name for name in instance if name not in schema.get("properties", {}))
-            yield from ((field_path([*path, name[:80]]), "is not a field of this tool") for name in extra)
+        case _ if isinstance(error, _NoBranchFits):
+            yield from (problem._replace(path=path + problem.path) for problem in error.problems)
+        case "required" if isinstance(rule, list) and isinstance(value, dict):
+            yield from (_Problem((*path, name), "is required") for name in rule if name not in value)
+        case "additionalProperties" if isinstance(value, dict):
+            extra = (name for name in value if name not in schema.get("properties", {}))
+            yield from (_Problem((*path, name[:80]), "is not a field of this tool") for name in extra)
         case "type":
-            yield field_path(path), f"must be of type {rule if isinstance(rule, str) else jsontext.dumps(rule)}"
+            yield _Problem(path, f"must be of type {rule if isinstance(rule, str) else jsontext.dumps(rule)}", "type")
+        case "const":
+            yield _Problem(path, f"must be {jsontext.dumps(rule)}", "const")
         case "enum":
-            yield field_path(path), f"must be one of {jsontext.dumps(rule)}"
-        case "anyOf" | "oneOf" if error.context:
-            # The deepest complaint comes from the branch that was meant.
-            yield from _explain(max(error.context, key=lambda branch: len(branch.absolute_path)))
+            yield _Problem(path, f"must be one of {jsontext.dumps(rule)}")
         case keyword:
-            yield field_path(path), f"breaks the rule {keyword}: {jsontext.dumps(rule)[:200]}"
+            yield _Problem(path, f"breaks the rule {keyword}: {jsontext.dumps(rule)[:200]}")

@@ -83,3 +83,11 @@ def test_the_decimal_context_changes_nothing():
         assert str(parse_arguments('{"a": 1.23456789}')["a"]) == "1.23456789"
         with pytest.raises(ArgumentError):
             parse_arguments('{"a": 1e99999999999999999999999}')
+
+
+@pytest.mark.parametrize(
+    "bad", ["NaN", "-Infinity", "1e5000", "9" * 5000, '"\\ud800"', '1, "b": 2'], ids=lambda t: t[:9]
+)
+def test_the_error_names_the_field(bad):
+    with pytest.raises(ArgumentError, match=r"^a\.0\.b: "):
+        parse_arguments(f'{{"a": [{{"b": {bad}}}]}}')

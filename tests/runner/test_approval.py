@@ -1,11 +1,12 @@
 """From a write's proposal to its dispatch."""
 
 from decimal import Decimal
+from uuid import UUID
 
 import pytest
 from django.db import IntegrityError
 
-from loops import ToolError, read_tool, write_tool
+from loops import Preview, ToolError, read_tool, write_tool
 from loops.actions import decisions, tasks
 from loops.actions.errors import Conflict, Forbidden, Invalid
 from loops.models import Account, Operation, WriteSwitch
@@ -211,3 +212,35 @@ def test_an_overdue_operation_cannot_be_approved_even_before_the_sweep(engine, b
     engine.pass_time(86400)
     with pytest.raises(Conflict, match="expired"):
         engine.approve(operation)
+
+
+def test_a_masked_value_sent_back_in_an_edit_keeps_its_stored_value(engine):
+    engine.serve(*Bank(sensitive=["note"]).tools)
+    operation = put_up(engine, call("refund", {"order_id": "A1", "amount": 9, "note": "DE-0042"}))
+    editor, edit = engine.actor("approver"), '{"order_id": "A1", "amount": 5, "note": "%s"}'
+    with pytest.raises(Invalid, match="masked value"):
+        decisions.edit(editor, operation.pk, operation.digest, edit % "to ••••••")
+    assert decisions.edit(editor, operation.pk, operation.digest, edit % "••••••").arguments == edit % "DE-0042"
+
+
+def test_no_hook_can_change_what_another_sees_and_no_spelling_hides_a_repeat(engine):
+    sent = []
+
+    @write_tool
+    def notify(ids: list[UUID]) -> None:
+        sent.append(len(ids))
+
+    notify.preview(lambda ids: Preview(f"Notify {ids.pop()}"))
+    notify.approvals(lambda ids: len(ids) - 1)
+    engine.serve(notify)
+    key = "abcdefab-0000-4000-8000-000000000000"
+    states = [put_up(engine, call("notify", {"ids": ids})).state for ids in ([key], [key.upper()], [key, key])]
+    assert (states, sent) == (["succeeded", "pending", "pending"], [1])
+
+
+def test_a_deploy_that_forbids_self_approval_reaches_open_operations(engine, bank):
+    operation = put_up(engine, refund_call(), by=engine.actor("both", "operator", "approver"))
+    engine.serve(*Bank(self_approval=False).tools)
+    assert engine.approve(operation, by="both").state == "pending"
+    with pytest.raises(Forbidden):
+        engine.approve(operation, by="both")

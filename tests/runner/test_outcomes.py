@@ -156,3 +156,8 @@ def test_a_worker_frozen_past_the_deadline_does_not_enter_the_tool(engine, provi
     operation = approved(engine)
     eventually(lambda: engine.work(operation.task).status == "completed")
     assert (fresh(operation).state, provider.told()[0]["error"]["code"], bank.ledger) == ("failed", "TIMEOUT", [])
+
+
+def test_false_from_the_hook_is_no_success(engine, bank):
+    bank.before_paying, bank.on_reconcile = raises(OSError()), lambda: False
+    assert approved(engine).state == "unknown"

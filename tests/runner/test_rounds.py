@@ -201,3 +201,10 @@ def test_sensitive_values_are_learned_from_arguments_results_and_context(engine)
     engine.serve(payee)
     task = engine.run(propose(call("payee", {"card": "4000-0001"})), context={"iban": "FR-0099"})
     assert task.mask.values == {"4000-0001", "DE-0042", "FR-0099"}
+
+
+def test_no_read_starts_after_a_cancel(engine, bank):
+    engine.serve(*bank.tools, budget=Budget(parallel=1))
+    task = engine.start(propose(*[order_call() for _ in range(6)]))
+    bank.on_read = lambda: len(bank.reads) == 2 and tasks.cancel(engine.actor("operator"), task.pk) and None
+    assert (engine.work(task).executions, len(bank.reads)) == (2, 2)

@@ -1,14 +1,16 @@
 import asyncio
+import math
 import subprocess
 import sys
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
 from typing import Annotated, Literal
+from uuid import UUID
 
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel
 
 from loops import Agent, Budget, Context, Model, Preview, read_tool, write_tool
 from loops.core import jsontext
@@ -140,6 +142,7 @@ def größe(): ...
         (lambda: read_tool(untyped), "'untyped': parameter 'order_id' has no type annotation"),
         (lambda: read_tool(starred), "'ids' must be one that can be passed by name"),
         (lambda: read_tool(opaque), "has no JSON form"),
+        (lambda: write_tool(lambda: (yield)), "not yield it"),
         (lambda: read_tool(größe), "a name is 1 to 64 ASCII"),
         (lambda: read_tool(timeout=0)(typed), "timeout must be a number above 0"),
         (lambda: read_tool(retries=-1)(typed), "retries must be a whole number from 0 up"),
@@ -167,3 +170,69 @@ def test_nonsense_fails_when_it_is_declared(declare, problem):
 def test_declaring_needs_no_django():
     check = "import sys, loops; assert 'django' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+class Both(BaseModel):
+    parts: list["Both | Either | Test"]
+    op: Literal["both"]
+
+
+class Either(BaseModel):
+    parts: list["Both | Either | Test"]
+    op: Literal["either"]
+
+
+class Test(BaseModel):
+    __test__ = False
+    op: Literal["test"]
+    value: int
+
+
+def test_a_deep_recursive_union_is_judged_quickly_and_blames_the_branch_that_was_meant():
+    @read_tool
+    def find(rule: Both | Either | Test): ...
+
+    rule = {"op": "test", "value": "1"}
+    for _ in range(15):
+        rule = {"parts": [rule], "op": "either"}
+    with pytest.raises(ArgumentError, match=r"^rule(\.parts\.0){15}\.value: must be of type integer$"):
+        find.bind(jsontext.dumps({"rule": rule}))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text"),
+    [
+        (datetime, '"20261225"'),
+        (UUID | int, '"123"'),
+        (Annotated[str, Field(pattern=r"^\p{L}+$")] | Decimal, '"9"'),
+        (dict[int, str], '{"1": "a", "01": "b"}'),
+        (Annotated[int, AfterValidator(lambda n: {}[n])], "1"),
+    ],
+)
+def test_odd_types_coerce_nothing_either(annotation, text):
+    def tool(value: annotation): ...
+
+    with pytest.raises(ArgumentError):
+        write_tool(tool).bind(f'{{"value": {text}}}')
+
+
+def test_defaults_that_are_no_valid_input_stay_implied():
+    @write_tool
+    def tool(extra: RootModel[dict[str, int]], note: str = None, most: float = math.inf, count: int = 1): ...  # noqa: RUF013
+
+    bound = tool.bind('{"extra": {"a": 1}}')
+    assert (bound.final, bound.keywords["most"]) == ({"extra": {"a": 1}, "count": 1}, math.inf)
+    assert "Infinity" not in jsontext.dumps(tool.spec.parameters)
+
+
+Caller = Context
+
+
+def test_the_model_can_never_fill_a_context():
+    def aliased(caller: "Caller | None", n: int) -> "OnlyForTypeCheckers": ...  # noqa: F821
+
+    def nested(callers: dict[str, list[Context]]): ...
+
+    assert list(read_tool(aliased).spec.parameters["properties"]) == ["n"]
+    with pytest.raises(TypeError, match="a Context cannot be among the arguments"):
+        read_tool(nested)

@@ -1,5 +1,6 @@
 import json
 import logging
+import sys
 import threading
 import time
 from typing import Any
@@ -34,6 +35,7 @@ class Command(base.Command):
             given = json.loads(context)
         except (ValueError, RecursionError) as error:
             raise CommandError(f"--context is not valid JSON: {error}") from error
+        sys.stdout = sys.stderr  # What the agents file and its tools print is not part of our output.
         base.named_agent(agent)
         base.migrate()
         logging.getLogger("loops").setLevel(logging.WARNING)
@@ -62,5 +64,7 @@ def _work_a_while(task: Task) -> bool:
     time.sleep(_GLANCE_SECONDS)
     sweeper.recover_tasks()
     task.refresh_from_db()
+    if any(operation.may_arrive_until for operation in task.operations.filter(state=State.UNKNOWN)):
+        return True  # Leaving now would kill a write that is still running, and lose its late result.
     held_up = task.detail and task.operations.filter(state=State.APPROVED).exists()
     return bool(task.holder) or task.status == Status.RUNNING or (task.status == Status.QUEUED and not held_up)
