@@ -1,4 +1,5 @@
 import ipaddress
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
@@ -6,8 +7,10 @@ from django.core.management import CommandError, CommandParser
 from django.core.wsgi import get_wsgi_application
 from waitress.server import create_server
 
+from console import environment as env
 from console.management import base
 from console.management.lifetime import run_until_stopped
+from console.management.reloading import Reloader
 from loops.jobs import Worker
 from loops.models import Account
 from loops.models.db import release_connection
@@ -24,21 +27,24 @@ class Command(base.Command):
         parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
         parser.add_argument("--port", type=base.port, default=8000, help="default: %(default)s")
         parser.add_argument("--no-worker", action="store_true", help="leave tasks to 'countersign worker'")
+        parser.add_argument("--reload", action="store_true", help="restart when the agents' Python files change")
 
-    def handle(self, *, demo: bool, host: str, port: int, no_worker: bool, **_: Any) -> None:
+    def handle(self, *, demo: bool, host: str, port: int, no_worker: bool, reload: bool, **_: Any) -> None:
         if demo and not _is_loopback(host):
             raise CommandError("The demo prints its password, so it binds to loopback only.")
+        if reload:
+            arguments = ["serve", f"--host={host}", f"--port={port}", *(["--no-worker"] if no_worker else [])]
+            Reloader(arguments, self._say).run(_agents_folder(demo))
+            return
         agents = served.agents().values()
         if not no_worker:
             base.require_keys(*agents)
-        address = f"[{host}]" if ":" in host else host
-        settings.ALLOWED_HOSTS.append(address)
-        try:
-            server: Any = create_server(get_wsgi_application(), host=host, port=port, threads=WEB_THREADS, ident="")
-        except (OSError, ValueError) as error:
-            raise CommandError(f"Cannot listen on {address}:{port} ({error}). Try another --port.") from error
+        self.check(tags=["outbox"])
+        server, url = _listen(host, port)
+        if not env.text("COUNTERSIGN_URL"):
+            settings.PUBLIC_URL = url
         base.migrate()
-        lines = [f"Countersign is at http://{address}:{getattr(server, 'effective_port', port)}/"]
+        lines = [f"Countersign is at {url}/"]
         if demo:
             from loops.demo.seed import prepare_demo
 
@@ -48,9 +54,35 @@ class Command(base.Command):
         worker = None if no_worker else Worker()
         if worker:
             worker.start()
-        self.stdout.write("\n".join([*lines, "Ctrl-C stops it."]))
-        self.stdout.flush()
+        self._say("\n".join([*lines, "Ctrl-C stops it."]))
         run_until_stopped(server.run, worker)
+
+    def _say(self, text: str) -> None:
+        self.stdout.write(text)
+        self.stdout.flush()
+
+
+def _listen(host: str, port: int) -> tuple[Any, str]:
+    address = f"[{host}]" if ":" in host else host
+    settings.ALLOWED_HOSTS.append(address)
+    options = {"host": host, "port": port, "threads": WEB_THREADS, "ident": "", **settings.WAITRESS}
+    try:
+        server = create_server(get_wsgi_application(), **options)
+    except (OSError, ValueError) as error:
+        raise CommandError(f"Cannot listen on {address}:{port} ({error}). Try another --port.") from error
+    reachable = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(address, address)
+    return server, f"http://{reachable}:{getattr(server, 'effective_port', port)}"
+
+
+def _agents_folder(demo: bool) -> Path:
+    if demo or not settings.AGENTS:
+        raise CommandError(
+            "--reload watches your own agents. Write some with 'countersign init', and set COUNTERSIGN_AGENTS."
+        )
+    file = Path(settings.AGENTS).expanduser().resolve()
+    if settings.AGENTS.endswith(".py") and not file.is_file():
+        raise CommandError(f"{settings.AGENTS}: no such file")
+    return file.parent if settings.AGENTS.endswith(".py") else Path.cwd()
 
 
 def _first_steps() -> list[str]:
