@@ -12,7 +12,7 @@ from loops.models.db import release_connection, writing
 from loops.outbox import notifications, webhooks
 from loops.outbox.addresses import Address, Channel
 from loops.outbox.failure import SECONDS_TO_ANSWER, Undelivered
-from loops.outbox.models import Delivery, Progress
+from loops.outbox.models import IN_TROUBLE, Delivery, Progress
 
 log = logging.getLogger(__name__)
 MAX_ATTEMPTS = 20
@@ -39,8 +39,7 @@ def send_next(address: Address) -> bool:
 
 def retry(deliveries: QuerySet[Delivery]) -> int:
     """Make those that have gone wrong due now. One that had been given up gets one more attempt."""
-    troubled = deliveries.filter(progress__in=[Progress.WAITING, Progress.FAILED]).exclude(problem="")
-    return troubled.update(progress=Progress.WAITING, due_at=timezone.now())
+    return deliveries.filter(IN_TROUBLE).update(progress=Progress.WAITING, due_at=timezone.now())
 
 
 def tidy(addresses: list[Address]) -> None:

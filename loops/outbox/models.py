@@ -23,6 +23,9 @@ class Progress(models.TextChoices):
     NEEDLESS = "needless", "No longer needed"
 
 
+IN_TROUBLE = Q(progress__in=[Progress.WAITING, Progress.FAILED]) & ~Q(problem="")
+
+
 def new_message_id() -> str:
     return f"msg_{secrets.token_hex(14)}"
 
@@ -57,7 +60,3 @@ class Delivery(models.Model):
 
     def __str__(self) -> str:
         return self.message_id
-
-    @property
-    def may_be_retried(self) -> bool:
-        return bool(self.problem) and self.progress in (Progress.WAITING, Progress.FAILED)

@@ -1,3 +1,9 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from console.pages.deliveries import views
+
+urlpatterns = [
+    path("deliveries/", views.index, name="deliveries"),
+    path("deliveries/retry/", views.retry, name="retry_deliveries"),
+    path("deliveries/<int:delivery_id>/retry/", views.retry, name="retry_delivery"),
+]
