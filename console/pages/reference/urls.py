@@ -1,3 +1,5 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from console.pages.reference import views
+
+urlpatterns = [path("api/", views.reference, name="api_reference")]
