@@ -1,6 +1,12 @@
-"""Passwords, sessions and lock-out."""
+"""Passwords, sessions, lock-out and single sign-on."""
 
 from datetime import timedelta
+
+from django.core.exceptions import ImproperlyConfigured
+
+from console import environment as env
+from console.pages.sso.configuration import read_sign_on
+from console.settings.base import INSTALLED_APPS, MIDDLEWARE
 
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "home"
@@ -21,3 +27,19 @@ AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_DISABLE_ACCESS_LOG = True
 AXES_LOCKOUT_TEMPLATE = "locked_out.html"
 SILENCED_SYSTEM_CHECKS = ["axes.W006"]
+
+SINGLE_SIGN_ON = read_sign_on()
+PASSWORD_SIGN_IN = env.switch("COUNTERSIGN_PASSWORD_SIGN_IN", True)
+if not PASSWORD_SIGN_IN:
+    if not SINGLE_SIGN_ON:
+        raise ImproperlyConfigured(
+            "With COUNTERSIGN_PASSWORD_SIGN_IN off nobody could sign in: set COUNTERSIGN_SSO_ISSUER."
+        )
+    AUTHENTICATION_BACKENDS.remove("django.contrib.auth.backends.ModelBackend")  # Which ends its sessions, too.
+if SINGLE_SIGN_ON:
+    INSTALLED_APPS += ["allauth.account", "allauth.socialaccount", "allauth.socialaccount.providers.openid_connect"]
+    MIDDLEWARE += ["allauth.account.middleware.AccountMiddleware"]
+    AUTHENTICATION_BACKENDS += ["console.pages.sso.identities.SignedOn"]
+    ACCOUNT_USER_MODEL_EMAIL_FIELD = None
+    SOCIALACCOUNT_ADAPTER = "console.pages.sso.views.Adapter"
+    SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [SINGLE_SIGN_ON.app]}}

@@ -1,0 +1,81 @@
+"""The identity provider, and what its groups grant, as the environment says."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+
+from console import environment as env
+from loops.core.extras import missing_extra
+from loops.core.vocabulary import Role
+from loops.tools.agent import NAME
+
+APP_ID = "sso"
+_TEAM = "team:"
+# The ID token is trusted because it comes straight from the issuer, so nobody must be able to stand in between.
+_ISSUER = re.compile(r"(?=.{,200}$)(https://[^/\s?#]+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?)(/[^\s?#]*)?")
+
+
+@dataclass(frozen=True)
+class SignOn:
+    issuer: str
+    app: dict[str, Any] = field(repr=False)  # As allauth takes it.
+    grants: dict[str, set[str]]  # For each group, its roles and its "team:NAME"s.
+    groups_claim: str
+    name_claims: list[str]
+
+    def access(self, groups: Iterable[str]) -> tuple[set[str], set[str]]:
+        """The roles and the teams."""
+        granted = {grant for group in groups for grant in self.grants.get(group, ())}
+        teams = {grant for grant in granted if grant.startswith(_TEAM)}
+        return granted - teams, {team.removeprefix(_TEAM) for team in teams}
+
+
+def read_sign_on() -> SignOn | None:
+    needed = [f"COUNTERSIGN_SSO_{name}" for name in ("ISSUER", "CLIENT_ID", "CLIENT_SECRET", "GROUPS")]
+    issuer, client_id, secret, groups = given = [env.text(name) for name in needed]
+    if not any(given):
+        return None
+    if not all(given):
+        raise ImproperlyConfigured(f"Single sign-on also needs {', '.join(n for n in needed if not env.text(n))}.")
+    if not (find_spec("allauth") and find_spec("jwt") and find_spec("requests")):
+        raise ImproperlyConfigured(missing_extra("Single sign-on", "sso"))
+    issuer = issuer.removesuffix("/.well-known/openid-configuration").rstrip("/")
+    if not _ISSUER.fullmatch(issuer):
+        raise ImproperlyConfigured("COUNTERSIGN_SSO_ISSUER must be an https URL. Plain http will do only on loopback.")
+    scopes = sorted({"openid", "profile", "email", *env.words("COUNTERSIGN_SSO_SCOPES")})
+    options = {"server_url": issuer, "scope": scopes, "oauth_pkce_enabled": True}
+    return SignOn(
+        issuer,
+        {
+            "provider_id": APP_ID,
+            "name": "Single sign-on",
+            "client_id": client_id,
+            "secret": secret,
+            "settings": options,
+        },
+        read_grants(groups),
+        env.text("COUNTERSIGN_SSO_GROUPS_CLAIM", "groups"),
+        env.words("COUNTERSIGN_SSO_NAME_CLAIM") or ["preferred_username", "email"],
+    )
+
+
+def read_grants(text: str) -> dict[str, set[str]]:
+    """`GROUP = GRANT, GRANT; ...`. A group's name may hold spaces, commas and `=`, as a directory's names do."""
+    grants: dict[str, set[str]] = {}
+    for entry in filter(str.strip, re.split(r"[;\n]", text)):
+        group, _, listed = entry.rpartition("=")
+        words = listed.replace(",", " ").split()
+        if not group.strip() or not words:
+            raise ImproperlyConfigured(f"COUNTERSIGN_SSO_GROUPS: write {entry.strip()!r} as GROUP=ROLE,team:TEAM.")
+        for word in words:
+            if word not in set(Role) and not (word.startswith(_TEAM) and NAME.fullmatch(word.removeprefix(_TEAM))):
+                known = ", ".join([*Role, f"{_TEAM}NAME"])
+                raise ImproperlyConfigured(f"COUNTERSIGN_SSO_GROUPS: {word!r} is none of {known}.")
+        if len(re.findall(rf"=\s*(?:{'|'.join(Role)}|{_TEAM})\b", entry)) > 1:
+            raise ImproperlyConfigured(f"COUNTERSIGN_SSO_GROUPS: put a ; between the groups in {entry.strip()!r}.")
+        grants.setdefault(group.strip(), set()).update(words)
+    return grants

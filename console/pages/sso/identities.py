@@ -1,0 +1,61 @@
+"""From what the provider says of a person to their account. An identity is its issuer and subject, never its name."""
+
+from typing import Any
+
+from allauth.socialaccount.models import SocialAccount
+from django.conf import settings
+from django.contrib.auth.backends import ModelBackend
+
+from console.pages.sso.configuration import SignOn
+from loops.actions import accounts
+from loops.actions.errors import Conflict, Forbidden, Invalid
+from loops.models import Account
+from loops.models.db import writing
+
+
+class SignedOn(ModelBackend):
+    """Keeps the sessions that single sign-on began. It takes no password."""
+
+    def authenticate(self, *_: Any, **__: Any) -> None:
+        return None
+
+
+def account_for(claims: dict[str, Any]) -> Account:
+    """The account, made at the first sign-in, with the roles and teams that its groups grant now. Raises Refusal."""
+    sign_on = settings.SINGLE_SIGN_ON
+    assert sign_on
+    roles, teams = sign_on.access(_groups(claims, sign_on.groups_claim))
+    identity = {"provider": sign_on.issuer, "uid": str(claims["sub"])}
+    with writing():
+        if known := SocialAccount.objects.filter(**identity).select_related("user").first():
+            account = known.user
+            accounts.set_access(None, account, roles, teams)
+        elif roles:
+            account = _create(sign_on, claims, roles, teams)
+            SocialAccount.objects.create(user=account, **identity)
+        else:
+            account = None
+    if account and not account.is_active:
+        raise Forbidden(f"The account {account} has been deactivated. Ask an admin.")
+    if account is None or not roles:
+        if sign_on.groups_claim not in claims:
+            raise Forbidden(f"The provider sent no {sign_on.groups_claim!r} claim, so you have no role. Ask an admin.")
+        raise Forbidden("None of your groups has a role in this console. Ask an admin.")
+    return account
+
+
+def _groups(claims: dict[str, Any], claim: str) -> list[str]:
+    given = claims.get(claim)
+    return [group for group in (given if isinstance(given, list) else [given]) if isinstance(group, str)]
+
+
+def _create(sign_on: SignOn, claims: dict[str, Any], roles: set[str], teams: set[str]) -> Account:
+    name = str(next(filter(None, map(claims.get, sign_on.name_claims)), ""))
+    try:
+        return accounts.create(None, name, None, roles, teams)
+    except Conflict:
+        raise Forbidden(
+            f"Another account is called {name}, and single sign-on takes none over. Ask an admin."
+        ) from None
+    except Invalid as refusal:
+        raise Forbidden(f"Your {' or '.join(sign_on.name_claims)} cannot name an account. {refusal}") from None

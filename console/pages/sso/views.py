@@ -1,0 +1,92 @@
+"""allauth speaks OpenID Connect. Its own accounts, pages and e-mail matching are never reached."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from allauth.core.exceptions import ImmediateHttpResponse
+from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
+from allauth.socialaccount.providers.oauth2.views import OAuth2CallbackView
+from allauth.socialaccount.providers.openid_connect.views import OpenIDConnectOAuth2Adapter
+from django.conf import settings
+from django.contrib.auth import login
+from django.contrib.auth.signals import user_login_failed
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.http import require_GET
+from requests import RequestException
+
+from console.pages.sso import identities
+from console.pages.sso.configuration import APP_ID
+from loops.actions.errors import Refusal
+
+log = logging.getLogger(__name__)
+
+
+class Client(OpenIDConnectOAuth2Adapter):
+    def get_callback_url(self, request: HttpRequest, app: Any) -> str:
+        return settings.PUBLIC_URL + reverse("sso_callback")
+
+
+class Adapter(DefaultSocialAccountAdapter):
+    def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> NoReturn:
+        said = sociallogin.account.extra_data
+        token, more = said.get("id_token", {}), said["userinfo"]
+        if token.get("sub") != more["sub"]:
+            _refuse(request, "The provider's ID token is missing, or is about someone else.")
+        try:
+            account = identities.account_for(more | token)
+        except Refusal as refusal:
+            user_login_failed.send(__name__, credentials={}, request=None)
+            _refuse(request, refusal.detail)
+        login(request, account, f"{identities.__name__}.{identities.SignedOn.__name__}")
+        raise ImmediateHttpResponse(redirect(sociallogin.get_redirect_url(request) or "home"))
+
+    def on_authentication_error(
+        self, request: HttpRequest, provider: Any, exception: Exception | None = None, **more: Any
+    ) -> NoReturn:
+        if isinstance(exception, RequestException):
+            _give_up(request, exception)
+        if exception:
+            log.warning("single sign-on failed: %s", type(exception.__cause__ or exception).__name__)
+            _refuse(request, "The provider refused this console's credentials, or sent a token that is not valid.")
+        if "error" in request.GET:
+            _refuse(request, "The sign-in was cancelled, or the provider refused it.")
+        _refuse(request, "This sign-in has expired, or was begun in another browser.")
+
+
+@require_GET
+def start(request: HttpRequest) -> HttpResponse:
+    """Reached by a link: the policy's form-action would stop a form's redirect to the provider."""
+    wanted = request.GET.get("next", "")
+    provider = Client(request, APP_ID).get_provider()
+    provider.oauth2_adapter_class = Client
+    with _asking_the_provider(request):
+        is_ours = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
+        return provider.redirect(request, "login", wanted if is_ours else None)
+
+
+@require_GET
+def callback(request: HttpRequest) -> HttpResponse:
+    with _asking_the_provider(request):
+        return OAuth2CallbackView.adapter_view(Client(request, APP_ID))(request)
+
+
+@contextmanager
+def _asking_the_provider(request: HttpRequest) -> Iterator[None]:
+    try:
+        yield
+    except (RequestException, KeyError) as error:  # allauth indexes the provider's documents as they come.
+        _give_up(request, error)
+
+
+def _give_up(request: HttpRequest, error: Exception) -> NoReturn:
+    log.warning("single sign-on could not use COUNTERSIGN_SSO_ISSUER: %s", type(error).__name__)
+    _refuse(request, "The provider cannot be reached, or did not answer as OpenID Connect says.", 502)
+
+
+def _refuse(request: HttpRequest, detail: str, status: int = 403) -> NoReturn:
+    raise ImmediateHttpResponse(render(request, "sso/refused.html", {"detail": detail}, status=status))
