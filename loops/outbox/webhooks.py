@@ -54,8 +54,9 @@ def send(address: Address, delivery: Delivery, message: str) -> None:
     except Interrupted:
         raise Undelivered(f"It did not answer within {limit.seconds:g} s.") from None
     except NETWORK_ERRORS as error:
-        cause = "It broke off, or did not speak HTTP." if limit.sent else f"No connection could be made: {error}"
-        raise Undelivered(cause) from None
+        if limit.sent:
+            raise Undelivered("It broke off, or did not speak HTTP.") from None
+        raise Undelivered(f"No connection could be made: {str(error).rpartition('] ')[2]}.") from None
 
 
 def _signed(message_id: str, body: bytes) -> dict[str, str]:

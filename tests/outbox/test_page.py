@@ -1,9 +1,9 @@
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from django.urls import reverse
 
 from loops.outbox import links
 from loops.outbox.models import Delivery
+from tests.support.pages import assert_accessible
 from tests.support.product import free_port
 
 
@@ -49,7 +49,7 @@ def test_links_lead_to_the_consoles_pages(settings):
 def test_an_admin_retries_a_failure_in_the_browser(live_server, engine, outbox, troubled, sign_in):
     page = sign_in(live_server.url, engine.actor("admin").name)
     page.goto("/deliveries/")
-    assert not Axe().run(page).violations_count
+    assert_accessible(page)
     page.get_by_role("row").filter(has_text="HTTP 500").get_by_role("button").click()
     assert page.locator(".flash").inner_text() == "Trying 1 delivery again now."
     outbox.send()

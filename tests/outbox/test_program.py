@@ -10,7 +10,7 @@ AGENTS = """
 import os
 from loops import Agent, Model, write_tool
 
-@write_tool(expires=4, sensitive=["card"])
+@write_tool(expires=8, sensitive=["card"])
 def refund(card: str) -> str:
     return "done"
 

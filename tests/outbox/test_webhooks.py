@@ -7,13 +7,13 @@ from django.db import connection
 from django.utils import timezone
 from standardwebhooks import WebhookVerificationError
 
-from loops.actions import decisions, tasks
+from loops.actions import decisions, privacy, tasks
 from loops.actions import deliveries as actions
 from loops.actions.errors import Forbidden
 from loops.core.budget import Stop
 from loops.core.vocabulary import StopReason
 from loops.models import Task
-from loops.outbox import deliveries, failure
+from loops.outbox import deliveries, failure, webhooks
 from loops.outbox.models import Delivery
 from loops.runner import tasks as transitions
 from tests.support.bank import Bank, raises, refund_call
@@ -139,6 +139,43 @@ def test_a_sensitive_value_is_hidden_wherever_it_is_echoed(engine, outbox, recei
     outbox.send()
     assert len(receiver.posts) == 3
     assert all("••••••" in str(post.json()) and b"4111" not in post.body for post in receiver.posts)
+
+
+def test_erasure_stops_all_that_has_not_been_sent(engine, outbox, receiver, bank):
+    outbox.configure(receiver.url, f"json://{receiver.host}")
+    receiver.script = [500, 500]
+    task = engine.run(propose(refund_call()))
+    outbox.send()
+    tasks.cancel(engine.actor("operator"), task.pk)
+    other = engine.run()
+    privacy.erase(engine.actor("admin"), [task.pk])
+    outbox.hurry()
+    assert [post.verified()["data"]["task"] for post in receiver.posts[2:]] == [other.pk]
+    assert not Delivery.objects.filter(task=task).exists()
+
+
+def test_erasure_stops_a_message_that_is_being_written(engine, outbox, receiver, bank, monkeypatch):
+    task, compose = engine.run(), webhooks.compose
+
+    def overtaken(delivery):
+        message = compose(delivery)
+        privacy.erase(engine.actor("admin"), [task.pk])
+        return message
+
+    monkeypatch.setattr(webhooks, "compose", overtaken)
+    outbox.send()
+    assert not receiver.posts and not Delivery.objects.exists()
+
+
+def test_what_a_lost_worker_was_sending_falls_due_again(engine, outbox, receiver, bank, monkeypatch):
+    engine.run()
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(webhooks, "send", raises(SystemExit()))
+        outbox.send()
+    outbox.send()
+    assert not receiver.posts
+    outbox.hurry()
+    assert len(receiver.events()) == 1
 
 
 def test_a_team_is_heard_only_by_its_own_addresses_and_those_for_all(engine, outbox, receiver, bank):

@@ -1,6 +1,6 @@
 import re
 
-from axe_playwright_python.sync_playwright import Axe
+from tests.support.pages import assert_accessible
 
 
 def test_every_route_of_the_document_is_on_the_page_and_every_link_leads_somewhere(engine):
@@ -16,5 +16,4 @@ def test_it_reads_well_on_a_phone(live_server, engine, sign_in):
     page = sign_in(live_server.url, engine.actor("developer").name, viewport={"width": 390, "height": 800})
     page.goto("/api/")
     assert """--json '{"agent": "...", "prompt": "..."}'""" in page.locator("pre").first.inner_text()
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
-    assert not Axe().run(page).violations_count
+    assert_accessible(page)

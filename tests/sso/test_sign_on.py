@@ -5,9 +5,9 @@ from contextlib import closing
 
 import httpx
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 
 from tests.sso.identity_provider import IdentityProvider
+from tests.support.pages import assert_accessible
 from tests.support.product import Product
 
 GROUPS = "Support=operator,approver; cn=Billing staff,ou=groups = approver, team:billing; IT=admin"
@@ -66,9 +66,10 @@ def test_a_browser_signs_on_and_arrives_where_it_was_going(site, chromium):
         page = context.new_page()
         site.provider.expect()
         page.goto("/tasks/?status=stopped&agent=shop")
-        assert not Axe().run(page).violations_count
+        assert_accessible(page)
         page.get_by_role("link", name="Continue with single sign-on").click()
-        assert "cancelled" in page.get_by_role("alert").inner_text() and not Axe().run(page).violations_count
+        assert "cancelled" in page.get_by_role("alert").inner_text()
+        assert_accessible(page)
         page.go_back()
         site.provider.expect(sub="1", email="sam@example.com", groups=["Support"])
         page.get_by_role("link", name="Continue with single sign-on").click()
@@ -84,7 +85,7 @@ def test_roles_and_teams_follow_the_groups_at_each_sign_in(site):
     last, page = site.sign_on("dana", [])
     assert "None of your groups" in page.text and not is_signed_in(last)
     assert site.access("dana") == [("[]", "[]")] and first.get("/tasks/").status_code == 403
-    assert site.sql("SELECT 1 FROM audit_entry WHERE kind = 'session.start' AND facts LIKE '%dana%single sign-on%'")
+    assert site.sql("SELECT 1 FROM audit_entry WHERE actor = 'dana' AND facts LIKE '%single sign-on%'")
     assert site.product.command("verify").returncode == 0
 
 

@@ -66,8 +66,8 @@ class Reference:
         if media == "application/json":
             blank = {field.name: _BLANKS.get(field.type, "...") for field in body if field.required}
             lines += [f"--json {shlex.quote(json.dumps(blank))}"]
-        else:
-            lines += [f"-F {field.name}=@FILE" for field in body if field.required]
+        elif media:
+            lines += [f'-H "Content-Type: {media}" --data-binary @FILE']
         return " \\\n  ".join(lines)
 
     def _add_shapes(self, fields: list[Field]) -> None:
