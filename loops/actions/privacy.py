@@ -83,7 +83,6 @@ def _erase(actor: Actor | None, task_ids: Sequence[str], cause: str, ended_befor
                 raise Conflict(f"{task} was continued meanwhile.")
         ids, now = [task.pk for task in tasks], timezone.now()
         erasure.empty(ids)
-        _drop_own_setups([task.pk for task in tasks if task.origin != Origin.LIVE])
         Task.objects.filter(pk__in=ids).update(erased_at=now, updated_at=now)
         insight.forget(ids)
         outbox.forget(ids)
@@ -106,17 +105,6 @@ def _locked_with_forks(task_ids: Sequence[str]) -> list[Task]:
     while ids != (ids := _with_forks(task_ids)):
         tasks = list(Task.objects.filter(pk__in=ids).order_by("pk").select_for_update(no_key=True))
     return tasks
-
-
-def _drop_own_setups(task_ids: Sequence[str]) -> None:
-    """An import's or a fork's instructions may be its own, and then they are its content."""
-    holders = Task.objects.filter(pk__in=task_ids), Round.objects.filter(task__in=task_ids)
-    used = {pk for rows in holders for pk in rows.exclude(setup=None).values_list("setup", flat=True)}
-    if used:
-        for rows in holders:
-            rows.update(setup=None)
-        unused = (~Exists(model.objects.filter(setup=OuterRef("pk"))) for model in (Task, Round))
-        Setup.objects.filter(*unused, pk__in=used).delete()
 
 
 def _document(task: Task) -> dict[str, Any]:

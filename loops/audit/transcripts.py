@@ -19,8 +19,8 @@ _ROUND = (
     ("text", "reasoning", "message", "provider_calls", "detail"),
 )
 _CALL = (
-    ("position", "kind", "result__outcome", "result__code", "result__source", "result__created_at"),
-    ("tool", "call_id", "alias", "arguments", "result__text"),
+    ("position", "kind", "result__outcome", "result__source", "result__created_at"),
+    ("tool", "call_id", "alias", "arguments", "result__code", "result__text"),
 )
 
 

@@ -1,0 +1,30 @@
+"""A verifier of bundles that uses docs/audit-format.md and none of the product's code."""
+
+import hashlib
+import hmac
+import json
+
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+
+def verified(bundle: bytes, public_key: bytes):
+    """The entries, and the previews by entry number. It raises if the bundle is not whole."""
+    first, *body, last = lines = bundle.splitlines()
+    header, seal = json.loads(first), json.loads(last)
+    message = "".join(f"{seal[name]}\n" for name in ("format", "log", "length", "head", "time", "lines"))
+    load_pem_public_key(public_key).verify(bytes.fromhex(seal["signature"]), message.encode())
+    assert (header["format"], seal["format"]) == ("countersign bundle 1", "countersign seal 1")
+    number, head, entries, previews = header["first"] - 1, header["previous"], [], {}
+    for line in body:
+        value = json.loads(line)
+        if "shown" in value:
+            digest = hmac.new(value["key"].encode(), value["shown"].encode(), "sha256").hexdigest()
+            assert digest == entries[-1]["facts"]["preview"]
+            previews[number] = json.loads(value["shown"])
+        else:
+            assert (value["number"], value["previous"]) == (number + 1, head)
+            number, head = number + 1, hashlib.sha256(line).hexdigest()
+            entries.append(value)
+    assert (seal["log"], seal["length"], seal["head"]) == (header["log"], number, head)
+    assert seal["lines"] == hashlib.sha256(b"".join(line + b"\n" for line in lines[:-1])).hexdigest()
+    return entries, previews
