@@ -54,7 +54,7 @@ def wordy_task(engine, bank):
     """The word is in every column that a task's life can fill."""
     approver = engine.actor("approver")
     bank.after_paying = raises(RuntimeError(WORD))
-    calls = call(WORD, {WORD: 1}, id=WORD), refund_call(1, WORD), refund_call(2, f"{WORD}2")
+    calls = call(WORD, {WORD: 1}, call_id=WORD), refund_call(1, WORD), refund_call(2, f"{WORD}2")
     about = {"prompt": WORD, "context": {"name": WORD}, "reference": WORD, "url": f"https://example.com/{WORD}"}
     task = engine.run(propose(*calls), answer(WORD), http_error(400, WORD), **about)
     first, second = task.operations.order_by("id")
