@@ -1,0 +1,46 @@
+"""The pages in Chromium, on the demo's data."""
+
+from axe_playwright_python.sync_playwright import Axe
+
+
+def accessible(page):
+    found = Axe().run(page)
+    assert found.violations_count == 0, found.generate_report()
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), page.url
+
+
+def test_an_auditor_verifies_and_an_admin_erases(product, sign_in):
+    product.serve("--demo")
+    home = product.folder / "data" / "demo"
+    page = sign_in(product.url, "demo", (home / "demo.password").read_text())
+    page.goto("/audit/")
+    page.get_by_role("button", name="Verify now").click()
+    page.get_by_text("Verified up to entry").wait_for()
+    accessible(page)
+    page.get_by_text("Export", exact=True).click()
+    for name, label in {"bundle": "Signed bundle", "key": "Public key", "checkpoint": "Checkpoint, to"}.items():
+        with page.expect_download() as download:
+            page.get_by_role("link", name=label).click()
+        download.value.save_as(product.folder / name)
+    page.goto("/audit/?state=rejected")
+    page.locator(".row-link").click()
+    page.get_by_text("The records agree").wait_for()
+    accessible(page)
+    receipt, task = page.url, page.locator("dd > .mono").inner_text()
+
+    page.goto(f"/accounts/privacy/?task={task}")
+    accessible(page)
+    page.get_by_label("to confirm").fill("erase")
+    page.get_by_role("button", name="Erase 1 task").click()
+    page.get_by_text("Erased the content of 1 task.").wait_for()
+    page.goto(receipt)
+    assert "headset" not in page.content().lower()
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.emulate_media(color_scheme="dark")
+    for path in ("audit/exceptions", "audit/log", "audit/roles", "accounts", "accounts/new", "accounts/2", "password"):
+        page.goto(f"/{path}/")
+        accessible(page)
+    product.env["COUNTERSIGN_HOME"] = str(home)
+    assert product.command("verify", "--checkpoint", "checkpoint").returncode == 0
+    assert product.command("verify", "--bundle", "bundle", "--public-key", "key").returncode == 0
