@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Q
 from django.utils import timezone
 
 from loops.actions import access, sessions
@@ -16,7 +16,7 @@ from loops.audit.chain import stamp
 from loops.audit.compaction import compact
 from loops.core.masking import Mask
 from loops.insight import erasing as insight
-from loops.models import Actor, Message, Operation, Origin, Proposal, Right, Round, Setup, Task
+from loops.models import Actor, Message, Operation, Origin, Proposal, Right, Round, Task
 from loops.models.db import writing
 from loops.models.transcript import load_transcript, operation_of, result_of
 from loops.outbox import erasing as outbox

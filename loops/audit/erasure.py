@@ -41,6 +41,10 @@ def _holders(task_ids: Sequence[str]) -> Iterator[tuple[QuerySet, str, dict[str,
     # A name that is no tool of the agent's is whatever the model wrote.
     yield Proposal.objects.filter(task_id__in=task_ids, kind=""), "task_id", {"tool": ""}
     # In a fork, a result's code may have been typed in.
-    yield ToolResult.objects.filter(proposal__task_id__in=task_ids).exclude(source=""), "proposal__task_id", {"code": ""}
+    yield (
+        ToolResult.objects.filter(proposal__task_id__in=task_ids).exclude(source=""),
+        "proposal__task_id",
+        {"code": ""},
+    )
     # An import's identity is a digest of its file. A live task's stays, so that a repeated request starts nothing.
     yield Task.objects.filter(pk__in=task_ids, origin=Origin.IMPORT), "pk", {"identity": None}

@@ -51,7 +51,10 @@ class Entry(models.Model):
 
     @cached_property
     def said(self) -> dict[str, Any]:
-        return json.loads(self.facts)
+        try:
+            return json.loads(self.facts)
+        except ValueError:  # The page that shows a spoiled entry must still open.
+            return {"unreadable": self.facts}
 
     @property
     def moment(self) -> datetime:

@@ -18,7 +18,9 @@ def refund(engine, bank):
     replies = propose(order_call()), propose(refund_call(30)), answer("Refunded."), answer("You are welcome.")
     task = engine.run(*replies, reference="TICKET-1")
     proposed = task.operations.get()
-    edited = decisions.edit(engine.actor("lee", "approver"), proposed.pk, proposed.digest, '{"order_id":"A1","amount":20}')
+    edited = decisions.edit(
+        engine.actor("lee", "approver"), proposed.pk, proposed.digest, '{"order_id":"A1","amount":20}'
+    )
     operation = engine.approve(edited, by="sam")
     engine.work(tasks.follow_up(engine.actor("operator"), task.pk, "Thank you."))
     return operation

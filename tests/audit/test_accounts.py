@@ -17,7 +17,9 @@ NEW = "another-long-password"
 
 
 def logged(prefix):
-    return [(e.kind, e.actor, e.said.get("account")) for e in Entry.objects.filter(kind__startswith=prefix).order_by("pk")]
+    return [
+        (e.kind, e.actor, e.said.get("account")) for e in Entry.objects.filter(kind__startswith=prefix).order_by("pk")
+    ]
 
 
 def signs_in(name, password):
@@ -27,7 +29,7 @@ def signs_in(name, password):
 @pytest.fixture
 def manage(engine):
     client = engine.client("admin")
-    return lambda name, action, **form: client.post(
+    return lambda name, action, /, **form: client.post(
         reverse("account", args=[Account.objects.get(username=name).pk]), {"action": action, **form}
     )
 
@@ -96,7 +98,9 @@ def test_failures_and_lock_outs_are_logged_but_not_what_was_typed(engine, manage
     accounts.create(None, "sam", NEW, ["approver"], [])
     signs_in("my-secret-password", "x")
     assert [signs_in("sam", password) for password in [*"xxxxx", NEW]] == [False] * 6
-    assert {("session.fail", "", None), ("session.fail", "", "sam"), ("session.lock_out", "", "sam")} < set(logged("se"))
+    assert {("session.fail", "", None), ("session.fail", "", "sam"), ("session.lock_out", "", "sam")} < set(
+        logged("se")
+    )
     assert not Entry.objects.filter(facts__contains="secret").exists()
     assert "Locked out" in engine.client("admin").get(reverse("accounts")).text
     manage("sam", "unlock")

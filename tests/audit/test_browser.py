@@ -1,12 +1,6 @@
 """The pages in Chromium, on the demo's data."""
 
-from axe_playwright_python.sync_playwright import Axe
-
-
-def accessible(page):
-    found = Axe().run(page)
-    assert found.violations_count == 0, found.generate_report()
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), page.url
+from tests.support.pages import assert_accessible
 
 
 def test_an_auditor_verifies_and_an_admin_erases(product, sign_in):
@@ -16,7 +10,7 @@ def test_an_auditor_verifies_and_an_admin_erases(product, sign_in):
     page.goto("/audit/")
     page.get_by_role("button", name="Verify now").click()
     page.get_by_text("Verified up to entry").wait_for()
-    accessible(page)
+    assert_accessible(page)
     page.get_by_text("Export", exact=True).click()
     for name, label in {"bundle": "Signed bundle", "key": "Public key", "checkpoint": "Checkpoint, to"}.items():
         with page.expect_download() as download:
@@ -25,11 +19,11 @@ def test_an_auditor_verifies_and_an_admin_erases(product, sign_in):
     page.goto("/audit/?state=rejected")
     page.locator(".row-link").click()
     page.get_by_text("The records agree").wait_for()
-    accessible(page)
+    assert_accessible(page)
     receipt, task = page.url, page.locator("dd > .mono").inner_text()
 
     page.goto(f"/accounts/privacy/?task={task}")
-    accessible(page)
+    assert_accessible(page)
     page.get_by_label("to confirm").fill("erase")
     page.get_by_role("button", name="Erase 1 task").click()
     page.get_by_text("Erased the content of 1 task.").wait_for()
@@ -37,10 +31,9 @@ def test_an_auditor_verifies_and_an_admin_erases(product, sign_in):
     assert "headset" not in page.content().lower()
 
     page.set_viewport_size({"width": 390, "height": 800})
-    page.emulate_media(color_scheme="dark")
     for path in ("audit/exceptions", "audit/log", "audit/roles", "accounts", "accounts/new", "accounts/2", "password"):
         page.goto(f"/{path}/")
-        accessible(page)
+        assert_accessible(page)
     product.env["COUNTERSIGN_HOME"] = str(home)
     assert product.command("verify", "--checkpoint", "checkpoint").returncode == 0
     assert product.command("verify", "--bundle", "bundle", "--public-key", "key").returncode == 0

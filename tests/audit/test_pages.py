@@ -31,14 +31,19 @@ def listed(client, name="audit", **query):
 
 def test_filters_totals_exceptions_and_the_csv_agree(engine, bank, refund, monkeypatch):
     engine.serve(*bank.tools, name="bills", team="billing")
-    plain = engine.run(propose(refund_call(1, "B")), agent="bills", by=engine.actor("di", "operator", teams=["billing"]))
+    plain = engine.run(
+        propose(refund_call(1, "B")), agent="bills", by=engine.actor("di", "operator", teams=["billing"])
+    )
     plain = plain.operations.get()
     bank.after_paying = raises(ConnectionError())
     unknown = engine.approve(engine.run(propose(refund_call(1, "C"))).operations.get())
     client, today = engine.client("auditor"), refund.created_at.date()
     for query, expected in [
         ({"since": today, "until": unknown.created_at.date(), "tool": "refund"}, [unknown, plain, refund]),
-        *(({name: value}, [plain]) for name, value in {"agent": "bills", "requester": "di", "state": "pending"}.items()),
+        *(
+            ({name: value}, [plain])
+            for name, value in {"agent": "bills", "requester": "di", "state": "pending"}.items()
+        ),
         *(({name: value}, [refund]) for name, value in {"approver": "sam", "flag": "edited"}.items()),
         *(({name: value}, []) for name, value in {"until": "2001-01-01", "tool": "x", "approver": "nobody"}.items()),
         ({"flag": "unknown"}, [unknown]),

@@ -122,7 +122,7 @@ def test_a_change_to_any_other_column_is_noticed(refund):
 
 def other_value(field, value, task):
     if field.is_relation:
-        return field.related_model.objects.exclude(pk=value).values_list("pk", flat=True).first()
+        return field.related_model.objects.exclude(pk=value).values_list("pk", flat=True).last()
     if field.name in ("status", "state", "origin"):
         return {"status": "stopped", "state": "failed", "origin": "fork"}[field.name]
     kind = field.get_internal_type()

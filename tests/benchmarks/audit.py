@@ -108,14 +108,16 @@ def time_verification():
 def time_page(client, path):
     seconds = []
     for _ in range(5):
-        started = time.perf_counter()
+        started, worked = time.perf_counter(), time.process_time()
         assert client.get(path).status_code == 200
-        seconds.append(time.perf_counter() - started)
-    print(f"{statistics.median(seconds) * 1000:6.0f} ms  {path}", flush=True)
+        seconds.append((time.perf_counter() - started, time.process_time() - worked))
+    wall, cpu = (statistics.median(column) * 1000 for column in zip(*seconds, strict=True))
+    print(f"{wall:6.0f} ms ({cpu:4.0f} of CPU)  {path}", flush=True)
 
 
 def main(entries):
     os.environ["DEEPSEEK_API_KEY"], settings.ALLOWED_HOSTS = Provider.KEY, ["testserver"]
+    del os.environ["DJANGO_SETTINGS_MODULE"]  # Or the command would make a data folder of its own.
     call_command("migrate", verbosity=0)
     with Provider() as provider, Engine(provider) as engine:
         engine.serve(*Bank().tools)
