@@ -34,20 +34,21 @@ def differences(what: str, found: Facts, logged: Facts, number: int, erased: boo
 
 
 class Batch:
-    """Some tasks, with all their rows and entries, read in a fixed number of queries."""
+    """Tasks that are neighbours by id, with all their rows and entries, read in a fixed number of queries."""
 
     def __init__(self, task_ids: Sequence[str], accounts: dict[int, Account]) -> None:
         self.accounts = accounts
-        self.tasks = list(Task.objects.filter(pk__in=task_ids).order_by("pk"))
+        span = task_ids[0], task_ids[-1]  # Far cheaper for Django to prepare than a list.
+        self.tasks = list(Task.objects.filter(pk__range=span).order_by("pk"))
         self.entries: dict[str, list[Said]] = defaultdict(list)
-        rows = Entry.objects.filter(task__in=task_ids).values_list("task", *Said._fields)
+        rows = Entry.objects.filter(task__range=span).values_list("task", *Said._fields)
         for task_id, *columns, text in sorted(rows):
             if columns[1] in KINDS:
                 self.entries[task_id].append(Said(*columns, json.loads(text)))  # type: ignore[call-arg]
         self.transcripts = transcripts.load(task_ids)
-        self.operations = _grouped(Operation.objects.filter(task__in=task_ids).order_by("pk"), "task_id")
-        self.revisions = _grouped(Revision.objects.filter(operation__task__in=task_ids), "operation_id")
-        self.decisions = _grouped(Decision.objects.filter(operation__task__in=task_ids), "operation_id")
+        self.operations = _grouped(Operation.objects.filter(task__pk__range=span), "task_id")
+        self.revisions = _grouped(Revision.objects.filter(operation__task__pk__range=span), "operation_id")
+        self.decisions = _grouped(Decision.objects.filter(operation__task__pk__range=span), "operation_id")
 
     def problems(self) -> Iterator[str]:
         erased = []

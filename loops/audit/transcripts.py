@@ -33,7 +33,7 @@ class Item(NamedTuple):
 
 
 def load(task_ids: Sequence[str]) -> dict[str, list[Item]]:
-    """The transcripts of these tasks, in four queries."""
+    """The transcripts of these tasks, in four queries. The ids must be neighbours, in the database's order."""
     items: dict[str, list[Item]] = defaultdict(list)
     for task_id, (pk,), outline, content in _rows(Message, task_ids, ["id"], _MESSAGE):
         items[task_id].append(Item((outline[0], pk), ["message", *outline], content))
@@ -79,8 +79,8 @@ def _rows(
     model: Any, task_ids: Sequence[str], keys: list[str], columns: tuple[Sequence[str], Sequence[str]]
 ) -> Iterator[tuple[str, Any, list[Any], list[Any]]]:
     first, split = len(keys), len(keys) + len(columns[0])
-    rows = model.objects.filter(task_id__in=task_ids).values_list("task_id", *keys, *columns[0], *columns[1])
-    for task_id, *row in rows:
+    rows = model.objects.filter(task__pk__range=(task_ids[0], task_ids[-1]))
+    for task_id, *row in rows.values_list("task_id", *keys, *columns[0], *columns[1]):
         yield task_id, row[:first], row[first:split], row[split:]
 
 
