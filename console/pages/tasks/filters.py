@@ -53,8 +53,9 @@ class TaskFilters(forms.Form):
     def of_call(self) -> dict[str, Any]:
         """All of these must hold of one call."""
         wanted = {column: self.cleaned_data[name] for name, column in _OF_CALL.items() if self.cleaned_data.get(name)}
-        if wanted.get("result__outcome") == Outcome.UNKNOWN:  # Such a call has no result yet.
-            wanted["operation__state"] = wanted.pop("result__outcome")
+        if wanted.get("result__outcome") == Outcome.UNKNOWN:  # Now or for a while: no result says so.
+            del wanted["result__outcome"]
+            wanted["operation__unknown_at__isnull"] = False
         return wanted
 
     def newest(self, tasks: QuerySet[Task], count: int) -> list[Task]:
