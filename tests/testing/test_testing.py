@@ -4,6 +4,7 @@ import pytest
 
 from loops import Agent, Model
 from loops.testing import run
+from tests.docs.pages import python_of
 from tests.support.users_pytest import run_pytest
 
 
@@ -19,3 +20,8 @@ def test_a_users_suite_passes_and_leaves_their_installation_alone(tmp_path):
 def test_it_refuses_a_database_that_it_did_not_make():
     with pytest.raises(RuntimeError, match="database of its own"):
         run(Agent("a", model=Model("m", base_url="http://127.0.0.1:9"), tools=[]), "Hello.", "Hello.")
+
+
+def test_the_manuals_examples_pass(tmp_path):
+    done = run_pytest(tmp_path, "\n\n".join(python_of("docs/testing.md")))
+    assert "2 passed" in done.stdout, done.stdout

@@ -6,7 +6,7 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from console.pages.debug.common import about, agents_by_fit, is_own, whole_number
+from console.pages.debug.common import about, agents_by_fit, excerpt, is_own, whole_number
 from console.pages.guard import page
 from loops.actions import access, forks
 from loops.actions.errors import Refusal
@@ -31,7 +31,8 @@ class ForkForm(forms.Form):
             self._add_text("message", "The last user message", mask.text(message.text))
         for call in forks.last_calls(kept):
             label, result = f"Result of {mask.text(call.tool)[:80]} in round {call.round.number}", result_of(call)
-            help_text = mask.json(call.arguments or "")[:200] + ("" if result else " (No result was recorded.)")
+            help_text = f"Called with {excerpt(mask.json(call.arguments or 'nothing'), 200)}"
+            help_text += "" if result else ", and given no result."
             self._add_text(f"result_{call.position}", label, mask.json(result.text) if result else "", help_text)
         self._add_text("new_message", "A new user message", "")
         self.fields["new_message"].required = forks.needs_a_message(kept)
