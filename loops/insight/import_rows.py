@@ -10,6 +10,7 @@ from django.db.models import Model
 from loops import transcripts
 from loops.core import jsontext
 from loops.core.vocabulary import Outcome
+from loops.insight.bulk import Row, insert
 from loops.insight.models import Finding, Import, RawEntries
 from loops.models import Message, Proposal, Round, Source, Task, ToolResult
 
@@ -24,7 +25,7 @@ class Rows:
     """As much of one task as a transaction should write."""
 
     task: Task
-    rows: list[Model] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
     weight: int = 0
 
     @staticmethod
@@ -32,9 +33,9 @@ class Rows:
         by_model = defaultdict(list)
         for part in parts:
             for row in part.rows:
-                by_model[type(row)].append(row)
+                by_model[row.model].append(row)
         for model in _SAVING_ORDER:
-            model.objects.bulk_create(by_model[model])
+            insert(by_model[model])
 
 
 def lay_out(task: Task, transcript: transcripts.Transcript, source: str, heaviest: int) -> list[Rows]:
@@ -55,31 +56,32 @@ class _Layout:
         self.task, self.transcript, self.heaviest = task, transcript, heaviest
         self.parts = [Rows(task)]
         self.raw = [message.raw_json for message in transcript.messages]
-        self.places: dict[object, dict[str, Model]] = {}  # A finding's keys, by call and by message index.
+        self.places: dict[object, dict[str, Row]] = {}  # A finding's keys, by call and by message index.
 
-    def add(self, row: Model, size: int = 0) -> None:
+    def add(self, model: type[Model], size: int, /, **values: Any) -> Row:
+        row = Row(model, {"task_id": self.task.id, **values})
         if self.parts[-1].weight > self.heaviest:
             self.parts.append(Rows(self.task))
         self.parts[-1].rows.append(row)
         self.parts[-1].weight += _ROW_WEIGHT + size // 4
+        return row
 
     def add_source(self, source: str) -> None:
         transcript, request = self.transcript, self.transcript.request
         tools, envelope = jsontext.dumps(request.tools) if request.tools else "", jsontext.dumps(transcript.envelope)
         facts = {"format": transcript.format, "source": source, "model": request.model}
-        self.add(Import(task=self.task, tools=tools, envelope=envelope, **facts), len(tools) + len(envelope))
+        self.add(Import, len(tools) + len(envelope), tools=tools, envelope=envelope, **facts)
         first = size = 0
         for end, line in enumerate(self.raw, 1):
             size += len(line)
             if size > _RUN_BYTES or end == len(self.raw):
-                self.add(RawEntries(task=self.task, first_index=first, lines="\n".join(self.raw[first:end])), size)
+                self.add(RawEntries, size, first_index=first, lines="\n".join(self.raw[first:end]))
                 first, size = end, 0
 
     def add_message(self, role: str, text: str, *keys: object) -> None:
-        message = Message(task=self.task, after_round=self.task.requests, role=role, text=text)
-        self.add(message, len(text))
+        message = self.add(Message, len(text), after_round=self.task.requests, role=role, text=text)
         for key in keys:
-            self.places.setdefault(key, {"message": message})
+            self.places.setdefault(key, {"message_id": message})
 
     def add_turn(self, turn: transcripts.Turn) -> None:
         index = turn.messages[0].index
@@ -101,30 +103,28 @@ class _Layout:
         entries = [self.raw[message.index] for message in turn.messages]
         raw = entries[0] if len(entries) == 1 else f"[{', '.join(entries)}]"
         said = {"text": turn.text or None, "reasoning": turn.reasoning or None, "message": raw}
-        round_ = Round(task=self.task, number=self.task.requests, **said)
-        self.add(round_, 2 * len(raw))
+        round_ = self.add(Round, 2 * len(raw), number=self.task.requests, **said)
         for message in turn.messages:
-            self.places[message.index] = {"round": round_}
+            self.places[message.index] = {"round_id": round_}
         for position, call in enumerate(turn.calls):
             made = {"call_id": call.call_id, "tool": call.tool, "arguments": call.arguments}
-            proposal = Proposal(task=self.task, round=round_, position=position, **made)
-            self.add(proposal)
+            proposal = self.add(Proposal, 0, round_id=round_, position=position, **made)
             self.task.calls += 1
-            self.places[call] = {"round": round_, "proposal": proposal}
+            self.places[call] = {"round_id": round_, "proposal_id": proposal}
             if call.result:
-                self.add(_result(proposal, call.result), len(call.result.text))
+                told = {"outcome": _outcome(call.result), "text": call.result.text, "source": Source.RECORDED}
+                self.add(ToolResult, len(call.result.text), proposal_id=proposal, **told)
 
     def add_finding(self, found: transcripts.Finding) -> None:
         at_call, at_entry = self.places.get(found.call), self.places.get(found.message_index)
         # A second result, or an intruder, is a message of its own: the fault is there, and not at the call.
-        place = at_entry if at_entry and "message" in at_entry else at_call or at_entry
+        place = at_entry if at_entry and "message_id" in at_entry else at_call or at_entry
         if not place and found.message_index is not None:
             results = self.transcript.messages[found.message_index].results
             place = next((self.places[result.call] for result in results if result.call in self.places), None)
         words = {"rule": found.rule, "severity": found.severity, "cause": found.cause, "mend": found.mend}
-        self.add(Finding(task=self.task, message_index=found.message_index, **words, **place or {}))
+        self.add(Finding, 0, message_index=found.message_index, **words, **place or {})
 
 
-def _result(proposal: Proposal, result: transcripts.Result) -> ToolResult:
-    outcome = Outcome.FAILED if result.is_error or result.text.startswith(_OUR_ERROR) else Outcome.SUCCEEDED
-    return ToolResult(proposal=proposal, outcome=outcome, text=result.text, source=Source.RECORDED)
+def _outcome(result: transcripts.Result) -> Outcome:
+    return Outcome.FAILED if result.is_error or result.text.startswith(_OUR_ERROR) else Outcome.SUCCEEDED

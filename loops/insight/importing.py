@@ -26,6 +26,7 @@ from dataclasses import dataclass
 
 from django.db import IntegrityError, connection
 
+from loops.insight.bulk import Row, insert
 from loops.insight.import_rows import Rows, lay_out
 from loops.insight.models import Change, RawEntries
 from loops.models import Task
@@ -34,7 +35,7 @@ from loops.transcripts import Transcript
 
 UNFINISHED = "This import is not finished. If it stays so, import the file again."
 BATCH_WEIGHT = 2_000_000  # In bytes of entries: about a tenth of a second of writing.
-_TASKS_AT_ONCE = 200
+_TASKS_AT_ONCE = 500
 _BREATH_SECONDS = 0.11  # Another process that waits for SQLite's write lock looks every 100 ms.
 
 
@@ -75,15 +76,15 @@ def _store_whole(batch: list[Rows]) -> list[Stored]:
     for rows in batch:
         if rows.task.identity not in known:
             new.setdefault(rows.task.identity, rows)
-    tasks = [rows.task for rows in new.values()]
+    tasks = sorted((rows.task for rows in new.values()), key=lambda task: task.identity or "")
     if new:
         with writing():
             # Whoever imports the same file at this moment may get there first.
-            Task.objects.bulk_create(sorted(tasks, key=lambda task: task.identity or ""), ignore_conflicts=True)
+            insert([Row(Task, vars(task)) for task in tasks], skip_conflicts=True)
             known = _known(batch)
             ours = [rows for identity, rows in new.items() if known[identity] == rows.task.pk]
             Rows.save(ours)
-            Change.objects.bulk_create(Change(task=rows.task) for rows in ours)
+            insert([Row(Change, {"task_id": rows.task.id}) for rows in ours])
     return [Stored(known[rows.task.identity], known[rows.task.identity] == rows.task.pk) for rows in batch]
 
 

@@ -65,7 +65,9 @@ def import_speed(shape, megabytes):
     done.set()
     writer.join()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-    print(f"{shape:17}{megabytes:5g} MB {seconds:6.1f} s ({processor:.1f} s of CPU), peak so far {peak:.0f} MB,", end=" ")
+    print(
+        f"{shape:17}{megabytes:5g} MB {seconds:6.1f} s ({processor:.1f} s of CPU), peak so far {peak:.0f} MB,", end=" "
+    )
     print(f"another writer waited at most {max(waits, default=0):.2f} s", flush=True)
 
 
