@@ -109,7 +109,7 @@ def test_forgetting_leaves_the_text_in_no_row(engine, find):
     kept = imported(user("ordinary words"))
     task = imported(user("xylophone"), calls(("quartzid", "t", {})), says("Bye."), metadata="quartzid")
     assert find("xylophone") == [task.pk]
-    assert sum("ylophone" in row for row in every_row()) >= 3
+    assert sum("ylophone" in row for row in every_row()) >= 2 + (connection.vendor == "sqlite")
     erase(task)
     assert not any("ylophone" in row or "uartzid" in row for row in every_row())
     assert (find("xylophone"), find("ordinary")) == ([], [kept.pk])
