@@ -1,6 +1,7 @@
 """Run the tests that use the database on a private PostgreSQL. Arguments go to pytest."""
 
 import os
+import signal
 import sys
 
 import pytest
@@ -18,6 +19,7 @@ class OnlyWithDatabase:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that what it started is stopped too.
     with Postgres() as server:
         os.environ["TEST_DATABASE_URL"] = server.url()
         already_imported = ["-W", "ignore::pytest.PytestAssertRewriteWarning"]

@@ -1,4 +1,5 @@
 import pytest
+from django.urls import reverse
 
 from loops import ToolError
 from loops.actions import decisions, restore, switch
@@ -59,3 +60,11 @@ def test_a_task_older_than_the_restore_gets_no_approval_by_policy(engine, bank):
     switch.set_paused(None, False)
     assert engine.work(old).status == "awaiting_approval"
     assert engine.run(propose(refund_call(order_id="B2"))).status == "completed"
+
+
+def test_the_pages_say_why_a_write_that_nobody_approved_is_in_doubt(engine, bank):
+    task = engine.run(propose(refund_call()))
+    restore.recover()
+    client, operation = engine.client("demo", "approver", "auditor"), task.operations.get()
+    for name, key in {"task": task.pk, "operation": operation.pk, "receipt": operation.pk}.items():
+        assert "restored from a backup" in client.get(reverse(name, args=[key])).text, name

@@ -5,6 +5,7 @@ The seed fixes the tasks and the order of the faults. Where each fault lands als
 
 import argparse
 import shutil
+import signal
 import sys
 import tempfile
 import threading
@@ -112,6 +113,7 @@ class Campaign(ExitStack):
 
 
 def main():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that what it started is stopped too.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--tasks", type=int, default=500)

@@ -1,0 +1,42 @@
+"""A fresh installation to measure."""
+
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tests.support.product import Product
+from tests.support.provider import Provider
+from tests.support.servers import Postgres, Redis
+
+ROOT = Path(__file__).parents[2]
+DATABASES = ("sqlite", "postgresql")
+
+
+@contextmanager
+def installation(database):
+    """The product, with the account `demo` and nothing running, and its provider. PostgreSQL comes with Redis."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that what it started is stopped too.
+    with ExitStack() as stack:
+        product = stack.enter_context(Product(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
+        if database == "postgresql":
+            postgres, redis = stack.enter_context(Postgres()), stack.enter_context(Redis())
+            product.env.update(DATABASE_URL=postgres.new_database(), REDIS_URL=redis.url)
+            stack.callback(product.kill)
+        provider = stack.enter_context(Provider())
+        product.env.update(PYTHONPATH=str(ROOT), COUNTERSIGN_AGENTS="tests.benchmarks.agents")
+        product.env.update(PROVIDER_URL=provider.url, DEEPSEEK_API_KEY=Provider.KEY)
+        product.add_user("demo", "developer", "approver")
+        yield product, provider
+
+
+def seed(product, *, finished, waiting):
+    command = [sys.executable, "-m", "tests.benchmarks.seed", str(finished), str(waiting)]
+    env = product.env | {"DJANGO_SETTINGS_MODULE": "console.settings", "COUNTERSIGN_LOG_LEVEL": "WARNING"}
+    subprocess.run(command, env=env, cwd=ROOT, check=True)
+
+
+def percentile(values, share):
+    return sorted(values)[min(int(len(values) * share), len(values) - 1)]
