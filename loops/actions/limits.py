@@ -28,7 +28,9 @@ _CONTENT: list[tuple[Any, str, list[str]]] = [
 
 def admit_task(account: Account, team: str) -> None:
     started = Task.objects.exclude(origin=Origin.IMPORT)
-    _require_rate(started.filter(requester=account), settings.ACCOUNT_TASKS_PER_MINUTE, f"the account {account}")
+    # The sum keeps the database on the index by time, and off the one of all the account's tasks.
+    own = started.alias(account=F("requester_id") + 0).filter(account=account.pk)
+    _require_rate(own, settings.ACCOUNT_TASKS_PER_MINUTE, f"the account {account}")
     _require_rate(started.filter(team=team), settings.TEAM_TASKS_PER_MINUTE, _named(team))
 
 

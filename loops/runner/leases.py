@@ -74,8 +74,7 @@ def _beat_forever() -> None:
             continue
         ours = Task.objects.filter(pk__in=[x.task_id for x in leases], holder__in=[x.holder for x in leases])
         try:
-            if time.monotonic() - renewed > settings.LEASE_SECONDS / 4:
-                _renew(ours)
+            if time.monotonic() - renewed > settings.LEASE_SECONDS / 4 and _renew(ours) == len(leases):
                 renewed = time.monotonic()
             holders = set(ours.values_list("holder", flat=True))
         except DatabaseError as error:
@@ -87,8 +86,8 @@ def _beat_forever() -> None:
                 lease.interrupted.set()
 
 
-def _renew(ours: QuerySet[Task]) -> None:
+def _renew(ours: QuerySet[Task]) -> int:
     """A locked row waits for the next beat: whoever has locked it must not cost the others their leases."""
     with writing():
         unlocked = list(ours.select_for_update(no_key=True, skip_locked=True).values_list("pk", flat=True))
-        Task.objects.filter(pk__in=unlocked).update(lease_until=tasks.lease_end())
+        return Task.objects.filter(pk__in=unlocked).update(lease_until=tasks.lease_end())

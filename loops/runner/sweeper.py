@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -15,6 +16,7 @@ from loops.core.vocabulary import UNDISPATCHED, StopReason
 from loops.models import Operation, Task, WorkerSign
 from loops.models.db import release_connection, writing
 from loops.runner import broker, capacity, operations, served, tasks
+from loops.runner.capacity import by_agent
 
 AGENT_PATIENCE = timedelta(minutes=10)
 _AT_ONCE = 500
@@ -32,11 +34,17 @@ def expire_operations() -> None:
                 tasks.resume(task)
 
 
-def recover_tasks() -> None:
-    for task_id in Task.objects.filter(lease_until__lte=timezone.now()).values_list("pk", flat=True)[:_AT_ONCE]:
-        with tasks.locked(task_id) as task:
-            if task.lease_until and task.lease_until <= timezone.now():
+def recover_tasks(lapsed: Iterable[tuple[str, datetime | None]] | None = None) -> None:
+    """Take tasks from lost workers. One that is locked is left for later: its worker may be the one at work on it."""
+    for task_id, lease_until in _lapsed_leases() if lapsed is None else lapsed:
+        with writing():
+            unrenewed = Task.objects.filter(pk=task_id, lease_until=lease_until)
+            if task := unrenewed.select_for_update(no_key=True, skip_locked=True).first():
                 tasks.abandon(task)
+
+
+def _lapsed_leases() -> list[tuple[str, datetime | None]]:
+    return list(Task.objects.filter(lease_until__lte=timezone.now()).values_list("pk", "lease_until")[:_AT_ONCE])
 
 
 def stop_orphans() -> None:
@@ -56,9 +64,10 @@ class Sweeper:
     def __init__(self) -> None:
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._sent: dict[tuple[str, datetime | None], float] = {}
+        self._lapsed: dict[tuple[str, datetime | None], float] = {}
 
     def sweep(self) -> None:
-        recover_tasks()
+        self._recover()
         expire_operations()
         self._wake_due()
 
@@ -72,14 +81,23 @@ class Sweeper:
         with suppress(DatabaseError):  # Then the sign runs out by itself.
             WorkerSign.objects.filter(pk=self._name).delete()
 
+    def _recover(self) -> None:
+        """After a stall of the database every lease has lapsed, so living workers get a moment to renew theirs."""
+        lapsed, now = _lapsed_leases(), time.monotonic()
+        self._lapsed = {lease: self._lapsed.get(lease, now) for lease in lapsed}
+        grace = min(1, settings.LEASE_SECONDS / 2)
+        recover_tasks([lease for lease, since in self._lapsed.items() if now - since >= grace])
+
     def _wake_due(self) -> None:
         now = time.monotonic()
         self._sent = {key: sent for key, sent in self._sent.items() if now - sent < _RESEND_SECONDS}
-        due = Task.objects.filter(due_at__lte=timezone.now(), holder="", agent__in=list(served.agents()))
-        for agent in set(due.values_list("agent", flat=True).distinct()):
+        due = by_agent(Task.objects.filter(due_at__lte=timezone.now(), holder=""))
+        for agent in served.agents().keys() & due.values_list("agent_name", flat=True).distinct():
             # A queue is only topped up, so it stays short however many sweepers watch a backlog.
             if (backlog := broker.backlog(agent)) is not None and backlog < _AT_ONCE:
-                oldest = due.filter(agent=agent).order_by("due_at")[: min(_AT_ONCE - backlog, capacity.room(agent))]
+                oldest = due.filter(agent_name=agent).order_by("due_at")[
+                    : min(_AT_ONCE - backlog, capacity.room(agent))
+                ]
                 self._send(agent, list(oldest.values_list("pk", "due_at")))
 
     def _send(self, agent: str, due: list[tuple[str, datetime | None]]) -> None:

@@ -123,7 +123,7 @@ def main():
     report = Campaign(folder, **vars(parser.parse_args())).run()
     for counts in (report.faults, report.figures):
         print(*(f"{count:>6}  {name}" for name, count in sorted(counts.items())), sep="\n", end="\n\n")
-    print(*report.violations, f"{len(report.violations)} violations in {time.monotonic() - began:.0f} s", sep="\n")
+    print(*report.violations[:30], f"{len(report.violations)} violations in {time.monotonic() - began:.0f} s", sep="\n")
     if report.violations:
         sys.exit(f"The processes' log is {folder / 'log'}")
     shutil.rmtree(folder)

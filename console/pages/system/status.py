@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from loops.core.vocabulary import OPEN, UNDER_WAY
 from loops.models import Operation, Task, WorkerSign, WriteSwitch
+from loops.runner.capacity import by_agent
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,10 @@ class SystemStatus:
 
     @cached_property
     def queues(self) -> list["Queue"]:
-        due = Task.objects.filter(due_at__lte=self.now, holder="").values_list("agent")
+        due = by_agent(Task.objects.filter(due_at__lte=self.now, holder="")).values_list("agent_name")
         waiting = {agent: (n, since) for agent, n, since in due.annotate(Count("pk"), Min("due_at"))}
-        held = dict(Task.objects.filter(lease_until__isnull=False).values_list("agent").annotate(Count("pk")))
+        leased = by_agent(Task.objects.filter(lease_until__isnull=False))
+        held = dict(leased.values_list("agent_name").annotate(Count("pk")))
         serving = [agent for worker in self.workers for agent in worker.agents]
         queues = []
         for agent in sorted({*waiting, *held, *serving}):
