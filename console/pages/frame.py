@@ -1,20 +1,18 @@
 """What every page's frame shows: the navigation, the approvals count and the banners."""
 
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest
-from django.urls import NoReverseMatch, reverse
+from django.urls import reverse
 from django.utils import timezone
 
 from console.pages.approvals import queues
 from loops.actions import access
 from loops.models import Account, Operation, Right, WorkerSign, WriteSwitch
 
-_CONTRADICTION_BANNER_FOR = timedelta(days=7)
 # Each link's URL name and label, and the rights of which any one shows it.
 _SECTIONS = (
     ("tasks", "Tasks", [Right.READ]),
@@ -54,12 +52,12 @@ class Frame:
         return [
             Link(name, label, url, self.path.startswith(url))
             for name, label, rights in _SECTIONS
-            if any(map(self.account.may, rights)) and (url := _url(name))
+            if any(map(self.account.may, rights)) and (url := reverse(name))
         ]
 
     @property
     def landing(self) -> str | None:
-        return next((url for name, right in _LANDINGS if self.account.may(right) and (url := _url(name))), None)
+        return next((reverse(name) for name, right in _LANDINGS if self.account.may(right)), None)
 
     @cached_property
     def waiting(self) -> int:
@@ -81,17 +79,12 @@ class Frame:
     def contradicted(self) -> list[Operation]:
         if not (self.may["decide"] or self.may["audit"]):
             return []
-        recent = Operation.objects.filter(contradicted=True, ended_at__gt=timezone.now() - _CONTRADICTION_BANNER_FOR)
+        recent = Operation.objects.filter(
+            contradicted=True, ended_at__gt=timezone.now() - queues.CONTRADICTION_SHOWN_FOR
+        )
         return list(recent.visible_to(self.account).only("tool", "task_id")[:3])
 
 
 def frame(request: HttpRequest) -> dict[str, Any]:
     account = getattr(request, "user", None)
     return {"frame": Frame(account, request.path) if isinstance(account, Account) else None, "demo": settings.DEMO}
-
-
-def _url(name: str) -> str | None:
-    try:
-        return reverse(name)
-    except NoReverseMatch:
-        return None

@@ -45,7 +45,9 @@ def parse_object(text: str) -> dict[str, Any]:
             parse_constant=lambda name: fault(f"{name} is not a JSON number"),
         )
     except json.JSONDecodeError as error:
-        raise ArgumentError(("", f"not valid JSON ({error.msg} at character {error.pos})")) from None
+        raise ArgumentError(
+            ("", f"not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos})")
+        ) from None
     except RecursionError:
         raise ArgumentError(("", f"nested deeper than {MAX_DEPTH} levels")) from None
     if not isinstance(value, dict):

@@ -1,5 +1,7 @@
 """What a call gets in a fork, in place of running."""
 
+from django.db.models import Q
+
 from loops.core import results
 from loops.core.arguments import ArgumentError, parse_object
 from loops.core.digests import digest
@@ -25,14 +27,17 @@ def stand_in(task: Task, proposal: Proposal) -> ToolResult | None:
 
 
 def _recorded(task: Task, proposal: Proposal) -> ToolResult | None:
-    """The parent's first result for this call after the fork's point, or else its last one before it."""
+    """The result that was typed in for this call; or the parent's first after the fork's point; or its last before."""
     ran = Proposal.objects.filter(
-        task_id=task.parent_id or "", tool=proposal.tool, result__outcome__in=[Outcome.SUCCEEDED, Outcome.FAILED]
+        Q(task=task, result__source=Source.EDITED) | Q(task_id=task.parent_id or ""),
+        tool=proposal.tool,
+        result__outcome__in=[Outcome.SUCCEEDED, Outcome.FAILED],
     )
     wanted = _meaning(proposal)
     alike = [p for p in ran.select_related("round", "result").order_by("id") if _meaning(p) == wanted]
+    edited = [p for p in alike if p.task_id == task.pk]
     later = [p for p in alike if p.round.number > (task.forked_after or 0)]
-    return later[0].result if later else alike[-1].result if alike else None
+    return next((p.result for p in (*edited, *later, *reversed(alike))), None)
 
 
 def _meaning(proposal: Proposal) -> str:

@@ -165,7 +165,12 @@ def hear_from_tool(operation: Operation, result: Result | None, trace: str = "")
         late = "The tool's own result arrived late." if operation.state == State.UNKNOWN else ""
         conclude(operation, result, late, tool_ended=True)
     elif operation.state == State.DISPATCHED:
-        doubt(operation, "The tool raised an error after it was entered.", tool_ended=True, trace=trace)
+        doubt(
+            operation,
+            "The tool broke off with an error, perhaps after it had taken effect.",
+            tool_ended=True,
+            trace=trace,
+        )
     elif result:
         operation.task.note_sensitive([result.text])
         contradicted = (result.outcome == Outcome.SUCCEEDED) != (operation.state == State.SUCCEEDED)

@@ -35,10 +35,10 @@ def reconcile(run: Run, operation: Operation) -> None:
         match ending:
             case Returned(value) if value is not None and value is not False:
                 result = results.of_write(value, run.agent.budget.result_bytes)
-                operations.conclude(operation, result, "The reconcile hook found that it happened.")
+                operations.conclude(operation, result, "The automatic check found that it happened.")
             case Declined(code, message) if not too_early_until:
                 result = results.failure(code, message)
-                operations.conclude(operation, result, "The reconcile hook found that it did not happen.")
+                operations.conclude(operation, result, "The automatic check found that it did not happen.")
             case _:
                 retry_at = min(filter(None, [hooks.retry_time(operation), too_early_until]))
                 operations.try_later(operation, retry_at, ending.trace if isinstance(ending, Crashed) else "")

@@ -115,7 +115,7 @@ def stop(task: Task, why: Stop, actor: Actor | None = None, trace: str = "") -> 
 def abandon(task: Task, *, trace: str = "") -> None:
     """Take a task from a worker that fell silent, or whose engine failed with this `trace`."""
     for operation in task.operations.filter(state=State.DISPATCHED):
-        operations.doubt(operation, "The worker was lost while the tool was running.")
+        operations.doubt(operation, "The server stopped while the tool was running.")
     _note_lost_request(task, "The worker was lost during the request.")
     _change(task, crashes=task.crashes + 1, **_LET_GO)
     log.warning("task=%s lost its worker, crashes=%d", task.pk, task.crashes)

@@ -46,6 +46,12 @@ def test_the_model_is_sent_the_edits_and_the_parent_keeps_its_own(engine, bank, 
     assert (task.requests, task.calls, task.forked_after, task.title) == (2, 2, 1, "Look again.")
 
 
+def test_a_read_that_is_repeated_gets_the_edited_result(engine, bank, fork, provider):
+    edited = '{"ok": true, "data": "lost in the post"}'
+    fork(engine.run(propose(order_call())), 2, propose(order_call()), results={0: edited})
+    assert [told["data"] for told in provider.told()] == ["lost in the post"] * 2
+
+
 def test_the_copied_rounds_count_against_the_budget(engine, bank, fork):
     engine.serve(*bank.tools, budget=Budget(requests=3))
     parent = engine.run(propose(order_call()), propose(order_call()))

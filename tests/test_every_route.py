@@ -1,0 +1,181 @@
+"""Every route against every role, another team and nobody. A new route fails here until it is in the table."""
+
+import io
+import json
+import sys
+from types import SimpleNamespace
+
+import pytest
+from django.test import Client
+from django.urls import get_resolver, reverse
+
+from loops.actions import imports
+from loops.core.vocabulary import Role
+from loops.insight import chores
+from loops.models import Task
+from loops.outbox.models import Delivery
+from tests.support.bank import Bank
+from tests.support.provider import answer, call, propose
+
+ANYONE = frozenset({*Role, "nobody"})
+SIGNED_IN = frozenset(Role)
+READERS = SIGNED_IN - {"admin"}
+STARTERS = {"operator", "developer"}
+APPROVER, DEVELOPER, AUDITOR, ADMIN = ({role} for role in ("approver", "developer", "auditor", "admin"))
+WRONG_DIGEST = {"digest": "0" * 64}  # Who gets past the guard meets a 409, so the world stays as it is.
+
+# The route's name, who may GET it, and who may POST to it.
+PAGES = {
+    "login": (ANYONE, ANYONE),
+    "healthz": (ANYONE, None),
+    "home": (SIGNED_IN, None),
+    "banners": (SIGNED_IN, None),
+    "logout": (None, ANYONE),
+    "password": (SIGNED_IN, SIGNED_IN),
+    "api_reference": (SIGNED_IN, None),
+    **dict.fromkeys(["tasks", "task", "task_live", "search"], (READERS, None)),
+    **dict.fromkeys(["task_round", "task_value"], (READERS, APPROVER | DEVELOPER)),
+    **dict.fromkeys(["task_reveal", "operation_reveal"], (None, APPROVER | DEVELOPER)),
+    "new_task": (STARTERS, STARTERS),
+    **dict.fromkeys(["task_follow_up", "task_retry", "task_cancel"], (None, STARTERS)),
+    **dict.fromkeys(["approvals", "approvals_queue", "operation", "operation_standing"], (READERS, None)),
+    "operation_next": (READERS, None),
+    **dict.fromkeys(["task_approve", "task_reject", "operation_approve", "operation_reject"], (None, APPROVER)),
+    **dict.fromkeys(["operation_settle", "operation_check"], (None, APPROVER)),
+    "operation_edit": (APPROVER, APPROVER),
+    **dict.fromkeys(["overview", "replay", "compare", "import_source"], (DEVELOPER, None)),
+    **dict.fromkeys(["export_request", "export_test"], (DEVELOPER, None)),
+    **dict.fromkeys(["import", "fork"], (DEVELOPER, DEVELOPER)),
+    **dict.fromkeys(["audit", "audit_exceptions", "audit_log", "audit_roles", "receipt"], (AUDITOR, None)),
+    **dict.fromkeys(["audit_csv", "audit_bundle", "audit_checkpoint", "audit_public_key"], (AUDITOR, None)),
+    "audit_verify": (None, AUDITOR),
+    **dict.fromkeys(["accounts", "system", "deliveries"], (ADMIN, None)),
+    **dict.fromkeys(["new_account", "account", "privacy"], (ADMIN, ADMIN)),
+    **dict.fromkeys(["pause_writes", "resume_writes", "retry_deliveries", "retry_delivery"], (None, ADMIN)),
+}
+# The route's name, who may call it, and the body if it takes a POST.
+API = {
+    "openapi-json": (ANYONE, None),
+    **dict.fromkeys(["list_tasks", "get_task", "list_operations", "get_operation"], (READERS, None)),
+    "start_task": (STARTERS, {"agent": "shop", "prompt": " "}),
+    "continue_task": (STARTERS, {"content": "More."}),
+    "cancel_task": (STARTERS, {}),
+    "approve": (APPROVER, WRONG_DIGEST),
+    "reject": (APPROVER, WRONG_DIGEST | {"reason": "No."}),
+    "edit": (APPROVER, WRONG_DIGEST | {"arguments": "{}"}),
+    "settle": (APPROVER, {"happened": True, "evidence": "Seen."}),
+    "import_transcripts": (DEVELOPER, []),
+}
+ELSEWHERE = {"metrics": (set(), None)}  # It takes a token of its own, and no account's.
+NO_PAGE = {"api-root"}  # Ninja's name for the prefix, which answers 404.
+SECRET, TEAMS_OWN, THOUGHT = "masked-4000-0002", "only-for-billing", "a-private-thought"
+
+
+def routes(patterns=None):
+    for pattern in get_resolver().url_patterns if patterns is None else patterns:
+        yield from routes(pattern.url_patterns) if hasattr(pattern, "url_patterns") else [pattern]
+
+
+def test_the_table_names_every_route():
+    assert {route.name for route in routes()} == {*PAGES, *API, *ELSEWHERE, *NO_PAGE}
+
+
+@pytest.fixture
+def world(engine, settings, monkeypatch):
+    """One team's tasks, with a thought, a sensitive value and a write that waits. Gives each route's address."""
+    settings.METRICS_TOKEN, settings.AGENTS = "not-an-accounts-token", "agents"
+    agent = engine.serve(*Bank(sensitive=["note"]).tools, team="billing")
+    monkeypatch.setitem(sys.modules, "agents", SimpleNamespace(shop=agent))
+    refund = call("refund", {"order_id": TEAMS_OWN, "amount": 1, "note": SECRET})
+    reply = propose(refund)
+    reply["choices"][0]["message"]["reasoning_content"] = THOUGHT
+    asker = engine.actor("asker", "developer", teams=["billing"])
+    ended = engine.run(reply, answer(f"Noted {SECRET} for {TEAMS_OWN}."), by=asker, prompt=f"{TEAMS_OWN} {SECRET}")
+    engine.approve(ended.operations.get(), by=engine.actor("decider", "approver", teams=["billing"]).name)
+    task = engine.run(reply, by=asker, prompt=f"{TEAMS_OWN} {SECRET}")
+    transcript = io.BytesIO(json.dumps([{"role": "user", "content": TEAMS_OWN}]).encode())
+    list(imports.import_file(asker, transcript, "a.json", team="billing"))
+    imported = Task.objects.get(status="imported")
+    delivery = Delivery.objects.create(
+        event="task.ended", channel="webhook", task=ended, progress="failed", due_at=None
+    )
+    for chore in chores.CHORES:
+        chore()
+    values = {
+        "task_id": task.pk,
+        "operation_id": task.operations.get().pk,
+        "number": 1,
+        "kind": "arguments",
+        "key": task.proposals.get().pk,
+        "account_id": asker.account.pk,
+        "delivery_id": delivery.pk,
+    }
+    tasks = {"task_cancel": ended.pk, "cancel_task": ended.pk, "import_source": imported.pk}
+
+    def address(route):
+        given = {name: values[name] for name in route.pattern.converters}
+        if route.name in tasks:
+            given["task_id"] = tasks[route.name]
+        namespace = "api-1:" if route.name in API else ""
+        query = {"search": "?q=billing", "compare": f"?with={ended.pk}", "privacy": f"?task={task.pk}"}.get(
+            route.name, ""
+        )
+        return reverse(namespace + route.name, kwargs=given) + query
+
+    return {route.name: address(route) for route in routes() if route.name not in NO_PAGE}
+
+
+def visits(addresses, browser, program):
+    for name, (readers, writers) in PAGES.items():
+        if name != "logout":
+            for method, allowed in (("get", readers), ("post", writers)):
+                if allowed:
+                    yield name, method, allowed, getattr(browser, method)(addresses[name])
+    for name, (allowed, body) in (API | ELSEWHERE).items():
+        if body is None:
+            yield name, "get", allowed, program.get(addresses[name])
+        else:
+            yield name, "post", allowed, program.post(addresses[name], json.dumps(body), "application/json")
+    yield "logout", "post", ANYONE, browser.post(addresses["logout"])
+
+
+def answer_to(response):
+    if response.status_code == 302 and response.url.startswith("/login/?next="):
+        return "sign in"
+    return {401: "sign in", 403: "forbidden", 404: "absent", 405: "no such method", 500: "broken"}.get(
+        response.status_code, "let in"
+    )
+
+
+def text_of(response):
+    return response.getvalue().decode()
+
+
+@pytest.mark.parametrize("role", [*Role, "nobody"])
+def test_each_role_reaches_what_it_may_and_no_more(engine, world, role):
+    clients = [Client() if role == "nobody" else make(role, teams=["billing"]) for make in (engine.client, engine.api)]
+    wrong = []
+    for name, method, allowed, response in visits(world, *clients):
+        expected = "let in" if role in allowed else "sign in" if role == "nobody" else "forbidden"
+        expected = "sign in" if name in ELSEWHERE else expected
+        text, reveals = text_of(response), method == "post" and PAGES.get(name, [0, 0])[1] == APPROVER | DEVELOPER
+        if answer_to(response) != expected:
+            wrong.append((name, method, answer_to(response)))
+        if (SECRET in text and not reveals) or (THOUGHT in text and role != "developer"):
+            wrong.append((name, method, "shows too much"))
+        if TEAMS_OWN in text and role not in READERS:
+            wrong.append((name, method, "shows a task"))
+    assert wrong == []
+
+
+def test_another_team_finds_nothing(engine, world):
+    roles = sorted(READERS - AUDITOR)
+    clients = [make("outsider", *roles, teams=["shipping"]) for make in (engine.client, engine.api)]
+    wrong = []
+    for name, method, allowed, response in visits(world, *clients):
+        names_theirs = name == "start_task" or "/t_" in world[name] or "/op_" in world[name]
+        expected = "forbidden" if allowed.isdisjoint(roles) else "absent" if names_theirs else "let in"
+        expected = "sign in" if name in ELSEWHERE else expected
+        if answer_to(response) != expected or TEAMS_OWN in text_of(response):
+            wrong.append((name, method, answer_to(response)))
+    assert wrong == []
