@@ -83,8 +83,8 @@ def test_the_table_names_every_route():
 @pytest.fixture
 def world(engine, settings, monkeypatch):
     """One team's tasks, with a thought, a sensitive value and a write that waits. Gives each route's address."""
-    settings.METRICS_TOKEN, settings.AGENTS = "not-an-accounts-token", "agents"
     agent = engine.serve(*Bank(sensitive=["note"]).tools, team="billing")
+    settings.METRICS_TOKEN, settings.AGENTS = "not-an-accounts-token", "agents"
     monkeypatch.setitem(sys.modules, "agents", SimpleNamespace(shop=agent))
     refund = call("refund", {"order_id": TEAMS_OWN, "amount": 1, "note": SECRET})
     reply = propose(refund)
