@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+BENCHMARKS ?= rounds processes pages long_task lint imports audit
 
 .PHONY: install demo test test-postgresql lint bench faults pins
 
@@ -36,8 +37,7 @@ faults: install
 	$(BIN)/python -m tests.faults.campaign $(ARGS)
 
 bench: install
-	$(BIN)/python -m tests.benchmarks.processes
-	$(BIN)/python -m tests.benchmarks.pages
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name; done
 
 pins: install
 	(head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable) > .venv/constraints.txt

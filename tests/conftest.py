@@ -12,6 +12,7 @@ hypothesis_settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.bank import Bank  # noqa: E402
 from tests.support.engine import Engine  # noqa: E402
 from tests.support.product import Product  # noqa: E402
 from tests.support.provider import Provider  # noqa: E402
@@ -43,6 +44,13 @@ def engine(transactional_db, provider, monkeypatch):
     monkeypatch.setenv("DEEPSEEK_API_KEY", Provider.KEY)
     with Engine(provider) as engine:
         yield engine
+
+
+@pytest.fixture
+def bank(engine):
+    bank = Bank()
+    engine.serve(*bank.tools)
+    return bank
 
 
 @pytest.fixture

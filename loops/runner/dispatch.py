@@ -98,6 +98,7 @@ def _commit_dispatch(run: Run, operation: Operation, tool: WriteTool, assessment
         if reason := _reason_to_ask_again(operation, tool, assessment):
             operations.ask_again(operation, assessment, reason, self_approval=tool.self_approval)
             return False
+        run.renew_lease()  # The wait for the switch may have outlasted it, and the heartbeat skips a locked task.
         try:
             operations.dispatch(operation, run.lease.holder, tool.timeout)
         except IllegalMove:  # It expired, or the lease ran out, this very moment.

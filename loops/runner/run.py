@@ -75,10 +75,13 @@ class Run:
     def locked(self) -> Iterator[None]:
         """A transaction that records no work, and sees what people have done to the task meanwhile."""
         with writing():
-            if not tasks.fence(self.task, self.lease.holder, lease_until=tasks.lease_end()):
-                raise Released
+            self.renew_lease()
             self.task.refresh_from_db(fields=["status", "due_at", "stopping", "detail"])
             yield
+
+    def renew_lease(self) -> None:
+        if not tasks.fence(self.task, self.lease.holder, lease_until=tasks.lease_end()):
+            raise Released
 
     def wait(self, status: Status, due_at: datetime | None = None, detail: str = "") -> None:
         """Let the task go. This returns only if there is news, and then the caller must look again."""

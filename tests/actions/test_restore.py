@@ -5,15 +5,8 @@ from loops import ToolError
 from loops.actions import decisions, restore, switch
 from loops.actions.errors import Conflict
 from loops.models import Operation, WriteSwitch
-from tests.support.bank import Bank, raises, refund_call
+from tests.support.bank import raises, refund_call
 from tests.support.provider import propose
-
-
-@pytest.fixture
-def bank(engine):
-    bank = Bank()
-    engine.serve(*bank.tools)
-    return bank
 
 
 def states():

@@ -1,11 +1,20 @@
-"""The benchmarks' agent. Its write tells the model when it was entered."""
+"""The benchmarks' agents. The shop's write tells the model when it was entered."""
 
 import os
 import time
 
-from loops import Agent, Model
+from loops import Agent, Budget, Model, read_tool
 from tests.support.bank import Bank
 
 bank = Bank()
 bank.after_paying = lambda: {"entered": time.time()}
 shop = Agent("shop", model=Model("deepseek-flash", base_url=os.environ["PROVIDER_URL"]), tools=bank.tools)
+
+
+@read_tool
+def read_page(key: str) -> str:
+    """Read one kilobyte."""
+    return "x" * 1024
+
+
+reader = Agent("reader", model=shop.model, tools=[read_page], budget=Budget(requests=101, calls=200))

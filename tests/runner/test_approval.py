@@ -14,13 +14,6 @@ from tests.support.bank import Bank, order_call, raises, refund_call
 from tests.support.provider import call, propose
 
 
-@pytest.fixture
-def bank(engine):
-    bank = Bank()
-    engine.serve(*bank.tools)
-    return bank
-
-
 def put_up(engine, *calls, **options):
     operations = list(engine.run(propose(*calls), **options).operations.order_by("id"))
     return operations if len(calls) > 1 else operations[0]

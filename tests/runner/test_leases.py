@@ -1,16 +1,7 @@
-import pytest
-
 from loops.models import Task, WorkerSign
 from loops.runner import loop, served, sweeper, tasks
-from tests.support.bank import Bank, order_call, refund_call
+from tests.support.bank import order_call, refund_call
 from tests.support.provider import answer, propose
-
-
-@pytest.fixture
-def bank(engine):
-    bank = Bank()
-    engine.serve(*bank.tools)
-    return bank
 
 
 def test_a_doubled_message_does_nothing(engine, provider, bank):

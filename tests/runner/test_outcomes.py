@@ -17,13 +17,6 @@ from tests.support.provider import propose
 
 
 @pytest.fixture
-def bank(engine):
-    bank = Bank()
-    engine.serve(*bank.tools)
-    return bank
-
-
-@pytest.fixture
 def slow_bank(engine):
     """Its refund outlasts its timeout, and ends when `release` is set."""
     bank = Bank(timeout=1)

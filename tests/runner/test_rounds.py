@@ -10,15 +10,8 @@ from loops.actions import tasks
 from loops.actions.errors import Conflict
 from loops.models import Attempt, ToolResult
 from loops.runner import rounds
-from tests.support.bank import Bank, order_call, raises, refund_call
+from tests.support.bank import order_call, raises, refund_call
 from tests.support.provider import Provider, answer, call, completion, http_error, propose
-
-
-@pytest.fixture
-def bank(engine):
-    bank = Bank()
-    engine.serve(*bank.tools)
-    return bank
 
 
 def outcomes(engine, task):
