@@ -34,7 +34,7 @@ def milliseconds_a_round(provider, begin):
 def in_memory(url):
     messages = [{"role": "user", "content": "Read."}]
     with httpx.Client(base_url=url, trust_env=False) as client:
-        while not messages[-1].get("content") == "Done.":
+        while messages[-1].get("content") != "Done.":
             reply = client.post("/chat/completions", json={"messages": messages}).json()["choices"][0]["message"]
             results = [{"tool_call_id": each["id"], "content": "x" * 1024} for each in reply.get("tool_calls", [])]
             messages += [reply, *({"role": "tool", **result} for result in results)]
