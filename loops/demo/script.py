@@ -13,12 +13,15 @@ from loops.providers.scripted import answer, call, completion, propose
 Json = dict[str, Any]
 hurrying = threading.Event()  # While it is set, the model does not pause to let its rounds be watched.
 _PAUSE_SECONDS = 0.7
-_ORDER = re.compile(r"\b[A-Z]-\d{4}\b", re.IGNORECASE)
+_ORDER = re.compile(r"\b([A-Z])-?(\d{4})\b", re.IGNORECASE)
 _SKU = re.compile(r"\b[A-Z]\d{3}\b", re.IGNORECASE)
 _AMOUNT = re.compile(r"\$\s*(\d{1,9}(?:\.\d{1,2})?)|\b(\d{1,9}(?:\.\d{1,2})?) dollars")
+_WISH = re.compile("refund|cancel")
+_UNWANTED = re.compile(r"\b(?:don.?t|do not|not|no|never)\s+(?:want\s+)?(?:an?\s+|to\s+)?(?:refund|cancel|e-?mail)")
 _UNITS = {"mm": "mm", "millimet": "mm", "cm": "cm", "centimet": "cm", "m": "m", "met": "m"}
 _UNIT = r"(mm|cm|m|(?:milli|centi)?met(?:re|er)s?)"
 _LENGTH = re.compile(rf"(\d{{1,12}}(?:\.\d{{1,12}})?)\s*{_UNIT}\s+(?:to|in|into)\s+{_UNIT}\b", re.IGNORECASE)
+_WHICH_ORDER = "Which order is it? Its number is on your receipt."
 _HELP = (
     "I am a script, and know only a few requests: stock (A100, B200), lengths (2.5 m in cm), "
     "and looking up, refunding or cancelling an order (A-1001 to A-1009), with an email if you ask for one."
@@ -42,7 +45,10 @@ def reply(request: Json) -> Json:
     messages = request["messages"]
     latest = max(index for index, message in enumerate(messages) if message["role"] == "user")
     earlier = " ".join(message["content"] for message in messages[:latest] if message["role"] == "user")
-    body = _next_move(messages[latest]["content"], earlier, _steps(messages[latest:]))
+    prompt = messages[latest]["content"]
+    if latest >= 2 and messages[latest - 1].get("content") == _WHICH_ORDER and _ORDER.search(prompt):
+        prompt = f"{messages[latest - 2]['content']} {prompt}"
+    body = _next_move(prompt, earlier, _steps(messages[latest:]))
     read, written = len(jsontext.dumps(request)) // 4, len(jsontext.dumps(body)) // 4
     return body | {"usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}}
 
@@ -54,14 +60,16 @@ def _steps(messages: list[Json]) -> list[_Step]:
 
 
 def _next_move(prompt: str, earlier: str, steps: list[_Step]) -> Json:
-    words = prompt.lower()
+    words = _UNWANTED.sub("", prompt.lower().replace("money back", "refund"))
     if "catalogue" in words:
         return completion("length", "Here is the whole catalogue, starting with the mechanical keyboard, which")
     if "until" in words and (sku := _SKU.search(prompt)) and not (steps and steps[-1].data.get("available")):
         return propose(call("lookup_stock", {"sku": sku[0].upper()}))
-    orders = _ORDER.findall(prompt) or (_ORDER.findall(earlier)[-1:] if re.search("refund|cancel", words) else [])
+    orders = _ORDER.findall(prompt) or (_ORDER.findall(earlier)[-1:] if _WISH.search(words) else [])
+    if _WISH.search(words) and not orders:
+        return answer(_WHICH_ORDER)
     reads = [("lookup_stock", {"sku": sku.upper()}) for sku in _SKU.findall(prompt)]
-    reads += [("get_order", {"order_id": order.upper()}) for order in orders]
+    reads += [("get_order", {"order_id": f"{letter.upper()}-{digits}"}) for letter, digits in orders]
     for value, source, target in _LENGTH.findall(words):
         # It passes on the units as they were written, and mends them only when it is refused.
         units = (_unit(source), _unit(target)) if steps else (source, target)
@@ -73,7 +81,8 @@ def _next_move(prompt: str, earlier: str, steps: list[_Step]) -> Json:
         writes := _writes(words, steps)
     ):
         return propose(*writes)
-    return answer(" ".join(filter(None, (_sentence(step, steps) for step in steps))) or _HELP)
+    otherwise = "You are welcome." if "thank" in words else _HELP
+    return answer(" ".join(filter(None, (_sentence(step, steps) for step in steps))) or otherwise)
 
 
 def _unit(word: str) -> str:

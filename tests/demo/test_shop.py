@@ -1,4 +1,5 @@
 import decimal
+import json
 from decimal import Decimal
 from fractions import Fraction
 
@@ -125,6 +126,32 @@ def test_the_offline_model_answers_from_what_it_is_told(engine, demo):
 def test_the_offline_model_copes_with_any_prompt(engine, demo, words):
     task = engine.run(agent="support", prompt=" ".join(["Hi", *words]))
     assert task.stop_reason in ("", "final_answer", "request_budget", "batch_limit"), task.trace
+
+
+@pytest.mark.parametrize(
+    ("prompt", "tools_asked"),
+    [
+        ("I want my money back for a1004", ["refund_order"]),
+        ("Don't refund A-1004. Where is it?", []),
+        ("Do not cancel A-1007, just refund $5, and no email", ["refund_order"]),
+    ],
+)
+def test_the_offline_model_proposes_only_what_was_wanted(engine, demo, prompt, tools_asked):
+    task = engine.run(agent="support", prompt=prompt)
+    assert [operation.tool for operation in task.operations.all()] == tools_asked
+
+
+def test_the_offline_model_asks_which_order_and_goes_on_from_the_answer(demo):
+    messages = [{"role": "user", "content": "Refund $5, please."}]
+    messages.append(script.reply({"messages": messages})["choices"][0]["message"])
+    assert messages[-1]["content"].startswith("Which order")
+    messages.append({"role": "user", "content": "It is A-1004."})
+    messages.append(script.reply({"messages": messages})["choices"][0]["message"])
+    found = '{"ok": true, "data": {"found": true, "order_id": "A-1004"}}'
+    messages.append({"role": "tool", "tool_call_id": messages[-1]["tool_calls"][0]["id"], "content": found})
+    [proposed] = script.reply({"messages": messages})["choices"][0]["message"]["tool_calls"]
+    assert proposed["function"]["name"] == "refund_order"
+    assert json.loads(proposed["function"]["arguments"]) == {"order_id": "A-1004", "amount": 5}
 
 
 def test_the_first_start_leaves_something_on_every_page(engine, demo):
