@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
+from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.http.response import HttpResponseBase
-from django.shortcuts import render
+from django.shortcuts import redirect, render
+from django.urls import is_valid_path
+from django.utils.encoding import escape_uri_path
 from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
 
 from loops.actions import access
@@ -29,7 +32,7 @@ def page(right: Right | None = None, methods: Sequence[str] = ("GET",)) -> Calla
             if not isinstance(request.user, Account):
                 return _to_login(request)
             if request.method not in allowed:
-                return HttpResponseNotAllowed(allowed)
+                return _to_page_above(request) if _is_visit(request) else HttpResponseNotAllowed(allowed)
             actor = Actor(request.user)
             try:
                 if right:
@@ -45,6 +48,16 @@ def page(right: Right | None = None, methods: Sequence[str] = ("GET",)) -> Calla
 
 def is_htmx(request: HttpRequest) -> bool:
     return bool(getattr(request, "htmx", False))
+
+
+def _is_visit(request: HttpRequest) -> bool:
+    return request.method == "GET" and "text/html" in request.headers.get("Accept", "")
+
+
+def _to_page_above(request: HttpRequest) -> HttpResponse:
+    """A refused form leaves its own address in the browser, and people open that again or pass it on."""
+    above = (f"{parent}/" for parent in PurePosixPath(request.path_info).parents[:-1])
+    return redirect(escape_uri_path(next(filter(is_valid_path, above), "/")))
 
 
 def _to_login(request: HttpRequest) -> HttpResponse:
