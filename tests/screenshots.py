@@ -16,6 +16,17 @@ from tests.support.product import Product
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 
 
+def approvals(page):
+    page.goto("/approvals/")
+    page.get_by_role("link", name="Refund $20.00").click()
+    page.get_by_role("button", name="Approve a repeat").wait_for()
+
+
+def audit(page):
+    page.goto("/audit/")
+    page.get_by_role("table").wait_for()
+
+
 def task(page):
     page.goto("/tasks/new/")
     page.get_by_label("Message").fill("The keyboard from order A-1001 arrived broken. Please refund it.")
@@ -24,8 +35,8 @@ def task(page):
     page.reload()  # The approvals count is then current too.
 
 
-# Each function brings a signed-in page to what its picture shows.
-PICTURES = {scene.__name__: scene for scene in (task,)}
+# Each function brings a signed-in page to what its picture shows. The last adds to the demo's data.
+PICTURES = {scene.__name__: scene for scene in (approvals, audit, task)}
 
 
 def main(names):
@@ -33,7 +44,7 @@ def main(names):
         product.env.pop("DEEPSEEK_API_KEY", None)
         product.serve("--demo")
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(base_url=product.url, viewport={"width": 1360, "height": 800}, device_scale_factor=2)
+        page = browser.new_page(base_url=product.url, viewport={"width": 1360, "height": 860}, device_scale_factor=2)
         page.goto("/login/")
         page.get_by_label("Name").fill("demo")
         page.get_by_label("Password").fill(re.search(r"password (\w+)", product.log)[1])
@@ -41,8 +52,9 @@ def main(names):
             page.keyboard.press("Enter")
         for name in names or PICTURES:
             PICTURES[name](page)
+            page.wait_for_load_state()
             page.mouse.move(0, 0)
-            page.screenshot(path=IMAGES / f"{name}.png", full_page=True, animations="disabled")
+            page.screenshot(path=IMAGES / f"{name}.png", animations="disabled")
             print(IMAGES / f"{name}.png")
 
 

@@ -42,6 +42,11 @@ class Standing:
         return self.may_reject and self.tool is not None
 
     @property
+    def came_to_nothing(self) -> bool:
+        operation = self.operation
+        return operation.ended_at is not None and operation.state != State.SUCCEEDED and not operation.contradicted
+
+    @property
     def has_check(self) -> bool:
         return self._agent is not None and reconciler(self._agent, self.operation) is not None
 

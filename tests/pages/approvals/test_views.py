@@ -117,10 +117,10 @@ def test_the_page_reads_in_order_and_hides_no_character(engine, bank, sam):
     expected = [
         "Whole task",
         "Refund $5 on order A1 Paid 980 → 975",
+        "An earlier write of this reply did not happen",
         "It broke.",
         "get_order",
         "Only 1000 is left.",
-        "An earlier write of this reply did not happen",
         "This may be a repeat Succeeded Refund $20 on order A1",
         "approved by lee",
         "<b> U+202E gnp U+0000",
@@ -332,3 +332,28 @@ def test_an_operation_whose_content_was_erased_can_still_be_opened(engine, bank,
     operation = engine.approve(task.operations.get())
     privacy.erase(engine.actor("admin"), [task.pk])
     assert "refund (erased) Done" in words(sam.get(address(operation)))
+
+
+def test_a_forms_address_opened_in_a_browser_leads_to_its_page_and_decides_nothing(engine, bank, sam):
+    operation = ask(engine)
+    on_the_task = f"/tasks/{operation.task_id}/"
+    for form, its_page in (
+        (address(operation, f"approve/?digest={operation.digest}"), address(operation)),
+        (f"{on_the_task}writes/{operation.pk}/approve/", on_the_task),
+    ):
+        response = sam.get(form, headers={"Accept": "text/html,*/*;q=0.8"}, follow=True)
+        assert (response.status_code, response.redirect_chain) == (200, [(its_page, 302)])
+    assert not operation.decisions.exists()
+
+
+def test_only_an_effect_that_came_to_nothing_is_struck_out(engine, bank, sam):
+    done, rejected, waiting = (ask(engine, amount) for amount in (1, 2, 3))
+    decisions.reject(engine.actor("approver"), rejected.pk, rejected.digest, "No.")
+    engine.approve(done)
+    struck = [' void"' in sam.get(address(operation)).text for operation in (done, rejected, waiting)]
+    assert struck == [False, True, False]
+
+
+def test_the_inbox_offers_a_new_task_to_those_who_may_start_one(engine, bank):
+    assert "New task" in words(engine.client("operator").get("/approvals/"))
+    assert "New task" not in words(engine.client("auditor").get("/approvals/"))
