@@ -43,6 +43,7 @@ def shop(chromium, tmp_path_factory):
         product.env["PYTHONPATH"] = str(Path(__file__).parents[3])
         product.add_user("sam", "approver")
         product.add_user("lee", "approver", "operator")
+        product.add_user("kim", "approver", "developer", "auditor", "admin")
         product.serve()
         with product.api("lee") as api:
             yield product.url, api
@@ -210,6 +211,16 @@ def test_it_works_on_a_phone_with_no_script_and_untouched_text_stays_exact(desk)
     approve_button(page).click()
     eventually(lambda: desk.now(operation)["state"] == "succeeded")
     assert json.loads(desk.now(operation)["arguments"])["note"] == note
+
+
+def test_every_section_and_tab_is_in_sight_at_any_width(desk):
+    page = desk.open("kim")
+    links = page.locator(".top nav a, .tabs a").all()
+    assert len(links) == 12
+    for width in (320, 390, 820, 1024):
+        page.set_viewport_size({"width": width, "height": 700})
+        for link in links:
+            expect(link).to_be_in_viewport(ratio=0.99)
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
