@@ -45,10 +45,10 @@ def _lines(numbers: range, previous: str) -> Iterator[str]:
 def _previews(decisions: Sequence[Entry]) -> dict[int, str]:
     """What each decision was shown, unless it was erased or holds a sensitive value."""
     kept = Revision.objects.filter(operation__in={e.operation for e in decisions}, operation__task__erased_at=None)
-    revisions = {(r.operation_id, r.revision): r for r in kept.select_related("operation__task")}
+    revisions = {(r.operation_id, str(r.revision)): r for r in kept.select_related("operation__task")}
     lines = {}
     for entry in decisions:
-        revision = revisions.get((entry.operation, entry.said["revision"]))
+        revision = revisions.get((entry.operation, str(entry.said.get("revision"))))
         if revision and not _is_masked(revision):
             key, text = facts.shown(revision.operation, revision)
             if len(line := canonical({"key": key, "shown": text})) < bundles.LONGEST_LINE:

@@ -2,12 +2,15 @@
 
 import json
 import secrets
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
 from django.db import models
 from django.utils import timezone
+
+from loops.audit.wording import KINDS
+from loops.models import Verdict
 
 
 class Head(models.Model):
@@ -52,13 +55,24 @@ class Entry(models.Model):
     @cached_property
     def said(self) -> dict[str, Any]:
         try:
-            return json.loads(self.facts)
-        except ValueError:  # The page that shows a spoiled entry must still open.
-            return {"unreadable": self.facts}
+            said = json.loads(self.facts)
+        except (ValueError, RecursionError):  # The page that shows a spoiled entry must still open.
+            said = None
+        return said if isinstance(said, dict) else {"unreadable": self.facts}
+
+    @cached_property
+    def moment(self) -> datetime | None:
+        """None if the time is spoiled."""
+        try:
+            return datetime.strptime(self.time, "%Y-%m-%dT%H:%M:%S.%fZ").replace(tzinfo=UTC)
+        except (ValueError, TypeError):
+            return None
 
     @property
-    def moment(self) -> datetime:
-        return datetime.fromisoformat(self.time)
+    def in_words(self) -> str:
+        if self.kind == "decision" and self.said.get("verdict") in Verdict.values:
+            return Verdict(self.said["verdict"]).label.capitalize()
+        return KINDS.get(self.kind, self.kind)
 
 
 class Verification(models.Model):

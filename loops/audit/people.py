@@ -15,13 +15,14 @@ from loops.models import Account, Token
 
 ACCOUNT_KINDS = ("account.create", "account.access", "account.deactivate", "account.reactivate")
 TOKEN_KINDS = ("token.create", "token.revoke")
+_CREDENTIAL_KINDS = ("token.create", "password.reset")
 
 
 def held_between(start: datetime, end: datetime) -> list[Entry]:
     """For each account, the entry that held at `start` and every change until `end`: a role held for a minute shows."""
     held: dict[str, list[Entry]] = defaultdict(list)
     for entry in _of_kinds(ACCOUNT_KINDS, end):
-        if entry.moment < start:
+        if entry.moment and entry.moment < start:
             held[entry.said["account"]].clear()
         held[entry.said["account"]].append(entry)
     return [entry for name in sorted(held) for entry in held[name]]
@@ -32,21 +33,26 @@ def handed_out_before(end: datetime) -> list[Entry]:
     approvers = {e.said["account"] for e in _of_kinds(ACCOUNT_KINDS, end) if Role.APPROVER in e.said["roles"]}
     return [
         entry
-        for entry in reversed(_of_kinds(("token.create", "password.reset"), end))
+        for entry in reversed(_of_kinds(("account.create", *_CREDENTIAL_KINDS), end))
         if entry.actor not in ("", entry.said["account"])
         and entry.said.get("may_decide", entry.said["account"] in approvers)
     ]
 
 
+def unreadable() -> list[int]:
+    """The numbers of the spoiled entries, which `held_between` and `handed_out_before` leave out."""
+    entries = Entry.objects.filter(kind__in=ACCOUNT_KINDS + _CREDENTIAL_KINDS)
+    return sorted(entry.number for entry in entries if not _is_readable(entry))
+
+
 def last_of(kind: str, account: Account) -> Entry | None:
-    return next(
-        (e for e in Entry.objects.filter(kind=kind).order_by("-number") if e.said["account"] == str(account)), None
-    )
+    entries = Entry.objects.filter(kind=kind).order_by("-number")
+    return next((entry for entry in entries if entry.said.get("account") == str(account)), None)
 
 
 def issuers() -> dict[str, Entry]:
     """For each token, by the name that it has as a credential, the entry of its issue."""
-    return {f"token {entry.said['token']}": entry for entry in Entry.objects.filter(kind="token.create")}
+    return {f"token {entry.said.get('token')}": entry for entry in Entry.objects.filter(kind="token.create")}
 
 
 class Register:
@@ -88,4 +94,15 @@ def _access(said: Facts) -> str:
 
 def _of_kinds(kinds: tuple[str, ...], end: datetime) -> list[Entry]:
     # Sorted and cut here, or SQLite would walk the whole log by number or by time.
-    return sorted((e for e in Entry.objects.filter(kind__in=kinds) if e.moment < end), key=lambda e: e.number)
+    readable = filter(_is_readable, Entry.objects.filter(kind__in=kinds))
+    return sorted((e for e in readable if e.moment and e.moment < end), key=lambda e: e.number)
+
+
+def _is_readable(entry: Entry) -> bool:
+    names = [entry.said.get("account")]
+    if entry.kind in ACCOUNT_KINDS:
+        roles, teams = entry.said.get("roles"), entry.said.get("teams")
+        if not (isinstance(roles, list) and isinstance(teams, list)):
+            return False
+        names += roles + teams
+    return entry.moment is not None and all(isinstance(name, str) and name.isprintable() for name in names)

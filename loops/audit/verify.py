@@ -85,7 +85,10 @@ class _Run:
                 yield f"Entry {self.length + 1} is missing: entry {link.number} stands in its place."
             elif sha256(link.line(previous)) != digest:
                 yield f"Entry {link.number} does not match its digest: it was altered, moved or put in."
-            yield from register.follow(link)
+            try:
+                yield from register.follow(link)
+            except (ValueError, TypeError, KeyError) as error:  # One spoiled entry must not hide later faults.
+                yield f"Entry {link.number} cannot be read ({_cause(error)})."
             self.length, previous, self.reading = link.number, digest, f"The log after entry {link.number}"
             yield from self._meet_checkpoints(log_id, previous)
         length, digest = (head.length, head.digest) if head else (0, "")

@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 
 from console.pages.audit import downloads, views
 from loops.actions import accounts, auditing, decisions, privacy
+from loops.audit import people
 from loops.audit.models import Entry
+from loops.audit.verify import verify
 from loops.models import Task
 from tests.audit.tampering import tamper
 from tests.support.bank import Bank, raises, refund_call
@@ -98,6 +100,54 @@ def test_roles_on_a_past_date_include_those_held_for_a_moment(engine):
     days = {"2019-12-31": [], "2020-01-04": ["operator"], "2020-01-05": ["operator", "approver", "auditor"]}
     for day, roles in (days | {"2020-01-06": ["auditor"]}).items():
         assert [e.said["roles"][0] for e in client.get(reverse("audit_roles"), {"on": day}).context["held"]] == roles
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "time = 'soon'",
+        "time = '2026-01-01'",
+        "facts = '{'",
+        "facts = '[]'",
+        "facts = '{}'",
+        """facts = '{"account": "\\ud800", "roles": 1, "teams": [], "revision": [], "verdict": [], "\\ud800": 1}'""",
+    ],
+)
+def test_spoiled_entries_break_no_page_and_are_named(engine, refund, change):
+    client, sam = engine.client("both", "auditor", "admin"), accounts.find("sam")
+    accounts.issue_token(None, sam, may_decide=True)
+    accounts.reset_password(None, sam, "a long new password")
+    tamper(f"UPDATE audit_entry SET {change}")
+    pages = [reverse(name) for name in ("audit", "audit_log", "audit_bundle", "password")]
+    for page in (*pages, reverse("account", args=[sam.pk]), reverse("receipt", args=[refund.pk])):
+        assert text(client.get(page))
+    created = Entry.objects.filter(kind="account.create").first()
+    assert f"entry {created.number}</a>" in text(client.get(reverse("audit_roles"))).partition("cannot be read")[2]
+
+
+def test_a_spoiled_entry_hides_no_later_fault(engine, refund):
+    first = Entry.objects.filter(kind="account.create").first().number
+    tamper(f"UPDATE audit_entry SET facts = '{{' WHERE number = {first}", "UPDATE loops_operation SET tool = 'other'")
+    problems = verify().problems
+    assert problems[0].startswith(f"Entry {first} ") and any(refund.pk in problem for problem in problems)
+
+
+def test_the_log_is_in_plain_words_and_filters_by_kind(engine, refund):
+    client = engine.client("auditor")
+    said = {entry.in_words for entry in client.get(reverse("audit_log")).context["entries"]}
+    assert {"Write proposed", "Edited", "Approved", "Sent to the tool"} <= said
+    assert not [words for words in said if "." in words]
+    privacy.erase(engine.actor("admin"), [refund.task_id])
+    erasures = client.get(reverse("audit_log"), {"kind": "task.erase"}).context["entries"]
+    assert [entry.task for entry in erasures] == [refund.task_id]
+
+
+def test_an_approver_whom_an_admin_made_is_a_credential_that_passed_through_them(engine):
+    admin = engine.actor("admin")
+    for name, role in (("made-approver", "approver"), ("made-operator", "operator")):
+        accounts.create(admin, name, "a long first password", [role], [])
+    handed = people.handed_out_before(datetime.max.replace(tzinfo=UTC))
+    assert [(entry.actor, entry.said["account"]) for entry in handed] == [("admin", "made-approver")]
 
 
 def test_a_masked_value_is_in_no_page_or_export(engine):

@@ -13,12 +13,17 @@ _KINDS = {
     "operation": "Operations",
     "decision": "Decisions",
     "task": "Tasks",
+    "task.reveal": "Reveals",
+    "task.erase": "Erasures",
     "session": "Sign-ins",
     "access": "Refusals",
     "account": "Accounts",
     "password": "Passwords",
     "token": "Tokens",
     "audit": "Audit exports",
+    "writes": "Pauses",
+    "database": "Restores",
+    "delivery": "Delivery retries",
     "settings": "Settings",
 }
 
@@ -38,8 +43,8 @@ def _name(names: str) -> forms.CharField:
     )
 
 
-def _choice(choices: dict[str, str]) -> forms.ChoiceField:
-    return forms.ChoiceField(required=False, choices={"": "Any", **choices})
+def _choice(choices: dict[str, str], label: str | None = None) -> forms.ChoiceField:
+    return forms.ChoiceField(label=label, required=False, choices={"": "Any", **choices})
 
 
 class Period(forms.Form):
@@ -60,7 +65,7 @@ class OperationFilters(Period):
     tool = _name("tools")
     requester = _name("accounts")
     approver = _name("accounts")
-    state = _choice({state.value: state.value.capitalize() for state in State})
+    state = _choice({state.value: state.value.capitalize() for state in State}, "Outcome")
     flag = _choice(FLAGS)
 
 

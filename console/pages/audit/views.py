@@ -61,7 +61,7 @@ def roles(request: HttpRequest, actor: Actor) -> HttpResponse:
     start, end = forms.midnight(day), forms.midnight(day, 1)
     assert start and end
     shown = {"day": day, "held": people.held_between(start, end), "handed": people.handed_out_before(end)}
-    return _tab(request, "roles", form, shown)
+    return _tab(request, "roles", form, shown | {"unreadable": people.unreadable()})
 
 
 @page(Right.AUDIT, methods=["POST"])
