@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from axes.utils import reset as forget_failures
+from django.apps import apps
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
@@ -74,10 +75,21 @@ def set_active(actor: Actor | None, account: Account, active: bool) -> None:
         _record_access("account.reactivate" if active else "account.deactivate", actor, account)
 
 
+def uses_sign_on(account: Account) -> bool:
+    """Never while single sign-on is off, so that its accounts can then be moved to passwords."""
+    if not apps.is_installed("allauth.socialaccount"):
+        return False
+    from allauth.socialaccount.models import SocialAccount  # An extra.
+
+    return SocialAccount.objects.filter(user=account).exists()
+
+
 def reset_password(actor: Actor | None, account: Account, password: str) -> None:
     check_password(password, account)
     hashed = make_password(password)  # Slow on purpose, so outside the transaction.
     with _changing(actor, account, not_own="reset your own password"):
+        if uses_sign_on(account):
+            raise Conflict(f"{account} signs in through single sign-on. A password would bypass the provider.")
         _store_password("password.reset", actor, account, hashed)
 
 

@@ -131,6 +131,17 @@ def test_a_deactivated_account_stays_out(site):
     assert "deactivated" in page.text and not is_signed_in(before) and not is_signed_in(after)
 
 
+def test_an_admin_cannot_give_a_signed_on_account_a_password(site):
+    site.sign_on("noor")
+    admin = site.by_password("local")
+    path = "/accounts/{}/".format(*site.sql("SELECT id FROM loops_account WHERE username = 'noor'")[0])
+    page = admin.get(path).text
+    assert "Through single sign-on" in page and "Set a new password" not in page
+    form = {"action": "reset", "password": Product.PASSWORD, "csrfmiddlewaretoken": admin.cookies["csrftoken"]}
+    assert admin.post(path, data=form).status_code == 409
+    assert not is_signed_in(site.by_password("noor"))
+
+
 def test_the_way_back_works_only_in_the_browser_that_set_out(site):
     site.provider.expect(sub="2", preferred_username="kim", groups=["Support"])
     kim, other = site.visitor(), site.visitor()

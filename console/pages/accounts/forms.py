@@ -15,7 +15,7 @@ _ROLES = {
     Role.APPROVER: "Reads tasks; approves, edits, rejects and settles operations.",
     Role.DEVELOPER: "Does what an operator does; sees reasoning; imports, replays and forks.",
     Role.AUDITOR: "Reads every team's tasks and the audit log; changes nothing.",
-    Role.ADMIN: "Manages accounts, tokens and erasure; holds no other role by that.",
+    Role.ADMIN: "Manages accounts, tokens and erasure; pauses writes. Includes no other role.",
 }
 _LIFETIMES = {"30": "In 30 days", "90": "In 90 days", "365": "In a year", "never": "Never"}
 

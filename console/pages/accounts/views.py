@@ -104,6 +104,7 @@ def _show(request: HttpRequest, account: Account, status: int = 200, **given: An
         "account": account,
         "is_own": account.pk == request.user.pk,
         "is_locked": account.username in _locked_out(),
+        "uses_sign_on": accounts.uses_sign_on(account),
         "tokens": tokens_of(account),
         "access": forms.Access(initial={"roles": account.roles, "teams": ", ".join(account.teams)}),
         "token": forms.NewToken(),
