@@ -24,7 +24,8 @@ def approvals(page):
 
 def audit(page):
     page.goto("/audit/")
-    page.get_by_role("table").wait_for()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Verify now").click()
 
 
 def task(page):
@@ -44,7 +45,7 @@ def main(names):
         product.env.pop("DEEPSEEK_API_KEY", None)
         product.serve("--demo")
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(base_url=product.url, viewport={"width": 1360, "height": 860}, device_scale_factor=2)
+        page = browser.new_page(base_url=product.url, viewport={"width": 1360, "height": 940}, device_scale_factor=2)
         page.goto("/login/")
         page.get_by_label("Name").fill("demo")
         page.get_by_label("Password").fill(re.search(r"password (\w+)", product.log)[1])
