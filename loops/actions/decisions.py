@@ -107,7 +107,8 @@ def _what_became_of(operation: Operation) -> str:
     if last.verdict == Verdict.POLICY:
         return f"This was approved by policy. {now}"
     people = operation.approvals() if last.verdict == Verdict.APPROVE else [last]
-    return f"This was {last.get_verdict_display()} by {' and '.join(str(d.account) for d in people)}. {now}"
+    decided = f"This was {last.get_verdict_display()} by {' and '.join(str(d.account) for d in people)}."
+    return decided if operation.state == last.get_verdict_display() else f"{decided} {now}"
 
 
 def _unmasked(operation: Operation, text: str) -> str:
