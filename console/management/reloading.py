@@ -11,6 +11,8 @@ from importlib.util import cache_from_source
 from pathlib import Path
 from types import FrameType
 
+from django.conf import settings
+
 from console import cli
 
 
@@ -27,11 +29,12 @@ class Reloader:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._pass_on)
         self._say(f"Watching the Python files in {folder}")
+        is_python = PythonFilter()
         # The first start waits for the first quiet tick, when the watch is in place, so that no edit is missed.
         is_wanted = True
         for changes in watch(
             folder,
-            watch_filter=PythonFilter(),
+            watch_filter=lambda change, path: is_python(change, path) and not _is_test(Path(path)),
             stop_event=self._stopping,
             rust_timeout=100,
             yield_on_timeout=True,
@@ -62,6 +65,12 @@ class Reloader:
         self._stopping.set()
         if self._server:
             self._server.send_signal(number)
+
+
+def _is_test(path: Path) -> bool:
+    """By pytest's names. The agents file itself may have one."""
+    named_so = path.match("test_*.py") or path.name == "conftest.py"
+    return named_so and path.stem != Path(settings.AGENTS).stem
 
 
 def _stop_with_the_reloader() -> None:

@@ -1,12 +1,16 @@
 """A task's rounds, for a terminal."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from django.conf import settings
 from django.core.management.base import OutputWrapper
 
 from console.management.terminal import printable
+from console.pages.tasks.stop_reasons import EXPLANATIONS
 from loops.core import jsontext
+from loops.models import Task
+from loops.models.transcript import operation_of, result_of
 
 _WIDTH = 160
 _WAITS = {
@@ -31,9 +35,12 @@ class RoundPrinter:
             self._show(round_)
         if task["answer"] is not None:
             ending = f"The model's answer:\n{task['answer']}"
+        elif why := _WAITS.get(task["status"]):
+            ending = f"{why}. {task['detail'] or ''}".strip() + "\nTo go on, open it while 'countersign serve' runs."
         else:
-            why = _WAITS.get(task["status"]) or f"Stopped: {task['stop_reason']}"
-            ending = f"{why}. {task['detail'] or ''}".strip()
+            ending = f"Stopped: {task['stop_reason']}. {task['detail'] or ''}".strip()
+            if (explained := EXPLANATIONS.get(task["stop_reason"])) and explained.advice:
+                ending += f"\nTry: {explained.advice}"
         self._out.write(printable(f"\n{ending}\n\n{settings.PUBLIC_URL}/tasks/{task['id']}/", keep="\n"))
 
     def _show(self, round_: dict[str, Any]) -> None:
@@ -47,3 +54,16 @@ class RoundPrinter:
             text = printable(line)
             self._out.write(text if len(text) <= _WIDTH else f"{text[: _WIDTH - 3]}...")
         self._shown += 1
+
+
+def tracebacks(task: Task) -> Iterator[str]:
+    """What the task's tools and hooks raised, masked, each under the name of its call."""
+    traces = [
+        (f"Round {proposal.round.number}, {proposal.tool}", record.trace)
+        for proposal in task.proposals.select_related("round", "result", "operation").order_by("pk")
+        for record in (result_of(proposal), operation_of(proposal))
+        if record
+    ]
+    for place, trace in dict.fromkeys([*traces, ("At the stop", task.trace)]):
+        if trace:
+            yield printable(task.mask.text(f"{place}:\n{trace.rstrip()}"), keep="\n")

@@ -51,6 +51,17 @@ def test_run_returns_when_a_person_is_needed_and_fails_when_stopped(shop, provid
     assert (waiting.returncode, json.loads(waiting.stdout)["status"]) == (0, "awaiting_approval")
     stopped = shop.command("run", "shop", "Pay.")
     assert (stopped.returncode, "Stopped: provider_auth" in stopped.stdout) == (1, True)
+    assert "Try: Correct the key" in stopped.stdout
+
+
+def test_run_shows_what_a_tool_raised_without_its_sensitive_values(product, provider):
+    broken = AGENTS.replace("whoami(ctx: Context)", "whoami(card: str)").replace('{"user": ctx.user,', "{1: {}[card],")
+    product.write_agents(broken.replace("@read_tool", '@read_tool(sensitive=["card"])'), provider)
+    provider.script += [propose(call("whoami", {"card": "4111-9921"})), answer("It failed.")]
+    done = product.command("run", "shop", "Who am I?", "--json")
+    assert json.loads(done.stdout)["answer"] == "It failed."
+    assert "Round 1, whoami:\nTraceback" in done.stderr and "KeyError" in done.stderr
+    assert "4111-9921" not in done.stderr
 
 
 @pytest.mark.parametrize(

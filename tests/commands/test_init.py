@@ -14,6 +14,7 @@ def test_a_newcomer_with_no_key_gets_passing_tests_and_approves_a_refund(product
 
     product.env["COUNTERSIGN_AGENTS"] = "agents.py"
     assert "no issues" in product.command("check").stdout
+    assert "no provider to probe" in product.command("probe", "support").stderr
     product.add_user("me", "developer", "approver", "admin")
     product.serve()
     api = product.api("me")

@@ -52,6 +52,7 @@ def test_an_edit_waits_for_the_write_and_a_broken_one_is_reported(product, provi
     api.post(f"/operations/{operation['id']}/approve", json={"digest": operation["digest"]})
     eventually((product.folder / "ledger").exists)
 
+    (product.folder / "test_shop.py").touch()  # No reason to restart, so the next change is named.
     word("oops")
     eventually(lambda: "wording.py changed" in product.log)
     (product.folder / "go on").touch()

@@ -33,7 +33,8 @@ class Command(base.Command):
                 self.stdout.write(f"{name}: {summary}")
             except (OSError, Refusal) as error:
                 failures += 1
-                self.stderr.write(f"{name}: {error.strerror or error}" if isinstance(error, OSError) else str(error))
+                cause = error.strerror if isinstance(error, OSError) else None
+                self.stderr.write(f"{name}: {cause or str(error).removeprefix(f'{escape_unstorable(path.name)}: ')}")
         if failures:
             raise CommandError(f"{failures} of {len(files)} files were not imported.", returncode=2)
 

@@ -13,7 +13,7 @@ _FILES = {
     "offline_model.py": "plays the model until DEEPSEEK_API_KEY is set",
 }
 _NEXT_STEPS = (
-    "export COUNTERSIGN_AGENTS=agents.py",
+    'export COUNTERSIGN_AGENTS="$PWD/agents.py"',
     "countersign adduser me --role developer --role approver --role admin",
     "countersign serve --reload",
 )

@@ -1,10 +1,10 @@
 from typing import Any
 
-from django.core.management import CommandParser
+from django.core.management import CommandError, CommandParser
 
 from console.management import base
 from console.management.terminal import printable
-from loops.providers import probe
+from loops.providers import ScriptedModel, probe
 
 
 class Command(base.Command):
@@ -15,6 +15,8 @@ class Command(base.Command):
 
     def handle(self, *, agent: str, **_: Any) -> None:
         model = base.named_agent(agent).model
+        if isinstance(model, ScriptedModel):
+            raise CommandError(f"A script plays the model of {agent!r}, so there is no provider to probe.")
         self.stdout.write(f"{model.name} at {model.url}")
         findings = probe(model)
         for finding in findings:

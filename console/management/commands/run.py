@@ -10,7 +10,7 @@ from django.core.management import CommandError, CommandParser
 from console.api.documents import task_document
 from console.management import base
 from console.management.lifetime import CTRL_C_SECONDS
-from console.management.rounds import RoundPrinter
+from console.management.rounds import RoundPrinter, tracebacks
 from loops.actions import accounts, tasks
 from loops.core import jsontext
 from loops.core.vocabulary import State, Status
@@ -53,6 +53,8 @@ class Command(base.Command):
             self.stdout.write(jsontext.dumps(task_document(task), indent=2))
         else:
             printer.show_end(task_document(task))
+        for traceback in tracebacks(task):
+            self.stderr.write(f"\n{traceback}")
         if task.status == Status.STOPPED:
             raise SystemExit(1)
 
