@@ -124,6 +124,16 @@ def _document(number: int, first: str, lines: Iterator[tuple[int, str]]) -> Iter
     return _parse(text.getvalue().rstrip(), number)
 
 
+def _cause(error: json.JSONDecodeError) -> str:
+    if error.pos >= len(error.doc):
+        return "it is cut short"
+    if error.doc.startswith(("'", "None", "True", "False"), error.pos):
+        return "it looks like a printed Python value: write it with json.dumps"
+    if error.doc.startswith("curl ", error.pos):
+        return "it is a curl command: give only the body that it sends"
+    return error.msg.removesuffix(" at")
+
+
 def _parse(text: str, number: int) -> Iterator[tuple[int, Any]]:
     """The values that follow each other in a text, which starts on line `number`."""
     line, start, end = number, 0, 0
@@ -133,9 +143,8 @@ def _parse(text: str, number: int) -> Iterator[tuple[int, Any]]:
         try:
             value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            cause = "it is cut short" if error.pos >= len(text) else error.msg.removesuffix(" at")
             place = f"line {number + error.lineno - 1}, column {error.colno}"
-            raise UnreadableError(f"not valid JSON ({cause})", place) from None
+            raise UnreadableError(f"not valid JSON ({_cause(error)})", place) from None
         except RecursionError:
             raise UnreadableError(_TOO_DEEP, f"line {line}") from None
         except (ValueError, ArithmeticError):
