@@ -29,6 +29,13 @@ def masked(text: str | None, mask: Mask) -> str:
 
 
 @register.filter
+def raised(trace: str, mask: Mask) -> str:
+    """The line of a traceback that names its last exception. It is masked before it is cut out."""
+    after_frames = mask.text(trace).rpartition('\n  File "')[2].splitlines()[1:]
+    return ui.text(next((line[:_GLIMPSE] for line in after_frames if not line.startswith(" ")), ""))
+
+
+@register.filter
 def masked_visible(text: str | None, mask: Mask) -> SafeString:
     return ui.visible(mask.text(text or ""))
 

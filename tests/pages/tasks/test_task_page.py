@@ -93,6 +93,7 @@ def test_reasoning_tracebacks_and_raw_messages_are_for_developers(engine, bank, 
     first["choices"][0]["message"]["reasoning_content"] = "a-private-thought"
     task = engine.run(first, answer("Done."))
     assert re.search("a-private-thought.*a-private-error", open_task(task).text, re.S)
+    assert "Traceback <code>RuntimeError: a-private-error</code></summary>" in open_task(task).text
     values = f"values/reasoning/{task.rounds.get(number=1).pk}/", f"values/trace/{task.proposals.get().pk}/"
     assert all("a-private" in open_task(task, path=path).text for path in (*values, "rounds/1/"))
     for role in ("operator", "approver", "auditor"):
