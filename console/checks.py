@@ -10,6 +10,8 @@ from loops.tools.registry import AgentsError, missing_hooks, missing_key
 
 
 def check_agents(**_: Any) -> list[checks.CheckMessage]:
+    if not settings.AGENTS:
+        return [checks.Info("COUNTERSIGN_AGENTS is not set, so no agents were checked.", id="agents.I001")]
     try:
         agents = served.agents().values()
     except AgentsError as error:

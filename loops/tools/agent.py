@@ -32,6 +32,8 @@ class Agent:
         self.team, self.context, self.verify = team, context, verify
         self.tools: dict[str, Tool[..., Any]] = {}
         try:
+            if not isinstance(tools, Iterable):
+                raise ValueError("tools must be a list, even of one")
             for tool in tools:
                 self._add(tool)
             self._check()

@@ -70,7 +70,8 @@ class FunctionSignature:
             self._model = create_model("Arguments", **fields)
             schema = self._model.model_json_schema(schema_generator=_Advertised)
         except PydanticUserError as error:
-            raise TypeError(f"a parameter's type has no JSON form: {error.message.splitlines()[0]}") from None
+            cause = error.message.splitlines()[0].partition(". Set `")[0]  # Pydantic's advice does not apply here.
+            raise TypeError(f"a parameter's type has no JSON form: {cause}") from None
         self.schema: Schema = schemas.closed(schemas.without(exact_json(schema), "title"))
         if hidden := set(self._names.values()) - set(self.schema["properties"]):
             raise TypeError(f"parameter {min(hidden)!r} must be advertised under its own name, with no alias")

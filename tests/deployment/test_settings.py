@@ -53,3 +53,8 @@ def test_signing_in_behind_a_tls_proxy(product, trusted):
         assert proxy.get("/login/", headers={"X-Forwarded-Proto": "http"}).status_code == (301 if trusted else 200)
         assert proxy.get("/login/", headers={"Host": "other.example.com"}).status_code == 400
         assert proxy.get("/healthz", headers={"Host": "other.example.com"}).status_code == 200
+
+
+def test_check_says_when_it_has_no_agents_to_check(product):
+    done = product.command("check")
+    assert (done.returncode, "no agents were checked" in done.stderr) == (0, True)

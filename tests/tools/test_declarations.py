@@ -157,6 +157,7 @@ def größe(): ...
         (lambda: Preview("Refund", {"Paid": 3}), "must be a pair"),
         (lambda: Agent("a", model=MODEL, tools=[typed]), "'typed' needs @read_tool or @write_tool"),
         (lambda: Agent("a", model=MODEL, tools=[ship, ship]), "two tools are called 'ship'"),
+        (lambda: Agent("a", model=MODEL, tools=ship), "tools must be a list"),
         (lambda: Agent("", model=MODEL, tools=[]), "its name must be"),
         (lambda: Agent("a", model="deepseek-flash", tools=[]), "model must be a Model"),
         (lambda: Agent("a", model=MODEL, tools=[], budget=Budget(cost=1)), "a cost budget needs prices"),
