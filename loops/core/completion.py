@@ -67,6 +67,7 @@ class Draft:
 
     text: str = ""
     calls: tuple[ProposedCall, ...] = ()
+    thinking: bool = False  # Reasoning has come. Its words stay out, since not only developers see a draft.
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ class ChatStream:
             self._latest[key] = call
 
     def draft(self) -> Draft:
-        return Draft(joined(self._text), tuple(map(chat.read_call, self._whole_calls())))
+        return Draft(joined(self._text), tuple(map(chat.read_call, self._whole_calls())), any(self._reasoning))
 
     def reply(self) -> Json:
         optional = {

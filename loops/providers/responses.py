@@ -119,7 +119,7 @@ class ResponsesStream:
     """The last event holds the whole response. The events before it only feed the draft."""
 
     def __init__(self) -> None:
-        self.ended = self.finished = False
+        self.ended = self.finished = self._thinking = False
         self._reply: Json = {}
         self._text: list[str] = []
         self._calls: dict[int | None, tuple[ProposedCall, list[str]]] = {}
@@ -139,12 +139,14 @@ class ResponsesStream:
             self._text.append(delta)
         elif kind == "response.output_item.added" and item.get("type") == "function_call":
             self._calls[index] = _read_call(item), []
+        elif kind == "response.output_item.added" and item.get("type") == "reasoning":
+            self._thinking = True
         elif kind == "response.function_call_arguments.delta" and index in self._calls:
             self._calls[index][1].append(delta)
 
     def draft(self) -> Draft:
         calls = (ProposedCall(call.call_id, call.name, joined(parts)) for call, parts in self._calls.values())
-        return Draft(joined(self._text), tuple(calls))
+        return Draft(joined(self._text), tuple(calls), self._thinking)
 
     def reply(self) -> Json:
         return self._reply

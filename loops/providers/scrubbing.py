@@ -30,7 +30,7 @@ def scrub_exchange(exchange: Exchange, key: str) -> Exchange:
 def scrub_draft(draft: Draft, key: str) -> Draft:
     calls = (_call(call, key) for call in draft.calls)
     forming = (replace(call, arguments=call.arguments and _held_back(call.arguments, key)) for call in calls)
-    return Draft(_held_back(_hide(draft.text, key), key), tuple(forming))
+    return Draft(_held_back(_hide(draft.text, key), key), tuple(forming), draft.thinking)
 
 
 def _hide(text: str, key: str) -> str:

@@ -112,7 +112,7 @@ def _show(run: Run, draft: Draft) -> None:
         for call in draft.calls[: run.agent.budget.batch]
     ]
     try:
-        run.save(draft=jsontext.dumps({"text": draft.text[:_DRAFT_LENGTH], "calls": calls}))
+        run.save(draft=jsontext.dumps({"text": draft.text[:_DRAFT_LENGTH], "calls": calls, "thinking": draft.thinking}))
     except Released:
         run.lease.interrupted.set()
     release_connection()

@@ -110,7 +110,8 @@ def test_drafts_are_few_and_catch_up_while_the_server_is_silent(server, api):
             cancelled.set()
 
     failure = streamed(server, *FORMING[api], until_hung_up, api=api, on_draft=on_draft, cancelled=cancelled)
-    assert drafts[-1] == Draft("x" * 50, (ProposedCall("a", "echo", '{"n', drafts[-1].calls[0].kind),))
+    forming = ProposedCall("a", "echo", '{"n', drafts[-1].calls[0].kind)
+    assert drafts[-1] == Draft("x" * 50, (forming,), thinking=api == "chat")
     assert (failure.message, threads) == ("The request was cancelled.", {threading.current_thread()})
     assert len(drafts) < 10
 

@@ -16,7 +16,8 @@ def masked_draft(stored: str, mask: Mask) -> dict[str, Any] | None:
         {"name": mask.text(call["name"] or ""), "arguments": _without_half_a_value(mask.json(call["arguments"]), mask)}
         for call in draft["calls"]
     ]
-    return {"text": _without_half_a_value(mask.text(draft["text"]), mask), "calls": calls}
+    text = _without_half_a_value(mask.text(draft["text"]), mask)
+    return {"text": text, "calls": calls, "thinking": draft.get("thinking", False)}
 
 
 def _without_half_a_value(text: str, mask: Mask) -> str:

@@ -71,9 +71,11 @@ def test_a_newcomer_asks_for_a_refund_approves_it_and_reads_the_answer(product, 
 
 
 def test_a_stream_appears_as_a_draft_until_it_has_ended_well(product, provider, sign_in):
-    seen = threading.Event()
+    thought, seen = threading.Event(), threading.Event()
 
     def stream():
+        yield delta(reasoning_content="Hmm.")
+        thought.wait(60)
         yield delta(content="Let me look") + fragment(0, '{"order_id": "A', "c1", "get_order", type="function")
         seen.wait(60)
         yield fragment(0, '1"}') + delta("tool_calls") + DONE
@@ -86,6 +88,8 @@ def test_a_stream_appears_as_a_draft_until_it_has_ended_well(product, provider, 
     page.keyboard.press("n")
     page.get_by_label("Message").fill("Where is A1?")
     page.get_by_label("Message").press("Control+Enter")
+    expect(page.locator("#next-round")).to_contain_text("The model is thinking")
+    thought.set()
     expect(page.locator("#next-round")).to_contain_text(
         re.compile('Not yet accepted.*Let me look.*"order_id": "A', re.S)
     )
