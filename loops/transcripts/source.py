@@ -131,6 +131,10 @@ def _cause(error: json.JSONDecodeError) -> str:
         return "it looks like a printed Python value: write it with json.dumps"
     if error.doc.startswith("curl ", error.pos):
         return "it is a curl command: give only the body that it sends"
+    if error.doc.startswith("```", error.pos):
+        return "take out the Markdown fence"
+    if error.doc.startswith(("]", "}"), error.pos) and error.doc[: error.pos].rstrip().endswith(","):
+        return "a comma stands before the closing bracket"
     return error.msg.removesuffix(" at")
 
 

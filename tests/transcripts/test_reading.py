@@ -99,6 +99,8 @@ def test_the_digest_follows_content_not_the_way_of_saving(load):
     [
         (" \n", "empty"),
         ("[]", "no messages"),
+        (f"```json\n{LINE}\n```", "Markdown fence"),
+        ('[{"role": "user"},\n]', "comma"),
         (repr(HELLO), "printed Python value"),
         ('[{"role": "assistant", "content": None}]', "printed Python value"),
         (f"curl -d '{LINE}' $URL", "curl command"),
