@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
-from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from console.pages.system.health import healthz
+from loops.models.db import CONNECTION_LOST
 
 log = logging.getLogger(__name__)
 _IMPORT_ROUTES = ("import", "imports")
@@ -34,7 +34,7 @@ class Gate:
         return None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        if not isinstance(error, OperationalError | InterfaceError):
+        if not isinstance(error, CONNECTION_LOST):
             return None
         log.error("a request lost the database", exc_info=error)
         response = _refusal(request, 503, "The database does not answer. Look again shortly to see what was saved.")

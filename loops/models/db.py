@@ -4,8 +4,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from django.db import connection, transaction
+from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
 
+# PostgreSQL reports a session that it ended for idling in a transaction as an InternalError.
+CONNECTION_LOST = (OperationalError, InterfaceError, InternalError)
 _sqlite_writer = threading.Lock()
 
 

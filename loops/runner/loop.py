@@ -4,11 +4,11 @@ import logging
 import traceback
 from contextlib import suppress
 
-from django.db import InterfaceError, OperationalError, connection
+from django.db import connection
 
 from loops.core.vocabulary import State, Status
 from loops.models import Round, Setup
-from loops.models.db import release_connection
+from loops.models.db import CONNECTION_LOST, release_connection
 from loops.models.transcript import attach_proposals, load_transcript, operation_of, result_of
 from loops.runner import leases, reads, served, tasks
 from loops.runner.ask import ask
@@ -29,7 +29,7 @@ def work(task_id: str) -> None:
             with leases.kept(lease):
                 _drive_or_give_up(Run(task, served.agents()[task.agent], lease))
         release_connection()
-    except (OperationalError, InterfaceError) as error:
+    except CONNECTION_LOST as error:
         # The lease will run out, and the sweeper will pass the task on.
         log.warning("task=%s lost the database: %s", task_id, type(error).__name__)
         connection.close()
@@ -40,7 +40,7 @@ def _drive_or_give_up(run: Run) -> None:
         _drive(run)
     except Released:
         pass
-    except (OperationalError, InterfaceError):
+    except CONNECTION_LOST:
         raise
     except Exception as error:
         # An exception's text may quote a prompt or a result, so it goes to the task's developers and not to the log.

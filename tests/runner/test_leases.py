@@ -1,5 +1,10 @@
+from unittest import mock
+
+import pytest
+from django.db import InternalError, OperationalError
+
 from loops.models import Task, WorkerSign
-from loops.runner import loop, served, sweeper, tasks
+from loops.runner import loop, rounds, served, sweeper, tasks
 from tests.support.bank import order_call, refund_call
 from tests.support.provider import answer, propose
 
@@ -52,3 +57,11 @@ def test_an_unknown_agent_is_left_for_another_worker_then_given_up(engine, bank)
     engine.pass_time(31)
     sweeper.stop_orphans()
     assert engine.work(task).stop_reason == "agent_unavailable"
+
+
+@pytest.mark.parametrize("error", [OperationalError, InternalError])
+def test_a_lost_database_session_is_no_bug_and_the_task_goes_on(engine, bank, error):
+    with mock.patch.object(rounds, "insert", side_effect=error):
+        task = engine.run(answer("Lost."))
+    engine.pass_time(31)
+    assert (task.status, engine.work(task).status) == ("running", "completed")
