@@ -1,15 +1,8 @@
 import pytest
 
 from loops.actions import decisions, tasks
-from tests.support.bank import Bank, order_call, refund_call
+from tests.support.bank import order_call, refund_call
 from tests.support.provider import answer, propose
-
-
-@pytest.fixture
-def bank(engine):
-    bank = Bank()
-    engine.serve(*bank.tools)
-    return bank
 
 
 @pytest.fixture

@@ -3,14 +3,6 @@ import pytest
 from loops.insight import search, upkeep
 from loops.insight.terms import Query
 from loops.models import Task
-from tests.support.bank import Bank
-
-
-@pytest.fixture
-def bank(engine):
-    bank = Bank()
-    engine.serve(*bank.tools)
-    return bank
 
 
 @pytest.fixture

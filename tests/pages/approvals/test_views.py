@@ -22,13 +22,6 @@ from tests.support.provider import call, propose
 
 
 @pytest.fixture
-def bank(engine):
-    bank = Bank()
-    engine.serve(*bank.tools)
-    return bank
-
-
-@pytest.fixture
 def sam(engine):
     return engine.client("sam", "approver")
 

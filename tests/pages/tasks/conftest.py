@@ -1,14 +1,5 @@
 import pytest
 
-from tests.support.bank import Bank
-
-
-@pytest.fixture
-def bank(engine):
-    bank = Bank()
-    engine.serve(*bank.tools)
-    return bank
-
 
 @pytest.fixture
 def open_task(engine):
