@@ -2,6 +2,7 @@ import asyncio
 import math
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
@@ -114,7 +115,8 @@ def test_tools_stay_callable():
     async def double(n: int) -> int:
         return 2 * n
 
-    assert asyncio.run(double(2)) == 4
+    with ThreadPoolExecutor() as pool:  # A browser test may have left Playwright's event loop on this thread.
+        assert pool.submit(asyncio.run, double(2)).result() == 4
     assert ship(Context(user="demo"), []) == {"user": "demo"}
 
 
