@@ -1,5 +1,6 @@
 """How a long-running command stops."""
 
+import gc
 import logging
 import os
 import signal
@@ -18,6 +19,7 @@ CTRL_C_SECONDS = 3
 def run_until_stopped(wait: Callable[[], object], worker: Worker | None) -> NoReturn:
     """On SIGTERM a write under way gets its whole timeout; on Ctrl-C, a few seconds. A second signal kills."""
     received: list[int] = []
+    gc.freeze()  # What is loaded by now stays, and a collector that walks it all would stall a request.
 
     def stop(number: int, frame: FrameType | None) -> NoReturn:
         received.append(number)

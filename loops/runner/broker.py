@@ -29,7 +29,7 @@ app.conf.update(
     broker_transport_options=(
         {"max_retries": 0, "socket_connect_timeout": 1, "socket_timeout": 2, "socket_keepalive": True}
         if settings.REDIS_URL
-        else {"polling_interval": 0.01}
+        else {"polling_interval": 0.02}
     ),
 )
 if settings.REDIS_URL.startswith("rediss:") and "ssl_" not in urlsplit(settings.REDIS_URL).query:

@@ -39,7 +39,7 @@ class Command(base.Command):
         agents = served.agents().values()
         if not no_worker:
             base.require_keys(*agents)
-        self.check(tags=["outbox"])
+        self.check(tags=["outbox", "urls"])  # The latter loads the pages, so that no request waits for that.
         server, url = _listen(host, port)
         if not env.text("COUNTERSIGN_URL"):
             settings.PUBLIC_URL = url
