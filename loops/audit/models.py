@@ -81,7 +81,15 @@ class Verification(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     length = models.PositiveBigIntegerField()
     anchored_to = models.PositiveBigIntegerField(null=True)  # The length of the longest checkpoint that it met.
+    with_checkpoint = models.BooleanField(default=False)  # One was brought to it, besides the scheduled ones.
     problems = models.JSONField(default=list)
 
     def __str__(self) -> str:
         return f"verification {self.pk}"
+
+    @classmethod
+    def standing(cls) -> tuple["Verification | None", bool]:
+        """The result that counts, and whether a later run passed: one without a checkpoint cannot see what one saw."""
+        last, held = cls.objects.last(), cls.objects.filter(with_checkpoint=True).last()
+        outweighs = bool(held and held.problems and last and not last.problems)
+        return held if outweighs else last, outweighs

@@ -33,7 +33,8 @@ def verify(checkpoint: Path | None = None, key: Ed25519PublicKey | None = None) 
     except Exception as error:
         problems.append(f"{run.reading} cannot be read ({_cause(error)}).")
     printable = [problem if problem.isprintable() else ascii(problem)[1:-1] for problem in problems[:MAX_PROBLEMS]]
-    result = Verification(length=run.length, anchored_to=run.anchored_to, problems=[p[:500] for p in printable])
+    result = Verification(length=run.length, anchored_to=run.anchored_to, with_checkpoint=run.with_checkpoint)
+    result.problems = [problem[:500] for problem in printable]
     try:
         with writing():
             result.save()
@@ -52,6 +53,7 @@ class _Run:
     def __init__(self) -> None:
         self.length = 0
         self.anchored_to: int | None = None
+        self.with_checkpoint = False
         self.reading = "The log"  # What to name if the database gives something unreadable.
         self._checkpoints: dict[int, list[tuple[Path, signing.Checkpoint, bool]]] = defaultdict(list)
 
@@ -62,6 +64,7 @@ class _Run:
                 key = key or checkpoints.signing_key().public_key()
                 checkpoint, signer = signing.read_checkpoint(path, key if path is given else None)
                 self._checkpoints[checkpoint.length].append((path, checkpoint, signer == signing.key_id(key)))
+                self.with_checkpoint |= path is given
             except (signing.Unverified, OSError) as error:
                 yield str(error)
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from console.pages.audit import downloads, views
 from loops.actions import accounts, auditing, decisions, privacy
-from loops.audit import people
+from loops.audit import checkpoints, people
 from loops.audit.models import Entry
 from loops.audit.verify import verify
 from loops.models import Task
@@ -90,6 +90,28 @@ def test_the_receipt_tells_the_whole_story_and_owns_up_to_a_changed_record(engin
     tamper("UPDATE loops_decision SET note = 'x'")
     assert "does not agree with the log" in text(client.get(url))
     assert "The log does not verify.</strong> Decision" in text(client.post(reverse("audit_verify"), follow=True))
+
+
+def test_the_button_cannot_clear_what_a_checkpoint_showed(engine, refund, tmp_path):
+    client, head = engine.client("auditor"), checkpoints.present_head()
+    (tmp_path / "true.json").write_text(checkpoints.signed(head))
+    head.length += 1000
+    (tmp_path / "ahead.json").write_text(checkpoints.signed(head))
+
+    def pressed():
+        return text(client.post(reverse("audit_verify"), follow=True))
+
+    assert verify(tmp_path / "mistyped.json").problems and "Verified up to" in pressed()
+    verify(tmp_path / "ahead.json")
+    assert "rolled back" in (page := pressed()) and "A later run passed" in page and "Verified up to" not in page
+    verify(tmp_path / "true.json")
+    assert "Verified up to" in pressed()
+
+
+@pytest.mark.parametrize("back", ["/audit/log/?kind=task", "//elsewhere.invalid/audit/", "/audit/\r\nX: y", ""])
+def test_verifying_returns_to_the_audit_view_that_was_open(engine, back):
+    response = engine.client("auditor").post(reverse("audit_verify"), {"next": back})
+    assert response.url == (back if "kind" in back else "/audit/")
 
 
 def test_roles_on_a_past_date_include_those_held_for_a_moment(engine):

@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from django.forms import Form
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.utils import timezone
 
 from console.pages.audit import forms
@@ -67,17 +68,19 @@ def roles(request: HttpRequest, actor: Actor) -> HttpResponse:
 @page(Right.AUDIT, methods=["POST"])
 def verify_now(request: HttpRequest, actor: Actor) -> HttpResponse:
     auditing.verify(actor)
-    return redirect("audit")
+    back = request.POST.get("next", "")
+    return redirect(back if back.startswith(reverse("audit")) and back.isprintable() else "audit")
 
 
 def _tab(request: HttpRequest, name: str, form: Form, shown: dict[str, Any]) -> HttpResponse:
-    verification = Verification.objects.last()
+    verification, passed_since = Verification.standing()
     length = Head.objects.values_list("length", flat=True).first() or 0
     shown |= {
         "form": form,
         "filtered": any(request.GET.get(field) for field in form.fields),
         "accounts": Account.objects.order_by("username").values_list("username", flat=True),
         "verification": verification,
+        "passed_since": passed_since,
         "unverified": length - verification.length if verification else length,
         "scheduled": bool(settings.CHECKPOINT_FOLDER),
     }

@@ -29,6 +29,7 @@ class Migration(migrations.Migration):
                 ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
                 ('length', models.PositiveBigIntegerField()),
                 ('anchored_to', models.PositiveBigIntegerField(null=True)),
+                ('with_checkpoint', models.BooleanField(default=False)),
                 ('problems', models.JSONField(default=list)),
             ],
         ),
