@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -67,6 +68,15 @@ class Mask:
         if isinstance(value, str):
             return self.text(value)
         return HIDDEN if self.text(str(value)) != str(value) else value
+
+    def numbers_hidden_as_echoes(self, value: Any, name: str = "") -> list[str]:
+        """The fields that are not sensitive, yet hold a number that `value` hides."""
+        if name in self.fields:
+            return []
+        if isinstance(value, dict | list):
+            inner = value.items() if isinstance(value, dict) else ((name, item) for item in value)
+            return sorted({found for key, item in inner for found in self.numbers_hidden_as_echoes(item, key)})
+        return [self.text(name)] if isinstance(value, int | Decimal) and self.value(value) == HIDDEN else []
 
     def restore(self, edited: Any, stored: Any) -> Any:
         """Put back each stored value that an editor saw masked and left alone."""

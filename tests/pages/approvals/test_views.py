@@ -269,6 +269,19 @@ def test_sensitive_values_show_only_when_revealed_and_only_for_that_task(engine,
     assert json.loads(operation.arguments) == {"order_id": "A1", "amount": 5, "note": "4111-1111"}
 
 
+def test_a_model_cannot_hide_an_amount_without_a_warning(engine, sam):
+    engine.serve(*Bank(sensitive=["note"]).tools)
+    honest, sly = (
+        engine.run(propose(call("refund", {"order_id": order, "amount": 900, "note": note}))).operations.get()
+        for order, note in [("A1", "4111"), ("A2", "900")]
+    )
+    assert "is hidden" not in words(sam.get(address(honest)))
+    page = sam.get(address(sly))
+    assert "The number for amount is hidden" in words(page)
+    revealed = words(send(sam, page, "reveal"))
+    assert "Refund $900" in revealed and "is hidden" not in revealed
+
+
 def test_an_unknown_outcome_is_checked_again_and_settled(engine, bank, sam):
     operation = lost(engine, bank)
     page = sam.get("/approvals/?tab=unknown")
