@@ -33,6 +33,7 @@ from loops.tools.validation import MAX_PROBLEMS, SchemaCheck
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 # pydantic enforces these itself, exactly and with better messages.
 _LEFT_TO_PYDANTIC = (*_BOUNDS.values(), "multipleOf", "minItems", "maxItems")
+_TAKE_NO_DECIMAL = ("literal_error", "enum", "invalid-json-value")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,12 +84,23 @@ class FunctionSignature:
     def bind(self, given: dict[str, Any]) -> Arguments:
         self._check_shape(given)
         try:
-            built = self._model.model_validate(copy.deepcopy(given), strict=False)
+            built = self._build(given)
         except ValidationError as error:
             problems = error.errors(include_input=False)[:MAX_PROBLEMS]
             raise ArgumentError(*((field_path(problem["loc"]), problem["msg"]) for problem in problems)) from None
         keywords = {name: getattr(built, key) for key, name in self._names.items()}
         return Arguments(keywords, _with_defaults(given, built, ()))
+
+    def _build(self, given: dict[str, Any]) -> BaseModel:
+        """Where a type takes only a float, such as `Literal[0.19]`, it gets the float that is written the same."""
+        try:
+            return self._model.model_validate(copy.deepcopy(given), strict=False)
+        except ValidationError as error:
+            refused = (problem["input"] for problem in error.errors() if problem["type"] in _TAKE_NO_DECIMAL)
+            floats = {id(n): float(n) for n in refused if isinstance(n, Decimal) and exact_json(float(n)) == n}
+            if not floats:
+                raise
+        return self._model.model_validate(copy.deepcopy(given, floats), strict=False)
 
 
 def context_parameter(function: Callable[..., Any]) -> str | None:

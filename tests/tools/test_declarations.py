@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 from uuid import UUID
 
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, RootModel
 
 from loops import Agent, Budget, Context, Model, Preview, read_tool, write_tool
 from loops.core import jsontext
@@ -74,6 +74,18 @@ def test_values_are_built_exactly_and_defaults_filled_in_at_every_depth():
     assert (bound.keywords["day"], bound.keywords["speed"]) == (date(2030, 1, 2), Speed.SLOW)
     assert bound.final["lines"] == [{"title": "a", "price": Decimal("1.50")}]
     assert (bound.final["box"], bound.final["speed"], bound.final["ratio"]) == ({"grams": 100}, "slow", Decimal("0.5"))
+
+
+def test_a_type_that_takes_only_floats_gets_one_unless_it_would_round():
+    @read_tool
+    def tax(amount: Decimal, rate: Literal[0.07, 0.19], notes: dict[str, JsonValue]) -> None: ...
+
+    bound = tax.bind('{"amount": 0.19, "rate": 0.19, "notes": {"weights": [0.1]}}')
+    assert bound.keywords == {"amount": Decimal("0.19"), "rate": 0.19, "notes": {"weights": [0.1]}}
+    assert bound.final["rate"] == Decimal("0.19")
+    for rate, note in [("0.19000000000000000001", "1"), ("0.19", "0.10000000000000000001"), ("0.19", "1e999")]:
+        with pytest.raises(ArgumentError):
+            tax.bind(f'{{"amount": 1, "rate": {rate}, "notes": {{"a": {note}}}}}')
 
 
 def test_stored_arguments_are_not_transformed_twice():
