@@ -69,6 +69,12 @@ def test_a_newcomer_asks_for_a_refund_approves_it_and_reads_the_answer(product, 
     expect(page.locator(".answer")).to_contain_text(re.compile("I could not.*The photo shows no scratch"))
     expect(page.locator(".effects")).to_contain_text("Did not happen: rejected")
 
+    ask_for_a_refund("order A-1009")
+    page.get_by_text("Cancel task").click()
+    expect(page.locator("#status")).to_have_text("Awaiting approval")
+    page.get_by_role("button", name="Yes, cancel it").click()
+    expect(page.locator("#status")).to_have_text("Stopped: cancelled")
+
 
 def test_a_stream_appears_as_a_draft_until_it_has_ended_well(product, provider, sign_in):
     thought, seen = threading.Event(), threading.Event()
