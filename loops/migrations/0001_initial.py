@@ -407,4 +407,8 @@ class Migration(migrations.Migration):
             model_name='operation',
             constraint=models.UniqueConstraint(condition=models.Q(('restored', False), ('state__in', ['dispatched', 'unknown'])), fields=('task',), name='operation_one_in_doubt_per_task'),
         ),
+        migrations.AddIndex(
+            model_name='toolresult',
+            index=models.Index(condition=models.Q(('code', ''), ('outcome', 'succeeded'), _negated=True), fields=['outcome', 'proposal'], name='result_went_wrong'),
+        ),
     ]

@@ -16,7 +16,7 @@ from loops.core.completion import ToolSpec
 from loops.core.digests import digest
 from loops.core.masking import Mask
 from loops.core.results import Result
-from loops.core.vocabulary import ENDED, UNDER_WAY, Status, StopReason
+from loops.core.vocabulary import ENDED, UNDER_WAY, Outcome, Status, StopReason
 from loops.models.accounts import Account
 from loops.models.fields import ContentField, new_salt, new_task_id
 from loops.providers import Model
@@ -292,6 +292,9 @@ class Source(models.TextChoices):
     EDITED = "edited"  # Typed in by whoever made the fork.
 
 
+WENT_WRONG = ~Q(outcome=Outcome.SUCCEEDED.value, code="")
+
+
 class ToolResult(models.Model):
     """The primary key holds every call to one result."""
 
@@ -303,6 +306,9 @@ class ToolResult(models.Model):
     source = models.CharField(max_length=16, choices=Source, blank=True)
     seconds = models.FloatField(null=True)  # How long the tool ran.
     created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        indexes = [models.Index(fields=["outcome", "proposal"], name="result_went_wrong", condition=WENT_WRONG)]
 
     def __str__(self) -> str:
         return f"result {self.pk}"

@@ -45,6 +45,8 @@ def measure(database, tasks):
                 "task page": p95(staff, [f"/tasks/{task['id']}/" for task in ended]),
                 "inbox": p95(staff, ["/approvals/"]),
                 "audit page": p95(auditor, ["/audit/"]),
+                "task list, a rare failure": p95(staff, ["/tasks/?tool=get_order&outcome=failed"]),
+                "audit page, by approver": p95(auditor, ["/audit/?approver=approver"]),
                 "search, a rare word": p95(staff, [f"/search/?q=ticket{number}" for number in range(10, 50)]),
                 "search, in a tenth": p95(staff, ["/search/?q=kettle"]),
                 "search, in every task": p95(staff, ["/search/?q=refund"]),
@@ -59,9 +61,9 @@ def main():
     options = parser.parse_args()
     for database in options.database or DATABASES:
         tenth, whole = measure(database, options.tasks // 10), measure(database, options.tasks)
-        print(f"{database + ', p95 in ms':<26}{options.tasks // 10:>10,}{options.tasks:>10,}     ratio")
+        print(f"{database + ', p95 in ms':<28}{options.tasks // 10:>10,}{options.tasks:>10,}     ratio")
         for page in whole:
-            print(f"  {page:<24}{tenth[page]:>10.1f}{whole[page]:>10.1f}{whole[page] / tenth[page]:>10.2f}", flush=True)
+            print(f"  {page:<26}{tenth[page]:>10.1f}{whole[page]:>10.1f}{whole[page] / tenth[page]:>10.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from loops.core.vocabulary import State
 from loops.models import Account, Operation
 from loops.models.operations import OperationQuerySet
 
-PAGE_SIZE, LAST_PAGE = 50, 2000
+PAGE_SIZE, LAST_PAGE = 25, 4000
 TABS = {"waiting": "Waiting for you", "unknown": "Outcome unknown", "decided": "Decided"}
 # What each tab keeps at the top of its first page, and what it pages through.
 _QUEUES = {

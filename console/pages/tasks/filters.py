@@ -9,7 +9,8 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from loops.core.vocabulary import Outcome, Status, StopReason
 from loops.insight.models import Finding
-from loops.models import Origin, Proposal, Task
+from loops.models import Origin, Proposal, Task, ToolResult
+from loops.models.tasks import WENT_WRONG
 
 _NEWEST = 2000  # Tasks that are tried one by one for a call, before the calls are scanned instead.
 _OF_TASK = ("agent", "status", "stop_reason", "origin", "reference")
@@ -67,8 +68,15 @@ class TaskFilters(forms.Form):
         edge = tasks.values_list("id", flat=True)[_NEWEST:].first() or ""
         found = list(tasks.filter(Exists(calls.filter(task=OuterRef("pk"))), id__gt=edge)[:count])
         if len(found) < count and edge:
-            found += tasks.filter(id__in=calls.values("task_id"), id__lte=edge)[: count - len(found)]
+            found += tasks.filter(id__in=self._indexed(calls).values("task_id"), id__lte=edge)[: count - len(found)]
         return found
+
+    def _indexed(self, calls: QuerySet[Proposal]) -> QuerySet[Proposal]:
+        """The same calls. Only results that went wrong are indexed, which costs the loop nothing."""
+        wanted = {name: self.cleaned_data[name] for name in ("outcome", "code") if _OF_CALL[name] in self.of_call}
+        if wanted in ({}, {"outcome": Outcome.SUCCEEDED}):
+            return calls
+        return calls.filter(pk__in=ToolResult.objects.filter(WENT_WRONG, **wanted).values("pk"))
 
     def _narrowed(self, tasks: QuerySet[Task]) -> QuerySet[Task]:
         given = self.cleaned_data
