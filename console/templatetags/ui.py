@@ -10,6 +10,7 @@ from django.utils.safestring import SafeString
 
 from console.templatetags import _text, _tree
 from loops.core import jsontext
+from loops.core.masking import Mask
 
 register = template.Library()
 
@@ -104,10 +105,7 @@ def before_after(changes: dict[str, list[Any]]) -> dict[str, Any]:
     return {"changes": [(label, shown(before), shown(after)) for label, (before, after) in pairs.items()]}
 
 
-@register.simple_tag(takes_context=True)
-def include_if_present(context: template.Context, name: str) -> str:
-    assert context.template
-    try:
-        return context.template.engine.get_template(name).render(context)
-    except template.TemplateDoesNotExist:
-        return ""
+@register.inclusion_tag("components/hidden_numbers.html")
+def hidden_numbers(arguments: str, mask: Mask) -> dict[str, str]:
+    """A warning: the model can hide an amount, by giving a sensitive field the same digits."""
+    return {"names": ", ".join(mask.numbers_hidden_as_echoes(jsontext.loads(arguments or "{}")))}

@@ -34,6 +34,10 @@ def test_an_auditor_verifies_and_an_admin_erases(product, sign_in):
     for path in ("audit/exceptions", "audit/log", "audit/roles", "accounts", "accounts/new", "accounts/2", "password"):
         page.goto(f"/{path}/")
         assert_accessible(page)
+    page.goto("/audit/")
+    page.get_by_text("Export", exact=True).click()
+    menu = page.locator("main .menu-items").bounding_box()
+    assert menu["x"] >= 0 and menu["x"] + menu["width"] <= 390
     product.env["COUNTERSIGN_HOME"] = str(home)
     assert product.command("verify", "--checkpoint", "checkpoint").returncode == 0
     assert product.command("verify", "--bundle", "bundle", "--public-key", "key").returncode == 0

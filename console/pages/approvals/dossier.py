@@ -151,11 +151,6 @@ class Dossier:
         return self.mask.json(self.operation.arguments)
 
     @property
-    def hidden_numbers(self) -> list[str]:
-        """The model can hide an amount, by giving a sensitive field the same digits."""
-        return self.mask.numbers_hidden_as_echoes(_decoded(self.operation.arguments))
-
-    @property
     def context(self) -> dict[str, Any]:
         return self.mask.value(_decoded(self.task.context))
 

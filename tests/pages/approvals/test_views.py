@@ -277,7 +277,8 @@ def test_a_model_cannot_hide_an_amount_without_a_warning(engine, sam):
     )
     assert "is hidden" not in words(sam.get(address(honest)))
     page = sam.get(address(sly))
-    assert "The number for amount is hidden" in words(page)
+    for response in (page, sam.get(f"/tasks/{sly.task_id}/")):
+        assert "The number for amount is hidden" in words(response)
     revealed = words(send(sam, page, "reveal"))
     assert "Refund $900" in revealed and "is hidden" not in revealed
 
