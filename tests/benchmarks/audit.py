@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 
-os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
+os.environ.update(DJANGO_SETTINGS_MODULE="tests.settings", COUNTERSIGN_LOG_LEVEL="WARNING")
 import django
 
 django.setup()

@@ -7,7 +7,7 @@ from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from loops.core.vocabulary import State
-from loops.models import Account, Decision, Message, Operation, Verdict
+from loops.models import Account, Decision, Message, Operation, Right, Verdict
 from loops.models.operations import OperationQuerySet
 
 # Nothing in the console can put a contradiction right, so it leaves the queue by age. Its flag stays for good.
@@ -30,7 +30,7 @@ class Filters:
 
 def waiting_count(account: Account) -> int:
     """How many operations this account can approve now. One query, and none for someone who is no approver."""
-    return waiting(account).count()
+    return waiting(account).count() if account.may(Right.DECIDE) else 0
 
 
 def waiting(account: Account) -> OperationQuerySet:

@@ -21,7 +21,7 @@ from loops.core.vocabulary import State
 from loops.models import Account, Actor, Operation, Right, Verdict
 from loops.runner import served
 
-PAGE_SIZE = 50
+PAGE_SIZE = 25
 _LONGEST_SUMMARY = 300
 
 
