@@ -361,7 +361,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name='operation',
-            index=models.Index(fields=['state', 'expires_at'], name='operation_by_state'),
+            index=models.Index(fields=['state', 'expires_at', 'id'], name='operation_by_state'),
         ),
         migrations.AddIndex(
             model_name='operation',

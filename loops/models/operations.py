@@ -96,7 +96,7 @@ class Operation(Terms):
 
     class Meta:
         indexes = [
-            models.Index(fields=["state", "expires_at"], name="operation_by_state"),
+            models.Index(fields=["state", "expires_at", "id"], name="operation_by_state"),
             models.Index(fields=["repeat_key"], name="operation_repeats"),
             models.Index(fields=["created_at"], name="operation_by_start"),
             models.Index(fields=["ended_at"], name="operation_by_end"),

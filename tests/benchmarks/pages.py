@@ -47,7 +47,7 @@ def measure(database, tasks):
                 "audit page": p95(auditor, ["/audit/"]),
                 "task list, a rare failure": p95(staff, ["/tasks/?tool=get_order&outcome=failed"]),
                 "audit page, by approver": p95(auditor, ["/audit/?approver=approver"]),
-                "search, a rare word": p95(staff, [f"/search/?q=ticket{number}" for number in range(10, 10 + REQUESTS)]),
+                "search, a rare word": p95(staff, [f"/search/?q=ticket{10 + number}" for number in range(REQUESTS)]),
                 "search, in a tenth": p95(staff, ["/search/?q=kettle"]),
                 "search, in every task": p95(staff, ["/search/?q=refund"]),
                 "overview": p95(staff, ["/overview/"]),

@@ -134,6 +134,8 @@ class Dossier:
     @cached_property
     def repeats(self) -> list[Related]:
         """Those that were sent come first, so that no number of rejected ones can push one out of sight."""
+        if not self.repeat_count:
+            return []
         alike = self.operation.repeats().visible_to(self.reader).select_related("task")
         alike = alike.prefetch_related("decisions__account").order_by("-id")
         sent, unsent = (alike.filter(dispatched_at__isnull=never)[:MOST_REPEATS] for never in (False, True))

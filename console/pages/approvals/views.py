@@ -11,6 +11,7 @@ from console.pages.approvals import presence
 from console.pages.approvals.dossier import Dossier
 from console.pages.approvals.inbox import Inbox, Place
 from console.pages.approvals.standing import Standing
+from console.pages.frame import Frame
 from console.pages.guard import page
 from loops.actions import access
 from loops.actions import reveal as revealing
@@ -98,6 +99,9 @@ def _render(
     request: HttpRequest, actor: Actor, listing: Inbox, shown: dict[str, Any], status: int = 200
 ) -> HttpResponse:
     shown |= {"inbox": listing, "place": listing.place}
+    if not listing.place.filters:  # The header shows the same count.
+        shown["frame"] = frame = Frame(actor.account, request.path)
+        frame.waiting = listing.counts["waiting"]
     if found := shown.get("operation"):
         shown |= {"open_id": found.pk, "open_by": listing.colleagues.get(found.pk)}
         shown["may_reveal"] = bool(shown["dossier"].mask) and revealing.may_reveal(actor.account, found.task)
