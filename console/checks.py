@@ -5,7 +5,7 @@ from typing import Any
 from django.conf import settings
 from django.core import checks
 
-from loops.runner import served
+from loops.runner import agent_registry
 from loops.tools.registry import AgentsError, missing_hooks, missing_key
 
 
@@ -13,7 +13,7 @@ def check_agents(**_: Any) -> list[checks.CheckMessage]:
     if not settings.AGENTS:
         return [checks.Info("COUNTERSIGN_AGENTS is not set, so no agents were checked.", id="agents.I001")]
     try:
-        agents = served.agents().values()
+        agents = agent_registry.agents().values()
     except AgentsError as error:
         return [checks.Error(str(error), obj="agents", id="agents.E001")]
     keys = filter(None, map(missing_key, agents))

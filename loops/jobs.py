@@ -1,4 +1,4 @@
-"""A worker process: the Celery worker, and the chores that run beside it."""
+"""A worker process: the Celery worker, and the periodic jobs that run beside it."""
 
 import logging
 import os
@@ -6,16 +6,14 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from importlib import import_module
 
-from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
-from django.utils.module_loading import module_has_submodule
 
+from loops import periodic
 from loops.models.db import release_connection
-from loops.runner import broker, leases, loop, served, sweeper
+from loops.runner import agent_registry, broker, leases, sweeper, worker
 
 log = logging.getLogger(__name__)
 SWEEP_SECONDS = 0.25
@@ -23,7 +21,7 @@ SWEEP_SECONDS = 0.25
 
 @broker.app.task(name=broker.WORK)
 def work(task_id: str) -> None:
-    loop.work(task_id)
+    worker.work(task_id)
 
 
 class Worker:
@@ -36,7 +34,7 @@ class Worker:
     def start(self) -> None:
         if problem := broker.problem():
             raise ImproperlyConfigured(f"The Redis of REDIS_URL cannot be used: {problem}")
-        queues = sorted({broker.queue_for(name) for name in served.agents()} or {broker.queue_for("")})
+        queues = sorted({broker.queue_for(name) for name in agent_registry.agents()} or {broker.queue_for("")})
         self._celery = broker.app.WorkController(
             pool_cls="threads",
             concurrency=settings.WORKER_THREADS,
@@ -47,14 +45,14 @@ class Worker:
         )
         broker.worker_in_this_process.set()
         threading.Thread(target=self._consume, name="celery", daemon=True).start()
-        chores: dict[Callable[[], object], float] = {
+        jobs: dict[Callable[[], object], float] = {
             self._sweeper.sweep: SWEEP_SECONDS,
-            self._sweeper.show_life: 5,
+            self._sweeper.send_heartbeat: 5,
             sweeper.stop_orphans: 5,
-            **_chores_of_apps(),
+            **periodic.JOBS,
         }
-        for chore, seconds in chores.items():
-            threading.Thread(target=_repeat, args=[chore, seconds], name=chore.__name__, daemon=True).start()
+        for job, seconds in jobs.items():
+            threading.Thread(target=_repeat, args=[job, seconds], name=job.__name__, daemon=True).start()
 
     def drain(self, seconds: float) -> None:
         """Afterwards leave with os._exit: Celery's pool would wait for its threads."""
@@ -75,18 +73,12 @@ class Worker:
                 os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _chores_of_apps() -> dict[Callable[[], object], float]:
-    """An app's `chores.CHORES` maps functions to the seconds between their runs. Every worker runs them all."""
-    names = [app.name for app in apps.get_app_configs() if app.module and module_has_submodule(app.module, "chores")]
-    return {chore: seconds for name in names for chore, seconds in import_module(f"{name}.chores").CHORES.items()}
-
-
-def _repeat(chore: Callable[[], object], seconds: float) -> None:
+def _repeat(job: Callable[[], object], seconds: float) -> None:
     while not leases.draining.is_set():
         try:
-            chore()
+            job()
             release_connection()
         except Exception as error:
-            log.error("chore=%s failed: %s", chore.__name__, type(error).__name__)
+            log.error("job=%s failed: %s", job.__name__, type(error).__name__)
             connection.close()
         time.sleep(seconds)

@@ -1,6 +1,6 @@
 /* The approvals inbox. The server refuses any decision on what has changed; this only says so sooner.
 
-   data-stale      on #standing: the operation is no longer as this page shows it
+   data-stale      on #status: the operation is no longer as this page shows it
    data-as-shown   a form or link that must then not be used */
 "use strict";
 
@@ -22,7 +22,7 @@
   on("click", ".deciding :is(a, button)", (_, event) => event.detail > 1 && event.preventDefault());
 
   document.addEventListener("htmx:afterSwap", () => {
-    if (!document.querySelector("#standing[data-stale]")) return;
+    if (!document.querySelector("#status[data-stale]")) return;
     for (const part of all("[data-as-shown]")) {
       if (part.matches("a")) part.inert = true;
       for (const button of all("button", part)) button.disabled = true;

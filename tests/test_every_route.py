@@ -9,9 +9,9 @@ import pytest
 from django.test import Client
 from django.urls import get_resolver, reverse
 
+from loops import indexing
 from loops.actions import imports
 from loops.core.vocabulary import Role
-from loops.insight import chores
 from loops.models import Task
 from loops.outbox.models import Delivery
 from tests.support.bank import Bank
@@ -99,8 +99,7 @@ def world(engine, settings, monkeypatch):
     delivery = Delivery.objects.create(
         event="task.ended", channel="webhook", task=ended, progress="failed", due_at=None
     )
-    for chore in chores.CHORES:
-        chore()
+    indexing.catch_up()
     values = {
         "task_id": task.pk,
         "operation_id": task.operations.get().pk,

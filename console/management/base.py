@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from loops.actions.errors import Refusal
 from loops.models import Task
-from loops.runner import served
+from loops.runner import agent_registry
 from loops.tools.agent import Agent
 from loops.tools.registry import AgentsError, missing_key
 
@@ -85,10 +85,10 @@ def require_keys(*agents: Agent) -> None:
 def named_agent(name: str) -> Agent:
     if not settings.AGENTS:
         raise CommandError("Set COUNTERSIGN_AGENTS to your agents file.")
-    if name not in served.agents():
-        raise CommandError(f"{settings.AGENTS} has no agent {name!r}. It has: {', '.join(served.agents())}.")
-    require_keys(served.agents()[name])
-    return served.agents()[name]
+    if name not in agent_registry.agents():
+        raise CommandError(f"{settings.AGENTS} has no agent {name!r}. It has: {', '.join(agent_registry.agents())}.")
+    require_keys(agent_registry.agents()[name])
+    return agent_registry.agents()[name]
 
 
 def port(text: str) -> int:

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import NoReturn
 
 from loops.jobs import Worker
-from loops.runner import served
+from loops.runner import agent_registry
 
 CTRL_C_SECONDS = 3
 
@@ -32,7 +32,7 @@ def run_until_stopped(wait: Callable[[], object], worker: Worker | None) -> NoRe
             signal.signal(number, stop)
         wait()
     if worker:
-        timeouts = [tool.timeout for agent in served.agents().values() for tool in agent.tools.values()]
+        timeouts = [tool.timeout for agent in agent_registry.agents().values() for tool in agent.tools.values()]
         worker.drain(CTRL_C_SECONDS + (max(timeouts, default=0) if signal.SIGTERM in received else 0))
     logging.shutdown()
     sys.stdout.flush()

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from console.pages.approvals import queues
 from loops.actions import access
-from loops.models import Account, Operation, Right, WorkerSign, WriteSwitch
+from loops.models import Account, Operation, Right, WorkerHeartbeat, WriteSwitch
 
 # Each link's URL name and label, and the rights of which any one shows it.
 _SECTIONS = (
@@ -69,7 +69,7 @@ class Frame:
 
     @cached_property
     def has_worker(self) -> bool:
-        return WorkerSign.objects.filter(alive_until__gt=timezone.now()).exists()
+        return WorkerHeartbeat.objects.filter(alive_until__gt=timezone.now()).exists()
 
     @cached_property
     def writes_paused(self) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from django.core.exceptions import ImproperlyConfigured
 
 from console import environment as env
-from loops.core.keyfile import kept_secret
+from loops.keyfile import kept_secret
 
 HOME = env.home()
 try:
@@ -38,7 +38,7 @@ INSTALLED_APPS = [
     "axes",
 ]
 MIDDLEWARE = [
-    "console.gate.Gate",
+    "console.early_answers.EarlyAnswers",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "console.middleware.page_headers",

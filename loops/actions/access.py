@@ -4,9 +4,9 @@ from django.db.models import QuerySet
 
 from loops.actions.errors import Forbidden, NotFound
 from loops.audit import log as audit
-from loops.models import Account, Actor, Operation, Right, Task
+from loops.models import Account, Actor, AnyActor, Operation, Right, Task
 from loops.models.db import writing
-from loops.runner import served
+from loops.runner import agent_registry
 from loops.tools.agent import Agent
 
 
@@ -14,7 +14,9 @@ class OutOfTeam(NotFound):
     """To the caller it is any NotFound; to the audit log it is a refusal of access."""
 
 
-def require(actor: Actor, right: Right, team: str | None = None) -> None:
+def require(actor: AnyActor, right: Right, team: str | None = None) -> None:
+    if actor.account is None:
+        return
     if not actor.account.may(right):
         raise Forbidden(f"To {right.words} you need the role {' or '.join(right.roles)}.")
     if not actor.account.works_for(team):
@@ -40,13 +42,13 @@ def find_operation(actor: Actor, operation_id: str) -> Operation:
 
 
 def agents_for(account: Account) -> dict[str, Agent]:
-    return {name: agent for name, agent in served.agents().items() if account.works_for(agent.team)}
+    return {name: agent for name, agent in agent_registry.agents().items() if account.works_for(agent.team)}
 
 
-def find_agent(actor: Actor | None, name: str) -> Agent:
-    if agent := (agents_for(actor.account) if actor else served.agents()).get(name):
+def find_agent(actor: AnyActor, name: str) -> Agent:
+    if agent := (agents_for(actor.account) if actor.account else agent_registry.agents()).get(name):
         return agent
-    raise (OutOfTeam if name in served.agents() else NotFound)(f"There is no agent called {name[:80]!r}.")
+    raise (OutOfTeam if name in agent_registry.agents() else NotFound)(f"There is no agent called {name[:80]!r}.")
 
 
 def record_refusal(actor: Actor, refusal: Exception, route: str, **ids: str) -> None:

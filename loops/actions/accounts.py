@@ -1,4 +1,4 @@
-"""Accounts and tokens. With no actor, it is a command on the server or single sign-on, which needs no role."""
+"""Accounts and tokens."""
 
 import re
 import secrets
@@ -18,7 +18,7 @@ from loops.actions.errors import Conflict, Forbidden, Invalid, NotFound, require
 from loops.audit import facts
 from loops.audit import log as audit
 from loops.core.vocabulary import Role
-from loops.models import Account, Actor, Right, Token
+from loops.models import SYSTEM, Account, Actor, AnyActor, Right, Token
 from loops.models.db import writing
 from loops.tools.agent import NAME
 
@@ -27,10 +27,9 @@ MAX_TOKEN_NAME = 100
 _LAST_USED_PRECISION = timedelta(minutes=1)  # So that reading through the API is not a write each time.
 
 
-def create(actor: Actor | None, name: str, password: str | None, roles: Iterable[str], teams: Iterable[str]) -> Account:
+def create(actor: AnyActor, name: str, password: str | None, roles: Iterable[str], teams: Iterable[str]) -> Account:
     """With no password, the account cannot sign in by one."""
-    if actor:
-        access.require(actor, Right.MANAGE)
+    access.require(actor, Right.MANAGE)
     if not _USERNAME.fullmatch(name):
         problem = "A name is 1 to 150 letters, digits and . @ + - _, and starts with a letter or digit."
         raise Invalid(problem, fields={"username": problem})
@@ -52,7 +51,7 @@ def find(name: str) -> Account:
     raise NotFound(f"There is no active account called {name!r}.")
 
 
-def set_access(actor: Actor | None, account: Account, roles: Iterable[str], teams: Iterable[str]) -> None:
+def set_access(actor: AnyActor, account: Account, roles: Iterable[str], teams: Iterable[str]) -> None:
     """Logged only if something changes."""
     with _changing(actor, account, not_own="change your own roles or teams"):
         wanted = checked_roles(roles), checked_teams(teams)
@@ -62,7 +61,7 @@ def set_access(actor: Actor | None, account: Account, roles: Iterable[str], team
             _record_access("account.access", actor, account)
 
 
-def set_active(actor: Actor | None, account: Account, active: bool) -> None:
+def set_active(actor: AnyActor, account: Account, active: bool) -> None:
     """Deactivation ends every session and token for good: reactivation brings none back."""
     with _changing(actor, account, not_own="deactivate your own account"):
         if account.is_active == active:
@@ -84,7 +83,7 @@ def uses_sign_on(account: Account) -> bool:
     return SocialAccount.objects.filter(user=account).exists()
 
 
-def reset_password(actor: Actor | None, account: Account, password: str) -> None:
+def reset_password(actor: AnyActor, account: Account, password: str) -> None:
     check_password(password, account)
     hashed = make_password(password)  # Slow on purpose, so outside the transaction.
     with _changing(actor, account, not_own="reset your own password"):
@@ -104,14 +103,14 @@ def change_password(actor: Actor, old: str, new: str) -> None:
         _store_password("password.change", actor, actor.account, hashed)
 
 
-def unlock(actor: Actor | None, account: Account) -> None:
+def unlock(actor: AnyActor, account: Account) -> None:
     with _changing(actor, account):
         if forget_failures(username=account.username):
             audit.record("account.unlock", actor, account=account.username)
 
 
 def issue_token(
-    actor: Actor | None, account: Account, *, may_decide: bool, name: str = "", expires_at: datetime | None = None
+    actor: AnyActor, account: Account, *, may_decide: bool, name: str = "", expires_at: datetime | None = None
 ) -> str:
     """The secret is returned this once. Only its hash is stored."""
     secret = f"cs_{secrets.token_urlsafe(32)}"
@@ -126,10 +125,10 @@ def issue_token(
     return secret
 
 
-def revoke_token(actor: Actor | None, token: Token) -> None:
+def revoke_token(actor: AnyActor, token: Token) -> None:
     """Anyone may revoke a token of their own account."""
-    own = actor is not None and actor.account.pk == token.account_id
-    with _changing(None if own else actor, token.account):
+    own = actor.account == token.account
+    with _changing(SYSTEM if own else actor, token.account):
         token.refresh_from_db(fields=["revoked_at"])
         if token.revoked_at is None:
             _revoke(actor, token)
@@ -171,28 +170,27 @@ def check_password(password: str, account: Account) -> None:
 
 
 @contextmanager
-def _changing(actor: Actor | None, account: Account, not_own: str = "") -> Iterator[None]:
+def _changing(actor: AnyActor, account: Account, not_own: str = "") -> Iterator[None]:
     """A transaction with the account locked and read afresh. `not_own` says what admins cannot do to themselves."""
-    if actor:
-        access.require(actor, Right.MANAGE)
-        if not_own and actor.account.pk == account.pk:
-            raise Forbidden(f"You cannot {not_own}. Ask another admin.")
+    access.require(actor, Right.MANAGE)
+    if not_own and actor.account == account:
+        raise Forbidden(f"You cannot {not_own}. Ask another admin.")
     with writing():
         account.refresh_from_db(from_queryset=Account.objects.select_for_update(no_key=True))
         yield
 
 
-def _record_access(kind: str, actor: Actor | None, account: Account) -> None:
+def _record_access(kind: str, actor: AnyActor, account: Account) -> None:
     audit.record(kind, actor, **facts.of_account(account))
 
 
-def _store_password(kind: str, actor: Actor | None, account: Account, hashed: str) -> None:
+def _store_password(kind: str, actor: AnyActor, account: Account, hashed: str) -> None:
     account.password = hashed
     account.save(update_fields=["password"])
     audit.record(kind, actor, account=account.username)
 
 
-def _revoke(actor: Actor | None, token: Token) -> None:
+def _revoke(actor: AnyActor, token: Token) -> None:
     token.revoked_at = timezone.now()
     token.save(update_fields=["revoked_at"])
     audit.record("token.revoke", actor, **facts.of_token(token))

@@ -14,15 +14,16 @@ from loops.core.jsontext import byte_size
 from loops.core.masking import HIDDEN
 from loops.core.vocabulary import State
 from loops.models import Actor, Operation, Right, Verdict
-from loops.runner import hooks, operations, served, tasks
+from loops.runner import agent_registry, tasks
 from loops.runner.invoke import Declined
+from loops.runner.writes import hooks, operations
 
 MAX_NOTE = 2000
 
 
 def approve(actor: Actor, operation_id: str, digest: str) -> Operation:
     with _changing(_find(actor, operation_id)) as operation:
-        if bar := operation.bar_to_approval(actor.account):
+        if bar := operation.approval_blocker(actor.account):
             raise Forbidden(bar)
         _require_as_shown(operation, digest)
         if any(decision.account_id == actor.account.pk for decision in operation.approvals()):
@@ -122,7 +123,7 @@ def _unmasked(operation: Operation, text: str) -> str:
 
 
 def _assess_edit(operation: Operation, text: str) -> tuple[hooks.Assessment, str]:
-    agent = served.agents().get(operation.task.agent)
+    agent = agent_registry.agents().get(operation.task.agent)
     if agent is None or (tool := hooks.declared_tool(agent, operation)) is None:
         raise Conflict("The tool was changed or removed after this was proposed. It can only be rejected.")
     if byte_size(text) > agent.budget.argument_bytes:

@@ -9,11 +9,11 @@ from loops.actions import access
 from loops.actions.forks import find_material
 from loops.audit import log as audit
 from loops.core import jsontext
-from loops.insight.export_pytest import as_test
-from loops.insight.export_request import as_request
 from loops.models import Actor, Task
 from loops.models.db import writing
 from loops.models.transcript import load_transcript
+from loops.replay.export_pytest import as_test
+from loops.replay.export_request import as_request
 from loops.tools.agent import Agent
 
 

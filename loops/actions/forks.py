@@ -11,10 +11,10 @@ from loops.actions.tasks import MAX_MESSAGE, title_of, trusted_context
 from loops.core import jsontext
 from loops.core.masking import HIDDEN
 from loops.core.vocabulary import Outcome
-from loops.insight.sendable import Copier, spoken
-from loops.models import Actor, Message, Origin, Proposal, Right, Round, Setup, Source, Task, ToolResult
+from loops.models import Actor, AgentSnapshot, Message, Origin, Proposal, Right, Round, Source, Task, ToolResult
 from loops.models.transcript import Entry, load_transcript, rounds_of, told
 from loops.providers.shapes import as_dict
+from loops.replay.sendable import Copier, spoken
 from loops.runner import tasks
 from loops.tools.agent import Agent
 
@@ -73,7 +73,7 @@ def fork(actor: Actor, task_id: str, round_number: int, agent_name: str, changes
     task.origin, task.forked_after = Origin.LIVE_FORK if changes.live_reads else Origin.FORK, round_number - 1
     entries = list(map(Copier(parent, agent, task).copy, kept_entries(parent, round_number)))
     _apply(changes, entries, task)
-    task.context, task.setup = _context(actor, parent, agent, changes.context), Setup.of(agent)
+    task.context, task.setup = _context(actor, parent, agent, changes.context), AgentSnapshot.of(agent)
     _count(task, entries)
     content = "\n".join(_texts(task, entries))
     with tasks.locked(parent.pk) as parent:

@@ -11,23 +11,19 @@ from loops.actions.tasks import title_of
 from loops.core.digests import digest
 from loops.core.masking import Mask
 from loops.core.vocabulary import Status
-from loops.insight import importing
-from loops.models import Actor, Origin, Right, Task
+from loops.ingest import importing
+from loops.models import AnyActor, Origin, Right, Task
 from loops.models.db import writing
-from loops.runner import served
+from loops.runner import agent_registry
 from loops.tools.agent import NAME
 from loops.transcripts.source import MAX_BYTES
 
 AGENT = "import"
 
 
-def import_file(actor: Actor | None, file: IO[bytes], name: str, *, team: str = "") -> Iterator[importing.Stored]:
-    """Each transcript as it is stored. `file` is read twice, so that nothing is stored of one that is unreadable.
-
-    No actor: a command on the server.
-    """
-    if actor:
-        access.require(actor, Right.DEBUG, team)
+def import_file(actor: AnyActor, file: IO[bytes], name: str, *, team: str = "") -> Iterator[importing.Stored]:
+    """Each transcript as it is stored. `file` is read twice, so that nothing is stored of one that is unreadable."""
+    access.require(actor, Right.DEBUG, team)
     if team and not NAME.fullmatch(team):
         raise Invalid("A team's name is 1 to 64 letters, digits, '_', '.' or '-'.")
     size = file.seek(0, SEEK_END)
@@ -50,12 +46,12 @@ def _check(file: IO[bytes], name: str, size: int) -> None:
         raise (TooLarge if size > MAX_BYTES else Invalid)(f"{name}: {error}") from None
 
 
-def _task(actor: Actor | None, transcript: transcripts.Transcript, team: str) -> Task:
+def _task(actor: AnyActor, transcript: transcripts.Transcript, team: str) -> Task:
     prompt = next((m.text for m in transcript.messages if m.role == "user" and m.text.strip()), "")
     return Task(
         agent=AGENT,
         team=team,
-        requester=actor.account if actor else None,
+        requester=actor.account,
         title=title_of(prompt) or "Imported transcript",
         sensitive=_mask(transcript).dump(),
         origin=Origin.IMPORT,
@@ -68,7 +64,7 @@ def _mask(transcript: transcripts.Transcript) -> Mask:
     """A transcript that calls a tool that is served here hides what that tool's agent would."""
     calls = transcript.calls
     called = {call.tool for call in calls}
-    agents = [agent for agent in served.agents().values() if not called.isdisjoint(agent.tools)]
+    agents = [agent for agent in agent_registry.agents().values() if not called.isdisjoint(agent.tools)]
     if not (names := {name for agent in agents for name in agent.sensitive}):
         return Mask()
     results = (result.text for message in transcript.messages for result in message.results)

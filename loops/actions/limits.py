@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from loops.actions.errors import TooLarge, TooMany
 from loops.models import Account, Message, Operation, Origin, Proposal, Round, Task, TeamUsage, ToolResult
-from loops.models.db import take_turns, writing
+from loops.models.db import advisory_lock, writing
 
 _MINUTE = timedelta(minutes=1)
 MEASURE_EVERY = timedelta(minutes=5)
@@ -66,7 +66,7 @@ def measure_storage() -> None:
 
 
 def _require_rate(tasks: QuerySet[Task], limit: int, whom: str) -> None:
-    take_turns(whom)
+    advisory_lock(whom)
     now = timezone.now()
     newest_first = tasks.filter(created_at__gt=now - _MINUTE).order_by("-created_at")
     for oldest in newest_first.values_list("created_at", flat=True)[limit - 1 : limit]:

@@ -16,7 +16,7 @@ from loops.audit.chain import stamp
 from loops.audit.compaction import compact
 from loops.core.masking import Mask
 from loops.insight import erasing as insight
-from loops.models import Actor, Message, Operation, Origin, Proposal, Right, Round, Task
+from loops.models import SYSTEM, Actor, AnyActor, Message, Operation, Origin, Proposal, Right, Round, Task
 from loops.models.db import writing
 from loops.models.transcript import load_transcript, operation_of, result_of
 from loops.outbox import erasing as outbox
@@ -42,10 +42,9 @@ def export(actor: Actor, tasks: Sequence[Task]) -> Iterator[dict[str, Any]]:
     return map(_document, tasks)
 
 
-def erase(actor: Actor | None, task_ids: Sequence[str]) -> tuple[int, bool]:
+def erase(actor: AnyActor, task_ids: Sequence[str]) -> tuple[int, bool]:
     """All or none. Returns how many were erased, forks too, and whether the database's files are rid of them yet."""
-    if actor:
-        access.require(actor, Right.MANAGE)
+    access.require(actor, Right.MANAGE)
     erased = _erase(actor, task_ids, "request")
     sessions.drop_messages()
     return erased, compact()
@@ -65,14 +64,14 @@ def erase_old() -> None:
 
 def _erase_those_at_rest(task_ids: list[str], cutoff: datetime) -> None:
     try:
-        _erase(None, task_ids, "retention", cutoff)
+        _erase(SYSTEM, task_ids, "retention", cutoff)
     except Conflict:  # Halve the batch, until whatever must wait stands alone.
         if half := len(task_ids) // 2:
             _erase_those_at_rest(task_ids[:half], cutoff)
             _erase_those_at_rest(task_ids[half:], cutoff)
 
 
-def _erase(actor: Actor | None, task_ids: Sequence[str], cause: str, ended_before: datetime | None = None) -> int:
+def _erase(actor: AnyActor, task_ids: Sequence[str], cause: str, ended_before: datetime | None = None) -> int:
     with writing():
         tasks = [task for task in _locked_with_forks(task_ids) if not task.erased_at]
         for task in tasks:

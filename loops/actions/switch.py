@@ -1,17 +1,16 @@
-"""Pause and resume all writes. With no actor, it is a command on the server, which needs no role."""
+"""Pause and resume all writes."""
 
 from django.utils import timezone
 
 from loops.actions import access
 from loops.audit import log as audit
-from loops.models import Actor, Right, WriteSwitch
+from loops.models import AnyActor, Right, WriteSwitch
 from loops.models.db import writing
 
 
-def set_paused(actor: Actor | None, paused: bool) -> bool:
+def set_paused(actor: AnyActor, paused: bool) -> bool:
     """Once a pause returns, nothing more is dispatched. False if the switch already stood so."""
-    if actor:
-        access.require(actor, Right.MANAGE)
+    access.require(actor, Right.MANAGE)
     with writing():
         switch = WriteSwitch.locked()
         if switch.paused == paused:

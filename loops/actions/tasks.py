@@ -14,7 +14,7 @@ from loops.core.digests import digest
 from loops.core.jsontext import byte_size
 from loops.core.masking import Mask
 from loops.core.vocabulary import PROVIDER_STOPS, StopReason
-from loops.models import Account, Actor, Message, Right, Setup, Task
+from loops.models import Account, Actor, AgentSnapshot, AnyActor, Message, Right, Task
 from loops.models.db import writing
 from loops.runner import invoke, tasks
 from loops.tools.agent import Agent
@@ -30,7 +30,7 @@ CONTEXT_HOOK_SECONDS = 30
 
 
 def start(
-    actor: Actor | None,
+    actor: AnyActor,
     agent_name: str,
     prompt: str,
     *,
@@ -39,24 +39,23 @@ def start(
     url: str = "",
     idempotency_key: str | None = None,
 ) -> Task:
-    """With no actor it is a command on the server, which needs no role, and the task has no requester."""
-    if actor:
-        access.require(actor, Right.START)
-    agent, account = access.find_agent(actor, agent_name), actor.account if actor else None
+    """A task that the system starts has no requester."""
+    access.require(actor, Right.START)
+    agent, account = access.find_agent(actor, agent_name), actor.account
     require_text("prompt", prompt, MAX_MESSAGE)
     require_short("reference", reference, MAX_REFERENCE)
     _check_url(url)
     context = {} if context is None else context
     _context_text(context)  # What cannot be stored is refused before a hook sees it.
     task = Task(agent=agent.name, team=agent.team or "", requester=account, reference=reference, url=url)
-    if actor and idempotency_key is not None:
+    if isinstance(actor, Actor) and idempotency_key is not None:
         require_text("Idempotency-Key", idempotency_key, MAX_KEY)
         task.identity = digest([actor.account.pk, idempotency_key])
         task.request_digest = digest([task.identity, agent_name, prompt, context, reference, url])
         if earlier := _started_before(actor, task):
             return earlier
     task.context = trusted_context(actor, agent, context)
-    task.title, task.setup = title_of(prompt), Setup.of(agent)
+    task.title, task.setup = title_of(prompt), AgentSnapshot.of(agent)
     task.sensitive = Mask().learn(agent.sensitive, task.context).dump()
     try:
         with writing():
@@ -65,7 +64,7 @@ def start(
             task.save(force_insert=True)
             _say(task, account, prompt)
     except IntegrityError:
-        if actor and task.identity and (earlier := _started_before(actor, task)):
+        if isinstance(actor, Actor) and task.identity and (earlier := _started_before(actor, task)):
             return earlier
         raise
     log.info("task=%s agent=%s started by=%s", task.pk, task.agent, account)
@@ -73,7 +72,7 @@ def start(
 
 
 def follow_up(actor: Actor, task_id: str, content: str) -> Task:
-    _find_own(actor, task_id)
+    find_steerable(actor, task_id)
     require_text("content", content, MAX_MESSAGE)
     with tasks.locked(task_id) as task:
         _require_ended(task)
@@ -83,7 +82,7 @@ def follow_up(actor: Actor, task_id: str, content: str) -> Task:
 
 def retry(actor: Actor, task_id: str) -> Task:
     """Ask the provider again from where it failed. Every result stands, so no tool runs again."""
-    _find_own(actor, task_id)
+    find_steerable(actor, task_id)
     with tasks.locked(task_id) as task:
         _require_ended(task)
         if task.stop_reason not in PROVIDER_STOPS:
@@ -94,7 +93,7 @@ def retry(actor: Actor, task_id: str) -> Task:
 
 def cancel(actor: Actor, task_id: str) -> Task:
     """A task that has already ended stays as it is."""
-    _find_own(actor, task_id)
+    find_steerable(actor, task_id)
     with tasks.locked(task_id) as task:
         if task.is_under_way:
             tasks.stop(task, Stop(StopReason.CANCELLED, f"Cancelled by {actor.name}."), actor)
@@ -107,7 +106,7 @@ def title_of(prompt: str) -> str:
     return words if len(words) <= TITLE_LENGTH else (words[:TITLE_LENGTH].rpartition(" ")[0] or words[:40]) + "…"
 
 
-def _find_own(actor: Actor, task_id: str) -> Task:
+def find_steerable(actor: Actor, task_id: str) -> Task:
     task = access.find_task(actor, task_id)
     access.require(actor, Right.DEBUG if task.is_fork else Right.START, task.team)
     return task
@@ -157,17 +156,17 @@ def _context_text(context: Any) -> str:
     return text
 
 
-def trusted_context(actor: Actor | None, agent: Agent, given: dict[str, Any]) -> str:
+def trusted_context(actor: AnyActor, agent: Agent, given: dict[str, Any]) -> str:
     hook = agent.context
     if hook is None:
         return _context_text(given)
-    match invoke.call(lambda: hook(actor.name if actor else "", given), CONTEXT_HOOK_SECONDS):
+    match invoke.call(lambda: hook(actor.name, given), CONTEXT_HOOK_SECONDS):
         case invoke.Returned(value):
             return _context_text(value)
         case invoke.Declined(_, message):
             raise Forbidden(message)
         case failed:
             detail = f"The context hook of {agent.name!r} could not handle the context that was given."
-            if isinstance(failed, invoke.Crashed) and (actor is None or actor.account.may(Right.DEBUG)):
+            if isinstance(failed, invoke.Crashed) and (actor.account is None or actor.account.may(Right.DEBUG)):
                 detail += f" {failed.trace.splitlines()[-1]}"
             raise Invalid(detail, fields={"context": detail})

@@ -1,6 +1,7 @@
 """What the log says of each record. The same functions write entries and check them.
 
-Entries are kept for good, so every list of fields here is spelled out, and none may change.
+Entries are kept for good, so every list of fields here is spelled out, and no field may change or go. A release may add
+fields: it raises `VERSION`, which every entry carries, and lists them in `_ADDED`.
 """
 
 from typing import Any
@@ -10,6 +11,11 @@ from loops.models import Account, Decision, Operation, Revision, Token
 from loops.models.operations import Terms
 
 Facts = dict[str, Any]
+VERSION = 2  # An entry that names no version has version 1.
+# The fields that each version added, with the value that they must have in a record that was logged before it.
+_ADDED: dict[int, Facts] = {
+    2: {},
+}
 SALTED = ("preview", "notes", "content")  # These cannot be worked out again after an erasure.
 _FLAGS = (
     "self_approved",
@@ -21,6 +27,12 @@ _FLAGS = (
     "contradicted",
     "restored",
 )
+
+
+def in_present_version(logged: Facts) -> Facts:
+    """An entry's facts, as they would read if it had been written today."""
+    later = (added for version, added in _ADDED.items() if version > logged.get("version", 1))
+    return {name: value for added in later for name, value in added.items()} | logged
 
 
 def key_for(salt: str, purpose: str) -> str:
@@ -69,14 +81,14 @@ def of_revision(operation: Operation, revision: Revision) -> Facts:
     }
 
 
-def of_standing(operation: Operation) -> Facts:
+def of_progress(operation: Operation) -> Facts:
     """All that a move can change, beside the terms."""
     return {
         "state": str(operation.state),
         "flags": [flag for flag in _FLAGS if getattr(operation, flag)],
         "timeout": float(operation.timeout),
         "repeats_sent": operation.repeats_sent,
-        "fallen_before": operation.fallen_before,
+        "fallen_before": operation.earlier_failed_writes,
         "approved_at": stamp(operation.approved_at),
         "dispatched_at": stamp(operation.dispatched_at),
         "unknown_at": stamp(operation.unknown_at),

@@ -9,7 +9,7 @@ from loops.audit import facts, transcripts
 from loops.audit.chain import Link, canonical, keyed, sha256, stamp
 from loops.audit.models import Head
 from loops.core.transitions import Move
-from loops.models import Actor, Decision, Operation, Task
+from loops.models import AnyActor, Decision, Operation, Task
 
 # Plain SQL, since every write in the installation takes its turn on these three statements.
 _READ_HEAD = "SELECT length, digest FROM audit_head WHERE id = 1"
@@ -17,9 +17,9 @@ _INSERT = f"INSERT INTO audit_entry ({', '.join(Link._fields)}, digest) VALUES (
 _MOVE_HEAD = "UPDATE audit_head SET length = %s, digest = %s WHERE id = 1"
 
 
-def operation_changed(operation: Operation, move: Move | None, actor: Actor | None) -> None:
+def operation_changed(operation: Operation, move: Move | None, actor: AnyActor) -> None:
     """`move` is None when the operation is put up."""
-    said = facts.of_terms(operation, operation) | facts.of_standing(operation) | {"tool_ended": operation.tool_ended}
+    said = facts.of_terms(operation, operation) | facts.of_progress(operation) | {"tool_ended": operation.tool_ended}
     if move is None:
         said |= facts.of_proposal(operation)
     if move in (None, Move.EDIT, Move.ASK_AGAIN):
@@ -27,31 +27,33 @@ def operation_changed(operation: Operation, move: Move | None, actor: Actor | No
     record(f"operation.{move or 'propose'}", actor, task=operation.task_id, operation=operation.pk, **said)
 
 
-def decided(decision: Decision, actor: Actor | None) -> None:
+def decided(decision: Decision, actor: AnyActor) -> None:
     """Call it before the operation moves: its terms are still those that were shown."""
     operation = decision.operation
     said = facts.of_decision(operation, decision) | {"preview": keyed(*facts.shown(operation, operation))}
     record("decision", actor, task=operation.task_id, operation=operation.pk, **said)
 
 
-def task_ended(task: Task, actor: Actor | None) -> None:
+def task_ended(task: Task, actor: AnyActor) -> None:
     items = transcripts.load([task.pk])[task.pk]
     (transcript,) = transcripts.digests(task, items, [len(items)])
     record("task.end", actor, task=task.pk, **transcripts.of_ending(task), **transcript)
 
 
-def record(kind: str, actor: Actor | None, **said: Any) -> None:
-    """Facts are ids, names and decisions, never content. No actor: the engine, or a command on the server."""
+def record(kind: str, actor: AnyActor, **said: Any) -> None:
+    """Facts are ids, names and decisions, never content."""
     if not connection.in_atomic_block:
         raise RuntimeError("An entry must be committed with the change that it records.")
-    who = (actor.name, actor.credential) if actor else ("", "")
+    who = actor.name, actor.credential
     about = _id(said.pop("task", "")), _id(said.pop("operation", ""))
     with connection.cursor() as cursor:
         cursor.execute(_READ_HEAD + " FOR UPDATE" * connection.features.has_select_for_update)
         if (end := cursor.fetchone()) is None:
             head = Head.locked()
             end = head.length, head.digest
-        link = Link(end[0] + 1, str(stamp(timezone.now())), kind, *who, *about, canonical(said))
+        link = Link(
+            end[0] + 1, str(stamp(timezone.now())), kind, *who, *about, canonical(said | {"version": facts.VERSION})
+        )
         digest = sha256(link.line(end[1]))
         cursor.execute(_INSERT, [*link, digest])
         cursor.execute(_MOVE_HEAD, [link.number, digest])

@@ -58,7 +58,9 @@ class Entry(models.Model):
             said = json.loads(self.facts)
         except (ValueError, RecursionError):  # The page that shows a spoiled entry must still open.
             said = None
-        return said if isinstance(said, dict) else {"unreadable": self.facts}
+        if not isinstance(said, dict):
+            return {"unreadable": self.facts}
+        return {name: value for name, value in said.items() if name != "version"}
 
     @cached_property
     def moment(self) -> datetime | None:

@@ -28,6 +28,7 @@ class Said(NamedTuple):
 
 
 def differences(what: str, found: Facts, logged: Facts, number: int, erased: bool = False) -> Iterator[str]:
+    logged = facts.in_present_version(logged)
     wrong = [name for name in found if found[name] != logged.get(name) and not (erased and name in facts.SALTED)]
     if wrong:
         yield f"{what} differs from entry {number} in: {', '.join(wrong)}."
@@ -98,7 +99,7 @@ def _check_operation(operation: Operation, moves: list[Said], erased: bool) -> I
     yield from differences(what, facts.of_proposal(operation), first.facts, first.number)
     # Whoever logged the last move may not have known yet that the tool had ended.
     logged = last.facts | {"tool_ended": any(entry.facts["tool_ended"] for entry in moves)}
-    found = facts.of_terms(operation, operation) | facts.of_standing(operation) | {"tool_ended": operation.tool_ended}
+    found = facts.of_terms(operation, operation) | facts.of_progress(operation) | {"tool_ended": operation.tool_ended}
     yield from differences(what, found, logged, last.number, erased)
     # A row that was changed between two moves is logged as it was found, so the moves must also follow each other.
     state = State.PENDING

@@ -9,7 +9,7 @@ from django.dispatch import receiver
 from django.http import HttpRequest
 
 from loops.audit import log
-from loops.models import Account, Actor
+from loops.models import SYSTEM, Account, Actor
 from loops.models.db import writing
 
 
@@ -41,4 +41,4 @@ def _record_attempt(kind: str, typed: str | None) -> None:
     # What names no account is left out: it is often a password, typed in the wrong field.
     known = bool(typed and typed.isprintable() and Account.objects.filter(username=typed).exists())
     with writing():
-        log.record(kind, None, account=typed if known else None)
+        log.record(kind, SYSTEM, account=typed if known else None)

@@ -3,12 +3,15 @@
 import hashlib
 import hmac
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
+
+from django.db.models import Model
 
 from loops.audit.chain import canonical, keyed, sha256, stamp
 from loops.audit.facts import Facts, key_for
-from loops.models import Message, Proposal, Round, Setup, Task
+from loops.models import AgentSnapshot, Message, Proposal, Round, Task
 
 # Of each row: the facts, which outlive an erasure, and then the content. None of these lists may change.
 _TASK = ("agent", "team", "requester_id", "origin", "parent_id", "forked_after", "created_at")
@@ -22,6 +25,15 @@ _CALL = (
     ("position", "kind", "result__outcome", "result__source", "result__created_at"),
     ("tool", "call_id", "alias", "arguments", "result__code", "result__text"),
 )
+
+# Columns that came after version 1, again the facts and then the content. Each counts only where it is not empty, so
+# the digests of older transcripts stay as they were, and a value that is slipped into one of them is still noticed.
+_ADDED: dict[type[Model], tuple[tuple[str, ...], tuple[str, ...]]] = {
+    Task: ((), ()),
+    Message: ((), ()),
+    Round: ((), ()),
+    Proposal: ((), ()),
+}
 
 
 class Item(NamedTuple):
@@ -41,7 +53,7 @@ def load(task_ids: Sequence[str]) -> dict[str, list[Item]]:
     for task_id, (round_id,), outline, content in _rows(Proposal, task_ids, ["round_id"], _CALL):
         calls[task_id, round_id].append(([*outline, content[0] if outline[1] else ""], content))  # A known tool's name.
     rounds = list(_rows(Round, task_ids, ["id", "setup_id"], _ROUND))
-    used = Setup.objects.filter(pk__in={setup_id for _, (_, setup_id), _, _ in rounds})
+    used = AgentSnapshot.objects.filter(pk__in={setup_id for _, (_, setup_id), _, _ in rounds})
     setups = {pk: sha256(canonical(text)) for pk, text in used.values_list("pk", "text")}
     for task_id, (pk, setup_id), outline, content in rounds:
         made = sorted(calls.pop((task_id, pk), []), key=lambda call: call[0][0])
@@ -54,9 +66,10 @@ def load(task_ids: Sequence[str]) -> dict[str, list[Item]]:
 
 def digests(task: Task, items: Sequence[Item], lengths: Iterable[int]) -> Iterator[Facts]:
     """What is logged of the transcript at each of these lengths, which must not fall."""
-    outline = hashlib.sha256(_line([task.pk, *(getattr(task, name) for name in _TASK)]))
+    more_outline, more_content = _added(Task, vars(task))
+    outline = hashlib.sha256(_line([task.pk, *(getattr(task, name) for name in _TASK), *more_outline]))
     key = key_for(task.salt, "transcript").encode()
-    content = hmac.new(key, _line([getattr(task, name) for name in _TASK_CONTENT]), "sha256")
+    content = hmac.new(key, _line([*(getattr(task, name) for name in _TASK_CONTENT), *more_content]), "sha256")
     done = 0
     for length in lengths:
         for item in items[done:length]:
@@ -78,10 +91,15 @@ def of_ending(task: Task) -> Facts:
 def _rows(
     model: Any, task_ids: Sequence[str], keys: list[str], columns: tuple[Sequence[str], Sequence[str]]
 ) -> Iterator[tuple[str, Any, list[Any], list[Any]]]:
-    first, split = len(keys), len(keys) + len(columns[0])
     rows = model.objects.filter(task__pk__range=(task_ids[0], task_ids[-1]))
-    for task_id, *row in rows.values_list("task_id", *keys, *columns[0], *columns[1]):
-        yield task_id, row[:first], row[first:split], row[split:]
+    for row in rows.values("task_id", *keys, *chain(*columns, *_ADDED[model])):
+        outline, content = ([row[name] for name in names] for names in columns)
+        more_outline, more_content = _added(model, row)
+        yield row["task_id"], [row[key] for key in keys], outline + more_outline, content + more_content
+
+
+def _added(model: type[Model], row: Mapping[str, Any]) -> Iterator[list[Any]]:
+    return ([{name: row[name]} for name in names if row[name]] for names in _ADDED[model])
 
 
 def _line(values: list[Any]) -> bytes:

@@ -1,4 +1,4 @@
-"""Judge a whole completion before any of it runs. The same standing and completion always give the same verdict."""
+"""Judge a whole completion before any of it runs. The same usage and completion always give the same verdict."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,7 @@ MAX_ID_LENGTH = 200
 
 
 @dataclass(frozen=True)
-class Standing:
+class BudgetUsage:
     """Where the task stands once this completion is counted."""
 
     budget: Budget
@@ -29,12 +29,12 @@ class Standing:
     earlier: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)  # id: name, argument text
 
 
-def judge(completion: Completion, standing: Standing) -> Stop | None:
+def judge(completion: Completion, usage: BudgetUsage) -> Stop | None:
     """None accepts a tool round. An answer that stands is a stop too, with the reason `final_answer`."""
-    if fault := _finish_fault(completion, standing) or _ignored_choice(completion, standing):
+    if fault := _finish_fault(completion, usage) or _ignored_choice(completion, usage):
         return fault
     if completion.calls:
-        return next(_batch_faults(completion, standing), None)
+        return next(_batch_faults(completion, usage), None)
     if not completion.text or completion.text.isspace():
         return Stop(StopReason.EMPTY_ANSWER)
     if has_call_markup(completion.text):
@@ -42,11 +42,11 @@ def judge(completion: Completion, standing: Standing) -> Stop | None:
     return Stop(StopReason.FINAL_ANSWER)
 
 
-def _finish_fault(completion: Completion, standing: Standing) -> Stop | None:
+def _finish_fault(completion: Completion, usage: BudgetUsage) -> Stop | None:
     match completion.finish_reason, bool(completion.calls):
         case ("tool_calls", True) | ("stop", False):
             return None
-        case "stop", True if standing.lenient:
+        case "stop", True if usage.lenient:
             return None
         case "length", _:
             return Stop(StopReason.TRUNCATED)
@@ -56,12 +56,12 @@ def _finish_fault(completion: Completion, standing: Standing) -> Stop | None:
     return Stop(StopReason.INCONSISTENT_COMPLETION, f"The reply ended as {completion.finish_reason[:80]!r}, {calls}.")
 
 
-def _ignored_choice(completion: Completion, standing: Standing) -> Stop | None:
+def _ignored_choice(completion: Completion, usage: BudgetUsage) -> Stop | None:
     names = {call.name for call in completion.calls}
-    match standing.tool_choice:
+    match usage.tool_choice:
         case "none":
             obeyed = not names
-        case choice if choice is None or standing.requests > 1:
+        case choice if choice is None or usage.requests > 1:
             obeyed = True
         case "required":
             obeyed = bool(names)
@@ -69,23 +69,23 @@ def _ignored_choice(completion: Completion, standing: Standing) -> Stop | None:
             obeyed = names == {name}
     if obeyed:
         return None
-    return Stop(StopReason.INCONSISTENT_COMPLETION, f"The server ignored tool_choice={standing.tool_choice!r}.")
+    return Stop(StopReason.INCONSISTENT_COMPLETION, f"The server ignored tool_choice={usage.tool_choice!r}.")
 
 
-def _batch_faults(completion: Completion, standing: Standing) -> Iterator[Stop]:
+def _batch_faults(completion: Completion, usage: BudgetUsage) -> Iterator[Stop]:
     calls = completion.calls
     for number, call in enumerate(calls, 1):
-        if flaw := _flaw(call, standing.lenient):
+        if flaw := _flaw(call, usage.lenient):
             yield Stop(StopReason.MALFORMED_CALL, f"Call {number} {flaw}.")
-    if not standing.lenient:
+    if not usage.lenient:
         [(call_id, times)] = Counter(call.call_id for call in calls).most_common(1)
         if times > 1:
             yield Stop(StopReason.DUPLICATE_CALL_ID, f"The id {call_id!r} stands on {times} calls.")
         for call in calls:
-            before = standing.earlier.get(call.call_id or "")
+            before = usage.earlier.get(call.call_id or "")
             if before and before != (call.name, call.arguments):
                 yield Stop(StopReason.CALL_ID_CONFLICT, f"The id {call.call_id!r} stood for another call earlier.")
-    yield from _limits_passed(completion, standing)
+    yield from _limits_passed(completion, usage)
 
 
 def _flaw(call: ProposedCall, lenient: bool) -> str | None:
@@ -102,17 +102,17 @@ def _flaw(call: ProposedCall, lenient: bool) -> str | None:
     return None
 
 
-def _limits_passed(completion: Completion, standing: Standing) -> Iterator[Stop]:
-    budget, sizes = standing.budget, [byte_size(call.arguments or "") for call in completion.calls]
+def _limits_passed(completion: Completion, usage: BudgetUsage) -> Iterator[Stop]:
+    budget, sizes = usage.budget, [byte_size(call.arguments or "") for call in completion.calls]
     if len(sizes) > budget.batch:
         yield Stop(StopReason.BATCH_LIMIT, f"The reply has {len(sizes)} calls, and the limit is {budget.batch}.")
     if max(sizes) > budget.argument_bytes:
         detail = f"One call has {max(sizes):,} bytes of arguments, and the limit is {budget.argument_bytes:,}."
         yield Stop(StopReason.ARGUMENT_LIMIT, detail)
-    if standing.requests >= budget.requests:
-        yield Stop(StopReason.REQUEST_BUDGET, f"This was request {standing.requests} of {budget.requests}.")
-    if (calls := standing.calls + len(sizes)) > budget.calls:
+    if usage.requests >= budget.requests:
+        yield Stop(StopReason.REQUEST_BUDGET, f"This was request {usage.requests} of {budget.requests}.")
+    if (calls := usage.calls + len(sizes)) > budget.calls:
         yield Stop(StopReason.CALL_BUDGET, f"These would make {calls} calls, and the budget is {budget.calls}.")
     # If the reply alone overfills the history, no result of its calls could ever be reported.
-    at_least = standing.history_bytes + byte_size(completion.text or "") + sum(sizes)
-    yield from filter(None, [overspent(budget, standing.tokens, standing.cost), overgrown(budget, at_least)])
+    at_least = usage.history_bytes + byte_size(completion.text or "") + sum(sizes)
+    yield from filter(None, [overspent(budget, usage.tokens, usage.cost), overgrown(budget, at_least)])

@@ -1,8 +1,13 @@
-"""The legal moves of an operation."""
+"""The legal moves of an operation, and of a task.
+
+An operation is one write that a model proposed. It waits for people, is sent once, and ends. A task goes back and
+forth between work and waiting until it ends, and a new message can start it again. The runner looks every change up
+here before it stores it, `verify` holds the audit log to the same table, and the manual's diagram is drawn from it.
+"""
 
 from enum import StrEnum, auto
 
-from loops.core.vocabulary import State
+from loops.core.vocabulary import State, Status
 
 
 class Move(StrEnum):
@@ -53,6 +58,15 @@ MOVES: dict[State, dict[Move, State]] = {
     State.CANCELLED: {},
 }
 
+_WAITS = frozenset({Status.QUEUED, Status.AWAITING_APPROVAL, Status.NEEDS_RECONCILIATION})
+TASK_MOVES: dict[Status, frozenset[Status]] = {
+    **dict.fromkeys(_WAITS, _WAITS | {Status.RUNNING, Status.STOPPED}),
+    Status.RUNNING: _WAITS | {Status.COMPLETED, Status.STOPPED},  # Only a worker that has an answer completes a task.
+    Status.COMPLETED: frozenset({Status.QUEUED}),
+    Status.STOPPED: frozenset({Status.QUEUED}),
+    Status.IMPORTED: frozenset(),
+}
+
 
 class IllegalMove(Exception):
     pass
@@ -63,3 +77,8 @@ def after(state: str, move: Move) -> State:
         return MOVES[State(state)][move]
     except KeyError:
         raise IllegalMove(f"cannot {move} an operation that is {state}") from None
+
+
+def require_task_move(status: str, to: Status) -> None:
+    if to not in TASK_MOVES[Status(status)]:
+        raise IllegalMove(f"a task that is {status} cannot become {to}")

@@ -5,11 +5,11 @@ import secrets
 from django.conf import settings
 
 from loops.actions import accounts, decisions, tasks
-from loops.core.keyfile import kept_secret
 from loops.core.vocabulary import Role, State
 from loops.demo import agents, script
-from loops.models import Account, Actor, Task
-from loops.runner import loop
+from loops.keyfile import kept_secret
+from loops.models import SYSTEM, Account, Actor, Task
+from loops.runner import worker
 
 _ACCOUNTS = {
     "demo": ("everything: start here", list(Role)),
@@ -39,7 +39,7 @@ def prepare_demo() -> list[str]:
     password = kept_secret(settings.HOME / "demo.password", lambda: secrets.token_hex(6))
     for name, (_, roles) in _ACCOUNTS.items():
         if not Account.objects.filter(username=name).exists():
-            accounts.create(None, name, password, roles, [])
+            accounts.create(SYSTEM, name, password, roles, [])
     if not Task.objects.exists():
         _run_examples()
     model = "deepseek-flash, with your key" if hasattr(agents, "live") else "scripted and offline (no DEEPSEEK_API_KEY)"
@@ -52,11 +52,11 @@ def _run_examples() -> None:
     script.hurrying.set()
     for number, (prompt, verdict) in enumerate(_EXAMPLES, 101):
         task = tasks.start(operator, agents.offline.name, prompt, reference=f"DEMO-{number}")
-        loop.work(task.pk)
+        worker.work(task.pk)
         for operation in task.operations.filter(state=State.PENDING):
             if verdict == "approve":
                 decisions.approve(approver, operation.pk, operation.digest)
             elif verdict == "reject":
                 decisions.reject(approver, operation.pk, operation.digest, "The 30 days for returns are over.")
-        loop.work(task.pk)
+        worker.work(task.pk)
     script.hurrying.clear()

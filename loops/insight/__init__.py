@@ -1,1 +1,1 @@
-"""Search, figures and findings, derived from tasks once they rest."""
+"""The tables of `loops.search`, `loops.stats` and `loops.ingest`, which share one history of migrations."""

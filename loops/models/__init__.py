@@ -1,13 +1,16 @@
 """What is stored. Read these anywhere; write them only through `loops.actions` and `loops.runner`."""
 
-from loops.models.accounts import Account, Actor, Right, Token
+from loops.models.accounts import SYSTEM, Account, Actor, AnyActor, Right, Token
 from loops.models.operations import Decision, Operation, Revision, Verdict
-from loops.models.system import TeamUsage, WorkerSign, WriteSwitch
-from loops.models.tasks import Attempt, Message, Origin, Proposal, Round, Setup, Source, Task, ToolResult
+from loops.models.system import TeamUsage, WorkerHeartbeat, WriteSwitch
+from loops.models.tasks import AgentSnapshot, Attempt, Message, Origin, Proposal, Round, Source, Task, ToolResult
 
 __all__ = [
+    "SYSTEM",
     "Account",
     "Actor",
+    "AgentSnapshot",
+    "AnyActor",
     "Attempt",
     "Decision",
     "Message",
@@ -17,13 +20,12 @@ __all__ = [
     "Revision",
     "Right",
     "Round",
-    "Setup",
     "Source",
     "Task",
     "TeamUsage",
     "Token",
     "ToolResult",
     "Verdict",
-    "WorkerSign",
+    "WorkerHeartbeat",
     "WriteSwitch",
 ]

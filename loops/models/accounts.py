@@ -92,3 +92,15 @@ class Actor:
     @property
     def by_token(self) -> bool:
         return self.credential.startswith("token")
+
+
+class SystemActor:
+    """The engine, single sign-on, or a command on the server. It needs no role, and the log gives it no name."""
+
+    account = None
+    name = credential = ""
+    by_token = False
+
+
+SYSTEM = SystemActor()
+AnyActor = Actor | SystemActor

@@ -23,7 +23,7 @@ def writing() -> Iterator[None]:
             yield
 
 
-def take_turns(name: str) -> None:
+def advisory_lock(name: str) -> None:
     """Wait for other transactions that gave this name. On SQLite all writers take turns anyway."""
     if connection.vendor != "sqlite":
         with connection.cursor() as cursor:

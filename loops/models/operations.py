@@ -47,7 +47,7 @@ class OperationQuerySet(models.QuerySet["Operation"]):
 
 
 class Operation(Terms):
-    """Changed only by `loops.runner.operations`. Its terms are those of its latest revision."""
+    """Changed only by `loops.runner.writes.operations`. Its terms are those of its latest revision."""
 
     id = models.CharField(primary_key=True, max_length=32, default=new_operation_id)
     task = models.ForeignKey(Task, models.PROTECT, related_name="operations")
@@ -67,7 +67,7 @@ class Operation(Terms):
     claim = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (the subject_key, while held)
     # Counted, not timed, so that the check at dispatch does not depend on the machines' clocks.
     repeats_sent = models.PositiveIntegerField(default=0)  # Repeats dispatched when the digest was made.
-    fallen_before = models.PositiveIntegerField(null=True)  # Earlier writes without success, at the first approval.
+    earlier_failed_writes = models.PositiveIntegerField(null=True, db_column="fallen_before")  # At the first approval.
 
     tries = models.PositiveIntegerField(default=0)  # Hook failures before dispatch; reconcile attempts after it.
     retry_at = models.DateTimeField(null=True)
@@ -145,7 +145,7 @@ class Operation(Terms):
     def count_sent_repeats(self) -> int:
         return self.repeats().filter(dispatched_at__isnull=False).count()
 
-    def count_fallen_before(self) -> int:
+    def count_earlier_failed_writes(self) -> int:
         """How many earlier writes of its batch have ended without success."""
         earlier = Proposal.objects.filter(round_id=self.proposal.round_id, position__lt=self.proposal.position)
         return earlier.filter(kind="write", result__outcome__in=[Outcome.REFUSED, Outcome.FAILED]).count()
@@ -158,7 +158,7 @@ class Operation(Terms):
         wrote = Message.objects.filter(task_id=self.task_id, author=account).exists()
         return wrote or self.decisions.filter(account=account, verdict=Verdict.EDIT).exists()
 
-    def bar_to_approval(self, account: Account) -> str | None:
+    def approval_blocker(self, account: Account) -> str | None:
         """Why this account may not approve, if it may not."""
         if not account.may(Right.DECIDE) or not account.works_for(self.team):
             return f"{account} is not an approver for this agent."

@@ -3,12 +3,15 @@
 from django.db import models
 
 
-class WorkerSign(models.Model):
+class WorkerHeartbeat(models.Model):
     """A worker process's sign of life, renewed by its sweeper."""
 
     name = models.CharField(primary_key=True, max_length=200)
     agents = models.JSONField(default=list)
     alive_until = models.DateTimeField()
+
+    class Meta:
+        db_table = "loops_workersign"
 
     def __str__(self) -> str:
         return self.name

@@ -23,11 +23,14 @@ from loops.providers import Model
 from loops.tools.agent import Agent
 
 
-class Setup(models.Model):
+class AgentSnapshot(models.Model):
     """An agent's instructions, tools, model settings and budget at one time, stored once under their digest."""
 
     digest = models.CharField(max_length=64, unique=True)
     text = ContentField()
+
+    class Meta:
+        db_table = "loops_setup"
 
     def __str__(self) -> str:
         return self.digest
@@ -86,7 +89,7 @@ class Task(models.Model):
     sensitive = ContentField(blank=True)  # A stored Mask.
     # In every lasting digest of its content, and erased with it: nobody can then test a guess against them.
     salt = models.CharField(max_length=64, default=new_salt)
-    setup = models.ForeignKey(Setup, models.PROTECT, null=True, related_name="+", db_index=False)
+    setup = models.ForeignKey(AgentSnapshot, models.PROTECT, null=True, related_name="+", db_index=False)
     origin = models.CharField(max_length=16, choices=Origin, default=Origin.LIVE)
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="forks")
     forked_after = models.PositiveIntegerField(null=True)  # How many of the parent's rounds were copied.
@@ -212,7 +215,7 @@ class Round(models.Model):
 
     task = models.ForeignKey(Task, models.CASCADE, related_name="rounds", db_index=False)
     number = models.PositiveIntegerField()
-    setup = models.ForeignKey(Setup, models.PROTECT, null=True, related_name="+", db_index=False)
+    setup = models.ForeignKey(AgentSnapshot, models.PROTECT, null=True, related_name="+", db_index=False)
     finish_reason = ContentField()
     text = ContentField(null=True)
     reasoning = ContentField(null=True)  # For developers only.

@@ -9,7 +9,7 @@ from django.core import checks
 
 from loops.outbox import notifications
 from loops.outbox.addresses import Address, Channel
-from loops.runner import served
+from loops.runner import agent_registry
 from loops.tools.registry import AgentsError
 
 
@@ -27,7 +27,7 @@ def check_addresses(**_: Any) -> list[checks.CheckMessage]:
 
 
 def _gaps(addresses: list[Address]) -> Iterator[str]:
-    for agent in served.agents().values():
+    for agent in agent_registry.agents().values():
         if addresses and not any(address.hears(agent.team or "") for address in addresses):
             entry = f"{agent.team}=URL" if agent.team else "URL"
             yield f"No address hears of the agent {agent.name!r}. Add one as {entry} or *=URL."

@@ -8,7 +8,7 @@ from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast
 
 from loops.models import Task
-from loops.models.db import take_turns
+from loops.models.db import advisory_lock
 
 
 def by_agent(few: QuerySet[Task]) -> QuerySet[Any]:
@@ -28,5 +28,5 @@ def admits(task_id: str) -> bool:
     if not settings.AGENT_RUNNING_TASKS:
         return True
     agent = Task.objects.filter(pk=task_id).values_list("agent", flat=True).first() or ""
-    take_turns(f"agent {agent}")
+    advisory_lock(f"agent {agent}")
     return room(agent) > 0

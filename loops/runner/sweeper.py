@@ -13,10 +13,11 @@ from django.utils import timezone
 
 from loops.core.budget import Stop
 from loops.core.vocabulary import UNDISPATCHED, StopReason
-from loops.models import Operation, Task, WorkerSign
+from loops.models import Operation, Task, WorkerHeartbeat
 from loops.models.db import release_connection, writing
-from loops.runner import broker, capacity, operations, served, tasks
+from loops.runner import agent_registry, broker, capacity, tasks
 from loops.runner.capacity import by_agent
+from loops.runner.writes import operations
 
 AGENT_PATIENCE = timedelta(minutes=10)
 _AT_ONCE = 500
@@ -49,8 +50,8 @@ def _lapsed_leases() -> list[tuple[str, datetime | None]]:
 
 def stop_orphans() -> None:
     """Give up on tasks whose agent no living worker knows."""
-    living = WorkerSign.objects.filter(alive_until__gt=timezone.now()).values_list("agents", flat=True)
-    known = {*served.agents(), *(name for names in living for name in names)}
+    living = WorkerHeartbeat.objects.filter(alive_until__gt=timezone.now()).values_list("agents", flat=True)
+    known = {*agent_registry.agents(), *(name for names in living for name in names)}
     orphans = Task.objects.filter(due_at__lte=timezone.now() - AGENT_PATIENCE, holder="", stopping="")
     for task_id in orphans.exclude(agent__in=known).values_list("pk", flat=True)[:_AT_ONCE]:
         with tasks.locked(task_id) as task:
@@ -71,15 +72,15 @@ class Sweeper:
         expire_operations()
         self._wake_due()
 
-    def show_life(self) -> None:
+    def send_heartbeat(self) -> None:
         alive_until = timezone.now() + timedelta(seconds=max(settings.LEASE_SECONDS, 15))
         with writing():
-            WorkerSign.objects.filter(alive_until__lt=timezone.now() - timedelta(days=1)).delete()
-            WorkerSign(self._name, list(served.agents()), alive_until).save()
+            WorkerHeartbeat.objects.filter(alive_until__lt=timezone.now() - timedelta(days=1)).delete()
+            WorkerHeartbeat(self._name, list(agent_registry.agents()), alive_until).save()
 
     def sign_off(self) -> None:
         with suppress(DatabaseError):  # Then the sign runs out by itself.
-            WorkerSign.objects.filter(pk=self._name).delete()
+            WorkerHeartbeat.objects.filter(pk=self._name).delete()
 
     def _recover(self) -> None:
         """After a stall of the database every lease has lapsed, so living workers get a moment to renew theirs."""
@@ -92,7 +93,7 @@ class Sweeper:
         now = time.monotonic()
         self._sent = {key: sent for key, sent in self._sent.items() if now - sent < _RESEND_SECONDS}
         due = by_agent(Task.objects.filter(due_at__lte=timezone.now(), holder=""))
-        for agent in served.agents().keys() & due.values_list("agent_name", flat=True).distinct():
+        for agent in agent_registry.agents().keys() & due.values_list("agent_name", flat=True).distinct():
             # A queue is only topped up, so it stays short however many sweepers watch a backlog.
             if (backlog := broker.backlog(agent)) is not None and backlog < _AT_ONCE:
                 oldest = due.filter(agent_name=agent).order_by("due_at")[

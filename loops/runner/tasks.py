@@ -14,11 +14,13 @@ from django.utils import timezone
 from loops.audit import log as audit
 from loops.core import results
 from loops.core.budget import Stop
+from loops.core.transitions import require_task_move
 from loops.core.vocabulary import IN_DOUBT, OPEN, State, Status, StopReason
-from loops.models import Actor, Attempt, Operation, Task, ToolResult
+from loops.models import SYSTEM, AnyActor, Attempt, Operation, Task, ToolResult
 from loops.models.db import writing
 from loops.models.plain_sql import update_where
-from loops.runner import broker, capacity, operations, signals
+from loops.runner import broker, capacity, signals
+from loops.runner.writes import operations
 
 log = logging.getLogger(__name__)
 MAX_CRASHES = 5
@@ -58,6 +60,7 @@ def fence(task: Task, holder: str, **changes: Any) -> bool:
 def advance(task: Task, holder: str, **changes: Any) -> bool:
     """`fence`, for a worker that has made progress."""
     if task.status != Status.RUNNING:
+        require_task_move(task.status, Status.RUNNING)
         changes["status"] = Status.RUNNING
     if task.detail and not task.stopping:
         changes["detail"] = ""
@@ -79,7 +82,7 @@ def resume(task: Task) -> None:
     if task.has_ended:
         _change(task)
     elif task.stopping and not task.operations.filter(state__in=IN_DOUBT).exists():
-        _end(task, Stop(StopReason(task.stopping), task.detail), None)
+        _end(task, Stop(StopReason(task.stopping), task.detail), SYSTEM)
     elif task.status == Status.RUNNING:
         _make_due(task)
     else:
@@ -96,7 +99,7 @@ def park(task: Task, status: Status, due_at: datetime | None, detail: str) -> bo
     return True
 
 
-def stop(task: Task, why: Stop, actor: Actor | None = None, trace: str = "") -> None:
+def stop(task: Task, why: Stop, actor: AnyActor = SYSTEM, trace: str = "") -> None:
     """End the task, taking it from its worker if need be. While a write's outcome is open, the end waits for it."""
     if trace:
         _change(task, trace=trace)
@@ -137,7 +140,7 @@ def _wake_those_in_line(subject_key: str, **_: Any) -> None:
             broker.wake(task_id, agent)
 
 
-def _end(task: Task, why: Stop, actor: Actor | None) -> None:
+def _end(task: Task, why: Stop, actor: AnyActor) -> None:
     unanswered = task.proposals.filter(result=None)
     ToolResult.objects.bulk_create(ToolResult.of(proposal, results.not_run(why.reason)) for proposal in unanswered)
     _note_lost_request(task, "The task was stopped during the request.")
@@ -162,6 +165,8 @@ def _make_due(task: Task, **changes: Any) -> None:
 
 
 def _change(task: Task, **changes: Any) -> None:
+    if "status" in changes:
+        require_task_move(task.status, changes["status"])
     changes["updated_at"] = timezone.now()
     Task.objects.filter(pk=task.pk).update(**changes)
     vars(task).update(changes)

@@ -12,7 +12,7 @@ from loops.core import jsontext
 from loops.core.vocabulary import Role, State, StopReason
 from loops.models import Account, Actor, Operation, Proposal, Task
 from loops.models.transcript import answer_of, describe_call, load_transcript, operation_of, result_of, rounds_of
-from loops.runner import loop, served
+from loops.runner import agent_registry, worker
 from loops.testing._script import Script
 
 
@@ -111,14 +111,14 @@ class ScriptedTask:
     def _acting(self, name: str) -> Iterator[Actor]:
         __tracebackhide__ = True
         agent = self._script.agent
-        served.agents()[agent.name] = agent
+        agent_registry.agents()[agent.name] = agent
         account, _ = Account.objects.get_or_create(username=name, defaults={"roles": [Role.DEVELOPER, Role.APPROVER]})
         if not account.works_for(agent.team):
             account.teams.append(agent.team)
             account.save()
         yield Actor(account)
         while Task.objects.filter(pk=self._task.pk, holder="", due_at__lte=timezone.now()).exists():
-            loop.work(self._task.pk)
+            worker.work(self._task.pk)
         self._read()
         if self._script.fault or self.stop_reason == StopReason.INTERNAL_ERROR:
             raise AssertionError(self._script.fault or self._task.trace)

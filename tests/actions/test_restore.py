@@ -4,7 +4,7 @@ from django.urls import reverse
 from loops import ToolError
 from loops.actions import decisions, restore, switch
 from loops.actions.errors import Conflict
-from loops.models import Operation, WriteSwitch
+from loops.models import SYSTEM, Operation, WriteSwitch
 from tests.support.bank import raises, refund_call
 from tests.support.provider import propose
 
@@ -14,12 +14,12 @@ def states():
 
 
 def test_every_open_write_of_a_batch_or_subject_becomes_unknown_however_old(engine, bank):
-    switch.set_paused(None, True)
+    switch.set_paused(SYSTEM, True)
     batch = engine.run(propose(refund_call(1), refund_call(2), refund_call(3)))
     other = engine.run(propose(refund_call(4)))
     for operation in Operation.objects.exclude(pk=batch.operations.order_by("id")[1].pk):
         engine.approve(operation)
-    switch.set_paused(None, False)
+    switch.set_paused(SYSTEM, False)
     engine.pass_time(3 * 86400)
 
     assert (restore.recover(), restore.recover(), WriteSwitch.is_paused()) == (4, 0, True)
@@ -28,7 +28,7 @@ def test_every_open_write_of_a_batch_or_subject_becomes_unknown_however_old(engi
     with pytest.raises(Conflict, match="on its way"):
         decisions.settle(engine.actor("approver"), other.operations.get().pk, False, "Not there.")
 
-    switch.set_paused(None, False)
+    switch.set_paused(SYSTEM, False)
     later = engine.approve(engine.run(propose(refund_call(5))).operations.get())
     assert later.state == "approved"  # Its subject is still in doubt.
     engine.pass_time(61)
@@ -42,7 +42,7 @@ def test_every_open_write_of_a_batch_or_subject_becomes_unknown_however_old(engi
 def test_pending_writes_can_be_kept(engine, bank):
     task = engine.run(propose(refund_call()))
     assert restore.recover(keep_pending=True) == 0
-    switch.set_paused(None, False)
+    switch.set_paused(SYSTEM, False)
     assert engine.approve(task.operations.get()).state == "succeeded"
 
 
@@ -50,7 +50,7 @@ def test_a_task_older_than_the_restore_gets_no_approval_by_policy(engine, bank):
     bank.approvals = lambda amount: 0
     old = engine.start(propose(refund_call()))
     restore.recover()
-    switch.set_paused(None, False)
+    switch.set_paused(SYSTEM, False)
     assert engine.work(old).status == "awaiting_approval"
     assert engine.run(propose(refund_call(order_id="B2"))).status == "completed"
 

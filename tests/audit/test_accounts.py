@@ -9,7 +9,7 @@ from django.urls import reverse
 from loops.actions import accounts
 from loops.audit.models import Entry
 from loops.audit.verify import verify
-from loops.models import Account
+from loops.models import SYSTEM, Account
 from tests.support.bank import refund_call
 from tests.support.provider import propose
 
@@ -95,7 +95,7 @@ def test_a_new_password_ends_other_sessions(engine, manage):
 
 
 def test_failures_and_lock_outs_are_logged_but_not_what_was_typed(engine, manage):
-    accounts.create(None, "sam", NEW, ["approver"], [])
+    accounts.create(SYSTEM, "sam", NEW, ["approver"], [])
     signs_in("my-secret-password", "x")
     assert [signs_in("sam", password) for password in [*"xxxxx", NEW]] == [False] * 6
     assert {("session.fail", "", None), ("session.fail", "", "sam"), ("session.lock_out", "", "sam")} < set(

@@ -16,7 +16,7 @@ from loops.actions import accounts, auditing, decisions, privacy
 from loops.audit import checkpoints, people
 from loops.audit.models import Entry
 from loops.audit.verify import verify
-from loops.models import Task
+from loops.models import SYSTEM, Task
 from tests.audit.tampering import tamper
 from tests.support.bank import Bank, raises, refund_call
 from tests.support.provider import propose
@@ -82,7 +82,7 @@ def test_no_cell_is_a_formula_whatever_the_separator(cell, separator):
 
 def test_the_receipt_tells_the_whole_story_and_owns_up_to_a_changed_record(engine, refund):
     client, url = engine.client("auditor"), reverse("receipt", args=[refund.pk])
-    accounts.set_access(None, engine.actor("sam").account, ["operator"], [])
+    accounts.set_access(SYSTEM, engine.actor("sam").account, ["operator"], [])
     rest = text(client.get(url))
     story = "Please help.", "Refund $30", "Edited by lee", "Refund $20", "Approved by sam", "Roles then: approver"
     for step in (*story, "Sent to the tool", "Succeeded", "The records agree"):
@@ -117,7 +117,7 @@ def test_verifying_returns_to_the_audit_view_that_was_open(engine, back):
 def test_roles_on_a_past_date_include_those_held_for_a_moment(engine):
     for day, roles in [(1, ["operator"]), (5, ["approver"]), (5, ["auditor"])]:
         with mock.patch("django.utils.timezone.now", return_value=datetime(2020, 1, day, 9, tzinfo=UTC)):
-            accounts.set_access(None, engine.actor("sam", *roles).account, roles, [])
+            accounts.set_access(SYSTEM, engine.actor("sam", *roles).account, roles, [])
     client = engine.client("auditor")
     days = {"2019-12-31": [], "2020-01-04": ["operator"], "2020-01-05": ["operator", "approver", "auditor"]}
     for day, roles in (days | {"2020-01-06": ["auditor"]}).items():
@@ -137,8 +137,8 @@ def test_roles_on_a_past_date_include_those_held_for_a_moment(engine):
 )
 def test_spoiled_entries_break_no_page_and_are_named(engine, refund, change):
     client, sam = engine.client("both", "auditor", "admin"), accounts.find("sam")
-    accounts.issue_token(None, sam, may_decide=True)
-    accounts.reset_password(None, sam, "a long new password")
+    accounts.issue_token(SYSTEM, sam, may_decide=True)
+    accounts.reset_password(SYSTEM, sam, "a long new password")
     tamper(f"UPDATE audit_entry SET {change}")
     pages = [reverse(name) for name in ("audit", "audit_log", "audit_bundle", "password")]
     for page in (*pages, reverse("account", args=[sam.pk]), reverse("receipt", args=[refund.pk])):
@@ -195,7 +195,7 @@ def test_erasure_takes_a_confirmation_of_the_very_tasks_shown(engine, refund):
     later = engine.run(reference="TICKET-1")
     assert client.post(url, form).status_code == 409
     assert not Task.objects.exclude(erased_at=None).exists()
-    privacy.erase(None, [later.pk])
+    privacy.erase(SYSTEM, [later.pk])
     assert "Erased the content of 1 task." in text(client.post(url, form, follow=True))
     receipt = text(client.get(reverse("receipt", args=[refund.pk])))
     assert ("Approved by sam" in receipt, "The records agree" in receipt, "$20" in receipt) == (True, True, False)

@@ -14,17 +14,17 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.db import connection
 from django.utils import timezone
 
-from console.chores import apply_retention
 from loops.actions import decisions, forks, imports, privacy, tasks
 from loops.actions.errors import Conflict, Forbidden
 from loops.audit import compaction, erasure, extracts
 from loops.audit.models import Entry
 from loops.audit.verify import verify
 from loops.core import results
-from loops.models import Message, Operation, Task
+from loops.models import SYSTEM, Message, Operation, Task
 from loops.models.fields import ContentField
-from loops.runner import operations
+from loops.periodic import apply_retention
 from loops.runner.tasks import locked
+from loops.runner.writes import operations
 from tests.support.bank import raises, refund_call
 from tests.support.provider import answer, call, http_error, propose
 
@@ -87,7 +87,7 @@ def test_after_erasure_the_text_is_nowhere_and_the_facts_remain(engine, bank):
 def test_an_import_is_erased_and_can_be_imported_again(engine):
     def load():
         file = io.BytesIO(json.dumps([{"role": "user", "content": WORD}]).encode())
-        return next(iter(imports.import_file(None, file, f"{WORD}.json")))
+        return next(iter(imports.import_file(SYSTEM, file, f"{WORD}.json")))
 
     erase(engine, task_id=load().task_id)
     assert (stored(), verify().problems, load().is_new) == ([], [], True)
@@ -97,7 +97,13 @@ def test_erasure_knows_every_column_of_content():
     erased = {(model, column) for model, _, columns in erasure.CONTENT for column in columns}
     columns = {(m, f) for m in apps.get_app_config("loops").get_models() for f in m._meta.fields}
     kept = {f"{m.__name__}.{f.name}" for m, f in columns if isinstance(f, ContentField) and (m, f.name) not in erased}
-    assert kept == {"Setup.text", "Round.finish_reason", "Attempt.resolved_model", "Proposal.tool", "ToolResult.code"}
+    assert kept == {
+        "AgentSnapshot.text",
+        "Round.finish_reason",
+        "Attempt.resolved_model",
+        "Proposal.tool",
+        "ToolResult.code",
+    }
 
 
 def test_an_erased_task_is_still_checked(engine, refund):
@@ -111,7 +117,7 @@ def test_an_erased_task_is_still_checked(engine, refund):
 def test_a_late_result_puts_nothing_back(engine, refund):
     erase(engine, task_id=refund.task_id)
     with locked(refund.task_id) as task:
-        operations.hear_from_tool(operations.of_task(task, refund.pk), results.failure("LATE", WORD))
+        operations.record_tool_result(operations.of_task(task, refund.pk), results.failure("LATE", WORD))
     assert (stored(), verify().problems, Operation.objects.get().contradicted) == ([], [], True)
 
 

@@ -9,7 +9,7 @@ from loops.actions import accounts, decisions, tasks
 from loops.audit import checkpoints, log, records
 from loops.audit.models import Entry, Head, Verification
 from loops.audit.verify import verify
-from loops.models import Account, Decision, Message, Operation, Proposal, Revision, Task
+from loops.models import SYSTEM, Account, Decision, Message, Operation, Proposal, Revision, Task
 from loops.models.db import writing
 from tests.audit.tampering import rebuild_chain, tamper
 from tests.support.bank import raises, refund_call
@@ -48,9 +48,9 @@ def test_the_database_refuses_to_change_the_log(engine, statement):
 
 def test_an_entry_commits_with_its_change_or_not_at_all(engine):
     with pytest.raises(RuntimeError):
-        log.record("task.reveal", None)
+        log.record("task.reveal", SYSTEM)
     with writing():
-        log.record("task.reveal", None)
+        log.record("task.reveal", SYSTEM)
         transaction.set_rollback(True)
     engine.actor("operator")
     assert list(Entry.objects.values_list("number", "kind")) == [(1, "account.create")]
@@ -152,8 +152,8 @@ def test_a_row_with_no_entry_is_noticed(engine, refund, model):
 
 def test_a_token_made_to_decide_or_brought_back_is_noticed(engine):
     account = engine.actor("approver").account
-    accounts.issue_token(None, account, may_decide=False)
-    accounts.revoke_token(None, account.tokens.get())
+    accounts.issue_token(SYSTEM, account, may_decide=False)
+    accounts.revoke_token(SYSTEM, account.tokens.get())
     assert verify().problems == []
     account.tokens.update(may_decide=True, revoked_at=None)
     assert first_problem().endswith("in: may_decide, revoked_at.")

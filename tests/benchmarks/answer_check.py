@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from loops.transcripts import read
-from loops.transcripts.support import unsupported
+from loops.transcripts.answer_check import unsupported
 
 FIGURES = {"amount": re.compile(r"(?<=\$)\d[\d,]*(?:\.\d\d)?"), "identifier": re.compile(r"\b[A-Za-z_]*\d{5,}\b")}
 

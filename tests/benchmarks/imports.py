@@ -13,6 +13,7 @@ import time
 
 import django
 
+from loops.models import SYSTEM
 from tests.benchmarks.lint import SHAPES, generate
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
@@ -24,7 +25,7 @@ from django.db import connection  # noqa: E402
 from django.utils import timezone  # noqa: E402
 
 from loops.actions import imports  # noqa: E402
-from loops.models import WorkerSign  # noqa: E402
+from loops.models import WorkerHeartbeat  # noqa: E402
 from loops.models.db import writing  # noqa: E402
 
 
@@ -41,7 +42,7 @@ def import_speed(shape, megabytes):
 
     def write():
         with writing():
-            WorkerSign("benchmark", [], timezone.now()).save()
+            WorkerHeartbeat("benchmark", [], timezone.now()).save()
 
     def keep_writing():
         while not done.wait(0.2):
@@ -51,7 +52,7 @@ def import_speed(shape, megabytes):
     writer = threading.Thread(target=keep_writing)
     writer.start()
     with path.open("rb") as file:
-        seconds, processor = timed(lambda: list(imports.import_file(None, file, path.name, team=f"t{megabytes}")))
+        seconds, processor = timed(lambda: list(imports.import_file(SYSTEM, file, path.name, team=f"t{megabytes}")))
     done.set()
     writer.join()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000

@@ -53,14 +53,14 @@ def measure():
 
     from loops import Agent, Model
     from loops.actions import accounts
-    from loops.models import Setup
+    from loops.models import SYSTEM, AgentSnapshot
 
     call_command("migrate", verbosity=0)
-    setup = Setup.of(Agent("shop", model=Model("deepseek-flash", base_url="http://127.0.0.1:9"), tools=[]))
+    setup = AgentSnapshot.of(Agent("shop", model=Model("deepseek-flash", base_url="http://127.0.0.1:9"), tools=[]))
     with transaction.atomic():
         task = fill_long_task(setup)
     client = Client(headers={"Host": "localhost"})
-    account = accounts.create(None, "reader", None, ["developer"], [])
+    account = accounts.create(SYSTEM, "reader", None, ["developer"], [])
     client.force_login(account, "django.contrib.auth.backends.ModelBackend")
     print("A task of 1,000 rounds, median of 5")
     for part in ("", "?from=1", f"values/result/{task.proposals.latest('id').pk}/"):

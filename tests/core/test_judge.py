@@ -5,13 +5,13 @@ import pytest
 
 from loops import Budget
 from loops.core.completion import Completion, ProposedCall
-from loops.core.judge import Standing, judge
+from loops.core.judge import BudgetUsage, judge
 
 A, B = ProposedCall("a", "f", "{}"), ProposedCall("b", "g", "{}")
 
 
-def verdict(finish="tool_calls", batch=(A,), text=None, budget=None, **standing):
-    stop = judge(Completion(finish, text, tuple(batch)), Standing(Budget(**budget or {}), **standing))
+def verdict(finish="tool_calls", batch=(A,), text=None, budget=None, **usage):
+    stop = judge(Completion(finish, text, tuple(batch)), BudgetUsage(Budget(**budget or {}), **usage))
     return stop and stop.reason
 
 
@@ -64,7 +64,7 @@ def test_ids_matter_only_to_a_strict_server():
 
 
 @pytest.mark.parametrize(
-    ("field", "enough", "standing", "reason"),
+    ("field", "enough", "usage", "reason"),
     [
         ("batch", 2, {}, "batch_limit"),
         ("argument_bytes", 10, {}, "argument_limit"),
@@ -75,11 +75,11 @@ def test_ids_matter_only_to_a_strict_server():
         ("history_bytes", 112, {"history_bytes": 100}, "history_limit"),
     ],
 )
-def test_each_limit_at_its_edge(field, enough, standing, reason):
+def test_each_limit_at_its_edge(field, enough, usage, reason):
     calls = [A, replace(B, arguments='{"é":123}')]
-    assert verdict(batch=calls, budget={field: enough}, **standing) is None
-    assert verdict(batch=calls, budget={field: enough - 1}, **standing) == reason
-    assert verdict("stop", [], "Done.", budget={field: enough - 1}, **standing) == "final_answer"
+    assert verdict(batch=calls, budget={field: enough}, **usage) is None
+    assert verdict(batch=calls, budget={field: enough - 1}, **usage) == reason
+    assert verdict("stop", [], "Done.", budget={field: enough - 1}, **usage) == "final_answer"
 
 
 def test_a_server_that_ignores_the_choice_is_caught():

@@ -11,7 +11,7 @@ from loops.actions import decisions
 from loops.demo import agents, script, seed, shop, tools
 from loops.demo.examples import EXAMPLE_PROMPTS
 from loops.models import Operation, Task
-from loops.runner import served
+from loops.runner import agent_registry
 from tests.support.provider import call, propose
 
 MILLIMETRES = {"mm": 1, "cm": 10, "m": 1000}
@@ -35,7 +35,7 @@ units = st.sampled_from(list(MILLIMETRES))
 @pytest.fixture
 def demo(engine, settings, tmp_path):
     settings.HOME = tmp_path
-    served.agents()["support"] = agents.offline
+    agent_registry.agents()["support"] = agents.offline
     script.hurrying.set()
     yield
     script.hurrying.clear()

@@ -1,14 +1,15 @@
 import pytest
 
-from loops.insight import search, upkeep
-from loops.insight.terms import Query
+from loops import indexing
 from loops.models import Task
+from loops.search import finding
+from loops.search.terms import Query
 
 
 @pytest.fixture
 def catch_up():
     def catch_up():
-        while upkeep.take_batch():
+        while indexing.take_batch():
             pass
 
     return catch_up
@@ -21,6 +22,6 @@ def find(catch_up):
     def find(words):
         catch_up()
         query = Query.parse(words)
-        return [hit.task.pk for hit in search.search(Task.objects.all(), query)[0]] if query else []
+        return [hit.task.pk for hit in finding.search(Task.objects.all(), query)[0]] if query else []
 
     return find

@@ -5,7 +5,7 @@ import pytest
 from loops.actions import decisions, tasks
 from loops.audit.models import Entry
 from loops.models import Task
-from loops.runner import served
+from loops.runner import agent_registry
 from loops.tools.registry import load_agents
 from tests.support.bank import order_call, refund_call
 from tests.support.provider import answer, call, completion, propose
@@ -31,7 +31,7 @@ def shop(engine, provider, settings, tmp_path):
     path = tmp_path / "exported_agents.py"
     path.write_text(AGENTS.format(url=provider.url))
     settings.AGENTS = str(path)
-    served.agents().update(load_agents(str(path)))
+    agent_registry.agents().update(load_agents(str(path)))
     return path
 
 

@@ -10,9 +10,9 @@ from django.db import connection
 from loops import transcripts
 from loops.actions import tasks
 from loops.actions.errors import Conflict, Invalid
-from loops.insight import importing
-from loops.insight.import_rows import Rows
-from loops.models import Setup, Task
+from loops.ingest import importing
+from loops.ingest.import_rows import Rows
+from loops.models import AgentSnapshot, Task
 from tests.support.bank import Bank
 from tests.support.transcripts import calls, import_bytes, imported, result, says, user
 
@@ -67,7 +67,7 @@ def test_each_entry_and_finding_has_its_place(engine):
     ]
     places = {f.rule: f.proposal.call_id if f.proposal else f.message.text for f in task.findings.all()}
     assert places == {"unanswered_call": "b", "interleaved_message": "Intruder", "duplicate_result": "two"}
-    assert (task.requests, task.calls, Setup.objects.count(), task.operations.count()) == (2, 2, 0, 0)
+    assert (task.requests, task.calls, AgentSnapshot.objects.count(), task.operations.count()) == (2, 2, 0, 0)
     with pytest.raises(Conflict, match="read-only"):
         tasks.follow_up(engine.actor("developer"), task.pk, "Go on.")
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loops.actions import decisions, forks, privacy, tasks
-from loops.insight import tallies
 from loops.insight.models import DailyTotal
+from loops.stats import tallies
 from tests.support.bank import order_call, raises, refund_call
 from tests.support.provider import call, completion, propose
 from tests.support.transcripts import imported, user

@@ -4,9 +4,9 @@ import pytest
 
 from loops import Budget, read_tool, write_tool
 from loops.actions import tasks
-from loops.insight.replay import replay
 from loops.models.transcript import load_transcript
-from loops.runner import served
+from loops.replay.rejudge import replay
+from loops.runner import agent_registry
 from tests.support.bank import order_call, refund_call
 from tests.support.provider import answer, call, completion, propose
 from tests.support.transcripts import calls, imported, result, says, user
@@ -14,7 +14,7 @@ from tests.support.transcripts import calls, imported, result, says, user
 
 def differences(task):
     found = []
-    for each in replay(task, load_transcript(task), served.agents()["shop"]):
+    for each in replay(task, load_transcript(task), agent_registry.agents()["shop"]):
         found += [(each.round.number, each.then.word, each.now.word)] if each.differs else []
         found += [(c.proposal.tool, c.then.word or c.then.kind, c.now.word or c.now.kind) for c in each.changed_calls]
     return found

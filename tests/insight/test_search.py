@@ -7,12 +7,14 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
+from loops import indexing
 from loops.actions import tasks
-from loops.insight import documents, erasing, search, upkeep
+from loops.insight import erasing
 from loops.insight.models import DailyTotal, Document
-from loops.insight.terms import Query, fold, terms_of
 from loops.models import Task
 from loops.models.db import writing
+from loops.search import documents, finding
+from loops.search.terms import Query, fold, terms_of
 from tests.support.bank import Bank, order_call, refund_call
 from tests.support.provider import answer, call, propose
 from tests.support.transcripts import calls, imported, result, says, user
@@ -85,7 +87,7 @@ def test_what_is_typed_is_never_query_syntax(engine, find, words):
 
 
 def test_pages_filters_and_snippets(engine, bank, catch_up, monkeypatch):
-    monkeypatch.setattr(search, "PAGE_SIZE", 2)
+    monkeypatch.setattr(finding, "PAGE_SIZE", 2)
     made = [imported(user(f"<b>{n}</b> lamp")).pk for n in range(4)]
     live = engine.run(propose(refund_call(-1)), prompt="lamp").pk
     catch_up()
@@ -124,12 +126,12 @@ def test_an_indexer_that_read_a_task_before_its_erasure_does_not_bring_it_back(e
         return built
 
     monkeypatch.setattr(documents, "build", build_then_erase)
-    assert upkeep.take_batch() == 1
+    assert indexing.take_batch() == 1
     assert not any("ylophone" in row for row in every_row())
 
 
 def test_many_workers_index_and_count_each_task_once(engine, bank, catch_up, monkeypatch):
-    monkeypatch.setattr(upkeep, "_CHANGES_AT_ONCE", 3)
+    monkeypatch.setattr(indexing, "_CHANGES_AT_ONCE", 3)
     for _ in range(12):
         engine.run()
 
@@ -145,9 +147,9 @@ def test_many_workers_index_and_count_each_task_once(engine, bank, catch_up, mon
     )
 
 
-def test_with_nothing_to_do_the_chore_makes_one_query(engine, django_assert_num_queries):
+def test_with_nothing_to_do_indexing_makes_one_query(engine, django_assert_num_queries):
     with django_assert_num_queries(1):
-        upkeep.catch_up()
+        indexing.catch_up()
 
 
 @given(st.text())

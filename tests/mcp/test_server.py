@@ -15,7 +15,7 @@ once = pytest.mark.parametrize("shop", ["stdio"], indirect=True)
 over_http = pytest.mark.parametrize("shop", ["http"], indirect=True)
 
 
-def put_up(engine, **arguments):
+def proposed(engine, **arguments):
     return engine.run(
         propose(call("refund", {"order_id": "A1", "amount": Decimal("19.99"), **arguments}))
     ).operations.get()
@@ -74,7 +74,7 @@ def test_an_error_result_fails_a_read_but_leaves_a_write_unknown(engine, shop):
     engine.serve(get_order, refund)
     engine.run(propose(call("get_order", {"order_id": "missing"})))
     assert "There is no such order." in engine.provider.told()[0]["error"]["message"]
-    operation = engine.approve(put_up(engine, then="fail"))
+    operation = engine.approve(proposed(engine, then="fail"))
     assert (operation.state, len(shop.ledger)) == ("unknown", 1)
     assert operation.checked_at and "ServerError" in operation.trace
 
@@ -82,7 +82,7 @@ def test_an_error_result_fails_a_read_but_leaves_a_write_unknown(engine, shop):
 def test_a_server_killed_during_a_write_leaves_it_unknown_until_reconciled(engine, shop):
     refund = shop.server.write_tool("refund", supply={"key": lambda ctx: ctx.operation_id})
     engine.serve(refund)
-    operation, pid = put_up(engine, then="wait"), shop.about()["pid"]
+    operation, pid = proposed(engine, then="wait"), shop.about()["pid"]
     with ThreadPoolExecutor() as pool:
         pool.submit(lambda: eventually(lambda: shop.ledger) and shop.kill(pid))
         engine.approve(operation)
@@ -101,7 +101,7 @@ def test_a_server_killed_during_a_write_leaves_it_unknown_until_reconciled(engin
 @once
 def test_a_slow_write_is_unknown_and_its_late_result_settles_it(engine, shop):
     engine.serve(shop.server.write_tool("refund", timeout=2))
-    operation = engine.approve(put_up(engine, then="wait"))
+    operation = engine.approve(proposed(engine, then="wait"))
     assert operation.state == "unknown"
     (shop.folder / "go on").touch()
     eventually(lambda: operation.refresh_from_db() or operation.state == "succeeded")
@@ -111,7 +111,7 @@ def test_a_slow_write_is_unknown_and_its_late_result_settles_it(engine, shop):
 @once
 def test_a_server_that_died_while_idle_costs_no_write(engine, shop):
     engine.serve(shop.server.write_tool("refund"))
-    operation = put_up(engine)
+    operation = proposed(engine)
     shop.kill(shop.about()["pid"])
     assert (engine.approve(operation).state, len(shop.ledger)) == ("succeeded", 1)
 
@@ -119,7 +119,7 @@ def test_a_server_that_died_while_idle_costs_no_write(engine, shop):
 @over_http
 def test_an_approved_write_waits_for_a_server_that_is_down(engine, shop):
     engine.serve(shop.server.write_tool("refund"))
-    operation = put_up(engine)
+    operation = proposed(engine)
     shop.kill(shop.process.pid)
     assert engine.approve(operation).state == "approved"
     shop.start()
@@ -130,7 +130,7 @@ def test_an_approved_write_waits_for_a_server_that_is_down(engine, shop):
 @pytest.mark.parametrize(("how", "code"), [("retype", "STALE_TOOL"), ("remove", "STALE_TOOL"), ("reword", None)])
 def test_a_schema_that_changes_while_we_run_makes_the_operation_stale(engine, shop, how, code):
     engine.serve(shop.server.write_tool("refund"))
-    operation = put_up(engine)
+    operation = proposed(engine)
     shop.server.read_tool("change_refund")(how=how)
     assert engine.approve(operation).state == ("cancelled" if code else "succeeded")
     assert (engine.calls(operation.task)[0]["code"], len(shop.ledger)) == (code, 0 if code else 1)
@@ -139,7 +139,7 @@ def test_a_schema_that_changes_while_we_run_makes_the_operation_stale(engine, sh
 @over_http
 def test_a_schema_that_changed_before_a_restart_does_too(engine, shop):
     engine.serve(shop.server.write_tool("refund"))
-    operation = put_up(engine, amount=5)
+    operation = proposed(engine, amount=5)
     shop.server.read_tool("change_refund")(how="retype")
     shop.server.close()
     shop.server = Server(f"http://127.0.0.1:{shop.port}/mcp")

@@ -60,7 +60,7 @@ def test_metrics_tell_what_waits_and_how_tasks_ended(engine, settings):
     engine.approve(engine.run(propose(refund_call(order_id="A2"))).operations.get())
     engine.start()
     engine.pass_time(100)
-    Sweeper().show_life()
+    Sweeper().send_heartbeat()
     figures = scrape()
     counts = {"workers": 1, "writes_paused": 0, "operations pending": 1, "operations unknown": 1, "tasks queued": 1}
     counts |= {"recent_stops shop final_answer": 1}

@@ -15,7 +15,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper  # noqa: E402
 from loops import Agent, Model  # noqa: E402
 from loops.actions import accounts, decisions  # noqa: E402
 from loops.models import Actor, Operation  # noqa: E402
-from loops.runner import loop, served  # noqa: E402
+from loops.runner import agent_registry, worker  # noqa: E402
 from tests.support.bank import Bank  # noqa: E402
 
 
@@ -37,11 +37,13 @@ def work_until_killed(task_id, remaining, ledger):
     BaseDatabaseWrapper._commit = commit
     bank = Bank()
     bank.before_paying, bank.after_paying = boundary, write_ledger
-    served.agents()["shop"] = Agent("shop", model=Model("m", base_url=os.environ["PROVIDER_URL"]), tools=bank.tools)
-    loop.work(task_id)
+    agent_registry.agents()["shop"] = Agent(
+        "shop", model=Model("m", base_url=os.environ["PROVIDER_URL"]), tools=bank.tools
+    )
+    worker.work(task_id)
     operation = Operation.objects.get(task_id=task_id)
     decisions.approve(Actor(accounts.find("approver")), operation.pk, operation.digest)
-    loop.work(task_id)
+    worker.work(task_id)
 
 
 for line in sys.stdin:

@@ -14,7 +14,7 @@ from tests.support.bank import Bank, order_call, raises, refund_call
 from tests.support.provider import call, propose
 
 
-def put_up(engine, *calls, **options):
+def proposed(engine, *calls, **options):
     operations = list(engine.run(propose(*calls), **options).operations.order_by("id"))
     return operations if len(calls) > 1 else operations[0]
 
@@ -24,7 +24,7 @@ def fresh(operation):
 
 
 def test_what_runs_is_what_was_stored(engine, bank):
-    operation = put_up(engine, refund_call(Decimal("12.10")))
+    operation = proposed(engine, refund_call(Decimal("12.10")))
     assert (operation.arguments, bank.ledger) == ('{"order_id": "A1", "amount": 12.10, "note": ""}', [])
     assert engine.approve(operation).state == "succeeded"
     assert [(key, str(amount)) for key, _, amount in bank.ledger] == [(operation.pk, "12.10")]
@@ -35,23 +35,25 @@ def test_without_a_preview_the_summary_is_the_arguments_that_may_be_shown(engine
     def unlock_door(ctx: object, door: str, pin: int) -> None: ...
 
     engine.serve(unlock_door)
-    assert put_up(engine, call("unlock_door", {"door": "A", "pin": 7})).summary == 'Unlock door: door "A", pin "••••••"'
+    assert (
+        proposed(engine, call("unlock_door", {"door": "A", "pin": 7})).summary == 'Unlock door: door "A", pin "••••••"'
+    )
 
 
 def test_arguments_altered_in_the_database_do_not_run(engine, bank):
-    operation = put_up(engine, refund_call())
+    operation = proposed(engine, refund_call())
     Operation.objects.update(arguments=operation.arguments.replace('""', '"pay me"'))
     assert (engine.approve(operation).state, bank.ledger) == ("pending", [])
 
 
 def test_the_database_refuses_a_dispatch_without_approval(engine, bank):
-    operation = put_up(engine, refund_call())
+    operation = proposed(engine, refund_call())
     with pytest.raises(IntegrityError):
         Operation.objects.update(state="dispatched", dispatched_at=operation.created_at, claim="x")
 
 
 def test_the_loser_is_told_who_decided_what(engine, bank):
-    operation = put_up(engine, refund_call())
+    operation = proposed(engine, refund_call())
     decisions.reject(engine.actor("first", "approver"), operation.pk, operation.digest, "No.")
     with pytest.raises(Conflict, match="rejected by first"):
         engine.approve(operation)
@@ -66,18 +68,18 @@ def test_an_approvals_hook_must_give_a_whole_number(engine, provider, bank, coun
 
 def test_policy_approves_only_what_is_plainly_new(engine, bank):
     bank.approvals = lambda amount: 0
-    first = put_up(engine, refund_call())
+    first = proposed(engine, refund_call())
     assert (first.state, first.by_policy, first.decisions.get().verdict) == ("succeeded", True, "policy")
-    repeat = put_up(engine, refund_call())
-    [after_refusal] = put_up(engine, refund_call(5000, "B1"), refund_call(1, "B2"))
-    twins = put_up(engine, refund_call(1, "C1"), refund_call(1, "C1"))
+    repeat = proposed(engine, refund_call())
+    [after_refusal] = proposed(engine, refund_call(5000, "B1"), refund_call(1, "B2"))
+    twins = proposed(engine, refund_call(1, "C1"), refund_call(1, "C1"))
     assert [(o.state, o.approvals_needed) for o in (repeat, after_refusal, *twins)] == [("pending", 1)] * 4
     assert [engine.approve(operation).state for operation in (repeat, after_refusal)] == ["succeeded"] * 2
 
 
 def test_policy_lapses_when_an_earlier_write_is_rejected(engine, bank):
     bank.approvals = lambda amount: int(amount > 1)
-    first, second = put_up(engine, refund_call(10, "A1"), refund_call(1, "A2"))
+    first, second = proposed(engine, refund_call(10, "A1"), refund_call(1, "A2"))
     decisions.reject(engine.actor("approver"), first.pk, first.digest, "No.")
     engine.work()
     assert (fresh(second).state, fresh(second).approvals_needed, bank.ledger) == ("pending", 1, [])
@@ -100,13 +102,13 @@ def test_without_self_approval_no_author_or_editor_approves(engine):
 
 def test_an_auditor_sees_every_team_but_decides_only_for_their_own(engine, bank):
     engine.serve(*bank.tools, team="billing")
-    operation = put_up(engine, refund_call(), by=engine.actor("operator", teams=["billing"]))
+    operation = proposed(engine, refund_call(), by=engine.actor("operator", teams=["billing"]))
     with pytest.raises(Forbidden, match="team billing"):
         decisions.reject(engine.actor("both", "auditor", "approver"), operation.pk, operation.digest, "No.")
 
 
 def test_an_edit_keeps_both_versions_and_tells_the_model(engine, provider, bank):
-    first, editor = put_up(engine, refund_call(10)), engine.actor("editor", "approver")
+    first, editor = proposed(engine, refund_call(10)), engine.actor("editor", "approver")
     with pytest.raises(Invalid, match="Only 1000 is left"):
         decisions.edit(editor, first.pk, first.digest, '{"order_id": "A1", "amount": 1001}')
     edited = decisions.edit(editor, first.pk, first.digest, '{"order_id": "A1", "amount": 7.50}')
@@ -128,7 +130,7 @@ def test_an_edit_keeps_both_versions_and_tells_the_model(engine, provider, bank)
     ],
 )
 def test_a_change_before_dispatch_asks_again(engine, bank, change, reason):
-    before = put_up(engine, refund_call())
+    before = proposed(engine, refund_call())
     decisions.approve(engine.actor("approver"), before.pk, before.digest)
     change(bank)
     engine.work()
@@ -141,7 +143,7 @@ def test_a_repeat_sent_meanwhile_asks_again_even_if_the_preview_is_the_same(engi
     bank = Bank(subject=None)
     bank.paid = lambda order_id: 1000
     engine.serve(*bank.tools)
-    first, second = put_up(engine, refund_call(10)), put_up(engine, refund_call(Decimal("10.00")))
+    first, second = proposed(engine, refund_call(10)), proposed(engine, refund_call(Decimal("10.00")))
     engine.approve(first)
     assert (engine.approve(second).state, "like this one" in second.reason, len(bank.ledger)) == ("pending", True, 1)
     assert engine.approve(second).state == "succeeded"
@@ -150,19 +152,19 @@ def test_a_repeat_sent_meanwhile_asks_again_even_if_the_preview_is_the_same(engi
 def test_repeats_stay_within_what_the_team_can_see(engine, bank):
     operator = engine.actor("operator", teams=["billing"])
     engine.serve(*bank.tools, name="billing", team="billing")
-    open_to_all = put_up(engine, refund_call(), by=operator)
-    teams_own = put_up(engine, refund_call(), by=operator, agent="billing")
+    open_to_all = proposed(engine, refund_call(), by=operator)
+    teams_own = proposed(engine, refund_call(), by=operator, agent="billing")
     assert (list(open_to_all.repeats()), list(teams_own.repeats())) == ([], [open_to_all])
 
 
 def test_a_hook_that_declines_at_dispatch_refuses_the_call(engine, provider, bank):
-    operation = put_up(engine, refund_call())
+    operation = proposed(engine, refund_call())
     bank.on_preview = raises(ToolError("CLOSED", "The account is closed."))
     assert (engine.approve(operation).state, provider.told()[0]["error"]["code"]) == ("cancelled", "CLOSED")
 
 
 def test_a_hook_that_crashes_at_dispatch_is_retried_until_expiry(engine, provider, bank):
-    mended, hopeless = put_up(engine, refund_call(1, "A1")), put_up(engine, refund_call(1, "A2"))
+    mended, hopeless = proposed(engine, refund_call(1, "A1")), proposed(engine, refund_call(1, "A2"))
     bank.on_preview = raises(ConnectionError())
     assert (engine.approve(mended).state, mended.claim, fresh(mended).task.status) == ("approved", None, "queued")
     bank.on_preview = lambda: None
@@ -180,13 +182,13 @@ def refund(order_id: str, amount: Decimal, note: str = "") -> None: ...
 
 @pytest.mark.parametrize("deployed", [Bank(version="2").tools, (), (refund,)], ids=["version", "gone", "now-a-read"])
 def test_a_tool_changed_by_a_deploy_does_not_run(engine, provider, bank, deployed):
-    operation = put_up(engine, refund_call())
+    operation = proposed(engine, refund_call())
     engine.serve(*deployed)
     assert (engine.approve(operation).state, provider.told()[0]["error"]["code"]) == ("cancelled", "STALE_TOOL")
 
 
 def test_a_read_waits_for_the_write_before_it(engine, provider, bank):
-    [operation] = put_up(engine, order_call(), refund_call(), order_call(), call("nope", {}))
+    [operation] = proposed(engine, order_call(), refund_call(), order_call(), call("nope", {}))
     assert bank.reads == ["A1"]
     engine.approve(operation)
     assert [told.get("data", {}).get("paid") for told in provider.told()] == [1000, None, "990", None]
@@ -194,14 +196,14 @@ def test_a_read_waits_for_the_write_before_it(engine, provider, bank):
 
 def test_nothing_is_dispatched_while_writes_are_paused(engine, bank):
     WriteSwitch.objects.create(pk=1, paused=True)
-    operation = engine.approve(put_up(engine, refund_call()))
+    operation = engine.approve(proposed(engine, refund_call()))
     assert (operation.state, "paused" in fresh(operation).why, bank.ledger) == ("approved", True, [])
     WriteSwitch.objects.update(paused=False)
     assert engine.hurry(operation.task).status == "completed"
 
 
 def test_an_overdue_operation_cannot_be_approved_even_before_the_sweep(engine, bank):
-    operation = put_up(engine, refund_call())
+    operation = proposed(engine, refund_call())
     engine.pass_time(86400)
     with pytest.raises(Conflict, match="expired"):
         engine.approve(operation)
@@ -209,7 +211,7 @@ def test_an_overdue_operation_cannot_be_approved_even_before_the_sweep(engine, b
 
 def test_a_masked_value_sent_back_in_an_edit_keeps_its_stored_value(engine):
     engine.serve(*Bank(sensitive=["note"]).tools)
-    operation = put_up(engine, call("refund", {"order_id": "A1", "amount": 9, "note": "DE-0042"}))
+    operation = proposed(engine, call("refund", {"order_id": "A1", "amount": 9, "note": "DE-0042"}))
     editor, edit = engine.actor("approver"), '{"order_id": "A1", "amount": 5, "note": "%s"}'
     with pytest.raises(Invalid, match="masked value"):
         decisions.edit(editor, operation.pk, operation.digest, edit % "to ••••••")
@@ -227,12 +229,12 @@ def test_no_hook_can_change_what_another_sees_and_no_spelling_hides_a_repeat(eng
     notify.approvals(lambda ids: len(ids) - 1)
     engine.serve(notify)
     key = "abcdefab-0000-4000-8000-000000000000"
-    states = [put_up(engine, call("notify", {"ids": ids})).state for ids in ([key], [key.upper()], [key, key])]
+    states = [proposed(engine, call("notify", {"ids": ids})).state for ids in ([key], [key.upper()], [key, key])]
     assert (states, sent) == (["succeeded", "pending", "pending"], [1])
 
 
 def test_a_deploy_that_forbids_self_approval_reaches_open_operations(engine, bank):
-    operation = put_up(engine, refund_call(), by=engine.actor("both", "operator", "approver"))
+    operation = proposed(engine, refund_call(), by=engine.actor("both", "operator", "approver"))
     engine.serve(*Bank(self_approval=False).tools)
     assert engine.approve(operation, by="both").state == "pending"
     with pytest.raises(Forbidden):

@@ -3,17 +3,18 @@ from unittest import mock
 import pytest
 from django.db import InternalError, OperationalError
 
-from loops.models import Task, WorkerSign
-from loops.runner import loop, rounds, served, sweeper, tasks
+from loops.models import Task, WorkerHeartbeat
+from loops.runner import agent_registry, sweeper, tasks, worker
+from loops.runner.loop import rounds
 from tests.support.bank import order_call, refund_call
 from tests.support.provider import answer, propose
 
 
 def test_a_doubled_message_does_nothing(engine, provider, bank):
     task = engine.start(propose(order_call()))
-    bank.on_read = lambda: loop.work(task.pk)
-    loop.work(task.pk)
-    loop.work(task.pk)
+    bank.on_read = lambda: worker.work(task.pk)
+    worker.work(task.pk)
+    worker.work(task.pk)
     assert (len(provider.requests), bank.reads) == (2, ["A1"])
 
 
@@ -46,12 +47,12 @@ def test_a_task_that_keeps_killing_its_workers_is_given_up(engine, bank):
 
 def test_an_unknown_agent_is_left_for_another_worker_then_given_up(engine, bank):
     task = engine.start()
-    served.agents().clear()
-    loop.work(task.pk)
+    agent_registry.agents().clear()
+    worker.work(task.pk)
     engine.pass_time(590)
     sweeper.stop_orphans()
     engine.pass_time(20)
-    WorkerSign.objects.create(name="busy", agents=["shop"], alive_until=tasks.lease_end())
+    WorkerHeartbeat.objects.create(name="busy", agents=["shop"], alive_until=tasks.lease_end())
     sweeper.stop_orphans()
     assert engine.work(task).status == "queued"
     engine.pass_time(31)

@@ -9,8 +9,9 @@ from loops import Budget, ToolError
 from loops.actions import decisions, tasks
 from loops.actions.errors import Conflict
 from loops.models import Operation
-from loops.runner import dispatch, invoke
+from loops.runner import invoke
 from loops.runner.tasks import abandon, locked
+from loops.runner.writes import dispatch
 from tests.support.bank import Bank, raises, refund_call
 from tests.support.product import eventually
 from tests.support.provider import propose

@@ -9,7 +9,7 @@ from loops import Budget, Context, ToolError, read_tool
 from loops.actions import tasks
 from loops.actions.errors import Conflict
 from loops.models import Attempt, ToolResult
-from loops.runner import rounds
+from loops.runner.loop import rounds
 from tests.support.bank import order_call, raises, refund_call
 from tests.support.provider import Provider, answer, call, completion, http_error, propose
 

@@ -13,7 +13,7 @@ from loops.actions import decisions, tasks
 from loops.actions.errors import Refusal
 from loops.core import jsontext
 from loops.models import Operation, Task
-from loops.runner import loop, sweeper
+from loops.runner import sweeper, worker
 from tests.runner.invariants import assert_trustworthy
 from tests.support.bank import Bank, order_call, raises, refund_call
 from tests.support.provider import answer, propose
@@ -95,7 +95,7 @@ class Office(RuleBasedStateMachine):
     def deliver(self, pick, times):
         """A message that this rule never delivers is lost."""
         for _ in range(times):
-            loop.work(self.ids[pick % len(self.ids)])
+            worker.work(self.ids[pick % len(self.ids)])
 
     @rule(pick=picks, commits=st.integers(0, 6), before=st.booleans())
     def crash(self, pick, commits, before):

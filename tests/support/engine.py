@@ -7,9 +7,9 @@ from django.utils import timezone
 
 from loops import Agent, Model
 from loops.actions import accounts, decisions, tasks
-from loops.models import Account, Actor, Task
+from loops.models import SYSTEM, Account, Actor, Task
 from loops.models.transcript import describe_call, load_transcript, rounds_of
-from loops.runner import loop, served, sweeper
+from loops.runner import agent_registry, sweeper, worker
 
 
 class Engine:
@@ -25,18 +25,18 @@ class Engine:
 
     def __exit__(self, *_):
         timezone.now = self._real_now
-        served.agents().clear()
+        agent_registry.agents().clear()
 
     def serve(self, *tools, name="shop", model=None, **options):
         """Serve an agent, in place of any other of its name. `model` holds options for its Model."""
         model = Model("deepseek-flash", base_url=self.provider.url, **(model or {}))
-        served.agents()[name] = Agent(name, model=model, tools=tools, **options)
-        return served.agents()[name]
+        agent_registry.agents()[name] = Agent(name, model=model, tools=tools, **options)
+        return agent_registry.agents()[name]
 
     def actor(self, name, *roles, teams=()):
         """The account is made on first use; without roles, its name is its role."""
         account = Account.objects.filter(username=name).first()
-        return Actor(account or accounts.create(None, name, self.PASSWORD, roles or [name], teams))
+        return Actor(account or accounts.create(SYSTEM, name, self.PASSWORD, roles or [name], teams))
 
     def client(self, name, *roles, teams=()):
         """A Django test client, signed in."""
@@ -46,7 +46,7 @@ class Engine:
 
     def api(self, name, *roles, teams=(), may_decide=True):
         """A Django test client that sends a token."""
-        token = accounts.issue_token(None, self.actor(name, *roles, teams=teams).account, may_decide=may_decide)
+        token = accounts.issue_token(SYSTEM, self.actor(name, *roles, teams=teams).account, may_decide=may_decide)
         return Client(headers={"Authorization": f"Bearer {token}"})
 
     def start(self, *replies, agent="shop", prompt="Please help.", by=None, **options):
@@ -61,9 +61,9 @@ class Engine:
         """Do what is due now, as a worker would. Returns the task, refreshed."""
         sweeper.recover_tasks()
         sweeper.expire_operations()
-        due = Task.objects.filter(holder="", agent__in=served.agents()).order_by("due_at")
+        due = Task.objects.filter(holder="", agent__in=agent_registry.agents()).order_by("due_at")
         while first := due.filter(due_at__lte=timezone.now()).first():
-            loop.work(first.pk)
+            worker.work(first.pk)
         if task:
             task.refresh_from_db()
         return task

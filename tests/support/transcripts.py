@@ -4,7 +4,7 @@ import io
 import json
 
 from loops.actions import imports
-from loops.models import Task
+from loops.models import SYSTEM, Task
 
 
 def user(text):
@@ -28,10 +28,10 @@ def result(call_id, text):
     return {"role": "tool", "tool_call_id": call_id, "content": text}
 
 
-def import_bytes(data, by=None, **options):
+def import_bytes(data, by=SYSTEM, **options):
     return list(imports.import_file(by, io.BytesIO(data), "file.json", **options))
 
 
-def imported(*messages, by=None, team="", **envelope):
+def imported(*messages, by=SYSTEM, team="", **envelope):
     [stored] = import_bytes(json.dumps({"messages": messages, **envelope}).encode(), by, team=team)
     return Task.objects.get(pk=stored.task_id)

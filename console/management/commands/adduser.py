@@ -7,6 +7,7 @@ from django.core.management import CommandError, CommandParser
 from console.management import base
 from loops.actions import accounts
 from loops.core.vocabulary import Role
+from loops.models import SYSTEM
 
 
 class Command(base.Command):
@@ -22,7 +23,7 @@ class Command(base.Command):
     def handle(self, *, name: str, role: list[str], team: list[str], password_stdin: bool, **_: Any) -> None:
         password = sys.stdin.readline().rstrip("\r\n") if password_stdin else _ask_password()
         base.migrate()
-        account = accounts.create(None, name, password, role, team)
+        account = accounts.create(SYSTEM, name, password, role, team)
         self.stdout.write(f"Created {account}: {', '.join(account.roles)}.")
 
 

@@ -13,6 +13,7 @@ from console.management import base
 from loops.actions import imports
 from loops.actions.errors import Refusal
 from loops.core.jsontext import escape_unstorable
+from loops.models import SYSTEM
 
 
 class Command(base.Command):
@@ -43,7 +44,7 @@ def _import(path: Path, team: str, progress: Progress) -> str:
     name, is_new = escape_unstorable(path.name), Counter[bool]()
     with path.open("rb") as file:
         bar = progress.add_task(f"Checking {escape(name)}", total=None)
-        stored = imports.import_file(None, file, name, team=team)
+        stored = imports.import_file(SYSTEM, file, name, team=team)
         progress.update(bar, description=f"Storing {escape(name)}", total=path.stat().st_size)
         for each in stored:
             is_new[each.is_new] += 1

@@ -2,6 +2,7 @@ from typing import Any
 
 from console.management import base
 from loops.actions import switch
+from loops.models import SYSTEM
 
 
 class Command(base.Command):
@@ -9,4 +10,4 @@ class Command(base.Command):
 
     def handle(self, **_: Any) -> None:
         base.require_installation()
-        self.stdout.write("Writes are resumed." if switch.set_paused(None, False) else "Writes were not paused.")
+        self.stdout.write("Writes are resumed." if switch.set_paused(SYSTEM, False) else "Writes were not paused.")

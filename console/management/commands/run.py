@@ -14,8 +14,8 @@ from console.management.rounds import RoundPrinter, tracebacks
 from loops.actions import accounts, tasks
 from loops.core import jsontext
 from loops.core.vocabulary import State, Status
-from loops.models import Actor, Task
-from loops.runner import leases, loop, sweeper
+from loops.models import SYSTEM, Actor, Task
+from loops.runner import leases, sweeper, worker
 
 _GLANCE_SECONDS = 0.1
 
@@ -39,7 +39,7 @@ class Command(base.Command):
         base.named_agent(agent)
         base.migrate()
         logging.getLogger("loops").setLevel(logging.WARNING)
-        task = tasks.start(Actor(accounts.find(user), "command") if user else None, agent, prompt, context=given)
+        task = tasks.start(Actor(accounts.find(user), "command") if user else SYSTEM, agent, prompt, context=given)
         printer = RoundPrinter(self.stdout)
         try:
             while _work_a_while(task):
@@ -62,7 +62,7 @@ class Command(base.Command):
 def _work_a_while(task: Task) -> bool:
     """Works on this task alone, and only watches if a running server took it first. False once it rests."""
     if task.due_at and not task.holder:
-        threading.Thread(target=loop.work, args=[task.pk], daemon=True).start()
+        threading.Thread(target=worker.work, args=[task.pk], daemon=True).start()
     time.sleep(_GLANCE_SECONDS)
     sweeper.recover_tasks()
     task.refresh_from_db()

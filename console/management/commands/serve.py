@@ -14,7 +14,7 @@ from console.management.reloading import Reloader
 from loops.jobs import Worker
 from loops.models import Account
 from loops.models.db import release_connection
-from loops.runner import served
+from loops.runner import agent_registry
 
 WEB_THREADS = 12
 
@@ -36,7 +36,7 @@ class Command(base.Command):
             arguments = ["serve", f"--host={host}", f"--port={port}", *(["--no-worker"] if no_worker else [])]
             Reloader(arguments, self._say).run(_agents_folder(demo))
             return
-        agents = served.agents().values()
+        agents = agent_registry.agents().values()
         if not no_worker:
             base.require_keys(*agents)
         self.check(tags=["outbox", "urls"])  # The latter loads the pages, so that no request waits for that.

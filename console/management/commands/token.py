@@ -4,6 +4,7 @@ from django.core.management import CommandParser
 
 from console.management import base
 from loops.actions import accounts
+from loops.models import SYSTEM
 
 
 class Command(base.Command):
@@ -15,4 +16,4 @@ class Command(base.Command):
 
     def handle(self, *, name: str, may_decide: bool, **_: Any) -> None:
         base.migrate()
-        self.stdout.write(accounts.issue_token(None, accounts.find(name), may_decide=may_decide))
+        self.stdout.write(accounts.issue_token(SYSTEM, accounts.find(name), may_decide=may_decide))

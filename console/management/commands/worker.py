@@ -8,7 +8,7 @@ from console.management import base
 from console.management.lifetime import run_until_stopped
 from loops.jobs import Worker
 from loops.models.db import release_connection
-from loops.runner import served
+from loops.runner import agent_registry
 
 
 class Command(base.Command):
@@ -17,11 +17,11 @@ class Command(base.Command):
     def handle(self, **_: Any) -> None:
         if not settings.AGENTS:
             raise CommandError("Set COUNTERSIGN_AGENTS to your agents file.")
-        base.require_keys(*served.agents().values())
+        base.require_keys(*agent_registry.agents().values())
         base.migrate()
         release_connection()
         worker = Worker()
         worker.start()
-        self.stdout.write(f"Working for: {', '.join(served.agents())}")
+        self.stdout.write(f"Working for: {', '.join(agent_registry.agents())}")
         self.stdout.flush()
         run_until_stopped(threading.Event().wait, worker)

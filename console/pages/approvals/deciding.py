@@ -7,8 +7,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from console.pages.approvals.editing import EditForm
-from console.pages.approvals.inbox import Place
-from console.pages.approvals.standing import Standing
+from console.pages.approvals.inbox import InboxQuery
+from console.pages.approvals.operation_view import OperationView
 from console.pages.approvals.views import find, show
 from console.pages.guard import page
 from loops.actions import access, decisions
@@ -27,7 +27,7 @@ def approve(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRespon
 
     def act() -> None:
         # The digest covers the request. The stamp covers the warnings that stood beside it.
-        now = Standing(find(actor, operation_id), actor.account)
+        now = OperationView(find(actor, operation_id), actor.account)
         if now.may_approve and digest == now.operation.digest and request.POST.get("stamp", now.stamp) != now.stamp:
             raise Conflict(f"{now.change_since(digest)} Read it again.")
         decisions.approve(actor, operation_id, digest)
@@ -67,7 +67,7 @@ def check_again(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRe
     typed: dict[str, Any] = {"note": _note(request, "evidence"), "happened": request.POST.get("happened")}
     if any(typed.values()):
         return show(request, actor, find(actor, operation_id), **typed)
-    return redirect(Place.read(request.GET).url(operation_id))
+    return redirect(InboxQuery.read(request.GET).url(operation_id))
 
 
 @page(Right.DECIDE, ["GET", "POST"])
@@ -75,7 +75,7 @@ def edit(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
     """A page of its own, with no Approve button: nobody can approve in the belief that their typing counts."""
     found = find(actor, operation_id)
     access.require(actor, Right.DECIDE, found.team)
-    now, back = Standing(found, actor.account), Place.read(request.GET, found).url(found.pk)
+    now, back = OperationView(found, actor.account), InboxQuery.read(request.GET, found).url(found.pk)
     if request.method != "POST":
         return show(request, actor, found, form=_form(now.tool, found)) if now.may_edit else redirect(back)
     digest = request.POST.get("digest", "")
@@ -103,7 +103,7 @@ def _edit_again(
     refusal: Refusal | None = None,
 ) -> HttpResponse:
     """The present version, with this person's changes laid over it."""
-    now, digest = Standing(found, actor.account), request.POST.get("digest", "")
+    now, digest = OperationView(found, actor.account), request.POST.get("digest", "")
     form = _form(now.tool, found, mask)
     form.take(sent.touched)
     problem = found.task.mask.text(refusal.detail) if refusal else ""
@@ -134,7 +134,7 @@ def _decide(
         sent_twice = (request.POST.get("digest"), verdict, note) in mine.values_list("digest", "verdict", "note")
         if not sent_twice:
             return _refused(request, actor, operation_id, refusal, note=note)
-    return redirect(f"{Place.read(request.GET).url(operation_id)}&decided=1")
+    return redirect(f"{InboxQuery.read(request.GET).url(operation_id)}&decided=1")
 
 
 def _refused(request: HttpRequest, actor: Actor, operation_id: str, refusal: Refusal, **typed: Any) -> HttpResponse:

@@ -11,7 +11,7 @@ from django.http import QueryDict
 from django.urls import reverse
 
 from console.pages.approvals import presence, queues
-from console.pages.approvals.dossier import summary_of
+from console.pages.approvals.evidence import summary_of
 from console.pages.approvals.queues import Filters
 from loops.actions import access
 from loops.core.vocabulary import State
@@ -29,7 +29,7 @@ _QUEUES = {
 
 
 @dataclass(frozen=True)
-class Place:
+class InboxQuery:
     tab: str
     filters: Filters
     page: int = 1
@@ -45,13 +45,13 @@ class Place:
         )
 
     @property
-    def query(self) -> str:
+    def encoded(self) -> str:
         parts = {"tab": self.tab, **vars(self.filters), "page": self.page if self.page > 1 else ""}
         return urlencode({name: value for name, value in parts.items() if value})
 
     def url(self, operation_id: str | None = None) -> str:
         path = reverse("operation", args=[operation_id]) if operation_id else reverse("approvals")
-        return f"{path}?{self.query}"
+        return f"{path}?{self.encoded}"
 
 
 @dataclass(frozen=True)
@@ -65,18 +65,20 @@ class Row:
 
 
 class Inbox:
-    def __init__(self, account: Account, place: Place) -> None:
-        self.account, self.place = account, place
+    def __init__(self, account: Account, query: InboxQuery) -> None:
+        self.account, self.query = account, query
 
     @cached_property
     def counts(self) -> dict[str, int]:
         counted = {"waiting": queues.waiting, "unknown": queues.unknown, "contradicted": queues.contradicted}
-        return {name: self.place.filters.narrow(queue(self.account)).count() for name, queue in counted.items()}
+        return {name: self.query.filters.narrow(queue(self.account)).count() for name, queue in counted.items()}
 
     @property
     def tabs(self) -> list[tuple[str, str, str, int]]:
         counts = {"waiting": self.counts["waiting"], "unknown": self.counts["unknown"] + self.counts["contradicted"]}
-        return [(tab, label, Place(tab, self.place.filters).url(), counts.get(tab, 0)) for tab, label in TABS.items()]
+        return [
+            (tab, label, InboxQuery(tab, self.query.filters).url(), counts.get(tab, 0)) for tab, label in TABS.items()
+        ]
 
     @cached_property
     def colleagues(self) -> dict[str, list[str]]:
@@ -84,34 +86,34 @@ class Inbox:
 
     @cached_property
     def rows(self) -> list[Row]:
-        pinned, _ = _QUEUES[self.place.tab]
-        first = self._load(pinned(self.account), 0, PAGE_SIZE) if pinned and self.place.page == 1 else []
+        pinned, _ = _QUEUES[self.query.tab]
+        first = self._load(pinned(self.account), 0, PAGE_SIZE) if pinned and self.query.page == 1 else []
         unique = {operation.pk: operation for operation in [*first, *self._page[:PAGE_SIZE]]}
         return [self._row(operation) for operation in unique.values()]
 
     @property
     def previous_page(self) -> str:
-        return replace(self.place, page=self.place.page - 1).url() if self.place.page > 1 else ""
+        return replace(self.query, page=self.query.page - 1).url() if self.query.page > 1 else ""
 
     @property
     def next_page(self) -> str:
-        more = len(self._page) > PAGE_SIZE and self.place.page < LAST_PAGE
-        return replace(self.place, page=self.place.page + 1).url() if more else ""
+        more = len(self._page) > PAGE_SIZE and self.query.page < LAST_PAGE
+        return replace(self.query, page=self.query.page + 1).url() if more else ""
 
     @property
     def agents(self) -> list[str]:
-        return _options(access.agents_for(self.account), self.place.filters.agent)
+        return _options(access.agents_for(self.account), self.query.filters.agent)
 
     @property
     def tools(self) -> list[str]:
         agents = access.agents_for(self.account).values()
         writes = {tool.name for agent in agents for tool in agent.tools.values() if tool.kind == "write"}
-        return _options(writes, self.place.filters.tool)
+        return _options(writes, self.query.filters.tool)
 
     def next_after(self, operation: Operation) -> str | None:
         """The same customer's next write, or else the most urgent that no colleague has open. Skipping goes down."""
-        queue, rank = (queues.unknown, "unknown_at") if self.place.tab == "unknown" else (queues.waiting, "expires_at")
-        ids = self.place.filters.narrow(queue(self.account)).values_list("pk", flat=True)
+        queue, rank = (queues.unknown, "unknown_at") if self.query.tab == "unknown" else (queues.waiting, "expires_at")
+        ids = self.query.filters.narrow(queue(self.account)).values_list("pk", flat=True)
         if ids.filter(pk=operation.pk).exists():
             at = getattr(operation, rank)
             likeliest = ids.filter(Q(**{f"{rank}__gt": at}) | Q(**{rank: at}, pk__gt=operation.pk))
@@ -122,18 +124,18 @@ class Inbox:
 
     @cached_property
     def _page(self) -> list[Operation]:
-        _, paged = _QUEUES[self.place.tab]
-        return self._load(paged(self.account), (self.place.page - 1) * PAGE_SIZE, PAGE_SIZE + 1)
+        _, paged = _QUEUES[self.query.tab]
+        return self._load(paged(self.account), (self.query.page - 1) * PAGE_SIZE, PAGE_SIZE + 1)
 
     def _load(self, queue: OperationQuerySet, start: int, count: int) -> list[Operation]:
-        found = self.place.filters.narrow(queue).select_related("task").prefetch_related("decisions")
+        found = self.query.filters.narrow(queue).select_related("task").prefetch_related("decisions")
         return list(found[start : start + count])
 
     def _row(self, operation: Operation) -> Row:
         mask = operation.task.mask
         return Row(
             operation,
-            self.place.url(operation.pk),
+            self.query.url(operation.pk),
             summary_of(operation, mask),
             mask.text(operation.task.reference),
             len(operation.approvals()),

@@ -34,7 +34,7 @@ def waiting_count(account: Account) -> int:
 
 
 def waiting(account: Account) -> OperationQuerySet:
-    """`Operation.bar_to_approval` as a query, less what the account has approved. The soonest to expire is first."""
+    """`Operation.approval_blocker` as a query, less what the account has approved. The soonest to expire is first."""
     wrote = Exists(Message.objects.filter(task=OuterRef("task_id"), author=account))
     edited = Exists(Decision.objects.filter(operation=OuterRef("pk"), account=account, verdict=Verdict.EDIT))
     return (

@@ -8,9 +8,9 @@ from django.shortcuts import redirect, render
 from django_htmx.http import trigger_client_event
 
 from console.pages.approvals import presence
-from console.pages.approvals.dossier import Dossier
-from console.pages.approvals.inbox import Inbox, Place
-from console.pages.approvals.standing import Standing
+from console.pages.approvals.evidence import Evidence
+from console.pages.approvals.inbox import Inbox, InboxQuery
+from console.pages.approvals.operation_view import OperationView
 from console.pages.frame import Frame
 from console.pages.guard import page
 from loops.actions import access
@@ -22,7 +22,7 @@ from loops.models import Actor, Operation, Right
 @page(Right.READ)
 def inbox(request: HttpRequest, actor: Actor) -> HttpResponse:
     """On a wide screen the first of the list is open beside it."""
-    listing = Inbox(actor.account, Place.read(request.GET))
+    listing = Inbox(actor.account, InboxQuery.read(request.GET))
     first = _about(actor, find(actor, listing.rows[0].operation.pk)) if listing.rows else {}
     return _render(request, actor, listing, first | {"list_first": True})
 
@@ -42,17 +42,17 @@ def reveal(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRespons
 def go_on(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
     """Chosen when it is asked for, since the queue moves while one reads."""
     found = find(actor, operation_id)
-    asked = Place.read(request.GET, found)
-    place = Place("unknown" if asked.tab == "unknown" else "waiting", asked.filters)
-    url = place.url(Inbox(actor.account, place).next_after(found))
+    asked = InboxQuery.read(request.GET, found)
+    query = InboxQuery("unknown" if asked.tab == "unknown" else "waiting", asked.filters)
+    url = query.url(Inbox(actor.account, query).next_after(found))
     return redirect(f"{url}&after={found.pk}" if "decided" in request.GET else url)
 
 
 @page(Right.READ)
 def queue(request: HttpRequest, actor: Actor) -> HttpResponse:
-    listing = Inbox(actor.account, Place.read(request.GET))
+    listing = Inbox(actor.account, InboxQuery.read(request.GET))
     response = render(request, "approvals/queue.html", {"inbox": listing, "open_id": request.GET.get("open", "")})
-    if listing.place.filters:
+    if listing.query.filters:
         return response
     return trigger_client_event(response, "waiting", {"count": listing.counts["waiting"]})
 
@@ -62,11 +62,11 @@ def standing(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRespo
     """Words only. No form is ever sent to a page that is open, so no digest can change under a hand."""
     found = find(actor, operation_id)
     shown = _about(actor, found)
-    shown["place"] = Place.read(request.GET, found)
+    shown["query"] = InboxQuery.read(request.GET, found)
     view, stamp, digest = (request.GET.get(name, "") for name in ("view", "stamp", "digest"))
     if view == "last":
-        return render(request, "approvals/last.html", {"last": shown, "place": shown["place"]})
-    now: Standing = shown["standing"]
+        return render(request, "approvals/last.html", {"last": shown, "query": shown["query"]})
+    now: OperationView = shown["reader"]
     if now.may_reject or now.may_settle:
         presence.note(actor.account, found)
     shown |= {"view": view, "stamp": stamp, "digest": digest, "stale": stamp != now.stamp}
@@ -85,26 +85,26 @@ def find(actor: Actor, operation_id: str) -> Operation:
 def show(
     request: HttpRequest, actor: Actor, found: Operation, *, mask: Mask | None = None, status: int = 200, **more: Any
 ) -> HttpResponse:
-    listing = Inbox(actor.account, Place.read(request.GET, found))
+    listing = Inbox(actor.account, InboxQuery.read(request.GET, found))
     return _render(request, actor, listing, _about(actor, found, mask) | more, status)
 
 
 def _about(actor: Actor, found: Operation, mask: Mask | None = None) -> dict[str, Any]:
-    now = Standing(found, actor.account)
-    dossier = Dossier(found, actor.account, found.task.mask if mask is None else mask)
-    return {"operation": found, "standing": now, "dossier": dossier, "stamp": now.stamp, "digest": found.digest}
+    now = OperationView(found, actor.account)
+    evidence = Evidence(found, actor.account, found.task.mask if mask is None else mask)
+    return {"operation": found, "reader": now, "evidence": evidence, "stamp": now.stamp, "digest": found.digest}
 
 
 def _render(
     request: HttpRequest, actor: Actor, listing: Inbox, shown: dict[str, Any], status: int = 200
 ) -> HttpResponse:
-    shown |= {"inbox": listing, "place": listing.place}
-    if not listing.place.filters:  # The header shows the same count.
+    shown |= {"inbox": listing, "query": listing.query}
+    if not listing.query.filters:  # The header shows the same count.
         shown["frame"] = frame = Frame(actor.account, request.path)
         frame.waiting = listing.counts["waiting"]
     if found := shown.get("operation"):
         shown |= {"open_id": found.pk, "open_by": listing.colleagues.get(found.pk)}
-        shown["may_reveal"] = bool(shown["dossier"].mask) and revealing.may_reveal(actor.account, found.task)
+        shown["may_reveal"] = bool(shown["evidence"].mask) and revealing.may_reveal(actor.account, found.task)
     after = request.GET.get("after", "")
     if after.isidentifier() and Operation.objects.visible_to(actor.account).filter(pk=after).exists():
         shown["last"] = _about(actor, find(actor, after))

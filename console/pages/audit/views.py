@@ -19,7 +19,7 @@ from loops.audit import history as operations
 from loops.audit.models import Entry, Head, Verification
 from loops.core.vocabulary import State
 from loops.models import Account, Actor, Operation, Right, Verdict
-from loops.runner import served
+from loops.runner import agent_registry
 
 PAGE_SIZE = 25
 _LONGEST_SUMMARY = 300
@@ -42,7 +42,7 @@ def history(request: HttpRequest, actor: Actor, exceptions: bool = False) -> Htt
         "states": [(state.value, totals.states[state]) for state in State if totals.states[state]],
         "flags": [(flag, label, totals.flags[flag]) for flag, label in operations.FLAGS.items() if totals.flags[flag]],
         "tools": totals.tools.most_common(),
-        "agents": list(served.agents()),
+        "agents": list(agent_registry.agents()),
     }
     return _tab(request, "history", form, shown)
 

@@ -15,8 +15,8 @@ from console.pages.guard import page
 from loops.actions import forks, imports
 from loops.actions.errors import Invalid, NotFound, TooLarge
 from loops.core import jsontext
-from loops.insight import importing
-from loops.insight.importing import Stored
+from loops.ingest import importing
+from loops.ingest.importing import Stored
 from loops.insight.models import Finding, Import
 from loops.models import Actor, Right, Task
 

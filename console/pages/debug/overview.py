@@ -19,10 +19,10 @@ from console.pages.guard import page
 from console.templatetags.ui import duration, money
 from loops.actions.errors import Invalid
 from loops.core.vocabulary import Code, Outcome, State, Status, StopReason
-from loops.insight import tallies
 from loops.insight.models import DailyTotal
-from loops.insight.tallies import Counts, percentile
 from loops.models import Actor, Origin, Right
+from loops.stats import tallies
+from loops.stats.tallies import Counts, percentile
 
 PERIODS = (7, 30, 90)
 _FAULTS = (Outcome.REFUSED, Outcome.FAILED, Outcome.UNKNOWN)

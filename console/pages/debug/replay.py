@@ -9,10 +9,10 @@ from console.pages.debug.common import about, agents_by_fit, excerpt
 from console.pages.guard import page
 from loops.actions import access, forks
 from loops.core.masking import Mask
-from loops.insight import replay as replaying
-from loops.insight.replay import ReplayedRound, Ruling
 from loops.models import Actor, Right
 from loops.models.transcript import load_transcript
+from loops.replay import rejudge
+from loops.replay.rejudge import ReplayedRound, Ruling
 
 _SHOWN = 200
 
@@ -24,7 +24,7 @@ def replay(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     if not agents:
         return render(request, "debug/no_agent.html", about(task))
     agent = access.find_agent(actor, request.GET.get("agent") or agents[0].name)
-    rounds = replaying.replay(task, load_transcript(task), agent)
+    rounds = rejudge.replay(task, load_transcript(task), agent)
     mask = task.current_mask()
     changes = [change for each in rounds for change in _changes(each, mask)]
     judged = [each for each in rounds if each.now]

@@ -10,10 +10,10 @@ from console.pages.guard import page
 from console.pages.tasks.filters import TaskFilters
 from console.templatetags.ui import words
 from loops.core.vocabulary import Status
-from loops.insight import search as searching
 from loops.insight.models import Change
-from loops.insight.terms import Query
 from loops.models import Actor, Proposal, Right, Task
+from loops.search import finding
+from loops.search.terms import Query
 
 _LONGEST_QUERY = 500
 
@@ -34,7 +34,7 @@ def search(request: HttpRequest, actor: Actor) -> HttpResponse:
     if not filters.is_valid():
         return render(request, "debug/search.html", shown, status=400)
     if query := Query.parse(filters.cleaned_data["q"]):
-        hits, older = searching.search(filters.apply(visible), query, whole_number(request, "older"))
+        hits, older = finding.search(filters.apply(visible), query, whole_number(request, "older"))
         behind = Change.objects.filter(actor.account.visibility("task__team")).exists()
         found = [about(hit.task) | {"snippets": hit.snippets} for hit in hits]
         return render(request, "debug/search.html", shown | {"hits": found, "older": older, "behind": behind})

@@ -9,7 +9,7 @@ from django.contrib.auth.backends import ModelBackend
 from console.pages.sso.configuration import SignOn
 from loops.actions import accounts
 from loops.actions.errors import Conflict, Forbidden, Invalid
-from loops.models import Account
+from loops.models import SYSTEM, Account
 from loops.models.db import writing
 
 
@@ -29,7 +29,7 @@ def account_for(claims: dict[str, Any]) -> Account:
     with writing():
         if known := SocialAccount.objects.filter(**identity).select_related("user").first():
             account = known.user
-            accounts.set_access(None, account, roles, teams)
+            accounts.set_access(SYSTEM, account, roles, teams)
         elif roles:
             account = _create(sign_on, claims, roles, teams)
             SocialAccount.objects.create(user=account, **identity)
@@ -52,7 +52,7 @@ def _groups(claims: dict[str, Any], claim: str) -> list[str]:
 def _create(sign_on: SignOn, claims: dict[str, Any], roles: set[str], teams: set[str]) -> Account:
     name = str(next(filter(None, map(claims.get, sign_on.name_claims)), ""))
     try:
-        return accounts.create(None, name, None, roles, teams)
+        return accounts.create(SYSTEM, name, None, roles, teams)
     except Conflict:
         raise Forbidden(
             f"Another account is called {name}, and single sign-on takes none over. Ask an admin."

@@ -8,7 +8,7 @@ from django.db.models import Count, Min
 from django.utils import timezone
 
 from loops.core.vocabulary import OPEN, UNDER_WAY
-from loops.models import Operation, Task, WorkerSign, WriteSwitch
+from loops.models import Operation, Task, WorkerHeartbeat, WriteSwitch
 from loops.runner.capacity import by_agent
 
 
@@ -28,13 +28,13 @@ class SystemStatus:
         return WriteSwitch.objects.first() or WriteSwitch()
 
     @cached_property
-    def workers(self) -> list[WorkerSign]:
-        return list(WorkerSign.objects.filter(alive_until__gt=self.now).order_by("name"))
+    def workers(self) -> list[WorkerHeartbeat]:
+        return list(WorkerHeartbeat.objects.filter(alive_until__gt=self.now).order_by("name"))
 
     @cached_property
-    def lost_workers(self) -> list[WorkerSign]:
+    def lost_workers(self) -> list[WorkerHeartbeat]:
         """Those that fell silent in the last day, without signing off."""
-        return list(WorkerSign.objects.filter(alive_until__lte=self.now).order_by("-alive_until")[:10])
+        return list(WorkerHeartbeat.objects.filter(alive_until__lte=self.now).order_by("-alive_until")[:10])
 
     @cached_property
     def tasks(self) -> dict[str, int]:

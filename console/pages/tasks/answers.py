@@ -7,7 +7,7 @@ from django.db.models.functions import Length
 
 from loops.core.masking import Mask
 from loops.models import Message, Round, Task, ToolResult
-from loops.transcripts.support import unsupported
+from loops.transcripts.answer_check import unsupported
 
 # Characters of source that opening a page may read, over all its answers. The rest are checked on demand.
 EFFORT = 300_000

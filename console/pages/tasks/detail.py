@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from console.pages.guard import page
-from console.pages.tasks.sheet import Sheet, version_of
+from console.pages.tasks.task_page import TaskPage, version_of
 from console.pages.tasks.window import Window
 from loops.actions import access
 from loops.actions.reveal import reveal
@@ -24,7 +24,7 @@ def live(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     task = access.find_task(actor, task_id)
     if request.GET.get("seen") == version_of(task):
         return HttpResponse(status=204)
-    return render(request, "tasks/_sheet.html", context_for(request, actor, task))
+    return render(request, "tasks/_transcript.html", context_for(request, actor, task))
 
 
 @page(Right.READ, methods=("POST",))
@@ -34,5 +34,5 @@ def revealed(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
 
 
 def context_for(request: HttpRequest, actor: Actor, task: Task, unmasked: Mask | None = None) -> dict[str, Any]:
-    sheet = Sheet(task, actor.account, Window.asked(task, request.GET), unmasked)
-    return {"sheet": sheet, "task": task, "mask": sheet.mask, "revealed": sheet.is_revealed}
+    task_page = TaskPage(task, actor.account, Window.asked(task, request.GET), unmasked)
+    return {"task_page": task_page, "task": task, "mask": task_page.mask, "revealed": task_page.is_revealed}

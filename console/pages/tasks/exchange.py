@@ -4,13 +4,13 @@ from typing import Any
 
 from loops.core import jsontext
 from loops.core.masking import Mask
-from loops.models import Message, Round, Setup, Task
+from loops.models import AgentSnapshot, Message, Round, Task
 from loops.models.transcript import attach_proposals, in_order, result_of, turns
 from loops.providers import Conversation
-from loops.runner.history import user_key
+from loops.runner.loop.history import user_key
 
 
-def request_for(task: Task, number: int, setup: Setup) -> str | None:
+def request_for(task: Task, number: int, setup: AgentSnapshot) -> str | None:
     """None if it cannot have been sent: an earlier call is still open."""
     rounds = list(task.rounds.filter(number__lt=number))
     attach_proposals(rounds, task.proposals.filter(round__number__lt=number).select_related("result"))

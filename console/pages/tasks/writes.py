@@ -41,7 +41,7 @@ class Write:
             return "An approver must decide this."
         if any(decision.account_id == self.reader.pk for decision in self.operation.approvals()):
             return "You have approved this. It needs another person."
-        return self.operation.bar_to_approval(self.reader) or ""
+        return self.operation.approval_blocker(self.reader) or ""
 
     @property
     def decisions(self) -> list[tuple[Decision, bool]]:

@@ -155,7 +155,7 @@ def test_a_held_key_or_a_double_click_never_approves_the_next_one(desk):
 def test_two_browsers_race_and_the_loser_is_told_who_won(desk):
     operation = desk.ask(10)
     pages = {name: desk.open(name) for name in ("sam", "lee")}
-    expect(pages["sam"].locator("#standing")).to_contain_text("lee has this open")
+    expect(pages["sam"].locator("#status")).to_contain_text("lee has this open")
     for page in pages.values():
         page.route("**/standing/**", lambda route: route.fulfill(status=204))  # Neither is warned in time.
         page.keyboard.press("a")
@@ -179,9 +179,9 @@ def test_typing_folds_and_buttons_survive_live_updates_and_the_digest_is_never_s
 
     desk.ask(5, "B")
     lee = desk.open("lee")
-    expect(page.locator("#standing")).to_contain_text("lee has this open")
+    expect(page.locator("#status")).to_contain_text("lee has this open")
     go(lee, "a", "Enter")
-    expect(page.locator("#standing")).to_contain_text("Approved by lee. Yours is the last.")
+    expect(page.locator("#status")).to_contain_text("Approved by lee. Yours is the last.")
     expect(page.locator("#rows li")).to_have_count(2)
     page.keyboard.type(" thought")
     assert approve_button(page).bounding_box() == place
@@ -189,7 +189,7 @@ def test_typing_folds_and_buttons_survive_live_updates_and_the_digest_is_never_s
 
     approve_button(page).hover()
     desk.edit(operation, amount=900)
-    expect(page.locator("#standing")).to_contain_text("lee edited it")
+    expect(page.locator("#status")).to_contain_text("lee edited it")
     expect(approve_button(page)).to_be_disabled()
     expect(page.locator("#approve [name=digest]")).to_have_value(operation["digest"])
     page.get_by_role("link", name="Look again").click()

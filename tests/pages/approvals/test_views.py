@@ -15,7 +15,8 @@ from loops.actions import decisions, privacy
 from loops.audit.models import Entry
 from loops.core import results
 from loops.models import Operation
-from loops.runner import operations, tasks
+from loops.runner import tasks
+from loops.runner.writes import operations
 from tests.support.bank import Bank, order_call, raises, refund_call
 from tests.support.forms import submitted
 from tests.support.provider import call, propose
@@ -314,7 +315,7 @@ def test_a_contradicted_outcome_returns_to_the_unknown_queue(engine, bank, sam):
     operation = lost(engine, bank)
     decisions.settle(engine.actor("lee", "approver"), operation.pk, False, "Not there.")
     with tasks.locked(operation.task_id) as task:
-        operations.hear_from_tool(operations.of_task(task, operation.pk), results.success({"id": "re_9"}))
+        operations.record_tool_result(operations.of_task(task, operation.pk), results.success({"id": "re_9"}))
     assert re.search("lee found that this did not happen.*re_9", words(sam.get("/approvals/?tab=unknown")))
 
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from console.pages.tasks import window
 from loops import Budget
 from loops.actions import decisions, imports
-from loops.models import Task
+from loops.models import SYSTEM, Task
 from tests.providers.loopback import DONE, delta, fragment
 from tests.support.bank import order_call, raises, refund_call
 from tests.support.pages import assert_accessible
@@ -234,7 +234,7 @@ def test_no_page_has_an_accessibility_violation(engine, bank, visit, width):
     waiting = engine.run(propose(refund_call(), refund_call(600), order_call()))
     engine.approve(waiting.operations.order_by("id").first())
     stray = [{"role": "user", "content": "Hi"}, {"role": "tool", "tool_call_id": "c", "content": "Stray"}]
-    list(imports.import_file(None, io.BytesIO(json.dumps(stray).encode()), "chat.json"))
+    list(imports.import_file(SYSTEM, io.BytesIO(json.dumps(stray).encode()), "chat.json"))
     page = visit("/", viewport={"width": width, "height": 800})
     tasks = stopped, answered, waiting, Task.objects.get(origin="import")
     for path in ("/tasks/?agent=shop", "/tasks/new/", *(f"/tasks/{task.pk}/" for task in tasks), "/none/", "/login/"):

@@ -8,7 +8,7 @@ from loops import Agent, ToolError
 from loops.insight.models import Finding
 from loops.models import Task
 from loops.providers import ScriptedModel
-from loops.runner import served
+from loops.runner import agent_registry
 from tests.support.bank import order_call, raises, refund_call
 from tests.support.pages import words
 from tests.support.provider import answer, call, completion, propose
@@ -108,7 +108,7 @@ def test_a_refused_form_names_the_cause_and_keeps_the_message(engine, bank, fiel
 
 
 def test_a_real_model_comes_before_a_scripted_one(engine):
-    served.agents()["offline"] = Agent("offline", model=ScriptedModel(lambda _: answer("Hi.")), tools=[])
+    agent_registry.agents()["offline"] = Agent("offline", model=ScriptedModel(lambda _: answer("Hi.")), tools=[])
     engine.serve(name="real")
     assert re.findall(r'<option value="(\w+)"', engine.client("operator").get("/tasks/new/").text) == [
         "real",

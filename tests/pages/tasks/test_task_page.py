@@ -15,7 +15,7 @@ from console.pages.tasks.timeline import timeline
 from loops import Budget
 from loops.actions import imports, tasks
 from loops.core.vocabulary import StopReason
-from loops.models import Attempt, Message, Task
+from loops.models import SYSTEM, Attempt, Message, Task
 from tests.support.bank import order_call, raises, refund_call
 from tests.support.pages import words
 from tests.support.provider import answer, call, completion, http_error, propose
@@ -154,7 +154,7 @@ def test_a_follow_up_that_comes_too_early_is_handed_back(engine, bank):
 
 
 def test_a_poll_is_empty_until_something_changes_and_ends_with_the_task(engine, bank, open_task, monkeypatch):
-    monkeypatch.setattr("console.pages.tasks.sheet._REFRESH_SECONDS", 10**12)
+    monkeypatch.setattr("console.pages.tasks.task_page._REFRESH_SECONDS", 10**12)
     task = engine.start()
     poll = f"/tasks/{task.pk}/live/?seen=" + re.search(r'data-seen="([^"]+)"', open_task(task).text)[1]
     assert engine.client("operator").get(poll).status_code == 204
@@ -229,7 +229,7 @@ def test_an_import_shows_its_findings_at_the_guilty_messages_and_claims_no_decis
         {"role": "oracle", "content": "a-private-entry"},
         {"role": "assistant", "content": "Refunded."},
     ]
-    list(imports.import_file(None, io.BytesIO(json.dumps({"messages": messages}).encode()), "chat.json"))
+    list(imports.import_file(SYSTEM, io.BytesIO(json.dumps({"messages": messages}).encode()), "chat.json"))
     task = Task.objects.get()
     page = open_task(task)
     assert "Nothing in it was decided or run by Countersign" in words(page)

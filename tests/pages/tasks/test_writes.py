@@ -8,7 +8,9 @@ from loops.actions import decisions, forks, privacy, switch
 from loops.audit.models import Entry
 from loops.core.masking import HIDDEN, Mask
 from loops.core.results import success
-from loops.runner import operations, tasks
+from loops.models import SYSTEM
+from loops.runner import tasks
+from loops.runner.writes import operations
 from tests.support.bank import Bank, order_call, raises, refund_call
 from tests.support.pages import words
 from tests.support.provider import answer, call, propose
@@ -79,17 +81,17 @@ def test_beside_the_answer_stand_the_writes_as_the_records_have_them(engine, ban
 
 def test_a_write_says_why_it_waits_and_what_is_not_known(engine, bank, open_task):
     bank.after_paying = raises(OSError("a-private-error"))
-    switch.set_paused(None, True)
+    switch.set_paused(SYSTEM, True)
     task = engine.run(propose(refund_call()))
     operation = engine.approve(task.operations.get())
     assert "About to be sent An admin has paused all writes." in words(open_task(task))
-    switch.set_paused(None, False)
+    switch.set_paused(SYSTEM, False)
     engine.hurry(task)
     assert "Outcome unknown It may or may not have happened" in words(open_task(task))
     assert ["a-private-error" in open_task(task, role).text for role in ("developer", "approver")] == [True, False]
     decisions.settle(engine.actor("approver"), operation.pk, False, "Not in the ledger.")
     with tasks.locked(task.pk) as locked:
-        operations.hear_from_tool(operations.of_task(locked, operation.pk), success({"paid": True}))
+        operations.record_tool_result(operations.of_task(locked, operation.pk), success({"paid": True}))
     page = words(open_task(engine.work(task)))
     assert "Settled as not happened by approver" in page
     assert "Contradicted Refund $10" in page.partition("from the records")[2]

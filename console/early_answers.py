@@ -1,0 +1,48 @@
+"""What is answered before any view: the health probe, a request that is too large, and a lost database."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse, JsonResponse
+
+from console.pages.system.health import healthz
+from loops.models.db import CONNECTION_LOST
+
+log = logging.getLogger(__name__)
+_IMPORT_ROUTES = ("import", "imports")
+
+
+class EarlyAnswers:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self.get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        if request.path == "/healthz":  # A load balancer probes by address, which is not among the allowed hosts.
+            return healthz(request)
+        return self.get_response(request)
+
+    def process_view(self, request: HttpRequest, *_: Any) -> HttpResponse | None:
+        """Django's own limit leaves uploaded files out, and answers 400."""
+        assert request.resolver_match
+        imports = request.resolver_match.route.rstrip("/").rpartition("/")[2] in _IMPORT_ROUTES
+        limit = settings.IMPORT_REQUEST_BYTES if imports else settings.REQUEST_BYTES
+        length = request.headers.get("Content-Length", "")
+        if length.isdecimal() and int(length) > limit:
+            return _refusal(request, 413, f"The request has {int(length):,} bytes, and the limit is {limit:,}.")
+        return None
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if not isinstance(error, CONNECTION_LOST):
+            return None
+        log.error("a request lost the database", exc_info=error)
+        response = _refusal(request, 503, "The database does not answer. Look again shortly to see what was saved.")
+        response["Retry-After"] = "5"
+        return response
+
+
+def _refusal(request: HttpRequest, status: int, detail: str) -> HttpResponse:
+    if request.path.startswith("/api/"):
+        return JsonResponse({"detail": detail}, status=status)
+    return HttpResponse(detail, status=status, content_type="text/plain; charset=utf-8")

@@ -1,0 +1,220 @@
+"""What an approver reads before deciding, with sensitive values hidden, in a fixed number of queries."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from loops.core import jsontext
+from loops.core.masking import Mask
+from loops.core.vocabulary import IN_DOUBT, Outcome, State
+from loops.models import Account, Operation, Proposal, Revision, Verdict
+from loops.models.transcript import operation_of, result_of, told
+
+MOST_MESSAGES, MOST_LOOKUPS, MOST_REPEATS = 5, 12, 10
+ERASED = "(erased)"
+
+
+@dataclass(frozen=True)
+class Lookup:
+    tool: str
+    asked: str
+    found: str  # JSON.
+    problem: str
+
+
+@dataclass(frozen=True)
+class Related:
+    """Another write: of the same reply, or on the same subject."""
+
+    operation: Operation | None  # None: it was refused before anyone was asked.
+    summary: str
+    note: str
+    earlier: bool = False
+
+
+@dataclass(frozen=True)
+class Event:
+    at: datetime
+    what: str
+    note: str = ""
+
+
+def summary_of(operation: Operation, mask: Mask | None = None) -> str:
+    return (operation.task.mask if mask is None else mask).text(operation.summary) or f"{operation.tool} {ERASED}"
+
+
+def approvers_of(operation: Operation) -> str:
+    return " and ".join(str(decision.account) for decision in operation.approvals())
+
+
+class Evidence:
+    """Prefetch the operation's `decisions__account`."""
+
+    def __init__(self, operation: Operation, reader: Account, mask: Mask) -> None:
+        self.operation, self.task, self.reader, self.mask = operation, operation.task, reader, mask
+        self.summary = summary_of(operation, mask)
+        self.reference, self.url = mask.text(self.task.reference), self.task.url
+        if mask.text(self.url) != self.url:
+            self.url = ""
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return self.mask.value(self.operation.changes_by_label)
+
+    @property
+    def asked_again(self) -> str:
+        return self.mask.text(self.operation.reason) if self.operation.state == State.PENDING else ""
+
+    @cached_property
+    def revisions(self) -> list[Revision]:
+        return list(self.operation.revisions.select_related("editor"))
+
+    @property
+    def edits(self) -> dict[str, Any]:
+        """Each argument that people changed, as the assistant proposed it and as it is now."""
+        if not self.operation.edited:
+            return {}
+        first, now = _decoded(self.revisions[0].arguments), _decoded(self.operation.arguments)
+        pairs = {key: [first.get(key), now.get(key)] for key in first | now}
+        return self.mask.value({key: pair for key, pair in pairs.items() if len(set(map(jsontext.dumps, pair))) > 1})
+
+    @property
+    def editors(self) -> str:
+        return " and ".join(dict.fromkeys(str(revision.editor) for revision in self.revisions if revision.editor))
+
+    @property
+    def previous(self) -> tuple[str, dict[str, Any]] | None:
+        """The summary and changes that were approved before it was asked again, if they read differently."""
+        if not self.asked_again or len(self.revisions) < 2:
+            return None
+        before, now = self.revisions[-2:]
+        if (before.summary, before.changes) == (now.summary, now.changes):
+            return None
+        return self.mask.text(before.summary), self.mask.value(before.changes_by_label)
+
+    @cached_property
+    def messages(self) -> list[tuple[datetime, str]]:
+        """What had been written when the write was proposed, the latest last."""
+        written = self.task.messages.filter(role="user", after_round__lt=self.operation.proposal.round.number)
+        latest = reversed(written.order_by("-id")[:MOST_MESSAGES])
+        return [(message.created_at, self.mask.text(message.text) or ERASED) for message in latest]
+
+    @cached_property
+    def lookups(self) -> list[Lookup]:
+        """Reads of the write's own reply are left out: the assistant proposed it without their results."""
+        earlier = self.task.proposals.filter(kind="read", round__number__lt=self.operation.proposal.round.number)
+        latest = earlier.filter(result__isnull=False).select_related("result").order_by("-id")[:MOST_LOOKUPS]
+        return [self._lookup(proposal) for proposal in reversed(latest)]
+
+    @cached_property
+    def batch(self) -> list[Related]:
+        own = self.operation.proposal
+        others = Proposal.objects.filter(round_id=own.round_id, kind="write").exclude(pk=own.pk)
+        related = []
+        for proposal in others.select_related("operation__task", "result").order_by("position"):
+            other, earlier = operation_of(proposal), proposal.position < own.position
+            if other:
+                mask = self._mask_of(other)
+                related.append(Related(other, summary_of(other, mask), mask.text(other.reason), earlier))
+            else:
+                related.append(Related(None, proposal.tool, self._problem(proposal), earlier))
+        return related
+
+    @property
+    def follows_a_fallen_write(self) -> bool:
+        fallen = (State.REJECTED, State.EXPIRED, State.CANCELLED, State.FAILED)
+        return any(r.earlier and (r.operation is None or r.operation.state in fallen) for r in self.batch)
+
+    @cached_property
+    def repeat_count(self) -> int:
+        return self.operation.repeats().count()
+
+    @cached_property
+    def repeats(self) -> list[Related]:
+        """Those that were sent come first, so that no number of rejected ones can push one out of sight."""
+        if not self.repeat_count:
+            return []
+        alike = self.operation.repeats().visible_to(self.reader).select_related("task")
+        alike = alike.prefetch_related("decisions__account").order_by("-id")
+        sent, unsent = (alike.filter(dispatched_at__isnull=never)[:MOST_REPEATS] for never in (False, True))
+        return [
+            Related(other, self.mask.text(summary_of(other, self._mask_of(other))), _who_decided(other))
+            for other in [*sent, *unsent][:MOST_REPEATS]
+        ]
+
+    @property
+    def sent_repeats(self) -> bool:
+        return any(r.operation and r.operation.state in IN_DOUBT | {State.SUCCEEDED} for r in self.repeats)
+
+    @property
+    def arguments(self) -> str:
+        return self.mask.json(self.operation.arguments)
+
+    @property
+    def context(self) -> dict[str, Any]:
+        return self.mask.value(_decoded(self.task.context))
+
+    @property
+    def result(self) -> str:
+        """What the tool itself answered, such as the payment service's reference."""
+        if self.operation.late_result:
+            return self.mask.json(self.operation.late_result)
+        if self.operation.state != State.SUCCEEDED or self.operation.settled_by_person:
+            return ""
+        return self._data(self.operation.proposal)
+
+    @property
+    def history(self) -> list[Event]:
+        return sorted(self._events(), key=lambda event: event.at)
+
+    def _events(self) -> Iterator[Event]:
+        operation = self.operation
+        yield Event(operation.created_at, "The assistant proposed it")
+        for revision in self.revisions[1:]:
+            if not revision.editor:
+                yield Event(revision.created_at, "Put up again", self.mask.text(revision.reason))
+        for decision in operation.decisions.all():
+            what = decision.get_verdict_display().capitalize() + (f" by {decision.account}" if decision.account else "")
+            yield Event(decision.created_at, what, self.mask.text(decision.note))
+        if operation.dispatched_at:
+            yield Event(operation.dispatched_at, "Sent")
+        if operation.unknown_at:
+            yield Event(operation.unknown_at, "Its outcome was unknown")
+        if operation.ended_at and not (operation.settled_by_person or operation.state == State.REJECTED):
+            yield Event(operation.ended_at, operation.state.capitalize(), self.mask.text(operation.reason))
+
+    def _mask_of(self, other: Operation) -> Mask:
+        """Its own task's mask, as read with it. Revealing one task reveals no other."""
+        return self.mask if other.task_id == self.task.pk and not self.mask else other.task.mask
+
+    def _lookup(self, proposal: Proposal) -> Lookup:
+        asked = self.mask.json(proposal.arguments or "")
+        if proposal.result.outcome != Outcome.SUCCEEDED:
+            return Lookup(proposal.tool, asked, "", self._problem(proposal))
+        return Lookup(proposal.tool, asked, self._data(proposal), "")
+
+    def _data(self, proposal: Proposal) -> str:
+        answer = told(proposal.result)
+        return jsontext.dumps(self.mask.value(answer.get("data"))) if isinstance(answer, dict) else ""
+
+    def _problem(self, proposal: Proposal) -> str:
+        return self.mask.text(error_message(proposal)) or ERASED
+
+
+def error_message(proposal: Proposal) -> str:
+    answer = told(result) if (result := result_of(proposal)) else None
+    return answer.get("error", {}).get("message", "") if isinstance(answer, dict) else ""
+
+
+def _who_decided(operation: Operation) -> str:
+    if rejection := next((d for d in operation.decisions.all() if d.verdict == Verdict.REJECT), None):
+        return f"rejected by {rejection.account}"
+    if operation.by_policy:
+        return "approved by policy"
+    return f"approved by {names}" if (names := approvers_of(operation)) else ""
+
+
+def _decoded(text: str) -> dict[str, Any]:
+    return jsontext.loads(text or "{}")

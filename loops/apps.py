@@ -1,0 +1,12 @@
+from django.apps import AppConfig
+
+
+class LoopsConfig(AppConfig):
+    name = "loops"
+
+    def ready(self) -> None:
+        from loops import indexing
+        from loops.runner import signals
+
+        signals.task_ended.connect(indexing.note_end)
+        signals.operation_changed.connect(indexing.note_wait)

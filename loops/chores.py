@@ -1,3 +1,0 @@
-from loops.actions import limits
-
-CHORES = {limits.measure_storage: 60}

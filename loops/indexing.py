@@ -1,0 +1,62 @@
+"""Bring the search index and the daily totals up to date with the tasks that have come to rest."""
+
+import time
+from typing import Any
+
+from loops.core.vocabulary import State
+from loops.insight.models import Change, Document
+from loops.models import Operation, Task
+from loops.models.db import writing
+from loops.search import documents
+from loops.stats import tallies
+
+_CHANGES_AT_ONCE = 50
+_ROUNDS_AT_ONCE = 2000
+_SECONDS_AT_ONCE = 1  # The worker's other threads need the processor, and SQLite's write lock.
+
+
+def note_end(task: Task, **_: Any) -> None:
+    Change.objects.create(task=task)
+
+
+def note_wait(operation: Operation, **_: Any) -> None:
+    if operation.state in (State.PENDING, State.UNKNOWN):
+        Change.objects.create(task_id=operation.task_id)
+
+
+def catch_up() -> None:
+    """With nothing to do it costs one read of an empty table. Any number of workers may run it at once."""
+    until = time.monotonic() + _SECONDS_AT_ONCE
+    while take_batch() and time.monotonic() < until:
+        pass
+
+
+def take_batch() -> int:
+    """Returns how many tasks it brought up to date."""
+    changes = _oldest_changes()
+    if not changes:
+        return 0
+    task_ids = set(changes.values())
+    built, counted = documents.build(task_ids), tallies.count(task_ids)
+    with writing():
+        # Waiting for no lock, it cannot deadlock. A task that is in other hands keeps its change for next time.
+        locked = Task.objects.filter(pk__in=task_ids).select_for_update(no_key=True, skip_locked=True)
+        erased_at = dict(locked.values_list("pk", "erased_at"))
+        # Where the change is gone, another worker has stored a reading at least as new as ours.
+        ours = Change.objects.filter(pk__in=changes, task_id__in=erased_at)
+        due = set(ours.values_list("task_id", flat=True))
+        ours.delete()
+        Document.objects.filter(task_id__in=due).delete()
+        Document.objects.bulk_create(built[task_id] for task_id in sorted(due) if not erased_at[task_id])
+        tallies.replace([counted[task_id] for task_id in due if task_id in counted])
+    return len(due)
+
+
+def _oldest_changes() -> dict[int, str]:
+    changes, rounds = {}, 0
+    oldest = Change.objects.order_by("pk").values_list("pk", "task_id", "task__requests")
+    for change, task_id, requests in oldest[:_CHANGES_AT_ONCE]:
+        changes[change] = task_id
+        if (rounds := rounds + requests) > _ROUNDS_AT_ONCE:
+            break
+    return changes

@@ -1,0 +1,1 @@
+"""Other programs' transcripts become read-only tasks."""

@@ -1,0 +1,121 @@
+"""Store another program's transcript as a read-only task, in the ordinary tables.
+
+- `Task`: origin `import`, status `imported`, agent "import", no setup, no attempts. `requests` and `calls` count its
+  rounds and proposals. `identity` comes from the team and the transcript's digest, so importing twice adds nothing.
+  `detail` is empty unless the import was cut off. `task.imported` (an `Import`) has the format, source and model; it
+  is absent once the task is erased.
+- `Round`, one for each reply of the model: `finish_reason` and `stop_reason` are empty, as we judged nothing. A round
+  without proposals is an answer. `message` is the file's own entry, or a list of them.
+- `Proposal`: `kind` is empty, and `call_id` may be null or repeated. An unanswered call has no result.
+- `ToolResult`: source `recorded`, and the file's text, which need not be JSON. The outcome is `failed` where the file
+  marks an error, and otherwise `succeeded`.
+- `Message`, with no author, in the order of `load_transcript`. Its role is `user`; `system`; `tool` for the text of a
+  result that answers no call; or `other`, whose text is JSON: an entry or part that no reader understood, or a call
+  that the model did not make. What we do not understand may be reasoning, so `other` is for developers only.
+- `Finding` (`task.findings`, in the file's order): `proposal` and its `round`, or `round` alone, or `message`, or none
+  of them for the request as a whole. Its cause quotes the transcript, so mask it. A page gives it the anchor
+  `finding-<pk>`, where a pasted request is sent.
+- `RawEntries` and `Import.envelope` keep the whole file. They hold reasoning, so they are for developers only.
+
+Every `created_at` is the time of the import, so there is no timeline.
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from django.db import IntegrityError, connection
+
+from loops.ingest.bulk import Row, insert
+from loops.ingest.import_rows import Rows, lay_out
+from loops.insight.models import Change, RawEntries
+from loops.models import Task
+from loops.models.db import writing
+from loops.transcripts import Transcript
+
+UNFINISHED = "This import is not finished. If it stays so, import the file again."
+BATCH_WEIGHT = 2_000_000  # In bytes of entries: about a tenth of a second of writing.
+_TASKS_AT_ONCE = 500
+_BREATH_SECONDS = 0.11  # Another process that waits for SQLite's write lock looks every 100 ms.
+
+
+@dataclass(frozen=True)
+class Stored:
+    task_id: str
+    is_new: bool
+
+
+def store(transcripts: Iterable[tuple[Task, Transcript, str]]) -> Iterator[Stored]:
+    """Store each unsaved task with its transcript and its source's name, a few to a transaction, in order."""
+    batch: list[Rows] = []
+    weight = 0
+    for task, transcript, source in transcripts:
+        first, *rest = lay_out(task, transcript, source, BATCH_WEIGHT)
+        if rest or weight + first.weight > BATCH_WEIGHT or len(batch) == _TASKS_AT_ONCE:
+            yield from _store_whole(batch)
+            batch, weight = [], 0
+        if rest:
+            yield _store_in_parts([first, *rest])
+        else:
+            batch.append(first)
+            weight += first.weight
+    yield from _store_whole(batch)
+
+
+def raw_entries(task: Task, start: int, stop: int) -> list[str]:
+    """The file's entries with an index from `start` up to `stop`, as JSON text."""
+    runs = RawEntries.objects.filter(task=task).order_by("first_index")
+    first = runs.filter(first_index__lte=start).values_list("first_index", flat=True).last() or 0
+    wanted = runs.filter(first_index__gte=first, first_index__lt=stop)
+    return [line for run in wanted for line in run.lines.split("\n")][start - first : stop - first]
+
+
+def _store_whole(batch: list[Rows]) -> list[Stored]:
+    known = _known(batch)
+    new: dict[str | None, Rows] = {}
+    for rows in batch:
+        if rows.task.identity not in known:
+            new.setdefault(rows.task.identity, rows)
+    tasks = sorted((rows.task for rows in new.values()), key=lambda task: task.identity or "")
+    if new:
+        with writing():
+            # Whoever imports the same file at this moment may get there first.
+            insert([Row(Task, vars(task)) for task in tasks], skip_conflicts=True)
+            known = _known(batch)
+            ours = [rows for identity, rows in new.items() if known[identity] == rows.task.pk]
+            Rows.save(ours)
+            insert([Row(Change, {"task_id": rows.task.id}) for rows in ours])
+    return [Stored(known[rows.task.identity], known[rows.task.identity] == rows.task.pk) for rows in batch]
+
+
+def _store_in_parts(parts: list[Rows]) -> Stored:
+    """A long transcript takes many transactions, and gets its identity in the last."""
+    task, identity = parts[0].task, parts[0].task.identity
+    if known := _known(parts[:1]):
+        return Stored(known[identity], False)
+    task.identity, task.detail = None, UNFINISHED
+    with writing():
+        task.save(force_insert=True)
+    unerased = Task.objects.filter(pk=task.pk, erased_at=None)
+    try:
+        for rows in parts:
+            with writing():
+                if unerased.update(detail=UNFINISHED):
+                    Rows.save([rows])
+            if connection.vendor == "sqlite":
+                time.sleep(_BREATH_SECONDS)
+        with writing():
+            unerased.update(identity=identity, detail="")
+            Change.objects.create(task=task)
+    except BaseException as error:
+        with writing():
+            unerased.delete()
+        if isinstance(error, IntegrityError) and (winner := Task.objects.filter(identity=identity).first()):
+            return Stored(winner.pk, False)
+        raise
+    return Stored(task.pk, True)
+
+
+def _known(batch: list[Rows]) -> dict[str | None, str]:
+    identities = [rows.task.identity for rows in batch]
+    return dict(Task.objects.filter(identity__in=identities).values_list("identity", "pk"))

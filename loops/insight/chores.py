@@ -1,3 +1,0 @@
-from loops.insight.upkeep import catch_up
-
-CHORES = {catch_up: 1}

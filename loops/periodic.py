@@ -1,0 +1,28 @@
+"""What every worker does from time to time, beside its tasks."""
+
+from collections.abc import Callable
+
+from django.conf import settings
+
+from loops import indexing
+from loops.actions import limits, privacy
+from loops.audit import periodic as audit
+from loops.audit.compaction import compact
+from loops.outbox import periodic as outbox
+
+
+def apply_retention() -> None:
+    if settings.RETENTION_DAYS:
+        audit.record_settings()  # The log gives the setting before what is done under it.
+        privacy.erase_old()
+    compact()
+
+
+# Each job, and the seconds between its runs.
+JOBS: dict[Callable[[], object], float] = {
+    indexing.catch_up: 1,
+    limits.measure_storage: 60,
+    apply_retention: 600,
+    **audit.JOBS,
+    **outbox.JOBS,
+}

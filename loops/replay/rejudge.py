@@ -1,0 +1,150 @@
+"""Judge a task's recorded completions under an agent as it is today. No model, tool or hook runs."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from decimal import Decimal
+
+from loops.core import jsontext
+from loops.core.budget import Stop, overgrown, overspent
+from loops.core.completion import Completion, ProposedCall, Usage
+from loops.core.judge import judge
+from loops.core.results import Result
+from loops.core.vocabulary import Code, Outcome, StopReason
+from loops.models import Attempt, Message, Origin, Proposal, Round, Task, ToolResult
+from loops.models.transcript import Entry, operation_of, result_of, told
+from loops.providers import chat
+from loops.providers.shapes import as_dict, stored
+from loops.replay.sendable import Copier, spoken
+from loops.runner.loop.history import History
+from loops.tools.agent import Agent
+from loops.tools.screening import screen
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """For a round, `word` is its stop reason; for a call, the code that it is refused with. Empty: accepted."""
+
+    word: str = ""
+    detail: str = ""
+    kind: str = ""  # Of an accepted call's tool, if that is known.
+
+
+@dataclass(frozen=True)
+class ReplayedCall:
+    proposal: Proposal
+    then: Ruling
+    now: Ruling
+
+    @property
+    def differs(self) -> bool:
+        then, now = self.then, self.now
+        return then.word != now.word or bool(then.kind and now.kind and then.kind != now.kind)
+
+
+@dataclass(frozen=True)
+class ReplayedRound:
+    round: Round
+    completion: Completion
+    then: Ruling
+    now: Ruling | None  # None: an earlier round now ends the turn.
+    calls: list[ReplayedCall]
+
+    @property
+    def differs(self) -> bool:
+        return self.now is not None and self.then.word != self.now.word
+
+    @property
+    def changed_calls(self) -> list[ReplayedCall]:
+        """A round that now stops explains its calls by itself."""
+        return [call for call in self.calls if call.differs] if self.now and not self.now.word else []
+
+
+def replay(task: Task, entries: list[Entry], agent: Agent) -> list[ReplayedRound]:
+    """An import's rounds and calls count as accepted then. Each round is judged on the history as it was recorded."""
+    state = _Replay(task, agent)
+    replayed = []
+    for entry in spoken(entries):
+        if isinstance(entry, Message):
+            state.hear(entry)
+        else:
+            replayed.append(state.judge(entry))
+    return replayed
+
+
+class _Replay:
+    def __init__(self, task: Task, agent: Agent) -> None:
+        self.agent, self.imported = agent, task.origin == Origin.IMPORT
+        self.history, self.copier = History(agent, task), Copier(task, agent, Task())
+        self.requests = self.calls = self.tokens = 0
+        self.cost: Decimal | None = None
+        self.stopped = False
+        self.usage: dict[int, list[Usage]] = defaultdict(list)
+        columns = ("round_number", "input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens", "total_tokens")
+        for number, *counts in Attempt.objects.filter(task=task).values_list(*columns):
+            self.usage[number].append(Usage(*counts))
+
+    def hear(self, message: Message) -> None:
+        self.history.add(message)
+        self.requests, self.calls, self.stopped = 0, 0, False
+
+    def judge(self, original: Round) -> ReplayedRound:
+        round_ = self.copier.round(original)
+        completion = self._completion(round_)
+        # A verify function is code of the agent's own, so its word on an answer is left as it was.
+        then = Ruling(round_.stop_reason, round_.detail)
+        now = None if self.stopped else self._ruling(round_, completion)
+        if now and (then.word, now.word) == (StopReason.ANSWER_REJECTED, StopReason.FINAL_ANSWER):
+            now = then
+        if now and now.word and not then.word:
+            self.stopped = True
+        calls = [ReplayedCall(p, _recorded(p, round_), self._screened(p)) for p in original.proposed]
+        self.history.add(round_)
+        return ReplayedRound(original, completion, then, now, calls)
+
+    def _ruling(self, round_: Round, completion: Completion) -> Ruling:
+        budget = self.agent.budget
+        why = overspent(budget, self.tokens, self.cost) or overgrown(budget, self.history.conversation.size)
+        for usage in self.usage[round_.number]:
+            self.tokens += usage.total or 0
+            if (cost := self.agent.model.cost(usage)) is not None:
+                self.cost = (self.cost or 0) + cost
+        self.requests += 1
+        used = self.history.usage(requests=self.requests, calls=self.calls, tokens=self.tokens, cost=self.cost)
+        stop: Stop | None = why or judge(completion, used)
+        self.calls += 0 if stop else len(completion.calls)
+        return Ruling(stop.reason, stop.detail) if stop else Ruling()
+
+    def _completion(self, round_: Round) -> Completion:
+        """Only the reply itself has each call's type. Some imported formats have no ids, which is no fault."""
+        kinds = dict(enumerate(chat.read_call(c).kind for c in chat.listed_calls(as_dict(stored(round_.message)))))
+        calls = tuple(
+            ProposedCall(
+                p.call_id or (p.alias if self.imported else None), p.tool, p.arguments, kinds.get(at, "function")
+            )
+            for at, p in enumerate(round_.proposed)
+        )
+        return Completion(round_.finish_reason, round_.text, calls)
+
+    def _screened(self, proposal: Proposal) -> Ruling:
+        screened = screen(self.agent, proposal.tool, proposal.arguments)
+        if isinstance(screened, Result):
+            return Ruling(screened.code, _message(ToolResult(text=screened.text)))
+        kind, result, limit = self.agent.tools[proposal.tool].kind, result_of(proposal), self.agent.budget.result_bytes
+        size = jsontext.byte_size(result.text) if result and result.outcome == Outcome.SUCCEEDED else 0
+        if kind == "read" and size > limit:
+            return Ruling(Code.RESULT_TOO_LARGE, f"The result has {size:,} bytes, and the limit is {limit:,}.")
+        return Ruling(kind=kind)
+
+
+def _recorded(proposal: Proposal, round_: Round) -> Ruling:
+    if not round_.is_accepted:
+        return Ruling(Code.NOT_RUN)
+    result = result_of(proposal)
+    screened_out = result and result.outcome == Outcome.REFUSED and not operation_of(proposal)
+    if result and screened_out and result.code in (Code.UNKNOWN_TOOL, Code.INVALID_ARGUMENTS):
+        return Ruling(result.code, _message(result))
+    return Ruling(kind=proposal.kind)
+
+
+def _message(refusal: ToolResult) -> str:
+    return str(as_dict(as_dict(told(refusal)).get("error")).get("message", ""))

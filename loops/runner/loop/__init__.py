@@ -1,0 +1,1 @@
+"""Our own loop: ask the model, judge its reply, and answer its calls."""

@@ -1,0 +1,119 @@
+"""Ask the model for one completion, and try again later where that may help."""
+
+import logging
+import time
+from decimal import Decimal
+from typing import Any
+
+from django.utils import timezone
+
+from loops.core import jsontext
+from loops.core.backoff import back_off
+from loops.core.budget import Stop, overgrown, overspent
+from loops.core.completion import Completion, Draft, Exchange, Failure
+from loops.core.vocabulary import Status, StopReason
+from loops.models import AgentSnapshot, Attempt, Round
+from loops.models.db import release_connection
+from loops.providers import send
+from loops.runner import tasks
+from loops.runner.invoke import in_seconds
+from loops.runner.loop import rounds
+from loops.runner.loop.history import History
+from loops.runner.run import Released, Run
+
+log = logging.getLogger(__name__)
+FIRST_BACK_OFF, LONGEST_BACK_OFF = 0.5, 30
+_DRAFT_LENGTH = 20_000
+
+
+def ask(run: Run, history: History, setup: AgentSnapshot) -> Round | None:
+    """The accepted tool round that the model proposed, or None if it must be asked again."""
+    task, budget, model = run.task, run.agent.budget, run.agent.model
+    run.stop_if_out_of_time()
+    if why := overspent(budget, task.tokens, task.cost) or overgrown(budget, history.conversation.size):
+        run.stop(why)
+    if task.turn_requests >= budget.requests:  # The budget was lowered while the task waited.
+        run.stop(Stop(StopReason.REQUEST_BUDGET, f"All {budget.requests} requests are used."))
+    run.save(attempts=task.attempts + 1, asking_since=timezone.now(), setup_id=setup.pk, due_at=None)
+    release_connection()
+    started = time.monotonic()
+    exchange = send(
+        model,
+        history.conversation.body(first=task.turn_requests == 0),
+        seconds=min(model.timeout, run.seconds_left),
+        cancelled=run.lease.interrupted,
+        on_draft=lambda draft: _show(run, draft),
+    )
+    attempt = _attempt(run, exchange, time.monotonic() - started)
+    log.info("task=%s round=%d status=%s seconds=%.3f", task.pk, attempt.round_number, attempt.status, attempt.seconds)
+    spent = {"tokens": task.tokens + (attempt.total_tokens or 0), "asking_since": None, "draft": ""}
+    if attempt.cost_text:
+        spent["cost_text"] = str((task.cost or 0) + Decimal(attempt.cost_text))
+    vars(task).update(spent)
+    if isinstance(exchange.outcome, Completion):
+        return rounds.record(run, history, exchange.outcome, attempt, spent)
+    _after_failure(run, exchange.outcome, attempt, spent)
+    return None
+
+
+def _after_failure(run: Run, failure: Failure, attempt: Attempt, spent: dict[str, Any]) -> None:
+    handing_over = run.lease.interrupted.is_set()
+    failures = run.task.failures + (not handing_over)
+    delay = max(back_off(failures, FIRST_BACK_OFF, LONGEST_BACK_OFF), failure.retry_after or 0)
+    why = None if handing_over else _reason_to_give_up(run, failure, failures, delay)
+    waits = not handing_over and not why
+    if waits:
+        run.charge(delay)
+    with run.progress(failures=failures, **spent):
+        attempt.save()
+        if why:
+            tasks.stop(run.task, why)
+        elif waits:
+            tasks.park(run.task, Status.QUEUED, in_seconds(delay), f"Trying again shortly. {failure.message}")
+    if not handing_over:
+        raise Released
+
+
+def _reason_to_give_up(run: Run, failure: Failure, failures: int, delay: float) -> Stop | None:
+    budget = run.agent.budget
+    if failure.stop_reason:
+        return Stop(failure.stop_reason, failure.message)
+    if run.seconds_left > 0 and failures > budget.retries:
+        return Stop(StopReason.PROVIDER_UNAVAILABLE, failure.message)
+    if run.seconds_left <= delay:
+        return Stop(StopReason.DEADLINE, f"{budget.seconds:g} s leave no time for another attempt. {failure.message}")
+    return None
+
+
+def _attempt(run: Run, exchange: Exchange, seconds: float) -> Attempt:
+    failure = exchange.outcome if isinstance(exchange.outcome, Failure) else Failure("")
+    usage, cost = exchange.usage, run.agent.model.cost(exchange.usage)
+    return Attempt(
+        task=run.task,
+        round_number=run.task.requests + 1,
+        started_at=run.task.asking_since or timezone.now(),
+        seconds=seconds,
+        status=exchange.status,
+        request_id=exchange.request_id,
+        resolved_model=exchange.resolved_model,
+        error=failure.message,
+        possibly_billed=failure.possibly_billed,
+        input_tokens=usage.input,
+        cached_tokens=usage.cached_input,
+        output_tokens=usage.output,
+        reasoning_tokens=usage.reasoning,
+        total_tokens=usage.total,
+        cost_text="" if cost is None else str(cost),
+    )
+
+
+def _show(run: Run, draft: Draft) -> None:
+    calls = [
+        {"call_id": call.call_id, "name": call.name, "arguments": (call.arguments or "")[:_DRAFT_LENGTH]}
+        for call in draft.calls[: run.agent.budget.batch]
+    ]
+    try:
+        run.save(draft=jsontext.dumps({"text": draft.text[:_DRAFT_LENGTH], "calls": calls, "thinking": draft.thinking}))
+    except Released:
+        run.lease.interrupted.set()
+    release_connection()

@@ -1,0 +1,22 @@
+"""The loop: answer every call of the last round, then ask the model again."""
+
+from loops.models import AgentSnapshot
+from loops.models.transcript import load_transcript, result_of
+from loops.runner import reads
+from loops.runner.batch import answer_calls
+from loops.runner.loop.ask import ask
+from loops.runner.loop.history import History
+from loops.runner.run import Run
+
+
+def drive(run: Run) -> None:
+    if last := run.task.rounds.order_by("number").last():
+        answer_calls(run, last)
+    setup, history = AgentSnapshot.of(run.agent), History(run.agent, run.task, load_transcript(run.task))
+    while True:
+        run.yield_if_interrupted()
+        if round_ := ask(run, history, setup):
+            reads.run_reads(run, reads.next_reads(round_.proposed), reads.first_wave(run, round_.proposed))
+            if not all(map(result_of, round_.proposed)):
+                answer_calls(run, round_)
+            history.add(round_)

@@ -1,0 +1,49 @@
+"""The conversation so far, read once for each claim and then extended in memory."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+
+from django.utils.crypto import salted_hmac
+
+from loops.core.judge import BudgetUsage
+from loops.models import Round, Task, ToolResult
+from loops.models.transcript import Entry, turns
+from loops.providers import Conversation
+from loops.tools.agent import Agent
+
+
+def user_key(task: Task) -> str:
+    """Lets the provider tell requesters apart without learning who they are."""
+    return salted_hmac("countersign.requester", str(task.requester_id), algorithm="sha256").hexdigest()[:32]
+
+
+class History:
+    def __init__(self, agent: Agent, task: Task, entries: Iterable[Entry] = ()) -> None:
+        self.agent = agent
+        specs = [tool.spec for tool in agent.tools.values()]
+        self.conversation = Conversation(agent.model, agent.system_message, specs, user_key(task))
+        self.wire_ids: set[str] = set()
+        self._calls: dict[str, tuple[str | None, str | None]] = {}
+        self._results: dict[str, ToolResult] = {}
+        for entry in entries:
+            self.add(entry)
+
+    def add(self, entry: Entry) -> None:
+        for turn in turns([entry]):
+            self.conversation.add(turn)
+        if isinstance(entry, Round) and entry.is_accepted:
+            for proposal in entry.proposed:
+                self.wire_ids.add(proposal.wire_id)
+                if proposal.call_id and not self.agent.model.rules.lenient:
+                    self._calls.setdefault(proposal.call_id, (proposal.tool, proposal.arguments))
+                    self._results.setdefault(proposal.call_id, proposal.result)
+
+    def stored_result(self, call_id: str | None) -> ToolResult | None:
+        """What a call that the judge has accepted as a replay gets."""
+        return self._results.get(call_id or "")
+
+    def usage(self, *, requests: int, calls: int, tokens: int, cost: Decimal | None) -> BudgetUsage:
+        model, budget, size = self.agent.model, self.agent.budget, self.conversation.size
+        return BudgetUsage(
+            budget, requests, calls, tokens, cost, size, model.rules.lenient, model.tool_choice, self._calls
+        )

@@ -1,0 +1,100 @@
+"""Judge a completion, and commit it with its calls before any of them runs."""
+
+from typing import Any
+
+from loops.core import jsontext
+from loops.core.budget import Stop
+from loops.core.completion import Completion
+from loops.core.judge import judge
+from loops.core.results import Result
+from loops.core.vocabulary import Outcome, StopReason
+from loops.models import Attempt, Proposal, Round, Source, ToolResult
+from loops.models.plain_sql import insert
+from loops.models.transcript import describe_call, load_transcript, rounds_of
+from loops.providers import wire_id
+from loops.runner import invoke, reads, tasks
+from loops.runner.loop import forks
+from loops.runner.loop.history import History
+from loops.runner.run import Released, Run
+
+VERIFY_SECONDS = 30
+
+
+def record(run: Run, history: History, completion: Completion, attempt: Attempt, spent: dict[str, Any]) -> Round:
+    """Returns an accepted tool round; any other verdict ends the task."""
+    task, trace = run.task, ""
+    requests = task.turn_requests + 1
+    why = judge(completion, history.usage(requests=requests, calls=task.turn_calls, tokens=task.tokens, cost=task.cost))
+    if why and why.reason == StopReason.FINAL_ANSWER and run.agent.verify:
+        why, trace = _verified(run, completion.text or "") or (why, "")
+    round_ = _round(run, completion, why)
+    decided = [] if why else _screened(run, history, round_)
+    accepted = 0 if why else len(round_.proposed)
+    counts = {"calls": task.calls + accepted, "turn_calls": task.turn_calls + accepted, "failures": 0, "crashes": 0}
+    entering = 0 if why else reads.first_wave(run, round_.proposed)
+    with run.progress(entering, requests=round_.number, turn_requests=requests, **counts, **spent):
+        insert([attempt, round_, *round_.proposed])
+        task.note_sensitive((proposal.arguments for proposal in round_.proposed), run.agent.sensitive)
+        run.unsaved += decided
+        if why:
+            tasks.stop(task, why, trace=trace)
+    if why:
+        raise Released
+    return round_
+
+
+def _round(run: Run, completion: Completion, why: Stop | None) -> Round:
+    round_ = Round(
+        task=run.task,
+        number=run.task.requests + 1,
+        setup_id=run.task.setup_id,
+        finish_reason=completion.finish_reason,
+        text=completion.text,
+        reasoning=completion.reasoning,
+        message=completion.message,
+        provider_calls=jsontext.dumps(completion.provider_calls) if completion.provider_calls else "",
+        stop_reason=why.reason if why else "",
+        detail=why.detail if why else "",
+    )
+    round_.proposed = []
+    for position, call in enumerate(completion.calls):
+        tool = run.agent.tools.get(call.name or "")
+        made = {"call_id": call.call_id, "tool": call.name or "", "arguments": call.arguments}
+        proposal = Proposal(task=run.task, round=round_, position=position, kind=tool.kind if tool else "", **made)
+        round_.proposed.append(proposal)
+    return round_
+
+
+def _screened(run: Run, history: History, round_: Round) -> list[ToolResult]:
+    """Give each call its id on the wire, and return the results of those that will not run."""
+    decided, run.screened = [], {}
+    for proposal in round_.proposed:
+        sent_as = wire_id(run.agent.model, proposal.call_id, history.wire_ids)
+        history.wire_ids.add(sent_as)
+        proposal.alias = "" if sent_as == proposal.call_id else sent_as
+        if earlier := history.stored_result(proposal.call_id):
+            same = Result(Outcome(earlier.outcome), earlier.text, earlier.code)
+            decided.append(ToolResult.of(proposal, same, source=Source.REPLAYED))
+        elif isinstance(screened := run.screen(proposal), Result):
+            decided.append(ToolResult.of(proposal, screened))
+        elif run.task.is_fork and (stand_in := forks.stand_in(run.task, proposal)):
+            decided.append(stand_in)
+        else:
+            run.screened[proposal.position] = screened
+    return decided
+
+
+def _verified(run: Run, answer: str) -> tuple[Stop, str] | None:
+    """An answer that the agent's check could not pass is not presented, whatever went wrong with the check."""
+    verify = run.agent.verify
+    assert verify
+    accepted = [round_ for round_ in rounds_of(load_transcript(run.task)) if round_.is_accepted]
+    calls = [describe_call(proposal) for round_ in accepted for proposal in round_.proposed]
+    match invoke.call(lambda: verify(calls, answer), VERIFY_SECONDS):
+        case invoke.Declined(code, message):
+            return Stop(StopReason.ANSWER_REJECTED, f"{code}: {message}"), ""
+        case invoke.Crashed(trace):
+            return Stop(StopReason.ANSWER_REJECTED, "The agent's verify function raised an error."), trace
+        case invoke.TimedOut():
+            return Stop(StopReason.ANSWER_REJECTED, f"The agent's verify function took over {VERIFY_SECONDS} s."), ""
+    return None

@@ -1,0 +1,170 @@
+"""Check an approved operation once more, then enter its tool: at most once."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from django.db import Error as DatabaseError
+from django.db import connection
+from django.utils import timezone
+
+from loops.core import results
+from loops.core.arguments import ArgumentError
+from loops.core.results import Result
+from loops.core.transitions import IllegalMove
+from loops.core.vocabulary import Code, Status
+from loops.models import Operation, WriteSwitch
+from loops.runner import invoke, tasks
+from loops.runner.invoke import Crashed, Declined, Ending, Returned, TimedOut
+from loops.runner.run import Run
+from loops.runner.writes import hooks, operations
+from loops.runner.writes.hooks import Assessment
+from loops.tools.contract import ToolError
+from loops.tools.signature import Arguments
+from loops.tools.tool import WriteTool
+
+log = logging.getLogger(__name__)
+LOOK_AGAIN_SECONDS = 5  # A waiter is woken sooner when its subject comes free.
+_RECORDING_TRIES = 8
+
+
+class Overtaken(Exception):
+    """The operation changed after it was read, so what was learned about it is void."""
+
+
+@contextmanager
+def locked_if_unchanged(run: Run, operation: Operation) -> Iterator[None]:
+    """A transaction on an operation that was read outside it."""
+    with run.locked():
+        state, digest = operation.state, operation.digest
+        if not Operation.objects.filter(pk=operation.pk, state=state, digest=digest).exists():
+            raise Overtaken
+        yield
+
+
+def dispatch(run: Run, operation: Operation) -> None:
+    """Take an approved operation one step on: wait, refuse it, ask again, or run it."""
+    tool = hooks.declared_tool(run.agent, operation)
+    if tool is None or (arguments := _stored_arguments(tool, operation)) is None:
+        return _refuse(run, operation, results.stale_tool(), "The tool was changed or removed after this was proposed.")
+    if operation.retry_at and operation.retry_at > timezone.now():
+        return run.wait(Status.QUEUED, operation.retry_at, "The check before sending failed, and will be tried again.")
+    if WriteSwitch.is_paused():
+        return _queue(run, "An admin has paused all writes.")
+    run.stop_if_out_of_time()
+    with locked_if_unchanged(run, operation):
+        claimed = operations.claim_subject(operation)
+    if not claimed:
+        return _queue(run, f"Another write on the same {tool.subject} must finish first.")
+    match hooks.assess(tool, operation, arguments):
+        case Declined(code, message):
+            _refuse(run, operation, results.refusal(code, message), message)
+        case Assessment() as assessment:
+            run.yield_if_interrupted()
+            if _commit_dispatch(run, operation, tool, assessment):
+                _enter(run, operation, tool, arguments)
+        case failed:
+            trace = failed.trace if isinstance(failed, Crashed) else "A hook did not answer in time."
+            with locked_if_unchanged(run, operation):
+                operations.try_later(operation, hooks.retry_time(operation), trace)
+    return None
+
+
+def _stored_arguments(tool: WriteTool, operation: Operation) -> Arguments | None:
+    try:
+        return tool.bind(operation.arguments)
+    except ArgumentError:  # Its validators have changed, though its schema has not.
+        return None
+
+
+def _queue(run: Run, why: str) -> None:
+    run.wait(Status.QUEUED, invoke.in_seconds(LOOK_AGAIN_SECONDS), why)
+
+
+def _refuse(run: Run, operation: Operation, refusal: Result, reason: str) -> None:
+    with locked_if_unchanged(run, operation):
+        operations.cancel(operation, refusal, reason)
+
+
+def _commit_dispatch(run: Run, operation: Operation, tool: WriteTool, assessment: Assessment) -> bool:
+    with locked_if_unchanged(run, operation):
+        if WriteSwitch.locked().paused:
+            return False
+        if operation.expires_at <= timezone.now():
+            operations.expire(operation)
+            return False
+        if reason := _reason_to_ask_again(operation, tool, assessment):
+            operations.ask_again(operation, assessment, reason, self_approval=tool.self_approval)
+            return False
+        run.renew_lease()  # The wait for the switch may have outlasted it, and the heartbeat skips a locked task.
+        try:
+            operations.dispatch(operation, run.lease.holder, tool.timeout)
+        except IllegalMove:  # It expired, or the lease ran out, this very moment.
+            raise Overtaken from None
+        run.save(executions=1)
+    return True
+
+
+def _reason_to_ask_again(operation: Operation, tool: WriteTool, assessment: Assessment) -> str | None:
+    approvers = [decision.account for decision in operation.approvals() if decision.account]
+    if operation.digest != operation.digest_of(operation) or len(approvers) < operation.approvals_needed:
+        return "The stored request does not match what was approved."
+    if operation.count_sent_repeats() != operation.repeats_sent:
+        return "A write like this one was sent after this was put up for approval."
+    if (assessment.summary, assessment.changes) != (operation.summary, operation.changes):
+        return "The effect changed after it was approved."
+    if operation.count_earlier_failed_writes() != operation.earlier_failed_writes:
+        return "An earlier write of the same reply did not happen."
+    if (needed := operations.approvals_needed(operation, assessment)) != operation.approvals_needed:
+        return f"The approvals needed changed from {operation.approvals_needed} to {needed}."
+    for account in approvers:
+        if operation.approval_blocker(account) or (not tool.self_approval and operation.is_own_work_of(account)):
+            return f"{account} may no longer approve this."
+    return None
+
+
+def _enter(run: Run, operation: Operation, tool: WriteTool, arguments: Arguments) -> None:
+    assert operation.dispatched_at
+    deadline = operation.dispatched_at + timedelta(seconds=operation.timeout)
+    context, limit = invoke.context_for(run.task, deadline, operation), run.agent.budget.result_bytes
+
+    def enter() -> Any:
+        if timezone.now() >= deadline:  # This process was frozen, and by now someone may have settled the write.
+            raise ToolError(Code.TIMEOUT, "The write's time ran out before it could be started.")
+        return tool.enter(context, arguments.keywords)
+
+    future = invoke.start(enter)
+    ending = invoke.wait_for(future, (deadline - timezone.now()).total_seconds())
+    if isinstance(ending, TimedOut):
+        future.add_done_callback(lambda done: _record_ending(operation, done.result(), limit))
+        with locked_if_unchanged(run, operation):
+            operations.doubt(operation, f"The tool did not answer within {operation.timeout:g} s.")
+    else:
+        _record_ending(operation, ending, limit)
+    run.save()
+
+
+def _record_ending(operation: Operation, ending: Ending, limit: int) -> None:
+    """This needs no lease: what the tool said is true, whoever holds the task by now."""
+    result = results.of_write(ending.value, limit) if isinstance(ending, Returned) else None
+    if isinstance(ending, Declined):
+        result = results.failure(ending.code, ending.message)
+    for tries in range(1, _RECORDING_TRIES + 1):
+        try:
+            with tasks.locked(operation.task_id) as task:
+                current = operations.of_task(task, operation.pk)
+                if isinstance(ending, Crashed) and ending.under_way:
+                    operations.lose_contact(current, ending.trace)
+                    tasks.resume(task)
+                elif not current.tool_ended:
+                    operations.record_tool_result(current, result, ending.trace if isinstance(ending, Crashed) else "")
+                    tasks.resume(task)
+            return
+        except DatabaseError as error:
+            log.warning("operation=%s outcome not yet recorded: %s", operation.pk, type(error).__name__)
+            connection.close()
+            time.sleep(tries)
+    raise DatabaseError(f"The outcome of {operation.pk} could not be recorded.")

@@ -1,0 +1,56 @@
+"""What search knows of a task: its messages, calls, results and answers, masked. Reasoning is never read here."""
+
+import json
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from loops.core.digests import digest
+from loops.core.masking import Mask
+from loops.insight.models import Document
+from loops.models import Message, Proposal, Round, Task
+from loops.search.terms import terms_of
+
+MAX_TERM_BYTES = 500_000  # PostgreSQL holds a megabyte of them in one value.
+MAX_PASSAGE_LENGTH = 500_000
+_SPEAKERS = {"user": "User", "system": "System", "tool": "Result"}
+_JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def build(task_ids: Collection[str]) -> dict[str, Document]:
+    """Unsaved documents. What people and the model wrote comes first, as the end of a vast task is left out."""
+    texts: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    messages = Message.objects.filter(task_id__in=task_ids, role__in=_SPEAKERS).order_by("-role", "pk")
+    for task_id, role, text in messages.values_list("task_id", "role", "text"):
+        texts[task_id].append((_SPEAKERS[role], text))
+    rounds = Round.objects.filter(task_id__in=task_ids).order_by("pk")
+    for task_id, number, said in rounds.values_list("task_id", "number", "text"):
+        texts[task_id].append((f"Round {number}, the model", said or ""))
+    calls = Proposal.objects.filter(task_id__in=task_ids).order_by("pk")
+    columns = ("task_id", "round__number", "tool", "call_id", "arguments", "result__text")
+    for task_id, number, tool, call_id, arguments, result in calls.values_list(*columns):
+        texts[task_id].append((f"Round {number}, call", f"{tool} {call_id or ''}"))
+        texts[task_id] += [(f"Round {number}, arguments", arguments or ""), (f"Round {number}, result", result or "")]
+    # Last, because a worker may have widened a mask along with what was just read.
+    tasks = Task.objects.filter(pk__in=task_ids).values_list("pk", "sensitive", "reference")
+    return {pk: _document(pk, mask, [("Reference", reference), *texts[pk]]) for pk, mask, reference in tasks}
+
+
+def _document(task_id: str, sensitive: str, texts: Iterable[tuple[str, str]]) -> Document:
+    mask = Mask.load(sensitive)
+    passages = [(label, _readable(text, mask)) for label, text in texts if text]
+    terms = " ".join(terms_of("\n".join(text for _, text in passages))).encode()
+    if len(terms) > MAX_TERM_BYTES:
+        terms = terms[:MAX_TERM_BYTES].rpartition(b" ")[0]
+    lines = "\n".join(f"{label}\t{text}" for label, text in passages)[:MAX_PASSAGE_LENGTH]
+    return Document(task_id=task_id, mask_digest=digest(sensitive), terms=terms.decode(), passages=lines)
+
+
+def _readable(text: str, mask: Mask) -> str:
+    """One line, with JSON's escapes spelled out. That can spell out a sensitive value, so it is masked again."""
+    text = mask.json(text)
+    if text.startswith(("{", "[", '"')):
+        text = _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
+    return mask.text(" ".join(unicodedata.normalize("NFC", _UNSTORABLE.sub(" ", mask.text(text))).split()))

@@ -1,0 +1,1 @@
+"""Figures about tasks, for the overview."""
