@@ -3,8 +3,10 @@
 import os
 import pkgutil
 import sys
+from difflib import get_close_matches
 from importlib import import_module
 from importlib.metadata import version
+from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
@@ -14,17 +16,28 @@ from console.management import commands
 
 # These need neither settings nor the data folder, so they start quickly and run anywhere.
 _STANDALONE = ("lint", "init")
+_OWN = sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+# Django's other commands, and those of its apps, would read or change records past the rules and the audit log.
+_FROM_DJANGO = {
+    "check": "Check the agents file and the settings",
+    "clearsessions": "Delete the sign-ins that have expired",
+}
+_IN_A_CHECKOUT = ("makemigrations",) if (Path(__file__).parents[1] / "manage.py").exists() else ()
 
 
 def main() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "console.settings")
     argv = ["countersign", *sys.argv[1:]]
+    if argv[1:2] == ["help"]:
+        argv[1:] = [*argv[2:3], "--help"]
     command = argv[1] if len(argv) > 1 else "--help"
     try:
         if command == "--version":
             print(version("countersign"))
-        elif command in ("--help", "-h") or argv[1:] == ["help"]:
+        elif command in ("--help", "-h"):
             print(_usage())
+        elif command not in (*_OWN, *_FROM_DJANGO, *_IN_A_CHECKOUT):
+            sys.exit(_unknown(command))
         elif command in _STANDALONE or (command == "verify" and any(a.startswith("--bundle") for a in argv)):
             del os.environ["DJANGO_SETTINGS_MODULE"]  # Or Django would load them just to close its connections.
             import_module(f"{commands.__name__}.{command}").Command().run_from_argv(argv)
@@ -50,14 +63,17 @@ def _use_demo_environment() -> None:
     os.environ.setdefault("COUNTERSIGN_LOG_LEVEL", "WARNING")
 
 
+def _unknown(command: str) -> str:
+    guess = "".join(f" Did you mean {name}?" for name in get_close_matches(command, [*_OWN, *_FROM_DJANGO], 1, 0.75))
+    return f"countersign: There is no command {command!r}.{guess} `countersign --help` lists them."
+
+
 def _usage() -> str:
     import django
 
     django.setup()
-    names = sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
-    helps = {
-        name: import_module(f"{commands.__name__}.{name}").Command.help.split(". ")[0].rstrip(".") for name in names
+    helps = _FROM_DJANGO | {
+        name: import_module(f"{commands.__name__}.{name}").Command.help.split(". ")[0].rstrip(".") for name in _OWN
     }
-    helps["check"] = "Check the agents file and the settings"
     lines = [f"  {name:<20}{helps[name]}." for name in sorted(helps)]
     return "\n".join(["usage: countersign COMMAND [options]", "", *lines, "", "Each command takes --help."])

@@ -15,7 +15,9 @@ if os.environ.get("TEST_DATABASE_URL"):
 os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"  # Playwright keeps an event loop in the main thread.
 
 from console.settings import *  # noqa: E402, F403
-from console.settings import DATABASES, HOME  # noqa: E402
+from console.settings import DATABASES, HOME, INSTALLED_APPS  # noqa: E402
+
+INSTALLED_APPS = [*INSTALLED_APPS, "tests.flushing"]
 
 # A file, so that threads share it.
 _on_sqlite = "sqlite" in DATABASES["default"]["ENGINE"]

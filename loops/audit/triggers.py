@@ -1,12 +1,10 @@
 """Have the database refuse to change or delete an entry. That stops mistakes; the chain shows what is meant."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from django.db import connection, transaction
+from django.db import connection
+from django.db.migrations.exceptions import IrreversibleError
 
 _REFUSAL = "The audit log is append-only."
-_SQLITE = {
+SQLITE = {
     "audit_no_update": "BEFORE UPDATE ON audit_entry",
     "audit_no_delete": "BEFORE DELETE ON audit_entry",
     # INSERT OR REPLACE deletes a row without firing the trigger above.
@@ -17,7 +15,7 @@ _SQLITE = {
 def create(*_: object) -> None:
     if connection.vendor == "sqlite":
         refuse = f"BEGIN SELECT RAISE(ABORT, '{_REFUSAL}'); END"
-        _run(*(f"CREATE TRIGGER {name} {when} {refuse}" for name, when in _SQLITE.items()))
+        _run(*(f"CREATE TRIGGER {name} {when} {refuse}" for name, when in SQLITE.items()))
     else:
         _run(
             "CREATE FUNCTION audit_refuse() RETURNS trigger LANGUAGE plpgsql AS"
@@ -28,19 +26,8 @@ def create(*_: object) -> None:
 
 
 def drop(*_: object) -> None:
-    if connection.vendor == "sqlite":
-        _run(*(f"DROP TRIGGER IF EXISTS {name}" for name in _SQLITE))
-    else:
-        _run("DROP FUNCTION IF EXISTS audit_refuse CASCADE")
-
-
-@contextmanager
-def lifted() -> Iterator[None]:
-    """For one transaction, so that no other ever finds the log unguarded."""
-    with transaction.atomic():
-        drop()
-        yield
-        create()
+    """The first migration names this as its way back, which would go on to drop the log itself."""
+    raise IrreversibleError(_REFUSAL)
 
 
 def _run(*statements: str) -> None:

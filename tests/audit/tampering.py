@@ -2,20 +2,20 @@
 
 from django.db import connection
 
-from loops.audit import triggers
 from loops.audit.chain import Link, sha256
 from loops.audit.models import Entry, Head
+from tests.flushing.triggers import lifted
 
 
 def tamper(*statements):
-    with triggers.lifted(), connection.cursor() as cursor:
+    with lifted(), connection.cursor() as cursor:
         for statement in statements:
             cursor.execute(statement)
             assert cursor.rowcount, statement
 
 
 def rebuild_chain():
-    with triggers.lifted():
+    with lifted():
         previous = Head.objects.get().log_id
         for columns in Entry.objects.order_by("number").values_list(*Link._fields):
             previous = sha256(Link(*columns).line(previous))
