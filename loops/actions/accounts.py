@@ -17,6 +17,7 @@ from loops.actions import access, sessions
 from loops.actions.errors import Conflict, Forbidden, Invalid, NotFound, require_short
 from loops.audit import facts
 from loops.audit import log as audit
+from loops.audit.chain import canonical, sha256
 from loops.core.vocabulary import Role
 from loops.models import SYSTEM, Account, Actor, AnyActor, Right, Token
 from loops.models.db import writing
@@ -27,13 +28,20 @@ MAX_TOKEN_NAME = 100
 _LAST_USED_PRECISION = timedelta(minutes=1)  # So that reading through the API is not a write each time.
 
 
-def create(actor: AnyActor, name: str, password: str | None, roles: Iterable[str], teams: Iterable[str]) -> Account:
+def create(
+    actor: AnyActor,
+    name: str,
+    password: str | None,
+    roles: Iterable[str],
+    teams: Iterable[str],
+    groups: Iterable[str] = (),
+) -> Account:
     """With no password, the account cannot sign in by one."""
     access.require(actor, Right.MANAGE)
     if not _USERNAME.fullmatch(name):
         problem = "A name is 1 to 150 letters, digits and . @ + - _, and starts with a letter or digit."
         raise Invalid(problem, fields={"username": problem})
-    account = Account(username=Account.normalize_username(name), roles=checked_roles(roles), teams=checked_teams(teams))
+    account = Account(username=Account.normalize_username(name), **_checked_access(roles, teams, groups))
     if password is not None:
         check_password(password, account)
     account.set_password(password)
@@ -51,14 +59,29 @@ def find(name: str) -> Account:
     raise NotFound(f"There is no active account called {name!r}.")
 
 
-def set_access(actor: AnyActor, account: Account, roles: Iterable[str], teams: Iterable[str]) -> None:
-    """Logged only if something changes."""
-    with _changing(actor, account, not_own="change your own roles or teams"):
-        wanted = checked_roles(roles), checked_teams(teams)
-        if wanted != (account.roles, account.teams):
-            account.roles, account.teams = wanted
-            account.save(update_fields=["roles", "teams"])
-            _record_access("account.access", actor, account)
+def set_access(
+    actor: AnyActor,
+    account: Account,
+    roles: Iterable[str],
+    teams: Iterable[str],
+    groups: Iterable[str] = (),
+    seen: str = "",
+) -> None:
+    """Logged only if something changes. `seen` is the `access_digest` of what the admin was looking at."""
+    with _changing(actor, account, not_own="change your own roles, teams or groups"):
+        wanted = _checked_access(roles, teams, groups)
+        if wanted == _access_of(account):
+            return
+        if seen and seen != access_digest(account):
+            raise Conflict(f"The access of {account} was changed meanwhile, so nothing was saved.")
+        for name, value in wanted.items():
+            setattr(account, name, value)
+        account.save(update_fields=list(wanted))
+        _record_access("account.access", actor, account)
+
+
+def access_digest(account: Account) -> str:
+    return sha256(canonical(_access_of(account)))
 
 
 def set_active(actor: AnyActor, account: Account, active: bool) -> None:
@@ -90,6 +113,7 @@ def reset_password(actor: AnyActor, account: Account, password: str) -> None:
         if uses_sign_on(account):
             raise Conflict(f"{account} signs in through single sign-on. A password would bypass the provider.")
         _store_password("password.reset", actor, account, hashed)
+        unlock(actor, account)  # The failures were against the old password.
 
 
 def change_password(actor: Actor, old: str, new: str) -> None:
@@ -153,11 +177,13 @@ def checked_roles(roles: Iterable[str]) -> list[str]:
     return [role.value for role in Role if role in wanted]
 
 
-def checked_teams(teams: Iterable[str]) -> list[str]:
-    wanted = sorted(set(teams))
-    if not all(map(NAME.fullmatch, wanted)):
-        problem = "A team's name is 1 to 64 letters, digits, '_', '.' or '-'."
-        raise Invalid(problem, fields={"teams": problem})
+def checked_names(kind: str, names: Iterable[str]) -> list[str]:
+    """`kind` is "team" or "group"."""
+    wanted = sorted(set(names))
+    for name in wanted:
+        if not NAME.fullmatch(name):
+            problem = f"{name[:80]!r} cannot name a {kind}. Use 1 to 64 letters, digits, '_', '.' or '-', and no space."
+            raise Invalid(problem, fields={f"{kind}s": problem})
     return wanted
 
 
@@ -178,6 +204,18 @@ def _changing(actor: AnyActor, account: Account, not_own: str = "") -> Iterator[
     with writing():
         account.refresh_from_db(from_queryset=Account.objects.select_for_update(no_key=True))
         yield
+
+
+def _checked_access(roles: Iterable[str], teams: Iterable[str], groups: Iterable[str]) -> dict[str, list[str]]:
+    return {
+        "roles": checked_roles(roles),
+        "teams": checked_names("team", teams),
+        "groups": checked_names("group", groups),
+    }
+
+
+def _access_of(account: Account) -> dict[str, list[str]]:
+    return {"roles": account.roles, "teams": account.teams, "groups": account.groups}
 
 
 def _record_access(kind: str, actor: AnyActor, account: Account) -> None:

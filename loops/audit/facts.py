@@ -14,7 +14,9 @@ Facts = dict[str, Any]
 VERSION = 2  # An entry that names no version has version 1.
 # The fields that each version added, with the value that they must have in a record that was logged before it.
 _ADDED: dict[int, Facts] = {
-    2: {},
+    2: {
+        "groups": [],
+    },
 }
 SALTED = ("preview", "notes", "content")  # These cannot be worked out again after an erasure.
 _FLAGS = (
@@ -118,6 +120,7 @@ def of_account(account: Account) -> Facts:
         "id": account.pk,
         "roles": account.roles,
         "teams": account.teams,
+        "groups": account.groups,
         "active": account.is_active,
     }
 

@@ -101,8 +101,8 @@ def _of_kinds(kinds: tuple[str, ...], end: datetime) -> list[Entry]:
 def _is_readable(entry: Entry) -> bool:
     names = [entry.said.get("account")]
     if entry.kind in ACCOUNT_KINDS:
-        roles, teams = entry.said.get("roles"), entry.said.get("teams")
-        if not (isinstance(roles, list) and isinstance(teams, list)):
-            return False
-        names += roles + teams
+        for held in (entry.said.get("roles"), entry.said.get("teams"), entry.said.get("groups", [])):
+            if not isinstance(held, list):
+                return False
+            names += held
     return entry.moment is not None and all(isinstance(name, str) and name.isprintable() for name in names)

@@ -21,7 +21,7 @@ KINDS = {
     "task.export": "Task exported",
     "audit.export": "Audit export",
     "account.create": "Account created",
-    "account.access": "Roles or teams changed",
+    "account.access": "Roles, teams or groups changed",
     "account.deactivate": "Account deactivated",
     "account.reactivate": "Account reactivated",
     "account.unlock": "Account unlocked",

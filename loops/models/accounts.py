@@ -31,6 +31,7 @@ class Account(AbstractBaseUser):
     username = models.CharField(max_length=150, unique=True)
     roles = models.JSONField(default=list)
     teams = models.JSONField(default=list)
+    groups = models.JSONField(default=list)  # For approval policy. A group gives no role, and shows no team's work.
     is_active = models.BooleanField(default=True)
     created_at = models.DateTimeField(default=timezone.now)
 

@@ -106,3 +106,41 @@ def test_failures_and_lock_outs_are_logged_but_not_what_was_typed(engine, manage
     manage("sam", "unlock")
     assert (signs_in("sam", NEW), logged("account.unlock")) == (True, [("account.unlock", "admin", "sam")])
     assert (Entry.objects.last().actor, Entry.objects.last().said) == ("sam", {"method": "password"})
+
+
+def test_groups_are_given_on_the_record_and_verified(engine, manage):
+    engine.actor("sam", "approver", groups=["tier1"])
+    manage("sam", "access", roles=["approver"], groups="supervisors, finance,")
+    assert Account.objects.get(username="sam").groups == ["finance", "supervisors"]
+    assert "finance, supervisors" in engine.client("admin").get(reverse("accounts")).text
+    held = engine.client("auditor").get(reverse("audit_roles")).text
+    assert ("tier1" in held, "finance, supervisors" in held, verify().problems) == (True, True, [])
+    Account.objects.filter(username="sam").update(groups=["managers"])
+    assert ["Account sam differs" in problem and "groups" in problem for problem in verify().problems] == [True]
+
+
+@pytest.mark.parametrize("field", ["teams", "groups"])
+def test_a_name_with_a_space_is_refused_and_not_split(engine, manage, field):
+    engine.actor("sam", "approver")
+    answer = manage("sam", "access", roles=["approver"], **{field: "billing disputes"})
+    assert (answer.status_code, "billing disputes&#x27; cannot name" in answer.text) == (422, True)
+    assert getattr(Account.objects.get(username="sam"), field) == []
+
+
+def test_a_stale_tab_does_not_bring_a_role_back(engine, manage):
+    sam = engine.actor("sam", "operator", "approver").account
+    seen = re.search(r'name="seen" value="(\w+)"', engine.client("admin").get(reverse("account", args=[sam.pk])).text)[
+        1
+    ]
+    assert manage("sam", "access", roles=["operator"], seen=seen).status_code == 302
+    stale = manage("sam", "access", roles=["operator", "approver"], teams="billing", seen=seen)
+    assert (stale.status_code, "changed meanwhile" in stale.text, seen in stale.text) == (409, True, False)
+    assert Account.objects.values_list("roles", "teams").get(username="sam") == (["operator"], [])
+
+
+def test_a_new_password_ends_a_lock_out_and_says_so(engine, manage):
+    engine.actor("sam", "approver")
+    assert [signs_in("sam", password) for password in [*"xxxxx", engine.PASSWORD]] == [False] * 6
+    answer = manage("sam", "reset", password=NEW)
+    assert "ended the lock-out" in answer.client.get(answer.url).text
+    assert (signs_in("sam", NEW), logged("account.unlock")) == (True, [("account.unlock", "admin", "sam")])

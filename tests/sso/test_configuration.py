@@ -7,7 +7,7 @@ GOOD = {
     "ISSUER": "https://id.example/x/",
     "CLIENT_ID": "cs",
     "CLIENT_SECRET": "hush",
-    "GROUPS": "A b=admin;\nC=team:t;",
+    "GROUPS": "A b=admin;\nC=team:t,group:g;",
 }
 
 
@@ -23,7 +23,7 @@ def read(monkeypatch):
 
 def test_groups_grant_only_what_is_written(read):
     sign_on = read()
-    assert sign_on.access(["A b", "C", "auditor", "a b"]) == ({"admin"}, {"t"})
+    assert sign_on.access(["A b", "C", "auditor", "a b"]) == ({"admin"}, {"t"}, {"g"})
     assert sign_on.issuer == "https://id.example/x" and "hush" not in repr(sign_on)
 
 
@@ -35,6 +35,7 @@ def test_groups_grant_only_what_is_written(read):
         ({"ISSUER": "http://localhost.example"}, "https"),
         ({"GROUPS": "Support"}, "GROUP=ROLE"),
         ({"GROUPS": "Support=aprover"}, "'aprover' is none of"),
+        ({"GROUPS": "Support=group:"}, "'group:' is none of"),
         ({"GROUPS": "Support=approver, IT=admin"}, "put a ; between"),
     ],
 )

@@ -10,7 +10,7 @@ from tests.sso.identity_provider import IdentityProvider
 from tests.support.pages import assert_accessible
 from tests.support.product import Product
 
-GROUPS = "Support=operator,approver; cn=Billing staff,ou=groups = approver, team:billing; IT=admin"
+GROUPS = "Support=operator,approver; cn=Billing staff,ou=groups = approver, team:billing, group:finance; IT=admin"
 
 
 class Site:
@@ -82,9 +82,11 @@ def test_roles_and_teams_follow_the_groups_at_each_sign_in(site):
     assert is_signed_in(first) and site.access("dana") == [('["operator", "approver"]', "[]")]
     site.sign_on("dana", "cn=Billing staff,ou=groups", preferred_username="renamed")
     assert site.access("dana") == [('["approver"]', '["billing"]')] and not site.access("renamed")
+    assert site.sql("SELECT groups FROM loops_account WHERE username = 'dana'") == [('["finance"]',)]
     last, page = site.sign_on("dana", [])
     assert "None of your groups" in page.text and not is_signed_in(last)
     assert site.access("dana") == [("[]", "[]")] and first.get("/tasks/").status_code == 403
+    assert site.sql("SELECT groups FROM loops_account WHERE username = 'dana'") == [("[]",)]
     assert site.sql("SELECT 1 FROM audit_entry WHERE actor = 'dana' AND facts LIKE '%single sign-on%'")
     assert site.product.command("verify").returncode == 0
 

@@ -33,20 +33,20 @@ class Engine:
         agent_registry.agents()[name] = Agent(name, model=model, tools=tools, **options)
         return agent_registry.agents()[name]
 
-    def actor(self, name, *roles, teams=()):
+    def actor(self, name, *roles, teams=(), groups=()):
         """The account is made on first use; without roles, its name is its role."""
         account = Account.objects.filter(username=name).first()
-        return Actor(account or accounts.create(SYSTEM, name, self.PASSWORD, roles or [name], teams))
+        return Actor(account or accounts.create(SYSTEM, name, self.PASSWORD, roles or [name], teams, groups))
 
-    def client(self, name, *roles, teams=()):
+    def client(self, name, *roles, **access):
         """A Django test client, signed in."""
         client = Client()
-        client.force_login(self.actor(name, *roles, teams=teams).account, "django.contrib.auth.backends.ModelBackend")
+        client.force_login(self.actor(name, *roles, **access).account, "django.contrib.auth.backends.ModelBackend")
         return client
 
-    def api(self, name, *roles, teams=(), may_decide=True):
+    def api(self, name, *roles, may_decide=True, **access):
         """A Django test client that sends a token."""
-        token = accounts.issue_token(SYSTEM, self.actor(name, *roles, teams=teams).account, may_decide=may_decide)
+        token = accounts.issue_token(SYSTEM, self.actor(name, *roles, **access).account, may_decide=may_decide)
         return Client(headers={"Authorization": f"Bearer {token}"})
 
     def start(self, *replies, agent="shop", prompt="Please help.", by=None, **options):

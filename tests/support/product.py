@@ -82,8 +82,8 @@ class Product:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
-    def add_user(self, name, *roles, teams=()):
-        flags = ["--role", *roles, *(["--team", *teams] if teams else [])]
+    def add_user(self, name, *roles, teams=(), groups=()):
+        flags = ["--role", *roles, *(["--team", *teams] if teams else []), *(f"--group={name}" for name in groups)]
         done = self.command("adduser", name, *flags, "--password-stdin", stdin=self.PASSWORD)
         assert done.returncode == 0, done.stderr
 

@@ -18,12 +18,15 @@ class Command(base.Command):
         roles = [role.value for role in Role]
         parser.add_argument("--role", action="extend", nargs="+", required=True, choices=roles, help="may be repeated")
         parser.add_argument("--team", action="extend", nargs="+", default=[], help="may be repeated")
+        parser.add_argument("--group", action="extend", nargs="+", default=[], help="for approvals; may be repeated")
         parser.add_argument("--password-stdin", action="store_true", help="read the password from standard input")
 
-    def handle(self, *, name: str, role: list[str], team: list[str], password_stdin: bool, **_: Any) -> None:
+    def handle(
+        self, *, name: str, role: list[str], team: list[str], group: list[str], password_stdin: bool, **_: Any
+    ) -> None:
         password = sys.stdin.readline().rstrip("\r\n") if password_stdin else _ask_password()
         base.migrate()
-        account = accounts.create(SYSTEM, name, password, role, team)
+        account = accounts.create(SYSTEM, name, password, role, team, group)
         self.stdout.write(f"Created {account}: {', '.join(account.roles)}.")
 
 

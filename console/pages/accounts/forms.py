@@ -37,14 +37,27 @@ def _password(label: str, autocomplete: str = "new-password", **options: Any) ->
     return forms.CharField(label=label, strip=False, max_length=1000, widget=widget, **options)
 
 
+class Names(forms.CharField):
+    """A list, typed with commas between."""
+
+    def __init__(self, help_text: str) -> None:
+        super().__init__(required=False, max_length=10_000, help_text=f"Separated by commas. {help_text}")
+
+    def prepare_value(self, value: Any) -> Any:
+        return ", ".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        return [name.strip() for name in super().clean(value).split(",") if name.strip()]
+
+
 class Access(forms.Form):
     roles = forms.MultipleChoiceField(choices=_ROLES, required=False, widget=forms.CheckboxSelectMultiple)
-    teams = forms.CharField(
-        required=False, max_length=10_000, help_text="Separated by commas. Agents with no team are open to everyone."
-    )
+    teams = Names("A team sees its own agents' work. Agents with no team are open to everyone.")
+    groups = Names("A request can ask for an approver from a group, such as finance. A group gives no role.")
 
-    def clean_teams(self) -> list[str]:
-        return self.cleaned_data["teams"].replace(",", " ").split()
+
+class ChangedAccess(Access):
+    seen = forms.CharField(required=False, widget=forms.HiddenInput)
 
 
 class NewAccount(Access):

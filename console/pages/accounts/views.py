@@ -1,4 +1,4 @@
-"""An admin's pages for accounts, their roles and teams, and their tokens."""
+"""An admin's pages for accounts, their roles, teams and groups, and their tokens."""
 
 from datetime import timedelta
 from typing import Any
@@ -7,7 +7,7 @@ from axes.models import AccessAttempt
 from django.conf import settings
 from django.contrib import messages
 from django.db.models import Count, Q, Sum
-from django.forms import Form
+from django.forms import Form, model_to_dict
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
@@ -15,11 +15,11 @@ from django.utils import timezone
 from console.pages.accounts import forms
 from console.pages.guard import page
 from loops.actions import accounts
-from loops.actions.errors import Invalid, NotFound
+from loops.actions.errors import Conflict, Invalid, NotFound
 from loops.audit import people
 from loops.models import Account, Actor, Right, Token
 
-_FORMS: dict[str, type[Form]] = {"access": forms.Access, "token": forms.NewToken, "reset": forms.Reset}
+_FORMS: dict[str, type[Form]] = {"access": forms.ChangedAccess, "token": forms.NewToken, "reset": forms.Reset}
 
 
 @page(Right.MANAGE)
@@ -35,7 +35,7 @@ def new(request: HttpRequest, actor: Actor) -> HttpResponse:
     if form.is_valid():
         given = form.cleaned_data
         with forms.refusals_in(form):
-            made = accounts.create(actor, given["username"], given["password"] or None, given["roles"], given["teams"])
+            made = accounts.create(actor, given.pop("username"), given.pop("password") or None, **given)
             messages.success(request, f"Created {made}.")
             return redirect("account", made.pk)
     return render(request, "accounts/new.html", {"access": form}, status=422 if form.errors else 200)
@@ -50,11 +50,15 @@ def detail(request: HttpRequest, actor: Actor, account_id: int) -> HttpResponse:
     action = request.POST.get("action", "")
     form = _FORMS.get(action, Form)(request.POST)
     if form.is_valid():
-        with forms.refusals_in(form):
-            if action == "token":  # The secret is in this one response, and never in a session or a cookie.
-                return _show(request, account, secret=_issue(actor, account, **form.cleaned_data))
-            messages.success(request, _change(request, actor, account, action, form.cleaned_data))
-            return redirect("account", account.pk)
+        try:
+            with forms.refusals_in(form):
+                if action == "token":  # The secret is in this one response, and never in a session or a cookie.
+                    return _show(request, account, secret=_issue(actor, account, **form.cleaned_data))
+                messages.success(request, _change(request, actor, account, action, form.cleaned_data))
+                return redirect("account", account.pk)
+        except Conflict as conflict:
+            messages.error(request, f"{conflict} This is the account as it is now.")
+            return _show(request, account, status=conflict.status)
     return _show(request, account, status=422, **{action: form})
 
 
@@ -75,11 +79,12 @@ def revoke(request: HttpRequest, actor: Actor, account: Account) -> str:
 def _change(request: HttpRequest, actor: Actor, account: Account, action: str, given: dict[str, Any]) -> str:
     match action:
         case "access":
-            accounts.set_access(actor, account, given["roles"], given["teams"])
-            return "Saved the roles and teams."
+            accounts.set_access(actor, account, **given)
+            return "Saved the roles, teams and groups."
         case "reset":
+            was_locked = account.username in _locked_out()
             accounts.reset_password(actor, account, given["password"])
-            return f"Set a new password for {account}."
+            return f"Set a new password for {account}{', and ended the lock-out' * was_locked}."
         case "unlock":
             accounts.unlock(actor, account)
             return f"{account} can sign in again."
@@ -106,7 +111,7 @@ def _show(request: HttpRequest, account: Account, status: int = 200, **given: An
         "is_locked": account.username in _locked_out(),
         "uses_sign_on": accounts.uses_sign_on(account),
         "tokens": tokens_of(account),
-        "access": forms.Access(initial={"roles": account.roles, "teams": ", ".join(account.teams)}),
+        "access": forms.ChangedAccess(initial=model_to_dict(account) | {"seen": accounts.access_digest(account)}),
         "token": forms.NewToken(),
         "reset": forms.Reset(),
     }

@@ -14,7 +14,7 @@ from loops.extras import missing_extra
 from loops.tools.agent import NAME
 
 APP_ID = "sso"
-_TEAM = "team:"
+_TEAM, _GROUP = "team:", "group:"
 # The ID token is trusted because it comes straight from the issuer, so nobody must be able to stand in between.
 _ISSUER = re.compile(r"(?=.{,200}$)(https://[^/\s?#]+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?)(/[^\s?#]*)?")
 
@@ -23,15 +23,18 @@ _ISSUER = re.compile(r"(?=.{,200}$)(https://[^/\s?#]+|http://(localhost|127\.0\.
 class SignOn:
     issuer: str
     app: dict[str, Any] = field(repr=False)  # As allauth takes it.
-    grants: dict[str, set[str]]  # For each group, its roles and its "team:NAME"s.
+    grants: dict[str, set[str]]  # For each group, its roles, "team:NAME"s and "group:NAME"s.
     groups_claim: str
     name_claims: list[str]
 
-    def access(self, groups: Iterable[str]) -> tuple[set[str], set[str]]:
-        """The roles and the teams."""
+    def access(self, groups: Iterable[str]) -> tuple[set[str], set[str], set[str]]:
+        """The roles, teams and approval groups that the provider's groups grant."""
         granted = {grant for group in groups for grant in self.grants.get(group, ())}
-        teams = {grant for grant in granted if grant.startswith(_TEAM)}
-        return granted - teams, {team.removeprefix(_TEAM) for team in teams}
+        return granted & set(Role), _named(_TEAM, granted), _named(_GROUP, granted)
+
+
+def _named(prefix: str, grants: Iterable[str]) -> set[str]:
+    return {grant.removeprefix(prefix) for grant in grants if grant.startswith(prefix)}
 
 
 def read_sign_on() -> SignOn | None:
@@ -72,10 +75,12 @@ def read_grants(text: str) -> dict[str, set[str]]:
         if not group.strip() or not words:
             raise ImproperlyConfigured(f"COUNTERSIGN_SSO_GROUPS: write {entry.strip()!r} as GROUP=ROLE,team:TEAM.")
         for word in words:
-            if word not in set(Role) and not (word.startswith(_TEAM) and NAME.fullmatch(word.removeprefix(_TEAM))):
-                known = ", ".join([*Role, f"{_TEAM}NAME"])
+            if word not in set(Role) and not (
+                word.startswith((_TEAM, _GROUP)) and NAME.fullmatch(word.partition(":")[2])
+            ):
+                known = ", ".join([*Role, f"{_TEAM}NAME", f"{_GROUP}NAME"])
                 raise ImproperlyConfigured(f"COUNTERSIGN_SSO_GROUPS: {word!r} is none of {known}.")
-        if len(re.findall(rf"=\s*(?:{'|'.join(Role)}|{_TEAM})\b", entry)) > 1:
+        if len(re.findall(rf"=\s*(?:{'|'.join(Role)}|{_TEAM}|{_GROUP})\b", entry)) > 1:
             raise ImproperlyConfigured(f"COUNTERSIGN_SSO_GROUPS: put a ; between the groups in {entry.strip()!r}.")
         grants.setdefault(group.strip(), set()).update(words)
     return grants

@@ -21,17 +21,17 @@ class SignedOn(ModelBackend):
 
 
 def account_for(claims: dict[str, Any]) -> Account:
-    """The account, made at the first sign-in, with the roles and teams that its groups grant now. Raises Refusal."""
+    """The account, made at the first sign-in, with the access that the provider's groups grant now. Raises Refusal."""
     sign_on = settings.SINGLE_SIGN_ON
     assert sign_on
-    roles, teams = sign_on.access(_groups(claims, sign_on.groups_claim))
+    roles, teams, groups = sign_on.access(_groups(claims, sign_on.groups_claim))
     identity = {"provider": sign_on.issuer, "uid": str(claims["sub"])}
     with writing():
         if known := SocialAccount.objects.filter(**identity).select_related("user").first():
             account = known.user
-            accounts.set_access(SYSTEM, account, roles, teams)
+            accounts.set_access(SYSTEM, account, roles, teams, groups)
         elif roles:
-            account = _create(sign_on, claims, roles, teams)
+            account = _create(sign_on, claims, roles, teams, groups)
             SocialAccount.objects.create(user=account, **identity)
         else:
             account = None
@@ -49,10 +49,10 @@ def _groups(claims: dict[str, Any], claim: str) -> list[str]:
     return [group for group in (given if isinstance(given, list) else [given]) if isinstance(group, str)]
 
 
-def _create(sign_on: SignOn, claims: dict[str, Any], roles: set[str], teams: set[str]) -> Account:
+def _create(sign_on: SignOn, claims: dict[str, Any], *access: set[str]) -> Account:
     name = str(next(filter(None, map(claims.get, sign_on.name_claims)), ""))
     try:
-        return accounts.create(SYSTEM, name, None, roles, teams)
+        return accounts.create(SYSTEM, name, None, *access)
     except Conflict:
         raise Forbidden(
             f"Another account is called {name}, and single sign-on takes none over. Ask an admin."
