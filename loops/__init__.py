@@ -2,8 +2,8 @@
 
 from loops.core.budget import Budget
 from loops.providers import Model
-from loops.tools.agent import Agent
+from loops.tools.agent import Agent, ExternalAgent
 from loops.tools.contract import Context, Preview, ToolError
 from loops.tools.tool import read_tool, write_tool
 
-__all__ = ["Agent", "Budget", "Context", "Model", "Preview", "ToolError", "read_tool", "write_tool"]
+__all__ = ["Agent", "Budget", "Context", "ExternalAgent", "Model", "Preview", "ToolError", "read_tool", "write_tool"]

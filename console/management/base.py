@@ -12,10 +12,11 @@ from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
+from loops.actions import access
 from loops.actions.errors import Refusal
-from loops.models import Task
+from loops.models import SYSTEM, Task
 from loops.runner import agent_registry
-from loops.tools.agent import Agent
+from loops.tools.agent import Agent, AnyAgent
 from loops.tools.registry import AgentsError, missing_key
 
 
@@ -77,7 +78,7 @@ def _connect() -> Any:
         return psycopg.connect(**connection.get_connection_params())
 
 
-def require_keys(*agents: Agent) -> None:
+def require_keys(*agents: AnyAgent) -> None:
     if problems := list(filter(None, map(missing_key, agents))):
         raise CommandError("\n".join(f"{settings.AGENTS}: {problem}" for problem in problems))
 
@@ -87,8 +88,9 @@ def named_agent(name: str) -> Agent:
         raise CommandError("Set COUNTERSIGN_AGENTS to your agents file.")
     if name not in agent_registry.agents():
         raise CommandError(f"{settings.AGENTS} has no agent {name!r}. It has: {', '.join(agent_registry.agents())}.")
-    require_keys(agent_registry.agents()[name])
-    return agent_registry.agents()[name]
+    agent = access.find_agent(SYSTEM, name)
+    require_keys(agent)
+    return agent
 
 
 def port(text: str) -> int:

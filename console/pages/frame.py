@@ -65,7 +65,7 @@ class Frame:
 
     @property
     def scripted_agents(self) -> list[str]:
-        return [name for name, agent in access.agents_for(self.account).items() if agent.model.scripted]
+        return [name for name, agent in access.model_agents_for(self.account).items() if agent.model.scripted]
 
     @cached_property
     def has_worker(self) -> bool:

@@ -2,12 +2,12 @@
 
 from django.db.models import QuerySet
 
-from loops.actions.errors import Forbidden, NotFound
+from loops.actions.errors import Forbidden, Invalid, NotFound
 from loops.audit import log as audit
 from loops.models import Account, Actor, AnyActor, Operation, Right, Task
 from loops.models.db import writing
 from loops.runner import agent_registry
-from loops.tools.agent import Agent
+from loops.tools.agent import Agent, AnyAgent, ExternalAgent
 
 
 class OutOfTeam(NotFound):
@@ -41,14 +41,28 @@ def find_operation(actor: Actor, operation_id: str) -> Operation:
     raise _absent(alike, "There is no such operation.")
 
 
-def agents_for(account: Account) -> dict[str, Agent]:
+def agents_for(account: Account) -> dict[str, AnyAgent]:
     return {name: agent for name, agent in agent_registry.agents().items() if account.works_for(agent.team)}
 
 
+def model_agents_for(account: Account) -> dict[str, Agent]:
+    return {name: agent for name, agent in agent_registry.model_agents().items() if account.works_for(agent.team)}
+
+
 def find_agent(actor: AnyActor, name: str) -> Agent:
-    if agent := (agents_for(actor.account) if actor.account else agent_registry.agents()).get(name):
+    """An agent whose loop runs here."""
+    if isinstance(agent := _find_any_agent(actor, name), Agent):
         return agent
-    raise (OutOfTeam if name in agent_registry.agents() else NotFound)(f"There is no agent called {name[:80]!r}.")
+    problem = f"The agent {name!r} runs elsewhere, and has no model here. It sends its calls to /agents/{name}/calls."
+    raise Invalid(problem, fields={"agent": problem})
+
+
+def find_external_agent(actor: Actor, name: str) -> ExternalAgent:
+    """Every route of an external agent begins here."""
+    require(actor, Right.START)
+    if isinstance(agent := _find_any_agent(actor, name), ExternalAgent):
+        return agent
+    raise NotFound(f"The agent {name!r} runs here. Only an ExternalAgent has this route.")
 
 
 def record_refusal(actor: Actor, refusal: Exception, route: str, **ids: str) -> None:
@@ -60,3 +74,9 @@ def record_refusal(actor: Actor, refusal: Exception, route: str, **ids: str) -> 
 
 def _absent(alike: QuerySet, detail: str) -> NotFound:
     return OutOfTeam(detail) if alike.exists() else NotFound(detail)
+
+
+def _find_any_agent(actor: AnyActor, name: str) -> AnyAgent:
+    if agent := (agents_for(actor.account) if actor.account else agent_registry.agents()).get(name):
+        return agent
+    raise (OutOfTeam if name in agent_registry.agents() else NotFound)(f"There is no agent called {name[:80]!r}.")

@@ -1,7 +1,8 @@
-"""Checks on the numbers in a declaration."""
+"""Checks on the values in a declaration."""
 
 import math
 from decimal import Decimal
+from urllib.parse import urlsplit
 
 _CENTURY = 100 * 365 * 86400
 
@@ -25,3 +26,16 @@ def require_seconds(name: str, value: float) -> None:
     require_positive(name, value)
     if value > _CENTURY:
         raise ValueError(f"{name} must be at most {_CENTURY} seconds, not {value!r}")
+
+
+def is_base_url(url: object) -> bool:
+    """An http or https address to which a path can be added."""
+    if not isinstance(url, str) or not url.isprintable() or not set(url).isdisjoint(" ?#"):
+        return False
+    try:
+        parts = urlsplit(url)
+        return (
+            parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and "@" not in parts.netloc
+        )
+    except ValueError:
+        return False

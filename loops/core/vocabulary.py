@@ -43,6 +43,7 @@ class StopReason(StrEnum):
     AGENT_UNAVAILABLE = auto()
     ANSWER_REJECTED = auto()
     INTERNAL_ERROR = auto()
+    SESSION_IDLE = auto()
 
 
 PROVIDER_STOPS = frozenset(reason for reason in StopReason if reason.startswith("provider_"))

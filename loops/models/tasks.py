@@ -20,7 +20,7 @@ from loops.core.vocabulary import ENDED, UNDER_WAY, Outcome, Status, StopReason
 from loops.models.accounts import Account
 from loops.models.fields import ContentField, new_salt, new_task_id
 from loops.providers import Model
-from loops.tools.agent import Agent
+from loops.tools.agent import Agent, AnyAgent
 
 
 class AgentSnapshot(models.Model):
@@ -53,15 +53,17 @@ class AgentSnapshot(models.Model):
         return Model(**self.value["model"] | {"timeout": float(self.value["model"]["timeout"])})
 
     @classmethod
-    def of(cls, agent: Agent) -> Self:
-        value = {
-            "system": agent.system_message,
-            "tools": [{**vars(tool.spec), "kind": tool.kind, "version": tool.version} for tool in agent.tools.values()],
-            "model": {field.name: getattr(agent.model, field.name) for field in fields(Model)},
-            "provider": agent.model.provider_label,
-            "scripted": agent.model.scripted,
-            "budget": vars(agent.budget),
-        }
+    def of(cls, agent: AnyAgent) -> Self:
+        """An external agent's has only its tools and budget."""
+        tools = [{**vars(tool.spec), "kind": tool.kind, "version": tool.version} for tool in agent.tools.values()]
+        value: dict[str, Any] = {"tools": tools, "budget": vars(agent.budget)}
+        if isinstance(agent, Agent):
+            value |= {
+                "system": agent.system_message,
+                "model": {field.name: getattr(agent.model, field.name) for field in fields(Model)},
+                "provider": agent.model.provider_label,
+                "scripted": agent.model.scripted,
+            }
         return cls.objects.get_or_create(digest=digest(value), defaults={"text": jsontext.dumps(value)})[0]
 
 
@@ -70,11 +72,20 @@ class Origin(models.TextChoices):
     FORK = "fork"  # Writes are simulated, and reads reuse the parent's results.
     LIVE_FORK = "live_fork"  # Writes are simulated, and reads run.
     IMPORT = "import"
+    GATE = "gate"  # A session: an external agent's calls, one in each round.
+
+
+def session_identity(origin: Origin, account: Account, agent: str, name: str) -> str:
+    """The `identity` of the task that holds a named session. Erasure drops it, so the name can be used afresh."""
+    return digest([origin.value, account.pk, agent, name])
 
 
 class TaskQuerySet(models.QuerySet["Task"]):
     def visible_to(self, account: Account) -> Self:
         return self.filter(account.visibility())
+
+    def session(self, origin: Origin, account: Account, agent: str, name: str) -> "Task | None":
+        return self.filter(identity=session_identity(origin, account, agent, name)).first()
 
 
 class Task(models.Model):
@@ -93,7 +104,7 @@ class Task(models.Model):
     origin = models.CharField(max_length=16, choices=Origin, default=Origin.LIVE)
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="forks")
     forked_after = models.PositiveIntegerField(null=True)  # How many of the parent's rounds were copied.
-    # Digests: of the account and its Idempotency-Key, or of an imported transcript; and of the request's body.
+    # Digests: of the account and its Idempotency-Key, a session or an imported transcript; and of the request's body.
     identity = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001
     request_digest = models.CharField(max_length=64, blank=True)
 
@@ -169,6 +180,10 @@ class Task(models.Model):
     @property
     def is_fork(self) -> bool:
         return self.origin in (Origin.FORK, Origin.LIVE_FORK)
+
+    @property
+    def is_session(self) -> bool:
+        return self.origin == Origin.GATE
 
     @property
     def cost(self) -> Decimal | None:

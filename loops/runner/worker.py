@@ -15,11 +15,11 @@ log = logging.getLogger(__name__)
 
 def work(task_id: str) -> None:
     """Carry a task on until it waits or ends. If it is not due, or is another worker's, nothing happens."""
-    lease = leases.Lease(task_id)
+    lease, agents = leases.Lease(task_id), agent_registry.model_agents()
     try:
-        if not leases.draining.is_set() and (task := tasks.claim(task_id, lease.holder, list(agent_registry.agents()))):
+        if not leases.draining.is_set() and (task := tasks.claim(task_id, lease.holder, list(agents))):
             with leases.kept(lease):
-                _drive_or_give_up(Run(task, agent_registry.agents()[task.agent], lease))
+                _drive_or_give_up(Run(task, agents[task.agent], lease))
         release_connection()
     except CONNECTION_LOST as error:
         # The lease will run out, and the sweeper will pass the task on.

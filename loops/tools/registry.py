@@ -8,7 +8,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
-from loops.tools.agent import Agent
+from loops.tools.agent import AnyAgent
 from loops.tools.tool import WriteTool
 
 
@@ -16,30 +16,30 @@ class AgentsError(Exception):
     """The agents cannot be served. The message names the file, and the line where there is one."""
 
 
-def load_agents(source: str) -> dict[str, Agent]:
+def load_agents(source: str) -> dict[str, AnyAgent]:
     try:
         module = _import_file(Path(source).expanduser()) if source.endswith(".py") else _import_module(source)
     except AgentsError:
         raise
     except (Exception, SystemExit) as error:
         raise AgentsError(f"{_place(source, error)}: {type(error).__name__}: {error}") from error
-    agents: dict[str, Agent] = {}
+    agents: dict[str, AnyAgent] = {}
     for value in vars(module).values():
-        if isinstance(value, Agent) and agents.setdefault(value.name, value) is not value:
+        if isinstance(value, AnyAgent) and agents.setdefault(value.name, value) is not value:
             raise AgentsError(f"{source}: two agents are called {value.name!r}")
     if not agents:
         raise AgentsError(f"{source}: no Agent is assigned to a name at the top level")
     return agents
 
 
-def missing_key(agent: Agent) -> str | None:
-    variable = agent.model.key_variable
+def missing_key(agent: AnyAgent) -> str | None:
+    variable = agent.key_variable
     if variable and not os.environ.get(variable, "").strip():
         return f"agent {agent.name!r} needs an API key in {variable}, which is not set"
     return None
 
 
-def missing_hooks(agent: Agent) -> list[str]:
+def missing_hooks(agent: AnyAgent) -> list[str]:
     consequences = {
         "preview": "approvers will see only its arguments",
         "reconcile": "a person must settle every unknown outcome",

@@ -6,18 +6,19 @@ from loops.core import results
 from loops.core.arguments import ArgumentError
 from loops.core.results import Result
 from loops.core.vocabulary import Code
-from loops.tools.agent import Agent
+from loops.tools.agent import Agent, BaseAgent
 from loops.tools.signature import Arguments
 
 
-def screen(agent: Agent, name: str, text: str | None) -> Arguments | Result:
+def screen(agent: BaseAgent, name: str, text: str | None) -> Arguments | Result:
     """The call's arguments, or the refusal that it earns."""
     tool = agent.tools.get(name)
     if tool is None:
         known = ", ".join(agent.tools) or "none"
         return results.refusal(Code.UNKNOWN_TOOL, f"There is no tool {name[:80]!r}. The tools are: {known}.")
     empty = (text or "").strip() in ("", "null")
-    if empty and agent.model.rules.lenient and not tool.signature.schema.get("properties"):
+    lenient = not isinstance(agent, Agent) or agent.model.rules.lenient
+    if empty and lenient and not tool.signature.schema.get("properties"):
         text = "{}"
     try:
         return tool.bind(text or "")

@@ -124,15 +124,18 @@ class WriteTool(Tool[P, R]):
         subject: str | None = None,
         expires: float = 86400,
         self_approval: bool = True,
+        by_caller: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(function, signature, **options)
         require_seconds(f"Tool {self.name!r}: expires", expires)
         if subject is not None and subject not in self.signature.schema.get("properties", {}):
             raise ValueError(f"Tool {self.name!r}: the subject {subject!r} is not one of its arguments")
-        if not isinstance(self_approval, bool):
-            raise ValueError(f"Tool {self.name!r}: self_approval must be True or False, not {self_approval!r}")
+        for option, value in {"self_approval": self_approval, "by_caller": by_caller}.items():
+            if not isinstance(value, bool):
+                raise ValueError(f"Tool {self.name!r}: {option} must be True or False, not {value!r}")
         self.subject, self.expires, self.self_approval = subject, float(expires), self_approval
+        self.by_caller = by_caller  # The outside agent runs it, and this function is never entered.
         self.hooks: dict[str, Bound] = {}
 
     def bind(self, text: str) -> Arguments:
@@ -155,7 +158,7 @@ class WriteTool(Tool[P, R]):
 
     @property
     def fingerprint(self) -> str:
-        return digest([super().fingerprint, self.subject])
+        return digest([super().fingerprint, self.subject, *(["by_caller"] if self.by_caller else [])])
 
     def preview(self, hook: HookT) -> HookT:
         """Declare what an approver reads: the hook returns a Preview, or raises ToolError to refuse the call."""
@@ -204,6 +207,7 @@ def write_tool(
     subject: str | None = ...,
     expires: float = ...,
     self_approval: bool = ...,
+    by_caller: bool = ...,
 ) -> Callable[[Callable[P, R]], WriteTool[P, R]]: ...
 def write_tool(function: Any = None, /, **options: Any) -> Any:
     """Declare a tool that changes something. It waits for approval, and is entered at most once."""

@@ -20,7 +20,7 @@ def about(task: Task) -> dict[str, Any]:
 def agents_by_fit(actor: Actor, task: Task) -> list[Agent]:
     """The task's own agent first, then those that have the most of the tools that it calls."""
     called = set(task.proposals.values_list("tool", flat=True).distinct())
-    agents = access.agents_for(actor.account).values()
+    agents = access.model_agents_for(actor.account).values()
     return sorted(agents, key=lambda agent: (not is_own(agent, task), -len(called & agent.tools.keys())))
 
 

@@ -38,7 +38,7 @@ class SignIn(LoginView):
         return super().get_context_data(**given) | {
             "passwords": _passwords_are_on(),
             "no_accounts": not Account.objects.exists(),
-            "scripted": settings.DEMO and all(agent.model.scripted for agent in agent_registry.agents().values()),
+            "scripted": settings.DEMO and all(agent.model.scripted for agent in agent_registry.model_agents().values()),
         }
 
 

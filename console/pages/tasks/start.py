@@ -67,7 +67,7 @@ def as_typed(text: str) -> str:
 
 @page(Right.START, methods=("GET", "POST"))
 def new_task(request: HttpRequest, actor: Actor) -> HttpResponse:
-    agents, posted = access.agents_for(actor.account), request.method == "POST"
+    agents, posted = access.model_agents_for(actor.account), request.method == "POST"
     initial = {"key": secrets.token_urlsafe(), "prompt": request.GET.get("prompt"), "agent": request.GET.get("agent")}
     form = StartForm(request.POST if posted else None, initial=initial)
     form.offer(agents)

@@ -83,6 +83,9 @@ EXPLANATIONS: dict[str, Explanation] = {
     Why.PROVIDER_REJECTED: Explanation(
         "The provider refused the request.", "Read its message, correct the model’s settings and retry."
     ),
+    Why.SESSION_IDLE: Explanation(
+        "The outside agent made no call for 30 minutes. Its next call continues the session."
+    ),
     Why.CANCELLED: Explanation(
         "A person cancelled the task. Writes not yet sent were dropped.", "Follow up if it should go on after all."
     ),

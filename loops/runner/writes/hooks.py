@@ -10,7 +10,7 @@ from loops.core.masking import Mask
 from loops.models import Operation
 from loops.runner import invoke
 from loops.runner.invoke import Crashed, Declined, Ending, Returned, TimedOut
-from loops.tools.agent import Agent
+from loops.tools.agent import BaseAgent
 from loops.tools.contract import Preview
 from loops.tools.signature import Arguments, exact_json
 from loops.tools.tool import WriteTool
@@ -27,7 +27,7 @@ class Assessment:
     approvals: int  # As the hook says: 0 may yet count as 1.
 
 
-def declared_tool(agent: Agent, operation: Operation) -> WriteTool | None:
+def declared_tool(agent: BaseAgent, operation: Operation) -> WriteTool | None:
     """The operation's tool, unless it has been removed or changed since the call was made."""
     tool = agent.tools.get(operation.tool)
     return tool if isinstance(tool, WriteTool) and tool.fingerprint == operation.fingerprint else None
