@@ -125,6 +125,7 @@ class WriteTool(Tool[P, R]):
         expires: float = 86400,
         self_approval: bool = True,
         by_caller: bool = False,
+        free_text: Iterable[str] = (),
         **options: Any,
     ) -> None:
         super().__init__(function, signature, **options)
@@ -136,6 +137,9 @@ class WriteTool(Tool[P, R]):
                 raise ValueError(f"Tool {self.name!r}: {option} must be True or False, not {value!r}")
         self.subject, self.expires, self.self_approval = subject, float(expires), self_approval
         self.by_caller = by_caller  # The outside agent runs it, and this function is never entered.
+        self.free_text = frozenset([free_text] if isinstance(free_text, str) else free_text)
+        if unknown := self.free_text - self.signature.schema.get("properties", {}).keys():
+            raise ValueError(f"Tool {self.name!r}: free_text names {min(unknown)!r}, which is not one of its arguments")
         self.hooks: dict[str, Bound] = {}
 
     def bind(self, text: str) -> Arguments:
@@ -208,6 +212,7 @@ def write_tool(
     expires: float = ...,
     self_approval: bool = ...,
     by_caller: bool = ...,
+    free_text: Iterable[str] = ...,
 ) -> Callable[[Callable[P, R]], WriteTool[P, R]]: ...
 def write_tool(function: Any = None, /, **options: Any) -> Any:
     """Declare a tool that changes something. It waits for approval, and is entered at most once."""
