@@ -1,5 +1,7 @@
 """Find what an account may see, and check what it may do."""
 
+from dataclasses import replace
+
 from django.db.models import QuerySet
 
 from loops.actions.errors import Forbidden, Invalid, NotFound
@@ -17,12 +19,19 @@ class OutOfTeam(NotFound):
 def require(actor: AnyActor, right: Right, team: str | None = None) -> None:
     if actor.account is None:
         return
+    if actor.only_agent:
+        raise Forbidden(f"This token reaches only the routes of the agent {actor.only_agent!r}.")
     if not actor.account.may(right):
         raise Forbidden(f"To {right.words} you need the role {' or '.join(right.roles)}.")
     if not actor.account.works_for(team):
         raise Forbidden(f"To {right.words} here you must be in the team {team}.")
     if right == Right.DECIDE and not actor.may_decide:
         raise Forbidden("This token was not made to decide. Make one with --may-decide.")
+
+
+def require_caller(actor: Actor, agent_name: str, team: str | None = None) -> None:
+    """For the routes of an agent that runs elsewhere. Nothing else lets a token for one agent through."""
+    require(replace(actor, only_agent="") if actor.only_agent == agent_name else actor, Right.START, team)
 
 
 def find_task(actor: Actor, task_id: str) -> Task:
@@ -59,7 +68,7 @@ def find_agent(actor: AnyActor, name: str) -> Agent:
 
 def find_external_agent(actor: Actor, name: str) -> ExternalAgent:
     """Every route of an external agent begins here."""
-    require(actor, Right.START)
+    require_caller(actor, name)
     if isinstance(agent := _find_any_agent(actor, name), ExternalAgent):
         return agent
     raise NotFound(f"The agent {name!r} runs here. Only an ExternalAgent has this route.")

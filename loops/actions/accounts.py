@@ -21,6 +21,7 @@ from loops.audit.chain import canonical, sha256
 from loops.core.vocabulary import Role
 from loops.models import SYSTEM, Account, Actor, AnyActor, Right, Token
 from loops.models.db import writing
+from loops.runner import agent_registry
 from loops.tools.agent import NAME
 
 _USERNAME = re.compile(r"\w[\w.@+-]{0,149}")
@@ -134,16 +135,29 @@ def unlock(actor: AnyActor, account: Account) -> None:
 
 
 def issue_token(
-    actor: AnyActor, account: Account, *, may_decide: bool, name: str = "", expires_at: datetime | None = None
+    actor: AnyActor,
+    account: Account,
+    *,
+    may_decide: bool,
+    name: str = "",
+    expires_at: datetime | None = None,
+    agent: str = "",
 ) -> str:
-    """The secret is returned this once. Only its hash is stored."""
+    """The secret is returned this once. Only its hash is stored. With `agent`, it reaches that agent's routes alone."""
     secret = f"cs_{secrets.token_urlsafe(32)}"
     with _changing(actor, account):
         require_short("name", name, MAX_TOKEN_NAME)
+        if agent:
+            _check_only_agent(agent, may_decide)
         if not account.is_active:
             raise Conflict(f"{account} is deactivated.")
         token = Token.objects.create(
-            account=account, name=name, secret_hash=Token.hash(secret), may_decide=may_decide, expires_at=expires_at
+            account=account,
+            name=name,
+            secret_hash=Token.hash(secret),
+            may_decide=may_decide,
+            only_agent=agent,
+            expires_at=expires_at,
         )
         audit.record("token.create", actor, **facts.of_token(token))
     return secret
@@ -216,6 +230,19 @@ def _checked_access(roles: Iterable[str], teams: Iterable[str], groups: Iterable
 
 def _access_of(account: Account) -> dict[str, list[str]]:
     return {"roles": account.roles, "teams": account.teams, "groups": account.groups}
+
+
+def _check_only_agent(agent: str, may_decide: bool) -> None:
+    """The agent need not be declared: one that only sends traces never is."""
+    if not NAME.fullmatch(agent):
+        problem = "An agent's name is 1 to 64 letters, digits, '_', '.' or '-'."
+    elif agent in agent_registry.model_agents():
+        problem = f"The agent {agent!r} runs here. Only an agent that runs elsewhere has routes of its own."
+    elif may_decide:
+        problem = "A token for one agent cannot decide: the agent could then approve its own writes."
+    else:
+        return
+    raise Invalid(problem, fields={"agent": problem})
 
 
 def _record_access(kind: str, actor: AnyActor, account: Account) -> None:

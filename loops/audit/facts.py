@@ -16,6 +16,7 @@ VERSION = 2  # An entry that names no version has version 1.
 _ADDED: dict[int, Facts] = {
     2: {
         "groups": [],
+        "only_agent": "",
     },
 }
 SALTED = ("preview", "notes", "content")  # These cannot be worked out again after an erasure.
@@ -131,6 +132,7 @@ def of_token(token: Token) -> Facts:
         "token": token.pk,
         "fingerprint": sha256(token.secret_hash),
         "may_decide": token.may_decide,
+        "only_agent": token.only_agent,
         "expires_at": stamp(token.expires_at),
         "revoked_at": stamp(token.revoked_at),
     }

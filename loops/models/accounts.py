@@ -56,6 +56,7 @@ class Token(models.Model):
     name = models.CharField(max_length=100, blank=True)
     secret_hash = models.CharField(max_length=64, unique=True)
     may_decide = models.BooleanField(default=False)
+    only_agent = models.CharField(max_length=64, blank=True)  # It reaches this external agent's routes alone.
     created_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField(null=True)
     revoked_at = models.DateTimeField(null=True)
@@ -81,10 +82,11 @@ class Actor:
     account: Account
     credential: str = "session"
     may_decide: bool = True
+    only_agent: str = ""
 
     @classmethod
     def of_token(cls, token: Token) -> "Actor":
-        return cls(token.account, str(token), token.may_decide)
+        return cls(token.account, str(token), token.may_decide, token.only_agent)
 
     @property
     def name(self) -> str:

@@ -1,6 +1,6 @@
 from typing import Any
 
-from django.core.management import CommandParser
+from django.core.management import CommandError, CommandParser
 
 from console.management import base
 from loops.actions import accounts
@@ -13,7 +13,10 @@ class Command(base.Command):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("name", help="the account")
         parser.add_argument("--may-decide", action="store_true", help="let it approve, edit, reject and settle")
+        parser.add_argument("--agent", help="let it reach this external agent's routes, and nothing else")
 
-    def handle(self, *, name: str, may_decide: bool, **_: Any) -> None:
+    def handle(self, *, name: str, may_decide: bool, agent: str | None, **_: Any) -> None:
+        if agent == "":  # As from a shell variable that is not set. A token for everything is not what was meant.
+            raise CommandError("--agent needs the name of an agent.")
         base.migrate()
-        self.stdout.write(accounts.issue_token(SYSTEM, accounts.find(name), may_decide=may_decide))
+        self.stdout.write(accounts.issue_token(SYSTEM, accounts.find(name), may_decide=may_decide, agent=agent or ""))

@@ -72,6 +72,11 @@ class NewAccount(Access):
 class NewToken(forms.Form):
     name = forms.CharField(max_length=accounts.MAX_TOKEN_NAME, help_text="What will use it, such as “helpdesk”.")
     days = forms.ChoiceField(label="Expires", choices=_LIFETIMES, initial="90")
+    agent = forms.CharField(
+        required=False,
+        label="For one agent",
+        help_text="The name of an agent that runs elsewhere. The token then reaches its routes, and nothing else.",
+    )
     may_decide = forms.BooleanField(required=False)
 
 
