@@ -215,12 +215,16 @@ def test_it_works_on_a_phone_with_no_script_and_untouched_text_stays_exact(desk)
 
 def test_every_section_and_tab_is_in_sight_at_any_width(desk):
     page = desk.open("kim")
-    links = page.locator(".top nav a, .tabs a").all()
-    assert len(links) == 12
+    links, menus = page.locator(".top nav > a, .tabs a").all(), page.locator(".top nav details").all()
+    assert (len(links) >= 7, len(menus)) == (True, 2)
     for width in (320, 390, 820, 1024):
         page.set_viewport_size({"width": width, "height": 700})
         for link in links:
             expect(link).to_be_in_viewport(ratio=0.99)
+        for menu in menus:
+            menu.locator("summary").click()
+            for link in menu.locator("a").all():
+                expect(link).to_be_in_viewport(ratio=0.99)
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
