@@ -24,25 +24,29 @@ class EarlyAnswers:
         return self.get_response(request)
 
     def process_view(self, request: HttpRequest, *_: Any) -> HttpResponse | None:
-        """Django's own limit leaves uploaded files out, and answers 400."""
-        assert request.resolver_match
-        imports = request.resolver_match.route.rstrip("/").rpartition("/")[2] in _IMPORT_ROUTES
-        limit = settings.IMPORT_REQUEST_BYTES if imports else settings.REQUEST_BYTES
+        """The server has checked this already, unless Django is run by another."""
         length = request.headers.get("Content-Length", "")
-        if length.isdecimal() and int(length) > limit:
-            return _refusal(request, 413, f"The request has {int(length):,} bytes, and the limit is {limit:,}.")
-        return None
+        return too_large(request.path, int(length)) if length.isdecimal() else None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, CONNECTION_LOST):
             return None
         log.error("a request lost the database", exc_info=error)
-        response = _refusal(request, 503, "The database does not answer. Look again shortly to see what was saved.")
+        response = refusal(request.path, 503, "The database does not answer. Look again shortly to see what was saved.")
         response["Retry-After"] = "5"
         return response
 
 
-def _refusal(request: HttpRequest, status: int, detail: str) -> HttpResponse:
-    if request.path.startswith("/api/"):
+def too_large(path: str, length: int, *, so_far: bool = False) -> HttpResponse | None:
+    """Django's own limit leaves uploaded files out, and answers 400."""
+    imports = path.rstrip("/").rpartition("/")[2] in _IMPORT_ROUTES
+    limit = settings.IMPORT_REQUEST_BYTES if imports else settings.REQUEST_BYTES
+    if length <= limit:
+        return None
+    return refusal(path, 413, f"The request has {'at least ' * so_far}{length:,} bytes, and the limit is {limit:,}.")
+
+
+def refusal(path: str, status: int, detail: str) -> HttpResponse:
+    if path.startswith("/api/"):
         return JsonResponse({"detail": detail}, status=status)
     return HttpResponse(detail, status=status, content_type="text/plain; charset=utf-8")

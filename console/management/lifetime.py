@@ -5,35 +5,43 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+import time
 from types import FrameType
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from loops.jobs import Worker
 from loops.runner import agent_registry
 
+if TYPE_CHECKING:
+    from console.streams.server import WebServer
+
+log = logging.getLogger(__name__)
 CTRL_C_SECONDS = 3
 
 
-def run_until_stopped(wait: Callable[[], object], worker: Worker | None) -> NoReturn:
+def run_until_stopped(worker: Worker | None, server: "WebServer | None" = None) -> NoReturn:
     """On SIGTERM a write under way gets its whole timeout; on Ctrl-C, a few seconds. A second signal kills."""
     received: list[int] = []
     gc.freeze()  # What is loaded by now stays, and a collector that walks it all would stall a request.
 
-    def stop(number: int, frame: FrameType | None) -> NoReturn:
+    def stop(number: int, frame: FrameType | None) -> None:
         received.append(number)
         for each in (signal.SIGINT, signal.SIGTERM):
             signal.signal(each, signal.SIG_DFL)
-        raise KeyboardInterrupt
 
-    with suppress(KeyboardInterrupt):
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, stop)
-        wait()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    while not received and (not server or server.is_alive):
+        time.sleep(0.1)
+    if not received:
+        log.critical("the web server has ended, so this process stops")
+    if server:
+        server.stop()
     if worker:
         timeouts = [tool.timeout for agent in agent_registry.agents().values() for tool in agent.tools.values()]
-        worker.drain(CTRL_C_SECONDS + (max(timeouts, default=0) if signal.SIGTERM in received else 0))
+        worker.drain(CTRL_C_SECONDS + (0 if signal.SIGINT in received else max(timeouts, default=0)))
+    if server:
+        server.join()
     logging.shutdown()
     sys.stdout.flush()
-    os._exit(1 if worker and worker.failed else 0)
+    os._exit(1 if not received or (worker and worker.failed) else 0)

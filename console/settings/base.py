@@ -90,6 +90,6 @@ LOGGING = {
         "loops": {"level": env.text("COUNTERSIGN_LOG_LEVEL", "INFO").upper()},
         "django": {"handlers": [], "level": "ERROR"},
         "axes": {"level": "ERROR"},  # Its warnings quote what was typed as a name, which is often a password.
-        "waitress.queue": {"level": "ERROR"},
+        "uvicorn": {"level": "ERROR"},  # It warns of every malformed request.
     },
 }

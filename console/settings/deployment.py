@@ -43,7 +43,6 @@ def _database() -> dict[str, Any]:
 
 
 def _postgresql_options(given: dict[str, Any]) -> dict[str, Any]:
-    size = _count("COUNTERSIGN_DATABASE_CONNECTIONS", 10, least=2)  # The heartbeat keeps one while tasks run.
     # A process that freezes inside a transaction would otherwise keep its row locks for good.
     silence = f"-c idle_in_transaction_session_timeout={round(max(LEASE_SECONDS, 5) * 1000)}"
     return {
@@ -54,12 +53,13 @@ def _postgresql_options(given: dict[str, Any]) -> dict[str, Any]:
         **given,
         "options": f"{silence} {given.get('options', '')}",
         # A short reconnect_timeout keeps the pool's back-off short: the next caller starts it afresh.
-        "pool": {"min_size": 1, "max_size": size, "timeout": 20, "reconnect_timeout": 3},
+        "pool": {"min_size": 1, "max_size": DATABASE_CONNECTIONS, "timeout": 20, "reconnect_timeout": 3},
     }
 
 
 LEASE_SECONDS = env.number("COUNTERSIGN_LEASE_SECONDS", 30)
 WORKER_THREADS = _count("COUNTERSIGN_WORKER_THREADS", 256)  # Started as needed; tasks mostly wait.
+DATABASE_CONNECTIONS = _count("COUNTERSIGN_DATABASE_CONNECTIONS", 10, least=2)  # The heartbeat keeps one.
 DATABASES = {"default": _database()}
 _url("REDIS_URL", "redis://:PASSWORD@HOST:6379/0", "redis", "rediss")
 REDIS_URL = env.text("REDIS_URL")
@@ -79,12 +79,10 @@ if _public.hostname:
     ALLOWED_HOSTS.append(f"[{_public.hostname}]" if ":" in _public.hostname else _public.hostname)
     CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc.lower()}"]
 
-WAITRESS: dict[str, Any] = {"max_request_body_size": IMPORT_REQUEST_BYTES}
-if _proxy := env.text("COUNTERSIGN_TRUSTED_PROXY"):
-    WAITRESS |= {"trusted_proxy": _proxy, "trusted_proxy_headers": {"x-forwarded-for", "x-forwarded-proto"}}
-if _public.scheme == "https":
-    # Unless a trusted proxy says otherwise, a request came through TLS. So no set-up can redirect in a circle.
-    WAITRESS["url_scheme"] = "https"
+TRUSTED_PROXY = env.text("COUNTERSIGN_TRUSTED_PROXY")
+# Behind https a request came through TLS, unless a trusted proxy says otherwise. So no set-up can redirect in a circle.
+REQUEST_SCHEME = _public.scheme or "http"
+if REQUEST_SCHEME == "https":
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
     SECURE_HSTS_SECONDS = 180 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True

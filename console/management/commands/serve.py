@@ -4,19 +4,16 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management import CommandError, CommandParser
-from django.core.wsgi import get_wsgi_application
-from waitress.server import create_server
 
 from console import environment as env
 from console.management import base
 from console.management.lifetime import run_until_stopped
 from console.management.reloading import Reloader
+from console.streams.server import WebServer
 from loops.jobs import Worker
 from loops.models import Account
 from loops.models.db import release_connection
 from loops.runner import agent_registry
-
-WEB_THREADS = 12
 
 
 class Command(base.Command):
@@ -54,24 +51,24 @@ class Command(base.Command):
         worker = None if no_worker else Worker()
         if worker:
             worker.start()
+        server.start()
         self._say("\n".join([*lines, "Ctrl-C stops it."]))
-        run_until_stopped(server.run, worker)
+        run_until_stopped(worker, server)
 
     def _say(self, text: str) -> None:
         self.stdout.write(text)
         self.stdout.flush()
 
 
-def _listen(host: str, port: int) -> tuple[Any, str]:
+def _listen(host: str, port: int) -> tuple[WebServer, str]:
     address = f"[{host}]" if ":" in host else host
     settings.ALLOWED_HOSTS.append(address)
-    options = {"host": host, "port": port, "threads": WEB_THREADS, "ident": "", **settings.WAITRESS}
     try:
-        server = create_server(get_wsgi_application(), **options)
+        server = WebServer(host, port)
     except (OSError, ValueError) as error:
         raise CommandError(f"Cannot listen on {address}:{port} ({error}). Try another --port.") from error
     reachable = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(address, address)
-    return server, f"http://{reachable}:{getattr(server, 'effective_port', port)}"
+    return server, f"http://{reachable}:{server.port}"
 
 
 def _agents_folder(demo: bool) -> Path:

@@ -1,4 +1,3 @@
-import threading
 from typing import Any
 
 from django.conf import settings
@@ -24,4 +23,4 @@ class Command(base.Command):
         worker.start()
         self.stdout.write(f"Working for: {', '.join(agent_registry.agents())}")
         self.stdout.flush()
-        run_until_stopped(threading.Event().wait, worker)
+        run_until_stopped(worker)

@@ -1,0 +1,50 @@
+"""`?wait=S`: a route holds its answer until something has happened to a task."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from django.core.handlers.asgi import ASGIRequest
+from django.http import HttpRequest, HttpResponse
+from ninja import Query
+from ninja.errors import AuthenticationError
+
+from console.api.auth import BearerToken
+from console.streams.holding import Held
+from console.streams.watcher import watcher
+
+LONGEST_WAIT = 300
+Wait = Annotated[
+    float,
+    Query(ge=0, le=LONGEST_WAIT, allow_inf_nan=False, description="How many seconds the answer may be held."),
+]
+
+
+def hold(
+    request: HttpRequest,
+    task_id: str,
+    seconds: float,
+    *,
+    until: Callable[[], object],
+    answer: Callable[[], HttpResponse],
+    auth: Callable[[HttpRequest], Any] | None = None,
+) -> HttpResponse:
+    """Return this from a route. It gives `answer()` once `until()` is true, or else after `seconds`.
+
+    `until` is asked whenever the task changes, so keep it to a query or two. The token is checked again after a wait,
+    by `auth` if the route has one of its own, and `answer` then finds the caller's present rights in `request.auth`.
+    Django's test client cannot wait, and is answered at once."""
+    if not seconds or not isinstance(request, ASGIRequest) or until():
+        return answer()
+
+    def answer_late() -> HttpResponse:
+        from console.api import api
+
+        try:
+            if not (caller := (auth or BearerToken())(request)):
+                raise AuthenticationError
+            vars(request)["auth"] = caller
+            return answer()
+        except Exception as error:
+            return api.on_exception(request, error)
+
+    return Held(lambda: watcher.until(task_id, until, seconds), answer_late)

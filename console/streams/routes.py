@@ -1,0 +1,9 @@
+"""Routes that are plain ASGI applications, and that Django never sees: `path("agents/<name>/mcp", app)`.
+
+The path's parts are in `scope["path_params"]`. The host, TLS and the body's size are checked before; signing in is the
+route's own job. A route that only waits or streams needs no place here: a Django view can return a `Held`, or a
+`StreamingHttpResponse` over an async generator."""
+
+from django.urls import URLPattern
+
+ROUTES: list[URLPattern] = []

@@ -1,0 +1,68 @@
+"""uvicorn, on a thread of its own, so that the main thread is left to hear signals."""
+
+import socket
+import threading
+
+import uvicorn
+
+from console.asgi import application
+from console.streams.gateway import SILENCE_SECONDS
+from console.streams.watcher import watcher
+
+_BACKLOG = 4096
+_HEAD_BYTES = 262_144  # A request's line and headers.
+_LAST_ANSWERS_SECONDS = 3
+
+
+class WebServer:
+    """Listens from the moment that it is made, and answers from `start`."""
+
+    def __init__(self, host: str, port: int) -> None:
+        self._sockets = _listen(host, port)
+        self.port: int = self._sockets[0].getsockname()[1]
+        config = uvicorn.Config(
+            application(),
+            loop="asyncio",
+            http="h11",
+            ws="none",
+            lifespan="off",
+            workers=1,
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=_BACKLOG,
+            h11_max_incomplete_event_size=_HEAD_BYTES,
+            timeout_keep_alive=SILENCE_SECONDS,
+            timeout_graceful_shutdown=_LAST_ANSWERS_SECONDS,
+        )
+        config.load()
+        self._uvicorn = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._uvicorn.run, args=[self._sockets], name="uvicorn", daemon=True)
+
+    def start(self) -> None:
+        watcher.start()
+        self._thread.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def stop(self) -> None:
+        """Take no more requests, and answer those who wait with what there is."""
+        self._uvicorn.should_exit = True
+        watcher.stop()
+
+    def join(self) -> None:
+        self._thread.join(_LAST_ANSWERS_SECONDS + 1)
+
+
+def _listen(host: str, port: int) -> list[socket.socket]:
+    """On every address of the name, all with one port."""
+    found = socket.getaddrinfo(None if host == "*" else host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+    sockets: list[socket.socket] = []
+    for family, _, _, _, address in dict.fromkeys(found):
+        sockets.append(socket.create_server((address[0], port, *address[2:]), family=family, backlog=_BACKLOG))
+        sockets[-1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        port = sockets[-1].getsockname()[1]
+    return sockets

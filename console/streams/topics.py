@@ -1,0 +1,80 @@
+"""What a listener can wait on. Each topic has a version, a text that differs once the topic has changed.
+
+A topic is a task's id, or one of the names below. Versions are read from the database alone, so every process
+finds the same ones."""
+
+from collections.abc import Callable, Collection
+from itertools import islice
+
+from django.db import connection
+from django.db.models import Count, Max
+from django.utils import timezone
+
+from console.models import Presence
+from loops.audit.models import Head
+from loops.audit.wording import KINDS
+from loops.core.digests import digest
+from loops.models import Task, WorkerHeartbeat, WriteSwitch
+from loops.outbox.models import Delivery, Progress
+
+OPERATIONS = "operations"  # Any operation was proposed, decided or moved.
+PRESENCE = "presence"  # Who has which operation open.
+TASKS = "tasks"  # Any task began, went on or ended.
+SYSTEM = "system"  # The pause switch, and which workers are alive.
+DELIVERIES = "deliveries"
+_IDS_AT_ONCE = 5_000
+
+
+def versions(topics: Collection[str]) -> dict[str, str]:
+    """A task that does not exist has the version ""."""
+    found = {topic: digest(repr(SHARED[topic]()))[:16] if topic in SHARED else "" for topic in topics}
+    ids = iter(found.keys() - SHARED.keys())
+    while some := list(islice(ids, _IDS_AT_ONCE)):
+        # Plain SQL: for 2,000 tasks the ORM takes five times as long, most of it to parse times that are only compared.
+        query = f"SELECT id, CAST(updated_at AS TEXT) FROM loops_task WHERE id IN ({','.join(['%s'] * len(some))})"
+        with connection.cursor() as cursor:
+            cursor.execute(query, some)
+            found |= cursor.fetchall()
+    return found
+
+
+def _operations() -> object:
+    """The log has an entry for every move, in the order of the commits."""
+    kinds = [kind for kind in KINDS if kind.startswith(("operation.", "decision"))]
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"SELECT {','.join(['(SELECT MAX(number) FROM audit_entry WHERE kind = %s)'] * len(kinds))}", kinds
+        )
+        return cursor.fetchone()
+
+
+def _presence() -> object:
+    from console.pages.approvals.presence import GONE_AFTER
+
+    present = Presence.objects.filter(seen_at__gt=timezone.now() - GONE_AFTER)
+    return sorted(present.values_list("account", "operation"))
+
+
+def _tasks() -> object:
+    held = Task.objects.filter(lease_until__isnull=False).aggregate(Count("pk"), Max("updated_at"))
+    due = Task.objects.filter(due_at__isnull=False).aggregate(Count("due_at"), Max("due_at"))
+    return held, due, Task.objects.aggregate(Max("pk")), list(Head.objects.values_list("length"))
+
+
+def _system() -> object:
+    alive = WorkerHeartbeat.objects.filter(alive_until__gt=timezone.now())
+    return WriteSwitch.is_paused(), sorted(alive.values_list("name"))
+
+
+def _deliveries() -> object:
+    unsent = Delivery.objects.filter(progress__in=[Progress.WAITING, Progress.FAILED])
+    return Delivery.objects.aggregate(Max("pk")), unsent.aggregate(Count("pk"), Count("due_at"), Max("tried_at"))
+
+
+SHARED: dict[str, Callable[[], object]] = {
+    OPERATIONS: _operations,
+    PRESENCE: _presence,
+    TASKS: _tasks,
+    SYSTEM: _system,
+    DELIVERIES: _deliveries,
+}
