@@ -2,15 +2,20 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from loops.core import results
-from loops.core.vocabulary import Code, StopReason
+from loops.core.vocabulary import IN_DOUBT, Code, Outcome, StopReason
 from loops.models import Message, Origin, Proposal, Round, Source, Task, ToolResult
-from loops.models.transcript import Entry, result_of
+from loops.models.transcript import Entry, operation_of, result_of
 from loops.providers import wire_id
 from loops.tools.agent import Agent
 
 NO_RESULT = results.refusal(Code.NOT_RUN, "No result was recorded for this call.")
+_IN_DOUBT = replace(
+    results.failure("OUTCOME_UNKNOWN", "This write was sent, and nobody knows yet whether it happened."),
+    outcome=Outcome.UNKNOWN,
+)
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -56,6 +61,8 @@ class Copier:
         if result := result_of(original):
             source = result.source if result.source in (Source.SIMULATED, Source.EDITED) else Source.RECORDED
             ToolResult(proposal=proposal, outcome=result.outcome, code=result.code, text=result.text, source=source)
+        elif (operation := operation_of(original)) and operation.state in IN_DOUBT:
+            ToolResult.of(proposal, _IN_DOUBT, source=Source.RECORDED)
         else:
-            ToolResult.of(proposal, NO_RESULT)
+            ToolResult.of(proposal, NO_RESULT, source=Source.RECORDED)
         return proposal

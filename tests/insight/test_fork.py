@@ -10,6 +10,7 @@ from loops.actions.forks import Changes
 from loops.core.masking import HIDDEN
 from loops.models import Operation, Task
 from tests.support.bank import Bank, order_call, raises, refund_call
+from tests.support.pages import words
 from tests.support.provider import answer, call, propose
 from tests.support.transcripts import calls, imported, result, says, user
 
@@ -73,8 +74,8 @@ def test_a_broken_import_is_mended_until_it_can_be_sent(engine, bank, fork, prov
 
 def test_a_fork_needs_something_to_reply_to(engine, bank, fork):
     parent = engine.run()
-    for number, words in [(0, "no such round"), (2, "nothing to reply to"), (3, "no such round")]:
-        with pytest.raises(Invalid, match=words):
+    for number, problem in [(0, "no such round"), (2, "nothing to reply to"), (3, "no such round")]:
+        with pytest.raises(Invalid, match=problem):
             fork(parent, number)
 
 
@@ -117,3 +118,16 @@ def test_hidden_values_stay_hidden_and_reach_the_model_unless_edited(engine, pro
     assert provider.requests[-1]["messages"][1] == user("Use\nswordfish.")
     assert "swordfish" not in client.get(made.url).text
     assert Task.objects.count() == 2
+
+
+def test_a_write_that_is_unknown_in_the_original_stays_unknown_in_a_fork_and_its_fork(engine, bank, fork, provider):
+    bank.after_paying = raises(ConnectionError())
+    task = engine.run(propose(refund_call(), refund_call(order_id="B")))
+    engine.approve(task.operations.order_by("pk").first())
+    for _ in range(2):
+        task = fork(task, 2)
+        assert [each["outcome"] for each in engine.calls(task)] == ["unknown", "refused"]
+        assert provider.told()[0]["error"]["code"] == "OUTCOME_UNKNOWN"
+        page = words(engine.client("developer").get(f"/tasks/{task.pk}/"))
+        assert (page.count("Unknown in the original"), "Did not happen" in page) == (2, False)
+        assert "No outcome in the original" in page

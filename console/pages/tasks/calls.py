@@ -22,6 +22,7 @@ _REFUSALS: dict[str, str] = {
     Code.INVALID_ARGUMENTS: "Invalid arguments",
     Code.STALE_TOOL: "The tool has changed",
 }
+_BY_PEOPLE = ("REJECTED", "SENT_BACK", "EXPIRED")  # A fork copies these without their operations.
 _WITHOUT_RESULT: dict[str, Verdict] = {
     State.PENDING: Verdict("plain", "Not run yet", "It runs only once it is approved."),
     State.APPROVED: Verdict("busy", "About to be sent"),
@@ -68,7 +69,9 @@ class Call:
             return Verdict("bad", "Refused with its round", f"The whole reply was stopped: {round_.stop_reason}.")
         if result and result.source == Source.REPLAYED:
             return Verdict("plain", "Seen before", "An earlier call had this id, tool and argument text.")
-        if result and result.outcome == Outcome.REFUSED and result.code != Code.NOT_RUN and not self.write:
+        decided_elsewhere = result and (result.source == Source.SIMULATED or result.code in _BY_PEOPLE)
+        refused = result and result.outcome == Outcome.REFUSED and result.code != Code.NOT_RUN
+        if result and refused and not (self.write or decided_elsewhere):
             return Verdict("bad", _REFUSALS.get(result.code, "Refused by the tool’s check"), self.error)
         kind = f" · {self.proposal.kind}" if self.proposal.kind else ""
         return Verdict("good", f"Accepted{kind}", "" if self.write else "Known tool, valid arguments.")
@@ -89,6 +92,8 @@ class Call:
             return waiting or Verdict("plain", "No result yet")
         if result.source == Source.SIMULATED:
             return Verdict("plain", "Not run")
+        if result.outcome == Outcome.UNKNOWN:
+            return Verdict("doubt", "Unknown in the original", "It had been sent there, and may have happened.")
         if result.outcome == Outcome.REFUSED:
             explained = self.decision.tone == "bad" or self.write
             return Verdict("plain", "Did not run", "" if explained else self.error)

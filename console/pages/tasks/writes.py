@@ -5,7 +5,7 @@ from functools import cached_property
 
 from django.utils import timezone
 
-from loops.core.vocabulary import OPEN, Outcome, State
+from loops.core.vocabulary import OPEN, Code, Outcome, State
 from loops.models import Account, Decision, Operation, Proposal, Right, Source, Task, Verdict
 from loops.models.transcript import operation_of, result_of
 
@@ -93,8 +93,14 @@ def _fate(proposal: Proposal, task: Task) -> tuple[str, str]:
         return "doubt", "Contradicted"
     if not result or (operation and operation.state in OPEN):
         return "doubt", "Not known yet"
+    if result.source == Source.SIMULATED:
+        return "plain", "Simulated: did not happen"
+    if result.outcome == Outcome.UNKNOWN:
+        return "doubt", "Unknown in the original"
+    if task.is_fork and result.source == Source.RECORDED and result.code == Code.NOT_RUN:
+        return "plain", "No outcome in the original when this was forked"
     if result.outcome != Outcome.SUCCEEDED:
         return "bad", f"Did not happen: {operation.state if operation else result.outcome}"
     if task.is_fork:
-        return "plain", "Simulated: did not happen" if result.source == Source.SIMULATED else "Did not run in this fork"
+        return "plain", "Did not run in this fork"
     return "good", "Happened"
