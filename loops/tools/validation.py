@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from fractions import Fraction
 from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -23,18 +24,19 @@ _FORMATS = FormatChecker(["date", "uuid"])
 _FORMATS.checks("date-time")(lambda value: not isinstance(value, str) or bool(re.match(r"\d{4}-\d\d-\d\d", value)))
 
 
-class _Problem(NamedTuple):
+class Problem(NamedTuple):
     path: tuple[str | int, ...]
-    rule: str
+    rule: str  # As the model is told it.
     keyword: str = ""
+    limit: Any = None  # What the schema gives for that keyword.
 
 
 class _NoBranchFits(ValidationError):
-    problems: list[_Problem]
+    problems: list[Problem]
 
 
 # Each branch of a union judges each value once, or recursive unions would take exponential time.
-_judged: ContextVar[dict[tuple[int, int], list[_Problem]]] = ContextVar("judged")
+_judged: ContextVar[dict[tuple[int, int], list[Problem]]] = ContextVar("judged")
 
 
 class SchemaCheck:
@@ -44,18 +46,21 @@ class SchemaCheck:
         self._validator = dialect(schema, format_checker=_FORMATS, registry=Registry())
 
     def __call__(self, value: dict[str, Any]) -> None:
+        if problems := self.problems(value):
+            raise ArgumentError(*dict.fromkeys((field_path(problem.path), problem.rule) for problem in problems))
+
+    def problems(self, value: dict[str, Any], most: int = MAX_PROBLEMS) -> list[Problem]:
         token = _judged.set({})
         try:
-            problems = _problems(self._validator.iter_errors(value))
+            return _problems(self._validator.iter_errors(value), most)
         finally:
             _judged.reset(token)
-        if problems:
-            raise ArgumentError(*dict.fromkeys((field_path(problem.path), problem.rule) for problem in problems))
 
 
 @cache
 def _with_our_keywords(dialect: Any) -> Any:
-    return extend(dialect, {"anyOf": _union, "oneOf": partial(_union, only_one=True), "pattern": _pattern})
+    ours = {"anyOf": _union, "oneOf": partial(_union, only_one=True), "pattern": _pattern, "multipleOf": _multiple}
+    return extend(dialect, ours)
 
 
 def _union(
@@ -68,11 +73,11 @@ def _union(
     verdicts = [judged[id(value), id(branch)] for branch in branches]
     if not (fits := verdicts.count([])) or (only_one and fits > 1):
         error = _NoBranchFits("")
-        error.problems = [_Problem((), "fits more than one choice")] if fits else max(verdicts, key=_nearness)
+        error.problems = [Problem((), "fits more than one choice")] if fits else max(verdicts, key=_nearness)
         yield error
 
 
-def _nearness(problems: list[_Problem]) -> int:
+def _nearness(problems: list[Problem]) -> int:
     """A branch of another type was not meant, and one with a wrong constant hardly."""
     telling = (p for p in problems if p.keyword == "const" or (p.keyword == "type" and not p.path))
     return min((len(problem.path) for problem in telling), default=1000)
@@ -80,6 +85,12 @@ def _nearness(problems: list[_Problem]) -> int:
 
 def _pattern(validator: Any, pattern: str, value: Any, _: Any) -> Iterator[ValidationError]:
     if isinstance(value, str) and not _matcher(pattern).isinstance_python(value):
+        yield ValidationError("")
+
+
+def _multiple(validator: Any, step: Any, value: Any, _: Any) -> Iterator[ValidationError]:
+    """Decimal's own remainder raises once the quotient has more than 28 digits."""
+    if validator.is_type(value, "number") and Fraction(value) % Fraction(str(step)):
         yield ValidationError("")
 
 
@@ -92,26 +103,27 @@ def _matcher(pattern: str) -> SchemaValidator:
         return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="python-re"))
 
 
-def _problems(errors: Iterable[ValidationError]) -> list[_Problem]:
-    return list(islice((problem for error in errors for problem in _explain(error)), MAX_PROBLEMS))
+def _problems(errors: Iterable[ValidationError], most: int = MAX_PROBLEMS) -> list[Problem]:
+    return list(islice((problem for error in errors for problem in _explain(error)), most))
 
 
-def _explain(error: ValidationError) -> Iterator[_Problem]:
+def _explain(error: ValidationError) -> Iterator[Problem]:
     path, rule, value = tuple(error.path), error.validator_value, error.instance
     schema = error.schema if isinstance(error.schema, dict) else {}
     match error.validator:
         case _ if isinstance(error, _NoBranchFits):
             yield from (problem._replace(path=path + problem.path) for problem in error.problems)
         case "required" if isinstance(rule, list) and isinstance(value, dict):
-            yield from (_Problem((*path, name), "is required") for name in rule if name not in value)
+            yield from (Problem((*path, name), "is required") for name in rule if name not in value)
         case "additionalProperties" if isinstance(value, dict):
             extra = (name for name in value if name not in schema.get("properties", {}))
-            yield from (_Problem((*path, name[:80]), "is not a field of this tool") for name in extra)
+            yield from (Problem((*path, name[:80]), "is not a field of this tool") for name in extra)
         case "type":
-            yield _Problem(path, f"must be of type {rule if isinstance(rule, str) else jsontext.dumps(rule)}", "type")
+            named = rule if isinstance(rule, str) else jsontext.dumps(rule)
+            yield Problem(path, f"must be of type {named}", "type", rule)
         case "const":
-            yield _Problem(path, f"must be {jsontext.dumps(rule)}", "const")
+            yield Problem(path, f"must be {jsontext.dumps(rule)}", "const", rule)
         case "enum":
-            yield _Problem(path, f"must be one of {jsontext.dumps(rule)}")
+            yield Problem(path, f"must be one of {jsontext.dumps(rule)}", "enum", rule)
         case keyword:
-            yield _Problem(path, f"breaks the rule {keyword}: {jsontext.dumps(rule)[:200]}")
+            yield Problem(path, f"breaks the rule {keyword}: {jsontext.dumps(rule)[:200]}", str(keyword), rule)
