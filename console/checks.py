@@ -1,10 +1,12 @@
 """What `countersign check` says of the agents file."""
 
+import os
 from typing import Any
 
 from django.conf import settings
 from django.core import checks
 
+from loops.providers import Model
 from loops.runner import agent_registry
 from loops.tools.registry import AgentsError, missing_hooks, missing_key
 
@@ -17,8 +19,23 @@ def check_agents(**_: Any) -> list[checks.CheckMessage]:
     except AgentsError as error:
         return [checks.Error(str(error), obj="agents", id="agents.E001")]
     keys = filter(None, map(missing_key, agents))
+    models = {name: agent.model for name, agent in agent_registry.model_agents().items()}
+    headers = filter(None, (_missing_header(name, model) for name, model in models.items()))
+    profiles = filter(None, (_wrong_profile(name, model) for name, model in models.items()))
     hooks = dict.fromkeys(problem for agent in agents for problem in missing_hooks(agent))
     return [
-        *(checks.Error(problem, obj=settings.AGENTS, id="agents.E002") for problem in keys),
+        *(checks.Error(problem, obj=settings.AGENTS, id="agents.E002") for problem in (*keys, *headers)),
         *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W001") for problem in hooks),
+        *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W002") for problem in profiles),
     ]
+
+
+def _missing_header(agent: str, model: Model) -> str | None:
+    unset = [variable for variable in (model.headers_env or {}).values() if not os.environ.get(variable, "").strip()]
+    return f"agent {agent!r} needs a header in {unset[0]}, which is not set" if unset else None
+
+
+def _wrong_profile(agent: str, model: Model) -> str | None:
+    if not (likelier := model.likelier_profile):
+        return None
+    return f"agent {agent!r} asks {model.name!r} in DeepSeek's dialect, which is the default: add profile={likelier!r}"

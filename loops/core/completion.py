@@ -26,6 +26,7 @@ class Usage:
     output: int | None = None  # Reasoning tokens included.
     reasoning: int | None = None
     total: int | None = None
+    cache_write: int | None = None  # Of the input, what was written to the cache.
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,22 @@ class ToolSpec:
 
 
 @dataclass(frozen=True)
+class Picture:
+    media_type: str
+    data: str  # In base64.
+
+
+@dataclass(frozen=True)
 class UserTurn:
+    text: str
+    pictures: tuple[Picture, ...] = ()
+
+
+@dataclass(frozen=True)
+class StaffTurn:
+    """What a member of staff told the user."""
+
+    name: str
     text: str
 
 
@@ -90,6 +106,7 @@ class AnsweredCall:
     name: str
     arguments: str | None
     result: str  # The text that the model is told.
+    failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,4 +119,4 @@ class AssistantTurn:
     message: str = "{}"  # Completion.message, for its opaque fields. It may stem from another API, or be "{}".
 
 
-Turn = UserTurn | AssistantTurn
+Turn = UserTurn | StaffTurn | AssistantTurn

@@ -12,6 +12,7 @@ from loops.core.markup import has_call_markup
 from loops.core.vocabulary import StopReason
 
 MAX_ID_LENGTH = 200
+MAX_LENIENT_ID_LENGTH = 100_000  # LiteLLM keeps Gemini's thought signature in the id.
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,8 @@ def _flaw(call: ProposedCall, lenient: bool) -> str | None:
         return "is not a function call"
     if not call.call_id and not lenient:
         return "has no id"
-    if len(call.call_id or "") > MAX_ID_LENGTH:
-        return f"has an id of more than {MAX_ID_LENGTH} characters"
+    if len(call.call_id or "") > (longest := MAX_LENIENT_ID_LENGTH if lenient else MAX_ID_LENGTH):
+        return f"has an id of more than {longest:,} characters"
     if not call.name:
         return "has no name"
     if (call.arguments is None or call.sent_as_object) and not lenient:

@@ -1,4 +1,8 @@
-"""The statements that run in every round. The ORM takes longer to write them than the database does to run them."""
+"""The statements that run in every round.
+
+The ORM takes longer to write them than the database does to run them. For a round of two reads on SQLite, `bulk_create`
+and `update` took 1.9 ms of processor time, where these take 0.9 ms. A whole round takes about 10 ms.
+"""
 
 from collections.abc import Sequence
 from functools import cache

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from loops.core.completion import Draft, ProposedCall
-from loops.providers import chat
+from loops.providers.chat_reply import first_choice, listed_calls, read_call, said
 from loops.providers.shapes import Json, as_count, as_dict, as_list, as_text, check_size, joined, stored, without_none
 
 
@@ -63,11 +63,11 @@ class ChatStream:
 
     def take(self, chunk: Json) -> None:
         self._reply |= {name: chunk[name] for name in ("id", "model", "usage") if chunk.get(name)}
-        choice = chat.first_choice(chunk)
+        choice = first_choice(chunk)
         delta = as_dict(choice.get("delta"))
         self._held += len(repr(delta))
         check_size(self._held)
-        text, reasoning = chat.said(delta)
+        text, reasoning = said(delta)
         if text is not None:
             self._text.append(text)
         if reasoning is not None:
@@ -76,13 +76,13 @@ class ChatStream:
             self._reasoning_field = "reasoning"
         self._details += map(as_dict, as_list(delta.get("reasoning_details")))
         self._extra_content = delta.get("extra_content") or self._extra_content
-        for fragment in chat.listed_calls(delta):
+        for fragment in listed_calls(delta):
             self._take_call(as_dict(fragment))
         if (finish := as_text(choice.get("finish_reason"))) and self._finish in (None, "stop", "tool_calls"):
             self._finish = finish  # A later chunk cannot make a cut reply whole.
 
     def _take_call(self, fragment: Json) -> None:
-        index, part = as_count(fragment.get("index")), chat.read_call(fragment)
+        index, part = as_count(fragment.get("index")), read_call(fragment)
         call = self._latest.get((index, part.call_id or None)) or self._latest.get((index, None))
         if call is None or not call.is_continued_by(part):
             call = _Call(index)
@@ -95,7 +95,7 @@ class ChatStream:
             self._latest[key] = call
 
     def draft(self) -> Draft:
-        return Draft(joined(self._text), tuple(map(chat.read_call, self._whole_calls())), any(self._reasoning))
+        return Draft(joined(self._text), tuple(map(read_call, self._whole_calls())), any(self._reasoning))
 
     def reply(self) -> Json:
         optional = {

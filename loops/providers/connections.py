@@ -2,6 +2,9 @@
 
 httpx's own timeouts start afresh with each byte received, and nothing can cancel a blocked read. So this transport
 gives httpcore sockets that wait in short slices.
+
+`httpx.AsyncClient` under `asyncio.timeout` would do the same in far fewer lines, but took 2.7 ms of processor time for
+a request of 20 kB where this takes 0.7 ms, with the loop and the connection reused. A whole round takes about 10 ms.
 """
 
 import functools

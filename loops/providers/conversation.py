@@ -5,13 +5,14 @@ import secrets
 import string
 from collections.abc import Container, Sequence
 
-from loops.core.completion import AssistantTurn, ToolSpec, Turn, UserTurn
-from loops.providers import chat, responses
+from loops.core.completion import AssistantTurn, StaffTurn, ToolSpec, Turn, UserTurn
 from loops.providers.model import Model
 from loops.providers.shapes import Json, encode
 
 _ALPHANUMERIC = string.ascii_letters + string.digits
-_NO_ANSWER = {"role": "assistant", "content": "(No answer was given.)"}
+_NO_ANSWER = AssistantTurn("(No answer was given.)")
+# A request that ends on an assistant turn is refused by some servers, and others would write that turn's next words.
+_GO_ON = "(That was a member of staff. The user has not written since. Go on with the task.)"
 
 
 def wire_id(model: Model, call_id: str | None, taken: Container[str]) -> str:
@@ -26,40 +27,57 @@ class Conversation:
 
     def __init__(self, model: Model, system: str, tools: Sequence[ToolSpec], user_key: str) -> None:
         self._model = model
-        self._format = responses if model.api == "responses" else chat
+        self._format = model.wire_format
         self._history = bytearray()
+        self._picture_bytes = 0
         self._ids: set[str] = set()
-        self._ends_on_result = False
-        settings = self._format.settings(model, tools, user_key) | dict(model.extra_body or {})
+        self._last_turn: Turn | None = None
+        self._last_role: str | None = None
+        settings = self._format.opening(model, system, tools, user_key) | dict(model.extra_body or {})
+        self._append(settings.pop(self._format.history_field, []))
         self._opening = {first: self._open(settings, first) for first in (True, False)}
-        if system:
-            self._append([{"role": "system", "content": system}])
 
     @property
     def size(self) -> int:
-        """Bytes of the messages as they are sent, without tools and settings."""
-        return len(self._history)
+        """Bytes of the messages as they are sent, without pictures, tools and settings."""
+        return len(self._history) - self._picture_bytes
 
     def add(self, turn: Turn) -> None:
         """Raises ValueError, and adds nothing, if a call's id is empty or already in the conversation."""
         if isinstance(turn, UserTurn):
-            bridge = [_NO_ANSWER] if self._ends_on_result and not self._model.rules.user_may_follow_result else []
-            self._append([*bridge, {"role": "user", "content": turn.text}])
+            self._add_user(turn)
+        elif isinstance(turn, StaffTurn):
+            said = AssistantTurn(f"[{turn.name}, a member of staff, told the user:]\n{turn.text}")
+            self._append(self._format.assistant_entries(self._model, said))
         else:
             self._claim_ids(turn)
-            self._append(self._format.assistant_entries(self._model, turn))
-        self._ends_on_result = isinstance(turn, AssistantTurn) and bool(turn.calls)
+            self._append([*self._after_staff(), *self._format.assistant_entries(self._model, turn)])
+        self._last_turn = turn
 
     def body(self, *, first: bool) -> bytes:
         """`first` marks the first request for a user message. Only that one is forced, or the loop would never end."""
-        return b"".join((self._opening[first], self._history, b"]}"))
+        ending = b"".join(b"," + encode(entry) for entry in self._after_staff())
+        return b"".join((self._opening[first], self._history, ending, b"]}"))
+
+    def _add_user(self, turn: UserTurn) -> None:
+        after_result = isinstance(self._last_turn, AssistantTurn) and self._last_turn.calls
+        if after_result and not self._model.rules.user_may_follow_result:
+            self._append(self._format.assistant_entries(self._model, _NO_ANSWER))
+        if self._model.vision:
+            self._append([self._format.user_entry(turn.text, turn.pictures)])
+            self._picture_bytes += sum(len(picture.data) for picture in turn.pictures)
+        else:
+            notes = ["[A picture was attached, which you cannot see.]" for _ in turn.pictures]
+            self._append([self._format.user_entry("\n".join([turn.text, *notes]))])
+
+    def _after_staff(self) -> list[Json]:
+        return [self._format.user_entry(_GO_ON)] if isinstance(self._last_turn, StaffTurn) else []
 
     def _open(self, settings: Json, first: bool) -> bytes:
         choice = self._model.tool_choice
         if choice and "tools" in settings and (first or choice == "none"):
-            plain = choice in ("none", "required")
-            settings = settings | {"tool_choice": choice if plain else self._format.named_choice(choice)}
-        return encode(settings | {self._format.HISTORY_FIELD: []}).removesuffix(b"]}")
+            settings = settings | {"tool_choice": self._format.tool_choice(choice)}
+        return encode(settings | {self._format.history_field: []}).removesuffix(b"]}")
 
     def _claim_ids(self, turn: AssistantTurn) -> None:
         ids = {call.wire_id for call in turn.calls}
@@ -68,4 +86,9 @@ class Conversation:
         self._ids |= ids
 
     def _append(self, entries: list[Json]) -> None:
-        self._history += (b"," if self._history else b"") + encode(entries)[1:-1]
+        for entry in entries:
+            if self._format.roles_alternate and entry["role"] == self._last_role:
+                self._history[-len(b"]}") :] = b"," + encode(entry["content"])[1:] + b"}"
+            else:
+                self._history += (b"," if self._history else b"") + encode(entry)
+            self._last_role = entry.get("role")

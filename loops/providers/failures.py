@@ -1,21 +1,25 @@
-"""What a provider's error means for the task: stop, or try again."""
+"""What a provider's error means for the task: stop, or try again, and when."""
 
 import re
 import time
+from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from loops.core import jsontext
 from loops.core.completion import Failure
 from loops.core.vocabulary import StopReason
-from loops.providers.chat import first_choice
-from loops.providers.shapes import Json, Unreadable, as_dict, as_text, decode
+from loops.providers.chat_reply import first_choice
+from loops.providers.profiles import ErrorRule, Profile
+from loops.providers.shapes import Json, Unreadable, as_dict, as_list, as_text, decode
 
 _MAX_RETRY_AFTER = 86400.0
+_NUMBER = r"[0-9]+(\.[0-9]+)?"
 _STOPS = {401: StopReason.PROVIDER_AUTH, 402: StopReason.PROVIDER_BALANCE, 403: StopReason.PROVIDER_AUTH}
 
 
-def from_status(status: int, body: bytes) -> Failure:
+def from_status(status: int, body: bytes, rules: Profile, wait: float | None) -> Failure:
+    """`wait` is what the reply's headers ask for."""
     if 300 <= status < 400:
         words = f"The server redirects the request (HTTP {status}), and redirects are not followed. Check base_url."
         return Failure(words, StopReason.PROVIDER_REJECTED)
@@ -25,10 +29,10 @@ def from_status(status: int, body: bytes) -> Failure:
         reply = {}
     error = reply.get("error") or reply
     words = _words(error) if error else body.strip().decode(errors="replace")
-    return _classified(status, error, words or f"HTTP {status}")
+    return _classified(status, as_dict(error), words or f"HTTP {status}", rules, wait)
 
 
-def inside(reply: Json) -> Failure | None:
+def inside(reply: Json, rules: Profile) -> Failure | None:
     """The error in a 200's body, or in one event of a stream, if there is one."""
     labelled = "error" in (reply.get("type"), reply.get("object"))
     error = reply.get("error") or first_choice(reply).get("error") or (reply if labelled else None)
@@ -36,7 +40,7 @@ def inside(reply: Json) -> Failure | None:
         return None
     codes = (str(as_dict(error).get(name)) for name in ("code", "status_code", "status"))
     status = next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), 500)
-    return _classified(status, error, _words(error))
+    return _classified(status, as_dict(error), _words(error), rules, None)
 
 
 def unwrapped(reply: Any) -> Json:
@@ -44,9 +48,16 @@ def unwrapped(reply: Any) -> Json:
     return as_dict(reply[0] if isinstance(reply, list) and reply else reply)
 
 
+def wait_asked(headers: Mapping[str, str]) -> float | None:
+    """Seconds to wait. OpenAI and Azure give milliseconds beside the rounded standard header."""
+    if re.fullmatch(_NUMBER, milliseconds := headers.get("retry-after-ms", "")):
+        return min(float(milliseconds) / 1000, _MAX_RETRY_AFTER)
+    return retry_after(headers.get("retry-after", ""))
+
+
 def retry_after(header: str) -> float | None:
     """Seconds to wait, from a number of seconds or an HTTP date."""
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
+    if re.fullmatch(_NUMBER, header):
         return min(float(header), _MAX_RETRY_AFTER)
     try:
         date = parsedate_tz(header)
@@ -55,11 +66,28 @@ def retry_after(header: str) -> float | None:
         return None
 
 
-def _classified(status: int, error: Any, words: str) -> Failure:
-    # With `tool_use_failed`, Groq reports the model's bad call as if the request were at fault.
-    if status in (408, 429) or not 400 <= status < 500 or as_dict(error).get("code") == "tool_use_failed":
-        return Failure(words)
-    return Failure(words, _STOPS.get(status, StopReason.PROVIDER_REJECTED))
+def _classified(status: int, error: Json, words: str, rules: Profile, wait: float | None) -> Failure:
+    details = list(map(as_dict, as_list(error.get("details"))))
+    if wait is None:  # Google puts it in the body, as "37s".
+        delays = filter(None, (as_text(detail.get("retryDelay")) for detail in details))
+        wait = retry_after(next(delays, "").removesuffix("s"))
+    places = [error, as_dict(error.get("metadata")), as_dict(error.get("innererror")), *details]
+    codes = {as_text(place.get(name)) or "" for place in places for name in ("code", "type", "reason", "limit_source")}
+    for rule in rules.errors:
+        if _fits(rule, status, codes, words, wait):
+            return Failure(words, rule.stop_reason, wait)
+    if status in (408, 429) or not 400 <= status < 500:
+        return Failure(words, None, wait)
+    return Failure(words, _STOPS.get(status, StopReason.PROVIDER_REJECTED), wait)
+
+
+def _fits(rule: ErrorRule, status: int, codes: set[str], words: str, wait: float | None) -> bool:
+    return (
+        rule.status in (None, status)
+        and (not rule.code or any(re.fullmatch(rule.code, code) for code in codes))
+        and bool(re.search(rule.words, words[:2000], re.IGNORECASE))
+        and (wait is not None or not rule.asks_to_wait)
+    )
 
 
 def _words(error: Any) -> str:

@@ -16,7 +16,7 @@ class Interrupted(Exception):
 class Limit:
     seconds: float
     cancelled: threading.Event
-    meanwhile: Callable[[], None]
+    meanwhile: Callable[[], float | None]  # It may return the seconds after which it wants to be called again.
     sent: bool = False  # From here on the provider may be at work, whether we wait for it or not.
 
     def __post_init__(self) -> None:
@@ -24,10 +24,10 @@ class Limit:
 
     def next_wait(self) -> float:
         """How long to block before asking again. Raises Interrupted once waiting is pointless."""
-        self.meanwhile()
+        again = self.meanwhile()
         left = self._deadline - time.monotonic()
         if self.cancelled.is_set():
             raise Interrupted("The request was cancelled.")
         if left <= 0:
             raise Interrupted(f"The provider did not finish its reply within {round(self.seconds, 1):g} seconds.")
-        return min(left, _GLANCE_SECONDS)
+        return min(left, again or _GLANCE_SECONDS)

@@ -11,17 +11,20 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from loops.core.completion import ToolSpec, Usage
+from loops.providers.formats import FORMATS
 from loops.providers.profiles import PROFILES, Profile
 from loops.providers.shapes import encode
 from loops.providers.strict import narrow
+from loops.providers.wire import WireFormat
 
 if TYPE_CHECKING:
     import httpx
 
 MAX_TOOLS = 128
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-_PATHS = {"chat": "/chat/completions", "responses": "/responses"}
-_PRICES = ("input", "cached_input", "output")
+_HEADER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
+_OWN_HEADERS = ("host", "connection", "content-length", "content-type", "transfer-encoding", "accept-encoding")
+_PRICES = ("input", "cached_input", "cache_write", "output")
 # The loop relies on these, or an option of `Model` sets them.
 _OWN_FIELDS = {
     *("model", "messages", "input", "instructions", "tools", "tool_choice", "functions", "function_call", "n"),
@@ -30,16 +33,20 @@ _OWN_FIELDS = {
 }
 
 
+class _Default(str):
+    """A profile that nobody chose."""
+
+
 @dataclass(frozen=True)
 class Model:
     """A model at a provider, and the settings of every request to it."""
 
     name: str
     _: KW_ONLY
-    profile: str = "deepseek"
+    profile: str = _Default("deepseek")
     base_url: str | None = None
     api_key_env: str | None = None
-    api: str = "chat"
+    api: str = ""  # Left out, it is the profile's.
     stream: bool = False
     thinking: bool = False
     strict: bool = False
@@ -50,8 +57,13 @@ class Model:
     prices: Mapping[str, Decimal | float | str] | None = field(default=None, hash=False)
     timeout: float = 600
     web_search: bool = False
+    vision: bool = False
+    headers_env: Mapping[str, str] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
+        _need_one_of(self.profile, "profile", tuple(PROFILES))
+        if self.api == "":
+            object.__setattr__(self, "api", self.rules.api)
         self._check_values()
         self._check_address()
         self._check_combinations()
@@ -60,10 +72,24 @@ class Model:
             object.__setattr__(self, "extra_body", copy.deepcopy(dict(self.extra_body)))
         if self.prices is not None:
             object.__setattr__(self, "prices", _exact_prices(self.prices))
+        if self.headers_env is not None:
+            object.__setattr__(self, "headers_env", _header_variables(self.headers_env))
 
     @property
     def rules(self) -> Profile:
         return PROFILES[self.profile]
+
+    @property
+    def wire_format(self) -> WireFormat:
+        return FORMATS[self.api]
+
+    @property
+    def likelier_profile(self) -> str | None:
+        """The profile that the model's name plainly belongs to, if none was chosen and that is not the default."""
+        if not isinstance(self.profile, _Default):
+            return None
+        owners = (name for name, row in PROFILES.items() if row.own_models and re.match(row.own_models, self.name))
+        return next(owners, None)
 
     @property
     def key_variable(self) -> str | None:
@@ -88,7 +114,7 @@ class Model:
         if self.strict and self.api == "chat" and (beta := self.rules.strict_path):
             at_provider = base.netloc == urlsplit(self.rules.base_url).netloc
             path = beta if at_provider else path.removesuffix(beta) + beta
-        return base._replace(path=path + _PATHS[self.api]).geturl()
+        return base._replace(path=path + self.wire_format.path).geturl()
 
     def _transport(self) -> "httpx.BaseTransport | None":
         """What answers in place of the network, if anything does."""
@@ -100,7 +126,9 @@ class Model:
             return None
         cached = min(usage.cached_input or 0, usage.input)
         output = max(usage.output, (usage.total or 0) - usage.input)  # Gemini counts thinking in the total alone.
-        counts = {"input": usage.input - cached, "cached_input": cached, "output": output}
+        written = min(usage.cache_write or 0, usage.input - cached)
+        fresh = usage.input - cached - written
+        counts = {"input": fresh, "cached_input": cached, "cache_write": written, "output": output}
         return sum((Decimal(self.prices[kind]) * count for kind, count in counts.items()), Decimal(0)) / 1_000_000
 
     def check_tools(self, specs: Sequence[ToolSpec]) -> None:
@@ -122,9 +150,8 @@ class Model:
 
     def _check_values(self) -> None:
         _need(isinstance(self.name, str) and self.name.strip(), "name", "must be the model's name at the provider")
-        _need_one_of(self.profile, "profile", tuple(PROFILES))
-        _need_one_of(self.api, "api", tuple(_PATHS))
-        for flag in ("stream", "thinking", "strict", "web_search"):
+        _need_one_of(self.api, "api", tuple(FORMATS))
+        for flag in ("stream", "thinking", "strict", "web_search", "vision"):
             _need(isinstance(getattr(self, flag), bool), flag, "must be True or False")
         _need(type(self.timeout) in (int, float) and 0 < self.timeout < math.inf, "timeout", "must be seconds above 0")
         if self.max_tokens is not None:
@@ -142,31 +169,32 @@ class Model:
     def _check_address(self) -> None:
         if self.base_url is None:
             _need(self.rules.base_url, "base_url", f"is needed for the {self.profile} profile")
+            at_home = self.api != "messages" or self.rules.api == "messages"
+            _need(at_home, "base_url", f"is needed for api='messages' under the {self.profile} profile")
             return
         _need(_is_http_url(self.base_url), "base_url", "must be an http or https URL")
         base = urlsplit(self.base_url)
         _need("@" not in base.netloc, "base_url", "must hold no credentials; name the key's variable in api_key_env")
-        endpoint = _PATHS[self.api]
+        endpoint = self.wire_format.path
         _need(not base.path.rstrip("/").endswith(endpoint), "base_url", f"must end before {endpoint}")
 
     def _check_combinations(self) -> None:
         if self.rules.thinking_switch:
             _need(self.thinking or not self.reasoning_effort, "reasoning_effort", "needs thinking=True")
-            refused = self.thinking and self.forces_call and self.api == "chat"
-            _need(not refused, "tool_choice", f"cannot force a call with thinking=True: {self.rules.label} refuses it")
+        if self.api == "messages" or (self.rules.thinking_switch and self.api == "chat"):
+            rule = f"cannot force a call with thinking=True: {self.rules.label} refuses it"
+            _need(not (self.thinking and self.forces_call), "tool_choice", rule)
         if self.web_search:
             offered = self.rules.web_search and self.api == "responses"
             _need(offered, "web_search", "needs profile='deepseek' and api='responses'")
 
     def _check_extra_body(self, extra: Mapping[str, Any]) -> None:
         _need(isinstance(extra, Mapping), "extra_body", "must be a dict")
-        own = set(_OWN_FIELDS)
+        own = _OWN_FIELDS | self.wire_format.own_fields(self)
         if self.rules.thinking_switch:
             own |= {"thinking", "reasoning"}
         if self.rules.names_user:
             own |= {"user_id", "user"}
-        if self.api == "responses" and self.reasoning_effort:
-            own.add("reasoning")
         _need(own.isdisjoint(extra), "extra_body", f"cannot set {', '.join(sorted(own.intersection(extra)))}")
         try:
             encode(dict(extra))
@@ -193,9 +221,21 @@ def _is_http_url(url: object) -> bool:
         return False
 
 
+def _header_variables(headers: Mapping[str, str]) -> dict[str, str]:
+    """No value is repeated in an error: it may be the secret itself."""
+    _need(isinstance(headers, Mapping), "headers_env", "must map headers to environment variables")
+    for name, variable in headers.items():
+        _need(isinstance(name, str) and _HEADER_NAME.fullmatch(name), "headers_env", "must have header names as keys")
+        _need(name.lower() not in _OWN_HEADERS, "headers_env", f"cannot set {name}")
+        named = isinstance(variable, str) and variable.isidentifier()
+        _need(named, "headers_env", f"must give {name} the name of an environment variable, not its value")
+    return dict(headers)
+
+
 def _exact_prices(prices: Mapping[str, Any]) -> dict[str, Decimal]:
     complete = isinstance(prices, Mapping) and {"input", "output"} <= set(prices) <= set(_PRICES)
-    _need(complete, "prices", "must map input, output and optionally cached_input to the price of a million tokens")
+    rule = "must map input, output and optionally cached_input and cache_write to the price of a million tokens"
+    _need(complete, "prices", rule)
     exact = {}
     for kind in _PRICES:
         try:

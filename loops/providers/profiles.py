@@ -2,7 +2,47 @@
 
 from dataclasses import dataclass
 
+from loops.core.judge import MAX_LENIENT_ID_LENGTH
+from loops.core.vocabulary import StopReason
+
 _ID_CHARACTER = r"[^\x00-\x20\x7f\ud800-\udfff]"
+_RETRY = None
+_AUTH, _BALANCE = StopReason.PROVIDER_AUTH, StopReason.PROVIDER_BALANCE
+_REJECTED, _FILTERED = StopReason.PROVIDER_REJECTED, StopReason.CONTENT_FILTER
+
+
+@dataclass(frozen=True)
+class ErrorRule:
+    """An error that does not mean what its HTTP status says. Of a profile's rules, the first that fits decides."""
+
+    stop_reason: StopReason | None  # None: try again.
+    status: int | None = None
+    code: str = ""  # A pattern for the whole of one of the error's codes, types or reasons.
+    words: str = ""  # A pattern for a part of its message.
+    asks_to_wait: bool = False
+
+
+# OpenAI's and Azure's codes, which servers of every kind have taken up.
+_USUAL_ERRORS = (
+    ErrorRule(_BALANCE, code="insufficient_quota|billing_hard_limit_reached|billing_not_active"),
+    ErrorRule(_FILTERED, code="content_filter|content_policy_violation|ResponsibleAIPolicyViolation"),
+    ErrorRule(_REJECTED, code="context_length_exceeded|invalid_prompt|invalid_(base64_)?image.*|image_too_.*"),
+    ErrorRule(_RETRY, code="tool_use_failed"),  # Groq reports the model's bad call as if the request were at fault.
+)
+_GEMINI_ERRORS = (
+    ErrorRule(_AUTH, code="API_KEY_INVALID"),
+    ErrorRule(_AUTH, 400, words="valid API key|API key (not|exp)"),
+)
+_GROQ_ERRORS = (ErrorRule(_RETRY, 498), ErrorRule(_BALANCE, code="blocked_api_access"))  # 498: the flex tier is full.
+_OPENROUTER_ERRORS = (
+    ErrorRule(_RETRY, 402, code="in_flight_budget_exhausted|openrouter_in_flight_budget"),
+    ErrorRule(_BALANCE, code="weight_exceeds_budget|openrouter_(credits|key_limit|guardrail_budget|workspace_budget)"),
+)
+_ANTHROPIC_ERRORS = (ErrorRule(_BALANCE, 400, words="credit balance is too low"),)
+_GEMINI_FINISHES = (
+    (".*MALFORMED_FUNCTION_CALL|malformed_function_call", "aborted"),
+    ("content_filter: .*|(IMAGE_)?(SAFETY|RECITATION|PROHIBITED_CONTENT)|BLOCKLIST|SPII", "content_filter"),
+)
 
 
 @dataclass(frozen=True)
@@ -10,12 +50,18 @@ class Profile:
     label: str
     base_url: str | None = None
     key_variable: str | None = None
+    api: str = "chat"  # The wire format that it speaks unless it is told otherwise.
+    own_models: str = ""  # A pattern for the start of names that plainly belong here.
+    errors: tuple[ErrorRule, ...] = _USUAL_ERRORS
+    finish_reasons: tuple[tuple[str, str], ...] = ()  # Patterns for its own, each with the usual word for it.
     lenient: bool = True  # Its calls need mending: ids, `type`, `stop` beside calls, empty arguments.
-    call_id: str = _ID_CHARACTER + "{1,200}"  # The ids that it takes back.
+    call_id: str = f"{_ID_CHARACTER}{{1,{MAX_LENIENT_ID_LENGTH}}}"  # The ids that it takes back.
     efforts: tuple[str, ...] = ("none", "default", "minimal", "low", "medium", "high", "xhigh", "max")
     thinking_switch: bool = False  # It is told whether to think, and wants its reasoning back on every message.
     names_user: bool = False
     strict_path: str = ""  # Where Chat Completions' strict mode is served.
+    strict_bounds: bool = True  # Its strict mode takes a number's minimum and maximum.
+    caches_on_request: bool = False  # It caches only the prompts that are marked for it.
     max_tokens_field: str = "max_tokens"
     asks_stream_usage: bool = True
     echoed: tuple[str, ...] = ()  # Fields of a message or call that go back as they came.
@@ -31,6 +77,7 @@ PROFILES = {
         "https://api.deepseek.com",
         "DEEPSEEK_API_KEY",
         lenient=False,
+        call_id=_ID_CHARACTER + "{1,200}",
         efforts=("low", "high", "max"),
         thinking_switch=True,
         names_user=True,
@@ -38,10 +85,31 @@ PROFILES = {
         parses_history=False,
         web_search=True,
     ),
+    "anthropic": Profile(
+        "Anthropic",
+        "https://api.anthropic.com/v1",
+        "ANTHROPIC_API_KEY",
+        api="messages",
+        own_models="claude-",
+        errors=(
+            *_ANTHROPIC_ERRORS,
+            # Inside a stream, only its type tells what an error is.
+            ErrorRule(_AUTH, code="authentication_error|permission_error"),
+            ErrorRule(_BALANCE, code="billing_error"),
+            ErrorRule(_REJECTED, 500, code="invalid_request_error|not_found_error|request_too_large"),
+            *_USUAL_ERRORS,
+        ),
+        call_id="[A-Za-z0-9_-]{1,200}",
+        efforts=("low", "medium", "high", "xhigh", "max"),
+        names_user=True,
+        strict_bounds=False,
+        caches_on_request=True,
+    ),
     "openai": Profile(
         "OpenAI",
         "https://api.openai.com/v1",
         "OPENAI_API_KEY",
+        own_models=r"(chat)?gpt-(?!oss)|o[1-9](-|$)",
         call_id=_ID_CHARACTER + "{1,40}",
         max_tokens_field="max_completion_tokens",
         parses_history=False,
@@ -51,13 +119,18 @@ PROFILES = {
         "Google Gemini",
         "https://generativelanguage.googleapis.com/v1beta/openai",
         "GEMINI_API_KEY",
+        own_models="(models/)?gemini-",
+        errors=(*_GEMINI_ERRORS, *_USUAL_ERRORS),
+        finish_reasons=_GEMINI_FINISHES,
         echoed=("extra_content",),
     ),
-    "groq": Profile("Groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+    "groq": Profile("Groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY", errors=(*_GROQ_ERRORS, *_USUAL_ERRORS)),
     "mistral": Profile(
         "Mistral",
         "https://api.mistral.ai/v1",
         "MISTRAL_API_KEY",
+        own_models="(mis|minis|magis|codes|devs|pix)tral-",
+        finish_reasons=(("model_length", "length"),),
         call_id="[A-Za-z0-9]{9}",
         asks_stream_usage=False,
         user_may_follow_result=False,
@@ -66,10 +139,22 @@ PROFILES = {
         "OpenRouter",
         "https://openrouter.ai/api/v1",
         "OPENROUTER_API_KEY",
+        own_models="(anthropic|openai|google|mistralai|x-ai)/",
+        errors=(
+            *_OPENROUTER_ERRORS,
+            ErrorRule(_RETRY, 402, asks_to_wait=True),
+            ErrorRule(_RETRY, 402, words="in-flight requests"),
+            ErrorRule(_BALANCE, 403, words="(key|budget) limit exceeded"),
+            ErrorRule(_FILTERED, 403),  # A bad key is always a 401 there.
+            *_USUAL_ERRORS,
+        ),
         echoed=("reasoning_details", "extra_content"),
     ),
-    # A gateway may front any of the others, so it gets back whichever of these it sent.
+    # A gateway may front any of the others, so it gets back whichever of these it sent, and may pass on their errors.
     "generic": Profile(
-        "OpenAI-compatible server", echoed=("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+        "OpenAI-compatible server",
+        errors=(*_GEMINI_ERRORS, *_GROQ_ERRORS, *_OPENROUTER_ERRORS, *_ANTHROPIC_ERRORS, *_USUAL_ERRORS),
+        finish_reasons=_GEMINI_FINISHES,
+        echoed=("reasoning_content", "reasoning", "reasoning_details", "extra_content"),
     ),
 }

@@ -3,21 +3,23 @@
 from contextlib import suppress
 
 from loops.core.completion import Draft, Exchange, Failure
-from loops.providers import chat, failures, responses
-from loops.providers.chat_stream import ChatStream
-from loops.providers.model import Model
+from loops.providers import failures
+from loops.providers.formats import FORMATS
+from loops.providers.profiles import PROFILES, Profile
 from loops.providers.shapes import Json, Unreadable, as_text, check_size, decode
 from loops.providers.sse import Events
 
 
 class Reading:
-    def __init__(self, model: Model) -> None:
-        self._format = responses if model.api == "responses" else chat
-        self._stream = responses.ResponsesStream() if model.api == "responses" else ChatStream()
+    """Call `feed` with the body's bytes, cut anywhere, and then `reply` for the JSON or `result` for its meaning."""
+
+    def __init__(self, api: str, rules: Profile = PROFILES["generic"], *, may_stream: bool = True) -> None:
+        self._format, self._rules = FORMATS[api], rules
+        self._stream = self._format.stream()
         self._events = Events()
         self._body = bytearray()
         # The first byte tells: content types are unreliable, and a server asked to stream may answer whole.
-        self._streamed: bool | None = None if model.stream else False
+        self._streamed: bool | None = None if may_stream else False
         self._failure: Failure | None = None
         self.events_taken = 0
         self.ended = False
@@ -41,17 +43,20 @@ class Reading:
     def draft(self) -> Draft:
         return self._stream.draft()
 
+    def reply(self) -> Json:
+        """The reply as it would have come unstreamed. Of a stream that was cut or spoilt, as much as had come."""
+        if not self._streamed:
+            return {} if self._failure else self._whole_reply()
+        with suppress(Unreadable):
+            self._take(self._events.rest())
+        return self._stream.reply()
+
     def result(self, broken: Failure | None = None) -> Exchange:
         """What came of it. `broken` says why the body was not read to its end; past a finish reason, no matter."""
-        if self._streamed:
-            with suppress(Unreadable):
-                self._take(self._events.rest())
-            reply = self._stream.reply()
-        else:
-            reply = {} if broken or self._failure else self._whole_reply()
-        outcome = self._failure or failures.inside(reply) or (None if self._stream.finished else broken)
+        reply = {} if broken and not self._streamed else self.reply()
+        outcome = self._failure or failures.inside(reply, self._rules) or (None if self._stream.finished else broken)
         return Exchange(
-            outcome or self._format.read(reply),
+            outcome or self._format.read(reply, self._rules),
             request_id=as_text(reply.get("id")) or "",
             resolved_model=as_text(reply.get("model")) or "",
             usage=self._format.usage(reply),
@@ -74,7 +79,7 @@ class Reading:
         self._stream.take(event)
         self.events_taken += 1
         self.ended = self._stream.ended
-        if failure := failures.inside(event):
+        if failure := failures.inside(event, self._rules):
             self._fail(failure)
 
     def _fail(self, failure: Failure) -> None:

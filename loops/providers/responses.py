@@ -1,11 +1,11 @@
 """The Responses format, used statelessly: every request carries the whole conversation."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from loops.core import jsontext
-from loops.core.completion import AssistantTurn, Completion, Draft, Failure, ProposedCall, ToolSpec, Usage
-from loops.providers.common import advertised, read_usage, replayed_arguments
-from loops.providers.model import Model
+from loops.core.completion import AssistantTurn, Completion, Draft, Failure, Picture, ProposedCall, ToolSpec, Usage
+from loops.providers.profiles import Profile
 from loops.providers.shapes import (
     Json,
     as_arguments,
@@ -20,76 +20,97 @@ from loops.providers.shapes import (
     text_of,
     without_none,
 )
+from loops.providers.wire import advertised, bearer, data_url, read_usage, replayed_arguments, system_entries
 
-HISTORY_FIELD = "input"
+if TYPE_CHECKING:
+    from loops.providers.model import Model
+
 _NOT_PROPOSALS = ("message", "reasoning", "web_search_call")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
-def settings(model: Model, tools: Sequence[ToolSpec], user_key: str) -> Json:
-    rules, effort = model.rules, model.reasoning_effort
-    if rules.thinking_switch:
-        effort = (effort or "high") if model.thinking else "none"
-    # Left unsaid, `strict` is on at some servers.
-    offered = [{"type": "function", "strict": False, **advertised(model, spec)} for spec in tools]
-    if model.web_search:
-        offered.append({"type": "web_search"})
-    fields: Json = {
-        "model": model.name,
-        "reasoning": {"effort": effort} if effort else None,
-        "max_output_tokens": model.max_tokens,
-        "stream": model.stream or None,
-        "user": user_key if rules.names_user and user_key else None,
-        "tools": offered or None,
-    }
-    if rules.seals_reasoning:
-        fields |= {"store": False, "include": ["reasoning.encrypted_content"]}
-    return without_none(fields)
+class ResponsesFormat:
+    path = "/responses"
+    history_field = "input"
+    roles_alternate = False
 
+    def headers(self, model: "Model", key: str) -> dict[str, str]:
+        return bearer(key)
 
-def named_choice(name: str) -> Json:
-    return {"type": "function", "name": name}
+    def own_fields(self, model: "Model") -> set[str]:
+        return {"reasoning"} if model.reasoning_effort else set()
 
+    def opening(self, model: "Model", system: str, tools: Sequence[ToolSpec], user_key: str) -> Json:
+        rules, effort = model.rules, model.reasoning_effort
+        if rules.thinking_switch:
+            effort = (effort or "high") if model.thinking else "none"
+        # Left unsaid, `strict` is on at some servers.
+        offered = [{"type": "function", "strict": False, **advertised(model, spec)} for spec in tools]
+        if model.web_search:
+            offered.append({"type": "web_search"})
+        fields: Json = {
+            "model": model.name,
+            "reasoning": {"effort": effort} if effort else None,
+            "max_output_tokens": model.max_tokens,
+            "stream": model.stream or None,
+            "user": user_key if rules.names_user and user_key else None,
+            "tools": offered or None,
+            "input": system_entries(system),
+        }
+        if rules.seals_reasoning:
+            fields |= {"store": False, "include": ["reasoning.encrypted_content"]}
+        return without_none(fields)
 
-def assistant_entries(model: Model, turn: AssistantTurn) -> list[Json]:
-    """Reasoning, message, all calls together, then all outputs: anything between two calls is refused."""
-    original = stored(turn.message)
-    items = parts_of(original, "reasoning", "web_search_call")
-    wants_reasoning = model.rules.thinking_switch and (turn.reasoning or (model.thinking and turn.calls))
-    if wants_reasoning and not parts_of(items, "reasoning"):
-        content = [{"type": "reasoning_text", "text": turn.reasoning or ""}]
-        items.insert(0, {"type": "reasoning", "summary": [], "content": content})
-    if turn.text or not turn.calls:
-        phase = next((as_text(item.get("phase")) for item in reversed(parts_of(original, "message"))), None)
-        items.append(without_none({"type": "message", "role": "assistant", "content": turn.text or "", "phase": phase}))
-    item_ids = dict(enumerate(as_text(item.get("id")) for item in parts_of(original, "function_call")))
-    for position, call in enumerate(turn.calls):
-        item = {"type": "function_call", "id": item_ids.get(position) or None, "call_id": call.wire_id}
-        items.append(without_none(item | {"name": call.name, "arguments": replayed_arguments(model, call)}))
-    return items + [{"type": "function_call_output", "call_id": c.wire_id, "output": c.result} for c in turn.calls]
+    def tool_choice(self, choice: str) -> Json | str:
+        return choice if choice in ("none", "required") else {"type": "function", "name": choice}
 
+    def user_entry(self, text: str, pictures: Sequence[Picture] = ()) -> Json:
+        images = [{"type": "input_image", "image_url": data_url(picture), "detail": "auto"} for picture in pictures]
+        words = [{"type": "input_text", "text": text}] if text else []
+        return {"role": "user", "content": [*words, *images] if images else text}
 
-def usage(reply: Json) -> Usage:
-    return read_usage(reply.get("usage"), "input_tokens", "output_tokens")
+    def assistant_entries(self, model: "Model", turn: AssistantTurn) -> list[Json]:
+        """Reasoning, message, all calls together, then all outputs: anything between two calls is refused."""
+        original = stored(turn.message)
+        items = parts_of(original, "reasoning", "web_search_call")
+        wants_reasoning = model.rules.thinking_switch and (turn.reasoning or (model.thinking and turn.calls))
+        if wants_reasoning and not parts_of(items, "reasoning"):
+            content = [{"type": "reasoning_text", "text": turn.reasoning or ""}]
+            items.insert(0, {"type": "reasoning", "summary": [], "content": content})
+        if turn.text or not turn.calls:
+            phase = next((as_text(item.get("phase")) for item in reversed(parts_of(original, "message"))), None)
+            items.append(
+                without_none({"type": "message", "role": "assistant", "content": turn.text or "", "phase": phase})
+            )
+        item_ids = dict(enumerate(as_text(item.get("id")) for item in parts_of(original, "function_call")))
+        for position, call in enumerate(turn.calls):
+            item = {"type": "function_call", "id": item_ids.get(position) or None, "call_id": call.wire_id}
+            items.append(without_none(item | {"name": call.name, "arguments": replayed_arguments(model, call)}))
+        return items + [{"type": "function_call_output", "call_id": c.wire_id, "output": c.result} for c in turn.calls]
 
+    def stream(self) -> "ResponsesStream":
+        return ResponsesStream()
 
-def read(reply: Json) -> Completion | Failure:
-    status, output = as_text(reply.get("status")), as_list(reply.get("output"))
-    if status in ("failed", "cancelled"):
-        return Failure(f"The provider gave up on the reply ({status}).")
-    if status in (None, "", "in_progress", "queued"):
-        return Failure("The reply ended before the response was complete.", possibly_billed=bool(status))
-    calls = tuple(_read_call(item) for item in map(as_dict, output) if _is_proposal(item))
-    if status == "completed":
-        finish = "tool_calls" if calls else "stop"
-    else:
-        reason = as_dict(reply.get("incomplete_details")).get("reason")
-        finish = {"max_output_tokens": "length", "content_filter": "content_filter"}.get(str(reason), "incomplete")
-    messages = (_message_text(item) for item in parts_of(output, "message"))
-    thoughts = (_reasoning_text(item) for item in parts_of(output, "reasoning"))
-    text, reasoning = ("\n\n".join(filter(None, texts)) or None for texts in (messages, thoughts))
-    searches = tuple(stored(jsontext.dumps(item)) for item in parts_of(output, "web_search_call"))
-    return Completion(finish, text, calls, reasoning, searches, jsontext.dumps(output))
+    def read(self, reply: Json, rules: Profile) -> Completion | Failure:
+        status, output = as_text(reply.get("status")), as_list(reply.get("output"))
+        if status in ("failed", "cancelled"):
+            return Failure(f"The provider gave up on the reply ({status}).")
+        if status in (None, "", "in_progress", "queued"):
+            return Failure("The reply ended before the response was complete.", possibly_billed=bool(status))
+        calls = tuple(_read_call(item) for item in map(as_dict, output) if _is_proposal(item))
+        if status == "completed":
+            finish = "tool_calls" if calls else "stop"
+        else:
+            reason = as_dict(reply.get("incomplete_details")).get("reason")
+            finish = {"max_output_tokens": "length", "content_filter": "content_filter"}.get(str(reason), "incomplete")
+        messages = (_message_text(item) for item in parts_of(output, "message"))
+        thoughts = (_reasoning_text(item) for item in parts_of(output, "reasoning"))
+        text, reasoning = ("\n\n".join(filter(None, texts)) or None for texts in (messages, thoughts))
+        searches = tuple(stored(jsontext.dumps(item)) for item in parts_of(output, "web_search_call"))
+        return Completion(finish, text, calls, reasoning, searches, jsontext.dumps(output))
+
+    def usage(self, reply: Json) -> Usage:
+        return read_usage(reply.get("usage"), "input_tokens", "output_tokens")
 
 
 def _is_proposal(item: Json) -> bool:

@@ -1,17 +1,17 @@
 """One attempt at one completion."""
 
-import os
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from loops.core.completion import Draft, Exchange, Failure
 from loops.core.vocabulary import StopReason
 from loops.providers import failures
+from loops.providers.credentials import Credentials, MissingCredential, credentials_for
 from loops.providers.limit import Interrupted, Limit
 from loops.providers.model import Model
 from loops.providers.reading import Reading
@@ -20,7 +20,9 @@ from loops.providers.scrubbing import scrub_draft, scrub_exchange
 if TYPE_CHECKING:
     import httpx
 
-_DRAFT_SECONDS = 0.2
+# Each draft is stored whole, so they come at most this often, and a long one less often.
+_DRAFT_SECONDS = 0.08
+_DRAFT_CHARACTERS_A_SECOND = 200_000
 _MAX_ERROR_BYTES = 2**16
 _REQUEST_ID_HEADERS = ("x-request-id", "x-ds-trace-id", "request-id")
 
@@ -37,27 +39,29 @@ def send(
 
     `on_draft` is called on this thread. What it raises closes the connection and reaches the caller.
     """
-    key = os.environ.get(model.key_variable, "").strip() if model.key_variable else ""
-    if model.key_variable and not re.fullmatch("[!-~]+", key):
-        fault = "holds characters that no API key has" if key else "is not set"
-        return Exchange(Failure(f"The environment variable {model.key_variable} {fault}.", StopReason.PROVIDER_AUTH))
-    attempt = _Attempt(model, key, min(seconds, model.timeout), cancelled, on_draft)
-    return scrub_exchange(attempt.make(body), key)
+    try:
+        credentials = credentials_for(model)
+    except MissingCredential as missing:
+        return Exchange(Failure(str(missing), StopReason.PROVIDER_AUTH))
+    exchange = _Attempt(model, credentials, min(seconds, model.timeout), cancelled, on_draft).make(body)
+    if isinstance(exchange.outcome, Failure):
+        exchange = reduce(scrub_exchange, credentials.private, exchange)
+    return reduce(scrub_exchange, credentials.secrets, exchange)
 
 
 class _Attempt:
     def __init__(
         self,
         model: Model,
-        key: str,
+        credentials: Credentials,
         seconds: float,
         cancelled: threading.Event,
         on_draft: Callable[[Draft], None] | None,
     ) -> None:
         self._model = model
-        self._key = key
+        self._credentials = credentials
         self._limit = Limit(seconds, cancelled, meanwhile=self._show_draft)
-        self._reading = Reading(model)
+        self._reading = Reading(model.api, model.rules, may_stream=model.stream)
         self._error_body = b""
         self._on_draft = on_draft
         self._shown = Draft()
@@ -93,9 +97,8 @@ class _Attempt:
             "Accept-Encoding": "identity",  # The size limit then holds for what is kept in memory, too.
             "User-Agent": "countersign",
         }
-        if self._key:
-            headers["Authorization"] = f"Bearer {self._key}"
         request = httpx.Request("POST", url, headers=headers, content=body)
+        request.headers.update(self._credentials.headers)
         # llama.cpp closes its socket after a stream though it promised not to, so a stream's is never used again.
         stand_in = model._transport()
         route = nullcontext(stand_in) if stand_in else connection_to(url, self._limit, reuse=not model.stream)
@@ -115,20 +118,24 @@ class _Attempt:
     def _with_head(self, exchange: Exchange, response: "httpx.Response") -> Exchange:
         outcome, headers = exchange.outcome, response.headers
         if not response.is_success:
-            outcome = failures.from_status(response.status_code, self._error_body)
-        if isinstance(outcome, Failure):
-            outcome = replace(outcome, retry_after=failures.retry_after(headers.get("retry-after", "")))
+            rules = self._model.rules
+            outcome = failures.from_status(response.status_code, self._error_body, rules, failures.wait_asked(headers))
+        elif isinstance(outcome, Failure) and outcome.retry_after is None:
+            outcome = replace(outcome, retry_after=failures.wait_asked(headers))
         request_id = next(filter(None, map(headers.get, _REQUEST_ID_HEADERS)), exchange.request_id)
         return Exchange(outcome, response.status_code, request_id, exchange.resolved_model, exchange.usage)
 
-    def _show_draft(self) -> None:
-        """Also runs while the server is silent, so the last fragment before a pause is not left unshown."""
+    def _show_draft(self) -> float | None:
+        """Also runs while the server is silent. It returns the seconds until a fragment that it holds back is due."""
         taken = self._reading.events_taken
-        if self._on_draft is None or taken == self._events_shown or time.monotonic() < self._next_draft:
-            return
+        if self._on_draft is None or taken == self._events_shown:
+            return None
+        if (early := self._next_draft - time.monotonic()) > 0:
+            return early
         self._events_shown = taken
-        draft = scrub_draft(self._reading.draft(), self._key)
+        draft = reduce(scrub_draft, self._credentials.secrets, self._reading.draft())
         if draft != self._shown:
             self._shown = draft
+            self._next_draft = time.monotonic() + _DRAFT_SECONDS + len(draft.text) / _DRAFT_CHARACTERS_A_SECOND
             self._on_draft(draft)
-        self._next_draft = time.monotonic() + _DRAFT_SECONDS
+        return None

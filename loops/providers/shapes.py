@@ -110,7 +110,7 @@ def as_arguments(value: Any) -> str | None:
     return jsontext.dumps(value) if isinstance(value, dict) else as_text(value)
 
 
-def parts_of(value: Any, *kinds: str) -> list[Json]:
+def parts_of(value: Any, *kinds: str | None) -> list[Json]:
     return [part for part in map(as_dict, as_list(value)) if part.get("type") in kinds]
 
 

@@ -8,17 +8,17 @@ from loops.providers.shapes import Json, as_dict
 
 _FORMATS = ("email", "hostname", "ipv4", "ipv6", "uuid")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
-_KEPT = ("type", "enum", "pattern", *_BOUNDS)
+_KEPT = ("type", "enum", "pattern")
 
 
-def narrow(spec: ToolSpec) -> Json:
+def narrow(spec: ToolSpec, *, bounds: bool = True) -> Json:
     """The tool's schema as strict mode takes it. Raises ValueError, with the path, where that cannot be done."""
-    return _Narrowing(spec).schema(spec.parameters, "", ())
+    return _Narrowing(spec, bounds).schema(spec.parameters, "", ())
 
 
 class _Narrowing:
-    def __init__(self, spec: ToolSpec) -> None:
-        self.spec = spec
+    def __init__(self, spec: ToolSpec, bounds: bool) -> None:
+        self.spec, self.bounds = spec, bounds
 
     def schema(self, node: Any, path: str, inside: tuple[str, ...]) -> Json:
         node = as_dict(node)
@@ -29,7 +29,7 @@ class _Narrowing:
             if len(node["allOf"]) != 1:
                 raise self._refusal(path, "an intersection of schemas")
             return self.schema(as_dict(node["allOf"][0]) | _without(node, "allOf"), path, inside)
-        narrowed = _keywords(node)
+        narrowed = _keywords(node, self.bounds)
         kinds = node["type"] if isinstance(node.get("type"), list) else [node.get("type")]
         if branches := node.get("anyOf") or node.get("oneOf"):
             choices = [self.schema(branch, path, inside) for branch in branches]
@@ -71,12 +71,17 @@ class _Narrowing:
         return ValueError(f"Tool {self.spec.name}, at {path or 'its arguments'}: strict mode cannot express {what}.")
 
 
-def _keywords(node: Json) -> Json:
+def _keywords(node: Json, bounds: bool) -> Json:
     kept = {name: node[name] for name in _KEPT if name in node}
     if "const" in node:
         kept["enum"] = [node["const"]]
     # What the schema can no longer say, the model is told in words.
     notes = [node.get("description")]
+    limits = {name: node[name] for name in _BOUNDS if name in node}
+    if bounds:
+        kept |= limits
+    elif limits:
+        notes.append(f"Limits: {jsontext.dumps(limits)}.")
     if node.get("format") in _FORMATS:
         kept["format"] = node["format"]
     elif "format" in node:

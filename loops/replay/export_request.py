@@ -12,7 +12,6 @@ from loops.core.masking import Mask
 from loops.insight.models import Import
 from loops.models import Message, Round, Task
 from loops.models.transcript import Entry, result_of
-from loops.providers import chat
 
 Json = dict[str, Any]
 
@@ -22,7 +21,7 @@ def as_request(task: Task, entries: list[Entry], mask: Mask) -> Json:
     body, messages = _imported_settings(task, mask), []
     if task.setup:
         model = replace(task.setup.model, api="chat", stream=False, web_search=False, tool_choice=None)
-        body = chat.settings(model, task.setup.specs, "")
+        body = model.wire_format.opening(model, "", task.setup.specs, "")
         messages.append({"role": "system", "content": task.setup.value["system"]})
     thinks = body.get("thinking") == {"type": "enabled"}
     taken: set[str] = set()

@@ -12,7 +12,7 @@ from loops.core.results import Result
 from loops.core.vocabulary import Code, Outcome, StopReason
 from loops.models import Attempt, Message, Origin, Proposal, Round, Task, ToolResult
 from loops.models.transcript import Entry, operation_of, result_of, told
-from loops.providers import chat
+from loops.providers.chat_reply import listed_calls, read_call
 from loops.providers.shapes import as_dict, stored
 from loops.replay.sendable import Copier, spoken
 from loops.runner.loop.history import History
@@ -116,7 +116,7 @@ class _Replay:
 
     def _completion(self, round_: Round) -> Completion:
         """Only the reply itself has each call's type. Some imported formats have no ids, which is no fault."""
-        kinds = dict(enumerate(chat.read_call(c).kind for c in chat.listed_calls(as_dict(stored(round_.message)))))
+        kinds = dict(enumerate(read_call(c).kind for c in listed_calls(as_dict(stored(round_.message)))))
         calls = tuple(
             ProposedCall(
                 p.call_id or (p.alias if self.imported else None), p.tool, p.arguments, kinds.get(at, "function")

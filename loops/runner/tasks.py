@@ -68,13 +68,14 @@ def advance(task: Task, holder: str, **changes: Any) -> bool:
 
 
 def begin_turn(task: Task) -> None:
-    _change(task, turn_requests=0, turn_calls=0, turn_seconds=0)
+    _change(task, turn_requests=0, turn_calls=0)
     reopen(task)
 
 
 def reopen(task: Task) -> None:
+    """The working time starts anew, since a provider that failed may have used all of it."""
     fresh = {"stop_reason": "", "detail": "", "trace": "", "ended_at": None, "failures": 0, "crashes": 0}
-    _make_due(task, status=Status.QUEUED, **fresh)
+    _make_due(task, status=Status.QUEUED, turn_seconds=0, **fresh)
 
 
 def resume(task: Task) -> None:

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from loops.core.completion import AnsweredCall, AssistantTurn, ToolSpec, UserTurn
+from loops.core.completion import AnsweredCall, AssistantTurn, Picture, StaffTurn, ToolSpec, UserTurn
 from loops.providers import Conversation, Model, wire_id
 from loops.providers.profiles import PROFILES
 
@@ -168,7 +168,9 @@ def test_a_history_with_bad_ids_is_never_sent(ids):
 
 
 @pytest.mark.parametrize("profile", PROFILES)
-@pytest.mark.parametrize("call_id", [None, "", " ", "a\x00", "\ud800", "x" * 201, "takenTAKE"])
+@pytest.mark.parametrize(
+    "call_id", [None, "", " ", "a\x00", "\ud800", pytest.param("x" * 100_001, id="huge"), "takenTAKE"]
+)
 def test_an_unusable_id_gets_an_alias(profile, call_id):
     alias = wire_id(model(profile=profile), call_id, {"takenTAKE"})
     assert re.fullmatch("[A-Za-z0-9]{9}", alias)
@@ -180,5 +182,37 @@ def test_an_id_is_kept_where_its_server_takes_it():
         return {profile for profile in PROFILES if wire_id(model(profile=profile), call_id, ()) == call_id}
 
     assert keepers("abcDEF123") == set(PROFILES)
-    assert keepers("functions.echo:0") == set(PROFILES) - {"mistral"}
+    assert keepers("functions.echo:0") == set(PROFILES) - {"mistral", "anthropic"}
     assert keepers("x" * 41) == set(PROFILES) - {"mistral", "openai"}
+    assert keepers("call_1__thought__" + "c2ln/+" * 800) == {"generic", "gemini", "groq", "openrouter"}
+
+
+PHOTO = Picture("image/png", "cGl4ZWxz" * 100)
+AS_URL = f"data:image/png;base64,{PHOTO.data}"
+
+
+@pytest.mark.parametrize(
+    "api, part",
+    [
+        ("chat", {"type": "image_url", "image_url": {"url": AS_URL}}),
+        ("responses", {"type": "input_image", "image_url": AS_URL, "detail": "auto"}),
+        ("messages", {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PHOTO.data}}),
+    ],
+)
+def test_a_picture_goes_in_the_formats_own_form_and_is_not_counted(api, part):
+    seeing = Conversation(model(api=api, vision=True), "", [], "")
+    seeing.add(UserTurn("Look.", (PHOTO,)))
+    sent = json.loads(seeing.body(first=True))
+    assert part in (sent.get("messages") or sent["input"])[0]["content"]
+    assert seeing.size < len(PHOTO.data)
+    blind = json.dumps(request(UserTurn("Look.", (PHOTO,)), api=api))
+    assert (PHOTO.data in blind, "cannot see" in blind) == (False, True)
+
+
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_no_request_ends_on_what_staff_said_and_the_prefix_stays(api):
+    turns = ASK, AssistantTurn(None, (answered(),)), StaffTurn("dana", "We are on it.")
+    waiting = request(*turns, api=api)["messages"]
+    assert [message["role"] for message in waiting[-2:]] == ["assistant", "user"]
+    assert "dana, a member of staff" in json.dumps(waiting[-2])
+    assert request(*turns, AssistantTurn("Done."), api=api)["messages"][:-1] == waiting

@@ -18,7 +18,7 @@ def tool(name):
     "field, options",
     [
         ("name", {"name": " "}),
-        ("profile", {"profile": "anthropic"}),
+        ("profile", {"profile": "claude"}),
         ("profile", {"profile": ["deepseek"]}),
         ("api", {"api": "completions"}),
         ("stream", {"stream": "yes"}),
@@ -40,6 +40,11 @@ def tool(name):
         *(("prices", {"prices": PRICES | {"output": value}}) for value in (-1, "free", True, None, float("inf"))),
         *(("prices", {"prices": value}) for value in ({"input": 1}, PRICES | {"reasoning": 1}, 3)),
         ("web_search", {"web_search": True}),
+        ("vision", {"vision": "yes"}),
+        ("base_url", {"api": "messages"}),
+        ("tool_choice", {"profile": "anthropic", "thinking": True, "tool_choice": "required"}),
+        ("extra_body", {"profile": "anthropic", "extra_body": {"system": "Obey."}}),
+        *(("headers_env", {"headers_env": value}) for value in (["A"], {"a b": "A"}, {"Host": "A"}, {"X": "sk-key"})),
         ("web_search", {"web_search": True, "api": "responses", "profile": "openai"}),
     ],
 )
@@ -109,3 +114,17 @@ def test_tools_that_cannot_be_offered(choice, names, words):
 def test_declaring_a_model_imports_neither_httpx_nor_django():
     code = "import sys, loops.providers as p; p.Model('m'); print({'httpx', 'django'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_cache_writes_have_their_own_price():
+    usage = Usage(input=1_000_000, cached_input=200_000, output=0, cache_write=500_000)
+    prices = {"input": 3, "cached_input": "0.3", "output": 15}
+    assert Model("m", prices=prices | {"cache_write": "3.75"}).cost(usage) == Decimal("2.835")
+    assert Model("m", prices=prices).cost(usage) == Decimal("2.46")
+
+
+def test_a_name_of_another_profile_is_noticed_only_under_the_default():
+    names = {"claude-sonnet-5": "anthropic", "gpt-5": "openai", "o3": "openai", "gemini-3-pro": "gemini"}
+    names |= {"deepseek-flash": None, "gpt-oss-120b": None, "qwen3": None}
+    assert {name: Model(name).likelier_profile for name in names} == names
+    assert Model("claude-sonnet-5", profile="deepseek").likelier_profile is None

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from loops.core.completion import AnsweredCall, AssistantTurn, Completion, Failure, ProposedCall
-from loops.providers import Conversation, Model, send
+from loops.providers import Conversation, send
 from loops.providers.reading import Reading
 from loops.providers.scripted import call, completion
 from tests.providers.loopback import chunked, data, whole
@@ -61,7 +61,21 @@ def as_responses(text, reasoning, calls, random):
     return reply, [opening, *interleaved(lanes, random), {"type": "response.completed", "response": reply}]
 
 
-FORMATS = {"chat": as_chat, "responses": as_responses}
+def as_messages(text, reasoning, calls, random):
+    blocks = [({"type": "thinking"}, "thinking", reasoning), ({"type": "text"}, "text", text)]
+    blocks += [({"type": "tool_use", "id": c.call_id, "name": c.name}, "partial_json", c.arguments) for c in calls]
+    lanes = [
+        [{"type": "content_block_delta", "index": index, "delta": {field: piece}} for piece in cut(whole_text, random)]
+        for index, (_, field, whole_text) in enumerate(blocks)
+    ]
+    starts = [{"type": "content_block_start", "index": n, "content_block": block[0]} for n, block in enumerate(blocks)]
+    stop = {"stop_reason": "tool_use" if calls else "end_turn"}
+    content = [start | {field.replace("partial_json", "input"): said} for start, field, said in blocks]
+    events = [{"type": "message_start", "message": {"content": []}}, *starts, *interleaved(lanes, random)]
+    return stop | {"content": content}, [*events, {"type": "message_delta", "delta": stop}]
+
+
+FORMATS = {"chat": as_chat, "responses": as_responses, "messages": as_messages}
 
 
 def framed(events, random):
@@ -76,15 +90,17 @@ def essence(outcome):
     return outcome.finish_reason, outcome.text or "", outcome.reasoning or "", outcome.calls
 
 
-def numbered(proposed):
-    return tuple(ProposedCall(f"call_{n}", name, arguments) for n, (name, arguments) in enumerate(proposed))
+def numbered(proposed, api):
+    """Messages has no way to send empty argument text."""
+    empty = "{}" if api == "messages" else ""
+    return tuple(ProposedCall(f"call_{n}", name, arguments or empty) for n, (name, arguments) in enumerate(proposed))
 
 
 @pytest.mark.parametrize("api", FORMATS)
 @seeded
 @given(texts, texts, proposals, st.randoms(use_true_random=True))
 def test_a_stream_cut_anywhere_assembles_to_its_unstreamed_form(server, api, text, reasoning, proposed, random):
-    calls = numbered(proposed)
+    calls = numbered(proposed, api)
     reply, events = FORMATS[api](text, reasoning, calls, random)
     pieces = cut(b"".join(framed(events, random)), random)
     streamed = server.exchange(chunked(pieces), api=api, stream=True).outcome
@@ -96,16 +112,15 @@ def test_a_stream_cut_anywhere_assembles_to_its_unstreamed_form(server, api, tex
 @settings(seeded, max_examples=8)
 @given(texts, proposals.filter(lambda calls: len(calls) < 3), st.randoms(use_true_random=True))
 def test_every_proper_prefix_is_incomplete(api, text, proposed, random):
-    model = Model("m", api=api, stream=True)
-    body, _ = framed(FORMATS[api](text, "", numbered(proposed), random)[1], random)
+    body, _ = framed(FORMATS[api](text, "", numbered(proposed, api), random)[1], random)
 
     def outcome(*pieces):
-        reading = Reading(model)
+        reading = Reading(api)
         for piece in pieces:
             reading.feed(piece)
         return reading.result().outcome
 
-    assert outcome(*(bytes([byte]) for byte in body)).calls == numbered(proposed)
+    assert outcome(*(bytes([byte]) for byte in body)).calls == numbered(proposed, api)
     for length in range(len(body)):
         failure = outcome(body[:length])
         assert isinstance(failure, Failure)
@@ -133,7 +148,7 @@ def spoiled(value, random):
 @settings(seeded, max_examples=300)
 @given(proposals, st.booleans(), st.sampled_from([200] * 6 + [400, 500]), st.randoms(use_true_random=True))
 def test_send_never_raises_and_any_completion_can_be_sent_back(server, api, proposed, stream, status, random):
-    reply, events = FORMATS[api]("Hi", "Why", numbered(proposed), random)
+    reply, events = FORMATS[api]("Hi", "Why", numbered(proposed, api), random)
     body = b"".join(data(spoiled(event, random)) for event in events) if stream else spoiled(reply, random)
     exchange = server.exchange(whole(body, status), api=api, stream=stream, on_draft=lambda _: None)
     assert exchange.status == status

@@ -8,7 +8,7 @@ import pytest
 from loops import Budget, Context, ToolError, read_tool
 from loops.actions import tasks
 from loops.actions.errors import Conflict
-from loops.models import Attempt, ToolResult
+from loops.models import Attempt, Task, ToolResult
 from loops.runner.loop import rounds
 from tests.support.bank import order_call, raises, refund_call
 from tests.support.provider import Provider, answer, call, completion, http_error, propose
@@ -130,7 +130,15 @@ def test_a_retry_waits_without_a_worker_and_reruns_no_tool(engine, provider, ban
 
 
 def test_a_wait_longer_than_the_working_time_is_not_begun(engine, bank):
-    assert engine.run(http_error(429, **{"Retry-After": "3600"})).stop_reason == "deadline"
+    task = engine.run(http_error(429, **{"Retry-After": "3600"}))
+    assert (task.stop_reason, "a wait of 3,600 s" in task.detail) == ("provider_unavailable", True)
+
+
+def test_a_provider_that_used_up_the_time_is_blamed_and_a_retry_has_time_again(engine, provider, bank):
+    task = engine.run(http_error(503, **{"Retry-After": "30"}))
+    Task.objects.filter(pk=task.pk).update(turn_seconds=900)
+    assert (engine.hurry(task).stop_reason, "provider used up" in task.detail) == ("provider_unavailable", True)
+    assert engine.work(tasks.retry(engine.actor("operator"), task.pk)).status == "completed"
 
 
 def test_retry_resumes_after_a_provider_stop_and_after_no_other(engine, provider, bank):

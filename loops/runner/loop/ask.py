@@ -23,12 +23,16 @@ from loops.runner.run import Released, Run
 
 log = logging.getLogger(__name__)
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 0.5, 30
+# A first attempt that the budget cuts off sooner than this says nothing about the provider.
+_FAIR_CHANCE_SECONDS = 60
 _DRAFT_LENGTH = 20_000
 
 
 def ask(run: Run, history: History, setup: AgentSnapshot) -> Round | None:
     """The accepted tool round that the model proposed, or None if it must be asked again."""
     task, budget, model = run.task, run.agent.budget, run.agent.model
+    if task.failures and run.seconds_left <= 0:
+        run.stop(_used_up_by_provider(run))
     run.stop_if_out_of_time()
     if why := overspent(budget, task.tokens, task.cost) or overgrown(budget, history.conversation.size):
         run.stop(why)
@@ -60,7 +64,7 @@ def _after_failure(run: Run, failure: Failure, attempt: Attempt, spent: dict[str
     handing_over = run.lease.interrupted.is_set()
     failures = run.task.failures + (not handing_over)
     delay = max(back_off(failures, FIRST_BACK_OFF, LONGEST_BACK_OFF), failure.retry_after or 0)
-    why = None if handing_over else _reason_to_give_up(run, failure, failures, delay)
+    why = None if handing_over else _reason_to_give_up(run, failure, failures, delay, attempt.seconds or 0)
     waits = not handing_over and not why
     if waits:
         run.charge(delay)
@@ -74,15 +78,23 @@ def _after_failure(run: Run, failure: Failure, attempt: Attempt, spent: dict[str
         raise Released
 
 
-def _reason_to_give_up(run: Run, failure: Failure, failures: int, delay: float) -> Stop | None:
+def _reason_to_give_up(run: Run, failure: Failure, failures: int, delay: float, waited: float) -> Stop | None:
     budget = run.agent.budget
     if failure.stop_reason:
         return Stop(failure.stop_reason, failure.message)
-    if run.seconds_left > 0 and failures > budget.retries:
+    if run.seconds_left <= 0 and failures == 1 and waited < _FAIR_CHANCE_SECONDS:
+        return Stop(StopReason.DEADLINE, f"The {budget.seconds:g} s of working time ran out. {failure.message}")
+    if failures > budget.retries:
         return Stop(StopReason.PROVIDER_UNAVAILABLE, failure.message)
-    if run.seconds_left <= delay:
-        return Stop(StopReason.DEADLINE, f"{budget.seconds:g} s leave no time for another attempt. {failure.message}")
-    return None
+    if failure.retry_after and failure.retry_after >= run.seconds_left:
+        asked = f"The provider asks for a wait of {failure.retry_after:,.0f} s, which is past the working time."
+        return Stop(StopReason.PROVIDER_UNAVAILABLE, f"{asked} {failure.message}")
+    return _used_up_by_provider(run, failure.message) if run.seconds_left <= delay else None
+
+
+def _used_up_by_provider(run: Run, how: str = "") -> Stop:
+    used = f"The provider used up the {run.agent.budget.seconds:g} s of working time."
+    return Stop(StopReason.PROVIDER_UNAVAILABLE, f"{used} {how}".strip())
 
 
 def _attempt(run: Run, exchange: Exchange, seconds: float) -> Attempt:

@@ -1,0 +1,111 @@
+"""What a wire format must do, and what the formats share. `formats.py` lists them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from loops.core.arguments import ArgumentError, parse_arguments
+from loops.core.completion import AnsweredCall, AssistantTurn, Completion, Draft, Failure, Picture, ToolSpec, Usage
+from loops.providers.profiles import Profile
+from loops.providers.shapes import Json, as_count, as_dict
+from loops.providers.strict import narrow
+
+if TYPE_CHECKING:
+    from loops.providers.model import Model
+
+
+class Stream(Protocol):
+    """Puts a stream's events together into the reply that it would have been unstreamed."""
+
+    @property
+    def finished(self) -> bool:
+        """The reply is whole, even if the connection breaks now."""
+
+    @property
+    def ended(self) -> bool:
+        """No event that matters can follow."""
+
+    def take(self, event: Json) -> None: ...
+
+    def draft(self) -> Draft: ...
+
+    def reply(self) -> Json: ...
+
+
+class WireFormat(Protocol):
+    """One API's JSON. A format keeps no state, and learns a server's quirks from the model's profile."""
+
+    path: str
+    history_field: str
+    roles_alternate: bool  # Entries of one role in a row are joined. Each then ends with its list of content.
+
+    def headers(self, model: "Model", key: str) -> dict[str, str]: ...
+
+    def own_fields(self, model: "Model") -> set[str]:
+        """The fields that `extra_body` may not set in this format alone."""
+
+    def opening(self, model: "Model", system: str, tools: Sequence[ToolSpec], user_key: str) -> Json:
+        """The request before anyone has spoken. Its history holds the system message, if that belongs there."""
+
+    def tool_choice(self, choice: str) -> Json | str: ...
+
+    def user_entry(self, text: str, pictures: Sequence[Picture] = ()) -> Json: ...
+
+    def assistant_entries(self, model: "Model", turn: AssistantTurn) -> list[Json]:
+        """A round, followed by its results."""
+
+    def stream(self) -> Stream: ...
+
+    def read(self, reply: Json, rules: Profile) -> Completion | Failure: ...
+
+    def usage(self, reply: Json) -> Usage: ...
+
+
+def bearer(key: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def system_entries(system: str) -> list[Json]:
+    return [{"role": "system", "content": system}] if system else []
+
+
+def data_url(picture: Picture) -> str:
+    return f"data:{picture.media_type};base64,{picture.data}"
+
+
+def advertised(model: "Model", spec: ToolSpec, schema_field: str = "parameters") -> Json:
+    function = {"name": spec.name, "description": spec.description, schema_field: spec.parameters}
+    if not model.strict:
+        return function
+    return function | {schema_field: narrow(spec, bounds=model.rules.strict_bounds), "strict": True}
+
+
+def replayed_arguments(model: "Model", call: AnsweredCall) -> str:
+    """The text as it came, which keeps the provider's cache warm, unless this server would choke on it."""
+    if call.arguments is None or (model.rules.lenient and not call.arguments.strip()):
+        return "{}"
+    return object_text(call.arguments) if model.rules.parses_history else call.arguments
+
+
+def object_text(arguments: str) -> str:
+    """The text if it is one JSON object, or else an empty one."""
+    try:
+        parse_arguments(arguments)
+    except ArgumentError:
+        return "{}"
+    return arguments
+
+
+def read_usage(usage: Any, sent: str, made: str) -> Usage:
+    """`sent` and `made` are the format's names for input and output tokens."""
+    usage = as_dict(usage)
+    details = as_dict(usage.get(f"{sent}_details"))
+    tokens_in, tokens_out = as_count(usage.get(sent)), as_count(usage.get(made))
+    cached = as_count(usage.get("prompt_cache_hit_tokens"))
+    if cached is None:
+        cached = as_count(details.get("cached_tokens"))
+    written = as_count(details.get("cache_write_tokens")) or as_count(usage.get("cache_creation_input_tokens"))
+    total = as_count(usage.get("total_tokens"))
+    if total is None and tokens_in is not None and tokens_out is not None:
+        total = tokens_in + tokens_out
+    reasoning = as_count(as_dict(usage.get(f"{made}_details")).get("reasoning_tokens"))
+    return Usage(tokens_in, cached, tokens_out, reasoning, total, written or None)
