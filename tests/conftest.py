@@ -1,7 +1,8 @@
-import os
 import shutil
+from contextlib import ExitStack
 
 import pytest
+from django.db import connection
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
@@ -12,18 +13,35 @@ hypothesis_settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import database  # noqa: E402
 from tests.support.bank import Bank  # noqa: E402
 from tests.support.engine import Engine  # noqa: E402
 from tests.support.product import Product  # noqa: E402
 from tests.support.provider import Provider  # noqa: E402
 from tests.support.servers import deployed, postgres, redis_server  # noqa: E402, F401
 
+pytest_plugins = ["tests.support.selection"]
 
-def pytest_sessionfinish(session):
-    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("CI") and reporter.stats.get("skipped"):
-        reporter.write_line("\nIn CI nothing may be skipped.", red=True)
-        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+@pytest.fixture(scope="session")
+def django_db_setup(django_test_environment, django_db_blocker):
+    """In place of pytest-django's own. Gives the function that resets the database."""
+    with ExitStack() as stack:
+        with django_db_blocker.unblock():
+            reset = stack.enter_context(
+                database.on_sqlite() if connection.vendor == "sqlite" else database.on_postgresql()
+            )
+        yield reset
+        with django_db_blocker.unblock():
+            stack.close()
+
+
+@pytest.fixture
+def transactional_db(django_db_setup, django_db_blocker):
+    """In place of pytest-django's own, which flushes the tables and runs Django's post-migrate work for each test."""
+    with django_db_blocker.unblock():
+        yield
+        django_db_setup()
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,35 @@
+"""Which tests are slow, which use the database, and the rule that CI skips none."""
+
+import os
+
+import pytest
+
+MARKERS = {
+    "slow": "left out of 'make test'. Set by itself on tests that use a browser, a server or the installed program",
+    "quick": "kept in 'make test', though it uses a fixture that would make it slow",
+    "database": "uses this process's database, so it is run on PostgreSQL too. Set by itself",
+}
+_SLOW_FIXTURES = {"chromium", "postgres", "redis_server", "product"}
+_DATABASE_FIXTURES = {"db", "transactional_db", "live_server"}
+
+
+def pytest_configure(config):
+    for name, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _SLOW_FIXTURES & set(item.fixturenames) and not item.get_closest_marker("quick"):
+            item.add_marker("slow")
+        if _DATABASE_FIXTURES & set(item.fixturenames) or item.get_closest_marker("django_db"):
+            item.add_marker("database")
+
+
+def pytest_sessionfinish(session):
+    """Under xdist, the process that started the workers gets all their reports, and decides."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and not hasattr(session.config, "workerinput") and reporter.stats.get("skipped"):
+        reporter.write_line("\nIn CI nothing may be skipped.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
