@@ -19,6 +19,7 @@ from tests.support.engine import Engine  # noqa: E402
 from tests.support.product import Product  # noqa: E402
 from tests.support.provider import Provider  # noqa: E402
 from tests.support.servers import deployed, postgres, redis_server  # noqa: E402, F401
+from tests.support.web import live_server  # noqa: E402, F401
 
 pytest_plugins = ["tests.support.selection"]
 

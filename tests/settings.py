@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
 
 for name in list(os.environ):
@@ -12,6 +13,8 @@ os.environ["COUNTERSIGN_HOME"] = tempfile.mkdtemp(prefix="countersign-tests-")
 atexit.register(shutil.rmtree, os.environ["COUNTERSIGN_HOME"], ignore_errors=True)
 if os.environ.get("TEST_DATABASE_URL"):
     os.environ["DATABASE_URL"] = os.environ["TEST_DATABASE_URL"]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each process that a test starts compiles the project again.
+sys.dont_write_bytecode = False
 os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"  # Playwright keeps an event loop in the main thread.
 
 from console.settings import *  # noqa: E402, F403

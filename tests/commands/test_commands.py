@@ -135,6 +135,7 @@ def test_ctrl_c_hands_back_a_task_that_waits_for_the_model(shop, provider):
     eventually(lambda: api.get(f"/tasks/{task_id}").json()["answer"] == "Done.")
 
 
+@pytest.mark.quick
 def test_a_server_killed_after_paying_does_not_pay_again(shop, provider):
     shop.env["COUNTERSIGN_LEASE_SECONDS"] = "2"
     shop.add_user("both", "operator", "approver")

@@ -24,6 +24,7 @@ def configure(folder, variables):
 
 
 @pytest.mark.parametrize("missing", REQUIRED)
+@pytest.mark.slow
 def test_no_secret_has_a_default(tmp_path, missing):
     done = configure(tmp_path, {name: "x" for name in REQUIRED if name != missing})
     assert done.returncode
@@ -74,6 +75,7 @@ def test_the_services_work_together(product, shop, postgres, provider):
     assert len(shop.ledger) == 1
 
 
+@pytest.mark.slow
 def test_the_build_context_is_enough_for_a_whole_wheel(tmp_path):
     pytest.importorskip("hatchling")
     for line in (ROOT / ".dockerignore").read_text().splitlines():

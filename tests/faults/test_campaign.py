@@ -9,6 +9,7 @@ from tests.faults.people import Notes
 PAYMENT = {"operation": "op", "order": "A1", "amount": 250, "ref": "1 refund"}
 
 
+@pytest.mark.slow
 def test_a_short_campaign_finds_nothing(tmp_path):
     report = Campaign(tmp_path, seed=1, tasks=40, faults=10).run()
     assert report.violations == []
@@ -17,6 +18,7 @@ def test_a_short_campaign_finds_nothing(tmp_path):
     assert {"SIGKILL", "freeze", "Redis", "PostgreSQL", "provider"} == {name.split()[0] for name in report.faults}
 
 
+@pytest.mark.slow
 def test_it_fails_once_unknown_writes_are_sent_again(tmp_path):
     report = Campaign(tmp_path, seed=1, tasks=100, faults=4, without="at-most-once").run()
     assert any(violation.startswith("paid twice") for violation in report.violations)

@@ -57,6 +57,7 @@ def test_the_demo_works_styles_and_all(package, source, product, sign_in, monkey
     monkeypatch.setattr(program, "PROGRAM", str(environment / "bin" / "countersign"))
     product.env.pop("PYTHONPATH", None)
 
+    product.from_nothing = True
     product.serve("--demo")
     password = program.eventually(lambda: re.search(r"[Pp]assword:? +(\S+)", product.log))[1]
     page = sign_in(product.url, "demo", password)

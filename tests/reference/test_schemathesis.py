@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.product import eventually
 from tests.support.provider import answer, call, propose
 
@@ -31,6 +33,7 @@ def before_call(context, case, kwargs):
 """
 
 
+@pytest.mark.slow
 def test_no_request_gets_a_5xx_or_an_answer_that_the_document_does_not_describe(request, provider):
     product = request.getfixturevalue("deployed" if os.environ.get("TEST_DATABASE_URL") else "product")
     product.write_agents(AGENTS, provider)

@@ -10,6 +10,8 @@ from tests.sso.identity_provider import IdentityProvider
 from tests.support.pages import assert_accessible
 from tests.support.product import Product
 
+pytestmark = pytest.mark.slow
+
 GROUPS = "Support=operator,approver; cn=Billing staff,ou=groups = approver, team:billing, group:finance; IT=admin"
 
 

@@ -1,6 +1,7 @@
 """The installed program, run as its users run it."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import httpx
 
+from tests.support import database
 from tests.support.provider import Provider
 
 PROGRAM = str(Path(sys.executable).with_name("countersign"))
@@ -33,6 +35,7 @@ def free_port():
 
 class Product:
     PASSWORD = "a-password-for-tests"
+    from_nothing = False  # Set it to have the program make its own database, as on a first start.
 
     def __init__(self, folder):
         self.folder, self.processes, self.port = folder, [], free_port()
@@ -64,6 +67,7 @@ class Product:
         return self.processes[-1]
 
     def serve(self, *flags):
+        self._skip_migrating(demo="--demo" in flags)
         process = self.spawn("serve", "--port", self.port, *flags)
 
         def ready():
@@ -83,6 +87,7 @@ class Product:
             process.wait()
 
     def add_user(self, name, *roles, teams=(), groups=()):
+        self._skip_migrating()
         flags = ["--role", *roles, *(["--team", *teams] if teams else []), *(f"--group={name}" for name in groups)]
         done = self.command("adduser", name, *flags, "--password-stdin", stdin=self.PASSWORD)
         assert done.returncode == 0, done.stderr
@@ -92,6 +97,13 @@ class Product:
         token = self.command("token", name, "--may-decide").stdout.strip()
         headers = {"Authorization": f"Bearer {token}"}
         return httpx.Client(base_url=f"{self.url}/api/v1", headers=headers, trust_env=False, timeout=60)
+
+    def _skip_migrating(self, demo=False):
+        """Start from a migrated file, which saves seconds."""
+        file = Path(self.env["COUNTERSIGN_HOME"], "demo" if demo else "", database.FILE_NAME)
+        if not (self.from_nothing or self.env.get("DATABASE_URL") or file.exists()):
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            shutil.copy(database.sqlite_template(), file)
 
     @property
     def log(self):
