@@ -3,6 +3,8 @@
 import time
 from typing import Any
 
+from django.utils import timezone
+
 from loops.core.vocabulary import State
 from loops.insight.models import Change, Document
 from loops.models import Operation, Task
@@ -16,11 +18,13 @@ _SECONDS_AT_ONCE = 1  # The worker's other threads need the processor, and SQLit
 
 
 def note_end(task: Task, **_: Any) -> None:
-    Change.objects.create(task=task)
+    if not task.is_eval:  # Each run would bury a search's hits under copies of them.
+        Change.objects.create(task=task)
 
 
 def note_wait(operation: Operation, **_: Any) -> None:
-    if operation.state in (State.PENDING, State.UNKNOWN):
+    """Of any change: one write of two can be rejected, and its task go on waiting."""
+    if operation.state != State.DISPATCHED:
         Change.objects.create(task_id=operation.task_id)
 
 
@@ -54,7 +58,9 @@ def take_batch() -> int:
 
 def _oldest_changes() -> dict[int, str]:
     changes, rounds = {}, 0
-    oldest = Change.objects.order_by("pk").values_list("pk", "task_id", "task__requests")
+    # A task in motion keeps its change, since it may come to rest again without making another.
+    at_rest = Change.objects.filter(task__holder="").exclude(task__due_at__lte=timezone.now())
+    oldest = at_rest.order_by("pk").values_list("pk", "task_id", "task__requests")
     for change, task_id, requests in oldest[:_CHANGES_AT_ONCE]:
         changes[change] = task_id
         if (rounds := rounds + requests) > _ROUNDS_AT_ONCE:

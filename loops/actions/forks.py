@@ -1,7 +1,7 @@
 """Ask the model again from any round of a task or an import. The engine simulates a fork's writes."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,19 @@ from loops.actions.tasks import MAX_MESSAGE, title_of, trusted_context
 from loops.core import jsontext
 from loops.core.masking import HIDDEN
 from loops.core.vocabulary import Outcome
-from loops.models import Actor, AgentSnapshot, Message, Origin, Proposal, Right, Round, Source, Task, ToolResult
+from loops.models import (
+    Actor,
+    AgentSnapshot,
+    AnyActor,
+    Message,
+    Origin,
+    Proposal,
+    Right,
+    Round,
+    Source,
+    Task,
+    ToolResult,
+)
 from loops.models.transcript import Entry, load_transcript, rounds_of, told
 from loops.providers.shapes import as_dict
 from loops.replay.sendable import Copier, spoken
@@ -66,25 +78,37 @@ def needs_a_message(entries: list[Entry]) -> bool:
 def fork(actor: Actor, task_id: str, round_number: int, agent_name: str, changes: Changes) -> Task:
     """Copy what came before that round, with the changes, and have the agent go on from there."""
     parent, agent = find_material(actor, task_id), access.find_agent(actor, agent_name)
-    if parent.team and agent.team and parent.team != agent.team:
-        problem = f"{agent.name} works for {agent.team}, who may not see this task of {parent.team}."
-        raise Invalid(problem, fields={"agent": problem})
-    task = Task(agent=agent.name, team=parent.team or agent.team or "", requester=actor.account, parent=parent)
-    task.origin, task.forked_after = Origin.LIVE_FORK if changes.live_reads else Origin.FORK, round_number - 1
-    entries = list(map(Copier(parent, agent, task).copy, kept_entries(parent, round_number)))
+    task = Task(origin=Origin.LIVE_FORK if changes.live_reads else Origin.FORK, forked_after=round_number - 1)
+    return start(actor, task, parent, agent, changes, lambda: limits.admit_task(actor.account, task.team))
+
+
+def start(
+    actor: AnyActor, task: Task, parent: Task, agent: Agent, changes: Changes, admit: Callable[[], object]
+) -> Task:
+    """`task` is unsaved, with its origin and `forked_after`. `admit` may refuse, in the transaction that saves it."""
+    task.agent, task.team, task.requester, task.parent = agent.name, team_for(parent.team, agent), actor.account, parent
+    entries = list(map(Copier(parent, agent, task).copy, kept_entries(parent, (task.forked_after or 0) + 1)))
     _apply(changes, entries, task)
-    task.context, task.setup = _context(actor, parent, agent, changes.context), AgentSnapshot.of(agent)
+    task.context, task.setup = _context(actor, task, parent, agent, changes.context), AgentSnapshot.of(agent)
     _count(task, entries)
     content = "\n".join(_texts(task, entries))
     with tasks.locked(parent.pk) as parent:
         _require_content(parent)
-        limits.admit_task(actor.account, task.team)
+        admit()
         limits.admit_bytes(task.team, jsontext.byte_size(content))
         task.sensitive = parent.mask.learn(agent.sensitive, content).dump()
         _save(task, entries)
         tasks.reopen(task)
     log.info("task=%s agent=%s forked from=%s by=%s", task.pk, task.agent, parent.pk, actor.name)
     return task
+
+
+def team_for(team: str, agent: Agent) -> str:
+    """Whose it is when this agent is tried on that team's material."""
+    if team and agent.team and team != agent.team:
+        problem = f"{agent.name} works for {agent.team}, who may not see this task of {team}."
+        raise Invalid(problem, fields={"agent": problem})
+    return team or agent.team or ""
 
 
 def _require_content(task: Task) -> None:
@@ -124,9 +148,13 @@ def _edit(result: ToolResult, text: str) -> None:
     result.code = str(as_dict(said.get("error")).get("code", ""))[:80] if failed else ""
 
 
-def _context(actor: Actor, parent: Task, agent: Agent, given: dict[str, Any] | None) -> str:
-    """A context is trusted only by the agent whose hook made it."""
-    if given is None and parent.origin != Origin.IMPORT and parent.agent == agent.name:
+def _context(actor: AnyActor, task: Task, parent: Task, agent: Agent, given: dict[str, Any] | None) -> str:
+    """A context is trusted only by the agent whose hook made it. An eval that runs no read gives it to nobody."""
+    if task.origin == Origin.EVAL:
+        return parent.context
+    if actor.account is None and parent.requester:  # A command has no name of its own to give the hook.
+        actor = Actor(parent.requester, "command")
+    if given is None and parent.origin not in (Origin.IMPORT, Origin.EVAL) and parent.agent == agent.name:
         return parent.context
     return trusted_context(actor, agent, jsontext.loads(parent.context) if given is None else given)
 

@@ -12,6 +12,7 @@ from django.utils import timezone
 from loops.actions.errors import TooLarge, TooMany
 from loops.models import Account, Message, Operation, Origin, Proposal, Round, Task, TeamUsage, ToolResult
 from loops.models.db import advisory_lock, writing
+from loops.models.tasks import EVALS
 
 _MINUTE = timedelta(minutes=1)
 MEASURE_EVERY = timedelta(minutes=5)
@@ -27,7 +28,7 @@ _CONTENT: list[tuple[Any, str, list[str]]] = [
 
 
 def admit_task(account: Account, team: str) -> None:
-    started = Task.objects.exclude(origin=Origin.IMPORT)
+    started = Task.objects.exclude(origin__in=[Origin.IMPORT, *EVALS])  # An eval must not use up live tasks' share.
     # The sum keeps the database on the index by time, and off the one of all the account's tasks.
     own = started.alias(account=F("requester_id") + 0).filter(account=account.pk)
     _require_rate(own, settings.ACCOUNT_TASKS_PER_MINUTE, f"the account {account}")

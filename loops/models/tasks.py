@@ -71,8 +71,13 @@ class Origin(models.TextChoices):
     LIVE = "live"
     FORK = "fork"  # Writes are simulated, and reads reuse the parent's results.
     LIVE_FORK = "live_fork"  # Writes are simulated, and reads run.
+    EVAL = "eval"  # A fork that an eval run made.
+    LIVE_EVAL = "live_eval"
     IMPORT = "import"
     GATE = "gate"  # A session: an external agent's calls, one in each round.
+
+
+EVALS = (Origin.EVAL, Origin.LIVE_EVAL)
 
 
 def session_identity(origin: Origin, account: Account, agent: str, name: str) -> str:
@@ -129,6 +134,7 @@ class Task(models.Model):
 
     due_at = models.DateTimeField(null=True)  # When a worker should look. On a held task: look again before leaving.
     holder = models.CharField(max_length=32, blank=True)
+    runs_on = models.CharField(max_length=32, blank=True)  # The one process that may take it, if any.
     lease_until = models.DateTimeField(null=True)
     crashes = models.PositiveIntegerField(default=0)  # Leases lost since the last progress.
     asking_since = models.DateTimeField(null=True)
@@ -179,7 +185,16 @@ class Task(models.Model):
 
     @property
     def is_fork(self) -> bool:
-        return self.origin in (Origin.FORK, Origin.LIVE_FORK)
+        return self.origin in (Origin.FORK, Origin.LIVE_FORK, *EVALS)
+
+    @property
+    def is_eval(self) -> bool:
+        return self.origin in EVALS
+
+    @property
+    def reads_live(self) -> bool:
+        """Of a fork: whether its reads run, or get recorded results."""
+        return self.origin in (Origin.LIVE_FORK, Origin.LIVE_EVAL)
 
     @property
     def is_session(self) -> bool:

@@ -6,5 +6,8 @@ from django.dispatch import Signal
 operation_changed = Signal()  # operation, and move (None when it is put up)
 task_ended = Signal()  # task
 
+# Sent before each request of an eval's fork. A receiver may return a Stop.
+eval_asking = Signal()  # task
+
 # Sent after the commit.
 subject_freed = Signal()  # subject_key

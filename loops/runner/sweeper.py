@@ -92,7 +92,7 @@ class Sweeper:
     def _wake_due(self) -> None:
         now = time.monotonic()
         self._sent = {key: sent for key, sent in self._sent.items() if now - sent < _RESEND_SECONDS}
-        due = by_agent(Task.objects.filter(due_at__lte=timezone.now(), holder=""))
+        due = by_agent(Task.objects.filter(due_at__lte=timezone.now(), holder="", runs_on=""))
         for agent in agent_registry.agents().keys() & due.values_list("agent_name", flat=True).distinct():
             # A queue is only topped up, so it stays short however many sweepers watch a backlog.
             if (backlog := broker.backlog(agent)) is not None and backlog < _AT_ONCE:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, field_path, parse_arguments
 
-_ABSENT = object()
+ABSENT: Any = object()
 
 
 class Step(NamedTuple):
@@ -68,9 +68,14 @@ def differing_paths(left: str, right: str) -> tuple[str, ...]:
     if left == right:
         return ()
     try:
-        return tuple(_paths(parse_arguments(left), parse_arguments(right), ()))
+        return tuple(path for path, _, _ in changes(parse_arguments(left), parse_arguments(right)))
     except ArgumentError:
         return ("",)
+
+
+def changes(left: Any, right: Any) -> list[tuple[str, Any, Any]]:
+    """Each place where two JSON values differ, with what each has there, which may be ABSENT."""
+    return list(_changes(left, right, ()))
 
 
 def _whole_call(step: Step) -> Hashable:
@@ -101,12 +106,12 @@ def _match(
         yield from zip(ones, others, strict=True) if tag == "equal" else _match(ones, others, columns[1:])
 
 
-def _paths(left: Any, right: Any, path: tuple[str | int, ...]) -> Iterator[str]:
+def _changes(left: Any, right: Any, path: tuple[str | int, ...]) -> Iterator[tuple[str, Any, Any]]:
     if isinstance(left, dict) and isinstance(right, dict):
         for key in left | right:
-            yield from _paths(left.get(key, _ABSENT), right.get(key, _ABSENT), (*path, key))
+            yield from _changes(left.get(key, ABSENT), right.get(key, ABSENT), (*path, key))
     elif isinstance(left, list) and isinstance(right, list):
-        for at, (one, other) in enumerate(zip_longest(left, right, fillvalue=_ABSENT)):
-            yield from _paths(one, other, (*path, at))
+        for at, (one, other) in enumerate(zip_longest(left, right, fillvalue=ABSENT)):
+            yield from _changes(one, other, (*path, at))
     elif left != right or isinstance(left, bool) != isinstance(right, bool):
-        yield field_path(path)
+        yield field_path(path), left, right

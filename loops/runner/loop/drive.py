@@ -1,8 +1,8 @@
 """The loop: answer every call of the last round, then ask the model again."""
 
-from loops.models import AgentSnapshot
+from loops.models import AgentSnapshot, Task
 from loops.models.transcript import load_transcript, result_of
-from loops.runner import reads
+from loops.runner import reads, signals
 from loops.runner.batch import answer_calls
 from loops.runner.loop.ask import ask
 from loops.runner.loop.history import History
@@ -15,8 +15,16 @@ def drive(run: Run) -> None:
     setup, history = AgentSnapshot.of(run.agent), History(run.agent, run.task, load_transcript(run.task))
     while True:
         run.yield_if_interrupted()
+        if run.task.is_eval:
+            _stop_if_its_eval_has(run)
         if round_ := ask(run, history, setup):
             reads.run_reads(run, reads.next_reads(round_.proposed), reads.first_wave(run, round_.proposed))
             if not all(map(result_of, round_.proposed)):
                 answer_calls(run, round_)
             history.add(round_)
+
+
+def _stop_if_its_eval_has(run: Run) -> None:
+    for _, why in signals.eval_asking.send(Task, task=run.task):
+        if why:
+            run.stop(why)

@@ -68,6 +68,7 @@ def _round(run: Run, completion: Completion, why: Stop | None) -> Round:
 def _screened(run: Run, history: History, round_: Round) -> list[ToolResult]:
     """Give each call its id on the wire, and return the results of those that will not run."""
     decided, run.screened = [], {}
+    stand_ins = forks.StandIns(run.task, run.agent)
     for proposal in round_.proposed:
         sent_as = wire_id(run.agent.model, proposal.call_id, history.wire_ids)
         history.wire_ids.add(sent_as)
@@ -77,7 +78,7 @@ def _screened(run: Run, history: History, round_: Round) -> list[ToolResult]:
             decided.append(ToolResult.of(proposal, same, source=Source.REPLAYED))
         elif isinstance(screened := run.screen(proposal), Result):
             decided.append(ToolResult.of(proposal, screened))
-        elif run.task.is_fork and (stand_in := forks.stand_in(run.task, proposal)):
+        elif run.task.is_fork and (stand_in := stand_ins.result_for(proposal)):
             decided.append(stand_in)
         else:
             run.screened[proposal.position] = screened

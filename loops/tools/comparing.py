@@ -1,0 +1,35 @@
+"""Whether two calls are the same call: by tool and validated arguments, so 10 is 10.00 and defaults are filled in."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from loops.core.arguments import ArgumentError, parse_arguments
+from loops.tools.agent import Agent
+from loops.tools.screening import screen
+from loops.tools.signature import Arguments
+from loops.tools.tool import WriteTool
+
+
+@dataclass(frozen=True, eq=False)
+class Comparable:
+    tool: str
+    values: dict[str, Any]  # Without those whose wording is free.
+    is_valid: bool
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Comparable) and self.tool == other.tool and self.values == other.values
+
+
+def comparable(agent: Agent, name: str, text: str | None) -> Comparable:
+    """Arguments that this agent would refuse are compared as they were written."""
+    screened, tool = screen(agent, name, text), agent.tools.get(name)
+    values: dict[str, Any] = {"": text}
+    if isinstance(screened, Arguments):
+        values = screened.final
+    else:
+        with suppress(ArgumentError):
+            values = parse_arguments(text or "{}")
+    free = tool.free_text if isinstance(tool, WriteTool) else frozenset()
+    compared = {key: value for key, value in values.items() if key not in free}
+    return Comparable(name, compared, isinstance(screened, Arguments))
