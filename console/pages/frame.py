@@ -10,30 +10,11 @@ from django.urls import reverse
 from django.utils import timezone
 
 from console.pages.approvals import queues
+from console.pages.navigation import Link, Menu, entries
 from loops.actions import access
 from loops.models import Account, Operation, Right, WorkerHeartbeat, WriteSwitch
 
-# Each link's URL name and label, and the rights of which any one shows it.
-_SECTIONS = (
-    ("tasks", "Tasks", [Right.READ]),
-    ("approvals", "Approvals", [Right.DECIDE]),
-    ("overview", "Overview", [Right.DEBUG]),
-    ("search", "Search", [Right.READ]),
-    ("import", "Import", [Right.DEBUG]),
-    ("audit", "Audit", [Right.AUDIT]),
-    ("accounts", "Accounts", [Right.MANAGE]),
-    ("deliveries", "Deliveries", [Right.MANAGE]),
-    ("system", "System", [Right.MANAGE]),
-)
 _LANDINGS = (("approvals", Right.DECIDE), ("audit", Right.AUDIT), ("tasks", Right.READ), ("accounts", Right.MANAGE))
-
-
-@dataclass(frozen=True)
-class Link:
-    name: str
-    label: str
-    url: str
-    current: bool
 
 
 @dataclass
@@ -48,12 +29,8 @@ class Frame:
         return {right.name.lower(): self.account.may(right) for right in Right}
 
     @property
-    def links(self) -> list[Link]:
-        return [
-            Link(name, label, url, self.path.startswith(url))
-            for name, label, rights in _SECTIONS
-            if any(map(self.account.may, rights)) and (url := reverse(name))
-        ]
+    def navigation(self) -> list[Link | Menu]:
+        return entries(self.account, self.path)
 
     @property
     def landing(self) -> str | None:

@@ -1,130 +1,197 @@
 """The edit form, built from a tool's schema. What nobody touched keeps its exact value."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import count
 from typing import Any
 
-from console.pages.approvals.fields import ABSENT, Field, Unreadable, kind_of
+from console.pages.approvals import error_wording
+from console.pages.approvals.fields import ABSENT, NEW, Field, Unreadable, label_of
+from console.pages.approvals.layout import Layout, stored_rows
 from loops.actions.errors import Invalid
 from loops.core import jsontext
-from loops.core.arguments import field_path
-from loops.core.masking import HIDDEN, Mask
+from loops.core.arguments import ArgumentError, field_path, parse_arguments
+from loops.core.masking import Mask
 from loops.core.schemas import Schema
+from loops.tools.validation import SchemaCheck
 
-_NULL = {"type": "null"}
+# Django refuses a form of over 1,000 fields. Past the first number lists are JSON, and past the second none grows.
+MOST_FIELDS_AS_ROWS, MOST_FIELDS = 500, 800
+_MOST_PASSES = 10
+_NEW_ROW = re.compile(rf"{NEW}[0-9]{{1,3}}")
 
 
 class EditForm:
     def __init__(self, schema: Schema, arguments: str, subject: str | None, mask: Mask) -> None:
-        self._root, self._subject, self._mask = schema, subject, mask
-        self._arguments = jsontext.loads(arguments)
-        self.fields = self._fields_of(schema, self._arguments, ())
+        self._schema, self._mask, self._arguments = schema, mask, jsontext.loads(arguments)
+        self._focus = ""  # The name of the row that was just added, or of the list that just lost one.
+        for rows in (True, False):
+            self._layout = Layout(schema, subject, mask, rows=rows)
+            self.fields = self._layout.fields(schema, self._arguments)
+            if self._size() <= MOST_FIELDS_AS_ROWS:
+                break
+
+    def walk(self) -> Iterator[Field]:
+        return (inner for field in self.fields for inner in field.walk())
 
     def take(self, posted: Mapping[str, Any]) -> None:
-        """A field that was not posted is untouched."""
+        """A field that was not posted is untouched. `add` names a list, and `remove` a row."""
         for field in self.walk():
-            if field.name in posted:
+            if field.kind == "list":
+                self._take_rows(field, posted)
+            elif field.name in posted:
                 field.take(posted[field.name])
+
+    def take_changes_of(self, other: "EditForm") -> list[str]:
+        """Lay over this form what was typed in one that may show an earlier version. Returns the lists left out:
+        where a colleague changed a list, a row's name may no longer mean the same row."""
+        values = {field.name: field.value for field in self.walk()}
+        moved = [f for f in other.walk() if f.kind == "list" and values.get(f.name, ABSENT) != f.value]
+        left_out = {inner.name for field in moved for inner in field.walk()} & other.touched.keys()
+        self.take({name: typed for name, typed in other.touched.items() if name not in left_out})
+        self._focus = other._focus
+        return [field.label for field in moved if any(inner.name in left_out for inner in field.walk())]
 
     @property
     def touched(self) -> dict[str, str]:
         return {field.name: field.typed for field in self.walk() if field.typed is not None}
 
     @property
-    def first(self) -> Field | None:
-        """Where the cursor starts: at the first error, or else the first field that can be changed."""
-        controls = [field for field in self.walk() if field.kind != "group" and not field.locked]
-        return min(controls, key=lambda field: not field.error, default=None)
+    def may_grow(self) -> bool:
+        return self._size() < MOST_FIELDS
 
-    def mark_errors(self) -> bool:
-        """Put each error of typing by its field. True if there is one."""
-        _read_group(self.fields, self._arguments)
-        return any(field.error for field in self.walk())
+    @property
+    def first(self) -> Field | None:
+        """Where the cursor starts: at the first error, where a row came or went, or at the first open field."""
+        start = next((field for field in self.walk() if field.error or field.name == self._focus), None)
+        if start and start.kind == "list":
+            return start
+        return next((f for f in (start.walk() if start else self.walk()) if f.is_control and not f.locked), None)
+
+    @property
+    def errors(self) -> list[tuple[str, Field]]:
+        """Each field at fault, under a title that says which list and row it is in."""
+        return [(title, field) for title, field in _titled(self.fields) if field.error]
+
+    @property
+    def as_typed(self) -> str:
+        """For someone whose changes can no longer be saved."""
+        typed = ((title, field) for title, field in _titled(self.fields) if field.typed is not None)
+        return "\n".join(f"{title}: {field.typed}" for title, field in typed if field.is_control)
 
     def arguments(self) -> str:
         """JSON text for `decisions.edit`. Raises Invalid."""
-        if self.mark_errors():
-            raise Invalid("Some of what was typed cannot be read.")
-        return jsontext.dumps(_read_group(self.fields, self._arguments))
+        arguments = self._read()
+        if errors := {title: field.error for title, field in self.errors}:
+            raise Invalid("Some of what was typed cannot be read.", fields=errors)
+        return jsontext.dumps(arguments)
 
-    def place(self, problems: Mapping[str, str]) -> bool:
-        """Put the validator's problems by their fields. False if one belongs to no field."""
-        placed = 0
-        for path, rule in problems.items():
-            owners = [field for field in self.walk() if f"{path}.".startswith(f"{field_path(field.path)}.")]
-            if owners:
-                inner = path.removeprefix(field_path(owners[-1].path)).lstrip(".")
-                said = f"{inner}: {rule}" if inner else rule if rule[:1].isupper() else f"This {rule}"
-                owners[-1].error = f"{owners[-1].error} {self._mask.text(said).rstrip('.')}.".lstrip()
-                placed += 1
-        return 0 < placed == len(problems)
+    def mark_errors(self, bind: Callable[[str], object]) -> bool:
+        """Put every error by its field, at once. True if there is one.
 
-    def walk(self, fields: list[Field] | None = None) -> Iterator[Field]:
-        for field in self.fields if fields is None else fields:
-            yield field
-            yield from self.walk(field.children)
+        A tool stops at the first stage of its validation that fails. So it is asked again, with the stored values in
+        place of those at fault, until it finds nothing new.
+        """
+        with suppress(ArgumentError):  # `bind` raises it again.
+            problems = SchemaCheck(self._schema).problems(parse_arguments(jsontext.dumps(self._read())), MOST_FIELDS)
+            self._place((field_path(problem.path), error_wording.of_problem(problem)) for problem in problems)
+        for _ in range(_MOST_PASSES):
+            try:
+                bind(jsontext.dumps(self._read(sound=True)))
+            except ArgumentError as error:
+                if self.place(error.problems):
+                    continue
+            break
+        return bool(self.errors)
 
-    def _fields_of(self, schema: Schema, given: Any, path: tuple[str, ...]) -> list[Field]:
-        values, properties = given if isinstance(given, dict) else {}, schema.get("properties", {})
-        required = schema.get("required", ())
-        # A key that is itself sensitive would show in its control's name. It gets no control, and is kept.
-        keys = [*properties, *(key for key in values if key not in properties and self._mask.text(key) == key)]
-        return [
-            self._field(properties.get(key), values.get(key, ABSENT), (*path, key), key in required, given is values)
-            for key in keys
-        ]
+    def place(self, problems: Iterable[tuple[str, str]]) -> bool:
+        """Put the validator's problems by their fields. True if one is new."""
+        said = [(path, error_wording.of_rule(rule)) for path, rule in problems]
+        # Where a stored value stood in for a typed one, the verdict is not on what was typed.
+        return self._place((path, words) for path, words in said if (f := self._owner(path)) and not f.has_errors)
 
-    def _field(self, declared: Any, value: Any, path: tuple[str, ...], required: bool, in_given: bool) -> Field:
-        schema, nullable = self._resolve(declared)
-        kind, locked = kind_of(schema, value), path == (self._subject,)
-        # Only one level of what is absent is laid out, as a schema may refer to itself.
-        if (kind == "group" and (locked or not in_given)) or (value is None and not nullable):
-            kind = "json"
-        label = path[-1].replace("_", " ").strip()
-        label = label[:1].upper() + label[1:] or "(no name)"
-        field = Field(path, label, kind, schema, value, self._masked(value, path), nullable, required, locked)
-        if kind == "group":
-            field.children = self._fields_of(schema, value, path)
-        return field
+    def _place(self, problems: Iterable[tuple[str, str]]) -> bool:
+        found: dict[str, list[str]] = defaultdict(list)
+        for path, words in problems:
+            if (owner := self._owner(path)) and not owner.error:
+                found[owner.name].append(_located(owner, path, words))
+        for field in self.walk():
+            if field.name in found:
+                field.error = self._mask.text(" ".join(dict.fromkeys(found[field.name])))
+        return bool(found)
 
-    def _masked(self, value: Any, path: tuple[str, ...]) -> Any:
-        if value is ABSENT or value is None:
-            return value
-        return HIDDEN if self._mask.fields.intersection(path) else self._mask.value(value)
+    def _owner(self, path: str) -> Field | None:
+        around = [f for f in self.walk() if f.place and f"{path}.".startswith(f"{field_path(f.place)}.")]
+        return around[-1] if around else None
 
-    def _resolve(self, declared: Any) -> tuple[Schema, bool]:
-        """The schema with its reference followed and "or null" taken off, and whether it had that."""
-        schema = self._follow(declared)
-        branches, types = schema.get("anyOf", []), schema.get("type")
-        if _NULL in branches:
-            others = [branch for branch in branches if branch != _NULL]
-            return (self._follow(others[0]) | schema if len(others) == 1 else schema), True
-        if isinstance(types, list) and "null" in types:
-            others = [name for name in types if name != "null"]
-            return (schema | {"type": others[0]} if len(others) == 1 else schema), True
-        return schema, None in schema.get("enum", ())
+    def _read(self, sound: bool = False) -> dict[str, Any]:
+        for field in self.walk():
+            field.place = None
+        return _read_group(self.fields, self._arguments, (), sound)
 
-    def _follow(self, schema: Any) -> Schema:
-        if not isinstance(schema, dict):
-            return {}
-        section, _, name = schema.get("$ref", "").removeprefix("#/").partition("/")
-        target = self._root.get(section, {}).get(name) if section in ("$defs", "definitions") else None
-        return target | schema if isinstance(target, dict) else schema
+    def _size(self) -> int:
+        return sum(1 for _ in self.walk())
+
+    def _take_rows(self, field: Field, posted: Mapping[str, Any]) -> None:
+        stored = stored_rows(field)
+        given = dict.fromkeys(posted.get(field.name, field.row_names).split(","))
+        names = [name for name in given if name in stored or _NEW_ROW.fullmatch(name)]
+        of_list, _, removed = posted.get("remove", "").rpartition(".")
+        if of_list == field.name and removed in names:
+            names.remove(removed)
+            self._focus = field.name
+        if posted.get("add") == field.name and self.may_grow:
+            names.append(next(name for number in count(1) if (name := f"{NEW}{number}") not in given))
+            self._focus = f"{field.name}.{names[-1]}"
+        if names != list(stored):
+            field.children, field.typed = self._layout.rows(field, names), ",".join(names)
+            if self._size() > 2 * MOST_FIELDS:
+                raise Invalid("The form has more rows than it can hold.")
 
 
-def _read_group(fields: list[Field], given: dict[str, Any]) -> dict[str, Any]:
-    values = given | {field.path[-1]: _read(field) for field in fields}
+def _read_group(fields: list[Field], given: dict[str, Any], at: tuple, sound: bool) -> dict[str, Any]:
+    values = given | {field.path[-1]: _read(field, (*at, field.path[-1]), sound) for field in fields}
     return {key: value for key, value in values.items() if value is not ABSENT}
 
 
-def _read(field: Field) -> Any:
-    if field.kind != "group":
+def _read(field: Field, at: tuple, sound: bool) -> Any:
+    """With `sound`, a field at fault gives its stored value, and a new row that holds one is left out."""
+    field.place = at
+    if field.is_control:
         try:
-            return field.read()
+            return field.value if sound and field.error else field.read()
         except Unreadable as error:
             field.error = str(error)
             return ABSENT
+    if field.kind == "list":
+        rows = [row for row in field.children if not (sound and row.is_new_row and row.has_errors)]
+        values = [_read_row(row, (*at, index), sound) for index, row in enumerate(rows)]
+        return values if values or isinstance(field.value, list) else field.value
     if field.typed and field.is_removable:  # Its box is ticked.
         return None
     if isinstance(field.value, dict):
-        return _read_group(field.children, field.value)
-    return _read_group(field.children, {}) or field.value
+        return _read_group(field.children, field.value, at, sound)
+    return _read_group(field.children, {}, at, sound) or field.value
+
+
+def _read_row(row: Field, at: tuple, sound: bool) -> Any:
+    if (value := _read(row, at, sound)) is not ABSENT:
+        return value
+    if row.is_control and not row.nullable:
+        row.error = row.error or "Fill this row in, or remove it."
+    return None if row.is_control else {} if row.kind == "group" else []
+
+
+def _titled(fields: list[Field], above: str = "") -> Iterator[tuple[str, Field]]:
+    for field in fields:
+        yield above + field.label, field
+        yield from _titled(field.children, f"{above}{field.label} › ")
+
+
+def _located(owner: Field, path: str, words: str) -> str:
+    """Inside a box of JSON, say where."""
+    inside = path.removeprefix(field_path(owner.place or ())).split(".")[1:] if owner.kind == "json" else []
+    steps = [f"Row {int(step) + 1}" if step.isdecimal() else label_of(step) for step in inside]
+    return f"{' › '.join(steps)}: {words}" if steps else words

@@ -72,15 +72,6 @@ class Evidence:
         return list(self.operation.revisions.select_related("editor"))
 
     @property
-    def edits(self) -> dict[str, Any]:
-        """Each argument that people changed, as the assistant proposed it and as it is now."""
-        if not self.operation.edited:
-            return {}
-        first, now = _decoded(self.revisions[0].arguments), _decoded(self.operation.arguments)
-        pairs = {key: [first.get(key), now.get(key)] for key in first | now}
-        return self.mask.value({key: pair for key, pair in pairs.items() if len(set(map(jsontext.dumps, pair))) > 1})
-
-    @property
     def editors(self) -> str:
         return " and ".join(dict.fromkeys(str(revision.editor) for revision in self.revisions if revision.editor))
 

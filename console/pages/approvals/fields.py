@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
@@ -12,8 +13,9 @@ from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.masking import HIDDEN
 from loops.core.schemas import Schema
 
-Kind = Literal["line", "text", "number", "integer", "choice", "json", "group"]
+Kind = Literal["line", "text", "number", "integer", "choice", "json", "group", "list"]
 ABSENT: Any = object()  # The value of an argument that was not given.
+NEW = "new"  # A row is named by its place in the stored list, or else new1, new2 and so on.
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _LINE_BREAK = re.compile(r"\r\n?|\n")
@@ -37,8 +39,32 @@ class Field:
     required: bool
     locked: bool = False
     children: list["Field"] = field(default_factory=list)
-    typed: str | None = None  # None while it is untouched.
+    is_row: bool = False
+    typed: str | None = None  # None while it is untouched. For a list, its rows' names with commas between.
     error: str = ""
+    place: tuple[str | int, ...] | None = None  # Where the last reading of the form put its value.
+
+    def walk(self) -> Iterator["Field"]:
+        """A list may be given other rows before the walk goes on to them."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    @property
+    def is_control(self) -> bool:
+        return self.kind not in ("group", "list")
+
+    @property
+    def is_new_row(self) -> bool:
+        return self.is_row and self.value is ABSENT
+
+    @property
+    def has_errors(self) -> bool:
+        return any(inner.error for inner in self.walk())
+
+    @property
+    def row_names(self) -> str:
+        return ",".join(row.path[-1] for row in self.children)
 
     @property
     def name(self) -> str:
@@ -74,10 +100,12 @@ class Field:
         hints = [str(self.schema.get("description", ""))]
         if self.locked:
             hints = ["What the request acts on cannot be changed."]
-        elif self.is_masked and self.kind != "group":
+        elif self.is_masked and self.is_control:
             hints.append(f"{HIDDEN} is hidden. Leave the field alone to keep it.")
-        elif self.nullable and self.kind not in ("choice", "group"):
+        elif self.nullable and self.is_control and self.kind != "choice":
             hints.append("Leave it empty for no value.")
+        elif self.value is ABSENT and self.is_control and self.schema.get("default") not in (None, ""):
+            hints.append(f"Leave it empty for {_choice_label(self.schema['default'])}.")
         return " ".join(filter(None, hints))
 
     def take(self, posted: str) -> None:
@@ -135,7 +163,18 @@ def kind_of(schema: Schema, value: Any) -> Kind:
             return schema["type"]
         case "object" if schema.get("properties") and (empty or isinstance(value, dict)):
             return "group"
+        case "array" if _has_rows(schema) and (empty or isinstance(value, list)):
+            return "list"
     return "json"
+
+
+def _has_rows(schema: Schema) -> bool:
+    return isinstance(schema.get("items"), dict) and bool(schema["items"]) and "prefixItems" not in schema
+
+
+def label_of(key: str) -> str:
+    label = key.replace("_", " ").strip()
+    return label[:1].upper() + label[1:] or "(no name)"
 
 
 def choices_of(schema: Schema) -> list[Any]:

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from console.pages.approvals import deciding, views
+from console.pages.approvals import deciding, edit_page, views
 
 _ONE = "approvals/<str:operation_id>/"
 
@@ -13,7 +13,7 @@ urlpatterns = [
     path(f"{_ONE}reveal/", views.reveal, name="operation_reveal"),
     path(f"{_ONE}approve/", deciding.approve, name="operation_approve"),
     path(f"{_ONE}reject/", deciding.reject, name="operation_reject"),
-    path(f"{_ONE}edit/", deciding.edit, name="operation_edit"),
+    path(f"{_ONE}edit/", edit_page.edit, name="operation_edit"),
     path(f"{_ONE}settle/", deciding.settle, name="operation_settle"),
     path(f"{_ONE}check/", deciding.check_again, name="operation_check"),
 ]

@@ -41,6 +41,8 @@ def ship(
     extra: Any,
     chain: Chain | None = None,
     copies: int = 1,
+    stops: list[Address | None] | None = None,
+    notes: list[list[str]] | None = None,
 ) -> None:
     """Ship an order."""
 
@@ -102,6 +104,8 @@ shipments = st.fixed_dictionaries(
         "to": addresses,
         "back": st.none() | addresses,
         "extra": anything,
+        "stops": st.none() | st.lists(st.none() | addresses, max_size=2),
+        "notes": st.lists(st.lists(texts, max_size=2), max_size=2),
     }
 )
 
@@ -168,11 +172,12 @@ def test_every_error_is_by_its_field():
 
 def test_the_validators_problems_go_to_the_nearest_field():
     form = form_for()
-    assert form.place({"to.floor": "must be of type integer", "extra.0.card": "is required"})
-    assert not form.place({"": "must be one JSON object"})
+    form.arguments()
+    assert form.place([("to.floor", "Input should be less than 9"), ("extra.0.card", "is required")])
+    assert not form.place([("", "must be one JSON object")])
     assert {field.name: field.error for field in form.walk() if field.error} == {
-        "arg.to.floor": "This must be of type integer.",
-        "arg.extra": "0.card: is required.",
+        "arg.to.floor": "This must be less than 9.",
+        "arg.extra": "Row 1 › Card: This is required.",
     }
 
 

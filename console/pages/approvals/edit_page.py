@@ -1,0 +1,72 @@
+"""Editing a request. A refused edit comes back with every error, and with everything that was typed."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from console.pages.approvals.editing import EditForm
+from console.pages.approvals.inbox import InboxQuery
+from console.pages.approvals.operation_view import OperationView
+from console.pages.approvals.views import find, show
+from console.pages.guard import page
+from loops.actions import access, decisions
+from loops.actions.errors import Conflict, Invalid, Refusal
+from loops.actions.reveal import reveal
+from loops.core.masking import Mask
+from loops.models import Actor, Operation, Right
+from loops.tools.tool import WriteTool
+
+
+@page(Right.DECIDE, ["GET", "POST"])
+def edit(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
+    """A page of its own, with no Approve button: nobody can approve in the belief that their typing counts."""
+    found = find(actor, operation_id)
+    access.require(actor, Right.DECIDE, found.team)
+    now, back = OperationView(found, actor.account), InboxQuery.read(request.GET, found).url(found.pk)
+    if request.method != "POST":
+        return show(request, actor, found, form=_form(now.tool, found)) if now.may_edit else redirect(back)
+    digest = request.POST.get("digest", "")
+    # What counts as touched is judged against the version that the form was made from.
+    shown = found.revisions.filter(digest=digest).first() if digest.isalnum() else None
+    form = _form(now.tool, found, arguments=(shown or found).arguments)
+    form.take(request.POST)
+    try:
+        if "reveal" in request.POST:
+            return _edit_again(request, actor, found, form, reveal(actor, found.task))
+        if "add" in request.POST or "remove" in request.POST:
+            return _edit_again(request, actor, found, form)
+        if not form.touched and now.may_edit and digest == found.digest:
+            return redirect(back)  # Saving it unchanged would only clear its approvals.
+        decisions.edit(actor, found.pk, digest, form.arguments())
+    except (Conflict, Invalid) as refusal:
+        return _edit_again(request, actor, find(actor, operation_id), form, refusal=refusal)
+    return redirect(back)
+
+
+def _edit_again(
+    request: HttpRequest,
+    actor: Actor,
+    found: Operation,
+    sent: EditForm,
+    mask: Mask | None = None,
+    refusal: Refusal | None = None,
+) -> HttpResponse:
+    """The present version, with this person's changes laid over it."""
+    now, digest = OperationView(found, actor.account), request.POST.get("digest", "")
+    form = _form(now.tool, found, mask)
+    left_out = form.take_changes_of(sent)
+    problem = found.task.mask.text(refusal.detail) if refusal else ""
+    status = refusal.status if refusal else 200
+    if not now.may_edit:
+        return show(request, actor, found, mask=mask, status=status, problem=problem, note=sent.as_typed)
+    if digest != found.digest:
+        problem = f"{now.change_since(digest)} This is the new version, with your changes laid over it, not yet saved."
+        if left_out:
+            problem += f" Make your changes to {' and '.join(left_out)} again: that was changed too."
+    elif refusal and refusal.fields and now.tool and form.mark_errors(now.tool.bind):
+        problem = "Correct what is marked below."
+    return show(request, actor, found, mask=mask, status=status, form=form, problem=problem)
+
+
+def _form(tool: WriteTool | None, found: Operation, mask: Mask | None = None, arguments: str = "") -> EditForm:
+    schema, subject = (tool.signature.schema, tool.subject) if tool else ({}, None)
+    return EditForm(schema, arguments or found.arguments or "{}", subject, found.task.mask if mask is None else mask)

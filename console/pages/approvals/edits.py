@@ -1,0 +1,100 @@
+"""An edit, as the fields that it changed."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import Any
+
+from console.pages.approvals.fields import ABSENT, label_of
+from loops.core import jsontext
+from loops.core.masking import HIDDEN, Mask
+
+_PROSE_FROM = 80  # Characters.
+
+
+@dataclass(frozen=True)
+class Change:
+    label: str
+    before: str | None  # None: it was added.
+    after: str | None  # None: it was removed.
+
+    @property
+    def passages(self) -> list[tuple[str, str, str]]:
+        """For long text, in which a change is hard to spot: each stretch as what stayed, what went and what came."""
+        if self.before is None or self.after is None or min(len(self.before), len(self.after)) < _PROSE_FROM:
+            return []
+        old, new = (re.findall(r"\S+\s*|\s+", text) for text in (self.before, self.after))
+        return [
+            ("".join(old[a:b]), "", "") if tag == "equal" else ("", "".join(old[a:b]), "".join(new[c:d]))
+            for tag, a, b, c, d in SequenceMatcher(None, old, new).get_opcodes()
+        ]
+
+
+def changes_between(before: str, after: str, mask: Mask) -> list[Change]:
+    """Of two arguments' JSON texts. A hidden value that changed is listed, though both sides read the same."""
+    if not (before and after):  # Erased.
+        return []
+    return list(_changes(jsontext.loads(before), jsontext.loads(after), (), mask))
+
+
+def _changes(old: Any, new: Any, path: tuple[str | int, ...], mask: Mask) -> Iterator[Change]:
+    if _identity(old) == _identity(new):
+        return
+    is_hidden = bool(mask.fields.intersection(path))
+    if isinstance(old, dict) and isinstance(new, dict) and not is_hidden:
+        for key in old | new:
+            yield from _changes(old.get(key, ABSENT), new.get(key, ABSENT), (*path, key), mask)
+    elif isinstance(old, list) and isinstance(new, list) and not is_hidden:
+        for index, old_row, new_row in _paired_rows(old, new):
+            yield from _changes(old_row, new_row, (*path, index), mask)
+    else:
+        label = " › ".join(f"Row {s + 1}" if isinstance(s, int) else label_of(mask.text(s)) for s in path)
+        sides = [value if value is ABSENT else HIDDEN if is_hidden else mask.value(value) for value in (old, new)]
+        write = jsontext.dumps if sides[0] != sides[1] and _plain(sides[0]) == _plain(sides[1]) else _plain  # 1, "1"
+        yield Change(label, *(None if side is ABSENT else write(side) for side in sides))
+
+
+def _paired_rows(old: list[Any], new: list[Any]) -> Iterator[tuple[int, Any, Any]]:
+    """Taking out the first row changes no other. A row has its number in the new list, or in the old if it went."""
+    matcher = SequenceMatcher(None, list(map(_identity, old)), list(map(_identity, new)))
+    for _, a, b, c, d in matcher.get_opcodes():
+        went, came = list(range(a, b)), list(range(c, d))
+        # Where rows went or came beside one that was changed, it is the one most like its other version.
+        while went and came and len(went) != len(came) and len(went) * len(came) <= 2500:
+            i, j = max(((i, j) for i in went for j in came), key=lambda at: _likeness(old[at[0]], new[at[1]]))
+            went.remove(i)
+            came.remove(j)
+            yield j, old[i], new[j]
+        for i, j in zip_longest(went, came, fillvalue=-1):
+            yield (i if j < 0 else j), (ABSENT if i < 0 else old[i]), (ABSENT if j < 0 else new[j])
+
+
+def _likeness(old: Any, new: Any) -> int:
+    both = isinstance(old, dict) and isinstance(new, dict)
+    return sum(key in new and value == new[key] for key, value in old.items()) if both else 0
+
+
+def _identity(value: Any) -> Any:
+    """Hashable. 600 is 600.00, but 1 is not true."""
+    if isinstance(value, dict):
+        return frozenset((key, _identity(item)) for key, item in value.items())
+    return tuple(map(_identity, value)) if isinstance(value, list) else (isinstance(value, bool), value)
+
+
+def _plain(value: Any, inside: bool = False) -> str:
+    match value:
+        case dict() if value:
+            text = ", ".join(f"{label_of(key)}: {_plain(item, True)}" for key, item in value.items())
+        case list() if value:
+            text = ", ".join(_plain(item, True) for item in value)
+        case bool():
+            return "Yes" if value else "No"
+        case None:
+            return "(no value)"
+        case _ if value is ABSENT or value in ("", [], {}):
+            return "(empty)"
+        case _:
+            return value if isinstance(value, str) else jsontext.dumps(value)
+    return f"({text})" if inside else text
