@@ -1,5 +1,6 @@
 """Checks on the values in a declaration."""
 
+import ipaddress
 import math
 from decimal import Decimal
 from urllib.parse import urlsplit
@@ -39,3 +40,10 @@ def is_base_url(url: object) -> bool:
         )
     except ValueError:
         return False
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
