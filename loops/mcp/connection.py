@@ -8,22 +8,45 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import httpx2
-from mcp import Client, ClientSession, types
+from mcp import Client, ClientSession, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 
+from loops.core.checks import is_loopback
+
 T = TypeVar("T")
+_LARGEST_EVENT = 64 * 2**20  # A result comes twice in one event, as text and as data. The SDK's own limit is 1 MiB.
 
 
 class ServerError(Exception):
     """The MCP server could not be reached, or answered with an error."""
 
 
+class _HttpClient(httpx2.AsyncClient):
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        """The SDK passes on an error only in JSON-RPC's form, so a refusal by HTTP alone is put into that form."""
+        response = await super().send(request, **options)
+        status, is_json = response.status_code, "json" in response.headers.get("content-type", "")
+        if request.method != "POST" or not (status in (401, 403) or (status > 405 and not is_json)):
+            return response
+        await response.aclose()
+        advice = ". Check the token in the Server's headers" if status in (401, 403) else ""
+        error = {
+            "code": types.INTERNAL_ERROR,
+            "message": f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}{advice}",
+        }
+        return httpx2.Response(status, json={"jsonrpc": "2.0", "id": None, "error": error}, request=request)
+
+
 @asynccontextmanager
 async def over_http(url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
+    # A proxy from the environment would be sent the token, and could not reach this machine's loopback anyway.
+    direct = httpx2.AsyncHTTPTransport() if is_loopback(httpx2.URL(url).host) else None
     # Calls are timed by their tools. One call's network error must not end the others.
     async with (
-        httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(30, read=None)) as client,
-        streamable_http_client(url, http_client=client, keep_open_on_network_error=True) as streams,
+        _HttpClient(headers=headers, timeout=httpx2.Timeout(30, read=None), transport=direct) as client,
+        streamable_http_client(
+            url, http_client=client, keep_open_on_network_error=True, max_sse_event_size=_LARGEST_EVENT
+        ) as streams,
     ):
         yield streams
 
@@ -111,10 +134,16 @@ class Connection:
 
 
 async def _all_pages(session: ClientSession) -> dict[str, types.Tool]:
-    page = await session.list_tools()
+    """An empty cursor is a cursor. Some servers mean it as the end, and then refuse it or send it again."""
+    page, asked = await session.list_tools(), set()
     tools = list(page.tools)
-    while page.next_cursor:
-        page = await session.list_tools(params=types.PaginatedRequestParams(cursor=page.next_cursor))
+    while (cursor := page.next_cursor) is not None and cursor not in asked:
+        asked.add(cursor)
+        try:
+            page = await session.list_tools(params=types.PaginatedRequestParams(cursor=cursor))
+        except MCPError as error:
+            if cursor or error.code != types.INVALID_PARAMS:
+                raise
         tools += page.tools
     return {tool.name: tool for tool in tools}
 

@@ -1,6 +1,5 @@
 """A server's tool as one of ours."""
 
-import inspect
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,10 +12,10 @@ from loops.core import jsontext
 from loops.core.arguments import ArgumentError
 from loops.core.vocabulary import Code
 from loops.mcp.connection import Connection, Line, ServerError
-from loops.mcp.signature import ServerSignature, meaning
 from loops.tools.contract import Context, LostContact, ToolError
+from loops.tools.schema_signature import SchemaSignature, meaning
 from loops.tools.signature import exact_json
-from loops.tools.tool import Bound, HookT, ReadTool, WriteTool
+from loops.tools.tool import Bound, ReadTool, WriteTool
 
 log = logging.getLogger(__name__)
 Supply = Mapping[str, Callable[[Context], Any]]
@@ -29,7 +28,7 @@ class Remote:
         if not all(map(callable, supply.values())):
             raise ValueError("supply maps each name to a function of the Context")
         self._connection, self._listed, self._supply = connection, listed, supply
-        self.signature = ServerSignature(listed.input_schema, supply)
+        self.signature = SchemaSignature(listed.input_schema, supply)
 
     def as_function(self, name: str, call: Callable[[Context, dict[str, Any]], Any]) -> Callable[..., Any]:
         def function(countersign_context: Context | None = None, **arguments: Any) -> Any:
@@ -105,7 +104,6 @@ class ServerWrite(WriteTool[..., Any]):
     def __init__(self, remote: Remote, name: str, **options: Any) -> None:
         function = remote.as_function(name, lambda context, given: remote.write(context, given, self.timeout))
         super().__init__(function, remote.signature, **options)
-        self._always_given = {*remote.signature.schema["required"], *remote.signature.defaults}
 
         def still_declared(countersign_context: Context, **_: Any) -> None:
             with remote.unchanged(countersign_context, self.timeout):
@@ -113,21 +111,20 @@ class ServerWrite(WriteTool[..., Any]):
 
         self.hooks["still_declared"] = Bound(still_declared)
 
-    def _attach(self, name: str, hook: HookT) -> HookT:
-        optional = self.signature.schema["properties"].keys() - self._always_given
-        for parameter in inspect.signature(hook).parameters.values():
-            if parameter.name in optional and parameter.default is parameter.empty:
-                raise TypeError(f"Tool {self.name!r}: its {name} hook needs a default for optional {parameter.name!r}")
-        return super()._attach(name, hook)
-
 
 def _seconds_left(context: Context, timeout: float) -> float:
     return max((context.deadline - datetime.now(UTC)).total_seconds(), 0) if context.deadline else timeout
 
 
 def _text(result: types.CallToolResult) -> str:
-    parts = (getattr(getattr(block, "resource", block), "text", f"[{block.type} left out]") for block in result.content)
-    return "\n".join(parts)
+    return "\n".join(map(_block_text, result.content))
+
+
+def _block_text(block: types.ContentBlock) -> str:
+    if isinstance(block, types.ResourceLink):
+        return f"[{block.name}]({block.uri})"
+    content = getattr(block, "resource", block)
+    return getattr(content, "text", f"[{getattr(content, 'uri', block.type)} left out]")
 
 
 def _value(result: types.CallToolResult) -> Any:

@@ -14,7 +14,9 @@ from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.checks import require_count, require_seconds
 from loops.core.completion import ToolSpec
 from loops.core.digests import digest
+from loops.core.schemas import Schema
 from loops.tools.contract import Context, ToolError
+from loops.tools.schema_signature import SchemaSignature, for_the_wire
 from loops.tools.signature import Arguments, FunctionSignature, Signature, context_parameter
 
 P = ParamSpec("P")
@@ -34,6 +36,13 @@ class Bound:
         return self.function(**keywords, **({self.context_parameter: context} if self.context_parameter else {}))
 
 
+class BoundToJson(Bound):
+    """A function behind a JSON Schema gets its values as `json.loads` would give them."""
+
+    def __call__(self, context: Context, keywords: dict[str, Any]) -> Any:
+        return super().__call__(context, for_the_wire(keywords))
+
+
 class Tool(Generic[P, R]):
     kind: ClassVar[str]
 
@@ -42,25 +51,34 @@ class Tool(Generic[P, R]):
         function: Callable[P, R],
         signature: Signature | None = None,
         *,
+        name: str | None = None,
+        description: str | None = None,
+        schema: Schema | None = None,
         timeout: float = 30,
         version: str = "1",
         sensitive: Iterable[str] = (),
     ) -> None:
-        """With a `signature`, the function's own parameters are not read, and its docstring is taken as it is."""
-        if not inspect.isroutine(function):
+        """With a `signature` or `schema`, the function's types are not read, and its docstring is taken as it is."""
+        if not (inspect.isroutine(function) or (isinstance(function, functools.partial) and name and schema)):
             raise TypeError(f"A tool is made from a function, not from {function!r}")
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError(f"Tool {function.__name__!r} must return its result, not yield it")
         functools.update_wrapper(self, function)
-        self.name = function.__name__
-        if not _NAME.fullmatch(self.name):
+        self.name = function.__name__ if name is None else name
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"Tool {self.name!r} must return its result, not yield it")
+        if not (isinstance(self.name, str) and _NAME.fullmatch(self.name)):
             raise ValueError(f"Tool {self.name!r}: a name is 1 to 64 ASCII letters, digits, '_' or '-'")
         require_seconds(f"Tool {self.name!r}: timeout", timeout)
         self.timeout, self.version = float(timeout), str(version)
         self.sensitive = frozenset([sensitive] if isinstance(sensitive, str) else sensitive)
-        self.description = inspect.getdoc(function) or ""
-        self.signature = signature or self._read_signature(function)
-        self.enter = Bound(function)
+        self.description = inspect.getdoc(getattr(function, "func", function)) or ""
+        self.enter = Bound(function) if schema is None else BoundToJson(function)
+        if schema is None:
+            self.signature = signature or self._read_signature(function)
+        else:
+            self.signature = self._read_schema(schema)
+            self._require_arguments(self.enter, "function")
+        if description is not None:
+            self.description = str(description)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.enter.function(*args, **kwargs)
@@ -100,6 +118,26 @@ class Tool(Generic[P, R]):
             return FunctionSignature(function, {p.arg_name: p.description or "" for p in docstring.params})
         except TypeError as error:
             raise TypeError(f"Tool {self.name!r}: {error}") from None
+
+    def _read_schema(self, schema: Schema) -> Signature:
+        try:
+            return SchemaSignature(schema)
+        except ValueError as error:
+            raise ValueError(f"Tool {self.name!r}: {error}") from None
+
+    def _require_arguments(self, bound: Bound, what: str) -> None:
+        """So that a function which cannot be called fails now, and not once a person has approved the call."""
+        names, parameters = self.signature.schema.get("properties", {}), inspect.signature(bound.function)
+        if bound.context_parameter in names:
+            raise TypeError(f"Tool {self.name!r}: {bound.context_parameter!r} is both an argument and the Context")
+        try:
+            parameters.bind(**dict.fromkeys([*names, *filter(None, [bound.context_parameter])]))
+        except TypeError as error:
+            raise TypeError(f"Tool {self.name!r}: its {what} must take the tool's arguments: {error}") from None
+        if isinstance(self.signature, SchemaSignature):
+            for name in self.signature.optional & parameters.parameters.keys():
+                if parameters.parameters[name].default is inspect.Parameter.empty:
+                    raise TypeError(f"Tool {self.name!r}: its {what} needs a default for optional {name!r}")
 
 
 class ReadTool(Tool[P, R]):
@@ -180,11 +218,7 @@ class WriteTool(Tool[P, R]):
         if name in self.hooks:
             raise ValueError(f"Tool {self.name!r} has two {name} hooks")
         bound = Bound(hook)
-        given = [*self.signature.schema.get("properties", {}), *filter(None, [bound.context_parameter])]
-        try:
-            inspect.signature(hook).bind(**dict.fromkeys(given))
-        except TypeError as error:
-            raise TypeError(f"Tool {self.name!r}: its {name} hook must take the tool's arguments: {error}") from None
+        self._require_arguments(bound, f"{name} hook")
         self.hooks[name] = bound
         return hook
 
@@ -193,7 +227,14 @@ class WriteTool(Tool[P, R]):
 def read_tool(function: Callable[P, R], /) -> ReadTool[P, R]: ...
 @overload
 def read_tool(
-    *, timeout: float = ..., version: str = ..., sensitive: Iterable[str] = ..., retries: int = ...
+    *,
+    name: str = ...,
+    description: str = ...,
+    schema: Schema = ...,
+    timeout: float = ...,
+    version: str = ...,
+    sensitive: Iterable[str] = ...,
+    retries: int = ...,
 ) -> Callable[[Callable[P, R]], ReadTool[P, R]]: ...
 def read_tool(function: Any = None, /, **options: Any) -> Any:
     """Declare a tool that changes nothing. It runs without approval, and may run again after a crash."""
@@ -205,6 +246,9 @@ def write_tool(function: Callable[P, R], /) -> WriteTool[P, R]: ...
 @overload
 def write_tool(
     *,
+    name: str = ...,
+    description: str = ...,
+    schema: Schema = ...,
     timeout: float = ...,
     version: str = ...,
     sensitive: Iterable[str] = ...,

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError
 from jsonschema.validators import extend, validator_for
-from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
 
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, field_path
 from loops.core.schemas import Schema
+from loops.tools.patterns import matcher
 
 MAX_PROBLEMS = 8
 
@@ -60,7 +60,8 @@ class SchemaCheck:
 @cache
 def _with_our_keywords(dialect: Any) -> Any:
     ours = {"anyOf": _union, "oneOf": partial(_union, only_one=True), "pattern": _pattern, "multipleOf": _multiple}
-    return extend(dialect, ours)
+    # jsonschema would read these patterns as Python's.
+    return extend(dialect, ours | {"patternProperties": _pattern_fields, "additionalProperties": _other_fields})
 
 
 def _union(
@@ -84,7 +85,7 @@ def _nearness(problems: list[Problem]) -> int:
 
 
 def _pattern(validator: Any, pattern: str, value: Any, _: Any) -> Iterator[ValidationError]:
-    if isinstance(value, str) and not _matcher(pattern).isinstance_python(value):
+    if isinstance(value, str) and not matcher(pattern)(value):
         yield ValidationError("")
 
 
@@ -94,13 +95,23 @@ def _multiple(validator: Any, step: Any, value: Any, _: Any) -> Iterator[Validat
         yield ValidationError("")
 
 
-@cache
-def _matcher(pattern: str) -> SchemaValidator:
-    """pydantic's engine takes linear time on any text. Only a look-around needs Python's."""
-    try:
-        return SchemaValidator(core_schema.str_schema(pattern=pattern))
-    except SchemaError:
-        return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="python-re"))
+def _pattern_fields(validator: Any, by_pattern: Schema, value: Any, _: Any) -> Iterator[ValidationError]:
+    for pattern, rules in by_pattern.items() if isinstance(value, dict) else ():
+        for name in filter(matcher(pattern), value):
+            yield from validator.descend(value[name], rules, path=name)
+
+
+def _other_fields(validator: Any, rules: Any, value: Any, schema: Schema) -> Iterator[ValidationError]:
+    others = _unlisted(value, schema) if isinstance(value, dict) else []
+    if rules is False and others:
+        yield ValidationError("")
+    for name in others if rules else ():
+        yield from validator.descend(value[name], rules, path=name)
+
+
+def _unlisted(value: dict[str, Any], schema: Schema) -> list[str]:
+    listed, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
+    return [name for name in value if name not in listed and not any(matcher(each)(name) for each in patterns)]
 
 
 def _problems(errors: Iterable[ValidationError], most: int = MAX_PROBLEMS) -> list[Problem]:
@@ -116,8 +127,7 @@ def _explain(error: ValidationError) -> Iterator[Problem]:
         case "required" if isinstance(rule, list) and isinstance(value, dict):
             yield from (Problem((*path, name), "is required") for name in rule if name not in value)
         case "additionalProperties" if isinstance(value, dict):
-            extra = (name for name in value if name not in schema.get("properties", {}))
-            yield from (Problem((*path, name[:80]), "is not a field of this tool") for name in extra)
+            yield from (Problem((*path, name[:80]), "is not a field of this tool") for name in _unlisted(value, schema))
         case "type":
             named = rule if isinstance(rule, str) else jsontext.dumps(rule)
             yield Problem(path, f"must be of type {named}", "type", rule)

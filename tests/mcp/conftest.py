@@ -55,7 +55,9 @@ class Shop:
 
 @pytest.fixture(params=["stdio", "http"])
 def shop(request, tmp_path, monkeypatch):
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    for name in ("NO_PROXY", "no_proxy", "http_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_port()}")  # Nothing is there, and loopback never asks.
     monkeypatch.setenv("OPENAI_API_KEY", "sk-ours")
     shop = Shop(tmp_path, request.param)
     yield shop

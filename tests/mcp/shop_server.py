@@ -9,7 +9,7 @@ from typing import Annotated
 import anyio
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import ResourceLink, ToolAnnotations
 from pydantic import Field
 
 folder = Path(sys.argv[1])
@@ -48,6 +48,16 @@ def find_refund(key: str) -> dict[str, bool]:
 def about(ctx: Context) -> str:
     token = (ctx.headers or {}).get("authorization")
     return json.dumps({"pid": os.getpid(), "variables": sorted(os.environ), "token": token})
+
+
+@server.tool()
+def history() -> dict[str, str]:
+    return {"text": "x" * 600_000}
+
+
+@server.tool(structured_output=False)
+def invoice() -> ResourceLink:
+    return ResourceLink(name="Invoice 7", uri="file:///invoices/7.pdf")
 
 
 @server.tool()

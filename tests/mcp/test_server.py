@@ -166,3 +166,9 @@ def test_a_server_that_cannot_start_is_named_without_its_secrets(monkeypatch):
         assert "hush" not in str(raised.value)
     with pytest.raises(ValueError, match="a command as a list"):
         Server("python shop.py")
+
+
+@over_http
+def test_a_large_result_and_a_link_arrive_whole(shop):
+    assert len(shop.server.read_tool("history")()["text"]) == 600_000
+    assert shop.server.read_tool("invoice")() == "[Invoice 7](file:///invoices/7.pdf)"

@@ -1,20 +1,25 @@
-"""Hold arguments to a server's schema, as strictly as to a function's."""
+"""Hold arguments to a JSON Schema, an MCP server's or a user's, as strictly as to a function's types."""
 
 import copy
 from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 from jsonschema.validators import validator_for
+from referencing.exceptions import Unresolvable
 
 from loops.core import schemas
 from loops.core.arguments import ArgumentError, field_path
 from loops.core.schemas import Schema
+from loops.tools.patterns import is_pattern
+from loops.tools.schema_parts import joined, with_targets
 from loops.tools.signature import Arguments, exact_json
 from loops.tools.validation import SchemaCheck
 
 _LARGEST_SAFE_INTEGER = 2**53
+_PATTERNS = FormatChecker([])
+_PATTERNS.checks("regex")(lambda value: not isinstance(value, str) or is_pattern(value))
 
 
 def meaning(schema: Schema) -> Schema:
@@ -22,16 +27,13 @@ def meaning(schema: Schema) -> Schema:
     return schemas.without(schema, "title", "description")
 
 
-class ServerSignature:
+class SchemaSignature:
     """`supplied` names the arguments that our code fills in: the model is neither shown them nor may give them."""
 
-    def __init__(self, declared: Schema, supplied: Collection[str]) -> None:
-        _require_usable(declared, supplied)
+    def __init__(self, declared: Schema, supplied: Collection[str] = ()) -> None:
+        _require_valid(declared)
         whole: Schema = schemas.without(exact_json(declared), "title")
-        own: Schema = whole | {
-            "properties": {name: rules for name, rules in whole.get("properties", {}).items() if name not in supplied},
-            "required": [name for name in whole.get("required", []) if name not in supplied],
-        }
+        own = with_targets(_without_arguments(_in_one_piece(whole), supplied), whole)
         strict = schemas.rewrite(own, _closed) | {"additionalProperties": False}
         self.schema: Schema = schemas.without(strict, "$schema")
         self._check_whole = SchemaCheck(whole)
@@ -42,6 +44,7 @@ class ServerSignature:
             for name, rules in own["properties"].items()
             if isinstance(rules, dict) and "default" in rules and _fits(strict, name, rules["default"])
         }
+        self.optional: set[str] = own["properties"].keys() - {*own["required"], *self.defaults}
 
     def bind(self, given: dict[str, Any]) -> Arguments:
         for check in self._checks:
@@ -58,31 +61,48 @@ class ServerSignature:
 
 
 def for_the_wire(value: Any, path: tuple[str | int, ...] = ()) -> Any:
-    """The SDK, and most servers, hold a number as a double. One that a double would change is refused."""
+    """MCP's SDKs and `json.loads` hold a number as a double. One that a double would change is refused."""
     if isinstance(value, dict):
         return {key: for_the_wire(item, (*path, key)) for key, item in value.items()}
     if isinstance(value, list):
         return [for_the_wire(item, (*path, index)) for index, item in enumerate(value)]
     rounded = isinstance(value, Decimal) and Decimal(repr(float(value))) != value
     if rounded or (isinstance(value, int) and abs(value) > _LARGEST_SAFE_INTEGER):
-        raise ArgumentError((field_path(path), "cannot reach this tool's server exactly: use at most 15 digits"))
+        raise ArgumentError((field_path(path), "cannot reach this tool exactly: use at most 15 digits"))
     return float(value) if isinstance(value, Decimal) else value
 
 
-def _require_usable(schema: Schema, supplied: Collection[str]) -> None:
+def _require_valid(schema: Schema) -> None:
+    if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+        raise ValueError("its schema must be that of an object, as a Chat Completions tool's 'parameters' is")
     try:
-        validator_for(schema, Draft202012Validator).check_schema(schema)
+        validator_for(schema, Draft202012Validator).check_schema(schema, format_checker=_PATTERNS)
     except SchemaError as error:
         raise ValueError(f"its schema is not valid JSON Schema: {error.message[:200]}") from None
+
+
+def _in_one_piece(schema: Schema) -> Schema:
+    try:
+        schema = joined(schema)
+    except RecursionError:
+        raise ValueError("its schema is a part of itself") from None
     if "properties" not in schema and schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
         raise ValueError("its schema does not list its arguments under 'properties'")
-    if unknown := set(supplied) - set(schema.get("properties", {})):
+    return schema
+
+
+def _without_arguments(schema: Schema, names: Collection[str]) -> Schema:
+    if unknown := set(names) - set(schema.get("properties", {})):
         raise ValueError(f"supply names {min(unknown)!r}, which is not one of its arguments")
+    return schema | {
+        "properties": {name: rules for name, rules in schema.get("properties", {}).items() if name not in names},
+        "required": [name for name in schema.get("required", []) if name not in names],
+    }
 
 
 def _closed(node: Schema) -> Schema:
-    """An object that lists its fields takes no others, unless the server says what others it takes."""
-    return {"additionalProperties": False} | node if node.get("type") == "object" and "properties" in node else node
+    """An object that lists fields takes no others, unless the schema says what others it takes."""
+    return {"additionalProperties": False} | node if node.get("type") == "object" and node.get("properties") else node
 
 
 def _fits(schema: Schema, name: str, default: Any) -> bool:
@@ -91,6 +111,6 @@ def _fits(schema: Schema, name: str, default: Any) -> bool:
     try:
         SchemaCheck(alone)({name: default})
         for_the_wire(default)
-    except ArgumentError:
+    except (ArgumentError, Unresolvable):
         return False
     return True
