@@ -1,0 +1,181 @@
+"""The two clients. They carry out the steps of a call, one by blocking and one by awaiting."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+from pydantic_core import to_jsonable_python
+
+from loops.client.steps import Calling, Enter, Pause, Request, Steps, document
+from loops.core import jsontext, results
+from loops.core.checks import is_base_url, is_loopback
+from loops.tools.signature import exact_json
+
+_SECONDS_TO_ANSWER = 10  # Beyond the time for which the server is asked to hold its answer.
+_SECONDS_TO_CHECK = 300  # A claim runs the tool's hooks, and to give up on it would leave the write unknown.
+
+
+class _Base:
+    def __init__(self, url: str, token: str, agent: str) -> None:
+        if not is_base_url(url):
+            raise ValueError("url must be Countersign's address, such as https://countersign.example.com")
+        token = token.strip()
+        if not (token and token.isascii() and token.isprintable()):
+            raise ValueError("token must be one that 'countersign token' printed")
+        self._agent = f"agents/{quote(agent, safe='')}"
+        self._unreported: dict[str, str] = {}
+        self._options: dict[str, Any] = {
+            "base_url": f"{url.rstrip('/')}/api/v1/",
+            "headers": {"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+            "limits": httpx.Limits(max_connections=None),  # Each waiting call has one.
+            "trust_env": not is_loopback(httpx.URL(url).host),  # A proxy could not reach it, and would see the token.
+        }
+
+    def _steps(
+        self, tool: str, arguments: Any, run: Callable[..., Any] | None, timeout: float | None, **fields: Any
+    ) -> Steps:
+        text = arguments if isinstance(arguments, str) else jsontext.dumps(exact_json(arguments))
+        fields["messages"] = to_jsonable_python(fields["messages"], fallback=str)
+        given = {name: value for name, value in fields.items() if value is not None}
+        body = results.serialise({"tool": tool, "arguments": text, **given})
+        return Calling(run, timeout, self._unreported).steps(f"{self._agent}/calls", body)
+
+
+def _for_httpx(request: Request) -> dict[str, Any]:
+    patience = _SECONDS_TO_CHECK if request.path.endswith("/claim") else _SECONDS_TO_ANSWER
+    return {
+        "method": "GET" if request.body is None else "POST",
+        "url": request.path,
+        "params": {"wait": f"{request.wait:.3f}"} if request.wait else None,
+        "content": request.body,
+        "timeout": httpx.Timeout(request.wait + patience, connect=_SECONDS_TO_ANSWER),
+    }
+
+
+class Client(_Base):
+    """Threads may share one."""
+
+    def __init__(self, url: str, token: str, agent: str) -> None:
+        super().__init__(url, token, agent)
+        self._http = httpx.Client(**self._options)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def tools(self) -> list[dict[str, Any]]:
+        """The agent's tools, as Chat Completions takes them."""
+        return document(self._http.get(f"{self._agent}/tools"))["items"]
+
+    def call(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | str,
+        *,
+        session: str,
+        call_id: str,
+        run: Callable[..., Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        messages: Any = None,
+        timeout: float | None = None,
+        reference: str | None = None,
+        url: str | None = None,
+        on_behalf_of: str | None = None,
+    ) -> dict[str, Any]:
+        """Wait for the call's result, through restarts of the server, and return what the model is to be told.
+
+        The same `session` and `call_id` always mean the same call. `run` is the function of a `by_caller` tool.
+        Raises Pending after `timeout` seconds, and GateError if the server refuses.
+        """
+        about = {"context": context, "reference": reference, "url": url, "on_behalf_of": on_behalf_of}
+        steps = self._steps(tool, arguments, run, timeout, session=session, call_id=call_id, messages=messages, **about)
+        resume, outcome = steps.send, None
+        while True:
+            try:
+                step = resume(outcome)
+            except StopIteration as end:
+                return end.value
+            try:
+                resume, outcome = steps.send, self._do(step)
+            except Exception as error:
+                resume, outcome = steps.throw, error
+
+    def _do(self, step: Request | Pause | Enter) -> Any:
+        if isinstance(step, Pause):
+            return time.sleep(step.seconds)
+        if isinstance(step, Enter):
+            value = step.function()
+            return asyncio.run(value) if inspect.iscoroutine(value) else value
+        try:
+            return self._http.request(**_for_httpx(step))
+        except httpx.TransportError as error:
+            return error
+
+
+class AsyncClient(_Base):
+    """`Client`, to be awaited. A `run` that is not async runs on a thread."""
+
+    def __init__(self, url: str, token: str, agent: str) -> None:
+        super().__init__(url, token, agent)
+        # Connections belong to an event loop, and frameworks start a loop for each run, so none is kept.
+        self._http = httpx.AsyncClient(**self._options | {"limits": httpx.Limits(max_keepalive_connections=0)})
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def tools(self) -> list[dict[str, Any]]:
+        return document(await self._http.get(f"{self._agent}/tools"))["items"]
+
+    async def call(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | str,
+        *,
+        session: str,
+        call_id: str,
+        run: Callable[..., Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        messages: Any = None,
+        timeout: float | None = None,
+        reference: str | None = None,
+        url: str | None = None,
+        on_behalf_of: str | None = None,
+    ) -> dict[str, Any]:
+        about = {"context": context, "reference": reference, "url": url, "on_behalf_of": on_behalf_of}
+        steps = self._steps(tool, arguments, run, timeout, session=session, call_id=call_id, messages=messages, **about)
+        resume, outcome = steps.send, None
+        while True:
+            try:
+                step = resume(outcome)
+            except StopIteration as end:
+                return end.value
+            try:
+                resume, outcome = steps.send, await self._do(step)
+            except Exception as error:
+                resume, outcome = steps.throw, error
+
+    async def _do(self, step: Request | Pause | Enter) -> Any:
+        if isinstance(step, Pause):
+            return await asyncio.sleep(step.seconds)
+        if isinstance(step, Enter):
+            value = await asyncio.to_thread(step.function)
+            return await value if inspect.isawaitable(value) else value
+        try:
+            return await self._http.request(**_for_httpx(step))
+        except httpx.TransportError as error:
+            return error

@@ -1,0 +1,170 @@
+"""One call, from the first request to its result, as steps that do no I/O. Both clients carry out the same steps."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from itertools import count
+from typing import Any
+
+import httpx
+
+from loops.core import jsontext, results
+from loops.core.backoff import back_off
+from loops.core.vocabulary import Code
+from loops.core.waiting import no_result_yet
+from loops.tools.contract import ToolError
+
+log = logging.getLogger(__name__)
+# A write is soon asked for by its id alone: after a restore, the same post would be a new proposal.
+_FIRST_WAIT = 2
+_LONGEST_WAIT = 25  # Proxies tend to end a silent request after 30 or 60 seconds.
+_LARGEST_RESULT = 1_000_000
+_UNREACHED = "The request may or may not have reached its server, which does not answer. Do not say that it is done."
+Call = dict[str, Any]
+
+
+class GateError(Exception):
+    """The server refused a request. `status` is its HTTP status."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(status, detail)
+        self.status, self.detail = status, detail
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.detail}"
+
+
+class Pending(Exception):
+    """The time ran out, and the call goes on. Make the same call to wait again. `result` is fit to tell a model."""
+
+    def __init__(self, call: Call | None) -> None:
+        super().__init__(call)
+        self.call = call  # As it was last seen.
+        self.result = no_result_yet(call, "") if call else {"status": "unknown", "message": _UNREACHED}
+
+    def __str__(self) -> str:
+        return str(self.result["message"])
+
+
+@dataclass(frozen=True)
+class Request:
+    """Send this, and resume with the response or the network's error."""
+
+    path: str
+    body: str | None = None
+    wait: float = 0
+
+
+@dataclass(frozen=True)
+class Pause:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Enter:
+    """Call this and await what it gives, if need be. Resume with the value, or throw in what it raised."""
+
+    function: Callable[[], Any]
+
+
+Steps = Generator[Request | Pause | Enter, Any, Any]
+
+
+class Calling:
+    """`unreported` outlasts the call: if the server is away until the time runs out, the next call reports."""
+
+    def __init__(self, run: Callable[..., Any] | None, timeout: float | None, unreported: dict[str, str]) -> None:
+        self._run, self._unreported = run, unreported
+        self._end = math.inf if timeout is None else time.monotonic() + timeout
+        self._seen: Call | None = None
+
+    def steps(self, path: str, body: str) -> Steps:
+        self._seen = call = document((yield from self._send(path, body, _FIRST_WAIT)))
+        path, refusals = f"calls/{call['id']}", 0
+        while call["result"] is None or call["id"] in self._unreported:
+            if call["id"] in self._unreported:
+                response = yield from self._send(f"{path}/report", self._unreported[call["id"]])
+                self._unreported.pop(call["id"], None)
+            elif call["claimable"] and (yield from self._claim(call)):
+                continue
+            else:
+                if call["claimable"]:
+                    yield self._pause(refusals := refusals + 1)
+                if self._left <= 0:
+                    raise Pending(call)
+                response = yield from self._send(path, None, _LONGEST_WAIT)
+            self._seen = call = document(response)
+        return call["result"]
+
+    @property
+    def _left(self) -> float:
+        return max(self._end - time.monotonic(), 0)
+
+    def _pause(self, tries: int) -> Pause:
+        return Pause(min(back_off(tries, first=0.1, longest=2), self._left))
+
+    def _send(self, path: str, body: str | None, wait: float = 0) -> Steps:
+        """Every request is safe to send again. A claim whose answer was lost gets 409, and nothing is entered."""
+        for tries in count(1):
+            self._sent_at = time.monotonic()
+            answer = yield Request(path, body, min(wait, self._left))
+            if isinstance(answer, httpx.Response) and answer.status_code < 500 and answer.status_code != 408:
+                return answer
+            if tries == 1:
+                log.warning("Countersign does not answer, and will be asked again: %r", answer)
+            if self._left <= 0:
+                raise Pending(self._seen)
+            yield self._pause(tries)
+
+    def _claim(self, call: Call) -> Steps:
+        """False if the claim was refused. Otherwise the function has had its one chance, and a report is due."""
+        if (run := self._run) is None:
+            raise ValueError(f"{call['tool']} is a by_caller tool, so this call needs run=, the function to enter.")
+        self._seen = None  # Whatever was seen, the claim may be granted though its answer is lost.
+        response = yield from self._send(f"calls/{call['id']}/claim", "{}")
+        self._seen = call
+        if response.status_code == 409:
+            return False
+        claim, self._seen = document(response), call | {"dispatched": True}
+        arguments, is_late = jsontext.loads(claim["arguments"]), _lateness(claim["deadline"], response, self._sent_at)
+
+        def enter() -> Any:
+            if is_late():  # This process was frozen, and by now someone may have settled the write.
+                raise ToolError(Code.TIMEOUT, "The write's time ran out before it could be started.")
+            return run(**arguments)
+
+        try:
+            report = _report((yield Enter(enter)))
+        except ToolError as error:
+            report = results.failure(error.code, error.message).text
+        except Exception:
+            log.exception("%s broke off, so its outcome is reported as unknown", call["tool"])
+            report = '{"unknown": true}'
+        self._unreported[call["id"]] = report
+        return True
+
+
+def document(response: httpx.Response) -> Any:
+    try:
+        found = json.loads(response.content)
+    except ValueError:
+        raise GateError(response.status_code, f"{response.url} does not answer as Countersign does.") from None
+    if response.status_code != 200:
+        raise GateError(response.status_code, str(found.get("detail", found) if isinstance(found, dict) else found))
+    return found
+
+
+def _report(value: Any) -> str:
+    return results.of_write(value, _LARGEST_RESULT).text
+
+
+def _lateness(deadline: str, response: httpx.Response, sent_at: float) -> Callable[[], bool]:
+    """By our clock or the server's, whichever is ahead."""
+    end, date = datetime.fromisoformat(deadline), response.headers.get("date")
+    allowed = (end - parsedate_to_datetime(date)).total_seconds() if date else math.inf
+    return lambda: datetime.now(UTC) >= end or time.monotonic() - sent_at >= allowed
