@@ -8,7 +8,7 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from console.pages.system.health import healthz
-from loops.models.db import CONNECTION_LOST
+from loops.models.db import CONNECTION_LOST, cause_of, write_failed
 
 log = logging.getLogger(__name__)
 _IMPORT_ROUTES = ("import", "imports")
@@ -31,8 +31,9 @@ class EarlyAnswers:
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, CONNECTION_LOST):
             return None
-        log.error("a request lost the database", exc_info=error)
-        response = refusal(request.path, 503, "The database does not answer. Look again shortly to see what was saved.")
+        write_failed.set()  # Django itself writes too, such as a session.
+        log.error("a request failed. %s", cause_of(error), exc_info=error)
+        response = refusal(request.path, 503, f"{cause_of(error)} Look again shortly to see what was saved.")
         response["Retry-After"] = "5"
         return response
 

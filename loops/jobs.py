@@ -12,11 +12,13 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
 
 from loops import periodic
-from loops.models.db import release_connection
-from loops.runner import agent_registry, broker, leases, sweeper, worker
+from loops.models.db import CONNECTION_LOST, cause_of, release_connection
+from loops.runner import agent_registry, broker, clock, leases, slots, sweeper, worker
+from loops.runner.writes import versions
 
 log = logging.getLogger(__name__)
 SWEEP_SECONDS = 0.25
+_SPARE_THREADS = 8  # They read messages, and put tasks in line, while every slot is taken.
 
 
 @broker.app.task(name=broker.WORK)
@@ -34,11 +36,14 @@ class Worker:
     def start(self) -> None:
         if problem := broker.problem():
             raise ImproperlyConfigured(f"The Redis of REDIS_URL cannot be used: {problem}")
-        queues = sorted({broker.queue_for(name) for name in agent_registry.agents()} or {broker.queue_for("")})
+        names = agent_registry.agents() or [""]
+        queues = {broker.queue_for(name, write=write) for name in names for write in (False, True)}
+        if settings.REDIS_URL:
+            queues.add(versions.queue_of(versions.fingerprints()))
         self._celery = broker.app.WorkController(
             pool_cls="threads",
-            concurrency=settings.WORKER_THREADS,
-            queues=queues,
+            concurrency=slots.most_threads() + _SPARE_THREADS,
+            queues=sorted(queues),
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=True,
@@ -47,7 +52,8 @@ class Worker:
         threading.Thread(target=self._consume, name="celery", daemon=True).start()
         jobs: dict[Callable[[], object], float] = {
             self._sweeper.sweep: SWEEP_SECONDS,
-            self._sweeper.send_heartbeat: 5,
+            self._sweeper.send_heartbeat: versions.heartbeat_seconds(),
+            clock.catch_up: 2,
             sweeper.stop_orphans: 5,
             **periodic.JOBS,
         }
@@ -79,6 +85,7 @@ def _repeat(job: Callable[[], object], seconds: float) -> None:
             job()
             release_connection()
         except Exception as error:
-            log.error("job=%s failed: %s", job.__name__, type(error).__name__)
+            cause = cause_of(error) if isinstance(error, CONNECTION_LOST) else type(error).__name__
+            log.error("job=%s failed: %s", job.__name__, cause)
             connection.close()
         time.sleep(seconds)

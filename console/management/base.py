@@ -1,6 +1,7 @@
 """What the commands share."""
 
 import argparse
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,8 @@ from loops.models import SYSTEM, Task
 from loops.runner import agent_registry
 from loops.tools.agent import Agent, AnyAgent
 from loops.tools.registry import AgentsError, missing_key
+
+log = logging.getLogger(__name__)
 
 
 class Command(BaseCommand):
@@ -81,6 +84,15 @@ def _connect() -> Any:
 def require_keys(*agents: AnyAgent) -> None:
     if problems := list(filter(None, map(missing_key, agents))):
         raise CommandError("\n".join(f"{settings.AGENTS}: {problem}" for problem in problems))
+
+
+def warn_of_missing_keys(*agents: AnyAgent) -> None:
+    """One agent's missing key must not stop the others. With every key missing, there is nothing to serve."""
+    problems = list(filter(None, map(missing_key, agents)))
+    if len(problems) == len(agents):
+        require_keys(*agents)
+    for problem in problems:
+        log.warning("%s: %s. Its tasks will stop with provider_auth.", settings.AGENTS, problem)
 
 
 def named_agent(name: str) -> Agent:

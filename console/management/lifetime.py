@@ -1,4 +1,4 @@
-"""How a long-running command stops."""
+"""How a long-running command starts and stops."""
 
 import gc
 import logging
@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, NoReturn
 
@@ -17,6 +18,16 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 CTRL_C_SECONDS = 3
+
+
+def allow_many_files() -> None:
+    """Every connection is an open file, and the usual soft limit is 1,024."""
+    with suppress(ImportError, ValueError, OSError):  # Windows has no such limit.
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 10_240 if hard == resource.RLIM_INFINITY else hard  # macOS calls it infinite, and refuses more.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def run_until_stopped(worker: Worker | None, server: "WebServer | None" = None) -> NoReturn:

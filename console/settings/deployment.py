@@ -1,5 +1,6 @@
 """The database, the broker, the workers, the network and the limits."""
 
+import sqlite3
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
@@ -36,6 +37,11 @@ def _database() -> dict[str, Any]:
     if database["NAME"] in ("", ":memory:"):
         raise ImproperlyConfigured("DATABASE_URL must end with the database's name.")
     if "sqlite" in database["ENGINE"]:
+        if sqlite3.sqlite_version_info < (3, 35):  # The first with RETURNING.
+            raise ImproperlyConfigured(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and Countersign needs 3.35 or later. "
+                "Use a newer Python, or set DATABASE_URL to a PostgreSQL database."
+            )
         pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
         options = {"init_command": pragmas, "transaction_mode": "IMMEDIATE", "timeout": 20}
         return database | {"OPTIONS": options, "CONN_MAX_AGE": None}
@@ -43,15 +49,12 @@ def _database() -> dict[str, Any]:
 
 
 def _postgresql_options(given: dict[str, Any]) -> dict[str, Any]:
-    # A process that freezes inside a transaction would otherwise keep its row locks for good.
-    silence = f"-c idle_in_transaction_session_timeout={round(max(LEASE_SECONDS, 5) * 1000)}"
     return {
         "application_name": "countersign",
         "connect_timeout": 5,
         "keepalives_idle": 15,
         "tcp_user_timeout": 30_000,
         **given,
-        "options": f"{silence} {given.get('options', '')}",
         # A short reconnect_timeout keeps the pool's back-off short: the next caller starts it afresh.
         "pool": {"min_size": 1, "max_size": DATABASE_CONNECTIONS, "timeout": 20, "reconnect_timeout": 3},
     }

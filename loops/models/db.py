@@ -8,7 +8,11 @@ from django.db import InterfaceError, InternalError, OperationalError, connectio
 
 # PostgreSQL reports a session that it ended for idling in a transaction as an InternalError.
 CONNECTION_LOST = (OperationalError, InterfaceError, InternalError)
+DISK_FULL = "The database's disk is full, so nothing can be saved."
+write_failed = threading.Event()  # Since `outages.problem` last found that one succeeds.
 _sqlite_writer = threading.Lock()
+_sqlite_line = threading.Lock()
+_thread = threading.local()
 
 
 @contextmanager
@@ -17,10 +21,38 @@ def writing() -> Iterator[None]:
     with ExitStack() as turn:
         # SQLite's own wait for its one write lock sleeps up to 100 ms at a time, so threads queue here instead.
         if connection.vendor == "sqlite" and not connection.in_atomic_block:
+            if gives_way():
+                turn.enter_context(_sqlite_line)
             turn.enter_context(_sqlite_writer)
-        with transaction.atomic():
-            transaction.on_commit(turn.close)  # Before the other commit hooks, which may write too.
-            yield
+        try:
+            with transaction.atomic():
+                transaction.on_commit(turn.close)  # Before the other commit hooks, which may write too.
+                yield
+        except CONNECTION_LOST:
+            write_failed.set()
+            raise
+
+
+def give_way(on: bool) -> None:
+    """Threads that give way queue for the database among themselves first. So a page, a lease or an approved write
+    waits behind a few of them, never behind hundreds."""
+    _thread.gives_way = on
+
+
+def gives_way() -> bool:
+    return getattr(_thread, "gives_way", False)
+
+
+def cause_of(error: BaseException) -> str:
+    """In our own words, since the database's may quote an address or a value."""
+    code = getattr(error.__cause__, "sqlite_errorname", None) or getattr(error.__cause__, "sqlstate", None) or ""
+    if code in ("SQLITE_FULL", "53100"):
+        return DISK_FULL
+    if code.startswith(("SQLITE_IOERR", "58")):
+        return "The database cannot write its files. Its disk may be full, over its quota, or failing."
+    if code.startswith(("SQLITE_READONLY", "25006")):
+        return "The database is read-only, so nothing can be saved."
+    return "The database does not answer."
 
 
 def advisory_lock(name: str) -> None:

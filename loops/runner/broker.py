@@ -36,30 +36,36 @@ if settings.REDIS_URL.startswith("rediss:") and "ssl_" not in urlsplit(settings.
     app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}  # Celery's default checks no certificate.
 
 
-def queue_for(agent: str) -> str:
-    """On Redis a queue for each agent, so that only workers that know it get its tasks."""
-    return f"countersign.{agent}" if settings.REDIS_URL else "countersign"
+def queue_for(agent: str, *, write: bool = False) -> str:
+    """On Redis a queue for each agent, so that only workers that know it get its tasks. A worker reads its queues in
+    turn, so an approved write, in one of its own, passes any backlog."""
+    kind = "countersign-writes" if write else "countersign"
+    return f"{kind}.{agent}" if settings.REDIS_URL else kind
 
 
-def wake(task_id: str, agent: str) -> bool:
+def wake(task_id: str, agent: str, *, write: bool = False) -> bool:
+    return send(task_id, queue_for(agent, write=write))
+
+
+def send(task_id: str, queue: str) -> bool:
     """A message that cannot be sent only costs time: the sweeper finds every task that is due."""
     if not (settings.REDIS_URL or worker_in_this_process.is_set()) or time.monotonic() < _resting_until:
         return False
     try:
-        app.send_task(WORK, args=[task_id], queue=queue_for(agent))
+        app.send_task(WORK, args=[task_id], queue=queue)
     except Exception as error:
         _rest(error)
         return False
     return True
 
 
-def backlog(agent: str) -> int | None:
-    """How many messages wait in the agent's queue. None while the broker does not answer."""
+def backlog(queue: str) -> int | None:
+    """How many messages wait in the queue. None while the broker does not answer."""
     if time.monotonic() < _resting_until:
         return None
     try:
         with app.pool.acquire(block=True) as connection:
-            return connection.default_channel.queue_declare(queue_for(agent)).message_count
+            return connection.default_channel.queue_declare(queue).message_count
     except Exception as error:
         _rest(error)
         return None

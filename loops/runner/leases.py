@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from django.conf import settings
-from django.db import Error as DatabaseError
 from django.db import connection
 from django.db.models import QuerySet
 
@@ -47,6 +46,10 @@ def kept(lease: Lease) -> Iterator[None]:
         _held.discard(lease)
 
 
+def holders() -> set[str]:
+    return {lease.holder for lease in _held.copy()}
+
+
 def drain(seconds: float) -> int:
     """Have every run hand its task back, and wait for that. Returns how many are still in a write or a hook."""
     draining.set()
@@ -65,7 +68,7 @@ def _heartbeat() -> None:
 
 def _beat_forever() -> None:
     """It keeps its connection while there are leases, so that it never queues for one behind their tasks."""
-    renewed = 0.0
+    renewed, is_failing = 0.0, False
     while True:
         time.sleep(min(_BEAT_SECONDS, settings.LEASE_SECONDS / 8))
         leases = _held.copy()
@@ -76,13 +79,16 @@ def _beat_forever() -> None:
         try:
             if time.monotonic() - renewed > settings.LEASE_SECONDS / 4 and _renew(ours) == len(leases):
                 renewed = time.monotonic()
-            holders = set(ours.values_list("holder", flat=True))
-        except DatabaseError as error:
-            log.warning("leases could not be renewed: %s", type(error).__name__)
+            still = set(ours.values_list("holder", flat=True))
+        except Exception as error:  # Whatever it is, this thread must go on.
+            if not is_failing:
+                log.warning("leases could not be renewed: %s", type(error).__name__)
+            is_failing = True
             connection.close()
             continue
+        is_failing = False
         for lease in leases:
-            if lease.holder not in holders:
+            if lease.holder not in still:
                 lease.interrupted.set()
 
 

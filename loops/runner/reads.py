@@ -15,7 +15,7 @@ from loops.core.vocabulary import Code
 from loops.models import Proposal, ToolResult
 from loops.models.db import release_connection
 from loops.models.transcript import result_of
-from loops.runner import invoke
+from loops.runner import hung, invoke
 from loops.runner.invoke import Crashed, Declined, Ending, Returned, TimedOut
 from loops.runner.run import Run
 from loops.tools.signature import Arguments
@@ -87,9 +87,15 @@ def _enter(run: Run, read: _Read) -> futures.Future[Ending]:
     if not read.tries:
         read.began = time.monotonic()
     read.tries, read.until = read.tries + 1, time.monotonic() + seconds
+    if problem := hung.problem(read.tool.name):
+        refused: futures.Future[Ending] = futures.Future()
+        refused.set_result(Declined(Code.TIMEOUT, problem))
+        return refused
     context = invoke.context_for(run.task, invoke.in_seconds(seconds))
     keywords = copy.deepcopy(read.arguments.keywords) if read.tool.retries else read.arguments.keywords
-    return invoke.start(lambda: read.tool.enter(context, keywords))
+    call = invoke.start(lambda: read.tool.enter(context, keywords))
+    hung.watch(read.tool.name, call, seconds)
+    return call
 
 
 def _conclude(run: Run, read: _Read, ending: Ending) -> bool:

@@ -12,9 +12,9 @@ from loops.core.budget import Stop
 from loops.core.results import Result
 from loops.core.vocabulary import Outcome, Status, StopReason
 from loops.models import Proposal, Task, ToolResult
-from loops.models.db import writing
+from loops.models.db import give_way, writing
 from loops.models.plain_sql import insert
-from loops.runner import tasks
+from loops.runner import capacity, slots, tasks
 from loops.runner.leases import Lease
 from loops.tools.agent import Agent
 from loops.tools.screening import screen
@@ -26,8 +26,8 @@ class Released(Exception):
 
 
 class Run:
-    def __init__(self, task: Task, agent: Agent, lease: Lease) -> None:
-        self.task, self.agent, self.lease = task, agent, lease
+    def __init__(self, task: Task, agent: Agent, lease: Lease, slot: slots.Slot | None = None) -> None:
+        self.task, self.agent, self.lease, self.slot = task, agent, lease, slot
         # These ride along with the next commit, which keeps a round of reads to two commits.
         self.unsaved: list[ToolResult] = []
         self.screened: dict[int, Arguments] = {}  # By position, for the round that this run itself accepted.
@@ -99,9 +99,20 @@ class Run:
     def yield_if_interrupted(self) -> None:
         """Where it is safe to hand the task to another worker."""
         while self.lease.interrupted.is_set():
-            if self.unsaved:
-                self.save()
-            self.wait(Status.QUEUED, timezone.now())
+            self._step_aside()
+
+    def wait_for_turn(self) -> None:
+        """Before each request to the model."""
+        while self.slot and not (
+            capacity.may_ask_model(self.task.agent, self.slot.lane) and slots.may_ask_model(self.slot)
+        ):
+            self._step_aside()
+        give_way(self.slot is not None)
+
+    def _step_aside(self) -> None:
+        if self.unsaved:
+            self.save()
+        self.wait(Status.QUEUED, timezone.now())
 
     def stop_if_out_of_time(self) -> None:
         if self.seconds_left <= 0:

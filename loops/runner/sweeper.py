@@ -1,27 +1,29 @@
 """Find what no message announced: expired operations, lost workers, and tasks that are due."""
 
-import os
-import socket
+import math
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import Error as DatabaseError
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from loops.core.budget import Stop
-from loops.core.vocabulary import UNDISPATCHED, StopReason
+from loops.core.vocabulary import UNDISPATCHED, State, StopReason
 from loops.models import Operation, Task, WorkerHeartbeat
-from loops.models.db import release_connection, writing
-from loops.runner import agent_registry, broker, capacity, tasks
+from loops.models.db import CONNECTION_LOST, release_connection, writing
+from loops.models.tasks import EVALS
+from loops.runner import agent_registry, broker, capacity, leases, slots, tasks
 from loops.runner.capacity import by_agent
-from loops.runner.writes import operations
+from loops.runner.slots import Lane
+from loops.runner.writes import operations, versions
 
 AGENT_PATIENCE = timedelta(minutes=10)
 _AT_ONCE = 500
-_RESEND_SECONDS = 3
+_RESEND_SECONDS = 2
 
 
 def expire_operations() -> None:
@@ -45,7 +47,10 @@ def recover_tasks(lapsed: Iterable[tuple[str, datetime | None]] | None = None) -
 
 
 def _lapsed_leases() -> list[tuple[str, datetime | None]]:
-    return list(Task.objects.filter(lease_until__lte=timezone.now()).values_list("pk", "lease_until")[:_AT_ONCE])
+    """Not those of this process, whose workers are known to live."""
+    lapsed = Task.objects.filter(lease_until__lte=timezone.now()).values_list("pk", "lease_until", "holder")[:_AT_ONCE]
+    own = leases.holders()
+    return [(task_id, lease_until) for task_id, lease_until, holder in lapsed if holder not in own]
 
 
 def stop_orphans() -> None:
@@ -63,46 +68,70 @@ class Sweeper:
     """Every worker process has one. They need not agree: a doubled message does nothing."""
 
     def __init__(self) -> None:
-        self._name = f"{socket.gethostname()}:{os.getpid()}"
+        self._name = versions.worker_name()
         self._sent: dict[tuple[str, datetime | None], float] = {}
         self._lapsed: dict[tuple[str, datetime | None], float] = {}
+        self._outage_ended = -math.inf  # Infinite while it lasts.
 
     def sweep(self) -> None:
-        self._recover()
-        expire_operations()
-        self._wake_due()
+        with self._noting_outage():
+            self._recover()
+            expire_operations()
+            self._wake_due()
 
     def send_heartbeat(self) -> None:
-        alive_until = timezone.now() + timedelta(seconds=max(settings.LEASE_SECONDS, 15))
-        with writing():
+        with self._noting_outage(), writing():
             WorkerHeartbeat.objects.filter(alive_until__lt=timezone.now() - timedelta(days=1)).delete()
-            WorkerHeartbeat(self._name, list(agent_registry.agents()), alive_until).save()
+            WorkerHeartbeat(
+                name=self._name,
+                agents=list(agent_registry.agents()),
+                tools=versions.fingerprints(),
+                alive_until=timezone.now() + versions.heartbeat_lasts(),
+            ).save()
+        self._outage_ended = min(self._outage_ended, time.monotonic())
 
     def sign_off(self) -> None:
         with suppress(DatabaseError):  # Then the sign runs out by itself.
             WorkerHeartbeat.objects.filter(pk=self._name).delete()
 
+    @contextmanager
+    def _noting_outage(self) -> Iterator[None]:
+        try:
+            yield
+        except CONNECTION_LOST:
+            self._outage_ended = math.inf
+            raise
+
     def _recover(self) -> None:
-        """After a stall of the database every lease has lapsed, so living workers get a moment to renew theirs."""
+        """After a stall of the database every lease has lapsed, so living workers get a moment to renew theirs.
+        After an outage they get a whole lease's time, since each must first connect again."""
         lapsed, now = _lapsed_leases(), time.monotonic()
         self._lapsed = {lease: self._lapsed.get(lease, now) for lease in lapsed}
         grace = min(1, settings.LEASE_SECONDS / 2)
-        recover_tasks([lease for lease, since in self._lapsed.items() if now - since >= grace])
+        if now - self._outage_ended >= settings.LEASE_SECONDS:
+            recover_tasks([lease for lease, since in self._lapsed.items() if now - since >= grace])
 
     def _wake_due(self) -> None:
         now = time.monotonic()
         self._sent = {key: sent for key, sent in self._sent.items() if now - sent < _RESEND_SECONDS}
         due = by_agent(Task.objects.filter(due_at__lte=timezone.now(), holder="", runs_on=""))
+        approved = Exists(Operation.objects.filter(task=OuterRef("pk"), state=State.APPROVED))
         for agent in agent_registry.agents().keys() & due.values_list("agent_name", flat=True).distinct():
-            # A queue is only topped up, so it stays short however many sweepers watch a backlog.
-            if (backlog := broker.backlog(agent)) is not None and backlog < _AT_ONCE:
-                oldest = due.filter(agent_name=agent).order_by("due_at")[
-                    : min(_AT_ONCE - backlog, capacity.room(agent))
-                ]
-                self._send(agent, list(oldest.values_list("pk", "due_at")))
+            own = due.filter(agent_name=agent).order_by("due_at")
+            self._top_up(agent, Lane.WRITE, own.filter(approved))
+            self._top_up(agent, Lane.LIVE, own.filter(~approved).exclude(origin__in=EVALS))
+            self._top_up(agent, Lane.BACKGROUND, own.filter(origin__in=EVALS))
 
-    def _send(self, agent: str, due: list[tuple[str, datetime | None]]) -> None:
+    def _top_up(self, agent: str, lane: Lane, due: QuerySet[Task]) -> None:
+        """A queue is only topped up, so it stays short however many sweepers watch a backlog. Where this process has
+        no room, one task is sent all the same, so that background work sees that it must step aside."""
+        room = min(max(slots.room(lane, agent), 1), _AT_ONCE if lane == Lane.WRITE else capacity.room(agent))
+        oldest = due.values_list("pk", "due_at")[: min(room, _AT_ONCE)]
+        if not (unsent := [each for each in oldest if each not in self._sent]):
+            return
         release_connection()
-        for task_id, due_at in due:
-            if (task_id, due_at) not in self._sent and broker.wake(task_id, agent):
-                self._sent[task_id, due_at] = time.monotonic()
+        queue = broker.queue_for(agent, write=lane == Lane.WRITE)
+        if (backlog := broker.backlog(queue)) is not None:
+            for task_id, due_at in unsent[: max(_AT_ONCE - backlog, 0)]:
+                if broker.send(task_id, queue):
+                    self._sent[task_id, due_at] = time.monotonic()

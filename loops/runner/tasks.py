@@ -1,6 +1,7 @@
 """Every change of a task's status and lease. Unless a function says otherwise, call it with the task locked."""
 
 import logging
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -20,10 +21,13 @@ from loops.models import SYSTEM, AnyActor, Attempt, Operation, Task, ToolResult
 from loops.models.db import writing
 from loops.models.plain_sql import update_where
 from loops.runner import broker, capacity, signals
+from loops.runner.slots import Lane
 from loops.runner.writes import operations
 
 log = logging.getLogger(__name__)
 MAX_CRASHES = 5
+THIS_PROCESS = secrets.token_hex(16)  # For `Task.runs_on`.
+_OUTAGE_PAUSE = 2  # Seconds, which count as working time: so even an error that always recurs ends its task.
 _WAITS_FOR_A_PERSON: dict[str | None, Status] = {
     State.PENDING: Status.AWAITING_APPROVAL,
     State.UNKNOWN: Status.NEEDS_RECONCILIATION,
@@ -42,11 +46,12 @@ def lease_end() -> datetime:
     return timezone.now() + timedelta(seconds=settings.LEASE_SECONDS)
 
 
-def claim(task_id: str, holder: str, agents: list[str]) -> Task | None:
+def claim(task_id: str, holder: str, agents: list[str], lane: Lane = Lane.LIVE) -> Task | None:
     """Take a task that is due and free. It needs no lock: of two who try, one changes no row."""
     free = Task.objects.filter(pk=task_id, holder="", due_at__lte=timezone.now(), agent__in=agents)
+    free = free.filter(runs_on__in=("", THIS_PROCESS))
     with writing():
-        if not capacity.admits(task_id) or not free.update(holder=holder, lease_until=lease_end(), due_at=None):
+        if not capacity.admits(task_id, lane) or not free.update(holder=holder, lease_until=lease_end(), due_at=None):
             return None
         return Task.objects.select_related("requester").get(pk=task_id)
 
@@ -74,7 +79,14 @@ def begin_turn(task: Task) -> None:
 
 def reopen(task: Task) -> None:
     """The working time starts anew, since a provider that failed may have used all of it."""
-    fresh = {"stop_reason": "", "detail": "", "trace": "", "ended_at": None, "failures": 0, "crashes": 0}
+    fresh: dict[str, Any] = {
+        "stop_reason": "",
+        "detail": "",
+        "trace": "",
+        "ended_at": None,
+        "failures": 0,
+        "crashes": 0,
+    }
     _make_due(task, status=Status.QUEUED, turn_seconds=0, **fresh)
 
 
@@ -88,7 +100,7 @@ def resume(task: Task) -> None:
         _make_due(task)
     else:
         first = task.operations.filter(state__in=OPEN).order_by("id").values_list("state", flat=True).first()
-        _make_due(task, status=_WAITS_FOR_A_PERSON.get(first, Status.QUEUED))
+        _make_due(task, write=first == State.APPROVED, status=_WAITS_FOR_A_PERSON.get(first, Status.QUEUED))
 
 
 def park(task: Task, status: Status, due_at: datetime | None, detail: str) -> bool:
@@ -132,13 +144,37 @@ def abandon(task: Task, *, trace: str = "") -> None:
         _change(task, status=Status.NEEDS_RECONCILIATION, due_at=None)
 
 
-@receiver(signals.subject_freed)
-def _wake_those_in_line(subject_key: str, **_: Any) -> None:
+def hand_back(task: Task) -> None:
+    """The worker lived, but the database was away. That is no fault of the task's, so it counts as no crash."""
+    for operation in task.operations.filter(state=State.DISPATCHED):
+        operations.doubt(operation, "The database was away while the write was being sent.")
+    _note_lost_request(task, "The database was away during the request.")
+    again = timezone.now() + timedelta(seconds=_OUTAGE_PAUSE)
+    _change(task, status=Status.QUEUED, due_at=again, turn_seconds=task.turn_seconds + _OUTAGE_PAUSE, **_LET_GO)
+
+
+def bring_forward(task: Task) -> None:
+    """The task's times were taken from a clock that has since been set back."""
+    for operation in task.operations.filter(state__in=OPEN, retry_at__isnull=False):
+        operations.check_now(operation)
+    if task.holder:
+        _change(task, lease_until=lease_end())
+    else:
+        _make_due(task)
+
+
+def wake_approved_writes(**which: Any) -> None:
+    """Call it with no task locked, once what held these operations back is gone."""
     ready = (Status.QUEUED, Status.RUNNING)
-    waiting = Operation.objects.filter(state=State.APPROVED, subject_key=subject_key, task__status__in=ready)
+    waiting = Operation.objects.filter(state=State.APPROVED, task__status__in=ready, **which)
     for task_id, agent in waiting.order_by("id").values_list("task_id", "task__agent"):
         if Task.objects.filter(pk=task_id, status__in=ready).update(due_at=timezone.now()):
-            broker.wake(task_id, agent)
+            broker.wake(task_id, agent, write=True)
+
+
+@receiver(signals.subject_freed)
+def _wake_those_in_line(subject_key: str, **_: Any) -> None:
+    wake_approved_writes(subject_key=subject_key)
 
 
 def _end(task: Task, why: Stop, actor: AnyActor) -> None:
@@ -147,7 +183,7 @@ def _end(task: Task, why: Stop, actor: AnyActor) -> None:
     _note_lost_request(task, "The task was stopped during the request.")
     status = Status.COMPLETED if why.reason == StopReason.FINAL_ANSWER else Status.STOPPED
     ending = {"stop_reason": why.reason, "detail": why.detail, "stopping": "", "ended_at": timezone.now()}
-    _change(task, status=status, due_at=None, **ending, **_LET_GO)
+    _change(task, status=status, due_at=None, runs_on="", **ending, **_LET_GO)
     audit.task_ended(task, actor)
     signals.task_ended.send(Task, task=task)
     log.info("task=%s agent=%s stop=%s requests=%d", task.pk, task.agent, why.reason, task.requests)
@@ -159,10 +195,10 @@ def _note_lost_request(task: Task, error: str) -> None:
         Attempt.objects.create(task=task, round_number=number, started_at=since, error=error, possibly_billed=True)
 
 
-def _make_due(task: Task, **changes: Any) -> None:
+def _make_due(task: Task, *, write: bool = False, **changes: Any) -> None:
     _change(task, due_at=timezone.now(), **changes)
-    if not task.holder:
-        transaction.on_commit(lambda: broker.wake(task.pk, task.agent))
+    if not (task.holder or task.runs_on):
+        transaction.on_commit(lambda: broker.wake(task.pk, task.agent, write=write))
 
 
 def _change(task: Task, **changes: Any) -> None:

@@ -3,28 +3,82 @@
 import logging
 import traceback
 
+from django.conf import settings
 from django.db import connection
+from django.db.models import FilteredRelation, Q
 
-from loops.models.db import CONNECTION_LOST, release_connection
-from loops.runner import agent_registry, leases, tasks
+from loops.core.shortening import shortened
+from loops.core.vocabulary import State
+from loops.models import Task
+from loops.models.db import CONNECTION_LOST, cause_of, give_way, release_connection
+from loops.models.tasks import EVALS
+from loops.runner import agent_registry, broker, leases, outages, slots, tasks
 from loops.runner.loop.drive import drive
 from loops.runner.run import Released, Run
+from loops.runner.slots import Lane, Slot
+from loops.runner.writes import versions
 
 log = logging.getLogger(__name__)
 
 
 def work(task_id: str) -> None:
-    """Carry a task on until it waits or ends. If it is not due, or is another worker's, nothing happens."""
-    lease, agents = leases.Lease(task_id), agent_registry.model_agents()
-    try:
-        if not leases.draining.is_set() and (task := tasks.claim(task_id, lease.holder, list(agents))):
-            with leases.kept(lease):
-                _drive_or_give_up(Run(task, agents[task.agent], lease))
-        release_connection()
-    except CONNECTION_LOST as error:
-        # The lease will run out, and the sweeper will pass the task on.
-        log.warning("task=%s lost the database: %s", task_id, type(error).__name__)
-        connection.close()
+    """Carry a task on until it waits or ends. If it is not due, or is another worker's, nothing happens.
+    Then do the same for the tasks that stand in line for a thread."""
+    next_id: str | None = task_id
+    while next_id and not leases.draining.is_set():
+        try:
+            _work_on(next_id)
+            release_connection()
+        except CONNECTION_LOST as error:  # The task is still due, or its lease will run out.
+            log.warning("task=%s was not claimed. %s", next_id, cause_of(error))
+            connection.close()
+        finally:
+            give_way(False)
+        next_id = slots.next_in_line()
+
+
+def _work_on(task_id: str) -> None:
+    unsettled = FilteredRelation("operations", condition=Q(operations__state__in=[State.APPROVED, State.UNKNOWN]))
+    free = Task.objects.filter(
+        pk=task_id, holder="", due_at__isnull=False, agent__in=list(agent_registry.model_agents())
+    )
+    columns = ("agent", "origin", "runs_on", "write__state", "write__tool", "write__fingerprint")
+    found = free.annotate(write=unsettled).order_by("write__state", "write__id").values_list(*columns).first()
+    if not found:
+        return
+    agent, origin, runs_on, state, tool, fingerprint = found
+    if state and (better := versions.better_worker(agent, tool, fingerprint)):
+        if settings.REDIS_URL:  # Without it, that worker's own sweeper finds the task.
+            broker.send(task_id, versions.queue_of(better.tools))
+    elif runs_on:  # A command runs it, on threads of its own.
+        _claim_and_drive(task_id, None)
+    else:
+        lane = Lane.WRITE if state == State.APPROVED else Lane.BACKGROUND if origin in EVALS else Lane.LIVE
+        slot = Slot(task_id, agent, lane)
+        with slots.taken(slot) as admitted:
+            if admitted:
+                _claim_and_drive(task_id, slot)
+
+
+def _claim_and_drive(task_id: str, slot: Slot | None) -> None:
+    lease, agents, lane = leases.Lease(task_id), agent_registry.model_agents(), slot.lane if slot else Lane.LIVE
+    release_connection()
+    give_way(lane != Lane.WRITE)
+    if not (task := tasks.claim(task_id, lease.holder, list(agents), lane)):
+        return
+    with leases.kept(lease):
+        try:
+            _drive_or_give_up(Run(task, agents[task.agent], lease, slot))
+        except CONNECTION_LOST as error:
+            log.warning("task=%s was interrupted. %s", task_id, cause_of(error))
+            connection.close()
+            outages.outlast(lambda: _hand_back(lease), f"task={task_id}")
+
+
+def _hand_back(lease: leases.Lease) -> None:
+    with tasks.locked(lease.task_id) as task:
+        if task.holder == lease.holder:
+            tasks.hand_back(task)
 
 
 def _drive_or_give_up(run: Run) -> None:
@@ -39,4 +93,4 @@ def _drive_or_give_up(run: Run) -> None:
         log.error("task=%s internal error: %s", run.task.pk, type(error).__name__)
         with tasks.locked(run.task.pk) as task:
             if task.holder == run.lease.holder:
-                tasks.abandon(task, trace=traceback.format_exc())
+                tasks.abandon(task, trace=shortened(traceback.format_exc()))

@@ -64,5 +64,5 @@ def test_an_unknown_agent_is_left_for_another_worker_then_given_up(engine, bank)
 def test_a_lost_database_session_is_no_bug_and_the_task_goes_on(engine, bank, error):
     with mock.patch.object(rounds, "insert", side_effect=error):
         task = engine.run(answer("Lost."))
-    engine.pass_time(31)
-    assert (task.status, engine.work(task).status) == ("running", "completed")
+    engine.pass_time(3)
+    assert (task.status, task.crashes, engine.work(task).status) == ("queued", 0, "completed")

@@ -7,7 +7,7 @@ from django.core.management import CommandError, CommandParser
 
 from console import environment as env
 from console.management import base
-from console.management.lifetime import run_until_stopped
+from console.management.lifetime import allow_many_files, run_until_stopped
 from console.management.reloading import Reloader
 from console.streams.server import WebServer
 from loops.jobs import Worker
@@ -35,7 +35,8 @@ class Command(base.Command):
             return
         agents = agent_registry.agents().values()
         if not no_worker:
-            base.require_keys(*agents)
+            base.warn_of_missing_keys(*agents)
+        allow_many_files()
         self.check(tags=["outbox", "urls"])  # The latter loads the pages, so that no request waits for that.
         server, url = _listen(host, port)
         if not env.text("COUNTERSIGN_URL"):

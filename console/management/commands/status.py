@@ -5,11 +5,11 @@ from django.core.management import CommandError, CommandParser
 
 from console.management import base
 from console.pages.system.status import SystemStatus
-from loops.runner import broker
+from loops.runner import broker, outages
 
 
 class Command(base.Command):
-    help = "Show the workers, the queue and the limits. Exits 1 if no worker is alive or Redis does not answer."
+    help = "Show the workers, the queue and the limits. Exits 1 if there is no worker, no Redis or no disk space."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--this-host", action="store_true", help="exit 1 unless a worker is alive on this host")
@@ -24,8 +24,11 @@ class Command(base.Command):
             *(f"Worker {worker}: {', '.join(worker.agents)}" for worker in status.workers),
             *(f"Agent {q.agent}: {q.running} running, {q.due} due, the oldest {q.age:.0f} s" for q in status.queues),
             *(f"{limit.label}: {f'{limit.value:,}' if limit.value else 'no limit'}" for limit in status.limits),
+            *(f"Warning: {warning}" for warning in status.warnings),
         ]
         self.stdout.write("\n".join(lines))
+        if problem := outages.problem(try_a_write=True):
+            raise CommandError(problem)
         if problem := broker.problem():
             raise CommandError(f"The Redis of REDIS_URL cannot be used: {problem}")
         prefix = f"{socket.gethostname()}:" if this_host else ""

@@ -4,7 +4,7 @@ from django.conf import settings
 from django.core.management import CommandError
 
 from console.management import base
-from console.management.lifetime import run_until_stopped
+from console.management.lifetime import allow_many_files, run_until_stopped
 from loops.jobs import Worker
 from loops.models.db import release_connection
 from loops.runner import agent_registry
@@ -16,7 +16,8 @@ class Command(base.Command):
     def handle(self, **_: Any) -> None:
         if not settings.AGENTS:
             raise CommandError("Set COUNTERSIGN_AGENTS to your agents file.")
-        base.require_keys(*agent_registry.agents().values())
+        base.warn_of_missing_keys(*agent_registry.agents().values())
+        allow_many_files()
         base.migrate()
         release_connection()
         worker = Worker()

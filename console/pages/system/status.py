@@ -10,6 +10,7 @@ from django.utils import timezone
 from loops.core.vocabulary import OPEN, UNDER_WAY
 from loops.models import Operation, Task, WorkerHeartbeat, WriteSwitch
 from loops.runner.capacity import by_agent
+from loops.runner.writes import versions
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class SystemStatus:
     @cached_property
     def workers(self) -> list[WorkerHeartbeat]:
         return list(WorkerHeartbeat.objects.filter(alive_until__gt=self.now).order_by("name"))
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return versions.differences(self.workers)
 
     @cached_property
     def lost_workers(self) -> list[WorkerHeartbeat]:

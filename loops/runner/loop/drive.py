@@ -15,6 +15,7 @@ def drive(run: Run) -> None:
     setup, history = AgentSnapshot.of(run.agent), History(run.agent, run.task, load_transcript(run.task))
     while True:
         run.yield_if_interrupted()
+        run.wait_for_turn()
         if run.task.is_eval:
             _stop_if_its_eval_has(run)
         if round_ := ask(run, history, setup):

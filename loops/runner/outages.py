@@ -1,0 +1,61 @@
+"""Tell whether the database can be written, and outlast the times when it cannot."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from django.db import Error as DatabaseError
+from django.db import connection
+from django.utils import timezone
+
+from loops.models import WorkerHeartbeat, WriteSwitch, db
+
+log = logging.getLogger(__name__)
+RETRY_SECONDS = 0.5
+_LEAST_FREE_BYTES = 1_000_000
+
+
+def problem(*, try_a_write: bool = False) -> str | None:
+    """Why the database cannot be used. Unless asked to, it writes only if a write of this process has failed."""
+    if _disk_is_full():
+        return db.DISK_FULL
+    try:
+        if try_a_write or db.write_failed.is_set():
+            _write_and_undo()
+            db.write_failed.clear()
+        else:
+            WriteSwitch.is_paused()
+    except DatabaseError as error:
+        return db.cause_of(error)
+    return None
+
+
+def outlast(store: Callable[[], object], what: str) -> None:
+    """Call `store` until the database has taken it, for as long as this process lives. It must be safe to repeat,
+    because a commit can succeed and its answer be lost."""
+    last_cause = None
+    while True:
+        try:
+            store()
+            return
+        except db.CONNECTION_LOST as error:
+            if (cause := db.cause_of(error)) != last_cause:
+                log.warning("%s is kept until it can be stored. %s", what, cause)
+            last_cause = cause
+            connection.close()
+            time.sleep(RETRY_SECONDS)
+
+
+def _disk_is_full() -> bool:
+    if connection.vendor != "sqlite":
+        return False
+    folder = Path(connection.settings_dict["NAME"]).parent
+    return folder.is_dir() and shutil.disk_usage(folder).free < _LEAST_FREE_BYTES
+
+
+def _write_and_undo() -> None:
+    """In one commit. A rollback would never reach the disk."""
+    with db.writing():
+        WorkerHeartbeat.objects.create(name="", alive_until=timezone.now()).delete()
