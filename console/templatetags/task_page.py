@@ -9,7 +9,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from console.pages.tasks.stop_reasons import EXPLANATIONS, Explanation
-from console.templatetags import _tree, ui
+from console.templatetags import _markdown, _tree, ui
 from loops.core.jsontext import byte_size
 from loops.core.masking import Mask
 from loops.core.vocabulary import Status
@@ -19,6 +19,7 @@ from loops.models.operations import Terms
 register = template.Library()
 
 LONGEST_PROSE = 8000
+LONGEST_MARKDOWN = 50_000
 LONGEST_JSON = 3000
 _GLIMPSE = 240
 
@@ -68,6 +69,23 @@ def prose(context: template.Context, text: str | None, kind: str, key: int) -> s
     if len(shown) <= LONGEST_PROSE:
         return format_html('<div class="prose">{}</div>', ui.text(shown)) if shown else ""
     return _long(context, shown, shown[: 4 * _GLIMPSE], kind, key)
+
+
+@register.filter
+def markdown(pieces: list[tuple[str, bool]]) -> SafeString:
+    """A checked answer. A very long one stays as it was written."""
+    if sum(len(text) for text, _ in pieces) <= LONGEST_MARKDOWN:
+        return format_html('<div class="markdown">{}</div>', _markdown.render(pieces))
+    marked = '<mark title="In no result or message">{}</mark>'
+    literal = (format_html(marked if unsupported else "{}", ui.text(text)) for text, unsupported in pieces)
+    return format_html('<div class="prose">{}</div>', SafeString("".join(literal)))
+
+
+@register.simple_tag(takes_context=True)
+def answer(context: template.Context, text: str | None, key: int) -> str:
+    """An answer that is not checked yet, masked."""
+    shown = context["mask"].text(text or "")
+    return markdown([(shown, False)]) if len(shown) <= LONGEST_PROSE else prose(context, text, "text", key)
 
 
 @register.simple_tag(takes_context=True)

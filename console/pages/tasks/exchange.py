@@ -1,13 +1,33 @@
 """A round's request, rebuilt from the stored messages by the code that sent it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+from loops.actions.errors import NotFound
 from loops.core import jsontext
 from loops.core.masking import Mask
-from loops.models import AgentSnapshot, Message, Round, Task
+from loops.models import Account, AgentSnapshot, Attempt, Message, Right, Round, Task
 from loops.models.transcript import attach_proposals, in_order, result_of, turns
 from loops.providers import Conversation
 from loops.runner.loop.history import user_key
+
+
+class Exchange(NamedTuple):
+    attempts: list[Attempt]
+    setup: AgentSnapshot | None
+    sent: str | None  # These two are for developers only, and not yet masked.
+    reply: str | None
+
+
+def load_exchange(task: Task, number: int, reader: Account) -> Exchange:
+    round_ = task.rounds.filter(number=number).first()
+    attempts = list(Attempt.objects.filter(task=task, round_number=number).order_by("id"))
+    if not round_ and not attempts:
+        raise NotFound("There is no such round.")
+    setup = round_.setup if round_ else task.setup
+    if not reader.may(Right.DEBUG) or task.erased_at:
+        return Exchange(attempts, setup, None, None)
+    sent = request_for(task, number, setup) if setup and attempts else None
+    return Exchange(attempts, setup, sent, round_.message if round_ else None)
 
 
 def request_for(task: Task, number: int, setup: AgentSnapshot) -> str | None:

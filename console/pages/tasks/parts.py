@@ -8,12 +8,12 @@ from django.shortcuts import render
 
 from console.pages.guard import is_htmx, page
 from console.pages.tasks import answers
-from console.pages.tasks.exchange import masked_wire, request_for
+from console.pages.tasks.exchange import load_exchange, masked_wire
 from loops.actions import access
 from loops.actions.errors import NotFound
 from loops.actions.reveal import reveal
 from loops.core.masking import Mask
-from loops.models import Actor, Attempt, Origin, Right, Task
+from loops.models import Actor, Origin, Right, Task
 
 # Each kind of long value: the task's rows that hold it, its column, and whether it is JSON.
 _VALUES = {
@@ -59,15 +59,7 @@ def _checked_answer(request: HttpRequest, actor: Actor, task: Task, key: int) ->
 @page(Right.READ, methods=("GET", "POST"))
 def exchange(request: HttpRequest, actor: Actor, task_id: str, number: int) -> HttpResponse:
     task = access.find_task(actor, task_id)
-    round_ = task.rounds.filter(number=number).first()
-    attempts = list(Attempt.objects.filter(task=task, round_number=number).order_by("id"))
-    if not round_ and not attempts:
-        raise NotFound("There is no such round.")
-    setup = round_.setup if round_ else task.setup
-    sent = reply = None
-    if actor.account.may(Right.DEBUG) and not task.erased_at:
-        sent = request_for(task, number, setup) if setup and attempts else None
-        reply = round_.message if round_ else None
+    attempts, setup, sent, reply = load_exchange(task, number, actor.account)
     mask = _mask(request, actor, task)
     shown = {
         "number": number,

@@ -1,0 +1,69 @@
+"""A model's answer as Markdown. It can bring no HTML and no image, and no link hides where it leads."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
+
+from django.utils.html import escape, format_html
+from django.utils.safestring import SafeString
+
+from loops.core.jsontext import escape_unstorable
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
+
+# Two of Unicode's noncharacters carry a mark through the parser.
+_OPEN, _CLOSE = "\ufdd0", "\ufdd1"
+_NO_MARKS = str.maketrans("", "", _OPEN + _CLOSE)
+_MARKED = re.compile(f"{_OPEN}([^<{_CLOSE}]*)")
+_LINKABLE = re.compile(r"https?://[\w.-]+(:\d+)?([/?#]|$)|mailto:", re.ASCII | re.IGNORECASE)
+
+
+def render(pieces: Iterable[tuple[str, bool]]) -> SafeString:
+    """The pieces are one text. Those that come with True are marked as unsupported."""
+    plain = ((escape_unstorable(text).translate(_NO_MARKS), marked) for text, marked in pieces)
+    html = _parser().render("".join(f"{_OPEN}{text}{_CLOSE}" if marked else text for text, marked in plain))
+    return SafeString(_MARKED.sub(r'<mark title="In no result or message">\1</mark>', html).translate(_NO_MARKS))
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    # An entity could spell out a masked value, and a reference's definition would vanish from the page.
+    parser = MarkdownIt("js-default", {"html": False, "breaks": True}).disable(["image", "entity", "reference"])
+    vars(parser)["validateLink"] = lambda url: bool(_LINKABLE.match(_unmarked(url)))
+    fixed = {
+        "heading_open": '<p class="heading">',  # The page's own headings stay its outline.
+        "heading_close": "</p>\n",
+        "th_open": "<th>",  # Without its alignment: the page allows no inline style.
+        "td_open": "<td>",
+    }
+    for name, html in fixed.items():
+        parser.add_render_rule(name, lambda *_, html=html: html)
+    for name, rule in {"fence": _code, "link_open": _link_open, "link_close": _link_close}.items():
+        parser.add_render_rule(name, rule)
+    return parser
+
+
+def _code(_: Any, tokens: Sequence["Token"], at: int, *__: Any) -> str:
+    return f"<pre><code>{escape(tokens[at].content)}</code></pre>\n"
+
+
+def _link_open(_: Any, tokens: Sequence["Token"], at: int, *__: Any) -> str:
+    return format_html('<a href="{}" rel="noreferrer nofollow">', _unmarked(str(tokens[at].attrs["href"])))
+
+
+def _link_close(_: Any, tokens: Sequence["Token"], at: int, *__: Any) -> str:
+    opening = next(tokens[back] for back in range(at, -1, -1) if tokens[back].type == "link_open")
+    if opening.markup == "autolink":
+        return "</a>"
+    address = urlsplit(_unmarked(str(opening.attrs["href"])))
+    return format_html('</a> <span class="muted">({})</span>', address.netloc or unquote(address.path))
+
+
+def _unmarked(url: str) -> str:
+    return re.sub("%EF%B7%9[01]", "", url)

@@ -1,0 +1,53 @@
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from console.templatetags._markdown import render
+from tests.support.bank import order_call
+from tests.support.provider import answer, call, propose
+
+ALLOWED = {"p", "br", "strong", "em", "s", "code", "pre", "ul", "ol", "li", "blockquote", "hr", "a", "span", "mark"}
+ALLOWED |= {"table", "thead", "tbody", "tr", "th", "td"}
+BITS = [*"*_`[]()<>!#|-:\"'\n &\\\ufdd0\ud800", "```", "https://a.example/", "javascript:x", "<img src=x>", "1. ", "x"]
+
+
+def html(text):
+    return render([(text, False)])
+
+
+def test_an_answer_is_formatted_and_its_unsupported_numbers_stay_marked(engine, bank):
+    task = engine.run(propose(order_call()), answer("Your order:\n\n- costs **$7,351.20**\n- is <b>late</b>"))
+    page = engine.client("operator").get(f"/tasks/{task.pk}/").text
+    assert re.search(r"<li>costs <strong>\$?<mark[^>]*>\$?7,351.20</mark></strong></li>", page)
+    assert "&lt;b&gt;late&lt;/b&gt;" in page
+
+
+def test_what_is_being_approved_stays_literal(engine, bank):
+    task = engine.run(propose(call("refund", {"order_id": "A1", "amount": 1, "note": "**all** of it"})))
+    for address in (f"/tasks/{task.pk}/", f"/approvals/{task.operations.get().pk}/"):
+        assert "**all** of it" in engine.client("approver").get(address).text
+
+
+def test_a_link_shows_where_it_leads_and_an_image_is_only_a_link():
+    link = '<a href="https://a.example/x" rel="noreferrer nofollow">bank</a> <span class="muted">(a.example)</span>'
+    assert html("[bank](https://a.example/x)") == f"<p>{link}</p>\n"
+    assert html("![bank](https://a.example/x)") == f"<p>!{link}</p>\n"
+    assert render([("[bank](https://a.example/", False), ("x", True), (")", False)]) == f"<p>{link}</p>\n"
+
+
+@pytest.mark.parametrize("to", ["javascript:alert(1)", "data:image/png;base64,AA", "/logout/", "https://a@b.example"])
+def test_other_links_stay_text(to):
+    assert html(f"[here]({to})") == f"<p>[here]({to})</p>\n"
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@given(st.lists(st.tuples(st.lists(st.sampled_from(BITS), max_size=12).map("".join), st.booleans()), max_size=4))
+def test_no_text_brings_a_tag_or_an_attribute_of_its_own(pieces):
+    shown = render(pieces)
+    tags = re.findall(r"<(\w+)([^>]*)>", shown.encode().decode())
+    assert {name for name, _ in tags} <= ALLOWED
+    attributes = {name for _, rest in tags for name in re.findall(r'(\w+)="[^"]*"', rest)}
+    assert attributes <= {"href", "rel", "class", "title", "start"}
+    assert shown.count("<mark") == shown.count("</mark>")
