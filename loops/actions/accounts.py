@@ -24,7 +24,7 @@ from loops.models.db import writing
 from loops.runner import agent_registry
 from loops.tools.agent import NAME
 
-_USERNAME = re.compile(r"\w[\w.@+-]{0,149}")
+USERNAME = re.compile(r"\w[\w.@!#$%&'*+/=?^`{|}~-]{0,149}")  # What an e-mail address may hold.
 MAX_TOKEN_NAME = 100
 _LAST_USED_PRECISION = timedelta(minutes=1)  # So that reading through the API is not a write each time.
 
@@ -39,8 +39,8 @@ def create(
 ) -> Account:
     """With no password, the account cannot sign in by one."""
     access.require(actor, Right.MANAGE)
-    if not _USERNAME.fullmatch(name):
-        problem = "A name is 1 to 150 letters, digits and . @ + - _, and starts with a letter or digit."
+    if not USERNAME.fullmatch(name):
+        problem = "A name is one word or an e-mail address. Use up to 150 characters, the first a letter or digit."
         raise Invalid(problem, fields={"username": problem})
     account = Account(username=Account.normalize_username(name), **_checked_access(roles, teams, groups))
     if password is not None:
@@ -142,8 +142,12 @@ def issue_token(
     name: str = "",
     expires_at: datetime | None = None,
     agent: str = "",
+    seen: int | None = None,
 ) -> str:
-    """The secret is returned this once. Only its hash is stored. With `agent`, it reaches that agent's routes alone."""
+    """The secret is returned this once. Only its hash is stored. With `agent`, it reaches that agent's routes alone.
+
+    `seen` is how many tokens the admin's page listed, so that a form which is sent twice issues one.
+    """
     secret = f"cs_{secrets.token_urlsafe(32)}"
     with _changing(actor, account):
         require_short("name", name, MAX_TOKEN_NAME)
@@ -151,6 +155,11 @@ def issue_token(
             _check_only_agent(agent, may_decide)
         if not account.is_active:
             raise Conflict(f"{account} is deactivated.")
+        if seen not in (None, account.tokens.count()):
+            raise Conflict(
+                "A token has been issued since that form was opened, so no other was. "
+                "Its secret cannot be shown again: if you did not copy it, revoke it and issue another."
+            )
         token = Token.objects.create(
             account=account,
             name=name,

@@ -29,15 +29,15 @@ def _signed_out(user: Account | None, **_: Any) -> None:
 
 @receiver(user_login_failed)
 def _failed(credentials: dict[str, Any], **_: Any) -> None:
-    _record_attempt("session.fail", credentials.get("username"))
+    record_attempt("session.fail", credentials.get("username"))
 
 
 @receiver(user_locked_out)
 def _locked_out(username: str | None, **_: Any) -> None:
-    _record_attempt("session.lock_out", username)
+    record_attempt("session.lock_out", username)
 
 
-def _record_attempt(kind: str, typed: str | None) -> None:
+def record_attempt(kind: str, typed: str | None) -> None:
     # What names no account is left out: it is often a password, typed in the wrong field.
     known = bool(typed and typed.isprintable() and Account.objects.filter(username=typed).exists())
     with writing():

@@ -11,7 +11,7 @@ from loops.core.backoff import back_off
 from loops.models.db import release_connection, writing
 from loops.outbox import notifications, webhooks
 from loops.outbox.addresses import Address, Channel
-from loops.outbox.failure import SECONDS_TO_ANSWER, Undelivered
+from loops.outbox.failure import SECONDS_TO_ANSWER, Gone, Undelivered
 from loops.outbox.models import IN_TROUBLE, Delivery, Progress
 
 log = logging.getLogger(__name__)
@@ -20,6 +20,9 @@ KEPT_FOR = timedelta(days=30)
 _FIRST_WAIT, _LONGEST_WAIT = 2, 6 * 3600
 _CLAIM = timedelta(seconds=4 * SECONDS_TO_ANSWER)
 _PATIENCE_WITH_LOST_ADDRESS = timedelta(hours=1)  # Another worker may know it.
+# An address is stopped for as long as one of its failed deliveries has the first of these as its problem.
+_STOPPED = "The receiver answered HTTP 410, so it is sent nothing more until you retry."
+_WAS_STOPPED = "The receiver had answered HTTP 410."
 
 
 def due() -> QuerySet[Delivery]:
@@ -32,7 +35,9 @@ def send_next(address: Address) -> bool:
     if delivery is None:
         return False
     now = timezone.now()
-    if _change(delivery, due_at=now + _CLAIM, tried_at=now, attempts=delivery.attempts + 1):
+    if not delivery.problem and _stopped_for(address).exists():  # One that has a problem was retried by an admin.
+        _change(delivery, progress=Progress.FAILED, due_at=None, problem=_STOPPED)
+    elif _change(delivery, due_at=now + _CLAIM, tried_at=now, attempts=delivery.attempts + 1):
         _attempt(address, delivery)
     return True
 
@@ -62,13 +67,29 @@ def _attempt(address: Address, delivery: Delivery) -> None:
             return
         release_connection()
         sender.send(address, delivery, message)
+    except Gone:
+        log.warning("delivery=%s: the receiver answered HTTP 410, and is sent nothing more", delivery)
+        with writing():
+            waiting = _to(address).filter(progress=Progress.WAITING)
+            waiting.update(progress=Progress.FAILED, due_at=None, problem=_STOPPED)
     except Undelivered as failure:
         _put_off(delivery, failure)
     except Exception as error:
         log.exception("delivery=%s could not be attempted", delivery)
         _put_off(delivery, Undelivered(f"An internal error ({type(error).__name__}). The server's log has more."))
     else:
-        _change(delivery, progress=Progress.DELIVERED, due_at=None, problem="")
+        with writing():
+            if delivery.problem:
+                _stopped_for(address).update(problem=_WAS_STOPPED)
+            _change(delivery, progress=Progress.DELIVERED, due_at=None, problem="")
+
+
+def _to(address: Address) -> QuerySet[Delivery]:
+    return Delivery.objects.filter(channel=address.channel, address=address.name)
+
+
+def _stopped_for(address: Address) -> QuerySet[Delivery]:
+    return _to(address).filter(progress=Progress.FAILED, problem=_STOPPED)
 
 
 def _is_still_wanted(delivery: Delivery) -> bool:

@@ -9,3 +9,7 @@ class Undelivered(Exception):
     def __init__(self, problem: str, retry_after: float | None = None) -> None:
         super().__init__(problem)
         self.retry_after = retry_after or 0
+
+
+class Gone(Undelivered):
+    """HTTP 410, by which a receiver of webhooks asks to be sent no more."""

@@ -5,6 +5,7 @@ import hmac
 import threading
 import time
 from contextlib import closing
+from http import HTTPStatus
 from typing import Any
 
 from django.conf import settings
@@ -47,6 +48,8 @@ def send(address: Address, delivery: Delivery, message: str) -> None:
         if request.url.userinfo:
             request = next(httpx.BasicAuth(request.url.username, request.url.password).auth_flow(request))
         with connection_to(address.url, limit, reuse=False) as route, closing(route.handle_request(request)) as reply:
+            if reply.status_code == HTTPStatus.GONE:
+                raise failure.Gone("It answered HTTP 410.")
             if not reply.is_success:
                 note = " Redirects are not followed." if reply.is_redirect else ""
                 wait = retry_after(reply.headers.get("retry-after", ""))

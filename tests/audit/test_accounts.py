@@ -144,3 +144,12 @@ def test_a_new_password_ends_a_lock_out_and_says_so(engine, manage):
     answer = manage("sam", "reset", password=NEW)
     assert "ended the lock-out" in answer.client.get(answer.url).text
     assert (signs_in("sam", NEW), logged("account.unlock")) == (True, [("account.unlock", "admin", "sam")])
+
+
+def test_reloading_the_page_of_a_new_token_issues_no_second_one(engine):
+    sam, admin = engine.actor("sam", "approver").account, engine.client("admin")
+    url = reverse("account", args=[sam.pk])
+    seen = re.search(r'name="seen" value="(\d+)">\s*<div class="grid">', admin.get(url).text)[1]
+    first, again = (admin.post(url, {"action": "token", "name": "x", "days": "30", "seen": seen}) for _ in range(2))
+    assert ("cs_" in first.text, again.status_code, "revoke it and issue another" in again.text) == (True, 409, True)
+    assert (sam.tokens.count(), 'id="secret"' in again.text) == (1, False)

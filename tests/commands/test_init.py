@@ -11,12 +11,12 @@ def test_a_newcomer_with_no_key_gets_passing_tests_and_approves_a_refund(product
     product.from_nothing = True
     done = product.command("init")
     assert done.returncode == 0 and "countersign serve --reload" in done.stdout
-    assert not (product.folder / "data").exists()
+    assert not (product.folder / "data").exists() and not (product.folder / "agents.py").exists()
     tests = [sys.executable, "-m", "pytest", "-q", "-p", "no:schemathesis"]
     tested = subprocess.run(tests, cwd=product.folder, env=product.env, capture_output=True, text=True)
     assert "2 passed" in tested.stdout, tested.stdout
 
-    product.env["COUNTERSIGN_AGENTS"] = "agents.py"
+    product.env["COUNTERSIGN_AGENTS"] = "my_agents.py"
     assert "no issues" in product.command("check").stdout
     assert "no provider to probe" in product.command("probe", "support").stderr
     product.add_user("me", "developer", "approver", "admin")
@@ -30,10 +30,10 @@ def test_a_newcomer_with_no_key_gets_passing_tests_and_approves_a_refund(product
 
 
 def test_nothing_is_overwritten(product):
-    (product.folder / "test_agents.py").write_text("mine")
+    (product.folder / "test_my_agents.py").write_text("mine")
     refused = product.command("init")
-    assert refused.returncode == 1 and "test_agents.py" in refused.stderr
-    assert {file.name: file.read_text() for file in product.folder.iterdir()} == {"test_agents.py": "mine"}
-    assert "Cannot write to test_agents.py" in product.command("init", "test_agents.py").stderr
+    assert refused.returncode == 1 and "test_my_agents.py" in refused.stderr
+    assert {file.name: file.read_text() for file in product.folder.iterdir()} == {"test_my_agents.py": "mine"}
+    assert "Cannot write to test_my_agents.py" in product.command("init", "test_my_agents.py").stderr
     assert "cd 'my shop'" in product.command("init", "my shop").stdout
-    assert (product.folder / "my shop" / "agents.py").is_file()
+    assert (product.folder / "my shop" / "my_agents.py").is_file()

@@ -14,8 +14,8 @@ def test_the_helpdesk_starts_a_task_and_hears_how_it_ended(product, provider):
     page, port = (ROOT / "docs/helpdesk.md").read_text(), free_port()
     files = dict(re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL))
     model = 'Model("deepseek-flash")'
-    assert model in files["agents.py"]
-    product.write_agents(files["agents.py"].replace(model, f'{model[:-1]}, base_url="{provider.url}")'), provider)
+    assert model in files["my_agents.py"]
+    product.write_agents(files["my_agents.py"].replace(model, f'{model[:-1]}, base_url="{provider.url}")'), provider)
     provider.script += [
         propose(call("refund_order", {"order_id": "A-1001", "amount": 49})),
         answer("I have refunded $49."),

@@ -78,8 +78,8 @@ def _each_extra_is_asked_for_by_name(product):
         "notify": {"COUNTERSIGN_NOTIFY_URLS": "json://127.0.0.1:1"},
         "sso": {f"COUNTERSIGN_SSO_{name}": "set" for name in ("ISSUER", "CLIENT_ID", "CLIENT_SECRET", "GROUPS")},
     }
-    plain = product.env
+    plain, packages = product.env, {"mcp": "mcp", "notify": "apprise", "sso": "django-allauth[socialaccount]"}
     for extra, variables in wanting.items():
         product.env = plain | variables
         said = product.command("serve", "--port", product.port).stderr
-        assert f'pip install ".[{extra}]"' in said and "Traceback" not in said
+        assert f"{extra} extra" in said and f"-m pip install '{packages[extra]}" in said and "Traceback" not in said

@@ -279,3 +279,22 @@ def test_tidying_fails_what_has_no_address_and_drops_what_is_old(engine, outbox,
         "failed",
         "This address is no longer configured.",
     )
+
+
+def test_a_410_stops_the_address_until_an_admin_retries(engine, outbox, receiver, bank):
+    def progress():
+        outbox.hurry()
+        return list(Delivery.objects.order_by("pk").values_list("progress", flat=True)), len(receiver.posts)
+
+    receiver.script = [500, 410, 410]
+    engine.run(), engine.run()
+    assert progress() == (["failed"] * 2, 2)
+    engine.run()
+    assert progress() == (["failed"] * 3, 2)
+    assert "until you retry" in engine.client("admin").get("/deliveries/").text
+    assert actions.retry(engine.actor("admin")) == 3
+    assert progress() == (["failed"] * 3, 3)
+    actions.retry(engine.actor("admin"), Delivery.objects.latest("pk").pk)
+    outbox.send()
+    engine.run()
+    assert progress() == (["failed", "failed", "delivered", "delivered"], 5)

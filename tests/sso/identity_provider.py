@@ -7,14 +7,14 @@ import secrets
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 
 class IdentityProvider(ThreadingHTTPServer):
-    CLIENT_ID, SECRET = "countersign", "the-client-secret"
+    CLIENT_ID, SECRET = "countersign", "the+client/secret%41"
 
     def __init__(self, redirect_uri):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -63,7 +63,11 @@ class _Handler(BaseHTTPRequestHandler):
         return self._send(documents[asked.path])
 
     def do_POST(self):
-        self._send(self.server.redeem(dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))))
+        form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
+        self.server.client_auth = "client_secret_post" if "client_secret" in form else "client_secret_basic"
+        if basic := self.headers.get("Authorization", "").removeprefix("Basic "):
+            form["client_id"], form["client_secret"] = map(unquote_plus, base64.b64decode(basic).decode().split(":"))
+        self._send(self.server.redeem(form))
 
     def _send(self, document, status=200, **headers):
         self.send_response(500 if self.path == self.server.broken else status)

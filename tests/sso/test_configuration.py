@@ -33,6 +33,7 @@ def test_groups_grant_only_what_is_written(read):
         ({"CLIENT_SECRET": ""}, "also needs COUNTERSIGN_SSO_CLIENT_SECRET"),
         ({"ISSUER": "http://id.example"}, "https"),
         ({"ISSUER": "http://localhost.example"}, "https"),
+        ({"CLIENT_AUTH": "basic"}, "must be client_secret_basic or"),
         ({"GROUPS": "Support"}, "GROUP=ROLE"),
         ({"GROUPS": "Support=aprover"}, "'aprover' is none of"),
         ({"GROUPS": "Support=group:"}, "'group:' is none of"),

@@ -122,6 +122,24 @@ def test_a_refusal_says_why_and_changes_no_account(site, said, status, words):
     assert not is_signed_in(visitor) and site.sql("SELECT * FROM loops_account") == before
 
 
+def test_any_address_names_an_account_and_stands_in_for_a_name_that_cannot(site):
+    for name, address in (("Sean O'Brien", "sean.o'brien@example.com"), ("", "kim_a.example#EXT#@example.com")):
+        visitor, _ = site.sign_on(name, email=address)
+        assert is_signed_in(visitor) and site.access(address) == [('["operator", "approver"]', "[]")]
+
+
+@pytest.mark.parametrize("overage", [{"_claim_names": {"groups": "src1"}}, {"hasgroups": True}])
+def test_groups_that_were_left_out_refuse_the_sign_in_and_wipe_nothing(site, overage):
+    site.sign_on("busy")
+    failures = len(site.sql("SELECT 1 FROM audit_entry WHERE kind = 'session.fail'"))
+    site.provider.expect(sub="id-busy", token=overage)
+    visitor = site.visitor()
+    assert "more than 200" in visitor.get("/sso/").text and not is_signed_in(visitor)
+    assert site.access("busy") == [('["operator", "approver"]', "[]")]
+    assert len(site.sql("SELECT 1 FROM audit_entry WHERE kind = 'session.fail'")) == failures + 1
+    assert "AXES" not in site.product.log
+
+
 def test_a_second_identity_of_the_same_name_gets_nothing(site):
     site.sign_on("lee")
     visitor, _ = site.sign_on("lee", ["IT"], sub="another-lee")
@@ -163,8 +181,10 @@ def test_turning_passwords_off_refuses_them_and_ends_their_sessions(product):
         by_password, (by_provider, _) = site.by_password("local"), site.sign_on("dana")
         assert is_signed_in(by_password)
         product.kill()
-        product.env["COUNTERSIGN_PASSWORD_SIGN_IN"] = "false"
+        product.env.update(COUNTERSIGN_PASSWORD_SIGN_IN="false", COUNTERSIGN_SSO_CLIENT_AUTH="client_secret_basic")
         product.serve()
+        assert provider.client_auth == "client_secret_post"
+        assert is_signed_in(site.sign_on("lee")[0]) and provider.client_auth == "client_secret_basic"
         assert is_signed_in(by_provider) and not is_signed_in(by_password)
         form = {"username": "local", "password": Product.PASSWORD}
         again = by_password.post("/login/", data=form, headers={"X-CSRFToken": by_password.cookies["csrftoken"]})

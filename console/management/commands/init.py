@@ -1,19 +1,23 @@
 import os
 import shlex
+import sys
 from argparse import ArgumentParser
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
+from loops.extras import install_command
+
 _STARTER = Path(__file__).parents[2] / "starter"
 _FILES = {
-    "agents.py": "an agent with a read and a write",
-    "test_agents.py": "its tests: run pytest",
+    "my_agents.py": "an agent with a read and a write",  # As agents.py it would hide the OpenAI Agents SDK's package.
+    "test_my_agents.py": "its tests",
     "offline_model.py": "plays the model until DEEPSEEK_API_KEY is set",
 }
 _NEXT_STEPS = (
-    'export COUNTERSIGN_AGENTS="$PWD/agents.py"',
+    'export COUNTERSIGN_AGENTS="$PWD/my_agents.py"',
     "countersign adduser me --role developer --role approver --role admin",
     "countersign serve --reload",
 )
@@ -39,8 +43,10 @@ class Command(BaseCommand):
                     file.write((_STARTER / f"{name}-tpl").read_bytes())
         except OSError as error:
             raise CommandError(f"Cannot write to {folder}: {error.strerror}.") from error
-        steps = [*([f"cd {shlex.quote(str(folder))}"] if folder != Path() else []), *_NEXT_STEPS]
-        lines = ["Wrote:", *(f"  {name:<18}{purpose}" for name, purpose in _FILES.items())]
+        steps = [f"cd {shlex.quote(str(folder))}"] if folder != Path() else []
+        steps += [] if find_spec("pytest") else [install_command("pytest")]
+        steps += [shlex.join([sys.executable, "-m", "pytest"]), *_NEXT_STEPS]
+        lines = ["Wrote:", *(f"  {name:<20}{purpose}" for name, purpose in _FILES.items())]
         lines += ["", "Next:", *(f"  {step}" for step in steps)]
         lines += ["", 'Then sign in, start a task with "Refund order A-1001", and approve it. No API key is needed.']
         self.stdout.write("\n".join(lines))

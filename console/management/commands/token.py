@@ -18,5 +18,6 @@ class Command(base.Command):
     def handle(self, *, name: str, may_decide: bool, agent: str | None, **_: Any) -> None:
         if agent == "":  # As from a shell variable that is not set. A token for everything is not what was meant.
             raise CommandError("--agent needs the name of an agent.")
+        base.require_installation()
         base.migrate()
         self.stdout.write(accounts.issue_token(SYSTEM, accounts.find(name), may_decide=may_decide, agent=agent or ""))

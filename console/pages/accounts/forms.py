@@ -78,6 +78,7 @@ class NewToken(forms.Form):
         help_text="The name of an agent that runs elsewhere. The token then reaches its routes, and nothing else.",
     )
     may_decide = forms.BooleanField(required=False)
+    seen = forms.IntegerField(required=False, widget=forms.HiddenInput)
 
 
 class Reset(forms.Form):

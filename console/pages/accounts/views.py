@@ -99,9 +99,9 @@ def _change(request: HttpRequest, actor: Actor, account: Account, action: str, g
     raise Invalid("The form did not say what to do.")
 
 
-def _issue(actor: Actor, account: Account, name: str, days: str, agent: str, may_decide: bool) -> str:
+def _issue(actor: Actor, account: Account, days: str, **given: Any) -> str:
     expires_at = timezone.now() + timedelta(days=int(days)) if days.isdecimal() else None
-    return accounts.issue_token(actor, account, may_decide=may_decide, name=name, expires_at=expires_at, agent=agent)
+    return accounts.issue_token(actor, account, expires_at=expires_at, **given)
 
 
 def _show(request: HttpRequest, account: Account, status: int = 200, **given: Any) -> HttpResponse:

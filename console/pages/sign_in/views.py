@@ -34,6 +34,13 @@ class SignIn(LoginView):
     template_name = "sign_in/login.html"
     form_class = SignInForm
 
+    def get(self, request: HttpRequest, *args: Any, **route: Any) -> HttpResponse:
+        """Whoever is signed in goes on. A form that another tab still shows may sign in someone else."""
+        onward = self.get_success_url()
+        if request.user.is_authenticated:
+            return redirect("home" if onward.startswith(request.path) else onward)
+        return super().get(request, *args, **route)
+
     def get_context_data(self, **given: Any) -> dict[str, Any]:
         return super().get_context_data(**given) | {
             "passwords": _passwords_are_on(),

@@ -14,6 +14,7 @@ from loops.extras import missing_extra
 from loops.tools.agent import NAME
 
 APP_ID = "sso"
+_CLIENT_AUTH = ("client_secret_basic", "client_secret_post")
 _TEAM, _GROUP = "team:", "group:"
 # The ID token is trusted because it comes straight from the issuer, so nobody must be able to stand in between.
 _ISSUER = re.compile(r"(?=.{,200}$)(https://[^/\s?#]+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?)(/[^\s?#]*)?")
@@ -51,6 +52,9 @@ def read_sign_on() -> SignOn | None:
         raise ImproperlyConfigured("COUNTERSIGN_SSO_ISSUER must be an https URL. Plain http will do only on loopback.")
     scopes = sorted({"openid", "profile", "email", *env.words("COUNTERSIGN_SSO_SCOPES")})
     options = {"server_url": issuer, "scope": scopes, "oauth_pkce_enabled": True}
+    options["token_auth_method"] = method = env.text("COUNTERSIGN_SSO_CLIENT_AUTH")
+    if method and method not in _CLIENT_AUTH:
+        raise ImproperlyConfigured(f"COUNTERSIGN_SSO_CLIENT_AUTH must be {' or '.join(_CLIENT_AUTH)}, not {method!r}.")
     return SignOn(
         issuer,
         {

@@ -45,12 +45,20 @@ def account_for(claims: dict[str, Any]) -> Account:
 
 
 def _groups(claims: dict[str, Any], claim: str) -> list[str]:
-    given = claims.get(claim)
+    given, elsewhere = claims.get(claim), claims.get("_claim_names")
+    overflowed = claim == "groups" and claims.get("hasgroups")
+    # Left out is not the same as none, so the account keeps what it has.
+    if given is None and ((isinstance(elsewhere, dict) and claim in elsewhere) or overflowed):
+        raise Forbidden(
+            "The provider left out your groups, as Microsoft Entra does for someone in more than 200. "
+            "Ask an admin to have it send only the groups that are assigned to this application."
+        )
     return [group for group in (given if isinstance(given, list) else [given]) if isinstance(group, str)]
 
 
 def _create(sign_on: SignOn, claims: dict[str, Any], *access: set[str]) -> Account:
-    name = str(next(filter(None, map(claims.get, sign_on.name_claims)), ""))
+    offered = (str(claims.get(claim) or "") for claim in sign_on.name_claims)
+    name = next(filter(accounts.USERNAME.fullmatch, offered), "")
     try:
         return accounts.create(SYSTEM, name, None, *access)
     except Conflict:

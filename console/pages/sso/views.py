@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
+from urllib.parse import quote_plus
 
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
@@ -11,7 +12,6 @@ from allauth.socialaccount.providers.oauth2.views import OAuth2CallbackView
 from allauth.socialaccount.providers.openid_connect.views import OpenIDConnectOAuth2Adapter
 from django.conf import settings
 from django.contrib.auth import login
-from django.contrib.auth.signals import user_login_failed
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -22,6 +22,7 @@ from requests import RequestException
 from console.pages.sso import identities
 from console.pages.sso.configuration import APP_ID
 from loops.actions.errors import Refusal
+from loops.audit import sign_ins
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,11 @@ log = logging.getLogger(__name__)
 class Client(OpenIDConnectOAuth2Adapter):
     def get_callback_url(self, request: HttpRequest, app: Any) -> str:
         return settings.PUBLIC_URL + reverse("sso_callback")
+
+    def get_access_token_data(self, request: HttpRequest, app: Any, client: Any, **more: Any) -> Any:
+        if client.basic_auth:  # RFC 6749, 2.3.1: both are form-encoded first, which allauth leaves out.
+            client.consumer_key, client.consumer_secret = quote_plus(app.client_id), quote_plus(app.secret)
+        return super().get_access_token_data(request, app, client, **more)
 
 
 class Adapter(DefaultSocialAccountAdapter):
@@ -40,7 +46,7 @@ class Adapter(DefaultSocialAccountAdapter):
         try:
             account = identities.account_for(more | token)
         except Refusal as refusal:
-            user_login_failed.send(__name__, credentials={}, request=None)
+            sign_ins.record_attempt("session.fail", None)  # Not by the signal, which counts wrong passwords.
             _refuse(request, refusal.detail)
         login(request, account, f"{identities.__name__}.{identities.SignedOn.__name__}")
         raise ImmediateHttpResponse(redirect(sociallogin.get_redirect_url(request) or "home"))

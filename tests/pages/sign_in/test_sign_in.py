@@ -64,6 +64,12 @@ def test_sign_in_returns_to_the_page_asked_for_but_never_to_another_site(engine,
     assert sign_in(client, "operator", engine.PASSWORD, next="//elsewhere.invalid/").url == "/"
 
 
+def test_someone_who_is_signed_in_is_not_shown_the_form(engine):
+    client = engine.client("operator")
+    asked = ("", "/tasks/?agent=shop", "/login/", "//elsewhere.invalid/")
+    assert [client.get("/login/", {"next": next_}).url for next_ in asked] == ["/", "/tasks/?agent=shop", "/", "/"]
+
+
 def test_with_passwords_off_the_right_one_is_refused(engine, client, settings):
     settings.PASSWORD_SIGN_IN = False
     engine.actor("operator")
