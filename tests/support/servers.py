@@ -77,13 +77,18 @@ class Server:
 class Postgres(Server):
     STOP = signal.SIGQUIT
 
+    def __init__(self, durable=True):
+        """Unless it is durable, it outlives its own crash but not a power cut, and is quicker."""
+        super().__init__()
+        self._flags = [] if durable else ["-c", "fsync=off"]
+
     def url(self, database="postgres"):
         return f"postgresql://countersign:{self.password}@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self):
-        """The URL of an empty database."""
+    def new_database(self, template="template1"):
+        """The URL of an empty database, or of a copy of the one named."""
         name = f"db_{secrets.token_hex(6)}"
-        self.query(f"CREATE DATABASE {name}")
+        self.query(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url(name)
 
     def query(self, sql, url=None):
@@ -100,7 +105,7 @@ class Postgres(Server):
         assert done.returncode == 0, done.stderr
 
     def _command(self):
-        return [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        return [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", "", *self._flags]
 
     def _answers(self):
         with suppress(psycopg.OperationalError):
@@ -133,7 +138,7 @@ class Redis(Server):
 @pytest.fixture(scope="session")
 def postgres():
     """Shared: take a `new_database`, and leave the server running."""
-    with Postgres() as server:
+    with Postgres(durable=False) as server:
         yield server
 
 
