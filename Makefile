@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# A file's tests stay on one worker, so that they share its fixtures.
+PARALLEL ?= --numprocesses logical --maxprocesses 8 --dist loadfile
 BENCHMARKS ?= rounds processes pages long_task lint imports audit
 
-.PHONY: install demo test test-postgresql lint bench faults pins
+.PHONY: install demo test test-all test-slow test-postgresql lint bench faults pins
 
 install: .venv/.installed
 
@@ -18,10 +20,15 @@ demo: install
 	$(BIN)/countersign serve --demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL) -m 'not slow'
+
+test-all: test test-slow test-postgresql
+
+test-slow: install
+	$(BIN)/pytest $(PARALLEL) -m slow
 
 test-postgresql: install
-	$(BIN)/python -m tests.on_postgresql
+	$(BIN)/python -m tests.on_postgresql $(PARALLEL)
 
 lint: export COUNTERSIGN_HOME := $(CURDIR)/.venv/scratch
 lint: export DATABASE_URL :=

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.support import database
+from tests.support import database, preloaded
 from tests.support.provider import Provider
 
 PROGRAM = str(Path(sys.executable).with_name("countersign"))
@@ -20,10 +20,11 @@ PROGRAM = str(Path(sys.executable).with_name("countersign"))
 
 def eventually(condition, seconds=60):
     """The condition's first true value. The limit is only there so that a broken test ends."""
-    end = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < end, f"still not so after {seconds} s"
-        time.sleep(0.03)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still not so after {seconds} s"
+        time.sleep(min(0.02 + waited / 20, 0.25))  # Asking costs the processor time that the program needs.
     return value
 
 
@@ -34,7 +35,7 @@ def free_port():
 
 
 class Product:
-    PASSWORD = "a-password-for-tests"
+    PASSWORD = preloaded.PASSWORD
     from_nothing = False  # Set it to have the program make its own database, as on a first start.
 
     def __init__(self, folder):
@@ -73,9 +74,10 @@ class Product:
         def ready():
             assert process.poll() is None, self.log
             with suppress(httpx.TransportError):
-                return httpx.get(f"{self.url}/healthz", trust_env=False).is_success
+                return client.get("/healthz").is_success
 
-        eventually(ready)
+        with httpx.Client(base_url=self.url, trust_env=False) as client:
+            eventually(ready)
         return process
 
     def kill(self):
@@ -89,12 +91,11 @@ class Product:
     def add_user(self, name, *roles, teams=(), groups=()):
         self._skip_migrating()
         flags = ["--role", *roles, *(["--team", *teams] if teams else []), *(f"--group={name}" for name in groups)]
-        done = self.command("adduser", name, *flags, "--password-stdin", stdin=self.PASSWORD)
-        assert done.returncode == 0, done.stderr
+        preloaded.run(["adduser", name, *flags, "--password-stdin"], env=self.env, cwd=self.folder, stdin=self.PASSWORD)
 
     def api(self, name):
         """An HTTP client for /api/v1, with a new token that may decide."""
-        token = self.command("token", name, "--may-decide").stdout.strip()
+        token = preloaded.run(["token", name, "--may-decide"], env=self.env, cwd=self.folder).strip()
         headers = {"Authorization": f"Bearer {token}"}
         return httpx.Client(base_url=f"{self.url}/api/v1", headers=headers, trust_env=False, timeout=60)
 

@@ -1,5 +1,6 @@
 """Which tests are slow, which use the database, and the rule that CI skips none."""
 
+import gc
 import os
 
 import pytest
@@ -25,6 +26,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker("slow")
         if _DATABASE_FIXTURES & set(item.fixturenames) or item.get_closest_marker("django_db"):
             item.add_marker("database")
+
+
+def pytest_collection_finish():
+    """What is imported by now stays for good, so the collector need not walk it again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_sessionfinish(session):
