@@ -65,6 +65,7 @@ def test_an_exported_request_imports_again_with_every_call_and_result(engine, ev
     assert json.loads(Entry.objects.get(kind="task.export", task=eventful.pk).facts)["format"] == "request"
 
 
+@pytest.mark.slow
 def test_an_exported_test_passes_without_any_tool_and_fails_once_the_agent_changes(engine, shop, eventful):
     client = engine.client("developer")
     broken = calls((None, "get_order", {"order_id": "A"}), ("b", "refund", {"order_id": "A", "amount": 1}))

@@ -30,6 +30,7 @@ def model_calls(transcript):
 
 
 @pytest.mark.skipif(not CORPUS.is_dir(), reason="the real transcripts are not in ../shared/data/transcripts")
+@pytest.mark.slow
 def test_every_real_file_imports_renders_and_exports_without_loss(engine, bank, catch_up):
     client = engine.client("developer")
     files = [path for path in sorted(CORPUS.rglob("*.json*")) if path.name != "expected.json"]

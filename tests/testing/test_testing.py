@@ -8,6 +8,7 @@ from tests.docs.pages import python_of
 from tests.support.users_pytest import run_pytest
 
 
+@pytest.mark.slow
 def test_a_users_suite_passes_and_leaves_their_installation_alone(tmp_path):
     theirs = {"COUNTERSIGN_HOME": str(tmp_path / "home"), "DATABASE_URL": f"sqlite:///{tmp_path}/real.sqlite3"}
     theirs |= {"COUNTERSIGN_AGENTS": "absent.py", "PYTEST_PLUGINS": "pytest_django.plugin"}
@@ -22,6 +23,7 @@ def test_it_refuses_a_database_that_it_did_not_make():
         run(Agent("a", model=Model("m", base_url="http://127.0.0.1:9"), tools=[]), "Hello.", "Hello.")
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_pass(tmp_path):
     done = run_pytest(tmp_path, "\n\n".join(python_of("docs/testing.md")))
     assert "2 passed" in done.stdout, done.stdout
