@@ -8,6 +8,7 @@ from django.utils.safestring import SafeString
 _BEYOND_PLAIN = re.compile(r"[^\t\n\x20-\x7e]")
 # Python calls these printable, yet they draw nothing: fillers, joiners, the blank braille cell, variation selectors.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+_REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")
 
 
 def is_invisible(character: str) -> bool:
@@ -21,6 +22,22 @@ def marked(text: str) -> SafeString:
         return f'<span class="unseen">U+{ord(found[0]):04X}</span>' if is_invisible(found[0]) else found[0]
 
     return SafeString(_BEYOND_PLAIN.sub(mark, escape(text.replace("\r\n", "\n"))))
+
+
+def marked_plainly(text: str) -> str:
+    """The same marks for where there is no HTML, such as a spreadsheet."""
+    return _BEYOND_PLAIN.sub(
+        lambda found: _number(found) if found[0] != "\r" and is_invisible(found[0]) else found[0], text
+    )
+
+
+def directions_marked(text: str) -> str:
+    """Only what reorders the text is marked, so that an emoji in a title keeps its joiners."""
+    return _REORDERING.sub(_number, text)
+
+
+def _number(found: re.Match[str]) -> str:
+    return f"[U+{ord(found[0]):04X}]"
 
 
 def spelled_out(json_text: str) -> str:

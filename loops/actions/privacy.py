@@ -18,6 +18,7 @@ from loops.core.masking import Mask
 from loops.insight import erasing as insight
 from loops.models import SYSTEM, Actor, AnyActor, Message, Operation, Origin, Proposal, Right, Round, Task
 from loops.models.db import writing
+from loops.models.lookups import reads_as
 from loops.models.transcript import load_transcript, operation_of, result_of
 from loops.outbox import erasing as outbox
 
@@ -27,8 +28,12 @@ _AT_ONCE = 500
 def find(actor: Actor, *, task_id: str = "", reference: str = "") -> list[Task]:
     """One task or all of a reference, with every fork of them."""
     access.require(actor, Right.MANAGE)
-    wanted = Q(pk=task_id if task_id.isprintable() else "") if task_id or not reference else Q(reference=reference)
-    ids = _with_forks(list(Task.objects.filter(wanted).values_list("pk", flat=True)))
+    if task_id or not reference.strip():
+        ids = list(Task.objects.filter(pk=task_id if task_id.isprintable() else "").values_list("pk", flat=True))
+    else:  # Spaces around it do not count. Its case does: another customer's may differ in that alone.
+        alike = Task.objects.filter(reads_as("reference", reference)).values_list("pk", "reference")
+        ids = [pk for pk, stored in alike if stored.strip() == reference.strip()]
+    ids = _with_forks(ids)
     if not ids:
         raise NotFound("There is no such task." if task_id else "No task has this reference.")
     return list(Task.objects.filter(pk__in=ids).order_by("pk"))

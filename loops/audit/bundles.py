@@ -37,6 +37,8 @@ class Reading:
     first: int
     length: int
     head: str
+    sensitive_previews: int | None = None  # As the header says. The first release's does not.
+    decisions: int = 0
     previews: int = 0
     awaited_preview: str | None = None
     sealed_at: str = ""
@@ -52,6 +54,7 @@ class Reading:
         if value["previous"] != self.head:
             raise Unverified(f"Entry {self.length} was altered, or else the link to it in entry {self.length + 1}.")
         self.length, self.head, self.awaited_preview = self.length + 1, sha256(line), value["facts"].get("preview")
+        self.decisions += value["kind"] == "decision"
 
     def close(self, seal: Seal, lines: str) -> None:
         if seal.length != self.length:
@@ -108,4 +111,5 @@ def _check_lines(lines: Iterable[str], key: Ed25519PublicKey, checkpoint: Checkp
 def _begin(header: dict[str, Any]) -> Reading:
     if header["format"] != FORMAT:
         raise Unverified(f"It is not in the format {FORMAT!r}.")
-    return Reading(header["log"], header["first"], header["first"] - 1, header["previous"])
+    first = header["first"]
+    return Reading(header["log"], first, first - 1, header["previous"], header.get("sensitive_previews"))

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from django.db.models import Exists, OuterRef
+
 from loops.audit import bundles, checkpoints, facts
 from loops.audit.chain import Link, canonical, stamp
 from loops.audit.models import Entry
-from loops.models import Revision
+from loops.models import Revision, Task
 
 _AT_ONCE = 500
 
@@ -26,6 +28,7 @@ def bundle(since: datetime | None, until: datetime | None) -> Iterator[str]:
     digests = {0: head.log_id, **dict(Entry.objects.filter(pk__in=[before, last]).values_list("pk", "digest"))}
     previous = digests.get(before, "")
     header = {"log": head.log_id, "since": since, "until": until, "first": numbers.start, "previous": previous}
+    header["sensitive_previews"] = _count_sensitive(numbers)
     return bundles.sealed(header, _lines(numbers, previous), (last, digests.get(last, "")), key)
 
 
@@ -42,17 +45,33 @@ def _lines(numbers: range, previous: str) -> Iterator[str]:
                 yield previews[entry.number]
 
 
-def _previews(decisions: Sequence[Entry]) -> dict[int, str]:
-    """What each decision was shown, unless it was erased or holds a sensitive value."""
+def _count_sensitive(numbers: range) -> int:
+    """How many decisions will come without their preview because it holds a sensitive value."""
+    has_mask = Exists(Task.objects.filter(pk=OuterRef("task")).exclude(sensitive=""))
+    decisions = Entry.objects.filter(has_mask, kind="decision", number__lt=numbers.stop).order_by("number")
+    count, start = 0, numbers.start
+    while batch := list(decisions.filter(number__gte=start)[:_AT_ONCE]):
+        count += sum(map(_is_masked, _decided_on(batch).values()))
+        start = batch[-1].number + 1
+    return count
+
+
+def _decided_on(decisions: Sequence[Entry]) -> dict[int, Revision]:
+    """By the entry's number, unless it was erased."""
     kept = Revision.objects.filter(operation__in={e.operation for e in decisions}, operation__task__erased_at=None)
     revisions = {(r.operation_id, str(r.revision)): r for r in kept.select_related("operation__task")}
+    keys = {entry.number: (entry.operation, str(entry.said.get("revision"))) for entry in decisions}
+    return {number: revisions[key] for number, key in keys.items() if key in revisions}
+
+
+def _previews(decisions: Sequence[Entry]) -> dict[int, str]:
+    """What each decision was shown, unless it was erased or holds a sensitive value."""
     lines = {}
-    for entry in decisions:
-        revision = revisions.get((entry.operation, str(entry.said.get("revision"))))
-        if revision and not _is_masked(revision):
+    for number, revision in _decided_on(decisions).items():
+        if not _is_masked(revision):
             key, text = facts.shown(revision.operation, revision)
             if len(line := canonical({"key": key, "shown": text})) < bundles.LONGEST_LINE:
-                lines[entry.number] = line
+                lines[number] = line
     return lines
 
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from django.db.models import Count, Prefetch, Q, QuerySet
+from django.db.models import Count, Exists, OuterRef, Prefetch, Q, QuerySet
 
 from loops.models import Account, Decision, Operation, Task
 
@@ -18,6 +18,8 @@ FLAGS = {
     "unknown": "Was unknown",
     "contradicted": "Contradicted",
 }
+_FEW = 1000
+_CLOCKS_DIFFER_BY = timedelta(hours=6)
 _COLUMNS = [flag for flag in FLAGS if flag != "unknown"]
 _HAS = {flag: Q(**{flag: True}) for flag in _COLUMNS} | {"unknown": Q(unknown_at__isnull=False)}
 
@@ -26,8 +28,29 @@ def flags_of(operation: Operation) -> list[str]:
     return [flag for flag in FLAGS if getattr(operation, "unknown_at" if flag == "unknown" else flag)]
 
 
+@dataclass
+class Selection:
+    operations: QuerySet[Operation]
+    is_slow_to_count: bool = False
+
+    def join(self, column: str, rows: QuerySet, their_column: str) -> bool:
+        """A few rows lead straight to their operations. With many, a page is soon filled by trying the newest
+        operations in turn, but a count has to try them all. True if they are many."""
+        many = rows.order_by()[_FEW:].exists()
+        tried = Exists(rows.filter(**{their_column: OuterRef(column)}))
+        self.operations = self.operations.filter(tried if many else Q(**{f"{column}__in": rows.values(their_column)}))
+        self.is_slow_to_count |= many
+        return many
+
+    def join_decisions(self, decisions: QuerySet[Decision]) -> None:
+        if self.join("pk", decisions, "operation"):  # Someone who has left is not looked for in all that came since.
+            last = decisions.order_by("-pk").values_list("created_at", flat=True)[0]
+            self.operations = self.operations.filter(created_at__lte=last + _CLOCKS_DIFFER_BY)
+
+
 def matching(
     *,
+    named: Q | None = None,
     since: datetime | None = None,
     until: datetime | None = None,
     agent: str = "",
@@ -37,19 +60,21 @@ def matching(
     state: str = "",
     flag: str = "",
     exceptions: bool = False,
-) -> QuerySet[Operation]:
+) -> Selection:
     """An operation belongs to the period in which it was proposed. An approver is whoever made any decision on it."""
     own = {"created_at__gte": since, "created_at__lt": until, "tool": tool, "state": state}
-    found = Operation.objects.filter(**{name: value for name, value in own.items() if value})
+    found = Selection(Operation.objects.filter(named or Q(), **{name: value for name, value in own.items() if value}))
     if agent:
-        found = found.filter(task__in=Task.objects.filter(agent=agent))
+        found.join("task", Task.objects.filter(agent=agent), "pk")
     if requester:
-        found = found.filter(task__in=Task.objects.filter(requester=_account_id(requester)))
+        found.join("task", Task.objects.filter(requester=_account_id(requester)), "pk")
     if approver:
-        found = found.filter(pk__in=Decision.objects.filter(account=_account_id(approver)).values("operation"))
+        found.join_decisions(Decision.objects.filter(account=_account_id(approver)))
     if flag:
-        found = found.filter(_HAS[flag])
-    return found.filter(Q(*_HAS.values(), _connector=Q.OR)) if exceptions else found
+        found.operations = found.operations.filter(_HAS[flag])
+    if exceptions:
+        found.operations = found.operations.filter(Q(*_HAS.values(), _connector=Q.OR))
+    return found
 
 
 def newest(operations: QuerySet[Operation], count: int, before: Operation | None = None) -> list[Operation]:

@@ -1,17 +1,19 @@
 """Find tasks by their words."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from django.db import connection
-from django.db.models import BooleanField, Exists, OuterRef, Q, QuerySet
-from django.db.models.expressions import RawSQL
+from django.db.models import Exists, OuterRef, QuerySet
 
 from loops.core.digests import digest
 from loops.insight.models import Document
 from loops.models import Task
+from loops.search.index import Lookup
 from loops.search.terms import Query, fold
 
 PAGE_SIZE = 20
+MOST_CANDIDATES = 1000  # Tasks with a phrase's words that are read for one page.
+_NEWEST = 2000
 _SNIPPETS = 3
 _BEFORE, _AFTER = 60, 140
 _MATCHES_LOOKED_AT = 2000
@@ -31,30 +33,52 @@ class Hit:
 
 def search(tasks: QuerySet[Task], query: Query, before: int | None = None) -> tuple[list[Hit], int | None]:
     """A page of hits among `tasks`, the latest to change first, and the `before` of the next page."""
-    found = Document.objects.filter(_matching(query), Exists(tasks.filter(pk=OuterRef("task_id"))))
-    if before is not None:
-        found = found.filter(pk__lt=before)
-    keys = list(found.order_by("-pk").values_list("pk", flat=True)[: PAGE_SIZE + 1])
-    page = Document.objects.filter(pk__in=keys[:PAGE_SIZE]).select_related("task__requester").defer("terms")
-    hits = [hit for document in page.order_by("-pk") if (hit := _hit(document, query))]
-    return hits, keys[PAGE_SIZE - 1] if len(keys) > PAGE_SIZE else None
+    hits: list[Hit] = []
+    for looked_at, document in enumerate(_candidates(tasks, query, before, PAGE_SIZE + 1)):
+        passages = _confirmed(document, query)
+        if looked_at == MOST_CANDIDATES or (passages is not None and len(hits) == PAGE_SIZE):
+            return hits, document.pk + 1
+        if passages is not None:
+            hits.append(Hit(document.task, _snippets(passages, query)))
+    return hits, None
 
 
-def _matching(query: Query) -> Q:
-    if connection.vendor == "sqlite":
-        words = [*(f'"{term}"' for term in query.exact), *(f'"{term}"*' for term in query.prefixes)]
-        return Q(pk__in=RawSQL("SELECT rowid FROM insight_search WHERE insight_search MATCH %s", [" ".join(words)]))
-    words = [*(f"'{term}'" for term in query.exact), *(f"'{term}':*" for term in query.prefixes)]
-    return Q(RawSQL("vector @@ %s::tsquery", [" & ".join(words)], BooleanField()))
-
-
-def _hit(document: Document, query: Query) -> Hit | None:
-    task, passages = document.task, document.passages
-    if document.mask_digest != digest(task.sensitive):  # The task went on, and hides more than when it was indexed.
-        passages = task.mask.text(passages)
-        if not query.matches(passages):
+def task_ids(query: Query, most: int) -> list[str] | None:
+    """Of every task that the query finds. None if more than `most` have its words."""
+    ids = []
+    for looked_at, document in enumerate(_candidates(Task.objects.all(), query, None, most + 1)):
+        if looked_at == most:
             return None
-    return Hit(task, _snippets(passages, query))
+        if _confirmed(document, query) is not None:
+            ids.append(document.task_id)
+    return ids
+
+
+def _candidates(tasks: QuerySet[Task], query: Query, before: int | None, at_once: int) -> Iterator[Document]:
+    """A common word fills a page from the newest documents, and a rare one has few among the rest."""
+    lookup, high = Lookup(query), 2**62 if before is None else before
+    keys = Document.objects.order_by("-pk").values_list("pk", flat=True)
+    edge = keys.filter(pk__lt=high)[_NEWEST:].first()
+    keys = keys.filter(Exists(tasks.filter(pk=OuterRef("task_id"))))
+    documents = Document.objects.select_related("task__requester").defer("terms").order_by("-pk")
+    for low in (edge, 0) if edge else (0,):
+        wanted = at_once
+        while found := list(keys.filter(lookup.between(low, high))[:wanted]):
+            for start in range(0, len(found), PAGE_SIZE + 1):
+                yield from documents.filter(pk__in=found[start : start + PAGE_SIZE + 1])
+            if len(found) < wanted:
+                break
+            high, wanted = found[-1], MOST_CANDIDATES  # Some were passed over, as happens with a phrase.
+        high = low
+
+
+def _confirmed(document: Document, query: Query) -> str | None:
+    """Its passages, unless the index was wrong about it."""
+    task, passages = document.task, document.passages
+    if document.mask_digest == digest(task.sensitive):
+        return passages if query.phrases_are_in(passages) else None
+    passages = task.mask.text(passages)  # The task went on, and hides more than when it was indexed.
+    return passages if query.matches(passages) else None
 
 
 def _snippets(passages: str, query: Query) -> list[Snippet]:

@@ -1,8 +1,11 @@
 """A bundle is checked with nothing but a public key."""
 
+import io
+
 import pytest
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from django.core.management import call_command
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,6 +13,8 @@ from loops.audit import bundles, checkpoints, extracts, signing
 from loops.audit.models import Entry, Head
 from tests.audit.from_the_docs import verified
 from tests.audit.tampering import tamper
+from tests.support.bank import Bank, refund_call
+from tests.support.provider import propose
 
 REJECTED = AssertionError, InvalidSignature, KeyError, ValueError
 
@@ -95,3 +100,15 @@ def test_the_command_needs_no_database_and_reads_files_as_windows_saves_them(ref
     done = product.command("verify", "--bundle", "bundle", "--public-key", "key")
     assert (done.returncode, done.stdout[:20]) == (0, "Intact: entries 1 to")
     assert not (product.folder / "data").exists()
+
+
+def test_a_bundle_says_how_many_previews_it_left_out(engine, refund, check, tmp_path):
+    engine.serve(*Bank(sensitive=["order_id"]).tools)
+    engine.approve(engine.run(propose(refund_call(5, "DE-4455"))).operations.get())
+    read = check(bundle())
+    assert (read.decisions, read.previews, read.sensitive_previews) == (3, 2, 1)
+    assert check(bundle(until=refund.ended_at)).sensitive_previews == 0
+    (tmp_path / "key").write_bytes(pem())
+    check(bundle())
+    call_command("verify", bundle=tmp_path / "bundle", public_key=tmp_path / "key", stdout=(said := io.StringIO()))
+    assert "Previews left out: 1 of 3 (1 for sensitive values" in said.getvalue()

@@ -66,7 +66,7 @@ def test_filters_totals_exceptions_and_the_csv_agree(engine, bank, refund, monke
 @pytest.mark.parametrize("name", ["audit", "audit_log", "audit_roles", "audit_csv", "audit_bundle", "privacy"])
 def test_no_query_breaks_a_page(engine, name):
     client = engine.client("both", "auditor", "admin")
-    fields = ("since", "until", "on", "before", "task", "reference", "tool", "actor", "flag")
+    fields = ("since", "until", "on", "before", "task", "reference", "tool", "actor", "flag", "q", "approver")
     for value in ("\x00", "9999-12-31", "0001-01-01", "9" * 30, "-1", "é"):
         for field in fields:
             assert client.get(reverse(name), {field: value}).status_code in (200, 404, 422)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from loops import indexing
 from loops.actions import tasks
+from loops.core.digests import digest
 from loops.insight import erasing
 from loops.insight.models import DailyTotal, Document
 from loops.models import Task
@@ -158,3 +159,70 @@ def test_any_text_finds_itself_and_yields_only_plain_terms(text):
     assert all(term.replace("·", "").isalnum() for term in terms_of(text))
     query = Query.parse(text)
     assert query.matches(text) if query else not terms_of(text)
+
+
+def test_a_code_is_found_with_or_without_its_marks(engine, find):
+    marked, bare, long, price = (imported(user(text)).pk for text in ("A-1003", "a1003", "INV-2024-001", "4.90 x"))
+    assert find("A1003") == find("a-1003") == find("A_1003") == [bare, marked]
+    assert (find("inv2024001"), find("490"), find("A100"), find("4.90")) == ([long], [], [], [price])
+    Document.objects.all().delete()
+    Document.objects.create(task_id=marked, mask_digest=digest(""), terms="a 1003 a·1003", passages="User\tA-1003")
+    assert find("A1003") == [marked]  # As the first release indexed it.
+    assert "<mark>A-1003</mark>" in engine.client("operator").get("/search/?q=a1003").text
+
+
+def test_a_phrase_is_its_whole_words_in_order_in_one_passage(engine, find):
+    texts = ("It never arrived, sadly", "arrived? never", "never arrives")
+    right, *_ = (imported(user(text)).pk for text in texts)
+    imported(user("never"), says("arrived"))
+    assert find('"never arrived"') == find("“NEVER arrived sadly”") == find('sadl "it never"') == [right]
+    assert (find('"never arrive"'), len(find('"never arrived'))) == ([], 3)
+    assert "<mark>never arrived</mark>" in engine.client("operator").get('/search/?q="never arrived"').text
+
+
+@pytest.mark.parametrize("words", ["lamp", '"red lamp"'])
+def test_paging_loses_no_hit_wherever_the_limits_fall(engine, catch_up, monkeypatch, words):
+    made = [imported(user(f"lamp red {n}" if n % 3 else f"red lamp{'s' * (n == 3)} lamp-{n}")).pk for n in range(14)]
+    catch_up()
+    everything = [hit.task.pk for hit in finding.search(Task.objects.all(), Query.parse(words))[0]]
+    assert everything == (made[::-1] if words == "lamp" else [made[n] for n in (12, 9, 6, 0)])
+    for name, value in {"PAGE_SIZE": 2, "MOST_CANDIDATES": 4, "_NEWEST": 3}.items():
+        monkeypatch.setattr(finding, name, value)
+    seen, before = [], 2**60
+    while before:
+        hits, before = finding.search(Task.objects.all(), Query.parse(words), before)
+        seen += [hit.task.pk for hit in hits]
+    assert seen == everything
+
+
+def test_a_word_finds_all_that_start_with_it_however_many(engine, find):
+    few = [imported(user(text)).pk for text in ("cart-wheel", "carton", "cartя", "cart1")]
+    assert find("cart") == few[::-1]
+    many = imported(user(" ".join(f"cart{n}" for n in range(40))))
+    assert find("cart") == [many.pk, *few[::-1]]
+
+
+def test_an_id_opens_its_page_for_those_who_may_see_it(engine, bank):
+    engine.serve(*bank.tools, team="billing")
+    operation = engine.run(
+        propose(refund_call()), by=engine.actor("di", "operator", teams=["billing"])
+    ).operations.get()
+
+    def opened(client, typed):
+        return client.get("/search/", {"q": f" {typed.upper()} "}).headers.get("Location")
+
+    assert opened(engine.client("di"), operation.task_id) == f"/tasks/{operation.task_id}/"
+    assert opened(engine.client("di"), operation.pk) == f"/approvals/{operation.pk}/"
+    assert opened(engine.client("auditor"), operation.pk) == f"/audit/operations/{operation.pk}/"
+    assert [opened(engine.client("operator"), typed) for typed in (operation.pk, operation.task_id)] == [None, None]
+
+
+def test_filters_alone_list_their_tasks(engine, bank, monkeypatch):
+    monkeypatch.setattr(finding, "PAGE_SIZE", 1)
+    older, newer = engine.run(), engine.run()
+    engine.run(propose(refund_call()))
+    client = engine.client("operator")
+    first = client.get("/search/?q=&status=completed").text
+    second = client.get("/search/" + re.search(r'href="([^"]+)">Older', first)[1].replace("&amp;", "&")).text
+    assert [re.findall(r"/tasks/(t_\w+)/", page) for page in (first, second)] == [[newer.pk], [older.pk]]
+    assert "No task fits these filters" in client.get("/search/?status=stopped").text

@@ -42,6 +42,11 @@ class Command(BaseCommand):
         read = bundles.check(path, key, seen)
         entries = f"entries {read.first} to {read.length}" if read.length >= read.first else "no entries"
         self.stdout.write(f"Intact: {entries} and {read.previews} previews, sealed at {read.sealed_at}.")
+        if absent := read.decisions - read.previews:
+            causes = "sensitive values, erasure or length"
+            if read.sensitive_previews is not None:
+                causes = f"{read.sensitive_previews} for sensitive values, any others for erasure or length"
+            self.stdout.write(f"Previews left out: {absent} of {read.decisions} ({causes}).")
         self.stdout.write(f"Log {read.log}\nHead {read.head}")
         if seen:
             self.stdout.write(f"The checkpoint vouches for the log up to entry {seen.length}.")

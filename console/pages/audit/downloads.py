@@ -13,6 +13,7 @@ from django.utils.http import content_disposition_header
 
 from console.pages.audit import forms
 from console.pages.guard import page
+from console.templatetags._text import marked_plainly, spelled_out
 from loops.actions import auditing
 from loops.actions.errors import Invalid
 from loops.audit import history
@@ -60,8 +61,8 @@ def download(name: str, media_type: str, lines: Iterable[str]) -> StreamingHttpR
 
 
 def inert(text: str) -> str:
-    """A cell that no spreadsheet will take for a formula."""
-    return _FORMULA.sub("'", escape_unstorable(text))
+    """A cell that no spreadsheet will take for a formula, and in which nothing hides or reorders what is read."""
+    return _FORMULA.sub("'", marked_plainly(escape_unstorable(text)))
 
 
 def _valid(form: Form) -> dict[str, Any]:
@@ -82,7 +83,7 @@ def _cells(operation: Operation) -> list[object]:
     task, mask = operation.task, operation.task.mask
     return [
         *(operation.pk, stamp(operation.created_at), task.agent, operation.team, operation.tool),
-        *(mask.text(operation.summary), mask.json(operation.arguments), task.requester),
+        *(mask.text(operation.summary), spelled_out(mask.json(operation.arguments)), task.requester),
         " | ".join(map(_decision, operation.decisions.all())),
         *(operation.state, mask.text(operation.reason), " ".join(history.flags_of(operation))),
         *map(stamp, (operation.approved_at, operation.dispatched_at, operation.ended_at)),

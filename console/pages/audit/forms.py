@@ -1,12 +1,15 @@
 """The filters, which live in the URL."""
 
+from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from django import forms
 from django.core.validators import MaxValueValidator
 
+from console.pages import spelling
 from loops.audit.history import FLAGS
+from loops.core.state_names import name_of_state
 from loops.core.vocabulary import State
 
 _KINDS = {
@@ -37,10 +40,14 @@ def _day(label: str) -> forms.DateField:
     return forms.DateField(label=label, required=False, widget=widget, validators=[latest])
 
 
-def _name(names: str) -> forms.CharField:
-    return forms.CharField(
-        required=False, max_length=150, widget=forms.TextInput({"list": names, "placeholder": "Any"})
-    )
+class _Name(forms.CharField):
+    def __init__(self, suggestions: str, spelled: Callable[[str], str] = str) -> None:
+        widget = forms.TextInput({"list": suggestions, "placeholder": "Any"})
+        super().__init__(required=False, max_length=150, widget=widget)
+        self.spelled = spelled
+
+    def clean(self, value: Any) -> str:
+        return self.spelled(super().clean(value))
 
 
 def _choice(choices: dict[str, str], label: str | None = None) -> forms.ChoiceField:
@@ -61,18 +68,27 @@ class Period(forms.Form):
 
 
 class OperationFilters(Period):
-    agent = _name("agents")
-    tool = _name("tools")
-    requester = _name("accounts")
-    approver = _name("accounts")
-    state = _choice({state.value: state.value.capitalize() for state in State}, "Outcome")
+    q = forms.CharField(
+        label="Order, reference or id",
+        required=False,
+        max_length=200,
+        widget=forms.SearchInput({"placeholder": "Any", "data-key": "/"}),
+    )
+    agent = _Name("agents", spelling.of_agent)
+    tool = _Name("tools", spelling.of_tool)
+    requester = _Name("accounts", spelling.of_account)
+    approver = _Name("accounts", spelling.of_account)
+    state = _choice({state.value: name_of_state(state) for state in State}, "Outcome")
     flag = _choice(FLAGS)
+    field_order = ["q"]
 
 
 class EntryFilters(Period):
     kind = _choice(_KINDS)
-    actor = _name("accounts")
-    task = forms.CharField(required=False, max_length=32, widget=forms.TextInput({"placeholder": "Any id"}))
+    actor = _Name("accounts", spelling.of_account)
+    task = forms.CharField(
+        label="Task or operation", required=False, max_length=32, widget=forms.TextInput({"placeholder": "Any id"})
+    )
     before = forms.IntegerField(required=False, min_value=0, max_value=2**62, widget=forms.HiddenInput)
 
 

@@ -1,5 +1,6 @@
 """One operation from the request to the outcome, on a page to print."""
 
+from itertools import pairwise
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -37,7 +38,11 @@ def receipt(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRespon
         "context": mask.json(task.context),
         "asked": [(message, mask.text(message.text)) for message in asked],
         "proposed": mask.json(proposal.arguments or ""),
-        "versions": [_version(revision, mask, decided) for revision in revisions],
+        "versions": [
+            _version(revision, mask, decided) | {"before": before.arguments}
+            for before, revision in pairwise(revisions[:1] + revisions)
+        ],
+        "mask": mask,
         "settlements": [d for d in decided if d["row"].verdict in _SETTLEMENTS],
         "told": mask.json(result.text) if result else "",
         "late_result": mask.json(operation.late_result),
@@ -58,6 +63,7 @@ def _version(revision: Revision, mask: Mask, decided: list[dict[str, Any]]) -> d
         "changes": mask.value(revision.changes_by_label),
         "arguments": mask.json(revision.arguments),
         "decisions": on_this,
+        "by_policy": any(d["row"].verdict == Verdict.POLICY for d in on_this),
     }
 
 

@@ -11,8 +11,9 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils import timezone
 
+from console.pages.accounts.forms import refusals_in
 from console.pages.audit import forms
-from console.pages.guard import page
+from console.pages.guard import is_htmx, page
 from loops.actions import auditing
 from loops.audit import extracts, people
 from loops.audit import history as operations
@@ -28,20 +29,22 @@ _LONGEST_SUMMARY = 300
 @page(Right.AUDIT)
 def history(request: HttpRequest, actor: Actor, exceptions: bool = False) -> HttpResponse:
     form = forms.OperationFilters(request.GET)
-    found = operations.matching(**form.cleaned_data, exceptions=exceptions) if form.is_valid() else None
-    found = Operation.objects.none() if found is None else found
+    found = operations.Selection(Operation.objects.none())
+    if form.is_valid():
+        with refusals_in(form):
+            found = auditing.find_operations(actor, **form.cleaned_data, exceptions=exceptions)
+    shown: dict[str, Any] = {"exceptions": exceptions}
+    if not found.is_slow_to_count or "count" in request.GET:  # Or else the page asks for them once it is shown.
+        shown |= _totals(operations.totals(found.operations))
+    if is_htmx(request):
+        return render(request, "audit/totals.html", shown)
     cursor = request.GET.get("before", "")
     before = Operation.objects.filter(pk=cursor).first() if cursor.isidentifier() else None
-    totals = operations.totals(found)
-    rows = operations.newest(found, PAGE_SIZE + 1, before) if totals.operations else []
-    shown = {
-        "exceptions": exceptions,
+    is_empty = "totals" in shown and not shown["totals"].operations
+    rows = [] if is_empty else operations.newest(found.operations, PAGE_SIZE + 1, before)
+    shown |= {
         "rows": [_row(operation) for operation in rows[:PAGE_SIZE]],
         "older": rows[PAGE_SIZE - 1].pk if len(rows) > PAGE_SIZE else None,
-        "totals": totals,
-        "states": [(state.value, totals.states[state]) for state in State if totals.states[state]],
-        "flags": [(flag, label, totals.flags[flag]) for flag, label in operations.FLAGS.items() if totals.flags[flag]],
-        "tools": totals.tools.most_common(),
         "agents": list(agent_registry.agents()),
     }
     return _tab(request, "history", form, shown)
@@ -87,6 +90,15 @@ def _tab(request: HttpRequest, name: str, form: Form, shown: dict[str, Any]) -> 
     return render(request, f"audit/{name}.html", shown, status=422 if form.errors else 200)
 
 
+def _totals(totals: operations.Totals) -> dict[str, Any]:
+    return {
+        "totals": totals,
+        "states": [(state.value, totals.states[state]) for state in State if totals.states[state]],
+        "flags": [(flag, label, totals.flags[flag]) for flag, label in operations.FLAGS.items() if totals.flags[flag]],
+        "tools": totals.tools.most_common(),
+    }
+
+
 def _row(operation: Operation) -> dict[str, Any]:
     summary = operation.task.mask.text(operation.summary)
     deciders = ("policy" if d.verdict == Verdict.POLICY else str(d.account) for d in operation.decisions.all())
@@ -102,7 +114,11 @@ def _entries(
     since: datetime | None, until: datetime | None, kind: str, actor: str, task: str, before: int | None
 ) -> QuerySet[Entry]:
     numbers = extracts.span(since, until, 2**62 if before is None else before - 1)
-    entries = Entry.objects.filter(**{name: value for name, value in {"actor": actor, "task": task}.items() if value})
+    wanted = {"actor": actor, "task": task.lower()}
+    if wanted["task"].startswith("op_"):  # Only its task is indexed. A record that is gone is looked for everywhere.
+        of_task = Operation.objects.filter(pk=wanted["task"]).values_list("task", flat=True).first()
+        wanted |= {"operation": wanted["task"], "task": of_task or ""}
+    entries = Entry.objects.filter(**{name: value for name, value in wanted.items() if value})
     if since or until or before is not None:
         entries = entries.filter(number__gte=numbers.start, number__lt=numbers.stop)
     if kind:

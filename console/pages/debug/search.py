@@ -3,7 +3,8 @@
 from django import forms
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
+from django.urls import reverse
 
 from console.pages.debug.common import about, whole_number
 from console.pages.guard import page
@@ -11,7 +12,8 @@ from console.pages.tasks.filters import TaskFilters
 from console.templatetags.ui import words
 from loops.core.vocabulary import Status
 from loops.insight.models import Change
-from loops.models import Actor, Proposal, Right, Task
+from loops.models import Actor, Operation, Proposal, Right, Task
+from loops.models.lookups import ID
 from loops.search import finding
 from loops.search.terms import Query
 
@@ -33,9 +35,26 @@ def search(request: HttpRequest, actor: Actor) -> HttpResponse:
     shown = {"filters": filters, "q": request.GET.get("q", "")}
     if not filters.is_valid():
         return render(request, "debug/search.html", shown, status=400)
-    if query := Query.parse(filters.cleaned_data["q"]):
+    words_typed = filters.cleaned_data["q"]
+    if named := _page_of(actor, words_typed.lower()):
+        return redirect(named)
+    if query := Query.parse(words_typed):
         hits, older = finding.search(filters.apply(visible), query, whole_number(request, "older"))
-        behind = Change.objects.filter(actor.account.visibility("task__team")).exists()
-        found = [about(hit.task) | {"snippets": hit.snippets} for hit in hits]
-        return render(request, "debug/search.html", shown | {"hits": found, "older": older, "behind": behind})
+        shown["behind"] = Change.objects.filter(actor.account.visibility("task__team")).exists()
+        shown |= {"hits": [about(hit.task) | {"snippets": hit.snippets} for hit in hits], "older": older}
+    elif filters.in_use and not words_typed:
+        tasks = filters.newest(visible, finding.PAGE_SIZE + 1)
+        shown["hits"] = list(map(about, tasks[: finding.PAGE_SIZE]))
+        shown["before"] = tasks[-2].pk if len(tasks) > finding.PAGE_SIZE else None
     return render(request, "debug/search.html", shown)
+
+
+def _page_of(actor: Actor, typed: str) -> str | None:
+    """The page of the task or operation that has this id."""
+    if not ID.fullmatch(typed):
+        return None
+    if Task.objects.visible_to(actor.account).filter(pk=typed).exists():
+        return reverse("task", args=[typed])
+    if Operation.objects.visible_to(actor.account).filter(pk=typed).exists():
+        return reverse("receipt" if actor.account.may(Right.AUDIT) else "operation", args=[typed])
+    return None

@@ -7,18 +7,21 @@ from typing import Any
 from django import forms
 from django.db.models import Exists, OuterRef, QuerySet
 
+from console.pages import spelling
+from loops.core.state_names import name_of_state
 from loops.core.vocabulary import Outcome, Status, StopReason
 from loops.insight.models import Finding
 from loops.models import Origin, Proposal, Task, ToolResult
+from loops.models.lookups import reads_as
 from loops.models.tasks import WENT_WRONG
 
 _NEWEST = 2000  # Tasks that are tried one by one for a call, before the calls are scanned instead.
-_OF_TASK = ("agent", "status", "stop_reason", "origin", "reference")
+_OF_TASK = ("agent", "status", "stop_reason", "origin")
 _OF_CALL = {"tool": "tool", "outcome": "result__outcome", "code": "result__code"}
 
 
 def _one_of(values: Iterable[str], label: str | None = None) -> forms.ChoiceField:
-    choices = [("", "Any"), *((value, value.replace("_", " ").capitalize()) for value in values)]
+    choices = [("", "Any"), *((value, name_of_state(value)) for value in values)]
     return forms.ChoiceField(choices=choices, required=False, label=label)
 
 
@@ -45,6 +48,12 @@ class TaskFilters(forms.Form):
     until = _day("To (UTC)")
     status = forms.ChoiceField(choices=[(s.value, s.value) for s in Status], required=False, widget=forms.HiddenInput)
     before = forms.CharField(required=False, max_length=32, widget=forms.HiddenInput)  # The page: ids below this.
+
+    def clean_agent(self) -> str:
+        return spelling.of_agent(self.cleaned_data["agent"])
+
+    def clean_tool(self) -> str:
+        return spelling.of_tool(self.cleaned_data["tool"])
 
     @property
     def in_use(self) -> int:
@@ -81,6 +90,8 @@ class TaskFilters(forms.Form):
     def _narrowed(self, tasks: QuerySet[Task]) -> QuerySet[Task]:
         given = self.cleaned_data
         tasks = tasks.filter(**{name: given[name] for name in _OF_TASK if given[name]})
+        if given["reference"]:
+            tasks = tasks.filter(reads_as("reference", given["reference"]))
         if given["since"]:
             tasks = tasks.filter(created_at__gte=datetime.combine(given["since"], time.min, UTC))
         if given["until"]:

@@ -1,0 +1,23 @@
+"""A name that was typed into a filter, as it is stored: "bob" means Bob."""
+
+from collections.abc import Iterable
+
+from loops.models import Account
+from loops.runner import agent_registry
+
+
+def of_account(typed: str) -> str:
+    return _among(typed, Account.objects.values_list("username", flat=True))
+
+
+def of_agent(typed: str) -> str:
+    return _among(typed, agent_registry.agents())
+
+
+def of_tool(typed: str) -> str:
+    return _among(typed, (name for agent in agent_registry.agents().values() for name in agent.tools))
+
+
+def _among(typed: str, names: Iterable[str]) -> str:
+    alike = [name for name in names if name.casefold() == typed.casefold()] if typed else []
+    return typed if typed in alike or not alike else alike[0]

@@ -1,0 +1,98 @@
+"""What an auditor can find, and what the pages and exports say of how it was found."""
+
+import csv
+import io
+import re
+
+import pytest
+from django.urls import reverse
+
+from loops import indexing
+from loops.actions import auditing, privacy
+from loops.audit import history
+from loops.audit.models import Entry
+from tests.audit.tampering import tamper
+from tests.audit.test_pages import listed, text
+from tests.support.bank import refund_call
+from tests.support.pages import words
+from tests.support.provider import propose
+
+
+def ask(engine, order="A1", amount=10, **options):
+    return engine.run(propose(refund_call(amount, order)), **options).operations.get()
+
+
+def test_the_box_takes_an_order_a_reference_or_an_id(engine, bank, monkeypatch):
+    one, other = ask(engine, "A-1003", reference="T-7 "), ask(engine, "B-2", reference="#")
+    indexing.catch_up()
+    client = engine.client("auditor")
+    for typed in ("a1003", "A-1003", " t-7", one.pk, f"{one.task_id.upper()} "):
+        assert listed(client, q=typed) == [one], typed
+    assert (listed(client, q="#"), listed(client, q="A-9"), listed(client, q="?")) == ([other], [], [])
+    for typed in (one.pk, one.task_id):
+        assert {e.operation for e in client.get(reverse("audit_log"), {"task": typed}).context["entries"]} == {one.pk}
+    monkeypatch.setattr(auditing, "MOST_TASKS_NAMED", 1)
+    vague = client.get("/audit/?q=refund")
+    assert (vague.status_code, "Give a whole order number" in vague.text) == (422, True)
+
+
+def test_names_are_found_in_any_case(engine, bank):
+    operation = engine.approve(ask(engine, by=engine.actor("Émile", "operator")), by="Bob")
+    client = engine.client("auditor")
+    assert listed(client, approver=" bob ", requester="émile", agent="SHOP", tool="Refund") == [operation]
+    assert client.get(reverse("audit_log"), {"actor": "BOB"}).context["entries"]
+
+
+@pytest.mark.parametrize("busy", [{"approver": "bob"}, {"agent": "shop"}, {"requester": "operator"}])
+def test_a_busy_filter_lists_the_same_and_is_counted_afterwards(engine, bank, monkeypatch, busy):
+    for order in "AB":
+        engine.approve(ask(engine, order), by="bob")
+    engine.serve(*bank.tools, name="other")
+    ask(engine, "C", agent="other", by=engine.actor("di", "operator"))
+    client = engine.client("auditor")
+    few = listed(client, **busy)
+    monkeypatch.setattr(history, "_FEW", 1)
+    assert (listed(client, **busy), len(few)) == (few, 2)
+    counting = re.search(r'hx-get="(\?[^"]+count=1)"', client.get("/audit/", busy).text)[1].replace("&amp;", "&")
+    counted = client.get(f"/audit/{counting}", headers={"HX-Request": "true"})
+    assert words(counted).startswith("Operations 2 Outcome Succeeded 2")
+    assert "Operations 2 Outcome" in words(client.get(f"/audit/{counting}"))
+
+
+def test_an_export_logs_its_filters_and_no_content(engine, bank):
+    operation = ask(engine, "A-1003\u202e", reference="T-\u202e7")
+    indexing.catch_up()
+    client, filters = engine.client("auditor"), {"q": "A-1003", "tool": "refund", "state": "pending"}
+    (row,) = csv.DictReader(io.StringIO(text(client.get(reverse("audit_csv"), filters))))
+    assert (row["reference"], "A-1003\\u202e" in row["arguments"], "\u202e" in str(row)) == ("T-[U+202E]7", True, False)
+    assert Entry.objects.last().said["filters"] == {"ids": [operation.task_id], "tool": "refund", "state": "pending"}
+    text(client.get(reverse("audit_csv"), {"approver": "Kim of High Street", "exceptions": 1}))
+    assert Entry.objects.last().said["filters"] == {"approver": "(not a name)", "exceptions": True}
+
+
+def test_a_finding_links_to_its_record_and_its_entry(engine, refund):
+    tamper("UPDATE loops_operation SET tool = 'other'")
+    client = engine.client("auditor")
+    strip = text(client.post(reverse("audit_verify"), follow=True)).partition("does not verify")[2].partition("</p>")[0]
+    record, entry = re.findall(r'href="([^"]+)"', strip)
+    assert record == reverse("receipt", args=[refund.pk])
+    assert client.get(entry).context["entries"][0].kind == "operation.propose"
+
+
+def test_times_are_in_the_zone_of_the_filters(engine, refund):
+    client = engine.client("auditor")
+    for name in ("audit", "audit_log", "audit_roles"):
+        table = text(client.get(reverse(name))).partition("<table")[2]
+        assert set(re.findall(r'data-style="(\w+)"', table)) == {"utc"}
+
+
+def test_a_receipt_does_not_say_that_anyone_saw_what_policy_approved(engine, bank):
+    bank.approvals = lambda _: 0
+    receipt = words(engine.client("auditor").get(reverse("receipt", args=[ask(engine).pk])))
+    assert ("What policy approved, unseen" in receipt, "What was shown" in receipt) == (True, False)
+
+
+def test_a_stray_space_hides_no_reference(engine, bank):
+    stored = [engine.run(reference=reference) for reference in ("T-7", "T-7 ", "t-7", "T-77")]
+    assert privacy.find(engine.actor("admin"), reference=" T-7") == stored[:2]
+    assert engine.client("operator").get("/tasks/", {"reference": "t-7 "}).context["tasks"] == stored[2::-1]
