@@ -9,6 +9,7 @@ from loops.actions import limits, privacy
 from loops.audit import periodic as audit
 from loops.audit.compaction import compact
 from loops.outbox import periodic as outbox
+from loops.runner.writes import escalation, overruns, settlement
 
 
 def apply_retention() -> None:
@@ -21,6 +22,9 @@ def apply_retention() -> None:
 # Each job, and the seconds between its runs.
 JOBS: dict[Callable[[], object], float] = {
     indexing.catch_up: 1,
+    escalation.escalate_due: 0.5,
+    settlement.start_due_checks: 0.25,
+    overruns.renew: overruns.RENEW_SECONDS,
     limits.measure_storage: 60,
     apply_retention: 600,
     **audit.JOBS,

@@ -21,29 +21,63 @@
   );
   on("click", ".deciding :is(a, button)", (_, event) => event.detail > 1 && event.preventDefault());
 
-  document.addEventListener("htmx:afterSwap", () => {
-    if (!document.querySelector("#status[data-stale]")) return;
+  function disarm() {
     for (const part of all("[data-as-shown]")) {
       if (part.matches("a")) part.inert = true;
       for (const button of all("button", part)) button.disabled = true;
       for (const control of [part, ...all("[data-key]", part)]) control.removeAttribute("data-key");
     }
+  }
+
+  document.addEventListener("htmx:afterSwap", () => document.querySelector("#status[data-stale]") && disarm());
+
+  // The row that is highlighted is the one that is open. While another is loading, nothing here can be decided.
+  const isBesideList = () => document.getElementById("operation")?.checkVisibility();
+  let leaving = false;
+
+  function open(row) {
+    leaving = true;
+    disarm();
+    document.getElementById("operation").inert = true;
+    for (const other of all("#rows [aria-current]")) other.removeAttribute("aria-current");
+    row.setAttribute("aria-current", "true");
+    location.assign(row.querySelector("[data-item-link]").href);
+  }
+
+  on("item-reached", "#rows li", (row) => isBesideList() && open(row));
+  on("click", "#rows li", (row, event) => {
+    if (!isBesideList() || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+    event.preventDefault();
+    open(row);
   });
+  // Tab can highlight another row too. A key that would act on the open one then opens that row instead.
+  document.addEventListener(
+    "keydown",
+    (event) => {
+      const row = event.target.closest?.("#rows li:not([aria-current])");
+      const acts = all("#operation [data-key]").some((control) => control.dataset.key === event.key);
+      if (!row || !acts || !isBesideList() || event.ctrlKey || event.metaKey || event.altKey) return;
+      event.preventDefault();
+      open(row);
+    },
+    true,
+  );
+  addEventListener("pageshow", () => leaving && location.reload());
 
   // A phone shows the list or the operation. The one out of sight is not polled, and answers to no key.
   const unseen = (element) => element.closest(".queue, .operation")?.checkVisibility() === false;
   document.addEventListener("htmx:confirm", (event) => unseen(event.detail.elt) && event.preventDefault());
   on("click", "[data-key]", (control, event) => unseen(control) && event.preventDefault());
 
-  const reason = document.getElementById("reason");
-  if (reason) {
-    const fold = reason.closest("details");
-    const key = `reason ${reason.dataset.operation}`;
-    on("click", "[data-look-again]", () => sessionStorage.setItem(key, reason.value));
-    reason.value ||= sessionStorage.getItem(key) ?? "";
+  for (const field of all("textarea[data-operation]")) {
+    const fold = field.closest("details");
+    const key = `${field.id} ${field.dataset.operation}`;
+    on("click", "[data-look-again]", () => sessionStorage.setItem(key, field.value));
+    field.value ||= sessionStorage.getItem(key) ?? "";
     sessionStorage.removeItem(key);
-    fold.addEventListener("toggle", () => fold.open && reason.focus());
-    on("keydown", "#rejecting", (_, event) => {
+    if (field.value && field.form?.id === "approve") fold.open = true; // It would be sent along unseen.
+    fold.querySelector("summary").addEventListener("click", () => setTimeout(() => fold.open && field.focus()));
+    fold.addEventListener("keydown", (event) => {
       if (event.key !== "Escape") return;
       fold.open = false;
       fold.querySelector("summary").focus();

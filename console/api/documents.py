@@ -4,7 +4,9 @@ from typing import Any
 
 from loops.core import jsontext
 from loops.core.masking import Mask
-from loops.models import Operation, Proposal, Round, Task
+from loops.core.vocabulary import State
+from loops.models import Operation, Proposal, Round, Task, Verdict
+from loops.models.review import Review
 from loops.models.transcript import answer_of, describe_call, load_transcript, rounds_of
 
 
@@ -35,23 +37,40 @@ def task_document(task: Task, mask: Mask | None = None) -> dict[str, Any]:
 
 def operation_document(operation: Operation, mask: Mask | None = None) -> dict[str, Any]:
     task = operation.task
-    mask = task.mask if mask is None else mask
+    mask, review = task.mask if mask is None else mask, Review(operation)
+    places, around = review.places, review.surroundings
+    needs = zip(places.needs, places.seated, strict=True) if operation.approvals_needed else ()
+    comments = (decision for decision in operation.decisions.all() if decision.verdict == Verdict.COMMENT)
     return {
         "id": operation.id,
         "task": task.id,
         "tool": operation.tool,
         "arguments": mask.json(operation.arguments),
+        "runs_with": mask.json(operation.runs_with) or None,
         "digest": operation.digest,
+        "seen": review.seen,
         "state": operation.state,
-        "reason": mask.text(operation.why) or None,
+        "reason": mask.text(operation.why or (operation.why_people if operation.state == State.PENDING else ""))
+        or None,
         "summary": mask.text(operation.summary),
         "changes": mask.value(operation.changes_by_label),
         "context": mask.value(jsontext.loads(task.context or "{}")),
         "requester": task.requester.username if task.requester else None,
         "expires_at": operation.expires_at.isoformat(),
         "approvals_needed": operation.approvals_needed,
-        "approved_by": [str(decision.account) for decision in operation.approvals()],
-        "repeats": list(operation.repeats().values_list("id", flat=True)),
+        "approved_by": list(places.approvers),
+        "needs": [{"groups": need.groups, "count": need.count, "approved_by": names} for need, names in needs],
+        "escalated": places.is_escalated,
+        "allowance": operation.allowance or None,
+        "on_behalf_of": operation.on_behalf_of or None,
+        "comments": [{"by": str(comment.account), "text": mask.text(comment.note)} for comment in comments],
+        "repeats": list(operation.repeats().values_list("id", flat=True)) if around.others else [],
+        "hidden_repeats": around.hidden_repeats,
+        "related": list(operation.related().values_list("id", flat=True)) if around.others else [],
+        "accepted_reference": mask.text(operation.accepted_reference) or None,
+        "overdue": operation.is_overdue,
+        "settlement": mask.value(jsontext.loads(operation.settlement or "null")),
+        "acknowledged": operation.acknowledged_at is not None,
         "contradicted": operation.contradicted,
     }
 

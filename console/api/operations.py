@@ -9,7 +9,7 @@ from console.api.documents import operation_document
 from console.api.paging import Name, page
 from console.api.replies import reply
 from console.api.schemas import problems
-from loops.actions import access, decisions
+from loops.actions import access, decisions, settling
 from loops.actions.reveal import reveal as revealed
 from loops.core.vocabulary import State
 from loops.models import Operation, Right
@@ -26,7 +26,7 @@ def list_operations(
     access.require(request.auth, Right.READ)
     wanted = {"task_id": task, "state": state, "id__gt": cursor}
     found = Operation.objects.visible_to(request.auth.account).filter(**{k: v for k, v in wanted.items() if v})
-    found = found.select_related("task__requester").prefetch_related("decisions__account")
+    found = found.select_related("task__requester", "proposal").prefetch_related("decisions__account")
     return reply(page(found.order_by("id"), operation_document))
 
 
@@ -40,7 +40,26 @@ def get_operation(request: Request, operation_id: str, reveal: bool = False) -> 
 @router.post("/operations/{operation_id}/approve", response=_DECIDED)
 def approve(request: Request, operation_id: str, body: schemas.Approval) -> HttpResponse:
     """Approve exactly the version that has this digest."""
-    return reply(operation_document(decisions.approve(request.auth, operation_id, body.digest)))
+    approved = decisions.approve(request.auth, operation_id, body.digest, note=body.note or "", seen=body.seen)
+    return reply(operation_document(approved))
+
+
+@router.post("/operations/{operation_id}/withdraw", response=_DECIDED)
+def withdraw(request: Request, operation_id: str, body: schemas.AsRead) -> HttpResponse:
+    """Take back your own approval, until the write is dispatched. It gets a new digest, and other approvals stand."""
+    return reply(operation_document(decisions.withdraw(request.auth, operation_id, body.digest)))
+
+
+@router.post("/operations/{operation_id}/send-back", response=_DECIDED)
+def send_back(request: Request, operation_id: str, body: schemas.Question) -> HttpResponse:
+    """End it with a message for the model, which may answer, ask the customer or propose it again."""
+    return reply(operation_document(decisions.send_back(request.auth, operation_id, body.digest, body.message)))
+
+
+@router.post("/operations/{operation_id}/comments", response=_DECIDED)
+def comment(request: Request, operation_id: str, body: schemas.NewComment) -> HttpResponse:
+    """Leave a note for colleagues. The model is never shown it."""
+    return reply(operation_document(decisions.comment(request.auth, operation_id, body.text)))
 
 
 @router.post("/operations/{operation_id}/reject", response=_DECIDED)
@@ -57,5 +76,17 @@ def edit(request: Request, operation_id: str, body: schemas.Edit) -> HttpRespons
 
 @router.post("/operations/{operation_id}/settle", response=_DECIDED)
 def settle(request: Request, operation_id: str, body: schemas.Settlement) -> HttpResponse:
-    """Say, with evidence, whether a write of unknown outcome happened."""
-    return reply(operation_document(decisions.settle(request.auth, operation_id, body.happened, body.evidence)))
+    """Say, with evidence, whether a write that is unknown or accepted happened."""
+    return reply(operation_document(settling.settle(request.auth, operation_id, body.happened, body.evidence)))
+
+
+@router.post("/operations/{operation_id}/check", response={200: schemas.Operation, **problems(404, 413)})
+def check(request: Request, operation_id: str) -> HttpResponse:
+    """Have its reconcile hook run now. An operator may, and it answers 200 in any state, since webhooks repeat."""
+    return reply(operation_document(settling.check(request.auth, operation_id)))
+
+
+@router.post("/operations/{operation_id}/acknowledge", response=_DECIDED)
+def acknowledge(request: Request, operation_id: str, body: schemas.Acknowledgement) -> HttpResponse:
+    """Say that a late failure or a contradiction has been dealt with, which takes it out of the inbox."""
+    return reply(operation_document(settling.acknowledge(request.auth, operation_id, body.note)))

@@ -9,27 +9,49 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
+_ON_BEHALF_OF = "The account name of the member of staff behind a service account. It grants nothing."
+
+
 class NewTask(Body):
     agent: str
     prompt: str
     context: dict[str, Any] | None = Field(None, description="Trusted: tools see it, the model does not.")
     reference: str | None = Field(None, description="The task's name in your system, a ticket's number for instance.")
     url: str | None = Field(None, description="Where it is in your system: an http or https address.")
+    on_behalf_of: str | None = Field(None, description=_ON_BEHALF_OF)
 
 
 class NewMessage(Body):
     content: str
+    on_behalf_of: str | None = Field(None, description=_ON_BEHALF_OF)
 
 
-class Approval(Body):
+class AsRead(Body):
     digest: str = Field(description="The digest of the operation as you read it.")
 
 
-class Rejection(Approval):
+class Approval(AsRead):
+    note: str | None = Field(None, description="For colleagues and auditors. The model is not told.")
+    seen: str | None = Field(None, description="The operation's `seen` as you read it: 409 if its warnings changed.")
+
+
+class Question(AsRead):
+    message: str = Field(description="The model is told this, and may propose the write again.")
+
+
+class NewComment(Body):
+    text: str
+
+
+class Acknowledgement(Body):
+    note: str = Field(description="What was done about it.")
+
+
+class Rejection(AsRead):
     reason: str = Field(description="The model is told this.")
 
 
-class Edit(Approval):
+class Edit(AsRead):
     arguments: str = Field(description="All the arguments, as JSON text.")
 
 
@@ -91,12 +113,25 @@ class Tasks(BaseModel):
     next: str | None
 
 
+class Need(BaseModel):
+    groups: list[str] = Field(description="Empty if any approver will do.")
+    count: int
+    approved_by: list[str]
+
+
+class Comment(BaseModel):
+    by: str
+    text: str
+
+
 class Operation(BaseModel):
     id: str
     task: str
     tool: str
     arguments: str
+    runs_with: str | None = Field(description="The arguments as the tool gets them, if its validation changes any.")
     digest: str
+    seen: str = Field(description="Stands for the warnings beside it. Send it with an approval.")
     state: str
     reason: str | None
     summary: str
@@ -106,7 +141,18 @@ class Operation(BaseModel):
     expires_at: str
     approvals_needed: int
     approved_by: list[str]
+    needs: list[Need]
+    escalated: bool
+    allowance: str | None = Field(description="The allowance that its hook named, whether or not it sufficed.")
+    on_behalf_of: str | None
+    comments: list[Comment]
     repeats: list[str]
+    hidden_repeats: int = Field(description="Repeats in teams that this operation's team cannot see.")
+    related: list[str] = Field(description="Operations of other tools on the same subject.")
+    accepted_reference: str | None = Field(description="The service's reference, if it accepted the write.")
+    overdue: bool
+    settlement: Any = Field(description="How an accepted write ended, in the shape of a result.")
+    acknowledged: bool
     contradicted: bool = Field(description="The tool's late result contradicts how the outcome was settled.")
 
 

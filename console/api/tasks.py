@@ -32,6 +32,7 @@ def start_task(
         reference=body.reference or "",
         url=body.url or "",
         idempotency_key=idempotency_key,
+        on_behalf_of=body.on_behalf_of or "",
     )
     return reply(task_document(task), 201)
 
@@ -59,9 +60,17 @@ def get_task(request: Request, task_id: str, reveal: bool = False) -> HttpRespon
 
 
 @router.post("/tasks/{task_id}/messages", response={200: schemas.Task, **problems(404, 409, 413, 429)})
-def continue_task(request: Request, task_id: str, body: schemas.NewMessage) -> HttpResponse:
-    """Continue a task that has ended."""
-    return reply(task_document(tasks.follow_up(request.auth, task_id, body.content)))
+def continue_task(
+    request: Request,
+    task_id: str,
+    body: schemas.NewMessage,
+    idempotency_key: str | None = Header(None, alias="Idempotency-Key"),
+) -> HttpResponse:
+    """Continue a task that has ended. The same Idempotency-Key again adds nothing, or gets 409 with another body."""
+    task = tasks.follow_up(
+        request.auth, task_id, body.content, idempotency_key=idempotency_key, on_behalf_of=body.on_behalf_of or ""
+    )
+    return reply(task_document(task))
 
 
 @router.post("/tasks/{task_id}/cancel", response={200: schemas.Task, **problems(404, 409)})

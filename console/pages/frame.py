@@ -13,6 +13,7 @@ from console.pages.approvals import queues
 from console.pages.navigation import Link, Menu, entries
 from loops.actions import access
 from loops.models import Account, Operation, Right, WorkerHeartbeat, WriteSwitch
+from loops.models.operations import UNACKNOWLEDGED
 
 _LANDINGS = (("approvals", Right.DECIDE), ("audit", Right.AUDIT), ("tasks", Right.READ), ("accounts", Right.MANAGE))
 
@@ -56,9 +57,7 @@ class Frame:
     def contradicted(self) -> list[Operation]:
         if not (self.may["decide"] or self.may["audit"]):
             return []
-        recent = Operation.objects.filter(
-            contradicted=True, ended_at__gt=timezone.now() - queues.CONTRADICTION_SHOWN_FOR
-        )
+        recent = Operation.objects.filter(UNACKNOWLEDGED, contradicted=True)
         return list(recent.visible_to(self.account).only("tool", "task_id")[:3])
 
 

@@ -15,9 +15,9 @@ from loops.core.masking import Mask
 register = template.Library()
 
 _TONES = {
-    "good": "completed succeeded final_answer accepted delivered active intact",
+    "good": "completed succeeded final_answer delivered active intact",
     "wait": "awaiting_approval pending warning paused",
-    "busy": "running approved dispatched",
+    "busy": "running approved dispatched accepted",
     "bad": "stopped failed refused rejected error contradicted",
     "doubt": "needs_reconciliation unknown",
 }

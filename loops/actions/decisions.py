@@ -1,115 +1,151 @@
-"""Approve, reject, edit and settle operations. A decision is for exactly what was shown, and the first one wins."""
+"""What people decide on a write before it is sent. A decision is for exactly what was shown, and the first one wins."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.utils import timezone
 
 from loops.actions import access
-from loops.actions.errors import Conflict, Forbidden, Invalid, require_text
+from loops.actions.errors import Conflict, Forbidden, Invalid, require_short, require_text
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.jsontext import byte_size
 from loops.core.masking import HIDDEN
-from loops.core.vocabulary import State
+from loops.core.vocabulary import UNDISPATCHED, State
 from loops.models import Actor, Operation, Right, Verdict
+from loops.models.review import Review
+from loops.policy import rights
 from loops.runner import agent_registry, tasks
 from loops.runner.invoke import Declined
 from loops.runner.writes import hooks, operations
+from loops.tools.received import same_values
 
 MAX_NOTE = 2000
+_LAST_WORDS = (
+    Verdict.APPROVE,
+    Verdict.POLICY,
+    Verdict.REJECT,
+    Verdict.SEND_BACK,
+    Verdict.HAPPENED,
+    Verdict.NOT_HAPPENED,
+)
 
 
-def approve(actor: Actor, operation_id: str, digest: str) -> Operation:
-    with _changing(_find(actor, operation_id)) as operation:
-        if bar := operation.approval_blocker(actor.account):
-            raise Forbidden(bar)
+def approve(actor: Actor, operation_id: str, digest: str, *, note: str = "", seen: str | None = None) -> Operation:
+    """The digest stands for the request as it was read, and `seen` for the warnings that stood beside it."""
+    with changing(find_decidable(actor, operation_id)) as operation:
+        review = Review(operation)
+        if blocker := rights.approver_blocker(review.person(actor.account)):
+            raise Forbidden(blocker)
         _require_as_shown(operation, digest)
-        if any(decision.account_id == actor.account.pk for decision in operation.approvals()):
-            raise Conflict("You have already approved this. It needs another person.")
-        operations.approve(operation, actor)
+        if blocker := review.approval_blocker(actor.account):
+            raise (Conflict if review.has_approved(actor.account) else Forbidden)(blocker)
+        if seen is not None and seen != review.seen:
+            news = " ".join(f"{caution.lead} {caution.text}" for caution in review.surroundings.cautions())
+            raise Conflict(f"The warnings beside this request have changed. {news} Read it again.".replace("  ", " "))
+        require_short("note", note, MAX_NOTE)
+        operations.approve(operation, actor, note)
+    return operation
+
+
+def withdraw(actor: Actor, operation_id: str, digest: str) -> Operation:
+    """Take back one's own approval. It and the dispatch take turns on the task's lock, so exactly one of them wins."""
+    with changing(find_decidable(actor, operation_id)) as operation:
+        _require_as_shown(operation, digest, UNDISPATCHED)
+        if not Review(operation).has_approved(actor.account):
+            raise Conflict("You have not approved this, so you have nothing to withdraw.")
+        operations.withdraw(operation, actor)
     return operation
 
 
 def reject(actor: Actor, operation_id: str, digest: str, reason: str) -> Operation:
-    with _changing(_find(actor, operation_id)) as operation:
+    with changing(find_decidable(actor, operation_id)) as operation:
         _require_as_shown(operation, digest)
         require_text("reason", reason, MAX_NOTE)
         operations.reject(operation, actor, reason)
     return operation
 
 
-def edit(actor: Actor, operation_id: str, digest: str, arguments: str) -> Operation:
-    """`arguments` is JSON text. The operation stays pending, with a new preview and digest and no approvals."""
-    shown = _find(actor, operation_id)
-    _require_as_shown(shown, digest)
-    assessment, repeat_key = _assess_edit(shown, arguments)
-    with _changing(shown) as operation:
+def send_back(actor: Actor, operation_id: str, digest: str, message: str) -> Operation:
+    """End it with a question or a correction for the model, which may propose it again."""
+    with changing(find_decidable(actor, operation_id)) as operation:
         _require_as_shown(operation, digest)
-        operations.edit(operation, actor, assessment, repeat_key)
+        require_text("message", message, MAX_NOTE)
+        operations.send_back(operation, actor, message)
     return operation
 
 
-def settle(actor: Actor, operation_id: str, happened: bool, evidence: str) -> Operation:
-    with _changing(_find(actor, operation_id)) as operation:
-        _require_unknown(operation)
-        require_text("evidence", evidence, MAX_NOTE)
-        if not happened and (until := operation.may_arrive_until):
-            seconds = math.ceil((until - timezone.now()).total_seconds())
-            raise Conflict(f"The write may still be on its way. Look again in {seconds} s before you say it is not.")
-        operations.settle(operation, actor, happened, evidence)
+def comment(actor: Actor, operation_id: str, text: str) -> Operation:
+    """A note for colleagues. The model is never shown it."""
+    with changing(find_decidable(actor, operation_id)) as operation:
+        require_text("text", text, MAX_NOTE)
+        if operation.task.erased_at:
+            raise Conflict("This task's content was erased, so nothing can be added to it.")
+        operations.comment(operation, actor, text)
     return operation
 
 
-def check_again(actor: Actor, operation_id: str) -> Operation:
-    """Have a worker run the reconcile hook now."""
-    with _changing(_find(actor, operation_id)) as operation:
-        _require_unknown(operation)
-        operations.check_now(operation)
+def edit(actor: Actor, operation_id: str, digest: str, arguments: str) -> Operation:
+    """`arguments` is JSON text. The operation stays pending, with a new preview and digest and no approvals.
+
+    An edit that changes no value is no edit, and clears nothing.
+    """
+    shown = find_decidable(actor, operation_id)
+    _require_as_shown(shown, digest)
+    try:
+        assessment = _assess_edit(shown, arguments)
+    except Invalid as refusal:  # Hooks and validators quote the values that they refuse.
+        hide = shown.task.current_mask().learn((), arguments).text
+        raise Invalid(hide(refusal.detail), fields={hide(k): hide(v) for k, v in refusal.fields.items()}) from None
+    with changing(shown) as operation:
+        _require_as_shown(operation, digest)
+        if assessment:
+            operations.edit(operation, actor, assessment)
     return operation
 
 
-def _find(actor: Actor, operation_id: str) -> Operation:
+def find_decidable(actor: Actor, operation_id: str) -> Operation:
     operation = access.find_operation(actor, operation_id)
     access.require(actor, Right.DECIDE, operation.team)
     return operation
 
 
 @contextmanager
-def _changing(found: Operation) -> Iterator[Operation]:
+def changing(found: Operation) -> Iterator[Operation]:
     with tasks.locked(found.task_id) as task:
         yield operations.of_task(task, found.pk)
         tasks.resume(task)
 
 
-def _require_as_shown(operation: Operation, digest: str) -> None:
-    if operation.state != State.PENDING:
-        raise Conflict(_what_became_of(operation))
-    if operation.expires_at <= timezone.now():
-        raise Conflict("This has expired, and will not run.")
-    if digest != operation.digest:
-        editor = operation.revisions.get(revision=operation.revision).editor
-        cause = f"{editor} edited it." if editor else operation.reason
-        raise Conflict(f"This is not the present version of the request. {cause} Read it again.".replace("  ", " "))
-
-
-def _require_unknown(operation: Operation) -> None:
-    if operation.state != State.UNKNOWN:
-        raise Conflict(f"Only an unknown outcome can be settled. {_what_became_of(operation)}")
-
-
-def _what_became_of(operation: Operation) -> str:
+def what_became_of(operation: Operation) -> str:
     """Who decided what, for whoever came second."""
-    last = operation.decisions.filter(revision=operation.revision).select_related("account").last()
-    now = f"It is now {operation.state}."
+    decided = operation.decisions.filter(revision=operation.revision, verdict__in=_LAST_WORDS)
+    last, now = decided.select_related("account").last(), f"It is now {operation.state.replace('_', ' ')}."
     if last is None or operation.state in (State.EXPIRED, State.CANCELLED):
         return f"{now} {operation.task.mask.text(operation.reason)}".strip()
     if last.verdict == Verdict.POLICY:
         return f"This was approved by policy. {now}"
     people = operation.approvals() if last.verdict == Verdict.APPROVE else [last]
-    decided = f"This was {last.get_verdict_display()} by {' and '.join(str(d.account) for d in people)}."
-    return decided if operation.state == last.get_verdict_display() else f"{decided} {now}"
+    words = f"This was {last.get_verdict_display()} by {' and '.join(str(d.account) for d in people)}."
+    return words if operation.state.replace("_", " ") == last.get_verdict_display() else f"{words} {now}"
+
+
+def cause_of_revision(operation: Operation) -> str:
+    """Why the present terms replaced the ones before."""
+    changes = operation.decisions.filter(revision=operation.revision - 1, verdict__in=[Verdict.EDIT, Verdict.WITHDRAW])
+    if last := changes.select_related("account").last():
+        return f"{last.account} {'edited it' if last.verdict == Verdict.EDIT else 'withdrew an approval'}."
+    return operation.task.mask.text(operation.reason)
+
+
+def _require_as_shown(operation: Operation, digest: str, states: frozenset[State] = frozenset([State.PENDING])) -> None:
+    if operation.state not in states:
+        raise Conflict(what_became_of(operation))
+    if operation.expires_at <= timezone.now():
+        raise Conflict("This has expired, and will not run.")
+    if digest != operation.digest:
+        cause = cause_of_revision(operation)
+        raise Conflict(f"This is not the present version of the request. {cause} Read it again.".replace("  ", " "))
 
 
 def _unmasked(operation: Operation, text: str) -> str:
@@ -122,7 +158,8 @@ def _unmasked(operation: Operation, text: str) -> str:
     return text
 
 
-def _assess_edit(operation: Operation, text: str) -> tuple[hooks.Assessment, str]:
+def _assess_edit(operation: Operation, text: str) -> hooks.Assessment | None:
+    """None if it changes no value."""
     agent = agent_registry.agents().get(operation.task.agent)
     if agent is None or (tool := hooks.declared_tool(agent, operation)) is None:
         raise Conflict("The tool was changed or removed after this was proposed. It can only be rejected.")
@@ -132,12 +169,14 @@ def _assess_edit(operation: Operation, text: str) -> tuple[hooks.Assessment, str
         arguments = tool.bind(_unmasked(operation, text))
     except ArgumentError as error:
         raise Invalid(str(error), fields=dict(error.problems)) from None
+    if same_values(arguments.final, jsontext.loads(operation.arguments)):
+        return None
     if hooks.subject_key(tool, arguments) != operation.subject_key:
         problem = "cannot be changed. Reject this request instead."
         raise Invalid(f"{tool.subject}: the subject {problem}", fields={tool.subject or "": f"This {problem}"})
     match hooks.assess(tool, operation, arguments):
         case hooks.Assessment() as assessment:
-            return assessment, hooks.repeat_key(tool, arguments)
+            return assessment
         case Declined(_, message):
             raise Invalid(message)
     raise Invalid("The tool's checks failed on these arguments, so nothing was changed. Try again.")

@@ -8,7 +8,7 @@ from loops.core.vocabulary import UNDER_WAY, State
 from loops.models import SYSTEM, Task, WorkerHeartbeat, WriteSwitch
 from loops.models.db import writing
 from loops.runner import tasks
-from loops.runner.writes import operations
+from loops.runner.writes import outcomes
 
 
 def recover(*, keep_pending: bool = False) -> int:
@@ -27,7 +27,7 @@ def _recover_task(task_id: str, states: list[State]) -> int:
     with tasks.locked(task_id) as task:
         doubted = list(task.operations.filter(state__in=states).order_by("id"))
         for operation in doubted:
-            operations.doubt_after_restore(operation)
+            outcomes.doubt_after_restore(operation)
         if task.holder:
             tasks.abandon(task)
         if doubted:

@@ -1,5 +1,6 @@
 """Start, continue, retry and cancel tasks."""
 
+import json
 import logging
 from typing import Any
 from urllib.parse import urlsplit
@@ -8,16 +9,18 @@ from django.db import IntegrityError
 
 from loops.actions import access, limits
 from loops.actions.errors import Conflict, Forbidden, Invalid, require_short, require_text
-from loops.core import results
+from loops.core import jsontext, results
 from loops.core.budget import Stop
 from loops.core.digests import digest
 from loops.core.jsontext import byte_size
 from loops.core.masking import Mask
 from loops.core.vocabulary import PROVIDER_STOPS, StopReason
-from loops.models import Account, Actor, AgentSnapshot, AnyActor, Message, Right, Task
+from loops.models import Actor, AgentSnapshot, AnyActor, Message, Origin, Right, Task
 from loops.models.db import writing
-from loops.runner import invoke, tasks
+from loops.runner import agent_registry, invoke, tasks
+from loops.runner.writes import settlement
 from loops.tools.agent import Agent
+from loops.tools.received import same_values
 
 log = logging.getLogger(__name__)
 MAX_MESSAGE = 1_000_000
@@ -25,6 +28,7 @@ MAX_CONTEXT = 65_536
 MAX_REFERENCE = 200
 MAX_URL = 2000
 MAX_KEY = 255
+MAX_NAME = 150
 TITLE_LENGTH = 200
 CONTEXT_HOOK_SECONDS = 30
 
@@ -38,6 +42,7 @@ def start(
     reference: str = "",
     url: str = "",
     idempotency_key: str | None = None,
+    on_behalf_of: str = "",
 ) -> Task:
     """A task that the system starts has no requester."""
     access.require(actor, Right.START)
@@ -46,15 +51,18 @@ def start(
     require_short("reference", reference, MAX_REFERENCE)
     _check_url(url)
     context = {} if context is None else context
-    _context_text(context)  # What cannot be stored is refused before a hook sees it.
+    given = _context_text(context)  # What cannot be stored is refused before a hook sees it.
+    on_behalf_of = checked_on_behalf_of(on_behalf_of)
     task = Task(agent=agent.name, team=agent.team or "", requester=account, reference=reference, url=url)
     if isinstance(actor, Actor) and idempotency_key is not None:
         require_text("Idempotency-Key", idempotency_key, MAX_KEY)
         task.identity = digest([actor.account.pk, idempotency_key])
-        task.request_digest = digest([task.identity, agent_name, prompt, context, reference, url])
+        task.request_digest = digest(
+            [task.identity, agent_name, prompt, context, reference, url, *filter(None, [on_behalf_of])]
+        )
         if earlier := _started_before(actor, task):
             return earlier
-    task.context = trusted_context(actor, agent, context)
+    task.context, task.given_context = trusted_context(actor, agent, context), given if agent.context else ""
     task.title, task.setup = title_of(prompt), AgentSnapshot.of(agent)
     task.sensitive = Mask().learn(agent.sensitive, task.context).dump()
     try:
@@ -62,7 +70,7 @@ def start(
             if account:
                 limits.admit_task(account, task.team)
             task.save(force_insert=True)
-            _say(task, account, prompt)
+            _say(task, Message(author=account, text=prompt, on_behalf_of=on_behalf_of))
     except IntegrityError:
         if isinstance(actor, Actor) and task.identity and (earlier := _started_before(actor, task)):
             return earlier
@@ -71,18 +79,29 @@ def start(
     return task
 
 
-def follow_up(actor: Actor, task_id: str, content: str) -> Task:
-    find_steerable(actor, task_id)
+def follow_up(
+    actor: Actor, task_id: str, content: str, *, idempotency_key: str | None = None, on_behalf_of: str = ""
+) -> Task:
+    """The same account's same key in the same task says nothing a second time."""
+    found = find_steerable(actor, task_id)
     require_text("content", content, MAX_MESSAGE)
+    message = Message(author=actor.account, text=content, on_behalf_of=checked_on_behalf_of(on_behalf_of))
+    if idempotency_key is not None:
+        require_text("Idempotency-Key", idempotency_key, MAX_KEY)
+        message.identity = digest([actor.account.pk, task_id, idempotency_key])
+        message.request_digest = digest([message.identity, content, message.on_behalf_of])
+    _require_same_team(found)
+    _require_same_context(actor, found)
     with tasks.locked(task_id) as task:
-        _require_ended(task)
-        _say(task, actor.account, content)
+        if not _was_said_before(task, message):
+            _require_ended(task)
+            _say(task, message)
     return task
 
 
 def retry(actor: Actor, task_id: str) -> Task:
     """Ask the provider again from where it failed. Every result stands, so no tool runs again."""
-    find_steerable(actor, task_id)
+    _require_same_team(find_steerable(actor, task_id))
     with tasks.locked(task_id) as task:
         _require_ended(task)
         if task.stop_reason not in PROVIDER_STOPS:
@@ -120,9 +139,49 @@ def _require_ended(task: Task) -> None:
         raise Conflict(under_way if task.is_under_way else "An imported transcript is read-only. Fork it instead.")
 
 
-def _say(task: Task, author: Account | None, text: str) -> None:
-    limits.admit_bytes(task.team, byte_size(text))
-    Message.objects.create(task=task, after_round=task.requests, author=author, text=text)
+def checked_on_behalf_of(name: str) -> str:
+    """It need not be an account's name. Then it is kept, and marked as unknown wherever it is shown."""
+    require_short("on_behalf_of", name := name.strip(), MAX_NAME)
+    if not name.isprintable():
+        problem = "must be an account's name, with no control or invisible characters."
+        raise Invalid(f"on_behalf_of {problem}", fields={"on_behalf_of": f"This {problem}"})
+    return name
+
+
+def _require_same_team(task: Task) -> None:
+    """A fork may have its parent's team, where its agent has none."""
+    agent = agent_registry.agents().get(task.agent)
+    if agent and (agent.team or "") != task.team and not (task.is_fork and not agent.team):
+        raise Conflict(f"The agent {task.agent} has changed team since this task began. Start a new task.")
+
+
+def _require_same_context(actor: Actor, task: Task) -> None:
+    """Writes run with the task's context, so whoever adds to it must be someone who could have started it."""
+    if task.requester == actor.account or task.erased_at or task.origin == Origin.IMPORT:
+        return
+    agent = access.find_agent(actor, task.agent)
+    only_theirs = f"Only {task.requester or 'whoever started it'} can continue this task"
+    if agent.context and not task.given_context and task.requester:
+        raise Forbidden(f"{only_theirs}: it is not known what its context was made from.")
+    context = trusted_context(actor, agent, json.loads(task.given_context or task.context))
+    if not same_values(jsontext.loads(context), jsontext.loads(task.context)):
+        raise Forbidden(f"{only_theirs}: the agent's context hook gives you another context.")
+
+
+def _was_said_before(task: Task, message: Message) -> bool:
+    earlier = task.messages.filter(identity=message.identity).first() if message.identity else None
+    if earlier and not task.erased_at and earlier.request_digest != message.request_digest:
+        raise Conflict("This Idempotency-Key was already used with another body.")
+    return earlier is not None
+
+
+def _say(task: Task, message: Message) -> None:
+    limits.admit_bytes(task.team, byte_size(message.text))
+    if task.requests:
+        settlement.tell_model_of_failures(task)
+    task.note_on_behalf_of(message.on_behalf_of)
+    message.task, message.after_round = task, task.requests
+    message.save()
     tasks.begin_turn(task)
 
 

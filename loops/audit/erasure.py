@@ -7,17 +7,25 @@ from django.db.models import Q, QuerySet
 
 from loops.models import Attempt, Decision, Message, Operation, Origin, Proposal, Revision, Round, Task, ToolResult
 
-_TERMS = ("arguments", "summary", "changes", "reason")
+_TERMS = ("arguments", "summary", "changes", "reason", "runs_with", "spend", "why_people")
 # The model, its way to the task, and its columns. Unsalted digests of content count as content.
 CONTENT: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
     (Task, "pk", ("title", "reference", "url", "context", "sensitive", "detail", "trace", "draft")),
-    (Task, "pk", ("salt", "request_digest")),
-    (Message, "task_id", ("text",)),
+    (Task, "pk", ("salt", "given_context", "request_digest")),
+    (
+        Message,
+        "task_id",
+        (
+            "text",
+            "request_digest",
+        ),
+    ),
     (Round, "task_id", ("text", "reasoning", "message", "provider_calls", "detail")),
     (Attempt, "task_id", ("error", "request_id")),
     (Proposal, "task_id", ("call_id", "arguments")),
     (ToolResult, "proposal__task_id", ("text", "trace")),
     (Operation, "task_id", (*_TERMS, "late_result", "trace", "subject_key", "repeat_key")),
+    (Operation, "task_id", ("accepted_reference", "settlement")),
     (Revision, "operation__task_id", _TERMS),
     (Decision, "operation__task_id", ("note",)),
 )

@@ -16,6 +16,16 @@ VERSION = 2  # An entry that names no version has version 1.
 _ADDED: dict[int, Facts] = {
     2: {
         "groups": [],
+        "digest_version": 1,
+        "needs": "",
+        "allowance": "",
+        "carried_from": None,
+        "on_behalf_of": "",
+        "acted_for": "",
+        "escalated": [],
+        "accepted_at": None,
+        "overdue_at": None,
+        "acknowledged_at": None,
         "only_agent": "",
     },
 }
@@ -29,6 +39,7 @@ _FLAGS = (
     "settled_by_person",
     "contradicted",
     "restored",
+    "failed_late",
 )
 
 
@@ -47,6 +58,8 @@ def shown(operation: Operation, terms: Terms) -> tuple[str, str]:
     """The key and the text behind a preview's digest."""
     task = operation.task
     text = {"summary": terms.summary, "changes": terms.changes, "arguments": terms.arguments, "context": task.context}
+    if terms.runs_with:
+        text["runs_with"] = terms.runs_with
     return key_for(task.salt, f"preview {operation.pk} {terms.revision}"), canonical(text)
 
 
@@ -54,7 +67,11 @@ def of_terms(operation: Operation, terms: Terms) -> Facts:
     return {
         "revision": terms.revision,
         "digest": terms.digest,
+        "digest_version": terms.digest_version,
         "approvals_needed": terms.approvals_needed,
+        "needs": terms.needs,
+        "allowance": terms.allowance,
+        "carried_from": terms.carried_from,
         "preview": keyed(*shown(operation, terms)),
     }
 
@@ -66,6 +83,7 @@ def of_proposal(operation: Operation) -> Facts:
         "agent": task.agent,
         "team": operation.team,
         "requester": name_of(task.requester),
+        "on_behalf_of": operation.on_behalf_of,
         "proposal": operation.proposal_id,
         "tool": operation.tool,
         "tool_version": operation.tool_version,
@@ -80,7 +98,7 @@ def of_revision(operation: Operation, revision: Revision) -> Facts:
     return {
         "editor": name_of(revision.editor),
         "created_at": stamp(revision.created_at),
-        "notes": _notes(operation, revision.reason),
+        "notes": _notes(operation, revision.reason, spend=revision.spend, why_people=revision.why_people),
     }
 
 
@@ -96,8 +114,14 @@ def of_progress(operation: Operation) -> Facts:
         "dispatched_at": stamp(operation.dispatched_at),
         "unknown_at": stamp(operation.unknown_at),
         "ended_at": stamp(operation.ended_at),
+        "escalated": operation.escalated_needs,
+        "accepted_at": stamp(operation.accepted_at),
+        "overdue_at": stamp(operation.overdue_at),
+        "acknowledged_at": stamp(operation.acknowledged_at),
         "notes": _notes(
-            operation, operation.reason, operation.late_result, operation.subject_key, operation.repeat_key
+            operation,
+            *(operation.reason, operation.late_result, operation.subject_key, operation.repeat_key),
+            **{name: getattr(operation, name) for name in ("spend", "why_people", "accepted_reference", "settlement")},
         ),
     }
 
@@ -110,6 +134,7 @@ def of_decision(operation: Operation, decision: Decision) -> Facts:
         "digest": decision.digest,
         "roles": decision.roles,
         "teams": decision.teams,
+        "groups": decision.groups,
         "created_at": stamp(decision.created_at),
         "notes": _notes(operation, decision.note),
     }
@@ -142,5 +167,7 @@ def name_of(account: Account | None) -> str:
     return account.username if account else ""
 
 
-def _notes(operation: Operation, *texts: str) -> str:
-    return keyed(key_for(operation.task.salt, f"notes {operation.pk}"), canonical(texts))
+def _notes(operation: Operation, *texts: str, **added: str) -> str:
+    """The texts that were added after version 1 count only where they are not empty."""
+    noted = [*texts, *({name: text} for name, text in added.items() if text)]
+    return keyed(key_for(operation.task.salt, f"notes {operation.pk}"), canonical(noted))

@@ -17,12 +17,13 @@ _INSERT = f"INSERT INTO audit_entry ({', '.join(Link._fields)}, digest) VALUES (
 _MOVE_HEAD = "UPDATE audit_head SET length = %s, digest = %s WHERE id = 1"
 
 
-def operation_changed(operation: Operation, move: Move | None, actor: AnyActor) -> None:
-    """`move` is None when the operation is put up."""
+def operation_changed(operation: Operation, move: Move | None, actor: AnyActor, was: str) -> None:
+    """`move` is None when the operation is proposed. `was` is the state in which its row was found."""
     said = facts.of_terms(operation, operation) | facts.of_progress(operation) | {"tool_ended": operation.tool_ended}
+    said["was"] = was
     if move is None:
         said |= facts.of_proposal(operation)
-    if move in (None, Move.EDIT, Move.ASK_AGAIN):
+    if move in (None, Move.EDIT, Move.ASK_AGAIN, Move.WITHDRAW):
         said["revised"] = facts.of_revision(operation, operation.revisions.get(revision=operation.revision))
     record(f"operation.{move or 'propose'}", actor, task=operation.task_id, operation=operation.pk, **said)
 

@@ -104,7 +104,8 @@ def _check_operation(operation: Operation, moves: list[Said], erased: bool) -> I
     # A row that was changed between two moves is logged as it was found, so the moves must also follow each other.
     state = State.PENDING
     for entry in moves[1:]:
-        if MOVES[state].get(Move(entry.kind.partition(".")[2])) != entry.facts["state"]:
+        led_to = MOVES[state].get(Move(entry.kind.partition(".")[2]))
+        if (state, led_to) != (entry.facts.get("was", state), entry.facts["state"]):
             yield f"{what} was {state}, and then changed outside the log before entry {entry.number}."
         state = State(entry.facts["state"])
 

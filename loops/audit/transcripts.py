@@ -29,8 +29,8 @@ _CALL = (
 # Columns that came after version 1, again the facts and then the content. Each counts only where it is not empty, so
 # the digests of older transcripts stay as they were, and a value that is slipped into one of them is still noticed.
 _ADDED: dict[type[Model], tuple[tuple[str, ...], tuple[str, ...]]] = {
-    Task: ((), ()),
-    Message: ((), ()),
+    Task: ((), ("given_context",)),
+    Message: (("on_behalf_of",), ()),
     Round: ((), ()),
     Proposal: ((), ()),
 }
@@ -84,6 +84,8 @@ def of_ending(task: Task) -> Facts:
         "status": str(task.status),
         "stop_reason": str(task.stop_reason),
         "ended_at": stamp(task.ended_at),
+        "on_behalf_of": task.on_behalf_of,
+        "acted_for": task.acted_for,
         "notes": keyed(key_for(task.salt, "ending"), canonical(task.detail)),
     }
 

@@ -2,9 +2,11 @@
 
 import ipaddress
 import math
+import re
 from decimal import Decimal
 from urllib.parse import urlsplit
 
+NAME = re.compile(r"\w[\w.-]{0,63}")  # Of an agent, a team, a group or an allowance.
 _CENTURY = 100 * 365 * 86400
 
 

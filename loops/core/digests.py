@@ -7,7 +7,7 @@ from typing import Any
 
 from loops.core import jsontext
 
-_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
 
 def digest(value: Any) -> str:
@@ -25,5 +25,5 @@ def _as_text(value: Any) -> Any:
     if isinstance(value, list):
         return [_as_text(item) for item in value]
     if isinstance(value, int | Decimal) and not isinstance(value, bool):
-        return f"{_EXACT.normalize(Decimal(value)):f}"
+        return f"{EXACT.normalize(Decimal(value)):f}"
     return value

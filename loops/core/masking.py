@@ -3,16 +3,21 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from loops.core import jsontext
+from loops.core.echoes import SHORTEST, Echoes
 
 HIDDEN = "••••••"
-SHORTEST_ECHO = 3  # Hunting for shorter values in prose would blot out ordinary words and numbers.
-_SHORTEST_INSIDE_A_WORD = 6
+_LONGEST_AMOUNT = 10**7  # A longer number is more likely that of a card or an account.
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_as_json_string = json.JSONEncoder(ensure_ascii=False).encode
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,7 @@ class Mask:
 
     fields: frozenset[str] = frozenset()
     values: frozenset[str] = frozenset()
+    amounts: frozenset[str] = frozenset()  # What people are asked to approve. These are never taken for echoes.
 
     def __bool__(self) -> bool:
         return bool(self.fields)
@@ -30,18 +36,29 @@ class Mask:
         return cls(*map(frozenset, jsontext.loads(stored))) if stored else cls()
 
     def dump(self) -> str:
-        return jsontext.dumps([sorted(self.fields), sorted(self.values)]) if self else ""
+        return (
+            jsontext.dumps([sorted(self.fields), sorted(self.values), *filter(None, [sorted(self.amounts)])])
+            if self
+            else ""
+        )
 
     def learn(self, fields: Iterable[str], text: str | None = None) -> "Mask":
         """This mask, widened by some field names and by what JSON text holds under its names, even if cut short."""
         names = self.fields.union(fields)
         if not names:
             return self
-        found = {value for value in _values_under(names, text or "") if len(value) >= SHORTEST_ECHO}
-        return Mask(names, self.values | found)
+        found = {value for value in _values_under(names, text or "") if len(value) >= SHORTEST}
+        return self if names == self.fields and found <= self.values else Mask(names, self.values | found, self.amounts)
+
+    def sparing_amounts(self, arguments: str | None) -> "Mask":
+        """This mask, with the numbers of a write's other arguments left readable even if a secret equals one."""
+        found = {f"{number:f}" for number in self._numbers(jsontext.loads(arguments or "{}"))}
+        return self if found <= self.amounts else Mask(self.fields, self.values, self.amounts | found)
 
     def text(self, text: str) -> str:
-        return self._echoes.sub(HIDDEN, text) if self.values else text
+        if '"' in text and self.fields:
+            text = _without_values_under(self.fields, text)
+        return _with_hidden(text, self._echoes.spans(text), HIDDEN) if self._echoes else text
 
     def json(self, text: str) -> str:
         """JSON text with the sensitive fields and their echoes hidden. Text that hides nothing stays as it was."""
@@ -82,14 +99,19 @@ class Mask:
         """Put back each stored value that an editor saw masked and left alone."""
         return _restored(edited, stored, self.value(stored))
 
+    def _numbers(self, value: Any) -> Iterator[Decimal]:
+        if isinstance(value, dict | list):
+            for item in value if isinstance(value, list) else (v for k, v in value.items() if k not in self.fields):
+                yield from self._numbers(item)
+        elif type(value) in (int, Decimal) and abs(value) < _LONGEST_AMOUNT:
+            yield Decimal(value)
+
     @cached_property
-    def _echoes(self) -> re.Pattern[str]:
-        spellings = {s for value in self.values for s in (value, json.dumps(value)[1:-1], jsontext.dumps(value)[1:-1])}
-        patterns = (
-            re.escape(s) if len(s) >= _SHORTEST_INSIDE_A_WORD else rf"(?<!\w){re.escape(s)}(?!\w)"
-            for s in sorted(spellings, key=len, reverse=True)
-        )
-        return re.compile("|".join(patterns), re.IGNORECASE)
+    def _echoes(self) -> Echoes | None:
+        amounts = set(map(Decimal, self.amounts))
+        secrets = [value for value in self.values if not (_NUMBER.fullmatch(value) and Decimal(value) in amounts)]
+        escaped = (encode(value)[1:-1] for value in secrets for encode in (json.dumps, _as_json_string))
+        return Echoes([*secrets, *escaped]) if secrets else None
 
 
 def _restored(edited: Any, stored: Any, shown: Any) -> Any:
@@ -100,15 +122,55 @@ def _restored(edited: Any, stored: Any, shown: Any) -> Any:
     return stored if edited == shown != stored else edited
 
 
-def _values_under(names: frozenset[str], text: str) -> Iterator[str]:
+@lru_cache(maxsize=256)
+def _keys(names: frozenset[str]) -> re.Pattern[str]:
     # Read by key, not as a document: refused arguments are often cut short, or hold a key twice.
     keys = "|".join(re.escape(spelling) for name in names for spelling in {json.dumps(name), jsontext.dumps(name)})
-    decoder = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
-    for key in re.finditer(rf"(?:{keys})\s*:\s*", text):
+    return re.compile(rf"(?:{keys})\s*:\s*")
+
+
+def _fields_in(names: frozenset[str], text: str) -> Iterator[tuple[int, int, Any]]:
+    """Where each value under these names starts and ends, and the value."""
+    end = 0
+    while key := _keys(names).search(text, end):
         try:
-            yield from _leaves(decoder.raw_decode(text, key.end())[0])
+            value, end = _DECODER.raw_decode(text, key.end())
         except (ValueError, RecursionError):
-            yield text[key.end() :].lstrip('"').partition('"')[0]
+            end = (text.find('"', key.end() + 1) + 1) or len(text)
+            value = text[key.end() : end].strip('"')
+        yield key.end(), end, value
+
+
+def _inner_texts(text: str) -> Iterator[tuple[re.Match[str], str]]:
+    """The strings that may hold JSON themselves, as from a tool that returns JSON as text."""
+    for string in _STRING.finditer(text) if '\\"' in text else ():
+        if '\\"' in string[0]:
+            with suppress(ValueError):
+                yield string, _DECODER.decode(string[0])
+
+
+def _values_under(names: frozenset[str], text: str) -> Iterator[str]:
+    for _, _, value in _fields_in(names, text):
+        yield from _leaves(value)
+    for _, inner in _inner_texts(text):
+        yield from _values_under(names, inner)
+
+
+def _without_values_under(names: frozenset[str], text: str) -> str:
+    """Also those too short to be hunted for as echoes."""
+    text = _with_hidden(text, ((start, end) for start, end, _ in _fields_in(names, text)), f'"{HIDDEN}"')
+    for string, inner in reversed(list(_inner_texts(text))):
+        if (hidden := _without_values_under(names, inner)) != inner:
+            text = text[: string.start()] + jsontext.dumps(hidden) + text[string.end() :]
+    return text
+
+
+def _with_hidden(text: str, spans: Iterable[tuple[int, int]], stand_in: str) -> str:
+    pieces, done = [], 0
+    for start, end in spans:
+        pieces.append(text[done:start])
+        done = end
+    return stand_in.join([*pieces, text[done:]])
 
 
 def _leaves(value: Any) -> Iterator[str]:

@@ -10,6 +10,7 @@ from loops.core import jsontext
 from loops.core.vocabulary import Code, Outcome
 
 MAX_MESSAGE = 4000
+PENDING_NOTE = "This was accepted, and has not finished yet. It may still fail, so do not say that it is done."
 EDIT_NOTE = "A person changed the arguments before deciding. This result is for edited_arguments, not for yours."
 
 
@@ -20,9 +21,22 @@ class Result:
     code: str = ""
     trace: str = ""  # For developers only.
 
+    @property
+    def message(self) -> str:
+        """Of a refusal or a failure."""
+        return jsontext.loads(self.text)["error"]["message"]
+
     def after_edit(self, arguments: str) -> "Result":
         told = jsontext.loads(self.text) | {"edited_arguments": jsontext.loads(arguments), "note": EDIT_NOTE}
         return replace(self, text=jsontext.dumps(told))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Acceptance(Result):
+    """The result of a write that a service has taken, and will finish within so many seconds."""
+
+    reference: str
+    within: float
 
 
 def serialise(value: Any) -> str:
@@ -75,6 +89,13 @@ def of_write(value: Any, limit: int) -> Result:
         return result
     flaw = "is too large to show" if result.code == Code.RESULT_TOO_LARGE else "cannot be written as JSON"
     return replace(success({"note": f"The write happened, but its result {flaw}."}), trace=result.trace)
+
+
+def of_acceptance(reference: str, data: Any, within: float, limit: int) -> Acceptance:
+    kept = of_read(data, limit)
+    data = data if kept.outcome == Outcome.SUCCEEDED else None
+    text = serialise({"ok": True, "pending": True, "data": data, "message": PENDING_NOTE})
+    return Acceptance(Outcome.ACCEPTED, text, trace=kept.trace, reference=reference, within=within)
 
 
 def _error(outcome: Outcome, code: str, message: str, trace: str) -> Result:

@@ -14,16 +14,21 @@ class Move(StrEnum):
     ENDORSE = auto()  # An approval that is not yet the last one needed.
     APPROVE = auto()
     REJECT = auto()
+    SEND_BACK = auto()
+    WITHDRAW = auto()
+    ESCALATE = auto()
     EDIT = auto()
     ASK_AGAIN = auto()
     EXPIRE = auto()
     CANCEL = auto()
     DISPATCH = auto()
+    ACCEPT = auto()
     SUCCEED = auto()
     FAIL = auto()
     DOUBT = auto()
     RESTORE = auto()  # It was open in a backup, and may have run after that was made.
     HEAR_LATE = auto()  # The tool ended after its outcome was called unknown, and that settles nothing.
+    ACKNOWLEDGE = auto()  # Someone has dealt with a late failure or a contradiction.
 
 
 # Nothing leads back to `approved` once dispatched: that is why a tool is never entered twice.
@@ -32,13 +37,18 @@ MOVES: dict[State, dict[Move, State]] = {
         Move.ENDORSE: State.PENDING,
         Move.APPROVE: State.APPROVED,
         Move.REJECT: State.REJECTED,
+        Move.SEND_BACK: State.SENT_BACK,
         Move.EDIT: State.PENDING,
+        Move.ASK_AGAIN: State.PENDING,
+        Move.WITHDRAW: State.PENDING,
+        Move.ESCALATE: State.PENDING,
         Move.EXPIRE: State.EXPIRED,
         Move.CANCEL: State.CANCELLED,
         Move.RESTORE: State.UNKNOWN,
     },
     State.APPROVED: {
         Move.ASK_AGAIN: State.PENDING,
+        Move.WITHDRAW: State.PENDING,
         Move.DISPATCH: State.DISPATCHED,
         Move.EXPIRE: State.EXPIRED,
         Move.CANCEL: State.CANCELLED,
@@ -47,13 +57,26 @@ MOVES: dict[State, dict[Move, State]] = {
     State.DISPATCHED: {
         Move.SUCCEED: State.SUCCEEDED,
         Move.FAIL: State.FAILED,
+        Move.ACCEPT: State.ACCEPTED,
         Move.DOUBT: State.UNKNOWN,
         Move.RESTORE: State.UNKNOWN,
     },
-    State.UNKNOWN: {Move.SUCCEED: State.SUCCEEDED, Move.FAIL: State.FAILED, Move.HEAR_LATE: State.UNKNOWN},
-    State.SUCCEEDED: {Move.HEAR_LATE: State.SUCCEEDED},
-    State.FAILED: {Move.HEAR_LATE: State.FAILED},
+    State.UNKNOWN: {
+        Move.SUCCEED: State.SUCCEEDED,
+        Move.FAIL: State.FAILED,
+        Move.ACCEPT: State.ACCEPTED,
+        Move.HEAR_LATE: State.UNKNOWN,
+    },
+    State.ACCEPTED: {
+        Move.SUCCEED: State.SUCCEEDED,
+        Move.FAIL: State.FAILED,
+        Move.ACCEPT: State.ACCEPTED,  # Under another reference.
+        Move.HEAR_LATE: State.ACCEPTED,
+    },
+    State.SUCCEEDED: {Move.HEAR_LATE: State.SUCCEEDED, Move.ACKNOWLEDGE: State.SUCCEEDED},
+    State.FAILED: {Move.HEAR_LATE: State.FAILED, Move.ACKNOWLEDGE: State.FAILED},
     State.REJECTED: {},
+    State.SENT_BACK: {},
     State.EXPIRED: {},
     State.CANCELLED: {},
 }

@@ -54,6 +54,7 @@ class Outcome(StrEnum):
     REFUSED = auto()
     FAILED = auto()
     UNKNOWN = auto()
+    ACCEPTED = auto()  # The service has taken it, and will finish later.
 
 
 class Code(StrEnum):
@@ -61,6 +62,7 @@ class Code(StrEnum):
     INVALID_ARGUMENTS = "INVALID_ARGUMENTS"
     NOT_RUN = "NOT_RUN"
     REJECTED = "REJECTED"
+    SENT_BACK = "SENT_BACK"
     EXPIRED = "EXPIRED"
     STALE_TOOL = "STALE_TOOL"
     TOOL_ERROR = "TOOL_ERROR"
@@ -78,14 +80,18 @@ class State(StrEnum):
     SUCCEEDED = auto()
     FAILED = auto()
     UNKNOWN = auto()
+    ACCEPTED = auto()
     REJECTED = auto()
+    SENT_BACK = auto()
     EXPIRED = auto()
     CANCELLED = auto()
 
 
 UNDISPATCHED = frozenset({State.PENDING, State.APPROVED})
 IN_DOUBT = frozenset({State.DISPATCHED, State.UNKNOWN})
-OPEN = UNDISPATCHED | IN_DOUBT
+OPEN = UNDISPATCHED | IN_DOUBT  # Its call has no result yet. An accepted write has one, though it has not ended.
+SENT = IN_DOUBT | {State.ACCEPTED, State.SUCCEEDED, State.FAILED}
+UNSETTLED = frozenset({State.UNKNOWN, State.ACCEPTED})  # A reconcile hook or a person may say how it ended.
 
 
 class Role(StrEnum):

@@ -1,6 +1,7 @@
 """What is stored. Read these anywhere; write them only through `loops.actions` and `loops.runner`."""
 
 from loops.models.accounts import SYSTEM, Account, Actor, AnyActor, Right, Token
+from loops.models.allowances import Purse, Spend
 from loops.models.operations import Decision, Operation, Revision, Verdict
 from loops.models.system import TeamUsage, WorkerHeartbeat, WriteSwitch
 from loops.models.tasks import AgentSnapshot, Attempt, Message, Origin, Proposal, Round, Source, Task, ToolResult
@@ -17,10 +18,12 @@ __all__ = [
     "Operation",
     "Origin",
     "Proposal",
+    "Purse",
     "Revision",
     "Right",
     "Round",
     "Source",
+    "Spend",
     "Task",
     "TeamUsage",
     "Token",

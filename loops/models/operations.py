@@ -9,13 +9,17 @@ from django.utils import timezone
 
 from loops.core import jsontext
 from loops.core.digests import digest
-from loops.core.vocabulary import IN_DOUBT, Outcome, State
+from loops.core.vocabulary import SENT, State
 from loops.models.accounts import Account, Right
 from loops.models.fields import ContentField, new_operation_id
-from loops.models.tasks import Message, Proposal, Task
+from loops.models.tasks import Proposal, Task
+from loops.policy.declarations import Approvers, Needs
+from loops.policy.places import load_needs
 
-_SENT = sorted(map(str, IN_DOUBT | {State.SUCCEEDED, State.FAILED}))
+DIGEST_VERSION = 2
+_SENT = sorted(map(str, SENT))
 FLAGS = ("self_approved", "by_policy", "by_token", "edited", "repeated", "settled_by_person", "contradicted")
+UNACKNOWLEDGED = (Q(contradicted=True) | Q(failed_late=True)) & Q(acknowledged_at=None)
 
 
 class Terms(models.Model):
@@ -23,10 +27,17 @@ class Terms(models.Model):
 
     revision = models.PositiveIntegerField(default=0)
     arguments = ContentField()  # JSON, with the defaults filled in.
+    runs_with = ContentField(blank=True)  # JSON: what the tool gets, if its validators change a value.
     summary = ContentField()
     changes = ContentField(default="{}")  # JSON: label -> [before, after].
-    approvals_needed = models.PositiveIntegerField()
+    approvals_needed = models.PositiveIntegerField()  # 0: policy approves.
+    needs = models.TextField(blank=True)  # JSON: who must approve, unless policy does. Read it as `needed`.
+    allowance = models.CharField(max_length=64, blank=True)  # The one that the hook named, whether or not it sufficed.
+    spend = ContentField(blank=True)  # The allowance's purse and the amount, with a space between.
+    why_people = ContentField(blank=True)  # Why policy did not approve, where the hook would have let it.
+    carried_from = models.PositiveIntegerField(null=True)  # After a withdrawal, approvals since this revision count.
     digest = models.CharField(max_length=64)
+    digest_version = models.PositiveSmallIntegerField(default=1)  # A stored revision keeps its formula.
     reason = ContentField(blank=True)  # Why it is asked again, or ended as it did.
 
     class Meta:
@@ -35,6 +46,15 @@ class Terms(models.Model):
     @property
     def changes_by_label(self) -> dict[str, list[Any]]:
         return jsontext.loads(self.changes or "{}")
+
+    @property
+    def exact_request(self) -> str:
+        """The arguments that are shown for approval: those that the tool will get."""
+        return self.runs_with or self.arguments
+
+    @property
+    def needed(self) -> Needs:
+        return load_needs(self.needs) if self.needs else (Approvers(count=max(self.approvals_needed, 1)),)
 
 
 class OperationQuerySet(models.QuerySet["Operation"]):
@@ -47,12 +67,13 @@ class OperationQuerySet(models.QuerySet["Operation"]):
 
 
 class Operation(Terms):
-    """Changed only by `loops.runner.writes.operations`. Its terms are those of its latest revision."""
+    """Changed only by `loops.runner.writes`. Its terms are those of its latest revision."""
 
     id = models.CharField(primary_key=True, max_length=32, default=new_operation_id)
     task = models.ForeignKey(Task, models.PROTECT, related_name="operations")
     proposal = models.OneToOneField(Proposal, models.PROTECT, related_name="operation")
     team = models.CharField(max_length=64, blank=True)
+    on_behalf_of = models.CharField(max_length=150, blank=True)
     state = models.CharField(max_length=16, default=State.PENDING)
 
     # The tool as it was declared when the call was made.
@@ -69,12 +90,26 @@ class Operation(Terms):
     repeats_sent = models.PositiveIntegerField(default=0)  # Repeats dispatched when the digest was made.
     earlier_failed_writes = models.PositiveIntegerField(null=True, db_column="fallen_before")  # At the first approval.
 
+    escalated_needs = models.JSONField(default=list)  # The entries that have escalated, by `escalation_name`.
+    escalate_at = models.DateTimeField(null=True)  # When the next one will.
+    open_to = models.TextField(blank=True)  # For the inbox: " a b " if only these groups can fill a place now.
+
     tries = models.PositiveIntegerField(default=0)  # Hook failures before dispatch; reconcile attempts after it.
-    retry_at = models.DateTimeField(null=True)
+    retry_at = models.DateTimeField(null=True)  # When its hooks are due: to refresh it, before dispatch, or after.
     checked_at = models.DateTimeField(null=True)  # When the reconcile hook last could not tell.
     tool_ended = models.BooleanField(default=False)
+    running_until = models.DateTimeField(null=True)  # Renewed by a process whose tool has overrun its timeout.
     late_result = ContentField(blank=True)  # What the tool said after its outcome had been settled.
     trace = ContentField(blank=True)  # For developers only.
+
+    # A write that was accepted. Its call keeps the first result, so how it ended is told here.
+    accepted_reference = ContentField(blank=True)
+    accepted_at = models.DateTimeField(null=True)
+    overdue_at = models.DateTimeField(null=True)
+    settlement = ContentField(blank=True)  # JSON, in the shape of a result.
+    failed_late = models.BooleanField(default=False)
+    model_was_told = models.BooleanField(default=False)  # Of the late failure.
+    acknowledged_at = models.DateTimeField(null=True)  # A late failure or a contradiction has been dealt with.
 
     created_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField()
@@ -96,11 +131,18 @@ class Operation(Terms):
 
     class Meta:
         indexes = [
-            models.Index(fields=["state", "expires_at", "id"], name="operation_by_state"),
+            # The inbox counts what waits for someone from this alone.
+            models.Index(
+                fields=["state", "expires_at", "id", "team", "open_to", "approvals_needed", "self_approval"],
+                name="operation_by_state",
+            ),
+            models.Index(fields=["subject_key"], name="operation_by_subject"),
+            models.Index(fields=["escalate_at"], name="operation_escalates", condition=Q(escalate_at__isnull=False)),
+            models.Index(fields=["state", "retry_at"], name="operation_hooks_due", condition=Q(retry_at__isnull=False)),
             models.Index(fields=["repeat_key"], name="operation_repeats"),
             models.Index(fields=["created_at"], name="operation_by_start"),
             models.Index(fields=["ended_at"], name="operation_by_end"),
-            models.Index(fields=["ended_at"], name="operation_contradicted", condition=Q(contradicted=True)),
+            models.Index(fields=["ended_at"], name="operation_unacknowledged", condition=UNACKNOWLEDGED),
             # The audit page counts from this alone, in its order.
             models.Index(fields=["state", "tool", *FLAGS, "unknown_at", "created_at", "task"], name="operation_totals"),
         ]
@@ -135,36 +177,51 @@ class Operation(Terms):
 
     def digest_of(self, terms: Terms) -> str:
         shown = [terms.arguments, terms.summary, terms.changes, terms.approvals_needed]
+        if terms.digest_version > 1:
+            shown += [terms.runs_with, terms.needs, terms.allowance, terms.spend, terms.carried_from]
         return digest([self.id, terms.revision, self.fingerprint, self.task.salt, self.task.context, *shown])
+
+    def on_same_subject(self) -> OperationQuerySet:
+        """Of any tool and team. Without a subject, those of this tool with the same arguments."""
+        alike = Q(subject_key=self.subject_key) if self.subject_key else Q(repeat_key=self.repeat_key)
+        return Operation.objects.filter(alike).exclude(pk=self.pk).exclude(repeat_key="").order_by("id")
 
     def repeats(self) -> OperationQuerySet:
         """The other operations of this tool on this subject, in any task that this one's team can see."""
-        alike = Operation.objects.filter(repeat_key=self.repeat_key, team__in={"", self.team})
-        return alike.exclude(pk=self.pk).exclude(repeat_key="").order_by("id")
+        return self.on_same_subject().filter(team__in={"", self.team}, repeat_key=self.repeat_key)
 
-    def count_sent_repeats(self) -> int:
-        return self.repeats().filter(dispatched_at__isnull=False).count()
-
-    def count_earlier_failed_writes(self) -> int:
-        """How many earlier writes of its batch have ended without success."""
-        earlier = Proposal.objects.filter(round_id=self.proposal.round_id, position__lt=self.proposal.position)
-        return earlier.filter(kind="write", result__outcome__in=[Outcome.REFUSED, Outcome.FAILED]).count()
+    def related(self) -> OperationQuerySet:
+        """The operations of other tools on this subject, in any task that this one's team can see."""
+        return self.on_same_subject().filter(team__in={"", self.team}).exclude(repeat_key=self.repeat_key)
 
     def approvals(self) -> list["Decision"]:
-        """People's approvals of the present terms. Prefetch `decisions` to list many operations."""
-        return [d for d in self.decisions.all() if d.verdict == Verdict.APPROVE and d.revision == self.revision]
+        """People's approvals that count now. Prefetch `decisions` to list many operations."""
+        standing: dict[int | None, Decision] = {}
+        for decision in self.decisions.all():
+            if decision.verdict == Verdict.WITHDRAW:
+                standing.pop(decision.account_id, None)
+            elif decision.verdict == Verdict.APPROVE and decision.revision >= (self.carried_from or self.revision):
+                standing[decision.account_id] = decision
+        return list(standing.values())
 
-    def is_own_work_of(self, account: Account) -> bool:
-        wrote = Message.objects.filter(task_id=self.task_id, author=account).exists()
-        return wrote or self.decisions.filter(account=account, verdict=Verdict.EDIT).exists()
+    @property
+    def holds_its_spend(self) -> bool:
+        """It is given back only when the write definitely did not happen, or has gone to people."""
+        may_happen = self.state == State.APPROVED or (self.state in SENT and self.state != State.FAILED)
+        return self.by_policy and (may_happen or self.contradicted)
 
-    def approval_blocker(self, account: Account) -> str | None:
-        """Why this account may not approve, if it may not."""
-        if not account.may(Right.DECIDE) or not account.works_for(self.team):
-            return f"{account} is not an approver for this agent."
-        if not self.self_approval and self.is_own_work_of(account):
-            return f"{self.tool} must be approved by someone who neither asked for it nor edited it."
-        return None
+    @property
+    def is_overdue(self) -> bool:
+        return self.state == State.ACCEPTED and self.overdue_at is not None and self.overdue_at <= timezone.now()
+
+    @property
+    def is_unacknowledged(self) -> bool:
+        return (self.contradicted or self.failed_late) and self.acknowledged_at is None
+
+    @property
+    def is_still_running(self) -> bool:
+        """A living process says that the tool has not returned."""
+        return self.running_until is not None and self.running_until > timezone.now()
 
     @property
     def why(self) -> str:
@@ -174,7 +231,7 @@ class Operation(Terms):
     @property
     def may_arrive_until(self) -> datetime | None:
         """While the write may still be on its way, nobody can know that it did not happen."""
-        if self.tool_ended or self.dispatched_at is None:
+        if self.tool_ended or self.dispatched_at is None or self.accepted_at:
             return None
         sent_by = (self.restored and self.unknown_at) or self.dispatched_at
         until = sent_by + timedelta(seconds=2 * self.timeout)
@@ -198,7 +255,11 @@ class Verdict(models.TextChoices):
     APPROVE = "approve", "approved"
     POLICY = "policy", "approved by policy"
     REJECT = "reject", "rejected"
+    SEND_BACK = "send_back", "sent back"
+    WITHDRAW = "withdraw", "approval withdrawn"
     EDIT = "edit", "edited"
+    COMMENT = "comment", "commented on"
+    ACKNOWLEDGE = "acknowledge", "acknowledged"
     HAPPENED = "happened", "settled as happened"
     NOT_HAPPENED = "not_happened", "settled as not happened"
 
@@ -212,7 +273,8 @@ class Decision(models.Model):
     credential = models.CharField(max_length=64, blank=True)
     roles = models.JSONField(default=list)
     teams = models.JSONField(default=list)
-    note = ContentField(blank=True)  # A rejection's reason, or a settlement's evidence.
+    groups = models.JSONField(default=list)
+    note = ContentField(blank=True)  # A rejection's reason, a settlement's evidence, a comment, and so on.
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -85,6 +85,11 @@ def session_identity(origin: Origin, account: Account, agent: str, name: str) ->
     return digest([origin.value, account.pk, agent, name])
 
 
+def name_mark(name: str) -> str:
+    """The same in any letter case, and never a part of another name's."""
+    return f"\t{Account.normalize_username(name).casefold()}\n"
+
+
 class TaskQuerySet(models.QuerySet["Task"]):
     def visible_to(self, account: Account) -> Self:
         return self.filter(account.visibility())
@@ -102,6 +107,9 @@ class Task(models.Model):
     reference = ContentField(blank=True)
     url = ContentField(blank=True)
     context = ContentField(default="{}")
+    given_context = ContentField(blank=True)  # JSON: what the context hook made `context` from, if there was a hook.
+    on_behalf_of = models.CharField(max_length=150, blank=True)  # Whom a service account last named.
+    acted_for = models.TextField(blank=True)  # All whom it has named, each as `name_mark` gives it.
     sensitive = ContentField(blank=True)  # A stored Mask.
     # In every lasting digest of its content, and erased with it: nobody can then test a guess against them.
     salt = models.CharField(max_length=64, default=new_salt)
@@ -145,6 +153,7 @@ class Task(models.Model):
     erased_at = models.DateTimeField(null=True)
 
     objects = TaskQuerySet.as_manager()
+    _loaded_mask = "", Mask()
 
     class Meta:
         indexes = [
@@ -206,7 +215,19 @@ class Task(models.Model):
 
     @property
     def mask(self) -> Mask:
-        return Mask.load(self.sensitive)
+        """Loading a large mask takes a while, so it is kept for as long as it is the stored one."""
+        if self._loaded_mask[0] != self.sensitive:
+            self._loaded_mask = self.sensitive, Mask.load(self.sensitive)
+        return self._loaded_mask[1]
+
+    def was_for(self, account: Account) -> bool:
+        return name_mark(account.username) in self.acted_for
+
+    def note_on_behalf_of(self, name: str) -> None:
+        """Call it with the task locked, in the transaction that stores what was asked for this person."""
+        if name and name != self.on_behalf_of:
+            self.on_behalf_of, self.acted_for = name, self.acted_for.replace(name_mark(name), "") + name_mark(name)
+            self.save(update_fields=["on_behalf_of", "acted_for"])
 
     def current_mask(self) -> Mask:
         """Read this after the transcript: a worker may have stored a sensitive value since the task was read."""
@@ -214,26 +235,39 @@ class Task(models.Model):
             self.refresh_from_db(fields=["sensitive"])
         return self.mask
 
-    def note_sensitive(self, texts: Iterable[str | None], names: Iterable[str] = ()) -> None:
-        """Widen the mask by what these JSON texts hold. Call it in the transaction that stores them."""
+    def note_sensitive(
+        self, texts: Iterable[str | None], names: Iterable[str] = (), *, to_approve: bool = False
+    ) -> None:
+        """Widen the mask by what these JSON texts hold. Call it in the transaction that stores them.
+
+        `to_approve`: they are a write's arguments, whose amounts a person must be able to read.
+        """
         if not (self.sensitive or names):
             return
         mask = self.current_mask().learn(names)
         for text in texts:
-            mask = mask.learn((), text)
-        if mask.dump() != self.sensitive:
+            mask = mask.learn((), text).sparing_amounts(text) if to_approve else mask.learn((), text)
+        if mask != self.mask:
             self.sensitive = mask.dump()
+            self._loaded_mask = self.sensitive, mask
             self.save(update_fields=["sensitive"])
 
 
 class Message(models.Model):
-    """What a person wrote. In an import also a system message, or an entry that no reader understood."""
+    """What a person wrote, or a "notice" from us to the model.
+
+    In an import also a system message, or an entry that no reader understood.
+    """
 
     task = models.ForeignKey(Task, models.CASCADE, related_name="messages")
     after_round = models.PositiveIntegerField()
     role = models.CharField(max_length=16, default="user")
     author = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
     text = ContentField()
+    on_behalf_of = models.CharField(max_length=150, blank=True)
+    # Digests: of the account, the task and the Idempotency-Key; and of the request's body.
+    identity = models.CharField(max_length=64, blank=True)
+    request_digest = models.CharField(max_length=64, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
@@ -349,4 +383,5 @@ class ToolResult(models.Model):
     @classmethod
     def of(cls, proposal: Proposal, result: Result, *, source: str = "", seconds: float | None = None) -> Self:
         """An unsaved row, which `proposal.result` returns from now on."""
-        return cls(proposal=proposal, source=source, seconds=seconds, **vars(result))
+        told = {"outcome": result.outcome, "text": result.text, "code": result.code, "trace": result.trace}
+        return cls(proposal=proposal, source=source, seconds=seconds, **told)

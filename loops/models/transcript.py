@@ -56,7 +56,7 @@ def turns(entries: Iterable[Entry]) -> Iterator[Turn]:
     """What the model is sent. Every call of an accepted round must have its result."""
     for entry in entries:
         if isinstance(entry, Message):
-            if entry.role == "user":
+            if entry.role in ("user", "notice"):
                 yield UserTurn(entry.text)
         elif entry.is_accepted:
             calls = tuple(AnsweredCall(p.wire_id, p.tool, p.arguments, p.result.text) for p in entry.proposed)

@@ -7,6 +7,7 @@ from loops.models import Round
 from loops.models.transcript import attach_proposals, operation_of, result_of
 from loops.runner import reads
 from loops.runner.run import Run
+from loops.runner.writes import refresh
 from loops.runner.writes.dispatch import Overtaken, dispatch
 from loops.runner.writes.propose import propose
 from loops.runner.writes.reconcile import reconcile
@@ -32,7 +33,10 @@ def _step(run: Run, round_: Round) -> None:
     operation = operation_of(unanswered[0])
     if operation is None:
         return propose(run, [proposal for proposal in unanswered if proposal.kind != "read"])
-    operation.task = run.task
+    for waiting in filter(None, map(operation_of, unanswered)):
+        waiting.task = run.task
+        if refresh.is_due(waiting):
+            return refresh.refresh(run, waiting)
     match operation.state:
         case State.PENDING:
             return run.wait(Status.AWAITING_APPROVAL)

@@ -16,7 +16,8 @@ from django.utils import timezone
 
 from loops.models import Operation, Task
 from loops.models.db import release_connection
-from loops.tools.contract import Context, LostContact, ToolError
+from loops.runner.lost_contact import may_be_on_its_way
+from loops.tools.contract import Context, ToolError
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ def context_for(task: Task, deadline: datetime, operation: Operation | None = No
         deadline=deadline,
         operation_id=operation.id if operation else None,
         dispatched_at=operation.dispatched_at if operation else None,
+        on_behalf_of=(operation or task).on_behalf_of or None,
+        reference=(operation.accepted_reference or None) if operation else None,
     )
 
 
@@ -92,7 +95,7 @@ def _ending_of(function: Callable[[], Any]) -> Ending:
     except ToolError as error:
         return Declined(error.code, error.message)
     except BaseException as error:  # sys.exit() in a tool is that tool's crash, too.
-        return Crashed(traceback.format_exc(), under_way=isinstance(error, LostContact))
+        return Crashed(traceback.format_exc(), under_way=may_be_on_its_way(error))
 
 
 async def _awaited(value: Awaitable[Any]) -> Any:

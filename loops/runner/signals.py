@@ -11,3 +11,4 @@ eval_asking = Signal()  # task
 
 # Sent after the commit.
 subject_freed = Signal()  # subject_key
+write_answered = Signal()  # operation, which has just succeeded, failed or been accepted

@@ -22,7 +22,7 @@ from loops.models.db import writing
 from loops.models.plain_sql import update_where
 from loops.runner import broker, capacity, signals
 from loops.runner.slots import Lane
-from loops.runner.writes import operations
+from loops.runner.writes import operations, outcomes
 
 log = logging.getLogger(__name__)
 MAX_CRASHES = 5
@@ -131,7 +131,7 @@ def stop(task: Task, why: Stop, actor: AnyActor = SYSTEM, trace: str = "") -> No
 def abandon(task: Task, *, trace: str = "") -> None:
     """Take a task from a worker that fell silent, or whose engine failed with this `trace`."""
     for operation in task.operations.filter(state=State.DISPATCHED):
-        operations.doubt(operation, "The server stopped while the tool was running.")
+        outcomes.doubt(operation, "The server stopped while the tool was running.")
     _note_lost_request(task, "The worker was lost during the request.")
     _change(task, crashes=task.crashes + 1, **_LET_GO)
     log.warning("task=%s lost its worker, crashes=%d", task.pk, task.crashes)
@@ -147,7 +147,7 @@ def abandon(task: Task, *, trace: str = "") -> None:
 def hand_back(task: Task) -> None:
     """The worker lived, but the database was away. That is no fault of the task's, so it counts as no crash."""
     for operation in task.operations.filter(state=State.DISPATCHED):
-        operations.doubt(operation, "The database was away while the write was being sent.")
+        outcomes.doubt(operation, "The database was away while the write was being sent.")
     _note_lost_request(task, "The database was away during the request.")
     again = timezone.now() + timedelta(seconds=_OUTAGE_PAUSE)
     _change(task, status=Status.QUEUED, due_at=again, turn_seconds=task.turn_seconds + _OUTAGE_PAUSE, **_LET_GO)
@@ -156,7 +156,7 @@ def hand_back(task: Task) -> None:
 def bring_forward(task: Task) -> None:
     """The task's times were taken from a clock that has since been set back."""
     for operation in task.operations.filter(state__in=OPEN, retry_at__isnull=False):
-        operations.check_now(operation)
+        outcomes.check_now(operation)
     if task.holder:
         _change(task, lease_until=lease_end())
     else:

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from loops.actions import decisions, tasks
+from loops.actions import decisions, settling, tasks
 from loops.core import jsontext
 from loops.core.vocabulary import Role, State, StopReason
 from loops.models import Account, Actor, Operation, Proposal, Task
@@ -88,7 +88,7 @@ class ScriptedTask:
         __tracebackhide__ = True
         operation = self._first(State.UNKNOWN)
         with self._acting(by) as actor:
-            decisions.settle(actor, operation.pk, happened, evidence)
+            settling.settle(actor, operation.pk, happened, evidence)
 
     def say(self, text: str) -> None:
         """Continue a task that has ended."""

@@ -1,15 +1,13 @@
 """Agents: the tools that may be proposed, the limits that apply, and who does the proposing."""
 
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from loops.core.budget import Budget
-from loops.core.checks import is_base_url
+from loops.core.checks import NAME, is_base_url
 from loops.providers import Model
 from loops.tools.tool import Tool, WriteTool
 
-NAME = re.compile(r"\w[\w.-]{0,63}")
 CHECK_REQUEST = "check_request"  # The tool that the MCP server adds to an external agent's own.
 ContextHook = Callable[[str, dict[str, Any]], Any]
 _GROUND_RULES = (

@@ -5,6 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from loops.core.checks import require_seconds
+
+_LONGEST_REFERENCE = 2000
+
 
 @dataclass(frozen=True)
 class Context:
@@ -16,6 +20,8 @@ class Context:
     deadline: datetime | None = None
     operation_id: str | None = None
     dispatched_at: datetime | None = None
+    on_behalf_of: str | None = None  # The member of staff whom a service account named. It grants nothing.
+    reference: str | None = None  # For `reconcile`: the one under which the service accepted the write.
 
 
 class ToolError(Exception):
@@ -48,3 +54,17 @@ class Preview:
         for label, pair in self.changes.items():
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise ValueError(f"Preview changes[{label!r}] must be a pair: (before, after)")
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """Return this from a write that the service has taken, and will finish `within` so many seconds."""
+
+    reference: str
+    data: Any = None
+    within: float = 86400
+
+    def __post_init__(self) -> None:
+        if self.reference is None or not 0 < len(str(self.reference)) <= _LONGEST_REFERENCE:
+            raise ValueError(f"Accepted needs the service's reference, of 1 to {_LONGEST_REFERENCE} characters")
+        require_seconds("Accepted: within", self.within)

@@ -2,7 +2,7 @@ import pytest
 from django.urls import reverse
 
 from loops import ToolError
-from loops.actions import decisions, restore, switch
+from loops.actions import restore, settling, switch
 from loops.actions.errors import Conflict
 from loops.models import SYSTEM, Operation, WriteSwitch
 from tests.support.bank import raises, refund_call
@@ -26,7 +26,7 @@ def test_every_open_write_of_a_batch_or_subject_becomes_unknown_however_old(engi
     assert engine.work(other).status == "needs_reconciliation"
     assert states() == ["unknown"] * 4
     with pytest.raises(Conflict, match="on its way"):
-        decisions.settle(engine.actor("approver"), other.operations.get().pk, False, "Not there.")
+        settling.settle(engine.actor("approver"), other.operations.get().pk, False, "Not there.")
 
     switch.set_paused(SYSTEM, False)
     later = engine.approve(engine.run(propose(refund_call(5))).operations.get())

@@ -14,7 +14,7 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.db import connection
 from django.utils import timezone
 
-from loops.actions import decisions, forks, imports, privacy, tasks
+from loops.actions import decisions, forks, imports, privacy, settling, tasks
 from loops.actions.errors import Conflict, Forbidden
 from loops.audit import compaction, erasure, extracts
 from loops.audit.models import Entry
@@ -24,7 +24,7 @@ from loops.models import SYSTEM, Message, Operation, Task
 from loops.models.fields import ContentField
 from loops.periodic import apply_retention
 from loops.runner.tasks import locked
-from loops.runner.writes import operations
+from loops.runner.writes import operations, outcomes
 from tests.support.bank import raises, refund_call
 from tests.support.provider import answer, call, http_error, propose
 
@@ -60,7 +60,7 @@ def wordy_task(engine, bank):
     first, second = task.operations.order_by("id")
     decisions.reject(approver, second.pk, second.digest, WORD)
     engine.approve(decisions.edit(approver, first.pk, first.digest, json.dumps({"order_id": WORD, "amount": 3})))
-    decisions.settle(approver, first.pk, True, WORD)
+    settling.settle(approver, first.pk, True, WORD)
     engine.work()
     return engine.work(tasks.follow_up(engine.actor("operator"), task.pk, WORD))
 
@@ -117,7 +117,7 @@ def test_an_erased_task_is_still_checked(engine, refund):
 def test_a_late_result_puts_nothing_back(engine, refund):
     erase(engine, task_id=refund.task_id)
     with locked(refund.task_id) as task:
-        operations.record_tool_result(operations.of_task(task, refund.pk), results.failure("LATE", WORD))
+        outcomes.record_tool_result(operations.of_task(task, refund.pk), results.failure("LATE", WORD))
     assert (stored(), verify().problems, Operation.objects.get().contradicted) == ([], [], True)
 
 

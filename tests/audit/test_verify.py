@@ -5,7 +5,7 @@ import threading
 import pytest
 from django.db import DatabaseError, connection, transaction
 
-from loops.actions import accounts, decisions, tasks
+from loops.actions import accounts, decisions, settling, tasks
 from loops.audit import checkpoints, log, records
 from loops.audit.models import Entry, Head, Verification
 from loops.audit.verify import verify
@@ -96,7 +96,8 @@ def test_tampering_is_named(refund, statements, named):
 UNCHECKED = {
     "Task": "sensitive identity request_digest stopping trace draft requests attempts calls executions tokens cost_text"
     " turn_requests turn_calls turn_seconds failures due_at holder lease_until crashes asking_since updated_at setup",
-    "Operation": "claim tries retry_at checked_at trace",
+    "Operation": "claim tries retry_at checked_at trace escalate_at open_to running_until model_was_told",
+    "Message": "identity request_digest",
     "ToolResult": "trace seconds",
 }
 
@@ -197,7 +198,7 @@ def test_every_honest_way_through_verifies(engine, bank):
     bank.after_paying = raises(ConnectionError())
     unknown = engine.approve(engine.run(propose(refund_call())).operations.get())
     assert verify().problems == []
-    decisions.settle(approver, unknown.pk, True, "It is on the statement.")
+    settling.settle(approver, unknown.pk, True, "It is on the statement.")
     bank.after_paying, bank.approvals = lambda: None, lambda amount: 0
     engine.work()
     engine.run(propose(refund_call(5, "C1")))

@@ -13,7 +13,7 @@ def reachable_from(state):
 
 
 def test_nothing_that_was_dispatched_can_be_dispatched_again():
-    assert reachable_from(State.DISPATCHED) == {State.SUCCEEDED, State.FAILED, State.UNKNOWN}
+    assert reachable_from(State.DISPATCHED) == {State.SUCCEEDED, State.FAILED, State.UNKNOWN, State.ACCEPTED}
 
 
 def test_only_what_is_approved_can_be_dispatched():

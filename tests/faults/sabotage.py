@@ -10,7 +10,7 @@ def resend_unknown_writes():
     def resend(operation, reason, **_):
         Operation.objects.filter(pk=operation.pk).update(state="approved", dispatched_at=None)
 
-    mock.patch("loops.runner.writes.operations.doubt", resend).start()
+    mock.patch("loops.runner.writes.outcomes.doubt", resend).start()
 
 
 def ignore_the_digest():

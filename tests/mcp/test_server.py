@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from loops import Preview
-from loops.actions import decisions
+from loops.actions import settling
 from loops.actions.errors import Conflict
 from loops.mcp import Server, ServerError
 from tests.support.product import eventually, free_port
@@ -88,11 +88,11 @@ def test_a_server_killed_during_a_write_leaves_it_unknown_until_reconciled(engin
         engine.approve(operation)
     assert (operation.state, operation.tool_ended) == ("unknown", False)
     with pytest.raises(Conflict):
-        decisions.settle(engine.actor("approver"), operation.pk, False, "Too early to say.")
+        settling.settle(engine.actor("approver"), operation.pk, False, "Too early to say.")
     shop.start()
     find_refund = shop.server.read_tool("find_refund")
     refund.reconcile(lambda ctx, **_: find_refund(key=ctx.operation_id))
-    decisions.check_again(engine.actor("approver"), operation.pk)
+    settling.check(engine.actor("approver"), operation.pk)
     assert engine.work(operation.task).status == "completed"
     assert engine.provider.told() == [{"ok": True, "data": {"found": True}}]
     assert len(shop.ledger) == 1 and shop.about()["pid"] != pid

@@ -124,7 +124,7 @@ def test_an_edit_keeps_both_versions_and_tells_the_model(engine, provider, bank)
     ("change", "reason"),
     [
         (lambda bank: bank.ledger.append(("elsewhere", "A1", 1)), "The effect changed"),
-        (lambda bank: setattr(bank, "approvals", lambda amount: 2), "from 1 to 2"),
+        (lambda bank: setattr(bank, "approvals", lambda amount: 2), "from 1 approver to 2 approvers"),
         (lambda bank: Account.objects.filter(username="approver").update(roles=[]), "may no longer approve"),
         (lambda bank: Account.objects.filter(username="approver").update(is_active=False), "may no longer approve"),
     ],
@@ -144,7 +144,7 @@ def test_a_repeat_sent_meanwhile_asks_again_even_if_the_preview_is_the_same(engi
     bank.paid = lambda order_id: 1000
     engine.serve(*bank.tools)
     first, second = proposed(engine, refund_call(10)), proposed(engine, refund_call(Decimal("10.00")))
-    engine.approve(first)
+    decisions.approve(engine.actor("approver"), first.pk, first.digest)
     assert (engine.approve(second).state, "like this one" in second.reason, len(bank.ledger)) == ("pending", True, 1)
     assert engine.approve(second).state == "succeeded"
 

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from loops import Budget, ToolError
-from loops.actions import decisions, tasks
+from loops.actions import settling, tasks
 from loops.actions.errors import Conflict
 from loops.models import Operation
 from loops.runner import invoke
@@ -53,7 +53,7 @@ def test_an_unknown_outcome_holds_up_the_model_the_batch_and_the_subject(engine,
     assert (fresh(unknown).task.status, fresh(same_subject).task.status) == ("needs_reconciliation", "queued")
     assert "same order_id" in fresh(same_subject).why
     assert (len(provider.requests), len(bank.ledger)) == (2, 1)
-    decisions.settle(engine.actor("approver"), unknown.pk, True, "Line 7")
+    settling.settle(engine.actor("approver"), unknown.pk, True, "Line 7")
     engine.work()
     assert [fresh(o).state for o in (unknown, next_in_batch, same_subject)] == ["succeeded"] * 3
 
@@ -68,7 +68,7 @@ def test_the_hook_is_tried_with_back_off_and_on_request(engine, provider, bank):
         engine.work()
     assert fresh(operation).retry_at - fresh(operation).checked_at > 4 * first_wait
     bank.on_reconcile = lambda: {"receipt": "re_1"}
-    decisions.check_again(engine.actor("approver"), operation.pk)
+    settling.check(engine.actor("approver"), operation.pk)
     assert (engine.work(operation.task).status, provider.told()) == (
         "completed",
         [{"ok": True, "data": {"receipt": "re_1"}}],
@@ -94,7 +94,7 @@ def test_did_not_happen_is_believed_only_once_the_write_cannot_arrive(engine):
     with mock.patch.object(dispatch, "_enter", lambda *_: lose_the_worker()):
         operation = approved(engine)
     with pytest.raises(Conflict, match="on its way"):
-        decisions.settle(engine.actor("approver"), operation.pk, False, "Not there.")
+        settling.settle(engine.actor("approver"), operation.pk, False, "Not there.")
     engine.pass_time(1900)
     assert engine.hurry(operation.task).status == "needs_reconciliation"
     engine.pass_time(100)
@@ -113,7 +113,7 @@ def test_a_late_result_settles_the_operation(engine, provider, slow_bank):
 def test_a_late_result_that_contradicts_a_settlement_is_flagged(engine, slow_bank, happened):
     operation = approved(engine)
     engine.pass_time(2)
-    settled = decisions.settle(engine.actor("approver"), operation.pk, happened, "I looked.")
+    settled = settling.settle(engine.actor("approver"), operation.pk, happened, "I looked.")
     assert engine.work(operation.task).status == "completed"
     slow_bank.release.set()
     eventually(lambda: fresh(operation).late_result)

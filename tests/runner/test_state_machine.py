@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from loops import ToolError
-from loops.actions import decisions, tasks
+from loops.actions import decisions, settling, tasks
 from loops.actions.errors import Refusal
 from loops.core import jsontext
 from loops.models import Operation, Task
@@ -128,7 +128,7 @@ class Office(RuleBasedStateMachine):
         for operation in Operation.objects.filter(task_id__in=self.ids, state="unknown"):
             happened = any(key == operation.pk for key, *_ in self.bank.ledger)
             with suppress(Refusal):
-                decisions.settle(self.engine.actor("first", "approver"), operation.pk, happened, "The ledger.")
+                settling.settle(self.engine.actor("first", "approver"), operation.pk, happened, "The ledger.")
 
     @invariant()
     def money_is_safe(self):

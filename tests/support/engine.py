@@ -10,6 +10,7 @@ from loops.actions import accounts, decisions, tasks
 from loops.models import SYSTEM, Account, Actor, Task
 from loops.models.transcript import describe_call, load_transcript, rounds_of
 from loops.runner import agent_registry, sweeper, worker
+from loops.runner.writes import escalation, settlement
 
 
 class Engine:
@@ -61,6 +62,9 @@ class Engine:
         """Do what is due now, as a worker would. Returns the task, refreshed."""
         sweeper.recover_tasks()
         sweeper.expire_operations()
+        escalation.escalate_due()
+        for accepted in settlement.due():
+            settlement.check(accepted)
         due = Task.objects.filter(holder="", agent__in=agent_registry.agents()).order_by("due_at")
         while first := due.filter(due_at__lte=timezone.now()).first():
             worker.work(first.pk)
@@ -73,7 +77,7 @@ class Engine:
 
     def hurry(self, task):
         """Skip a back-off, and work."""
-        task.operations.update(retry_at=None)
+        task.operations.filter(retry_at__isnull=False).update(retry_at=timezone.now())
         Task.objects.filter(pk=task.pk, due_at__isnull=False).update(due_at=timezone.now())
         return self.work(task)
 

@@ -6,14 +6,25 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from django.db.models import Q
+
 from loops.core import jsontext
 from loops.core.masking import Mask
-from loops.core.vocabulary import IN_DOUBT, Outcome, State
-from loops.models import Account, Operation, Proposal, Revision, Verdict
-from loops.models.transcript import operation_of, result_of, told
+from loops.core.vocabulary import Outcome, State, StopReason
+from loops.models import Account, Operation, Proposal, Revision, Round, Verdict, batches
+from loops.models.operations import OperationQuerySet
+from loops.models.transcript import in_order, operation_of, result_of, told
 
-MOST_MESSAGES, MOST_LOOKUPS, MOST_REPEATS = 5, 12, 10
+MOST_MESSAGES, MOST_LOOKUPS, MOST_REPEATS = 4, 12, 10
 ERASED = "(erased)"
+_BY_A_PERSON = (State.REJECTED, State.SENT_BACK)
+_SAID = ("", StopReason.FINAL_ANSWER)  # The text of a round that was stopped reached nobody.
+
+
+@dataclass(frozen=True)
+class Said:
+    speaker: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -86,11 +97,24 @@ class Evidence:
         return self.mask.text(before.summary), self.mask.value(before.changes_by_label)
 
     @cached_property
-    def messages(self) -> list[tuple[datetime, str]]:
-        """What had been written when the write was proposed, the latest last."""
-        written = self.task.messages.filter(role="user", after_round__lt=self.operation.proposal.round.number)
-        latest = reversed(written.order_by("-id")[:MOST_MESSAGES])
-        return [(message.created_at, self.mask.text(message.text) or ERASED) for message in latest]
+    def conversation(self) -> list[Said]:
+        """Both sides, up to the proposal: "Yes, please" means nothing without the offer. The latest is last."""
+        number = self.operation.proposal.round.number
+        written = list(self.task.messages.filter(role="user", after_round__lt=number).order_by("-id")[:MOST_MESSAGES])
+        since = written[-1].after_round if written else 0
+        replies = self.task.rounds.filter(number__range=(since, number), text__gt="", stop_reason__in=_SAID)
+        return [
+            Said("Assistant" if isinstance(entry, Round) else "Customer", self.mask.text(entry.text or "") or ERASED)
+            for entry in in_order([*written, *replies.only("number", "text").order_by("-number")[: 2 * MOST_MESSAGES]])
+        ]
+
+    @property
+    def comments(self) -> list[Event]:
+        """With the notes that people gave with their approvals."""
+        noted = (
+            d for d in self.operation.decisions.all() if d.verdict in (Verdict.COMMENT, Verdict.APPROVE) and d.note
+        )
+        return [Event(d.created_at, str(d.account), self.mask.text(d.note)) for d in noted]
 
     @cached_property
     def lookups(self) -> list[Lookup]:
@@ -101,11 +125,9 @@ class Evidence:
 
     @cached_property
     def batch(self) -> list[Related]:
-        own = self.operation.proposal
-        others = Proposal.objects.filter(round_id=own.round_id, kind="write").exclude(pk=own.pk)
         related = []
-        for proposal in others.select_related("operation__task", "result").order_by("position"):
-            other, earlier = operation_of(proposal), proposal.position < own.position
+        for proposal in batches.other_writes(self.operation).select_related("operation__task", "result"):
+            other, earlier = operation_of(proposal), proposal.pk < self.operation.proposal_id
             if other:
                 mask = self._mask_of(other)
                 related.append(Related(other, summary_of(other, mask), mask.text(other.reason), earlier))
@@ -113,35 +135,17 @@ class Evidence:
                 related.append(Related(None, proposal.tool, self._problem(proposal), earlier))
         return related
 
-    @property
-    def follows_a_fallen_write(self) -> bool:
-        fallen = (State.REJECTED, State.EXPIRED, State.CANCELLED, State.FAILED)
-        return any(r.earlier and (r.operation is None or r.operation.state in fallen) for r in self.batch)
-
-    @cached_property
-    def repeat_count(self) -> int:
-        return self.operation.repeats().count()
-
     @cached_property
     def repeats(self) -> list[Related]:
-        """Those that were sent come first, so that no number of rejected ones can push one out of sight."""
-        if not self.repeat_count:
-            return []
-        alike = self.operation.repeats().visible_to(self.reader).select_related("task")
-        alike = alike.prefetch_related("decisions__account").order_by("-id")
-        sent, unsent = (alike.filter(dispatched_at__isnull=never)[:MOST_REPEATS] for never in (False, True))
-        return [
-            Related(other, self.mask.text(summary_of(other, self._mask_of(other))), _who_decided(other))
-            for other in [*sent, *unsent][:MOST_REPEATS]
-        ]
+        return self._listed(self.operation.repeats())
 
-    @property
-    def sent_repeats(self) -> bool:
-        return any(r.operation and r.operation.state in IN_DOUBT | {State.SUCCEEDED} for r in self.repeats)
+    @cached_property
+    def related(self) -> list[Related]:
+        return self._listed(self.operation.related().exclude(proposal__in=batches.other_writes(self.operation)))
 
     @property
     def arguments(self) -> str:
-        return self.mask.json(self.operation.arguments)
+        return self.mask.json(self.operation.exact_request)
 
     @property
     def context(self) -> dict[str, Any]:
@@ -150,9 +154,9 @@ class Evidence:
     @property
     def result(self) -> str:
         """What the tool itself answered, such as the payment service's reference."""
-        if self.operation.late_result:
-            return self.mask.json(self.operation.late_result)
-        if self.operation.state != State.SUCCEEDED or self.operation.settled_by_person:
+        if late := self.operation.late_result or self.operation.settlement:
+            return self.mask.json(late)
+        if self.operation.state not in (State.SUCCEEDED, State.ACCEPTED) or self.operation.settled_by_person:
             return ""
         return self._data(self.operation.proposal)
 
@@ -163,8 +167,9 @@ class Evidence:
     def _events(self) -> Iterator[Event]:
         operation = self.operation
         yield Event(operation.created_at, "The assistant proposed it")
+        withdrawals = [decision for decision in operation.decisions.all() if decision.verdict == Verdict.WITHDRAW]
         for revision in self.revisions[1:]:
-            if not revision.editor:
+            if not revision.editor and not any(d.revision == revision.revision - 1 for d in withdrawals):
                 yield Event(revision.created_at, "Put up again", self.mask.text(revision.reason))
         for decision in operation.decisions.all():
             what = decision.get_verdict_display().capitalize() + (f" by {decision.account}" if decision.account else "")
@@ -173,8 +178,16 @@ class Evidence:
             yield Event(operation.dispatched_at, "Sent")
         if operation.unknown_at:
             yield Event(operation.unknown_at, "Its outcome was unknown")
-        if operation.ended_at and not (operation.settled_by_person or operation.state == State.REJECTED):
+        if operation.accepted_at:
+            yield Event(operation.accepted_at, "Accepted by the service")
+        if operation.ended_at and not (operation.settled_by_person or operation.state in _BY_A_PERSON):
             yield Event(operation.ended_at, operation.state.capitalize(), self.mask.text(operation.reason))
+
+    def _listed(self, others: OperationQuerySet) -> list[Related]:
+        """Those that were sent come first, so that no number of rejected ones can push one out of sight."""
+        found = others.visible_to(self.reader).select_related("task").prefetch_related("decisions__account")
+        first = found.alias(unsent=Q(dispatched_at=None)).order_by("unsent", "-id")[:MOST_REPEATS]
+        return [Related(o, self.mask.text(summary_of(o, self._mask_of(o))), _who_decided(o)) for o in first]
 
     def _mask_of(self, other: Operation) -> Mask:
         """Its own task's mask, as read with it. Revealing one task reveals no other."""
@@ -200,8 +213,10 @@ def error_message(proposal: Proposal) -> str:
 
 
 def _who_decided(operation: Operation) -> str:
-    if rejection := next((d for d in operation.decisions.all() if d.verdict == Verdict.REJECT), None):
-        return f"rejected by {rejection.account}"
+    if rejection := next(
+        (d for d in operation.decisions.all() if d.verdict in (Verdict.REJECT, Verdict.SEND_BACK)), None
+    ):
+        return f"{rejection.get_verdict_display()} by {rejection.account}"
     if operation.by_policy:
         return "approved by policy"
     return f"approved by {names}" if (names := approvers_of(operation)) else ""

@@ -19,11 +19,12 @@ from loops.models import Account, Operation
 from loops.models.operations import OperationQuerySet
 
 PAGE_SIZE, LAST_PAGE = 25, 4000
-TABS = {"waiting": "Waiting for you", "unknown": "Outcome unknown", "decided": "Decided"}
+TABS = {"waiting": "Waiting for you", "unknown": "To follow up", "decided": "Decided"}
 # What each tab keeps at the top of its first page, and what it pages through.
 _QUEUES = {
     "waiting": (None, queues.waiting),
-    "unknown": (queues.contradicted, queues.unknown),
+    "others": (None, queues.waiting_for_others),  # It opens from the first tab, and has none of its own.
+    "unknown": (queues.unacknowledged, queues.unsettled),
     "decided": (queues.under_way, queues.ended),
 }
 
@@ -39,7 +40,7 @@ class InboxQuery:
         words = (given.get(name, "").strip() for name in ("agent", "tool", "reference"))
         tab, page = given.get("tab", ""), given.get("page", "")[:9]
         return cls(
-            tab if tab in TABS else _tab_of(operation),
+            tab if tab in _QUEUES else _tab_of(operation),
             Filters(*(word.replace("\x00", "\N{REPLACEMENT CHARACTER}") for word in words)),
             min(max(int(page), 1), LAST_PAGE) if page.isdecimal() else 1,
         )
@@ -63,6 +64,11 @@ class Row:
     approved: int
     open_by: list[str]
 
+    @property
+    def groups(self) -> str:
+        """Those whose members can approve it now, if not every approver can."""
+        return " or ".join(self.operation.open_to.split())
+
 
 class Inbox:
     def __init__(self, account: Account, query: InboxQuery) -> None:
@@ -70,15 +76,26 @@ class Inbox:
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        counted = {"waiting": queues.waiting, "unknown": queues.unknown, "contradicted": queues.contradicted}
+        counted = {"waiting": queues.waiting, "unsettled": queues.unsettled, "unacknowledged": queues.unacknowledged}
         return {name: self.query.filters.narrow(queue(self.account)).count() for name, queue in counted.items()}
 
     @property
     def tabs(self) -> list[tuple[str, str, str, int]]:
-        counts = {"waiting": self.counts["waiting"], "unknown": self.counts["unknown"] + self.counts["contradicted"]}
+        counts = {
+            "waiting": self.counts["waiting"],
+            "unknown": self.counts["unsettled"] + self.counts["unacknowledged"],
+        }
         return [
             (tab, label, InboxQuery(tab, self.query.filters).url(), counts.get(tab, 0)) for tab, label in TABS.items()
         ]
+
+    @cached_property
+    def waiting_for_others(self) -> int:
+        return max(self.query.filters.narrow(queues.pending(self.account)).count() - self.counts["waiting"], 0)
+
+    @property
+    def others_url(self) -> str:
+        return InboxQuery("others", self.query.filters).url()
 
     @cached_property
     def colleagues(self) -> dict[str, list[str]]:
@@ -112,7 +129,9 @@ class Inbox:
 
     def next_after(self, operation: Operation) -> str | None:
         """The same customer's next write, or else the most urgent that no colleague has open. Skipping goes down."""
-        queue, rank = (queues.unknown, "unknown_at") if self.query.tab == "unknown" else (queues.waiting, "expires_at")
+        queue, rank = (
+            (queues.unsettled, "dispatched_at") if self.query.tab == "unknown" else (queues.waiting, "expires_at")
+        )
         ids = self.query.filters.narrow(queue(self.account)).values_list("pk", flat=True)
         if ids.filter(pk=operation.pk).exists():
             at = getattr(operation, rank)
@@ -146,7 +165,11 @@ class Inbox:
 def _tab_of(operation: Operation | None) -> str:
     if operation is None or operation.state == State.PENDING:
         return "waiting"
-    return "unknown" if operation.state == State.UNKNOWN or operation.contradicted else "decided"
+    return (
+        "unknown"
+        if operation.state == State.UNKNOWN or operation.is_overdue or operation.is_unacknowledged
+        else "decided"
+    )
 
 
 def _options(names: Collection[str], chosen: str) -> list[str]:

@@ -1,14 +1,19 @@
 """Where an operation stands for one reader: what came of it, and what they can do about it."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 
 from django.utils import timezone
 
-from console.pages.approvals.evidence import approvers_of, error_message
+from console.pages.approvals.evidence import ERASED, approvers_of, error_message
+from loops.actions.decisions import cause_of_revision
+from loops.core import jsontext
 from loops.core.digests import digest
-from loops.core.vocabulary import OPEN, State
-from loops.models import Account, Decision, Operation, Right, Verdict
+from loops.core.vocabulary import OPEN, UNDISPATCHED, UNSETTLED, State
+from loops.models import Account, Decision, Operation, Verdict
+from loops.models.review import Review, approvers_for
+from loops.policy.warnings import Caution
 from loops.runner import agent_registry
 from loops.runner.writes import hooks
 from loops.runner.writes.reconcile import reconciler
@@ -28,19 +33,30 @@ class OperationView:
     def __init__(self, operation: Operation, reader: Account) -> None:
         self.operation, self.reader, self._mask = operation, reader, operation.task.mask
         self._agent = agent_registry.agents().get(operation.task.agent)
-        self.is_approver = reader.may(Right.DECIDE) and reader.works_for(operation.team)
+        self.review = Review(operation)
+        self.is_approver = not self.review.decision_blocker(reader)
         self.is_pending = operation.state == State.PENDING and operation.expires_at > timezone.now()
-        self.has_approved = any(decision.account_id == reader.pk for decision in operation.approvals())
+        self.has_approved = self.review.has_approved(reader)
         self.may_reject = self.is_pending and self.is_approver
-        self.may_settle = operation.state == State.UNKNOWN and self.is_approver
+        self.may_withdraw = self.is_approver and self.has_approved and operation.state in UNDISPATCHED
+        self.may_settle = operation.state in UNSETTLED and not self.review.settlement_blocker(reader)
+        self.may_acknowledge = self.is_approver and operation.is_unacknowledged
+        self.may_comment = self.is_approver and not operation.task.erased_at
 
-    @property
+    @cached_property
     def may_approve(self) -> bool:
-        return self.may_reject and not self.has_approved and not self.bar
+        return self.is_pending and not self.review.approval_blocker(self.reader)
 
     @property
     def may_edit(self) -> bool:
         return self.may_reject and self.tool is not None
+
+    def has_form_for(self, deed: str | None) -> bool:
+        """If the form that something was typed into has gone, the page must show that text elsewhere."""
+        forms = {"approve": self.may_approve, "settle": self.may_settle, "acknowledge": self.may_acknowledge}
+        return {**forms, "reject": self.may_reject, "send_back": self.may_reject, "comment": self.may_comment}.get(
+            deed or "", False
+        )
 
     @property
     def came_to_nothing(self) -> bool:
@@ -56,22 +72,41 @@ class OperationView:
         return hooks.declared_tool(self._agent, self.operation) if self._agent else None
 
     @cached_property
-    def bar(self) -> str:
+    def blocker(self) -> str:
         """Why this reader cannot decide what is still to be decided."""
-        if not self.is_pending and self.operation.state != State.UNKNOWN:
-            return ""
-        if not self.reader.may(Right.DECIDE):
-            return "You can read this, but only an approver can decide it."
-        if not self.is_approver:
-            return f"You can read this, but only an approver in the team {self.operation.team} can decide it."
-        if self.is_pending and self.operation.approval_blocker(self.reader):
-            return "You asked for this or edited it, so someone else must approve it."
-        return ""
+        if self.operation.state in UNSETTLED:
+            return self.review.settlement_blocker(self.reader) or ""
+        return (self.is_pending and self.review.approval_blocker(self.reader)) or ""
+
+    @cached_property
+    def cautions(self) -> list[Caution]:
+        return list(self.review.surroundings.cautions()) if self.is_pending else []
+
+    @cached_property
+    def questions(self) -> list[Decision]:
+        """What people asked when they sent earlier proposals of this tool back."""
+        asked = Decision.objects.filter(operation__in=self.review.sent_back_before(), verdict=Verdict.SEND_BACK)
+        return list(asked.select_related("account"))
+
+    @cached_property
+    def is_out_of_reach(self) -> bool:
+        """Nobody could approve it, as the accounts stand now."""
+        can_finish_it = self.may_approve and self.review.places.missing == 1
+        if not self.is_pending or can_finish_it:
+            return False
+        return not self.review.can_be_approved(approvers_for(self.operation.team))
+
+    @property
+    def escalations(self) -> list[tuple[str, datetime]]:
+        ahead = self.review.escalations() if self.operation.escalate_at else {}
+        return [(" or ".join(need.escalate_to), at) for need, at in ahead.items()]
 
     @property
     def changed_since_my_approval(self) -> bool:
         """The reader's last word was an approval, of terms that have since been replaced."""
-        mine = [d for d in self.operation.decisions.all() if d.account_id == self.reader.pk]
+        mine = [
+            d for d in self.operation.decisions.all() if d.account_id == self.reader.pk and d.verdict != Verdict.COMMENT
+        ]
         return self.is_pending and bool(mine) and mine[-1].verdict == Verdict.APPROVE and not self.has_approved
 
     @cached_property
@@ -79,32 +114,39 @@ class OperationView:
         """Changes when what was read no longer holds. A colleague's approval of the same terms leaves it alone."""
         operation = self.operation
         if not self.is_pending:
-            return digest([operation.digest, operation.state == State.UNKNOWN])
-        return digest([operation.digest, operation.count_sent_repeats(), operation.count_earlier_failed_writes()])
+            return digest([operation.digest, operation.state in UNSETTLED, operation.is_unacknowledged])
+        return digest([operation.digest, self.review.seen])
 
     def change_since(self, shown_digest: str) -> str:
         """What to tell someone whose stamp of a pending operation is out of date."""
-        operation = self.operation
-        if shown_digest == operation.digest:
-            return "A write like this one was just sent, or an earlier write of the same reply did not happen."
-        last = operation.decisions.filter(revision=operation.revision - 1, verdict=Verdict.EDIT).first()
-        return f"{last.account} edited it." if last else self._mask.text(operation.reason)
+        if shown_digest != self.operation.digest:
+            return cause_of_revision(self.operation)
+        return " ".join(f"{caution.lead} {caution.text}" for caution in self.cautions) or "A warning no longer holds."
 
     @property
     def approvals(self) -> str:
-        needed, names = self.operation.approvals_needed, approvers_of(self.operation)
+        """Who is still needed, in words."""
+        places, needed = self.review.places, self.operation.approvals_needed
+        last = " Yours is the last." * (self.may_approve and places.missing == 1 and needed > 1)
+        if places.named_groups:
+            seats = ((name, places.seat_of(name)) for name in places.approvers)
+            given = "".join(f" {name} approved{f' for {group}' if group else ''}." for name, group in seats)
+            return f"Needs {places.still_needed}.{given}{last}"
         if needed == 1:
             return "Yours is the only approval it needs." if self.may_approve else "It needs one approval."
-        last = self.may_approve and len(self.operation.approvals()) == needed - 1
-        so_far = f" Approved by {names}." if names else ""
-        return f"It needs {needed} people.{so_far}{' Yours is the last.' * last}"
+        return (
+            f"It needs {needed} people.{f' Approved by {approvers_of(self.operation)}.' * bool(places.approvers)}{last}"
+        )
 
     @cached_property
     def report(self) -> Report:
         operation, why = self.operation, self._mask.text(self.operation.why)
-        approved = "Approved by policy." if operation.by_policy else f"Approved by {approvers_of(operation)}."
+        within = f", within the allowance {operation.allowance}" if operation.allowance else ""
+        approved = f"Approved by policy{within}." if operation.by_policy else f"Approved by {approvers_of(operation)}."
         if operation.contradicted:
             return self._contradiction()
+        if operation.failed_late:
+            return self._late_failure()
         if settled := self._decision(Verdict.HAPPENED, Verdict.NOT_HAPPENED):
             tone, headline = ("good", "Done") if settled.verdict == Verdict.HAPPENED else ("bad", "It did not happen")
             return Report(tone, headline, f"Settled by {settled.account}, with this evidence: {why}")
@@ -122,6 +164,13 @@ class OperationView:
                 return Report("bad", "Declined: it did not happen", f"{said} {approved}".strip())
             case State.UNKNOWN:
                 return Report("doubt", "Outcome unknown", f"It was sent, and may or may not have happened. {why}")
+            case State.ACCEPTED if operation.is_overdue:
+                return Report("doubt", "Overdue", f"The service accepted it, and has not finished in time. {approved}")
+            case State.ACCEPTED:
+                return Report("busy", "Accepted, not finished yet", f"The service has taken it. {approved}")
+            case State.SENT_BACK:
+                question = self._decision(Verdict.SEND_BACK)
+                return Report("plain", f"Sent back by {question and question.account}", why)
             case State.REJECTED:
                 rejection = self._decision(Verdict.REJECT)
                 return Report("plain", f"Rejected by {rejection and rejection.account}", why)
@@ -132,9 +181,10 @@ class OperationView:
             return Report("plain", "Expired: it was never sent", "Nobody decided in time.")
         if self.changed_since_my_approval:
             return Report("wait", "Changed meanwhile: nothing was sent", why or "It was edited after you approved it.")
-        missing = self.operation.approvals_needed - len(self.operation.approvals())
+        missing = self.review.places.missing
         if self.has_approved:
             whom = "a second person" if self.operation.approvals_needed == 2 else f"{missing} more"
+            whom = self.review.places.still_needed if self.review.places.named_groups else whom
             return Report("wait", f"Waiting for {whom}", "Your approval is recorded. Nothing has been sent yet.")
         return Report("wait", "Waiting for approval", self.approvals)
 
@@ -147,7 +197,17 @@ class OperationView:
         who = settled.account if settled else "The automatic check"
         was, now = ("happened", "did not") if self.operation.state == State.SUCCEEDED else ("did not happen", "did")
         detail = f"{who} found that this {was}, and the assistant was told so. The tool later reported that it {now}."
-        return Report("bad", "Contradicted", f"{detail} Check the service's own records, and put it right there.")
+        advice = "Check the service's own records, and put it right there."
+        return Report("bad", "Contradicted", f"{detail} {self._acknowledgement() or advice}")
+
+    def _late_failure(self) -> Report:
+        said = self._mask.text(jsontext.loads(self.operation.settlement or "{}").get("error", {}).get("message", ""))
+        advice = "The customer may have been told that it was on its way."
+        return Report("bad", "Failed after it was accepted", f"{said} {self._acknowledgement() or advice}".strip())
+
+    def _acknowledgement(self) -> str:
+        done = self._decision(Verdict.ACKNOWLEDGE) if self.operation.acknowledged_at else None
+        return f"Acknowledged by {done.account}: {self._mask.text(done.note) or ERASED}" if done else ""
 
     def _decision(self, *verdicts: Verdict) -> Decision | None:
-        return next((d for d in self.operation.decisions.all() if d.verdict in verdicts), None)
+        return next((d for d in reversed(self.operation.decisions.all()) if d.verdict in verdicts), None)

@@ -1,17 +1,14 @@
-"""The inbox's three queues. Each list is bounded, and takes a fixed number of queries."""
+"""The inbox's queues. Each list is bounded, and takes a fixed number of queries."""
 
 from dataclasses import dataclass
-from datetime import timedelta
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Q
 from django.utils import timezone
 
-from loops.core.vocabulary import State
-from loops.models import Account, Decision, Message, Operation, Right, Verdict
-from loops.models.operations import OperationQuerySet
-
-# Nothing in the console can put a contradiction right, so it leaves the queue by age. Its flag stays for good.
-CONTRADICTION_SHOWN_FOR = timedelta(days=7)
+from loops.core.vocabulary import UNSETTLED, State
+from loops.models import Account, Operation, Right
+from loops.models.operations import UNACKNOWLEDGED, OperationQuerySet
+from loops.models.review import approvable_by, approved_by
 
 
 @dataclass(frozen=True)
@@ -34,30 +31,37 @@ def waiting_count(account: Account) -> int:
 
 
 def waiting(account: Account) -> OperationQuerySet:
-    """`Operation.approval_blocker` as a query, less what the account has approved. The soonest to expire is first."""
-    wrote = Exists(Message.objects.filter(task=OuterRef("task_id"), author=account))
-    edited = Exists(Decision.objects.filter(operation=OuterRef("pk"), account=account, verdict=Verdict.EDIT))
-    return (
-        Operation.objects.decidable_by(account)
-        .filter(state=State.PENDING, expires_at__gt=timezone.now())
-        .filter(Q(approvals_needed=1) | ~_approved_by(account), Q(self_approval=True) | (~wrote & ~edited))
-        .order_by("expires_at", "id")
-    )
+    """What this account can approve. The soonest to expire is first."""
+    return _pending(Operation.objects.decidable_by(account)).filter(approvable_by(account))
 
 
-def unknown(account: Account) -> OperationQuerySet:
-    return Operation.objects.decidable_by(account).filter(state=State.UNKNOWN).order_by("unknown_at", "id")
+def pending(account: Account) -> OperationQuerySet:
+    """All that this account can see, whoever it waits for."""
+    return _pending(Operation.objects.visible_to(account))
 
 
-def contradicted(account: Account) -> OperationQuerySet:
-    recent = Q(contradicted=True, ended_at__gt=timezone.now() - CONTRADICTION_SHOWN_FOR)
-    return Operation.objects.decidable_by(account).filter(recent).order_by("-ended_at")
+def waiting_for_others(account: Account) -> OperationQuerySet:
+    if not account.may(Right.DECIDE):
+        return pending(account)
+    return pending(account).filter(~(approvable_by(account) & Q(team__in=["", *account.teams])))
+
+
+def unsettled(account: Account) -> OperationQuerySet:
+    """Unknown outcomes, and accepted writes that are overdue."""
+    wanted = Q(state=State.UNKNOWN) | Q(overdue_at__lte=timezone.now())
+    return Operation.objects.decidable_by(account).filter(wanted, state__in=UNSETTLED).order_by("dispatched_at", "id")
+
+
+def unacknowledged(account: Account) -> OperationQuerySet:
+    """Late failures and contradictions stay until someone says that they have dealt with them."""
+    return Operation.objects.decidable_by(account).filter(UNACKNOWLEDGED).order_by("-ended_at")
 
 
 def under_way(account: Account) -> OperationQuerySet:
     """Approved and not yet ended, or approved by this account and waiting for another."""
-    endorsed = Q(_approved_by(account), state=State.PENDING, approvals_needed__gt=1)
-    found = Operation.objects.visible_to(account).filter(state__in=[State.PENDING, State.APPROVED, State.DISPATCHED])
+    endorsed = Q(approved_by(account), state=State.PENDING, approvals_needed__gt=1)
+    states = [State.PENDING, State.APPROVED, State.DISPATCHED, State.ACCEPTED]
+    found = Operation.objects.visible_to(account).filter(state__in=states)
     return found.filter(~Q(state=State.PENDING) | endorsed).order_by("expires_at", "id")
 
 
@@ -65,6 +69,5 @@ def ended(account: Account) -> OperationQuerySet:
     return Operation.objects.visible_to(account).filter(ended_at__isnull=False).order_by("-ended_at")
 
 
-def _approved_by(account: Account) -> Exists:
-    present = Decision.objects.filter(operation=OuterRef("pk"), revision=OuterRef("revision"))
-    return Exists(present.filter(account=account, verdict=Verdict.APPROVE))
+def _pending(operations: OperationQuerySet) -> OperationQuerySet:
+    return operations.filter(state=State.PENDING, expires_at__gt=timezone.now()).order_by("expires_at", "id")

@@ -94,6 +94,8 @@ class Call:
             return Verdict("plain", "Not run")
         if result.outcome == Outcome.UNKNOWN:
             return Verdict("doubt", "Unknown in the original", "It had been sent there, and may have happened.")
+        if result.outcome == Outcome.ACCEPTED:
+            return Verdict("busy", "Accepted by the service", "The model was told that it had not finished.")
         if result.outcome == Outcome.REFUSED:
             explained = self.decision.tone == "bad" or self.write
             return Verdict("plain", "Did not run", "" if explained else self.error)
@@ -112,5 +114,8 @@ class Call:
         if any(finding.severity != "info" for finding in self.findings) or self.outcome.tone in ("bad", "doubt"):
             return True
         if self.write:
-            return self.write.operation.contradicted or self.write.operation.state != State.SUCCEEDED
+            return self.write.operation.contradicted or self.write.operation.state not in (
+                State.SUCCEEDED,
+                State.ACCEPTED,
+            )
         return not self.imported and self.decision.tone == "bad"

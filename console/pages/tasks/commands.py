@@ -37,7 +37,9 @@ def retry(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
 @page(Right.DECIDE, POST)
 def approve(request: HttpRequest, actor: Actor, task_id: str, operation_id: str) -> HttpResponse:
     anchor = _anchor_of(actor, task_id, operation_id)
-    deed = partial(decisions.approve, actor, operation_id, request.POST.get("digest", ""))
+    deed = partial(
+        decisions.approve, actor, operation_id, request.POST.get("digest", ""), seen=request.POST.get("seen")
+    )
     return _attempt(request, actor, task_id, deed, anchor)
 
 

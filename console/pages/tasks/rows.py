@@ -9,10 +9,10 @@ from console.pages.tasks.answers import Pieces
 from console.pages.tasks.calls import Call
 from console.pages.tasks.window import Window
 from console.pages.tasks.writes import Effect, Write
-from loops.core.vocabulary import Code, Outcome, State, StopReason
+from loops.core.vocabulary import Code, State, StopReason
 from loops.insight.models import Finding
 from loops.models import Account, Attempt, Decision, Message, Origin, Round, Task
-from loops.models.transcript import attach_proposals, in_order, operation_of, result_of
+from loops.models.transcript import attach_proposals, in_order, operation_of
 
 _Findings = dict[tuple[str, int | None], list[Finding]]
 
@@ -82,14 +82,12 @@ def load_rows(task: Task, window: Window, reader: Account) -> list[MessageRow | 
 
 
 def _calls(round_: Round, task: Task, reader: Account, findings: _Findings) -> list[Call]:
-    calls, fallen = [], False
+    calls = []
     for proposal in round_.proposed:
         call = Call(proposal, task.origin == Origin.IMPORT, findings=findings["call", proposal.pk])
         if operation := operation_of(proposal):
             operation.task = task
-            call.write = Write(operation, reader, fallen)
-        if proposal.kind == "write" and (result := result_of(proposal)):
-            fallen = fallen or result.outcome != Outcome.SUCCEEDED
+            call.write = Write(operation, reader)
         calls.append(call)
     return calls
 

@@ -3,51 +3,28 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from django.utils import timezone
-
+from console.pages.approvals.operation_view import OperationView
 from loops.core.vocabulary import OPEN, Code, Outcome, State
-from loops.models import Account, Decision, Operation, Proposal, Right, Source, Task, Verdict
+from loops.models import Decision, Operation, Proposal, Source, Task, Verdict
 from loops.models.transcript import operation_of, result_of
 
 MOST_REPEATS = 5
+_AFTER_ACCEPTANCE: dict[str, tuple[str, str]] = {
+    State.ACCEPTED: ("busy", "Accepted, not finished yet"),
+    State.SUCCEEDED: ("good", "Happened"),
+    State.FAILED: ("bad", "Failed after it was accepted"),
+}
 
 
-@dataclass
-class Write:
+class Write(OperationView):
     """Prefetch the operation's `decisions__account`."""
-
-    operation: Operation
-    reader: Account
-    follows_a_failure: bool  # An earlier write of its reply did not happen.
-
-    @property
-    def is_pending(self) -> bool:
-        return self.operation.state == State.PENDING
-
-    @property
-    def is_approver(self) -> bool:
-        return self.reader.may(Right.DECIDE) and self.reader.works_for(self.operation.team)
-
-    @property
-    def may_reject(self) -> bool:
-        return self.is_approver and self.operation.expires_at > timezone.now()
-
-    @cached_property
-    def bar(self) -> str:
-        """Why the reader cannot approve this pending write."""
-        if self.operation.expires_at <= timezone.now():
-            return "This has expired, and will not run."
-        if not self.is_approver:
-            return "An approver must decide this."
-        if any(decision.account_id == self.reader.pk for decision in self.operation.approvals()):
-            return "You have approved this. It needs another person."
-        return self.operation.approval_blocker(self.reader) or ""
 
     @property
     def decisions(self) -> list[tuple[Decision, bool]]:
         """Each decision, and whether it is an approval that new terms have voided."""
-        revision, approvals = self.operation.revision, (Verdict.APPROVE, Verdict.POLICY)
-        return [(d, d.verdict in approvals and d.revision != revision) for d in self.operation.decisions.all()]
+        operation, decided = self.operation, self.operation.decisions.all()
+        void = {d.pk for d in decided if d.verdict == Verdict.APPROVE} - {d.pk for d in self.review.approvals}
+        return [(d, d.pk in void or (d.verdict == Verdict.POLICY and not operation.by_policy)) for d in decided]
 
     @property
     def why(self) -> str:
@@ -57,8 +34,9 @@ class Write:
 
     @cached_property
     def repeats(self) -> list[Operation]:
-        """The newest, and one more if there are more."""
-        return list(self.operation.repeats().select_related("task").order_by("-id")[: MOST_REPEATS + 1])
+        """With the related writes. The newest, and one more if there are more."""
+        others = (self.operation.repeats() | self.operation.related()).visible_to(self.reader)
+        return list(others.select_related("task").order_by("-id")[: MOST_REPEATS + 1])
 
 
 @dataclass(frozen=True)
@@ -76,7 +54,12 @@ def effects_of(task: Task) -> list[Effect]:
     """From the records alone: nothing that the model says goes into this."""
     writes = task.proposals.filter(kind="write").exclude(result__source=Source.REPLAYED)
     needed = ("task", "position", "tool", "round__number", "result__outcome", "result__source", "result__code")
-    needed_of_operation = ("operation__state", "operation__summary", "operation__contradicted")
+    needed_of_operation = (
+        "operation__state",
+        "operation__summary",
+        "operation__contradicted",
+        "operation__accepted_at",
+    )
     writes = writes.select_related("round", "result", "operation").only(*needed, *needed_of_operation)
     return [_effect(proposal, task) for proposal in writes.order_by("round__number", "position")]
 
@@ -93,14 +76,16 @@ def _fate(proposal: Proposal, task: Task) -> tuple[str, str]:
         return "doubt", "Contradicted"
     if not result or (operation and operation.state in OPEN):
         return "doubt", "Not known yet"
+    if operation and operation.accepted_at:
+        return _AFTER_ACCEPTANCE[operation.state]
     if result.source == Source.SIMULATED:
         return "plain", "Simulated: did not happen"
     if result.outcome == Outcome.UNKNOWN:
         return "doubt", "Unknown in the original"
     if task.is_fork and result.source == Source.RECORDED and result.code == Code.NOT_RUN:
         return "plain", "No outcome in the original when this was forked"
-    if result.outcome != Outcome.SUCCEEDED:
-        return "bad", f"Did not happen: {operation.state if operation else result.outcome}"
+    if result.outcome not in (Outcome.SUCCEEDED, Outcome.ACCEPTED):
+        return "bad", f"Did not happen: {operation.state.replace('_', ' ') if operation else result.outcome}"
     if task.is_fork:
         return "plain", "Did not run in this fork"
     return "good", "Happened"

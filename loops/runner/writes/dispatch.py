@@ -12,7 +12,6 @@ from django.db import connection
 from django.utils import timezone
 
 from loops.core import results
-from loops.core.arguments import ArgumentError
 from loops.core.results import Result
 from loops.core.transitions import IllegalMove
 from loops.core.vocabulary import Code, Status
@@ -20,7 +19,7 @@ from loops.models import Operation, WriteSwitch
 from loops.runner import invoke, tasks
 from loops.runner.invoke import Crashed, Declined, Ending, Returned, TimedOut
 from loops.runner.run import Run
-from loops.runner.writes import hooks, operations
+from loops.runner.writes import hooks, operations, outcomes, overruns, recheck
 from loops.runner.writes.hooks import Assessment
 from loops.tools.contract import ToolError
 from loops.tools.signature import Arguments
@@ -37,19 +36,20 @@ class Overtaken(Exception):
 
 @contextmanager
 def locked_if_unchanged(run: Run, operation: Operation) -> Iterator[None]:
-    """A transaction on an operation that was read outside it."""
+    """A transaction on an operation that was read outside it. What has changed beside its terms is read anew."""
     with run.locked():
-        state, digest = operation.state, operation.digest
-        if not Operation.objects.filter(pk=operation.pk, state=state, digest=digest).exists():
+        unchanged = Operation.objects.filter(pk=operation.pk, state=operation.state, digest=operation.digest)
+        if (stored := unchanged.values().first()) is None:
             raise Overtaken
+        vars(operation).update(stored)
         yield
 
 
 def dispatch(run: Run, operation: Operation) -> None:
     """Take an approved operation one step on: wait, refuse it, ask again, or run it."""
     tool = hooks.declared_tool(run.agent, operation)
-    if tool is None or (arguments := _stored_arguments(tool, operation)) is None:
-        return _refuse(run, operation, results.stale_tool(), "The tool was changed or removed after this was proposed.")
+    if tool is None:
+        return _refuse(run, operation, results.stale_tool())
     if operation.retry_at and operation.retry_at > timezone.now():
         return run.wait(Status.QUEUED, operation.retry_at, "The check before sending failed, and will be tried again.")
     if WriteSwitch.is_paused():
@@ -58,11 +58,11 @@ def dispatch(run: Run, operation: Operation) -> None:
     with locked_if_unchanged(run, operation):
         claimed = operations.claim_subject(operation)
     if not claimed:
-        return _queue(run, f"Another write on the same {tool.subject} must finish first.")
-    match hooks.assess(tool, operation, arguments):
-        case Declined(code, message):
-            _refuse(run, operation, results.refusal(code, message), message)
-        case Assessment() as assessment:
+        return _queue(run, _why_subject_is_held(operation, tool))
+    match hooks.assess_stored(tool, operation):
+        case Result() as refusal:
+            _refuse(run, operation, refusal)
+        case (arguments, assessment):
             run.yield_if_interrupted()
             if _commit_dispatch(run, operation, tool, assessment):
                 _enter(run, operation, tool, arguments)
@@ -73,20 +73,24 @@ def dispatch(run: Run, operation: Operation) -> None:
     return None
 
 
-def _stored_arguments(tool: WriteTool, operation: Operation) -> Arguments | None:
-    try:
-        return tool.bind(operation.arguments)
-    except ArgumentError:  # Its validators have changed, though its schema has not.
-        return None
+def _why_subject_is_held(operation: Operation, tool: WriteTool) -> str:
+    """Another team's write cannot be shown, but its team can be asked to settle it."""
+    holder = operations.holder_of_subject(operation)
+    theirs = (
+        f" It belongs to the team {holder.team}: ask them."
+        if holder and holder.team not in ("", operation.team)
+        else ""
+    )
+    return f"Another write on the same {tool.subject} must finish first.{theirs}"
 
 
 def _queue(run: Run, why: str) -> None:
     run.wait(Status.QUEUED, invoke.in_seconds(LOOK_AGAIN_SECONDS), why)
 
 
-def _refuse(run: Run, operation: Operation, refusal: Result, reason: str) -> None:
+def _refuse(run: Run, operation: Operation, refusal: Result) -> None:
     with locked_if_unchanged(run, operation):
-        operations.cancel(operation, refusal, reason)
+        operations.cancel(operation, refusal, refusal.message)
 
 
 def _commit_dispatch(run: Run, operation: Operation, tool: WriteTool, assessment: Assessment) -> bool:
@@ -96,8 +100,8 @@ def _commit_dispatch(run: Run, operation: Operation, tool: WriteTool, assessment
         if operation.expires_at <= timezone.now():
             operations.expire(operation)
             return False
-        if reason := _reason_to_ask_again(operation, tool, assessment):
-            operations.ask_again(operation, assessment, reason, self_approval=tool.self_approval)
+        if reason := recheck.reason_to_ask_again(operation, tool, assessment):
+            operations.ask_again(operation, reason, assessment, self_approval=tool.self_approval)
             return False
         run.renew_lease()  # The wait for the switch may have outlasted it, and the heartbeat skips a locked task.
         try:
@@ -106,24 +110,6 @@ def _commit_dispatch(run: Run, operation: Operation, tool: WriteTool, assessment
             raise Overtaken from None
         run.save(executions=1)
     return True
-
-
-def _reason_to_ask_again(operation: Operation, tool: WriteTool, assessment: Assessment) -> str | None:
-    approvers = [decision.account for decision in operation.approvals() if decision.account]
-    if operation.digest != operation.digest_of(operation) or len(approvers) < operation.approvals_needed:
-        return "The stored request does not match what was approved."
-    if operation.count_sent_repeats() != operation.repeats_sent:
-        return "A write like this one was sent after this was put up for approval."
-    if (assessment.summary, assessment.changes) != (operation.summary, operation.changes):
-        return "The effect changed after it was approved."
-    if operation.count_earlier_failed_writes() != operation.earlier_failed_writes:
-        return "An earlier write of the same reply did not happen."
-    if (needed := operations.approvals_needed(operation, assessment)) != operation.approvals_needed:
-        return f"The approvals needed changed from {operation.approvals_needed} to {needed}."
-    for account in approvers:
-        if operation.approval_blocker(account) or (not tool.self_approval and operation.is_own_work_of(account)):
-            return f"{account} may no longer approve this."
-    return None
 
 
 def _enter(run: Run, operation: Operation, tool: WriteTool, arguments: Arguments) -> None:
@@ -141,7 +127,8 @@ def _enter(run: Run, operation: Operation, tool: WriteTool, arguments: Arguments
     if isinstance(ending, TimedOut):
         future.add_done_callback(lambda done: _record_ending(operation, done.result(), limit))
         with locked_if_unchanged(run, operation):
-            operations.doubt(operation, f"The tool did not answer within {operation.timeout:g} s.")
+            reason = f"The tool did not answer within {operation.timeout:g} s."
+            outcomes.doubt(operation, reason, running_until=overruns.watch(operation.pk, future))
     else:
         _record_ending(operation, ending, limit)
     run.save()
@@ -149,7 +136,7 @@ def _enter(run: Run, operation: Operation, tool: WriteTool, arguments: Arguments
 
 def _record_ending(operation: Operation, ending: Ending, limit: int) -> None:
     """This needs no lease: what the tool said is true, whoever holds the task by now."""
-    result = results.of_write(ending.value, limit) if isinstance(ending, Returned) else None
+    result = outcomes.result_of_return(ending.value, limit) if isinstance(ending, Returned) else None
     if isinstance(ending, Declined):
         result = results.failure(ending.code, ending.message)
     for tries in range(1, _RECORDING_TRIES + 1):
@@ -157,10 +144,10 @@ def _record_ending(operation: Operation, ending: Ending, limit: int) -> None:
             with tasks.locked(operation.task_id) as task:
                 current = operations.of_task(task, operation.pk)
                 if isinstance(ending, Crashed) and ending.under_way:
-                    operations.lose_contact(current, ending.trace)
+                    outcomes.lose_contact(current, ending.trace)
                     tasks.resume(task)
                 elif not current.tool_ended:
-                    operations.record_tool_result(current, result, ending.trace if isinstance(ending, Crashed) else "")
+                    outcomes.record_tool_result(current, result, ending.trace if isinstance(ending, Crashed) else "")
                     tasks.resume(task)
             return
         except DatabaseError as error:

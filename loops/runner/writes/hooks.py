@@ -1,30 +1,37 @@
-"""Ask a write tool's hooks what a call would do, and how many people must approve it."""
+"""Ask a write tool's hooks what a call would do, and who must approve it."""
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from loops.core import jsontext, results
+from loops.core.arguments import ArgumentError
 from loops.core.backoff import back_off
 from loops.core.digests import sameness
 from loops.core.masking import Mask
+from loops.core.results import Result
 from loops.models import Operation
+from loops.policy.declarations import Ruling
 from loops.runner import invoke
 from loops.runner.invoke import Crashed, Declined, Ending, Returned, TimedOut
 from loops.tools.agent import BaseAgent
 from loops.tools.contract import Preview
+from loops.tools.received import as_received, same_values
 from loops.tools.signature import Arguments, exact_json
 from loops.tools.tool import WriteTool
 
-MAX_APPROVALS = 2**31 - 1  # What the column holds.
 _SUMMARY_LENGTH = 200
 
 
 @dataclass(frozen=True)
 class Assessment:
     arguments: str
+    runs_with: str
     summary: str
     changes: str
-    approvals: int  # As the hook says: 0 may yet count as 1.
+    ruling: Ruling
+    subject_key: str
+    repeat_key: str
 
 
 def declared_tool(agent: BaseAgent, operation: Operation) -> WriteTool | None:
@@ -34,10 +41,18 @@ def declared_tool(agent: BaseAgent, operation: Operation) -> WriteTool | None:
 
 
 def assess(tool: WriteTool, operation: Operation, arguments: Arguments) -> Assessment | Declined | Crashed | TimedOut:
+    received = as_received(arguments.keywords)
+    if unsteady := _unsteady_arguments(tool, arguments, received):
+        return Crashed(
+            f"The validators of {tool.name} gave {unsteady} another value when they ran again, so nobody could be "
+            "shown what would run. Work such a value out in the tool itself, or in a default_factory."
+        )
+    runs_with = "" if same_values(received, arguments.final) else jsontext.dumps(received)
     declared = call_hook(tool, "still_declared", operation, arguments)  # An MCP server can change its tools as we run.
     if declared and not isinstance(declared, Returned):
         return declared
-    preview = call_hook(tool, "preview", operation, arguments) or Returned(_plain_preview(tool, arguments))
+    shown = received if runs_with else arguments.final
+    preview = call_hook(tool, "preview", operation, arguments) or Returned(_plain_preview(tool, shown))
     if not isinstance(preview, Returned):
         return preview
     if not isinstance(preview.value, Preview):
@@ -46,12 +61,30 @@ def assess(tool: WriteTool, operation: Operation, arguments: Arguments) -> Asses
         changes = results.serialise({str(label): pair for label, pair in preview.value.changes.items()})
     except Exception as error:
         return Crashed(f"The preview's changes cannot be written as JSON: {error!r}")
-    count = call_hook(tool, "approvals", operation, arguments) or Returned(1)
-    if not isinstance(count, Returned):
-        return count
-    if type(count.value) is not int or not 0 <= count.value <= MAX_APPROVALS:
-        return Crashed(f"The approvals hook of {tool.name} returned {count.value!r}, not a whole number from 0 up.")
-    return Assessment(jsontext.dumps(arguments.final), preview.value.summary, changes, count.value)
+    approvals = call_hook(tool, "approvals", operation, arguments) or Returned(1)
+    if not isinstance(approvals, Returned):
+        return approvals
+    try:
+        ruling = Ruling.of(approvals.value)
+    except ValueError as error:
+        return Crashed(f"The approvals hook of {tool.name} returned something senseless: {error}.")
+    keys = subject_key(tool, arguments), repeat_key(tool, arguments)
+    return Assessment(jsontext.dumps(arguments.final), runs_with, preview.value.summary, changes, ruling, *keys)
+
+
+def assess_stored(tool: WriteTool, operation: Operation) -> tuple[Arguments, Assessment] | Result | Crashed | TimedOut:
+    """Run the hooks again on what is stored. A Result is the refusal with which the operation must end."""
+    try:
+        arguments = tool.bind(operation.arguments)
+    except ArgumentError:  # Its validators have changed, though its schema has not.
+        return results.stale_tool()
+    match assess(tool, operation, arguments):
+        case Assessment() as assessment:
+            return arguments, assessment
+        case Declined(code, message):
+            return results.refusal(code, message)
+        case failed:
+            return failed
 
 
 def call_hook(tool: WriteTool, name: str, operation: Operation, arguments: Arguments) -> Ending | None:
@@ -78,9 +111,18 @@ def repeat_key(tool: WriteTool, arguments: Arguments) -> str:
     return sameness([tool.name, subject_key(tool, arguments) or exact_json(arguments.keywords)])
 
 
-def _plain_preview(tool: WriteTool, arguments: Arguments) -> Preview:
+def _unsteady_arguments(tool: WriteTool, arguments: Arguments, received: dict[str, Any]) -> str:
+    """The names of those that differ between two validations in a row."""
+    try:
+        again = as_received(tool.fresh(arguments))
+    except ArgumentError:
+        return "the arguments"
+    return ", ".join(name for name in received | again if not same_values(received.get(name), again.get(name)))
+
+
+def _plain_preview(tool: WriteTool, arguments: dict[str, Any]) -> Preview:
     # Whole values or none: a mask could not recognise a sensitive value that was cut short.
-    masked = Mask(tool.sensitive).value(arguments.final)
+    masked = Mask(tool.sensitive).value(arguments)
     shown = ", ".join(f"{name} {jsontext.dumps(value)}" for name, value in masked.items())
     action = tool.name.replace("_", " ").strip().capitalize() or tool.name
     return Preview(f"{action}: {shown}" if 0 < len(shown) <= _SUMMARY_LENGTH else action)

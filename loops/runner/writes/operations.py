@@ -1,7 +1,8 @@
-"""Every change of an operation. Call these with the operation's task locked, and the operation read under that lock."""
+"""An operation's moves from its proposal to its dispatch. `outcomes` has those after it.
 
-import logging
-from dataclasses import fields
+Call these with the operation's task locked, and the operation read under that lock.
+"""
+
 from datetime import datetime
 from typing import Any
 
@@ -9,115 +10,150 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from loops.audit import log as audit
 from loops.core import results
 from loops.core.results import Result
-from loops.core.transitions import IllegalMove, Move, after
-from loops.core.vocabulary import IN_DOUBT, OPEN, Code, Outcome, State
-from loops.models import SYSTEM, Actor, AnyActor, Decision, Operation, Revision, Task, ToolResult, Verdict, WriteSwitch
-from loops.runner import signals
+from loops.core.transitions import Move
+from loops.core.vocabulary import UNDISPATCHED, Code, State
+from loops.models import SYSTEM, Actor, AnyActor, Operation, Revision, Task, Verdict, batches
+from loops.models.operations import DIGEST_VERSION, Terms
+from loops.models.review import Review
+from loops.policy.places import dump_needs, escalation_name
+from loops.runner.writes import ledger, moves
 from loops.runner.writes.hooks import Assessment
 
-log = logging.getLogger(__name__)
-_TERMS = ("revision", "arguments", "summary", "changes", "approvals_needed", "digest", "reason")
+_TERMS = [field.name for field in Terms._meta.fields]
 
 
 def of_task(task: Task, operation_id: str) -> Operation:
     return task.operations.select_related("proposal").get(pk=operation_id)
 
 
-def approvals_needed(operation: Operation, assessment: Assessment, *, has_twin: bool = False) -> int:
-    """Policy alone approves only what is plainly new."""
-    if assessment.approvals:
-        return assessment.approvals
-    return int(
-        has_twin
-        or operation.revision > 1
-        or operation.repeats().exists()
-        or operation.count_earlier_failed_writes() > 0
-        or WriteSwitch.objects.filter(restored_at__gt=operation.task.created_at).exists()  # A repeat may be lost.
-    )
+def reason_for_people(operation: Operation, assessment: Assessment) -> str | None:
+    """Why policy cannot approve a write that its hook would leave to policy."""
+    allowance = assessment.ruling.allowance
+    return Review(operation).reason_for_people() or (ledger.shortfall(operation, allowance) if allowance else None)
 
 
 def propose(operation: Operation, assessment: Assessment, *, has_twin: bool) -> None:
     """Store a new operation. `has_twin`: its batch holds a repeat of it, perhaps not stored yet."""
-    revision = _next_revision(operation, assessment, approvals_needed(operation, assessment, has_twin=has_twin))
-    for name in _TERMS:
-        setattr(operation, name, getattr(revision, name))
-    operation.repeated, operation.repeats_sent = operation.repeats().exists(), operation.count_sent_repeats()
+    terms = _terms_of(operation, assessment)
+    if assessment.ruling.by_policy:
+        why_people = "It may be a repeat." if has_twin else reason_for_people(operation, assessment)
+        terms |= {"why_people": why_people} if why_people else {"approvals_needed": 0}
+    revision = _next_revision(operation, terms)
+    vars(operation).update({name: getattr(revision, name) for name in _TERMS})
+    around = Review(operation).surroundings
+    operation.repeated, operation.repeats_sent = around.repeats > 0, around.sent_repeats
     operation.save(force_insert=True)
     revision.save()
-    operation.task.note_sensitive([operation.arguments])
-    _announce(operation, None, SYSTEM)
+    _note_sensitive(operation)
+    moves.announce(operation, None, SYSTEM)
     if operation.approvals_needed == 0:
-        _decide(operation, Verdict.POLICY, SYSTEM)
-        _move(operation, Move.APPROVE, by_policy=True, earlier_failed_writes=0, approved_at=timezone.now())
+        moves.decide(operation, Verdict.POLICY, SYSTEM)
+        moves.move(operation, Move.APPROVE, by_policy=True, earlier_failed_writes=0, approved_at=timezone.now())
 
 
-def approve(operation: Operation, actor: Actor) -> None:
-    _decide(operation, Verdict.APPROVE, actor)
-    enough = len(operation.approvals()) >= operation.approvals_needed
-    _move(
+def approve(operation: Operation, actor: Actor, note: str = "") -> None:
+    moves.decide(operation, Verdict.APPROVE, actor, note)
+    review, failed = Review(operation), operation.earlier_failed_writes
+    enough = not review.places.missing
+    moves.move(
         operation,
         Move.APPROVE if enough else Move.ENDORSE,
         actor,
         approved_at=timezone.now() if enough else None,
-        earlier_failed_writes=operation.count_earlier_failed_writes()
-        if operation.earlier_failed_writes is None
-        else operation.earlier_failed_writes,
-        self_approved=operation.self_approved or operation.is_own_work_of(actor.account),
+        earlier_failed_writes=batches.earlier_failed_writes(operation).count() if failed is None else failed,
+        self_approved=operation.self_approved or review.is_author(actor.account),
     )
 
 
+def withdraw(operation: Operation, actor: Actor) -> None:
+    """The digest changes, so that an approval which is sent again cannot undo this. The others' approvals stand."""
+    moves.decide(operation, Verdict.WITHDRAW, actor)
+    review = Review(operation)
+    terms = _present_terms(operation) | {"reason": operation.reason}
+    if not review.approvals:
+        return _revise(operation, Move.WITHDRAW, terms, actor)
+    as_they_approved_it = {name: getattr(operation, name) for name in ("earlier_failed_writes", "repeats_sent")}
+    self_approved = any(decision.account and review.is_author(decision.account) for decision in review.approvals)
+    terms["carried_from"] = operation.carried_from or operation.revision
+    return _revise(operation, Move.WITHDRAW, terms, actor, self_approved=self_approved, **as_they_approved_it)
+
+
 def reject(operation: Operation, actor: Actor, reason: str) -> None:
-    _decide(operation, Verdict.REJECT, actor, reason)
+    moves.decide(operation, Verdict.REJECT, actor, reason)
     message = f"A person rejected this, so it did not happen. Do not repeat the same request. Their reason: {reason}"
-    _close(operation, Move.REJECT, results.refusal(Code.REJECTED, message), actor, reason=reason)
+    _refuse(operation, Move.REJECT, results.refusal(Code.REJECTED, message), reason, actor)
 
 
-def edit(operation: Operation, actor: Actor, assessment: Assessment, repeat_key: str) -> None:
-    _decide(operation, Verdict.EDIT, actor)
-    operation.repeat_key = repeat_key
-    operation.task.note_sensitive([assessment.arguments])
-    _revise(operation, Move.EDIT, assessment, "", actor, edited=True, repeat_key=repeat_key)
+def send_back(operation: Operation, actor: Actor, question: str) -> None:
+    moves.decide(operation, Verdict.SEND_BACK, actor, question)
+    message = (
+        "A person sent this back, so it did not happen. You may answer them, ask the customer, or propose it again. "
+        f"Their message: {question}"
+    )
+    _refuse(operation, Move.SEND_BACK, results.refusal(Code.SENT_BACK, message), question, actor)
 
 
-def ask_again(operation: Operation, assessment: Assessment, reason: str, *, self_approval: bool) -> None:
-    _revise(operation, Move.ASK_AGAIN, assessment, reason, SYSTEM, self_approval=self_approval)
+def comment(operation: Operation, actor: Actor, text: str) -> None:
+    moves.decide(operation, Verdict.COMMENT, actor, text)
+
+
+def edit(operation: Operation, actor: Actor, assessment: Assessment) -> None:
+    """What was approved after it in its batch may rest on what it said before, so that is asked again."""
+    moves.decide(operation, Verdict.EDIT, actor)
+    _revise(operation, Move.EDIT, _reassessed(operation, assessment), actor, edited=True)
+    later = operation.task.operations.filter(proposal__in=batches.later_writes(operation), state__in=UNDISPATCHED)
+    for other in later.select_related("proposal").order_by("id"):
+        if other.by_policy or other.approvals():
+            ask_again(other, f"{actor.name} edited an earlier write of the same reply.")
+
+
+def ask_again(operation: Operation, reason: str, assessment: Assessment | None = None, **changes: Any) -> None:
+    """Pending again, with a new digest and no approvals, on new terms if the hooks have run again."""
+    terms = _reassessed(operation, assessment) if assessment else _present_terms(operation)
+    _revise(operation, Move.ASK_AGAIN, terms | {"reason": reason}, SYSTEM, **changes)
+
+
+def escalate(operation: Operation) -> None:
+    due = [escalation_name(need) for need, at in Review(operation).escalations().items() if at <= timezone.now()]
+    if due:
+        moves.move(operation, Move.ESCALATE, escalated_needs=sorted({*operation.escalated_needs, *due}))
+    else:
+        moves.note_who_is_awaited(operation)
 
 
 def expire(operation: Operation) -> None:
     reason = "Nobody decided in time." if operation.state == State.PENDING else "It could not be sent in time."
-    _close(operation, Move.EXPIRE, results.refusal(Code.EXPIRED, f"{reason} It did not happen."), reason=reason)
+    _refuse(operation, Move.EXPIRE, results.refusal(Code.EXPIRED, f"{reason} It did not happen."), reason)
 
 
 def cancel(operation: Operation, refusal: Result, reason: str, actor: AnyActor = SYSTEM) -> None:
-    _close(operation, Move.CANCEL, refusal, actor, reason=reason)
+    _refuse(operation, Move.CANCEL, refusal, reason, actor)
+
+
+def holder_of_subject(operation: Operation) -> Operation | None:
+    unclaimed = Q(state=State.UNKNOWN, subject_key=operation.subject_key)  # A restore can leave several on one subject.
+    return Operation.objects.filter(Q(claim=operation.subject_key) | unclaimed).first()
 
 
 def claim_subject(operation: Operation) -> bool:
     """False while another operation holds the subject. Keep this in a transaction of its own: it can wait on one."""
     if not operation.subject_key or operation.claim:
         return True
-    unclaimed = Q(state=State.UNKNOWN, subject_key=operation.subject_key)  # A restore can leave several on one subject.
-    if Operation.objects.filter(Q(claim=operation.subject_key) | unclaimed).exists():
+    if holder_of_subject(operation):
         return False
     try:
         with transaction.atomic():
-            _note(operation, claim=operation.subject_key)
+            moves.note(operation, claim=operation.subject_key)
     except IntegrityError:
         return False
     return True
 
 
-def try_later(operation: Operation, retry_at: datetime, trace: str = "") -> None:
-    """A hook failed, or could not tell. Before dispatch, the subject is free for others meanwhile."""
-    changes: dict[str, Any] = {"checked_at": timezone.now()} if operation.state in IN_DOUBT else {"claim": None}
-    _note(operation, tries=operation.tries + 1, retry_at=retry_at, trace=trace or operation.trace, **changes)
-
-
-def check_now(operation: Operation) -> None:
-    _note(operation, retry_at=None)
+def try_later(operation: Operation, retry_at: datetime, trace: str) -> None:
+    """A hook failed before dispatch. The subject is free for others meanwhile."""
+    moves.note(operation, tries=operation.tries + 1, retry_at=retry_at, trace=trace, claim=None)
 
 
 def dispatch(operation: Operation, holder: str, timeout: float) -> None:
@@ -126,127 +162,64 @@ def dispatch(operation: Operation, holder: str, timeout: float) -> None:
     guard = Q(expires_at__gt=now, task__holder=holder, task__lease_until__gt=now, task__stopping="")
     repeated = operation.repeated or operation.repeats_sent > 0
     afresh: dict[str, Any] = {"reason": "", "tries": 0, "retry_at": None, "trace": ""}
-    _move(operation, Move.DISPATCH, guard=guard, dispatched_at=now, timeout=timeout, repeated=repeated, **afresh)
+    moves.move(operation, Move.DISPATCH, guard=guard, dispatched_at=now, timeout=timeout, repeated=repeated, **afresh)
 
 
-def doubt(operation: Operation, reason: str, **changes: Any) -> None:
-    _move(operation, Move.DOUBT, reason=reason, unknown_at=timezone.now(), **changes)
+def _terms_of(operation: Operation, assessment: Assessment) -> dict[str, Any]:
+    ruling = assessment.ruling
+    return {
+        **{name: getattr(assessment, name) for name in ("arguments", "runs_with", "summary", "changes")},
+        "approvals_needed": sum(need.count for need in ruling.needs),
+        "needs": dump_needs(ruling.needs),
+        "allowance": ruling.allowance.name if ruling.allowance else "",
+        "spend": ledger.spend_of(operation, ruling.allowance),
+    }
 
 
-def lose_contact(operation: Operation, trace: str) -> None:
-    """The tool was not seen to end, so "did not happen" must wait as after a timeout."""
-    if operation.state == State.DISPATCHED:
-        doubt(operation, "The call was sent, and no result came back from the tool's server.", trace=trace)
+def _reassessed(operation: Operation, assessment: Assessment) -> dict[str, Any]:
+    """Once a write has gone to people it stays with them, whatever the hook says now."""
+    stays = operation.why_people or "It has changed since it was proposed."
+    keys = {"subject_key": assessment.subject_key, "repeat_key": assessment.repeat_key}
+    return _terms_of(operation, assessment) | keys | {"why_people": stays if assessment.ruling.by_policy else ""}
 
 
-def doubt_after_restore(operation: Operation) -> None:
-    """`dispatched_at` becomes the earliest time at which it can have been sent, for hooks that search from there."""
-    reason = f"The database was restored from a backup in which this was {operation.state}. It may have run since."
-    earliest = operation.dispatched_at or operation.approved_at or operation.created_at
-    afresh: dict[str, Any] = {"unknown_at": timezone.now(), "tries": 0, "retry_at": None}
-    _move(operation, Move.RESTORE, reason=reason, restored=True, dispatched_at=earliest, **afresh)
+def _present_terms(operation: Operation) -> dict[str, Any]:
+    kept = ("arguments", "runs_with", "summary", "changes", "needs", "allowance", "spend", "why_people")
+    return {name: getattr(operation, name) for name in kept} | {
+        "approvals_needed": sum(need.count for need in operation.needed)
+    }
 
 
-def conclude(operation: Operation, result: Result, reason: str, actor: AnyActor = SYSTEM, **changes: Any) -> None:
-    move = Move.SUCCEED if result.outcome == Outcome.SUCCEEDED else Move.FAIL
-    _close(operation, move, result, actor, reason=reason, **changes)
-
-
-def settle(operation: Operation, actor: Actor, happened: bool, evidence: str) -> None:
-    _decide(operation, Verdict.HAPPENED if happened else Verdict.NOT_HAPPENED, actor, evidence)
-    if happened:
-        result = results.success({"note": "A person confirmed that this happened.", "evidence": evidence})
-    else:
-        result = results.failure(Code.NOT_HAPPENED, f"A person found that this did not happen: {evidence}")
-    conclude(operation, result, evidence, actor, settled_by_person=True)
-
-
-def record_tool_result(operation: Operation, result: Result | None, trace: str = "") -> None:
-    """The tool has ended, however late. With no result it raised, and what it did is not known."""
-    if result and operation.state in IN_DOUBT:
-        late = "The tool's own result arrived late." if operation.state == State.UNKNOWN else ""
-        conclude(operation, result, late, tool_ended=True)
-    elif operation.state == State.DISPATCHED:
-        doubt(
-            operation,
-            "The tool broke off with an error, perhaps after it had taken effect.",
-            tool_ended=True,
-            trace=trace,
-        )
-    elif result:
-        operation.task.note_sensitive([result.text])
-        contradicted = (result.outcome == Outcome.SUCCEEDED) != (operation.state == State.SUCCEEDED)
-        said = "" if operation.task.erased_at else result.text
-        _move(operation, Move.HEAR_LATE, tool_ended=True, late_result=said, contradicted=contradicted)
-    else:
-        trace = "" if operation.task.erased_at else trace
-        _move(operation, Move.HEAR_LATE, tool_ended=True, trace=trace, retry_at=None)
-
-
-def _next_revision(operation: Operation, assessment: Assessment, needed: int, reason: str = "") -> Revision:
-    shown = {f.name: getattr(assessment, f.name) for f in fields(assessment) if f.name in _TERMS}
-    revision = Revision(
-        operation=operation, revision=operation.revision + 1, approvals_needed=needed, reason=reason, **shown
-    )
+def _next_revision(operation: Operation, terms: dict[str, Any]) -> Revision:
+    revision = Revision(operation=operation, revision=operation.revision + 1, digest_version=DIGEST_VERSION, **terms)
     revision.digest = operation.digest_of(revision)
     return revision
 
 
-def _revise(
-    operation: Operation, move: Move, assessment: Assessment, reason: str, actor: AnyActor, **changes: Any
-) -> None:
-    """New terms, which nobody has approved."""
-    revision = _next_revision(operation, assessment, max(assessment.approvals, 1), reason)
-    revision.editor = actor.account
+def _revise(operation: Operation, how: Move, terms: dict[str, Any], actor: AnyActor, **changes: Any) -> None:
+    """New terms, which wait for people."""
+    keys: dict[str, Any] = {name: terms.pop(name) for name in ("subject_key", "repeat_key") if name in terms}
+    vars(operation).update(keys)
+    revision = _next_revision(operation, terms)
+    revision.editor = actor.account if how == Move.EDIT else None
     revision.save()
-    changes |= {name: getattr(revision, name) for name in _TERMS}
-    changes |= {"approved_at": None, "earlier_failed_writes": None, "self_approved": False, "by_policy": False}
-    _move(operation, move, actor, repeats_sent=operation.count_sent_repeats(), tries=0, retry_at=None, **changes)
+    around = Review(operation).surroundings
+    afresh: dict[str, Any] = {
+        "approved_at": None,
+        "earlier_failed_writes": None,
+        "self_approved": False,
+        "by_policy": False,
+    }
+    afresh |= {"repeats_sent": around.sent_repeats, "repeated": operation.repeated or around.repeats > 0}
+    new_terms = {name: getattr(revision, name) for name in _TERMS}
+    moves.move(operation, how, actor, tries=0, retry_at=None, **keys, **new_terms, **afresh | changes)
+    _note_sensitive(operation)
 
 
-def _decide(operation: Operation, verdict: Verdict, actor: AnyActor, note: str = "") -> None:
-    decision = Decision(operation=operation, revision=operation.revision, digest=operation.digest, verdict=verdict)
-    if actor.account:
-        decision.account, decision.credential, decision.note = actor.account, actor.credential, note
-        decision.roles, decision.teams = actor.account.roles, actor.account.teams
-    decision.save()
-    audit.decided(decision, actor)
+def _note_sensitive(operation: Operation) -> None:
+    operation.task.note_sensitive([operation.arguments, operation.runs_with], to_approve=True)
 
 
-def _close(operation: Operation, move: Move, result: Result, actor: AnyActor = SYSTEM, **changes: Any) -> None:
-    now = timezone.now()
-    ran = operation.dispatched_at if changes.get("tool_ended") else None
-    told = result.after_edit(operation.arguments) if operation.edited else result
-    ToolResult.of(operation.proposal, told, seconds=(now - ran).total_seconds() if ran else None).save(
-        force_insert=True
-    )
-    if result.outcome == Outcome.SUCCEEDED:
-        operation.task.note_sensitive([result.text])
-    _move(operation, move, actor, ended_at=now, retry_at=None, **changes)
-
-
-def _move(operation: Operation, move: Move, actor: AnyActor = SYSTEM, guard: Q | None = None, **changes: Any) -> None:
-    changes["state"] = state = after(operation.state, move)
-    if state not in OPEN or state == State.PENDING:
-        changes["claim"] = None
-    if actor.by_token:
-        changes["by_token"] = True
-    _note(operation, guard, **changes)
-    _announce(operation, move, actor)
-
-
-def _note(operation: Operation, guard: Q | None = None, **changes: Any) -> None:
-    """One conditional update. Alone, it is for the scheduling of hooks and claims, which the log does not follow."""
-    unchanged = Operation.objects.filter(guard or Q(), pk=operation.pk, state=operation.state, digest=operation.digest)
-    if not unchanged.update(**changes):
-        raise IllegalMove(f"{operation.pk} is no longer as it was read")
-    if (freed := operation.claim) and changes.get("claim", freed) is None:
-        transaction.on_commit(lambda: signals.subject_freed.send(Operation, subject_key=freed), robust=True)
-    for name, value in changes.items():
-        setattr(operation, name, value)
-
-
-def _announce(operation: Operation, move: Move | None, actor: AnyActor) -> None:
-    audit.operation_changed(operation, move, actor)
-    signals.operation_changed.send(Operation, operation=operation, move=move)
-    log.info("operation=%s tool=%s move=%s state=%s", operation.pk, operation.tool, move or "propose", operation.state)
+def _refuse(operation: Operation, how: Move, refusal: Result, reason: str, actor: AnyActor = SYSTEM) -> None:
+    moves.answer_call(operation, refusal)
+    moves.move(operation, how, actor, reason=reason, ended_at=timezone.now(), retry_at=None)

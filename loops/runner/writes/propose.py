@@ -41,6 +41,7 @@ def _assess(run: Run, proposal: Proposal) -> tuple[Operation, Assessment] | Resu
         task=run.task,
         proposal=proposal,
         team=run.task.team,
+        on_behalf_of=run.task.on_behalf_of,
         tool=tool.name,
         tool_version=tool.version,
         fingerprint=tool.fingerprint,

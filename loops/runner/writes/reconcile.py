@@ -1,21 +1,39 @@
-"""Find out what came of a write whose outcome is unknown. The model is never asked."""
+"""Ask a tool's reconcile hook what came of a write whose outcome is unknown, or that was accepted."""
+
+from dataclasses import dataclass
+from datetime import datetime
 
 from django.utils import timezone
 
 from loops.core import results
 from loops.core.arguments import ArgumentError
-from loops.core.vocabulary import Status
+from loops.core.results import Acceptance, Result
+from loops.core.vocabulary import Outcome, State, Status
 from loops.models import Operation
 from loops.runner import tasks
-from loops.runner.invoke import Crashed, Declined, Ending, Returned
+from loops.runner.invoke import Crashed, Declined, Returned
 from loops.runner.run import Run
-from loops.runner.writes import hooks, operations
+from loops.runner.writes import hooks, outcomes
 from loops.runner.writes.dispatch import locked_if_unchanged
-from loops.tools.agent import Agent
+from loops.tools.agent import BaseAgent
 from loops.tools.tool import WriteTool
 
+_FOUND = {
+    Outcome.SUCCEEDED: "The automatic check found that it happened.",
+    Outcome.FAILED: "The automatic check found that it did not happen.",
+    Outcome.ACCEPTED: "The automatic check found that the service has accepted it.",
+}
 
-def reconciler(agent: Agent, operation: Operation) -> WriteTool | None:
+
+@dataclass(frozen=True)
+class Answer:
+    result: Result | None  # None: the hook could not tell.
+    was_due_at: datetime | None
+    retry_at: datetime
+    trace: str = ""
+
+
+def reconciler(agent: BaseAgent, operation: Operation) -> WriteTool | None:
     """The tool, if it has a hook that can speak for this operation. Another version may keep other records."""
     tool = agent.tools.get(operation.tool)
     if isinstance(tool, WriteTool) and tool.version == operation.tool_version and "reconcile" in tool.hooks:
@@ -24,32 +42,45 @@ def reconciler(agent: Agent, operation: Operation) -> WriteTool | None:
 
 
 def reconcile(run: Run, operation: Operation) -> None:
+    """For an unknown outcome, which its task waits for."""
     tool = reconciler(run.agent, operation)
     if tool is None:
         return run.wait(Status.NEEDS_RECONCILIATION)
     if operation.retry_at and operation.retry_at > timezone.now():
         return run.wait(Status.NEEDS_RECONCILIATION, operation.retry_at)
-    too_early_until = operation.may_arrive_until  # As of before the hook looks, not after.
-    ending = _ask_hook(tool, operation)
+    answer = ask_hook(run.agent, tool, operation)
     run.restart_clock()
     with locked_if_unchanged(run, operation):
-        match ending:
-            case Returned(value) if value is not None and value is not False:
-                result = results.of_write(value, run.agent.budget.result_bytes)
-                operations.conclude(operation, result, "The automatic check found that it happened.")
-            case Declined(code, message) if not too_early_until:
-                result = results.failure(code, message)
-                operations.conclude(operation, result, "The automatic check found that it did not happen.")
-            case _:
-                retry_at = min(filter(None, [hooks.retry_time(operation), too_early_until]))
-                operations.try_later(operation, retry_at, ending.trace if isinstance(ending, Crashed) else "")
-                return None
-        tasks.resume(run.task)
+        if record(operation, answer):
+            tasks.resume(run.task)
     return None
 
 
-def _ask_hook(tool: WriteTool, operation: Operation) -> Ending | None:
+def ask_hook(agent: BaseAgent, tool: WriteTool, operation: Operation) -> Answer:
+    """Whether it is too early for "did not happen" is judged as of before the hook looks, not after."""
+    too_early_until = operation.may_arrive_until
+    too_early = too_early_until or (operation.is_still_running and operation.state == State.UNKNOWN)
     try:
-        return hooks.call_hook(tool, "reconcile", operation, tool.bind(operation.arguments))
+        ending = hooks.call_hook(tool, "reconcile", operation, tool.bind(operation.arguments))
     except ArgumentError as error:
-        return Crashed(f"The stored arguments no longer fit the tool: {error}")
+        ending = Crashed(f"The stored arguments no longer fit the tool: {error}")
+    result = None
+    match ending:
+        case Returned(value) if value is not None and value is not False:
+            result = outcomes.result_of_return(value, agent.budget.result_bytes)
+        case Declined(code, message) if not too_early:
+            result = results.failure(code, message)
+    retry_at = min(filter(None, [hooks.retry_time(operation), too_early_until]))
+    return Answer(result, operation.retry_at, retry_at, ending.trace if isinstance(ending, Crashed) else "")
+
+
+def record(operation: Operation, answer: Answer) -> bool:
+    """Whether the operation moved."""
+    result, was_accepted = answer.result, operation.state == State.ACCEPTED
+    if was_accepted and isinstance(result, Acceptance) and result.reference == operation.accepted_reference:
+        result = None
+    if result:
+        outcomes.conclude(operation, result, _FOUND[result.outcome])
+    if not result or (was_accepted and operation.state == State.ACCEPTED):
+        outcomes.check_later(operation, answer.was_due_at, answer.retry_at, answer.trace)
+    return result is not None

@@ -11,12 +11,12 @@ from django.utils import timezone
 from console.models import Presence
 from console.pages.approvals import inbox, queues
 from loops import ToolError
-from loops.actions import decisions, privacy
+from loops.actions import decisions, privacy, settling
 from loops.audit.models import Entry
 from loops.core import results
 from loops.models import Operation
 from loops.runner import tasks
-from loops.runner.writes import operations
+from loops.runner.writes import operations, outcomes
 from tests.support.bank import Bank, order_call, raises, refund_call
 from tests.support.forms import submitted
 from tests.support.provider import call, propose
@@ -76,7 +76,7 @@ def test_only_what_i_can_approve_waits_for_me_and_the_soonest_is_first(engine, s
     assert listed(sam, "tab=decided") == [endorsed.pk]
     assert queues.waiting_count(me.account) == 2
     page = sam.get(address(own))
-    assert "someone else must approve it" in words(page)
+    assert "someone who neither asked for it nor edited it" in words(page)
     assert "/approve/" not in page.text
 
 
@@ -87,7 +87,7 @@ def test_others_read_without_controls_and_another_team_finds_nothing(engine, sam
     for client in (operator, engine.client("ada", "auditor", "approver")):
         page = client.get(address(operation))
         assert "Refund $10 on order A1" in words(page)
-        assert "only an approver" in words(page)
+        assert "Only an approver" in words(page)
         assert 'name="digest"' not in page.text
         for action in ("approve", "reject", "edit", "settle", "check"):
             assert (
@@ -111,13 +111,15 @@ def test_the_page_reads_in_order_and_hides_no_character(engine, bank, sam):
     expected = [
         "Whole task",
         "Refund $5 on order A1 Paid 980 → 975",
-        "An earlier write of this reply did not happen",
         "It broke.",
         "get_order",
         "Only 1000 is left.",
-        "This may be a repeat Succeeded Refund $20 on order A1",
+        "Others like it Succeeded Refund $20 on order A1",
         "approved by lee",
         "<b> U+202E gnp U+0000",
+        "This may be a repeat. One write like it was already sent.",
+        "An earlier write of this reply did not happen",
+        "Approve a repeat",
     ]
     assert re.search(".*".join(map(re.escape, expected)), words(page))
     assert 'href="https://desk.example/7"' in page.text
@@ -271,17 +273,20 @@ def test_sensitive_values_show_only_when_revealed_and_only_for_that_task(engine,
 
 
 def test_a_model_cannot_hide_an_amount_without_a_warning(engine, sam):
-    engine.serve(*Bank(sensitive=["note"]).tools)
+    """A number this long may be a card's, so it stays hidden where it equals a sensitive value."""
+    bank = Bank(sensitive=["note"])
+    bank.paid = lambda order_id: 10**9
+    engine.serve(*bank.tools)
     honest, sly = (
-        engine.run(propose(call("refund", {"order_id": order, "amount": 900, "note": note}))).operations.get()
-        for order, note in [("A1", "4111"), ("A2", "900")]
+        engine.run(propose(call("refund", {"order_id": order, "amount": 90000000, "note": note}))).operations.get()
+        for order, note in [("A1", "4111"), ("A2", "90000000")]
     )
     assert "is hidden" not in words(sam.get(address(honest)))
     page = sam.get(address(sly))
     for response in (page, sam.get(f"/tasks/{sly.task_id}/")):
         assert "The number for amount is hidden" in words(response)
     revealed = words(send(sam, page, "reveal"))
-    assert "Refund $900" in revealed and "is hidden" not in revealed
+    assert "Refund $90000000" in revealed and "is hidden" not in revealed
 
 
 def test_an_unknown_outcome_is_checked_again_and_settled(engine, bank, sam):
@@ -313,9 +318,10 @@ def test_did_not_happen_must_wait_and_without_a_hook_there_is_no_check(engine, b
 
 def test_a_contradicted_outcome_returns_to_the_unknown_queue(engine, bank, sam):
     operation = lost(engine, bank)
-    decisions.settle(engine.actor("lee", "approver"), operation.pk, False, "Not there.")
+    engine.pass_time(61)
+    settling.settle(engine.actor("lee", "approver"), operation.pk, False, "Not there.")
     with tasks.locked(operation.task_id) as task:
-        operations.record_tool_result(operations.of_task(task, operation.pk), results.success({"id": "re_9"}))
+        outcomes.record_tool_result(operations.of_task(task, operation.pk), results.success({"id": "re_9"}))
     assert re.search("lee found that this did not happen.*re_9", words(sam.get("/approvals/?tab=unknown")))
 
 

@@ -1,0 +1,71 @@
+"""The ledger of allowances. Changed only by `loops.runner.writes.ledger`."""
+
+from datetime import datetime
+from decimal import Decimal
+
+from django.db import models
+
+from loops.models.fields import new_salt
+from loops.models.operations import Operation
+from loops.policy import allowances
+
+
+class PurseKey(models.Model):
+    """One row: the secret under which allowances' keys are digested. It is in the database, so backups carry it."""
+
+    secret = models.CharField(max_length=64, default=new_salt)
+
+    def __str__(self) -> str:
+        return "purse key"
+
+
+class Purse(models.Model):
+    """One team's allowance of one name, for one key. It keeps a running total, so a check never adds all spends up."""
+
+    id = models.CharField(primary_key=True, max_length=64)  # A keyed digest of the three.
+    team = models.CharField(max_length=64, blank=True)
+    name = models.CharField(max_length=64)
+    has_key = models.BooleanField()
+    # Of the spends that were not given back, and that are unsent or were sent after `counted_since`.
+    total_text = models.TextField(default="0")  # SQLite would round a decimal column.
+    counted_since = models.DateTimeField()
+    # As the hook last gave them, for the Agents page.
+    limit_text = models.TextField()
+    seconds = models.FloatField()
+    checked_at = models.DateTimeField()
+
+    class Meta:
+        indexes = [models.Index(fields=["team", "name", "checked_at"], name="purse_by_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def used_since(self, since: datetime) -> Decimal:
+        """It reads only the spends that have left or entered the window since the total was stored."""
+        start, end = sorted([self.counted_since, since])
+        between = self.spends.filter(given_back=False, sent_at__gt=start, sent_at__lte=end)
+        moved = allowances.total(map(Decimal, between.values_list("amount_text", flat=True)))
+        stored = Decimal(self.total_text)
+        return allowances.less(stored, moved) if since > self.counted_since else allowances.total([stored, moved])
+
+
+class Spend(models.Model):
+    """What one write that policy approved takes from a purse. Erasure leaves it: it gives nothing back."""
+
+    operation = models.OneToOneField(Operation, models.PROTECT, primary_key=True, related_name="spent")
+    purse = models.ForeignKey(Purse, models.PROTECT, related_name="spends", db_index=False)
+    amount_text = models.TextField()
+    sent_at = models.DateTimeField(null=True)
+    given_back = models.BooleanField(default=False)
+
+    class Meta:
+        indexes = [models.Index(fields=["purse", "sent_at"], name="spend_by_time")]
+
+    def __str__(self) -> str:
+        return f"spend of {self.pk}"
+
+    @property
+    def counted(self) -> Decimal:
+        """Its share of its purse's total."""
+        is_counted = not self.given_back and (self.sent_at is None or self.sent_at > self.purse.counted_since)
+        return Decimal(self.amount_text if is_counted else 0)

@@ -1,0 +1,137 @@
+"""The places that approvals must fill, and who can fill them.
+
+One person fills one place. Someone in two groups is moved to whichever place is left for them, so the order in which
+people approve never matters.
+"""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from loops.policy.declarations import Approvers, Needs
+
+
+def dump_needs(needs: Needs) -> str:
+    return json.dumps([vars(need) for need in needs], ensure_ascii=False)
+
+
+def load_needs(text: str) -> Needs:
+    return tuple(Approvers(*need.pop("groups"), **need) for need in json.loads(text))
+
+
+def same_needs(first: Needs, second: Needs) -> bool:
+    """The order of entries and of groups means nothing."""
+
+    def meaning(needs: Needs) -> list[object]:
+        return [*sorted((sorted(n.groups), n.count, sorted(n.escalate_to), n.escalate_after or 0) for n in needs)]
+
+    return meaning(first) == meaning(second)
+
+
+def entry_name(need: Approvers) -> str:
+    """What an entry is known by from one revision to the next."""
+    return " ".join(sorted(need.groups))
+
+
+def escalation_name(need: Approvers) -> str:
+    return f"{entry_name(need)}>{' '.join(sorted(need.escalate_to))}"
+
+
+def in_words(needs: Needs) -> str:
+    return " and ".join(_people(need.count, need.groups) for need in needs)
+
+
+@dataclass(frozen=True)
+class Places:
+    needs: Needs
+    escalated: Collection[str] = ()  # By `escalation_name`.
+    approvers: Mapping[str, Collection[str]] = field(default_factory=dict)  # Each one's groups, by name.
+
+    def groups_for(self, need: Approvers) -> tuple[str, ...]:
+        """Empty if any approver will do."""
+        wider = need.escalate_to if escalation_name(need) in self.escalated else ()
+        return tuple(dict.fromkeys(need.groups + wider))
+
+    @property
+    def named_groups(self) -> list[str]:
+        return self._groups_of(self.needs)
+
+    @property
+    def is_escalated(self) -> bool:
+        return any(escalation_name(need) in self.escalated for need in self.needs)
+
+    @cached_property
+    def seated(self) -> list[list[str]]:
+        """For each entry, who fills it: as many places as can be filled."""
+        seats: list[list[str]] = [[] for _ in self.needs]
+        for name, groups in self.approvers.items():
+            self._make_room(self._entries_for(groups), seats, set(), name)
+        return seats
+
+    @property
+    def missing(self) -> int:
+        return sum(need.count for need in self.needs) - sum(map(len, self.seated))
+
+    @cached_property
+    def open_needs(self) -> Needs:
+        """The entries for which one more person would bring the request nearer to being approved."""
+        return tuple(
+            need
+            for entry, need in enumerate(self.needs)
+            if self._make_room([entry], [list(names) for names in self.seated], set(), "")
+        )
+
+    @property
+    def open_to(self) -> list[str] | None:
+        """The groups whose members can fill a place now. None if any approver can."""
+        return None if any(not need.groups for need in self.open_needs) else self._groups_of(self.open_needs)
+
+    def has_place_for(self, groups: Collection[str]) -> bool:
+        return self.open_to is None or not set(self.open_to).isdisjoint(groups)
+
+    def filled_by(self, approvers: Mapping[str, Collection[str]]) -> "Places":
+        return replace(self, approvers=approvers)
+
+    @property
+    def still_needed(self) -> str:
+        """Such as "1 from finance"."""
+        left = [(need, need.count - len(names)) for need, names in zip(self.needs, self.seated, strict=True)]
+        if sum(count > 0 for _, count in left) < len(self.open_needs):  # Someone could still change places.
+            return _people(self.missing, self.open_to or ())
+        return " and ".join(_people(count, self.groups_for(need)) for need, count in left if count)
+
+    def seat_of(self, name: str) -> str | None:
+        """The group for which this person's approval counts, if it counts for one."""
+        for need, names in zip(self.needs, self.seated, strict=True):
+            if name in names:
+                return next((group for group in self.groups_for(need) if group in self.approvers[name]), None)
+        return None
+
+    def _groups_of(self, needs: Needs) -> list[str]:
+        return list(dict.fromkeys(group for need in needs for group in self.groups_for(need)))
+
+    def _entries_for(self, groups: Collection[str]) -> list[int]:
+        """Those that name one of these groups come before those that take anyone."""
+        wanted = [self.groups_for(need) for need in self.needs]
+        named = [entry for entry, names in enumerate(wanted) if not set(names).isdisjoint(groups)]
+        return named + [entry for entry, names in enumerate(wanted) if not names]
+
+    def _make_room(self, entries: list[int], seats: list[list[str]], tried: set[int], name: str) -> bool:
+        """Seat someone at one of these entries, moving others on if need be (Kuhn's algorithm for a matching)."""
+        entries = [entry for entry in entries if entry not in tried]
+        for entry in entries:
+            if len(seats[entry]) < self.needs[entry].count:
+                seats[entry].append(name)
+                return True
+        tried.update(entries)
+        for entry in entries:
+            for position, other in enumerate(seats[entry]):
+                if self._make_room(self._entries_for(self.approvers[other]), seats, tried, other):
+                    seats[entry][position] = name
+                    return True
+        return False
+
+
+def _people(count: int, groups: Collection[str]) -> str:
+    return f"{count} from {' or '.join(groups)}" if groups else f"{count} approver{'s' * (count != 1)}"

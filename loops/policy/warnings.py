@@ -1,0 +1,115 @@
+"""What happened around a write: what its approver must be warned of, and what keeps policy from approving it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from loops.core.digests import digest
+from loops.core.vocabulary import SENT, UNDISPATCHED, State
+
+
+class Others(NamedTuple):
+    """Some other writes on the same subject, or with the same arguments, that are alike in these ways."""
+
+    is_repeat: bool  # Of the same tool. The others are called related.
+    is_hidden: bool  # Of a team that this write's team cannot see.
+    in_task: bool
+    in_batch: bool
+    state: str
+    number: int
+
+
+class Caution(NamedTuple):
+    kind: str  # The page's section that has the details.
+    lead: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    others: Sequence[Others] = ()
+    earlier_failed: int = 0  # Writes before it in its batch that did not happen.
+    earlier_edits: int = 0  # Edits of the writes before it in its batch.
+
+    @property
+    def repeats(self) -> int:
+        return sum(others.number for others in self.others if others.is_repeat)
+
+    @property
+    def hidden_repeats(self) -> int:
+        return sum(others.number for others in self.others if others.is_repeat and others.is_hidden)
+
+    @property
+    def visible_repeats(self) -> int:
+        return self.repeats - self.hidden_repeats
+
+    @property
+    def sent_repeats(self) -> int:
+        return sum(others.number for others in self.others if others.is_repeat and others.state in SENT)
+
+    @property
+    def is_likely_repeat(self) -> bool:
+        """Then the button says so. What became of another team's write is not told, so any of those counts."""
+        return bool(self.hidden_repeats or self._count("sent", repeats=True))
+
+    @property
+    def accepted_elsewhere(self) -> int:
+        return sum(others.number for others in self.others if others.state == State.ACCEPTED and not others.in_task)
+
+    def seen(self, salt: str) -> str:
+        """Changes whenever `cautions` would, or what they lead to."""
+        counts = [self._count(phase, repeats=r) for r in (True, False) for phase in ("waiting", "sent", "void")]
+        elsewhere = [self.hidden_repeats, self.accepted_elsewhere]
+        return digest([salt, counts, elsewhere, self.earlier_failed, self.earlier_edits])[:32]
+
+    def cautions(self) -> Iterator[Caution]:
+        repeat = "This may be a repeat."
+        if sent := self._count("sent", repeats=True):
+            yield Caution("repeats", repeat, f"{_writes(sent)} like it {_was(sent)} already sent.")
+        elif waiting := self._count("waiting", repeats=True):
+            yield Caution("repeats", repeat, f"{_writes(waiting)} like it {'is' if waiting == 1 else 'are'} waiting.")
+        elif void := self._count("void", repeats=True):
+            yield Caution(
+                "repeats", repeat, f"{_writes(void)} like it {_was(void)} proposed before, and did not happen."
+            )
+        if hidden := self.hidden_repeats:
+            yield Caution("", repeat, f"{_writes(hidden)} like it {_was(hidden)} proposed in another team.")
+        if related := self._count("sent", repeats=False) + self._count("waiting", repeats=False):
+            text = f"{_writes(related)} of another tool {_was(related)} sent or proposed for it."
+            yield Caution("related", "The same subject has other writes.", text)
+        if self.accepted_elsewhere:
+            yield Caution("", "Another write on this subject is under way.", "It was accepted, and has not finished.")
+        check = "Check that this one still makes sense."
+        if self.earlier_failed:
+            yield Caution("batch", "An earlier write of this reply did not happen.", check)
+        if self.earlier_edits:
+            yield Caution("batch", "An earlier write of this reply was edited.", check)
+
+    def reason_for_people(self) -> str | None:
+        """Policy alone approves only what is plainly new."""
+        if self.repeats:
+            return "It may be a repeat."
+        if self.earlier_failed:
+            return "An earlier write of the same reply did not happen."
+        if self.accepted_elsewhere:
+            return "Another write on the same subject is still under way."
+        return None
+
+    def _count(self, phase: str, *, repeats: bool) -> int:
+        """A related write of its own batch is left out: the batch is shown, and is meant to run before or after it."""
+        shown = (o for o in self.others if o.is_repeat == repeats and not o.is_hidden and (repeats or not o.in_batch))
+        return sum(others.number for others in shown if _phase(others.state) == phase)
+
+
+def _phase(state: str) -> str:
+    if state in UNDISPATCHED:
+        return "waiting"
+    return "sent" if state in SENT - {State.FAILED} else "void"
+
+
+def _writes(count: int) -> str:
+    return "One write" if count == 1 else f"{count:,} writes"
+
+
+def _was(count: int) -> str:
+    return "was" if count == 1 else "were"

@@ -1,0 +1,114 @@
+"""An operation's moves after its dispatch: what came of it, however late that is learned.
+
+Call these with the operation's task locked, and the operation read under that lock.
+"""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from loops.core import results
+from loops.core.results import Acceptance, Result
+from loops.core.transitions import Move
+from loops.core.vocabulary import IN_DOUBT, UNSETTLED, Code, Outcome, State
+from loops.models import SYSTEM, Actor, AnyActor, Operation, Verdict
+from loops.runner.writes import moves
+from loops.tools.contract import Accepted
+
+
+def result_of_return(value: Any, limit: int) -> Result:
+    """What a write, or its reconcile hook, has said by returning this."""
+    if isinstance(value, Accepted):
+        return results.of_acceptance(str(value.reference), value.data, float(value.within), limit)
+    return results.of_write(value, limit)
+
+
+def record_tool_result(operation: Operation, result: Result | None, trace: str = "") -> None:
+    """The tool has ended, however late. With no result it raised, and what it did is not known."""
+    ended: dict[str, Any] = {"tool_ended": True, "running_until": None}
+    is_news = operation.state == State.ACCEPTED and not isinstance(result, Acceptance)
+    if result and (operation.state in IN_DOUBT or is_news):
+        late = "" if operation.state == State.DISPATCHED else "The tool's own result arrived late."
+        conclude(operation, result, late, **ended)
+    elif operation.state == State.DISPATCHED:
+        doubt(operation, "The tool broke off with an error, perhaps after it had taken effect.", trace=trace, **ended)
+    elif result:
+        operation.task.note_sensitive([result.text])
+        said = "" if operation.task.erased_at else result.text
+        if _contradicts(result, operation):
+            ended |= {"contradicted": True, "acknowledged_at": None}
+        moves.move(operation, Move.HEAR_LATE, late_result=said, **ended)
+    else:
+        trace = "" if operation.task.erased_at else trace
+        retry_at = timezone.now() if operation.state in UNSETTLED else None
+        moves.move(operation, Move.HEAR_LATE, trace=trace, retry_at=retry_at, **ended)
+
+
+def lose_contact(operation: Operation, trace: str) -> None:
+    """The tool gave up waiting for its service, so "did not happen" must wait as after our own timeout."""
+    if operation.state == State.DISPATCHED:
+        doubt(operation, "The request was sent, and no answer came back.", trace=trace)
+    else:
+        moves.note(operation, running_until=None, trace="" if operation.task.erased_at else trace)
+
+
+def doubt(operation: Operation, reason: str, **changes: Any) -> None:
+    moves.move(operation, Move.DOUBT, reason=reason, unknown_at=timezone.now(), **changes)
+
+
+def doubt_after_restore(operation: Operation) -> None:
+    """`dispatched_at` becomes the earliest time at which it can have been sent, for hooks that search from there."""
+    reason = f"The database was restored from a backup in which this was {operation.state}. It may have run since."
+    earliest = operation.dispatched_at or operation.approved_at or operation.created_at
+    afresh: dict[str, Any] = {"unknown_at": timezone.now(), "tries": 0, "retry_at": None}
+    moves.move(operation, Move.RESTORE, reason=reason, restored=True, dispatched_at=earliest, **afresh)
+
+
+def conclude(operation: Operation, result: Result, reason: str, actor: AnyActor = SYSTEM, **changes: Any) -> None:
+    """A call has one result. So for a write that was accepted, the end is kept beside it and not in its place."""
+    if operation.state != State.ACCEPTED:
+        moves.answer_call(operation, result, ran=changes.get("tool_ended", False))
+    elif not isinstance(result, Acceptance):
+        operation.task.note_sensitive([result.text])
+        changes |= {"settlement": result.text, "failed_late": result.outcome != Outcome.SUCCEEDED}
+    now = timezone.now()
+    if not isinstance(result, Acceptance):
+        how = Move.SUCCEED if result.outcome == Outcome.SUCCEEDED else Move.FAIL
+        return moves.move(operation, how, actor, reason=reason, ended_at=now, retry_at=None, **changes)
+    if operation.state != State.ACCEPTED:  # A hook that says "accepted" again does not put off being overdue.
+        overdue_at = now + timedelta(seconds=result.within)
+        changes |= {"accepted_at": now, "overdue_at": overdue_at, "tries": 0, "retry_at": now + timedelta(seconds=0.5)}
+    return moves.move(operation, Move.ACCEPT, reason=reason, accepted_reference=result.reference, **changes)
+
+
+def settle(operation: Operation, actor: Actor, happened: bool, evidence: str) -> None:
+    moves.decide(operation, Verdict.HAPPENED if happened else Verdict.NOT_HAPPENED, actor, evidence)
+    if happened:
+        result = results.success({"note": "A person confirmed that this happened.", "evidence": evidence})
+    else:
+        result = results.failure(Code.NOT_HAPPENED, f"A person found that this did not happen: {evidence}")
+    conclude(operation, result, evidence, actor, settled_by_person=True)
+
+
+def acknowledge(operation: Operation, actor: Actor, note: str) -> None:
+    moves.decide(operation, Verdict.ACKNOWLEDGE, actor, "" if operation.task.erased_at else note)
+    moves.move(operation, Move.ACKNOWLEDGE, actor, acknowledged_at=timezone.now())
+
+
+def check_now(operation: Operation) -> None:
+    moves.note(operation, retry_at=timezone.now())
+
+
+def check_later(operation: Operation, was_due_at: datetime | None, retry_at: datetime, trace: str) -> None:
+    """The reconcile hook could not tell. A nudge that came while it was looking stands: it may have looked too soon."""
+    retry_at = retry_at if operation.retry_at == was_due_at else timezone.now()
+    tried = {"tries": operation.tries + 1, "checked_at": timezone.now(), "trace": trace or operation.trace}
+    moves.note(operation, None, retry_at=retry_at, **tried)
+
+
+def _contradicts(result: Result, operation: Operation) -> bool:
+    """That a write was accepted does not contradict its having failed afterwards."""
+    if isinstance(result, Acceptance):
+        return operation.state == State.FAILED and not operation.accepted_at
+    return (result.outcome == Outcome.SUCCEEDED) != (operation.state == State.SUCCEEDED)

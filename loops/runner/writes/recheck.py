@@ -1,0 +1,42 @@
+"""Whether what a write's approvers were shown still holds."""
+
+from loops.models import Operation
+from loops.models.review import Review
+from loops.policy.places import in_words, same_needs
+from loops.runner.writes import ledger, operations
+from loops.runner.writes.hooks import Assessment
+from loops.tools.tool import WriteTool
+
+
+def reason_to_ask_again(operation: Operation, tool: WriteTool, assessment: Assessment) -> str | None:
+    """The check just before dispatch. Call it in the transaction that dispatches, with the write switch locked."""
+    review = Review(operation)
+    if operation.digest != operation.digest_of(operation) or (operation.approvals_needed and review.places.missing):
+        return "The stored request does not match what was approved."
+    if reason := change_of_terms(operation, assessment, review):
+        return reason
+    if review.surroundings.earlier_failed != operation.earlier_failed_writes:
+        return "An earlier write of the same reply did not happen."
+    if operation.approvals_needed == 0:
+        if not assessment.ruling.by_policy:
+            return f"The approvals needed changed from none to {in_words(assessment.ruling.needs)}."
+        return operations.reason_for_people(operation, assessment)
+    for approval in review.approvals:  # The tool may have come to forbid this since the write was proposed.
+        if not tool.self_approval and approval.account and review.is_author(approval.account):
+            return f"{approval.account} may no longer approve this."
+    return review.lapsed_approval()
+
+
+def change_of_terms(operation: Operation, assessment: Assessment, review: Review) -> str | None:
+    ruling = assessment.ruling
+    if review.surroundings.sent_repeats != operation.repeats_sent:
+        return "A write like this one was sent after this was put up for approval."
+    if assessment.runs_with != operation.runs_with:
+        return "The values that the tool would run with changed after it was put up for approval."
+    if (assessment.summary, assessment.changes) != (operation.summary, operation.changes):
+        return "The effect changed after it was put up for approval."
+    if ledger.spend_of(operation, ruling.allowance) != operation.spend:
+        return "The allowance that it counts against, or its spend, changed."
+    if operation.approvals_needed and not same_needs(ruling.needs, operation.needed):
+        return f"The approvals needed changed from {in_words(operation.needed)} to {in_words(ruling.needs)}."
+    return None

@@ -1,0 +1,53 @@
+"""Arguments as a tool receives them. A validator may have changed a value, and a person must approve what runs."""
+
+import dataclasses
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
+from pydantic_core import to_jsonable_python
+
+from loops.core import jsontext
+
+
+def as_received(value: Any) -> Any:
+    """Plain JSON data. A model's own serialisers are not asked, since they could hide or restyle a value."""
+    match value:
+        case RootModel():
+            return as_received(value.root)
+        case SecretStr() | SecretBytes() | Secret():
+            return as_received(value.get_secret_value())
+        case Enum():
+            return as_received(value.value)
+        case BaseModel():
+            fields = type(value).model_fields.items()
+            names = {name: f.validation_alias if isinstance(f.validation_alias, str) else name for name, f in fields}
+            return as_received({key: getattr(value, name) for name, key in names.items()} | (value.model_extra or {}))
+        case dict():
+            return {str(as_received(key)): as_received(item) for key, item in value.items()}
+        case list() | tuple():
+            return [as_received(item) for item in value]
+        case set() | frozenset():
+            return sorted(map(as_received, value), key=jsontext.dumps)
+        case Decimal() | float():
+            number = Decimal(str(value))
+            return number if number.is_finite() else str(number)
+        case None | str() | int():
+            return value
+    if dataclasses.is_dataclass(value):
+        return as_received({f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init})
+    try:
+        return to_jsonable_python(value)
+    except ValueError:  # An object of the user's own, which a validator made.
+        has_own_text = type(value).__str__ is not object.__str__ or type(value).__repr__ is not object.__repr__
+        return str(value) if has_own_text else as_received(getattr(value, "__dict__", type(value).__name__))
+
+
+def same_values(first: Any, second: Any) -> bool:
+    """600 is 600.00, and a field that is left out is null. But `true` is not 1, and "1" is not 1."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return all(same_values(first.get(key), second.get(key)) for key in first | second)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(same_values, first, second))
+    return first == second and isinstance(first, bool) == isinstance(second, bool)
