@@ -30,6 +30,7 @@ PAGES = {
     "healthz": (ANYONE, None),
     "home": (SIGNED_IN, None),
     "banners": (SIGNED_IN, None),
+    "changes": (SIGNED_IN, None),
     "logout": (None, ANYONE),
     "password": (SIGNED_IN, SIGNED_IN),
     "api_reference": (SIGNED_IN, None),

@@ -14,13 +14,13 @@ from console.models import Presence
 from loops.audit.models import Head
 from loops.audit.wording import KINDS
 from loops.core.digests import digest
-from loops.models import Task, WorkerHeartbeat, WriteSwitch
+from loops.models import Task, WorkerHeartbeat
 from loops.outbox.models import Delivery, Progress
 
 OPERATIONS = "operations"  # Any operation was proposed, decided or moved.
 PRESENCE = "presence"  # Who has which operation open.
 TASKS = "tasks"  # Any task began, went on or ended.
-SYSTEM = "system"  # The pause switch, and which workers are alive.
+SYSTEM = "system"  # The pause switch, which workers are alive, and who has which rights.
 DELIVERIES = "deliveries"
 _IDS_AT_ONCE = 5_000
 
@@ -39,8 +39,12 @@ def versions(topics: Collection[str]) -> dict[str, str]:
 
 
 def _operations() -> object:
-    """The log has an entry for every move, in the order of the commits."""
-    kinds = [kind for kind in KINDS if kind.startswith(("operation.", "decision"))]
+    return _last_entries("operation.", "decision", "task.erase")
+
+
+def _last_entries(*prefixes: str) -> object:
+    """The audit log numbers its entries in the order of their commits."""
+    kinds = [kind for kind in KINDS if kind.startswith(prefixes)]
     with connection.cursor() as cursor:
         cursor.execute(
             f"SELECT {','.join(['(SELECT MAX(number) FROM audit_entry WHERE kind = %s)'] * len(kinds))}", kinds
@@ -63,12 +67,14 @@ def _tasks() -> object:
 
 def _system() -> object:
     alive = WorkerHeartbeat.objects.filter(alive_until__gt=timezone.now())
-    return WriteSwitch.is_paused(), sorted(alive.values_list("name"))
+    return _last_entries("writes.", "account."), sorted(alive.values_list("name"))
 
 
 def _deliveries() -> object:
     unsent = Delivery.objects.filter(progress__in=[Progress.WAITING, Progress.FAILED])
-    return Delivery.objects.aggregate(Max("pk")), unsent.aggregate(Count("pk"), Count("due_at"), Max("tried_at"))
+    return Delivery.objects.aggregate(Max("pk")), unsent.aggregate(
+        Count("pk"), Count("due_at"), Max("tried_at"), Max("due_at")
+    )
 
 
 SHARED: dict[str, Callable[[], object]] = {

@@ -60,6 +60,7 @@ class Watcher:
         self._unread: set[str] = set()  # The topics with a listener that is new since the last look.
         self._thread: threading.Thread | None = None
         self._stopping = threading.Event()
+        self.is_failing = False  # The last look did not reach the database.
 
     @contextmanager
     def listen(self, *wanted: str, seen: dict[str, str] | None = None) -> Iterator[Listener]:
@@ -108,20 +109,20 @@ class Watcher:
 
     def _watch(self) -> None:
         """The thread ends with the last listener, so a process that nobody waits on asks nothing."""
-        reader, has_failed = _Reader(), False
+        reader = _Reader()
         while self._is_needed():
             began = time.monotonic()
             try:
                 self._look(reader)
             except Exception as error:
-                if not has_failed:
+                if not self.is_failing:
                     log.warning("changes cannot be watched for now: %s", type(error).__name__)
                 connection.close()
-                reader, has_failed = _Reader(), True
+                reader, self.is_failing = _Reader(), True
                 time.sleep(RETRY_SECONDS)
                 continue
-            if has_failed:
-                has_failed = False
+            if self.is_failing:
+                self.is_failing = False
                 self._wake_everyone()
             if settings.DATABASE_CONNECTIONS < 4:  # Otherwise it keeps its own, and never queues behind the workers.
                 release_connection()

@@ -22,7 +22,6 @@ from loops.actions import access, accounts, switch
 from loops.models import SYSTEM, Task, Token
 from tests.support.product import eventually
 from tests.support.provider import answer
-from tests.support.web import live_server  # noqa: F401
 
 pytestmark = pytest.mark.urls(__name__)
 api = NinjaAPI(auth=BearerToken(), urls_namespace="waiting")
@@ -73,7 +72,7 @@ urlpatterns = [
 
 
 @pytest.fixture
-def http(live_server):  # noqa: F811
+def http(live_server):
     options = {"trust_env": False, "timeout": 60, "limits": httpx.Limits(max_connections=None)}
     with httpx.Client(base_url=live_server.url, **options) as client:
         yield client
@@ -117,7 +116,7 @@ def test_a_token_that_is_revoked_during_the_wait_hears_nothing(engine, ask):
         assert held.result().status_code == 401
 
 
-def test_a_stopping_server_answers_those_who_wait(engine, ask, live_server):  # noqa: F811
+def test_a_stopping_server_answers_those_who_wait(engine, ask, live_server):
     task = engine.start()
     with ThreadPoolExecutor() as caller:
         held = caller.submit(ask, task, 300)
@@ -126,7 +125,7 @@ def test_a_stopping_server_answers_those_who_wait(engine, ask, live_server):  # 
         assert held.result().json() == {"status": "queued"}
 
 
-def test_a_listener_hears_only_its_own_topics(engine, bank, live_server):  # noqa: F811
+def test_a_listener_hears_only_its_own_topics(engine, bank, live_server):
     task = engine.start()
 
     async def listen():

@@ -1,9 +1,11 @@
 from django.urls import path
 
 from console.pages.system import health, metrics, views
+from console.streams.changes import changes
 
 urlpatterns = [
     path("healthz", health.healthz, name="healthz"),
+    path("changes/", changes, name="changes"),
     path("metrics", metrics.metrics, name="metrics"),
     path("system/", views.system, name="system"),
     path("system/pause/", views.set_switch, {"paused": True}, name="pause_writes"),
