@@ -63,6 +63,7 @@ def test_filters_totals_exceptions_and_the_csv_agree(engine, bank, refund, monke
     assert Entry.objects.last().kind == "audit.export"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["audit", "audit_log", "audit_roles", "audit_csv", "audit_bundle", "privacy"])
 def test_no_query_breaks_a_page(engine, name):
     client = engine.client("both", "auditor", "admin")

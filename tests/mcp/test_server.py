@@ -11,6 +11,7 @@ from loops.mcp import Server, ServerError
 from tests.support.product import eventually, free_port
 from tests.support.provider import call, propose
 
+pytestmark = pytest.mark.slow  # Each test starts a server.
 once = pytest.mark.parametrize("shop", ["stdio"], indirect=True)
 over_http = pytest.mark.parametrize("shop", ["http"], indirect=True)
 

@@ -108,6 +108,7 @@ def test_a_stream_cut_anywhere_assembles_to_its_unstreamed_form(server, api, tex
     assert essence(streamed) == essence(unstreamed) == ("tool_calls" if calls else "stop", text, reasoning, calls)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("api", FORMATS)
 @settings(seeded, max_examples=8)
 @given(texts, proposals.filter(lambda calls: len(calls) < 3), st.randoms(use_true_random=True))
@@ -144,6 +145,7 @@ def spoiled(value, random):
     return {key: spoiled(item, random) for key, item in value.items() if random.random() > 0.02} | extra
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("api", FORMATS)
 @settings(seeded, max_examples=300)
 @given(proposals, st.booleans(), st.sampled_from([200] * 6 + [400, 500]), st.randoms(use_true_random=True))

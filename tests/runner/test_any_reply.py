@@ -1,5 +1,6 @@
 """Whatever the model replies, every history sent is well formed and no budget is passed."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -41,6 +42,7 @@ def assert_well_formed(messages):
     assert len(set(seen)) == len(seen)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     script=st.lists(replies, min_size=2, max_size=10),

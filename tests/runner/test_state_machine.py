@@ -3,6 +3,7 @@
 import itertools
 from contextlib import suppress
 
+import pytest
 from django.db import connections
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -150,6 +151,7 @@ class Office(RuleBasedStateMachine):
         self.money_is_safe()
 
 
+@pytest.mark.slow
 def test_money_is_safe_in_any_order(engine, provider):
     provider.fallback = reply
     run_state_machine_as_test(lambda: Office(engine), settings=settings(max_examples=40, stateful_step_count=20))
