@@ -84,7 +84,7 @@ EXPLANATIONS: dict[str, Explanation] = {
         "The provider refused the request.", "Read its message, correct the model’s settings and retry."
     ),
     Why.SESSION_IDLE: Explanation(
-        "The outside agent made no call for 30 minutes. Its next call continues the session."
+        "The outside agent made no call for 30 minutes.", "Have it call again, which continues the session."
     ),
     Why.CANCELLED: Explanation(
         "A person cancelled the task. Writes not yet sent were dropped.", "Follow up if it should go on after all."

@@ -101,7 +101,7 @@ def test_errors_are_pages_that_say_what_to_do(engine):
 def test_banners_say_what_is_unusual(engine):
     client = engine.client("approver")
     assert "No worker is running" in words(client.get("/tasks/"))
-    WorkerHeartbeat("one", [], timezone.now() + timedelta(minutes=1)).save()
+    WorkerHeartbeat("one", alive_until=timezone.now() + timedelta(minutes=1)).save()
     assert words(client.get("/banners/")) == ""
     switch.set_paused(SYSTEM, True)
     agent_registry.agents()["offline"] = Agent("offline", model=ScriptedModel(lambda _: answer("Hi.")), tools=[])
