@@ -17,7 +17,7 @@ from loops.core import jsontext, results
 from loops.core.backoff import back_off
 from loops.core.vocabulary import Code
 from loops.core.waiting import no_result_yet
-from loops.tools.contract import ToolError
+from loops.tools.contract import Accepted, ToolError
 
 log = logging.getLogger(__name__)
 # A write is soon asked for by its id alone: after a restore, the same post would be a new proposal.
@@ -45,7 +45,7 @@ class Pending(Exception):
     def __init__(self, call: Call | None) -> None:
         super().__init__(call)
         self.call = call  # As it was last seen.
-        self.result = no_result_yet(call, "") if call else {"status": "unknown", "message": _UNREACHED}
+        self.result = no_result_yet(call) if call else {"status": "unknown", "message": _UNREACHED}
 
     def __str__(self) -> str:
         return str(self.result["message"])
@@ -82,6 +82,7 @@ class Calling:
         self._run, self._unreported = run, unreported
         self._end = math.inf if timeout is None else time.monotonic() + timeout
         self._seen: Call | None = None
+        self._sent_at = 0.0  # Of the last request.
 
     def steps(self, path: str, body: str) -> Steps:
         self._seen = call = document((yield from self._send(path, body, _FIRST_WAIT)))
@@ -125,12 +126,10 @@ class Calling:
         """False if the claim was refused. Otherwise the function has had its one chance, and a report is due."""
         if (run := self._run) is None:
             raise ValueError(f"{call['tool']} is a by_caller tool, so this call needs run=, the function to enter.")
-        self._seen = None  # Whatever was seen, the claim may be granted though its answer is lost.
         response = yield from self._send(f"calls/{call['id']}/claim", "{}")
-        self._seen = call
         if response.status_code == 409:
             return False
-        claim, self._seen = document(response), call | {"dispatched": True}
+        claim = document(response)
         arguments, is_late = jsontext.loads(claim["arguments"]), _lateness(claim["deadline"], response, self._sent_at)
 
         def enter() -> Any:
@@ -160,7 +159,13 @@ def document(response: httpx.Response) -> Any:
 
 
 def _report(value: Any) -> str:
-    return results.of_write(value, _LARGEST_RESULT).text
+    """A write that returned has happened, even if its value cannot be sent."""
+    if not isinstance(value, Accepted):
+        return results.of_write(value, _LARGEST_RESULT).text
+    data = None if results.of_read(value.data, _LARGEST_RESULT).code else value.data
+    return results.serialise(
+        {"accepted": {"reference": str(value.reference), "data": data, "within": float(value.within)}}
+    )
 
 
 def _lateness(deadline: str, response: httpx.Response, sent_at: float) -> Callable[[], bool]:

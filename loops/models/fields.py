@@ -39,6 +39,10 @@ def new_operation_id() -> str:
     return f"op_{_sortable_id()}"
 
 
+def new_call_id() -> str:
+    return f"call_{_sortable_id()}"
+
+
 def new_salt() -> str:
     return secrets.token_hex(32)
 

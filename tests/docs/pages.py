@@ -16,3 +16,9 @@ def run_page(name):
     for block in blocks:
         exec(compile(block, name, "exec"), names)
     return names
+
+
+def python_under(name, heading):
+    """The first block of Python after a heading."""
+    section = re.split(f"^#+ {re.escape(heading)}$", (ROOT / name).read_text(), flags=re.MULTILINE)[1]
+    return re.search(r"^```python\n(.*?)^```", section, re.MULTILINE | re.DOTALL)[1]
