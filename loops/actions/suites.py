@@ -1,0 +1,188 @@
+"""Gather cases into suites, correct them, and take them in and out as files."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from django.db import IntegrityError
+from django.db.models import Model, QuerySet
+
+from loops.actions import access, imports, limits
+from loops.actions.errors import Conflict, Invalid, NotFound, Refusal, TooLarge, require_short
+from loops.audit import log as audit
+from loops.core import jsontext
+from loops.evals import files
+from loops.evals.cases import Expected, cases_of, turns_of
+from loops.evals.models import Case, Suite
+from loops.models import SYSTEM, AnyActor, Right, Task
+from loops.models.db import writing
+from loops.runner import agent_registry, tasks
+from loops.tools.agent import NAME
+
+MAX_CASES = 5000  # In a suite, and in a run.
+MAX_TASKS_AT_ONCE = 500
+MAX_CORRECTION = 100_000
+
+
+@dataclass
+class Added:
+    cases: int = 0
+    already_there: int = 0
+    tasks_without_a_case: int = 0
+    tasks_of_other_teams: int = 0
+    is_full: bool = False
+
+
+def visible(actor: AnyActor, rows: QuerySet[Any], team_field: str = "team") -> QuerySet[Any]:
+    access.require(actor, Right.DEBUG)
+    return rows.filter(actor.account.visibility(team_field)) if actor.account else rows
+
+
+def find_one(actor: AnyActor, rows: QuerySet[Any], pk: int, team_field: str = "team") -> Any:
+    """A suite, a case or a run."""
+    found: Model | None = visible(actor, rows, team_field).filter(pk=pk).first()
+    if found is None:
+        kind = access.OutOfTeam if rows.filter(pk=pk).exists() else NotFound
+        raise kind(f"There is no such {rows.model._meta.verbose_name}.")
+    return found
+
+
+def find(actor: AnyActor, suite_id: int) -> Suite:
+    return find_one(actor, Suite.objects.all(), suite_id)
+
+
+def find_case(actor: AnyActor, case_id: int) -> Case:
+    return find_one(actor, Case.objects.exclude(suite=None).select_related("suite", "task"), case_id, "suite__team")
+
+
+def named(actor: AnyActor, name: str) -> Suite:
+    """`name` may be TEAM/NAME, and must be where two teams use one name."""
+    suites = list(visible(actor, Suite.objects.order_by("team", "name")))
+    found = [suite for suite in suites if str(suite) == name] or [suite for suite in suites if suite.name == name]
+    if len(found) > 1:
+        raise Invalid(f"Several teams have a suite {name!r}. Name one of: {', '.join(map(str, found))}.")
+    if not found:
+        raise NotFound(f"There is no suite {name!r}. The suites are: {', '.join(map(str, suites)) or 'none'}.")
+    return found[0]
+
+
+def create(actor: AnyActor, name: str, team: str = "") -> Suite:
+    access.require(actor, Right.DEBUG, team)
+    if not NAME.fullmatch(name):
+        problem = "A suite's name is 1 to 64 letters, digits, '_', '.' or '-'."
+        raise Invalid(problem, fields={"name": problem})
+    try:
+        with writing():
+            return Suite.objects.create(name=name, team=team)
+    except IntegrityError:
+        problem = f"There is already a suite called {name}."
+        raise Conflict(problem, fields={"name": problem}) from None
+
+
+def delete(actor: AnyActor, suite_id: int) -> None:
+    suite = find(actor, suite_id)
+    access.require(actor, Right.DEBUG, suite.team)
+    with writing():
+        if suite.runs.filter(ended_at=None).exists():
+            raise Conflict("A run of this suite is under way. Cancel it first.")
+        suite.delete()
+
+
+def add(actor: AnyActor, suite_id: int, task_ids: Sequence[str], turn: int | None = None) -> Added:
+    """Every case of these tasks, or only that turn. A suite holds its own team's tasks, and those of no team."""
+    suite, added = find(actor, suite_id), Added()
+    access.require(actor, Right.DEBUG, suite.team)
+    if len(task_ids) > MAX_TASKS_AT_ONCE:
+        raise Invalid(f"At most {MAX_TASKS_AT_ONCE} tasks can be added at once.")
+    for task in visible(actor, Task.objects.filter(pk__in=task_ids).order_by("pk")):
+        if task.team not in ("", suite.team):
+            added.tasks_of_other_teams += 1
+        elif cases := [each.as_case(suite=suite) for each in cases_of(task) if turn in (None, each.number)]:
+            _store(suite, task, cases, added)
+        else:
+            added.tasks_without_a_case += 1
+    return added
+
+
+def _store(suite: Suite, task: Task, cases: list[Case], added: Added) -> None:
+    with tasks.locked(task.pk) as task:
+        if task.erased_at:
+            return
+        there = set(suite.cases.filter(task=task).values_list("turn", flat=True))
+        new, room = [case for case in cases if case.turn not in there], max(MAX_CASES - suite.cases.count(), 0)
+        added.cases += len(Case.objects.bulk_create(new[:room]))
+        added.already_there += len(cases) - len(new)
+        added.is_full |= len(new) > room
+
+
+def remove(actor: AnyActor, case_id: int) -> None:
+    case = _changeable(actor, case_id)
+    with writing():
+        case.delete()
+
+
+def correct(actor: AnyActor, case_id: int, correction: dict[str, Any]) -> None:
+    """`correction` holds fields of an `Expected`, and replaces any earlier one. Without `writes`, the record's stand."""
+    case = _changeable(actor, case_id)
+    text = jsontext.dumps(Expected(**correction).model_dump(exclude_unset=True)) if correction else ""
+    require_short("correction", text, MAX_CORRECTION)
+    [turn] = (each for each in turns_of(case.task) if each.message.pk == case.message_id)
+    with writing():
+        limits.admit_bytes(case.task.team, jsontext.byte_size(text))
+        Case.objects.filter(pk=case.pk).update(correction=text, unreviewed=turn.as_case(correction=text).unreviewed)
+
+
+def _changeable(actor: AnyActor, case_id: int) -> Case:
+    case = find_case(actor, case_id)
+    access.require(actor, Right.DEBUG, case.suite.team if case.suite else "")
+    return case
+
+
+def export(actor: AnyActor, suite_id: int) -> Iterator[str]:
+    """Lines for `countersign eval --file`, masked. Each task's export is on the record."""
+    suite = find(actor, suite_id)
+    access.require(actor, Right.DEBUG, suite.team)
+    cases = list(suite.cases.select_related("task__setup").order_by("task_id", "turn"))
+    with writing():
+        for task_id in dict.fromkeys(case.task_id for case in cases):
+            audit.record("task.export", actor, task=task_id, format="case")
+    return _lines(cases)
+
+
+def _lines(cases: Iterable[Case]) -> Iterator[str]:
+    for task, of_task in groupby(cases, lambda case: case.task):
+        agents = sorted(agent_registry.agents().values(), key=lambda agent: agent.name == task.agent)
+        tools = {name: tool for agent in agents for name, tool in agent.tools.items()}  # Its own agent's win.
+        turns = {turn.message.pk: turn for turn in turns_of(task)}
+        yield from filter(None, (files.as_line(case, turns[case.message_id], tools) for case in of_task))
+
+
+def import_cases(data: bytes) -> list[Case]:
+    """Unsaved cases. Each line becomes an imported task, so this is for a database that is thrown away."""
+    if len(data) > files.MAX_BYTES:
+        raise TooLarge(f"it has more than {files.MAX_BYTES:,} bytes")
+    try:
+        lines = list(files.read(data))
+    except files.UnreadableError as error:
+        raise Invalid(str(error)) from None
+    if len(lines) > MAX_CASES:
+        raise TooLarge(f"it has {len(lines):,} cases, and the limit is {MAX_CASES:,}")
+    return [_imported(line, f"line {number}") for number, line in lines]
+
+
+def _imported(line: files.Line, place: str) -> Case:
+    try:
+        [stored] = imports.import_file(SYSTEM, io.BytesIO(jsontext.dumps({"messages": line.messages}).encode()), place)
+    except Refusal as refusal:
+        raise Invalid(refusal.detail) from None
+    # With no identity, the next line is a task of its own even if only its context differs.
+    Task.objects.filter(pk=stored.task_id).update(context=jsontext.dumps(line.context), identity=None)
+    turns = turns_of(Task.objects.get(pk=stored.task_id))
+    if not turns or (line.turn or 0) > len(turns):
+        raise Invalid(f"{place}: there is no turn {line.turn or 1}, since it has {len(turns)} user messages")
+    turn, correction = turns[(line.turn or len(turns)) - 1], line.expect.model_dump(exclude_unset=True)
+    if not turn.rounds:
+        correction.setdefault("writes", [])
+    return turn.as_case(correction=jsontext.dumps(correction), label=line.task or place)

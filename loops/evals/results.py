@@ -1,0 +1,106 @@
+"""A run's verdicts, case by case, and the same as JSON and as JUnit XML."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from loops.core import jsontext
+from loops.evals.models import Case, Run, Trial
+from loops.evals.verdicts import Difference, Verdict
+
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def overall(tries: Iterable[str]) -> str:
+    """A case passes only if all its tries do. Empty while that is still open."""
+    seen = set(tries)
+    return next((verdict for verdict in (Verdict.FAILED, "", Verdict.INCONCLUSIVE) if verdict in seen), Verdict.PASSED)
+
+
+def verdicts_by_case(runs: Iterable[Run]) -> dict[int, dict[int, str]]:
+    """For each of these runs, each case's verdict."""
+    tries: dict[int, dict[int, list[str]]] = {run.pk: defaultdict(list) for run in runs}
+    for run_id, case_id, verdict in Trial.objects.filter(run__in=tries).values_list("run_id", "case_id", "verdict"):
+        tries[run_id][case_id].append(verdict)
+    return {run_id: {case: overall(each) for case, each in cases.items()} for run_id, cases in tries.items()}
+
+
+@dataclass
+class Result:
+    case: Case
+    trials: list[Trial]
+
+    @cached_property
+    def verdict(self) -> str:
+        return overall(trial.verdict for trial in self.trials)
+
+    @property
+    def tries_passed(self) -> int:
+        return sum(trial.verdict == Verdict.PASSED for trial in self.trials)
+
+    @property
+    def telling_fork(self) -> str | None:
+        """The try that decided the verdict."""
+        return next((trial.fork_id for trial in self.trials if trial.verdict == self.verdict), None)
+
+    @property
+    def differences(self) -> list[Difference]:
+        """Of all its tries, each once. The task may have gained a sensitive value since they were written."""
+        mask, stored = self.case.mask, (jsontext.loads(trial.differences or "[]") for trial in self.trials)
+        found = (Difference(each["kind"], each["tool"], mask.text(each["text"])) for listed in stored for each in listed)
+        return list(dict.fromkeys(found))
+
+
+def results_of(run: Run) -> list[Result]:
+    cases = Case.objects.filter(pk__in=run.trials.values("case_id")).select_related("task", "message").order_by("pk")
+    results = {case.pk: Result(case, []) for case in cases}
+    for trial in run.trials.order_by("pk"):
+        if trial.case_id in results:
+            results[trial.case_id].trials.append(trial)
+    return [result for result in results.values() if result.trials]
+
+
+def in_words(difference: Difference) -> str:
+    return " ".join(filter(None, [difference.kind.replace("_", " "), difference.tool])) + f": {difference.text}"
+
+
+def as_json(results: list[Result]) -> dict[str, Any]:
+    counts = Counter(result.verdict for result in results)
+    cases = [
+        {
+            "task": result.case.label or result.case.task_id,
+            "turn": result.case.turn,
+            "verdict": result.verdict,
+            "forks": [trial.fork_id for trial in result.trials if trial.fork_id],
+            "differences": [{"kind": d.kind, "tool": d.tool, "text": d.text} for d in result.differences],
+            "unreviewed": result.case.unreviewed,
+            "tries": len(result.trials),
+            "tries_passed": result.tries_passed,
+        }
+        for result in results
+    ]
+    tries = {"tries": sum(len(r.trials) for r in results), "tries_passed": sum(r.tries_passed for r in results)}
+    return {verdict.value: counts[verdict] for verdict in Verdict} | tries | {"cases": cases}
+
+
+def as_junit(results: list[Result], name: str, seconds: float) -> bytes:
+    """An inconclusive case is an error: CI must not take it for a pass."""
+    counts, root = Counter(result.verdict for result in results), Element("testsuites")
+    totals = {"tests": len(results), "failures": counts[Verdict.FAILED], "errors": counts[Verdict.INCONCLUSIVE]}
+    suite = SubElement(root, "testsuite", {k: str(v) for k, v in totals.items()}, name=name, time=f"{seconds:.3f}")
+    for result in results:
+        case = SubElement(suite, "testcase", classname=name, name=_storable(str(result.case)))
+        if result.verdict != Verdict.PASSED:
+            lines = [_storable(in_words(difference)) for difference in result.differences]
+            tag = "failure" if result.verdict == Verdict.FAILED else "error"
+            SubElement(case, tag, type=result.verdict, message="".join(lines[:1])).text = "\n".join(lines)
+    indent(root)
+    return tostring(root, encoding="utf-8", xml_declaration=True)
+
+
+def _storable(text: str) -> str:
+    return _NOT_IN_XML.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

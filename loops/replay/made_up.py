@@ -1,0 +1,170 @@
+"""Made-up values to stand for sensitive ones in an export, where a row of dots would not pass a tool's validation."""
+
+import random
+import re
+import string
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any
+
+import rstr
+
+from loops.core import jsontext
+from loops.core.arguments import ArgumentError, parse_arguments
+from loops.core.masking import HIDDEN, SHORTEST_ECHO, Mask
+from loops.models import Proposal
+from loops.tools.tool import Tool
+
+_TRIES = 400  # Of each kind. A card number's check digit is right once in 10, and an IBAN's once in 97.
+_KINDS = (string.digits, string.ascii_lowercase, string.ascii_uppercase)
+_COMMON = (False, "someone@example.com", "2001-02-03", "2001-02-03T04:05:06Z", str(uuid.UUID(int=0, version=4)))
+Path = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Disguise(Mask):
+    """A mask that shows a made-up value where it has one, and otherwise hides."""
+
+    made_up: Mapping[str, Any] = field(default_factory=dict)  # By the real value's text.
+
+    def text(self, text: str) -> str:
+        if self._real is None:
+            return self._plain.text(text)
+        return self._plain.text(self._real.sub(lambda found: self._spelled(found[0]), text))
+
+    def json(self, text: str) -> str:
+        try:
+            value = jsontext.loads(text)
+            shown = self.value(value)
+        except (ValueError, ArithmeticError, RecursionError):
+            return self._plain.json(self.text(text))
+        return self._plain.json(text) if shown == self._plain.value(value) else jsontext.dumps(shown)
+
+    def value(self, value: Any) -> Any:
+        return self._filled(value, self._plain.value(value))
+
+    def _filled(self, real: Any, shown: Any) -> Any:
+        if shown == real:
+            return shown
+        if isinstance(real, dict | list) and shown == HIDDEN:
+            whole = _mapped(real, lambda leaf: self.made_up.get(str(leaf), HIDDEN))
+            return whole if any(str(leaf) in self.made_up for _, leaf in _leaves(real)) else HIDDEN
+        if isinstance(real, dict) and len(real) == len(shown):
+            return {key: self._filled(item, shown[key]) for key, item in zip(shown, real.values(), strict=True)}
+        if isinstance(real, list):
+            return [self._filled(*pair) for pair in zip(real, shown, strict=True)]
+        if shown == HIDDEN:
+            return self.made_up.get(str(real), HIDDEN)
+        return self.json(real) if isinstance(real, str) else shown
+
+    def _spelled(self, found: str) -> str:
+        return str(self.made_up.get(found, HIDDEN))
+
+    @cached_property
+    def _plain(self) -> Mask:
+        return Mask(self.fields, self.values)
+
+    @cached_property
+    def _real(self) -> re.Pattern[str] | None:
+        echoed = sorted((real for real in self.made_up if len(real) >= SHORTEST_ECHO), key=len, reverse=True)
+        return re.compile("|".join(rf"(?<!\w){re.escape(real)}(?!\w)" for real in echoed)) if echoed else None
+
+
+def disguise(mask: Mask, calls: Sequence[tuple[Tool[..., Any], str]], *, everywhere: bool = False) -> Disguise:
+    """Each call is a tool and its argument text. Unless `everywhere`, a value that passes as dots stays dots."""
+    inventor = _Inventor(mask, everywhere)
+    for tool, text in calls if mask else ():
+        with suppress(ArgumentError):
+            tool.bind(text)
+            inventor.cover(tool, parse_arguments(text))
+    return Disguise(mask.fields, mask.values, inventor.made_up)
+
+
+def calls_to(tools: Mapping[str, Tool[..., Any]], proposals: Sequence[Proposal]) -> list[tuple[Tool[..., Any], str]]:
+    return [(tools[call.tool], call.arguments or "") for call in proposals if call.tool in tools]
+
+
+class _Inventor:
+    def __init__(self, mask: Mask, everywhere: bool) -> None:
+        self.mask, self.everywhere = mask, everywhere
+        self.made_up: dict[str, Any] = {}
+        self.random = random.Random(0)  # Never seeded from a real value, and the same export comes out the same.
+
+    def cover(self, tool: Tool[..., Any], arguments: dict[str, Any]) -> None:
+        """One value at a time, with the others left real, so that a refusal can only be that value's."""
+        shown = self.mask.value(arguments)
+        for path, real in _leaves(arguments):
+            if str(real) in self.made_up or not _is_hidden(shown, path):
+                continue
+            if self.everywhere or not _accepts(tool, _with(arguments, path, HIDDEN)):
+                fitting = (new for new in self._candidates(real, tool) if _accepts(tool, _with(arguments, path, new)))
+                self.made_up.update((str(real), new) for new in islice(fitting, 1))
+
+    def _candidates(self, real: Any, tool: Tool[..., Any]) -> Iterator[Any]:
+        """Values of the same shape, and then those that the schema describes or names."""
+        rules = list(_leaves(tool.signature.schema))
+        named = [rule for path, rule in rules if {"enum", "const", "examples", "minimum", "maximum"} & {*path[-2:]}]
+        patterns = [rule for path, rule in rules if path[-1] == "pattern" and isinstance(rule, str)]
+        alike = (self._alike(real) for _ in range(_TRIES))
+        described = (self._matching(pattern) for _ in range(_TRIES) for pattern in patterns)
+        for new in chain(alike, described):
+            if new not in (None, real, *self.made_up.values()) and self.mask.text(str(new)) == str(new):
+                yield new
+        yield from (*named, *_COMMON)  # To pass over the real one among a few choices would give it away.
+
+    def _alike(self, real: Any) -> Any:
+        if isinstance(real, bool) or real is None:
+            return None
+        if isinstance(real, str):
+            return "".join(self.random.choice(_kind_of(each)) if each.isalnum() else each for each in real)
+        return type(real)(re.sub(r"\d", lambda _: self.random.choice("123456789"), f"{Decimal(real):f}"))
+
+    def _matching(self, pattern: str) -> str | None:
+        with suppress(re.error, KeyError, ValueError, IndexError):  # A pattern that only pydantic's engine reads.
+            return rstr.Rstr(self.random).xeger(pattern)
+        return None
+
+
+def _kind_of(character: str) -> str:
+    return next((kind for kind in _KINDS if character in kind), string.ascii_lowercase)
+
+
+def _accepts(tool: Tool[..., Any], arguments: dict[str, Any]) -> bool:
+    with suppress(ArgumentError):
+        return bool(tool.bind(jsontext.dumps(arguments)))
+    return False
+
+
+def _is_hidden(shown: Any, path: Path) -> bool:
+    with suppress(KeyError):
+        for step in path:
+            if (shown := shown[step]) == HIDDEN:
+                return True
+    return False
+
+
+def _leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(item, (*path, key))
+    else:
+        yield path, value
+
+
+def _with(value: Any, path: Path, new: Any) -> Any:
+    if not path:
+        return new
+    copy = value.copy()
+    copy[path[0]] = _with(value[path[0]], path[1:], new)
+    return copy
+
+
+def _mapped(value: Any, change: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _mapped(item, change) for key, item in value.items()}
+    return [_mapped(item, change) for item in value] if isinstance(value, list) else change(value)
