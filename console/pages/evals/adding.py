@@ -1,0 +1,122 @@
+"""Add a task, a filtered list or a search's hits to a suite."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.template.defaultfilters import pluralize
+
+from console.pages.debug.common import about, agents_by_fit, excerpt
+from console.pages.debug.search import SearchFilters
+from console.pages.evals.common import written
+from console.pages.guard import page
+from console.pages.tasks.filters import TaskFilters
+from loops.actions import access, forks, suites
+from loops.actions.errors import Invalid, Refusal
+from loops.evals.cases import cases_of, expected
+from loops.evals.models import Suite
+from loops.models import Actor, Right, Task
+from loops.search import finding
+from loops.search.terms import Query
+
+MOST = suites.MAX_TASKS_AT_ONCE
+
+
+class AddForm(forms.Form):
+    suite = forms.ChoiceField(required=False)
+    name = forms.CharField(label="Or a new suite's name", required=False, max_length=64)
+    team = forms.ChoiceField(label="The new suite's team", required=False)
+
+    def __init__(self, data: Any, offered: list[Suite], teams: list[str]) -> None:
+        super().__init__(data, label_suffix="")
+        fields: Any = self.fields
+        fields["suite"].choices = [("", "Choose…"), *((each.pk, str(each)) for each in offered)]
+        fields["team"].choices = [(team, team or "None: every developer sees it") for team in teams]
+        if not offered:
+            fields["name"].label, fields["name"].required = "The new suite's name", True
+
+    def clean(self) -> None:
+        if bool(self.cleaned_data.get("suite")) == bool(self.cleaned_data.get("name")) and not self.errors:
+            self.add_error("name", "Either choose a suite, or name a new one.")
+
+
+@page(Right.DEBUG, methods=("GET", "POST"))
+def add(request: HttpRequest, actor: Actor) -> HttpResponse:
+    one = forks.find_material(actor, request.GET["task"]) if "task" in request.GET else None
+    tasks = [one] if one else _listed(request, actor)
+    teams = sorted({task.team for task in tasks if actor.account.works_for(task.team)} - {""})
+    own = Suite.objects.filter(team__in=[one.team] if one and one.team else ["", *actor.account.teams])
+    offered = list(own.order_by("name", "team"))
+    form, status = AddForm(request.POST or None, offered, teams or [""]), 422 if request.POST else 200
+    if form.is_valid():
+        try:
+            return _added(request, actor, form.cleaned_data, one)
+        except Refusal as refusal:
+            access.record_refusal(actor, refusal, "POST /evals/add/")
+            status = refusal.status
+            form.add_error("name" if "name" in refusal.fields else None, refusal.detail)
+    choices = _turns(actor, one) if one else [about(task) | {"value": task.pk} for task in tasks[:MOST]]
+    ticked = set(request.POST.getlist("chosen"))
+    shown = {
+        "choices": [choice | {"ticked": not request.POST or choice["value"] in ticked} for choice in choices],
+        "more": len(tasks) > MOST,
+        "form": form,
+        "offered": offered,
+        "teams": teams,
+    }
+    return render(request, "evals/add.html", shown | (about(one) if one else {}), status=status)
+
+
+def _listed(request: HttpRequest, actor: Actor) -> list[Task]:
+    """The newest that the list or the search would show, and one more if there are more."""
+    usable = Task.objects.visible_to(actor.account).filter(parent=None, erased_at=None)
+    filters = (SearchFilters if "q" in request.GET else TaskFilters)(request.GET)
+    if not filters.is_valid():
+        raise Invalid("The filters in this address are not valid.")
+    if not isinstance(filters, SearchFilters):
+        return filters.newest(usable, MOST + 1)
+    found: list[Task] = []
+    query, older = Query.parse(filters.cleaned_data["q"]), None
+    while query and len(found) <= MOST:
+        hits, older = finding.search(filters.apply(usable), query, older)
+        found += (hit.task for hit in hits)
+        if older is None:
+            break
+    return found
+
+
+def _turns(actor: Actor, task: Task) -> list[dict[str, Any]]:
+    mask, agent = task.current_mask(), next(iter(agents_by_fit(actor, task)), None)
+    return [
+        {
+            "value": str(turn.number),
+            "title": excerpt(mask.text(turn.message.text), 300),
+            "turn": turn.number,
+            "wanted": wanted,
+            "writes": [written(write, mask) for write in wanted.writes],
+            "rejected": [written(write, mask) for write in wanted.rejected],
+        }
+        for turn in cases_of(task)
+        if (wanted := expected(turn, agent, {}))
+    ]
+
+
+def _added(request: HttpRequest, actor: Actor, given: dict[str, Any], one: Task | None) -> HttpResponse:
+    chosen = [value for value in request.POST.getlist("chosen") if value.isprintable()]
+    if not chosen:
+        raise Invalid("Nothing is ticked.")
+    suite_id = int(given["suite"] or suites.create(actor, given["name"], given["team"]).pk)
+    turns = {int(value) for value in chosen if value.isdecimal() and len(value) < 10}
+    added = suites.add(actor, suite_id, [one.pk], turns) if one else suites.add(actor, suite_id, chosen)
+    remarks = {
+        "case{} already there": added.already_there,
+        "task{} with no case": added.tasks_without_a_case,
+        "task{} of another team than the suite's": added.tasks_of_other_teams,
+    }
+    left_out = ", ".join(f"{count:,} {words.format(pluralize(count))}" for words, count in remarks.items() if count)
+    said = f"Added {added.cases:,} case{pluralize(added.cases)}." + (f" Left out: {left_out}." if left_out else "")
+    full = f" The suite is full, at {suites.MAX_CASES:,} cases." if added.is_full else ""
+    (messages.success if added.cases and not full else messages.warning)(request, said + full)
+    return redirect("suite", suite_id)
