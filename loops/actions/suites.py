@@ -1,7 +1,7 @@
 """Gather cases into suites, correct them, and take them in and out as files."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -9,12 +9,12 @@ from typing import Any
 from django.db import IntegrityError
 from django.db.models import Model, QuerySet
 
-from loops.actions import access, imports, limits
+from loops.actions import access, corrections, imports, limits
 from loops.actions.errors import Conflict, Invalid, NotFound, Refusal, TooLarge, require_short
 from loops.audit import log as audit
 from loops.core import jsontext
 from loops.evals import files
-from loops.evals.cases import Expected, cases_of, turns_of
+from loops.evals.cases import Expected, cases_of, turn_of, turns_of
 from loops.evals.models import Case, Suite
 from loops.models import SYSTEM, AnyActor, Right, Task
 from loops.models.db import writing
@@ -90,8 +90,8 @@ def delete(actor: AnyActor, suite_id: int) -> None:
         suite.delete()
 
 
-def add(actor: AnyActor, suite_id: int, task_ids: Sequence[str], turn: int | None = None) -> Added:
-    """Every case of these tasks, or only that turn. A suite holds its own team's tasks, and those of no team."""
+def add(actor: AnyActor, suite_id: int, task_ids: Sequence[str], turns: Container[int] | None = None) -> Added:
+    """Every case of these tasks, or only those turns. A suite holds its own team's tasks, and those of no team."""
     suite, added = find(actor, suite_id), Added()
     access.require(actor, Right.DEBUG, suite.team)
     if len(task_ids) > MAX_TASKS_AT_ONCE:
@@ -99,7 +99,7 @@ def add(actor: AnyActor, suite_id: int, task_ids: Sequence[str], turn: int | Non
     for task in visible(actor, Task.objects.filter(pk__in=task_ids).order_by("pk")):
         if task.team not in ("", suite.team):
             added.tasks_of_other_teams += 1
-        elif cases := [each.as_case(suite=suite) for each in cases_of(task) if turn in (None, each.number)]:
+        elif cases := [each.as_case(suite=suite) for each in cases_of(task) if turns is None or each.number in turns]:
             _store(suite, task, cases, added)
         else:
             added.tasks_without_a_case += 1
@@ -123,15 +123,25 @@ def remove(actor: AnyActor, case_id: int) -> None:
         case.delete()
 
 
-def correct(actor: AnyActor, case_id: int, correction: dict[str, Any]) -> None:
-    """`correction` holds fields of an `Expected`, and replaces any earlier one. Without `writes`, the record's stand."""
+def correct(actor: AnyActor, case_id: int, correction: dict[str, Any], shown: Expected | None = None) -> None:
+    """Replace any earlier correction by these fields of an `Expected`. Without `writes`, the record's stand.
+
+    `shown` is what the person saw, masked. A hidden value that they left alone is taken from it.
+    """
     case = _changeable(actor, case_id)
-    text = jsontext.dumps(Expected(**correction).model_dump(exclude_unset=True)) if correction else ""
+    typed = corrections.checked(correction, shown or Expected(), case.mask, _known_tools(case))
+    text = jsontext.dumps(typed) if typed else ""
     require_short("correction", text, MAX_CORRECTION)
-    [turn] = (each for each in turns_of(case.task) if each.message.pk == case.message_id)
+    turn = turn_of(case)
     with writing():
         limits.admit_bytes(case.task.team, jsontext.byte_size(text))
-        Case.objects.filter(pk=case.pk).update(correction=text, unreviewed=turn.as_case(correction=text).unreviewed)
+        unreviewed = bool(turn and turn.as_case(correction=text).unreviewed)
+        Case.objects.filter(pk=case.pk).update(correction=text, unreviewed=unreviewed)
+
+
+def _known_tools(case: Case) -> set[str]:
+    served = (name for agent in agent_registry.agents().values() for name in agent.tools)
+    return {*served, *case.task.proposals.values_list("tool", flat=True)}
 
 
 def _changeable(actor: AnyActor, case_id: int) -> Case:

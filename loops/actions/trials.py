@@ -71,8 +71,12 @@ def keep_in_hand(run: Run) -> None:
 
 def tend(run: Run, agent: Agent) -> None:
     run.refresh_from_db()
-    if not run.stopped_because and AgentSnapshot.of(agent).pk != run.setup_id:
-        return give_up(run, agent, _AGENT_CHANGED)
+    if not run.stopped_because and (setup := AgentSnapshot.of(agent)).pk != run.setup_id:
+        if run.trials.exclude(fork=None).exists():
+            return give_up(run, agent, _AGENT_CHANGED)
+        with writing():  # The version that counts is the workers', which the web process need not have.
+            run.setup = setup
+            run.save(update_fields=["setup"])
     _judge_ended(run, agent)
     if not run.stopped_because and spending.is_over(run) and run.trials.filter(verdict="", fork=None).exists():
         _start_no_more(run, spending.CAP_REACHED)  # A request that is paid for may still bring its answer.
@@ -153,8 +157,7 @@ def _differences(run: Run, agent: Agent | None, trial: Trial, fork: Task) -> lis
         return not_judged("The record no longer says what this turn should write.")
     own = list(fork.rounds.filter(number__gt=fork.forked_after or 0).order_by("number"))
     attach_proposals(own, fork.proposals.filter(round__in=own).select_related("result"))
-    # The fork has seen neither what came later in its parent, nor what a person made of it.
-    mask = fork.mask.learn((), jsontext.dumps(wanted.model_dump()))
+    mask = fork.mask.learn((), jsontext.dumps(wanted.model_dump()))  # A correction may hold values of its own.
     return verdicts.judge(wanted, fork, own, agent, mask)
 
 

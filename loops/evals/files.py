@@ -40,7 +40,9 @@ def as_line(case: Case, turn: Turn, tools: Mapping[str, Tool[..., Any]]) -> str 
     """None if the turn is no longer a case. `tools` judge which made-up values will do for the sensitive ones."""
     if (wanted := expected(turn, None, case.corrected)) is None:
         return None
-    entries = [entry for entry in spoken(load_transcript(case.task)) if not isinstance(entry, Round) or entry.is_accepted]
+    entries = [
+        entry for entry in spoken(load_transcript(case.task)) if not isinstance(entry, Round) or entry.is_accepted
+    ]
     writes = [write for name in _WRITES for write in getattr(wanted, name)]
     calls = calls_to(tools, [call for round_ in rounds_of(entries) for call in round_.proposed])
     calls += [(tools[write.tool], write.text) for write in writes if write.tool in tools]

@@ -51,14 +51,17 @@ class Result:
     def differences(self) -> list[Difference]:
         """Of all its tries, each once. The task may have gained a sensitive value since they were written."""
         mask, stored = self.case.mask, (jsontext.loads(trial.differences or "[]") for trial in self.trials)
-        found = (Difference(each["kind"], each["tool"], mask.text(each["text"])) for listed in stored for each in listed)
+        found = (
+            Difference(each["kind"], each["tool"], mask.text(each["text"])) for listed in stored for each in listed
+        )
         return list(dict.fromkeys(found))
 
 
-def results_of(run: Run) -> list[Result]:
-    cases = Case.objects.filter(pk__in=run.trials.values("case_id")).select_related("task", "message").order_by("pk")
+def results_of(run: Run, case_ids: list[int] | None = None) -> list[Result]:
+    trials = run.trials.all() if case_ids is None else run.trials.filter(case__in=case_ids)
+    cases = Case.objects.filter(pk__in=trials.values("case_id")).select_related("task", "message").order_by("pk")
     results = {case.pk: Result(case, []) for case in cases}
-    for trial in run.trials.order_by("pk"):
+    for trial in trials.order_by("pk"):
         if trial.case_id in results:
             results[trial.case_id].trials.append(trial)
     return [result for result in results.values() if result.trials]

@@ -1,16 +1,13 @@
 """What changed between two versions of an agent."""
 
-import re
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from typing import Any
 
 from loops.core import jsontext
 from loops.models import AgentSnapshot
 from loops.transcripts.diff import ABSENT, changes
+from loops.transcripts.wording import changes_in_wording
 
-_MOST_WORDS = 4000  # Past this, texts are compared line by line: difflib is quadratic.
-_CONTEXT = 160  # Characters that are kept on each side of a change.
 _UNSHOWN = ("extra_body", "base_url")  # They may hold a credential.
 
 
@@ -35,28 +32,10 @@ def between(earlier: AgentSnapshot, later: AgentSnapshot) -> Changed:
     }
     tools = changes(*({tool["name"]: tool for tool in value["tools"]} for value in (old, new)))
     listed = {path: [_shown(value, is_tool="." not in path) for value in pair] for path, *pair in tools}
-    return Changed(_pieces(old["system"], new["system"]), settings, listed)
+    return Changed(changes_in_wording(old["system"], new["system"]), settings, listed)
 
 
 def _shown(value: Any, is_tool: bool = False) -> str | None:
     if value is ABSENT:
         return None
     return f"a {value['kind']} tool" if is_tool else value if isinstance(value, str) else jsontext.dumps(value)
-
-
-def _pieces(old: str, new: str) -> list[tuple[str, str]]:
-    if old == new:
-        return []
-    before, after = (re.findall(r"\S+\s*|\s+", text) for text in (old, new))
-    if max(len(before), len(after)) > _MOST_WORDS:
-        before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
-    pieces: list[tuple[str, str]] = []
-    matcher = SequenceMatcher(None, [each.strip() for each in before], [each.strip() for each in after], False)
-    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-        removed, added = "".join(before[old_start:old_end]), "".join(after[new_start:new_end])
-        if tag != "equal":
-            pieces += [piece for piece in (("removed", removed), ("added", added)) if piece[1]]
-        else:
-            is_long = len(added) > 3 * _CONTEXT
-            pieces.append(("same", f"{added[:_CONTEXT]} … {added[-_CONTEXT:]}" if is_long else added))
-    return pieces

@@ -6,13 +6,15 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
+from typing import Any
 
-from loops.core.vocabulary import Outcome, State
+from loops.core.vocabulary import Outcome
 from loops.insight.models import DailyTotal, Tally
-from loops.models import Operation, Origin, Proposal, Task
+from loops.models import Operation, Proposal, Task
+from loops.stats.counted import BY_PEOPLE, DECISION, EXPERIMENTS
 
-# Series of counts by name: "stops", "tasks", "waits", "spent", and for each tool "calls:NAME". These are histograms:
-# "tokens", "cost", "wait_seconds", and for each tool "seconds:NAME".
+# Series of counts by name: "stops", "tasks", "waits", "spent", "usage", and for each tool "calls:NAME" and
+# "writes:NAME". These are histograms: "tokens", "cost", "wait_seconds", and for each tool "seconds:NAME".
 Counts = defaultdict[str, Counter[str]]
 COST_UNIT = Decimal("1e-9")  # Whole numbers can be added and taken out again exactly.
 _STEP = math.log(1.1)  # A histogram's buckets are a tenth apart, so a percentile is within 5%.
@@ -54,11 +56,12 @@ class Counted:
 
 
 def count(task_ids: Collection[str]) -> dict[str, Counted]:
-    live = Task.objects.filter(pk__in=task_ids, origin=Origin.LIVE)
+    live = Task.objects.filter(pk__in=task_ids).exclude(origin__in=EXPERIMENTS)
     counted = {}
     for task in live.only("created_at", "team", "agent", "status", "stop_reason", "tokens", "cost_text"):
         counted[task.pk] = Counted(task.pk, (task.created_at.date(), task.team, task.agent))
         _count_ending(counted[task.pk].counts, task)
+        _count_usage(counted[task.pk].counts, task)
     calls = Proposal.objects.filter(task_id__in=counted)
     columns = ("task_id", "tool", "kind", "result__outcome", "result__seconds", "operation__unknown_at")
     for task_id, tool, kind, outcome, seconds, unknown_at in calls.values_list(*columns):
@@ -66,9 +69,9 @@ def count(task_ids: Collection[str]) -> dict[str, Counted]:
         counts[f"calls:{name}"].update(filter(None, ["all", outcome, unknown_at and Outcome.UNKNOWN.value]))
         if seconds is not None:
             counts[f"seconds:{name}"][bucket(seconds)] += 1
-    asked = Operation.objects.filter(task_id__in=counted, by_policy=False)
-    for operation in asked.only("task_id", "state", "created_at", "approved_at", "ended_at"):
-        _count_wait(counted[operation.task_id].counts, operation)
+    writes = Operation.objects.filter(task_id__in=counted).annotate(decision=DECISION)
+    for operation in writes.only("task_id", "tool", "created_at", "approved_at", "ended_at"):
+        _count_write(counted[operation.task_id].counts, operation)
     return counted
 
 
@@ -115,10 +118,18 @@ def _count_ending(counts: Counts, task: Task) -> None:
         counts["spent"]["cost"] += round(task.cost / COST_UNIT)
 
 
-def _count_wait(counts: Counts, operation: Operation) -> None:
-    rejected = operation.state == State.REJECTED
-    if decided_at := operation.ended_at if rejected else operation.approved_at:
-        counts["waits"][State.REJECTED.value if rejected else State.APPROVED.value] += 1
+def _count_usage(counts: Counts, task: Task) -> None:
+    """Of every task, since one that waits for a person has spent its tokens too."""
+    counts["usage"].update(tasks=1, tokens=task.tokens)
+    if task.cost is not None:
+        counts["usage"].update(priced=1, cost=round(task.cost / COST_UNIT))
+
+
+def _count_write(counts: Counts, operation: Any) -> None:
+    decision = operation.decision
+    counts[f"writes:{operation.tool}"][decision] += 1
+    if decision != "policy":
+        counts["waits"]["approved" if decision == "edited" else decision] += 1
+    if decision in BY_PEOPLE:
+        decided_at = operation.approved_at if decision in ("approved", "edited") else operation.ended_at
         counts["wait_seconds"][bucket((decided_at - operation.created_at).total_seconds())] += 1
-    else:
-        counts["waits"][operation.state] += 1

@@ -1,4 +1,4 @@
-"""The geometry of the overview's charts. Lengths are percentages, so that one drawing fits any width."""
+"""The geometry of the charts. Lengths are percentages, so that one drawing fits any width."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -18,9 +18,27 @@ class Bar:
     layer: int
 
 
-def columns(stacks: Sequence[Sequence[int]]) -> list[list[Bar]]:
-    """A column for each stack of counts, the first at the bottom. The tallest fills the chart."""
-    tallest, slot = max(map(sum, stacks), default=0), 100 / max(len(stacks), 1)
+@dataclass(frozen=True)
+class Share:
+    count: int
+    of: int  # 0 for a count that is no share of anything.
+    url: str
+
+    @property
+    def percent(self) -> float:
+        return round(100 * self.count / self.of, 2) if self.of else 0
+
+    @property
+    def rounded(self) -> str:
+        """Never 0% or 100% unless it is."""
+        if 0 < self.count < self.of and not 0.1 <= self.percent <= 99.9:
+            return "<0.1%" if self.percent < 1 else ">99.9%"
+        return f"{self.percent:.1f}".removesuffix(".0") + "%"
+
+
+def columns(stacks: Sequence[Sequence[float]], tallest: float = 0) -> list[list[Bar]]:
+    """A column for each stack of counts, the first at the bottom. The tallest, here or elsewhere, fills the chart."""
+    tallest, slot = max([tallest, *map(sum, stacks)]), 100 / max(len(stacks), 1)
     drawn: list[list[Bar]] = []
     for at, stack in enumerate(stacks):
         top, x = 100.0, round((at + _GAP / 2) * slot, 3)

@@ -35,6 +35,11 @@ def whole_number(request: HttpRequest, name: str) -> int | None:
     return int(text) if text else None
 
 
+def pager(start: int, size: int, total: int) -> dict[str, int | None]:
+    """For debug/pager.html."""
+    return {"previous": max(start - size, 0) if start else None, "next": start + size if start + size < total else None}
+
+
 def excerpt(masked: str, length: int = EXCERPT_LENGTH) -> str:
     """Mask first: half of a sensitive value would not be recognised."""
     return masked if len(masked) <= length else f"{masked[:length]}… ({len(masked) - length:,} more characters)"

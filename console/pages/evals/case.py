@@ -25,7 +25,9 @@ def _lines(label: str, help_text: str = "", rows: int = 2) -> forms.CharField:
 
 
 class CorrectionForm(forms.Form):
-    writes = _lines("Expected writes", "One on each line: the tool's name, then its arguments as JSON. Empty is none.", 4)
+    writes = _lines(
+        "Expected writes", "One on each line: the tool's name, then its arguments as JSON. Empty is none.", 4
+    )
     confirmed = forms.BooleanField(label="I have reviewed these writes", required=False)
     must_call = _lines("Tools that must be called")
     must_not_call = _lines("Tools that must not be called")

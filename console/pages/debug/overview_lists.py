@@ -1,0 +1,127 @@
+"""The tasks, calls and writes behind the overview's figures: one row for each thing that was counted."""
+
+from decimal import Decimal
+from typing import Any
+
+from django import forms
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from console.pages.debug.common import about, excerpt, pager, whole_number
+from console.pages.guard import page
+from console.templatetags.ui import words
+from loops.actions.errors import Invalid
+from loops.core.vocabulary import ENDED, Outcome, StopReason
+from loops.models import Actor, Right
+from loops.models.transcript import result_of
+from loops.stats.counted import BY_PEOPLE, UNDECIDED, Scope
+
+NO_SUCH_TOOL = "?"  # No tool has this name.
+DECISIONS = {
+    "approved": "approved as proposed",
+    "edited": "edited, then approved",
+    "sent_back": "sent back",
+    "rejected": "rejected",
+    "policy": "approved by policy",
+    "pending": "waiting",
+    "expired": "expired",
+    "cancelled": "cancelled",
+    "decided": "decided by people",
+    "undecided": "left undecided",
+}
+_SEVERAL = {"decided": BY_PEOPLE, "undecided": UNDECIDED}
+_ROWS_A_PAGE = 100
+
+
+def _one_of(values: Any) -> forms.ChoiceField:
+    return forms.ChoiceField(choices=[(value, value) for value in values], required=False)
+
+
+class _Filters(forms.Form):
+    since = forms.DateField()
+    until = forms.DateField(required=False)
+    agent = forms.CharField(required=False, max_length=64)
+    status = _one_of(["finished", *ENDED])
+    stop_reason = _one_of(StopReason)
+    having = _one_of(["tokens", "cost", "time"])
+    tool = forms.CharField(required=False, max_length=200)
+    outcome = _one_of(Outcome)
+    decision = _one_of(DECISIONS)
+
+
+@page(Right.DEBUG)
+def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
+    scope, given = _read(request, actor)
+    found = scope.tasks().defer("context", "detail", "trace", "draft")
+    if given["status"]:
+        found = found.filter(status__in=ENDED if given["status"] == "finished" else [given["status"]])
+    if given["stop_reason"]:
+        found = found.filter(stop_reason=given["stop_reason"])
+    found = found.exclude(tokens=0) if given["having"] == "tokens" else found
+    found = found.exclude(cost_text="") if given["having"] == "cost" else found
+    used = list(found.values_list("tokens", "cost_text"))
+    costs = [Decimal(cost) for _, cost in used if cost]
+    sums = {"tokens": sum(tokens for tokens, _ in used), "cost": sum(costs) if costs else None}
+    how = [given["status"], given["stop_reason"] and f"ended as {words(given['stop_reason']).lower()}"]
+    how.append(given["having"] and f"with their {given['having']} known")
+    return _render(request, scope, "task", how, found, about, sums)
+
+
+@page(Right.DEBUG)
+def calls(request: HttpRequest, actor: Actor) -> HttpResponse:
+    scope, given = _read(request, actor)
+    found, tool = scope.calls().select_related("task", "round", "result").defer("round__message"), given["tool"]
+    if tool:
+        found = found.filter(kind="") if tool == NO_SUCH_TOOL else found.filter(tool=tool).exclude(kind="")
+    if given["outcome"] == Outcome.UNKNOWN:
+        found = found.filter(operation__unknown_at__isnull=False)
+    elif given["outcome"]:
+        found = found.filter(result__outcome=given["outcome"])
+    found = found.filter(result__seconds__isnull=False) if given["having"] == "time" else found
+    outcome = "unknown, now or for a time" if given["outcome"] == Outcome.UNKNOWN else given["outcome"]
+    how = [tool and ("to no such tool" if tool == NO_SUCH_TOOL else f"to {tool}"), outcome, given["having"] and "timed"]
+    return _render(request, scope, "call", how, found, _call)
+
+
+@page(Right.DEBUG)
+def writes(request: HttpRequest, actor: Actor) -> HttpResponse:
+    scope, given = _read(request, actor)
+    found, tool, decision = scope.writes().select_related("task"), given["tool"], given["decision"]
+    found = found.filter(tool=tool) if tool else found
+    found = found.filter(decision__in=_SEVERAL.get(decision, [decision])) if decision else found
+    return _render(request, scope, "write", [tool and f"of {tool}", DECISIONS.get(decision)], found, _write)
+
+
+def _read(request: HttpRequest, actor: Actor) -> tuple[Scope, dict[str, Any]]:
+    filters = _Filters(request.GET)
+    if not filters.is_valid():
+        name, problems = next(iter(filters.errors.items()))
+        raise Invalid(f"In the address, {name}: {problems[0]}")
+    given = filters.cleaned_data
+    return Scope(actor.account, given["since"], given["until"], given["agent"]), given
+
+
+def _render(
+    request: HttpRequest, scope: Scope, noun: str, how: list[Any], found: QuerySet[Any], row: Any, sums: Any = None
+) -> HttpResponse:
+    start, count = whole_number(request, "start") or 0, found.count()
+    rows = list(map(row, found.order_by("-pk")[start : start + _ROWS_A_PAGE]))
+    shown = {"scope": scope, "noun": noun, "how": ", ".join(filter(None, how)), "count": count, "rows": rows}
+    return render(request, "debug/overview_list.html", shown | {"sums": sums} | pager(start, _ROWS_A_PAGE, count))
+
+
+def _call(call: Any) -> dict[str, Any]:
+    mask, result, number = call.task.mask, result_of(call), call.round.number
+    return about(call.task) | {
+        "place": f"?at=round-{number}#call-{number}-{call.position + 1}",
+        "what": excerpt(f"{mask.text(call.tool)} {mask.json(call.arguments or '')}", 200),
+        "state": result and result.outcome,
+        "remark": result and mask.text(result.code),
+    }
+
+
+def _write(operation: Any) -> dict[str, Any]:
+    what = excerpt(operation.task.mask.text(operation.summary), 200) or operation.tool
+    shown = {"operation": operation, "what": what, "state": operation.state, "remark": DECISIONS[operation.decision]}
+    return about(operation.task) | shown

@@ -1,0 +1,52 @@
+"""What the overview counts. Its totals and the lists behind them both start from here, so that they agree."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+from typing import Any
+
+from django.db.models import Case, Q, QuerySet, Value, When
+
+from loops.core.vocabulary import State
+from loops.models import Account, Operation, Origin, Proposal, Task
+from loops.models.tasks import EVALS
+
+EXPERIMENTS = (Origin.IMPORT, Origin.FORK, Origin.LIVE_FORK, *EVALS)
+BY_PEOPLE = ("approved", "edited", "sent_back", "rejected")
+UNDECIDED = ("pending", "expired", "cancelled")
+# Each write has exactly one of these. An approval stands whatever became of the write afterwards.
+DECISION = Case(
+    When(state__in=[State.REJECTED, "sent_back"], then="state"),
+    When(approved_at__isnull=False, by_policy=True, then=Value("policy")),
+    When(approved_at__isnull=False, edited=True, then=Value("edited")),
+    When(approved_at__isnull=False, then=Value("approved")),
+    When(state__in=[State.PENDING, State.EXPIRED], then="state"),
+    default=Value("cancelled"),
+)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A task counts on the day on which it started (UTC), with all its calls, writes and tokens."""
+
+    account: Account
+    since: date
+    until: date | None = None
+    agent: str = ""
+
+    def tasks(self) -> QuerySet[Task]:
+        return Task.objects.filter(self.of_task())
+
+    def calls(self) -> QuerySet[Proposal]:
+        return Proposal.objects.filter(self.of_task("task__"))
+
+    def writes(self) -> QuerySet[Any]:
+        return Operation.objects.filter(self.of_task("task__")).annotate(decision=DECISION)
+
+    def of_task(self, way: str = "") -> Q:
+        wanted: dict[str, object] = {"created_at__gte": datetime.combine(self.since, time.min, UTC)}
+        if self.until:
+            wanted["created_at__lte"] = datetime.combine(self.until, time.max, UTC)
+        if self.agent:
+            wanted["agent"] = self.agent
+        within = Q(**{way + name: value for name, value in wanted.items()})
+        return within & self.account.visibility(f"{way}team") & ~Q(**{f"{way}origin__in": EXPERIMENTS})

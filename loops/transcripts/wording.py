@@ -1,0 +1,28 @@
+"""How the wording of a text has changed."""
+
+import re
+from difflib import SequenceMatcher
+
+_MOST_WORDS = 2000  # Past this, texts are compared line by line: difflib is quadratic.
+_CONTEXT = 160  # Characters that are kept on each side of a change.
+
+
+def changes_in_wording(old: str, new: str) -> list[tuple[str, str]]:
+    """Pieces of text, each "same", "removed" or "added". A long stretch without a change is cut short."""
+    if old == new:
+        return []
+    before, after = (re.findall(r"\S+\s*|\s+", text) for text in (old, new))
+    if max(len(before), len(after)) > _MOST_WORDS:
+        before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    if max(len(before), len(after)) > _MOST_WORDS:
+        return [("removed", old), ("added", new)]
+    pieces: list[tuple[str, str]] = []
+    matcher = SequenceMatcher(None, [each.strip() for each in before], [each.strip() for each in after], False)
+    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        removed, added = "".join(before[old_start:old_end]), "".join(after[new_start:new_end])
+        if tag != "equal":
+            pieces += [piece for piece in (("removed", removed), ("added", added)) if piece[1]]
+        else:
+            is_long = len(added) > 3 * _CONTEXT
+            pieces.append(("same", f"{added[:_CONTEXT]} … {added[-_CONTEXT:]}" if is_long else added))
+    return pieces
