@@ -1,8 +1,11 @@
 """The `countersign` program."""
 
+import atexit
 import os
 import pkgutil
+import shutil
 import sys
+import tempfile
 from difflib import get_close_matches
 from importlib import import_module
 from importlib.metadata import version
@@ -42,12 +45,15 @@ def main() -> None:
             del os.environ["DJANGO_SETTINGS_MODULE"]  # Or Django would load them just to close its connections.
             import_module(f"{commands.__name__}.{command}").Command().run_from_argv(argv)
         else:
-            if command == "serve" and "--demo" in argv:
+            if command in ("serve", "eval") and "--demo" in argv:
                 _use_demo_environment()
+            if command == "eval" and any(argument.partition("=")[0] == "--file" for argument in argv):
+                _use_scratch_database()
             import_module(os.environ["DJANGO_SETTINGS_MODULE"])  # Django would hide a bad variable's message.
             execute_from_command_line(argv)
     except ImproperlyConfigured as error:
-        sys.exit(f"countersign: {error}")
+        print(f"countersign: {error}", file=sys.stderr)
+        sys.exit(2 if command == "eval" else 1)  # From eval, 1 says that a case failed.
     except KeyboardInterrupt:
         sys.exit(130)
 
@@ -61,6 +67,15 @@ def _use_demo_environment() -> None:
             del os.environ[name]
     os.environ.update(COUNTERSIGN_HOME=str(home), COUNTERSIGN_AGENTS="loops.demo.agents")
     os.environ.setdefault("COUNTERSIGN_LOG_LEVEL", "WARNING")
+
+
+def _use_scratch_database() -> None:
+    """A file's cases are run in a database that lasts as long as this process, whatever this shell is configured for."""
+    home = tempfile.mkdtemp(prefix="countersign-eval-")
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    for name in ("DATABASE_URL", "REDIS_URL", "COUNTERSIGN_TEAM_STORED_BYTES"):
+        os.environ.pop(name, None)
+    os.environ["COUNTERSIGN_HOME"] = home
 
 
 def _unknown(command: str) -> str:

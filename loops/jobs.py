@@ -12,6 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
 
 from loops import periodic
+from loops.actions import trials
 from loops.models.db import CONNECTION_LOST, cause_of, release_connection
 from loops.runner import agent_registry, broker, clock, leases, slots, sweeper, worker
 from loops.runner.writes import versions
@@ -53,6 +54,7 @@ class Worker:
         jobs: dict[Callable[[], object], float] = {
             self._sweeper.sweep: SWEEP_SECONDS,
             self._sweeper.send_heartbeat: versions.heartbeat_seconds(),
+            trials.tend_all: SWEEP_SECONDS,
             clock.catch_up: 2,
             sweeper.stop_orphans: 5,
             **periodic.JOBS,

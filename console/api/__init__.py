@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 
-from console.api import imports, operations, tasks
+from console.api import imports, operations, tasks, usage
 from console.api.auth import BearerToken
 from console.api.replies import reply
 from loops.actions import access
@@ -17,6 +17,7 @@ api = NinjaAPI(title="Countersign", version="1", auth=BearerToken(), docs_url=No
 api.add_router("", tasks.router)
 api.add_router("", operations.router)
 api.add_router("", imports.router)
+api.add_router("", usage.router)
 
 
 def _problem(status: int, detail: str) -> HttpResponse:

@@ -13,6 +13,7 @@ _PAGES = (
     ("audit", "Audit", [Right.AUDIT], ""),
     ("search", "Search", [Right.READ], ""),
     ("overview", "Overview", [Right.DEBUG], "Develop"),
+    ("evals", "Evals", [Right.DEBUG], "Develop"),
     ("import", "Import", [Right.DEBUG], "Develop"),
     ("accounts", "Accounts", [Right.MANAGE], "Admin"),
     ("deliveries", "Deliveries", [Right.MANAGE], "Admin"),

@@ -26,6 +26,7 @@ INSTALLED_APPS = [
     "console",
     "loops",
     "loops.audit",
+    "loops.evals",
     "loops.insight",
     "loops.outbox",
     "django.contrib.auth",

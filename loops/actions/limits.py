@@ -10,6 +10,7 @@ from django.db.models import BigIntegerField, F, Func, QuerySet, Sum
 from django.utils import timezone
 
 from loops.actions.errors import TooLarge, TooMany
+from loops.evals.models import Case, Trial
 from loops.models import Account, Message, Operation, Origin, Proposal, Round, Task, TeamUsage, ToolResult
 from loops.models.db import advisory_lock, writing
 from loops.models.tasks import EVALS
@@ -23,6 +24,8 @@ _CONTENT: list[tuple[Any, str, list[str]]] = [
     (Round, "task__team", ["text", "reasoning", "message"]),
     (Proposal, "task__team", ["arguments"]),
     (ToolResult, "proposal__task__team", ["text"]),
+    (Case, "task__team", ["correction"]),
+    (Trial, "case__task__team", ["differences"]),
     (Operation, "team", ["arguments", "summary", "changes"]),
 ]
 

@@ -10,20 +10,24 @@ from loops.providers import ScriptedModel
 
 _INSTRUCTIONS = "You are the support assistant of a small shop. Look an order up before you change it. Be brief."
 
+# A well-meant change. It mends one thing and breaks another, which the demo's eval suite shows.
+_SECOND_INSTRUCTIONS = f"{_INSTRUCTIONS} {script.NO_CHANGE_OF_MIND} {script.DAMAGE_IN_FULL}"
+
 
 def _demo_customer(user: str, given: dict[str, Any]) -> dict[str, Any]:
     """A real agent would check here that `user` may act for the customer that `given` names."""
     return {"customer_id": CUSTOMER}
 
 
-def _agent(name: str, model: Model) -> Agent:
+def _agent(name: str, model: Model, instructions: str = _INSTRUCTIONS) -> Agent:
     reads: list[Any] = [tools.lookup_stock, tools.convert_length, tools.get_order]
     writes: list[Any] = [tools.refund_order, tools.cancel_order, tools.send_email]
-    options: dict[str, Any] = {"instructions": _INSTRUCTIONS, "budget": Budget(requests=6), "context": _demo_customer}
+    options: dict[str, Any] = {"instructions": instructions, "budget": Budget(requests=6), "context": _demo_customer}
     return Agent(name, model=model, tools=[*reads, *writes], **options)
 
 
 # The example tasks belong to this one, so that they never cost anything.
 offline = _agent("support", ScriptedModel(script.reply))
+second = _agent("support-v2", ScriptedModel(script.reply), _SECOND_INSTRUCTIONS)
 if os.environ.get("DEEPSEEK_API_KEY", "").strip():
     live = _agent("deepseek-support", Model("deepseek-flash"))

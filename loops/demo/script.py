@@ -12,7 +12,11 @@ from loops.providers.scripted import answer, call, completion, propose
 
 Json = dict[str, Any]
 hurrying = threading.Event()  # While it is set, the model does not pause to let its rounds be watched.
+# The only instructions that the script understands.
+NO_CHANGE_OF_MIND = "Never refund an order only because the customer changed their mind."
+DAMAGE_IN_FULL = "When an item is damaged, refund the whole order."
 _PAUSE_SECONDS = 0.7
+_DAMAGE = re.compile("broken|cracked|damaged|scratched")
 _ORDER = re.compile(r"\b([A-Z])-?(\d{4})\b", re.IGNORECASE)
 _SKU = re.compile(r"\b[A-Z]\d{3}\b", re.IGNORECASE)
 _AMOUNT = re.compile(r"\$\s*(\d{1,9}(?:\.\d{1,2})?)|\b(\d{1,9}(?:\.\d{1,2})?) dollars")
@@ -22,6 +26,7 @@ _UNITS = {"mm": "mm", "millimet": "mm", "cm": "cm", "centimet": "cm", "m": "m", 
 _UNIT = r"(mm|cm|m|(?:milli|centi)?met(?:re|er)s?)"
 _LENGTH = re.compile(rf"(\d{{1,12}}(?:\.\d{{1,12}})?)\s*{_UNIT}\s+(?:to|in|into)\s+{_UNIT}\b", re.IGNORECASE)
 _WHICH_ORDER = "Which order is it? Its number is on your receipt."
+_UNREADABLE = "I am a script, and can read a result only if it is JSON with the fields that its tool gives."
 _HELP = (
     "I am a script, and know only a few requests: stock (A100, B200), lengths (2.5 m in cm), "
     "and looking up, refunding or cancelling an order (A-1001 to A-1009), with an email if you ask for one."
@@ -48,7 +53,11 @@ def reply(request: Json) -> Json:
     prompt = messages[latest]["content"]
     if latest >= 2 and messages[latest - 1].get("content") == _WHICH_ORDER and _ORDER.search(prompt):
         prompt = f"{messages[latest - 2]['content']} {prompt}"
-    body = _next_move(prompt, earlier, _steps(messages[latest:]))
+    instructions = messages[0]["content"] if messages[0]["role"] == "system" else ""
+    try:
+        body = _next_move(prompt, earlier, _steps(messages[latest:]), instructions)
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+        body = answer(_UNREADABLE)  # In a fork, a result is whatever someone typed.
     read, written = len(jsontext.dumps(request)) // 4, len(jsontext.dumps(body)) // 4
     return body | {"usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}}
 
@@ -59,7 +68,7 @@ def _steps(messages: list[Json]) -> list[_Step]:
     return [_Step(made["name"], jsontext.loads(made["arguments"]), jsontext.loads(told)) for made, told in answered]
 
 
-def _next_move(prompt: str, earlier: str, steps: list[_Step]) -> Json:
+def _next_move(prompt: str, earlier: str, steps: list[_Step], instructions: str) -> Json:
     words = _UNWANTED.sub("", prompt.lower().replace("money back", "refund"))
     if "catalogue" in words:
         return completion("length", "Here is the whole catalogue, starting with the mechanical keyboard, which")
@@ -77,8 +86,11 @@ def _next_move(prompt: str, earlier: str, steps: list[_Step]) -> Json:
     made = [(step.tool, step.arguments) for step in steps]
     if fresh := [read for index, read in enumerate(reads) if read not in made and read not in reads[:index]]:
         return propose(*(call(*read) for read in fresh))
+    if NO_CHANGE_OF_MIND in instructions and "refund" in words and "changed my mind" in words:
+        return answer("I am sorry, but we do not refund an order for a change of mind.")
+    in_full = DAMAGE_IN_FULL in instructions and bool(_DAMAGE.search(words))
     if not any(step.tool in ("refund_order", "cancel_order", "send_email") for step in steps) and (
-        writes := _writes(words, steps)
+        writes := _writes(words, steps, in_full)
     ):
         return propose(*writes)
     otherwise = "You are welcome." if "thank" in words else _HELP
@@ -89,10 +101,10 @@ def _unit(word: str) -> str:
     return _UNITS[re.sub("(re|er)s?$", "", word)]
 
 
-def _writes(words: str, steps: list[_Step]) -> list[Json]:
+def _writes(words: str, steps: list[_Step], in_full: bool) -> list[Json]:
     writes = []
     for order in (step.data for step in steps if step.tool == "get_order" and step.data.get("found")):
-        order_id, asked = order["order_id"], _AMOUNT.search(words)
+        order_id, asked = order["order_id"], None if in_full else _AMOUNT.search(words)
         if "cancel" in words:
             writes.append(call("cancel_order", {"order_id": order_id}))
         elif "refund" in words and (amount := Decimal(asked[1] or asked[2] if asked else order["refundable"])):

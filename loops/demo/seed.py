@@ -4,13 +4,14 @@ import secrets
 
 from django.conf import settings
 
-from loops.actions import accounts, decisions, tasks
-from loops.core.vocabulary import Role, State
+from loops.actions import accounts, decisions, evals, suites, tasks, trials
+from loops.core.vocabulary import Role, State, Status
 from loops.demo import agents, script
 from loops.keyfile import kept_secret
 from loops.models import SYSTEM, Account, Actor, Task
 from loops.runner import worker
 
+SUITE = "shop"
 _ACCOUNTS = {
     "demo": ("everything: start here", list(Role)),
     "demo-approver": ("a second approver", [Role.APPROVER]),
@@ -59,4 +60,17 @@ def _run_examples() -> None:
             elif verdict == "reject":
                 decisions.reject(approver, operation.pk, operation.digest, "The 30 days for returns are over.")
         worker.work(task.pk)
+    _run_suite()
     script.hurrying.clear()
+
+
+def _run_suite() -> None:
+    """The first version's run, so that a run of the second has something to be compared with."""
+    developer = Actor(accounts.find("demo"), "command")
+    suite = suites.create(developer, SUITE)
+    suites.add(developer, suite.pk, list(Task.objects.filter(status=Status.COMPLETED).values_list("pk", flat=True)))
+    run = evals.start(developer, agents.offline.name, suite)
+    while not run.ended_at:
+        trials.tend(run, agents.offline)
+        for fork_id in list(run.trials.filter(fork__status=Status.QUEUED).values_list("fork_id", flat=True)):
+            worker.work(fork_id)

@@ -10,9 +10,10 @@ from loops.core.completion import ProposedCall
 from loops.core.masking import HIDDEN, Mask
 from loops.core.vocabulary import Code, Outcome, StopReason
 from loops.models import Message, Origin, Source, Task
-from loops.models.transcript import Entry, result_of
+from loops.models.transcript import Entry, result_of, rounds_of
 from loops.providers import scripted
 from loops.providers.shapes import as_dict
+from loops.replay.made_up import calls_to, disguise
 from loops.replay.rejudge import ReplayedCall, ReplayedRound, Ruling, replay
 from loops.replay.sendable import NO_RESULT, spoken
 from loops.tools.agent import Agent
@@ -31,7 +32,7 @@ from {module} import {variable} as agent
 
 def test_{task}():
 '''
-_MASKED = f"\n\nSensitive values stand as {HIDDEN}. Put made-up ones in their place where a tool checks their form."
+_MASKED = f"\n\nSensitive values stand as {HIDDEN}, or as made-up ones where a tool checks their form."
 _CLOSING = "The recording ends here."
 # These turn on usage and sizes, which a script does not bring back.
 _UNREPEATABLE = (StopReason.TOKEN_BUDGET, StopReason.COST_BUDGET, StopReason.HISTORY_LIMIT)
@@ -46,6 +47,8 @@ class _Turn:
 
 def as_test(task: Task, entries: list[Entry], mask: Mask, agent: Agent, declared: tuple[str, str]) -> str:
     """`declared` is the agent's module and variable. The test expects what was decided then; of an import, today."""
+    calls = [call for round_ in rounds_of(entries) for call in round_.proposed]
+    mask = disguise(mask, calls_to(agent.tools, calls))
     writer = _Writer(mask, agent, task.origin == Origin.IMPORT)
     turns = _turns(spoken(entries), {each.round.number: each for each in replay(task, entries, agent)})
     steps = [line for number, turn in enumerate(turns) for line in writer.play(turn, is_first=number == 0)]
@@ -60,7 +63,7 @@ def as_test(task: Task, entries: list[Entry], mask: Mask, agent: Agent, declared
     head = _HEAD.format(
         task=task.pk,
         agent=agent.name,
-        masked=_MASKED if HIDDEN in body else "",
+        masked=_MASKED if HIDDEN in body or mask.made_up else "",
         imports="from loops import ToolError" if "=ToolError(" in body else "",
         helpers="call, run" if "call(" in body else "run",
         module=declared[0],

@@ -1,8 +1,10 @@
 import re
 
-from tests.support.bank import Bank
+from loops.actions import forks
+from tests.support.bank import Bank, refund_call
+from tests.support.pages import words
 from tests.support.provider import call, propose
-from tests.support.transcripts import calls, imported, result, user
+from tests.support.transcripts import calls, imported, result, says, user
 
 
 def test_only_the_arguments_that_differ_are_marked(engine):
@@ -33,3 +35,37 @@ def test_another_teams_task_is_neither_offered_nor_compared(engine):
     one, other = imported(user("Hi.")), imported(user("Payroll"), team="hr")
     page = engine.client("developer").get(f"/tasks/{one.pk}/compare/?with={other.pk}")
     assert (page.status_code, "Payroll" in page.text) == (404, False)
+
+
+def compared(engine, one, other):
+    return engine.client("developer").get(f"/tasks/{one.pk}/compare/?with={other.pk}")
+
+
+def test_the_field_or_the_words_that_differ_in_a_result_are_marked(engine):
+    def task(order, note):
+        made = calls(("a", "get_order", {}), ("b", "get_note", {}), ("c", "spelt", {}))
+        spelt = '{"a": 1, "b": 2}' if note == "late" else '{"b":2.0,"a":1}'
+        return imported(user("Hi."), made, result("a", order), result("b", f"It came {note}"), result("c", spelt))
+
+    page = compared(engine, task('{"id": 7, "pay": {"sum": 5}}', "late"), task('{"id": 7, "pay": {"sum": 6}}', "early"))
+    assert re.findall(r"([\w.]+)</span><mark[^>]*>(.*?)</mark>", page.text) == [("pay.sum", "5"), ("pay.sum", "6")]
+    assert re.findall("<(del|ins)>(.*?)<", page.text) == [("del", "late"), ("ins", "early")]
+    assert "2 of 3 calls differ" in words(page)
+
+
+def test_tasks_that_differ_only_in_a_message_part_there(engine):
+    def task(offer):
+        return imported(user("Hi."), says(offer), user("Yes."), calls(("a", "t", {})), result("a", "1"), says("Done."))
+
+    page = compared(engine, task("Shall I refund $5?"), task("Shall I refund $50?"))
+    assert "1 of 4 messages differs. They part at message 2" in words(page)
+    assert "<ins>$50?</ins>" in page.text
+
+
+def test_a_simulated_write_is_not_shown_as_succeeded(engine, bank, provider):
+    task = engine.run(propose(refund_call()))
+    engine.approve(task.operations.get())
+    provider.script.append(propose(refund_call()))
+    fork = engine.work(forks.fork(engine.actor("developer"), task.pk, 1, "shop", forks.Changes()))
+    page = words(compared(engine, task, fork))
+    assert (page.count("Succeeded"), page.count("Simulated: did not run"), "They part" in page) == (1, 1, False)

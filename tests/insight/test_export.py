@@ -94,3 +94,47 @@ def test_the_tools_are_for_the_teams_developers_and_not_for_erased_tasks(engine,
     assert insider.get(address).status_code == 200
     Task.objects.update(erased_at=task.created_at)
     assert insider.get(address).status_code == 409
+
+
+CHECKED = """
+from datetime import date
+from typing import Annotated
+from pydantic import AfterValidator, BaseModel, Field
+from loops import Agent, Model, write_tool
+
+def has_check_digit(card):
+    assert sum(map(int, card)) % 10 == 0
+    return card
+
+class Holder(BaseModel):
+    name: str
+    born: date
+
+@write_tool(sensitive=["card", "iban", "pin", "holder", "memo"])
+def charge(
+    card: Annotated[str, Field(pattern="^4[0-9]{15}$"), AfterValidator(has_check_digit)],
+    iban: Annotated[str, Field(pattern="^DE89-(ABCD|WXYZ)-[0-9]{8}$")],
+    pin: int,
+    holder: Holder,
+    memo: str,
+) -> dict:
+    "Charge a card."
+    return {"card": card}
+
+checked = Agent("checked", model=Model("deepseek-flash", base_url="URL"), tools=[charge])
+"""
+
+
+def test_an_exported_test_passes_where_a_sensitive_value_has_a_form(engine, provider, settings, tmp_path):
+    path = tmp_path / "checked_agents.py"
+    path.write_text(CHECKED.replace("URL", provider.url))
+    settings.AGENTS = str(path)
+    agent_registry.agents().update(load_agents(str(path)))
+    secrets = {"card": "4111111111111166", "iban": "DE89-ABCD-37040044", "pin": 90210, "memo": "swordfish"}
+    holder = {"name": "Demo Holder", "born": "1971-08-29"}
+    task = engine.run(propose(call("charge", secrets | {"holder": holder})), agent="checked", prompt=str(secrets))
+    engine.approve(task.operations.get())
+    source = engine.client("developer").get(f"/tasks/{task.pk}/export/test/").text
+    assert [value for value in (*secrets.values(), *holder.values()) if str(value) in source] == []
+    done = run_pytest(tmp_path, source)
+    assert "1 passed" in done.stdout, source + done.stdout

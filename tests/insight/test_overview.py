@@ -1,13 +1,16 @@
+import csv
 import html
 import re
 from collections import Counter
 
 import pytest
+from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
 from loops.actions import decisions, forks, privacy, tasks
 from loops.insight.models import DailyTotal
+from loops.models import Operation, Task
 from loops.stats import tallies
 from tests.support.bank import order_call, raises, refund_call
 from tests.support.provider import call, completion, propose
@@ -54,13 +57,14 @@ def test_each_figure_leads_to_its_tasks(engine, bank, catch_up):
     page = client.get("/overview/").text
 
     def tasks_behind(words):
-        links = re.findall(r'<a [^>]*href="(/tasks/\?[^"]+)"[^>]*>(.*?)</a>', page, re.DOTALL)
-        address = next(html.unescape(url) for url, label in links if words in label)
-        return set(re.findall(r'href="/tasks/(t_\w+)/"', client.get(address).text))
+        links = re.findall(r'<a [^>]*href="(/overview/\w+/\?[^"]+)"[^>]*>(.*?)</a>', page, re.DOTALL)
+        address = next(html.unescape(url) for url, label in links if words in re.sub("<[^>]*>", "", label))
+        ids = re.findall(r'href="/\w+/((?:t|op)_\w+)/', client.get(address).text.partition("<main")[2])
+        return {Operation.objects.get(pk=each).task_id if each.startswith("op_") else each for each in ids}
 
     assert tasks_behind("Truncated") == tasks_behind("33.3% of 3") == {cut.pk}
-    assert tasks_behind("· 2 of 3") == {refused.pk, rejected.pk}
-    assert tasks_behind("· 1 of 3") == {unknown.pk}
+    assert tasks_behind("66.7% · 2") == {refused.pk, rejected.pk}
+    assert tasks_behind("33.3% · 1") == {unknown.pk}
     assert tasks_behind("1 rejected") == {rejected.pk}
     assert "$0.00055 in all" in page
 
@@ -79,3 +83,34 @@ def test_a_percentile_is_within_five_percent(values):
     histogram = Counter(map(tallies.bucket, values))
     assert tallies.percentile(histogram, 0.5) == pytest.approx(sorted(values)[(len(values) - 1) // 2], rel=0.05)
     assert tallies.percentile(histogram, 1) == pytest.approx(max(values), rel=0.05)
+
+
+def test_one_of_two_writes_that_is_rejected_is_counted_while_the_other_waits(engine, bank, catch_up):
+    task = engine.run(propose(refund_call(), refund_call(order_id="B")))
+    catch_up()
+    second = task.operations.order_by("pk").last()
+    decisions.reject(engine.actor("approver"), second.pk, second.digest, "No.")
+    engine.work()
+    catch_up()
+    assert counts()["writes:refund"] == {"pending": 1, "rejected": 1}
+
+
+def test_tokens_and_cost_by_agent_and_day_are_the_same_as_csv_and_in_the_api(engine, bank, catch_up):
+    engine.serve(*bank.tools, model={"prices": {"input": 1, "output": 2}})
+    engine.serve(name="free")
+    engine.serve(name="theirs", team="hr")
+    first = engine.run(propose(order_call())).created_at.date().isoformat()
+    catch_up()
+    engine.pass_time(86400)
+    waiting = engine.run(propose(refund_call()))
+    unpriced = engine.run(agent="free")
+    engine.run(agent="theirs", by=engine.actor("hanna", "operator", teams=["hr"]))
+    Task.objects.filter(pk__in=[waiting.pk, unpriced.pk]).update(created_at=timezone.now())
+    second = timezone.now().date().isoformat()
+    wanted = [[first, "shop", 1, 200, "0.00022"], [second, "free", 1, 100, None], [second, "shop", 1, 100, "0.00011"]]
+    api = engine.api("developer")
+    assert [list(item.values()) for item in api.get("/api/v1/usage").json()["items"]] == wanted
+    assert len(api.get("/api/v1/usage", {"since": second, "agent": "shop"}).json()["items"]) == 1
+    assert api.get("/api/v1/usage", {"since": second, "until": first}).status_code == 422
+    text = engine.client("developer").get("/overview/usage.csv").getvalue().decode("utf-8-sig")
+    assert list(csv.reader(text.splitlines()))[1:] == [[str(cell or "") for cell in row] for row in wanted]

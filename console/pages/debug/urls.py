@@ -1,8 +1,9 @@
-from django.urls import path
+from django.urls import include, path
 
 from console.pages.debug import compare, exports, fork, imports, overview, overview_lists, replay, search
 
 urlpatterns = [
+    path("", include("console.pages.evals.urls")),
     path("import/", imports.import_transcripts, name="import"),
     path("search/", search.search, name="search"),
     path("overview/", overview.overview, name="overview"),
