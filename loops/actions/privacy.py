@@ -15,6 +15,7 @@ from loops.audit import log as audit
 from loops.audit.chain import stamp
 from loops.audit.compaction import compact
 from loops.core.masking import Mask
+from loops.evals import erasing as evals
 from loops.insight import erasing as insight
 from loops.models import SYSTEM, Actor, AnyActor, Message, Operation, Origin, Proposal, Right, Round, Task
 from loops.models.db import writing
@@ -89,6 +90,7 @@ def _erase(actor: AnyActor, task_ids: Sequence[str], cause: str, ended_before: d
         erasure.empty(ids)
         Task.objects.filter(pk__in=ids).update(erased_at=now, updated_at=now)
         insight.forget(ids)
+        evals.forget(ids)
         outbox.forget(ids)
         for task_id in ids:
             audit.record("task.erase", actor, task=task_id, cause=cause, erased_at=now)
@@ -125,6 +127,7 @@ def _document(task: Task) -> dict[str, Any]:
         **{name: mask.text(getattr(task, name)) for name in ("reference", "url", "detail")},
         "context": mask.json(task.context),
         "transcript": [_entry(entry, mask) for entry in entries],
+        "cases": [{"turn": c.turn, "correction": c.mask.json(c.correction)} for c in task.cases.exclude(suite=None)],
     }
 
 

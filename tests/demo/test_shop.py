@@ -7,11 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loops.actions import decisions
+from loops.actions import decisions, evals, forks, suites
 from loops.demo import agents, script, seed, shop, tools
 from loops.demo.examples import EXAMPLE_PROMPTS
 from loops.models import Operation, Task
 from loops.runner import agent_registry
+from tests.evals.lab import Lab
+from tests.support.pages import words as words_of
 from tests.support.provider import call, propose
 
 MILLIMETRES = {"mm": 1, "cm": 10, "m": 1000}
@@ -36,6 +38,7 @@ units = st.sampled_from(list(MILLIMETRES))
 def demo(engine, settings, tmp_path):
     settings.HOME = tmp_path
     agent_registry.agents()["support"] = agents.offline
+    agent_registry.agents()["support-v2"] = agents.second
     script.hurrying.set()
     yield
     script.hurrying.clear()
@@ -157,7 +160,7 @@ def test_the_offline_model_asks_which_order_and_goes_on_from_the_answer(demo):
 def test_the_first_start_leaves_something_on_every_page(engine, demo):
     seed.prepare_demo()
     seed.prepare_demo()
-    assert Task.objects.count() == 12
+    assert Task.objects.filter(origin="live").count() == 12
     assert set(Task.objects.values_list("stop_reason", flat=True)) == {
         "",
         "final_answer",
@@ -167,3 +170,21 @@ def test_the_first_start_leaves_something_on_every_page(engine, demo):
     assert set(Operation.objects.values_list("state", flat=True)) == {"pending", "succeeded", "rejected", "unknown"}
     assert Operation.objects.filter(state="pending", approvals_needed=2).exists()
     assert Operation.objects.filter(state="pending", repeated=True).exists()
+
+
+def test_the_second_version_mends_one_case_of_the_suite_and_breaks_another(engine, demo):
+    seed.prepare_demo()
+    script.hurrying.set()
+    lab = Lab(engine)
+    run = lab.finish(evals.start(lab.developer, "support-v2", suites.named(lab.developer, seed.SUITE)))
+    page = words_of(engine.client("developer").get(f"/evals/runs/{run.pk}/"))
+    assert "Newly fails 1 Failed The monitor arm" in page
+    assert "refund_order amount is 85.00; 20 was approved" in page
+    assert "Mended 1 Passed I changed my mind" in page
+
+
+@pytest.mark.parametrize("typed", ["It was lost in the post.", "[]", '{"ok": true, "data": {"found": true}}', "7"])
+def test_the_offline_model_copes_with_any_edited_result(engine, demo, typed):
+    task = engine.run(agent="support", prompt=EXAMPLE_PROMPTS[0])
+    fork = engine.work(forks.fork(engine.actor("developer"), task.pk, 2, "support", forks.Changes(results={0: typed})))
+    assert (fork.stop_reason, answer_of(fork)[:13]) == ("final_answer", "I am a script")

@@ -12,7 +12,6 @@ from console.pages.debug.common import about, agents_by_fit, excerpt
 from console.pages.debug.search import SearchFilters
 from console.pages.evals.common import written
 from console.pages.guard import page
-from console.pages.tasks.filters import TaskFilters
 from loops.actions import access, forks, suites
 from loops.actions.errors import Invalid, Refusal
 from loops.evals.cases import cases_of, expected
@@ -72,10 +71,10 @@ def add(request: HttpRequest, actor: Actor) -> HttpResponse:
 def _listed(request: HttpRequest, actor: Actor) -> list[Task]:
     """The newest that the list or the search would show, and one more if there are more."""
     usable = Task.objects.visible_to(actor.account).filter(parent=None, erased_at=None)
-    filters = (SearchFilters if "q" in request.GET else TaskFilters)(request.GET)
+    filters = SearchFilters(request.GET)
     if not filters.is_valid():
         raise Invalid("The filters in this address are not valid.")
-    if not isinstance(filters, SearchFilters):
+    if not filters.cleaned_data["q"]:
         return filters.newest(usable, MOST + 1)
     found: list[Task] = []
     query, older = Query.parse(filters.cleaned_data["q"]), None
