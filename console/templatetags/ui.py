@@ -15,11 +15,11 @@ from loops.core.masking import Mask
 register = template.Library()
 
 _TONES = {
-    "good": "completed succeeded final_answer delivered active intact",
+    "good": "completed succeeded final_answer delivered active intact passed",
     "wait": "awaiting_approval pending warning paused",
     "busy": "running approved dispatched accepted",
     "bad": "stopped failed refused rejected error contradicted",
-    "doubt": "needs_reconciliation unknown",
+    "doubt": "needs_reconciliation unknown inconclusive",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 _LABELS = {"unknown": "Outcome unknown"}

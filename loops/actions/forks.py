@@ -156,7 +156,8 @@ def _context(actor: AnyActor, task: Task, parent: Task, agent: Agent, given: dic
         actor = Actor(parent.requester, "command")
     if given is None and parent.origin not in (Origin.IMPORT, Origin.EVAL) and parent.agent == agent.name:
         return parent.context
-    return trusted_context(actor, agent, jsontext.loads(parent.context) if given is None else given)
+    first_given = jsontext.loads(parent.given_context or parent.context)
+    return trusted_context(actor, agent, first_given if given is None else given)
 
 
 def _count(task: Task, entries: list[Entry]) -> None:

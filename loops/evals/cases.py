@@ -18,7 +18,7 @@ from loops.tools.agent import Agent
 from loops.tools.comparing import comparable
 
 _UNJUDGED = (State.PENDING, State.EXPIRED, State.CANCELLED)
-_TURNED_DOWN = (State.REJECTED, "sent_back")
+_TURNED_DOWN = (State.REJECTED, State.SENT_BACK)
 _NOT_A_CALL = (Code.INVALID_ARGUMENTS, Code.UNKNOWN_TOOL)
 CHECKS = ("must_call", "must_not_call", "must_say", "must_not_say")
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]

@@ -16,7 +16,8 @@ import rstr
 
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, parse_arguments
-from loops.core.masking import HIDDEN, SHORTEST_ECHO, Mask
+from loops.core.echoes import SHORTEST
+from loops.core.masking import HIDDEN, Mask
 from loops.models import Proposal
 from loops.tools.tool import Tool
 
@@ -67,11 +68,11 @@ class Disguise(Mask):
 
     @cached_property
     def _plain(self) -> Mask:
-        return Mask(self.fields, self.values)
+        return Mask(self.fields, self.values, self.amounts)
 
     @cached_property
     def _real(self) -> re.Pattern[str] | None:
-        echoed = sorted((real for real in self.made_up if len(real) >= SHORTEST_ECHO), key=len, reverse=True)
+        echoed = sorted((real for real in self.made_up if len(real) >= SHORTEST), key=len, reverse=True)
         return re.compile("|".join(rf"(?<!\w){re.escape(real)}(?!\w)" for real in echoed)) if echoed else None
 
 
@@ -82,7 +83,7 @@ def disguise(mask: Mask, calls: Sequence[tuple[Tool[..., Any], str]], *, everywh
         with suppress(ArgumentError):
             tool.bind(text)
             inventor.cover(tool, parse_arguments(text))
-    return Disguise(mask.fields, mask.values, inventor.made_up)
+    return Disguise(mask.fields, mask.values, mask.amounts, inventor.made_up)
 
 
 def calls_to(tools: Mapping[str, Tool[..., Any]], proposals: Sequence[Proposal]) -> list[tuple[Tool[..., Any], str]]:

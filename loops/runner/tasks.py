@@ -132,7 +132,8 @@ def abandon(task: Task, *, trace: str = "") -> None:
     """Take a task from a worker that fell silent, or whose engine failed with this `trace`."""
     for operation in task.operations.filter(state=State.DISPATCHED):
         outcomes.doubt(operation, "The server stopped while the tool was running.")
-    _note_lost_request(task, "The worker was lost during the request.")
+    cause = "An internal error ended the request." if trace else "The worker was lost during the request."
+    _note_lost_request(task, cause)
     _change(task, crashes=task.crashes + 1, **_LET_GO)
     log.warning("task=%s lost its worker, crashes=%d", task.pk, task.crashes)
     if not trace and task.crashes < MAX_CRASHES:

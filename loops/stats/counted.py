@@ -15,7 +15,7 @@ BY_PEOPLE = ("approved", "edited", "sent_back", "rejected")
 UNDECIDED = ("pending", "expired", "cancelled")
 # Each write has exactly one of these. An approval stands whatever became of the write afterwards.
 DECISION = Case(
-    When(state__in=[State.REJECTED, "sent_back"], then="state"),
+    When(state__in=[State.REJECTED, State.SENT_BACK], then="state"),
     When(approved_at__isnull=False, by_policy=True, then=Value("policy")),
     When(approved_at__isnull=False, edited=True, then=Value("edited")),
     When(approved_at__isnull=False, then=Value("approved")),

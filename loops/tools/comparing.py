@@ -6,6 +6,7 @@ from typing import Any
 
 from loops.core.arguments import ArgumentError, parse_arguments
 from loops.tools.agent import Agent
+from loops.tools.received import as_received, same_values
 from loops.tools.screening import screen
 from loops.tools.signature import Arguments
 from loops.tools.tool import WriteTool
@@ -18,7 +19,7 @@ class Comparable:
     is_valid: bool
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Comparable) and self.tool == other.tool and self.values == other.values
+        return isinstance(other, Comparable) and self.tool == other.tool and same_values(self.values, other.values)
 
 
 def comparable(agent: Agent, name: str, text: str | None) -> Comparable:
@@ -26,7 +27,7 @@ def comparable(agent: Agent, name: str, text: str | None) -> Comparable:
     screened, tool = screen(agent, name, text), agent.tools.get(name)
     values: dict[str, Any] = {"": text}
     if isinstance(screened, Arguments):
-        values = screened.final
+        values = as_received(screened.keywords)
     else:
         with suppress(ArgumentError):
             values = parse_arguments(text or "{}")

@@ -59,7 +59,7 @@ class World:
                 edited = decisions.edit(self.approver, op.pk, op.digest, op.arguments.replace(": 10", ": 7"))
                 decisions.approve(self.approver, op.pk, edited.digest)
             case verb:
-                getattr(decisions, verb, decisions.reject)(self.approver, op.pk, op.digest, "No.")
+                getattr(decisions, verb)(self.approver, op.pk, op.digest, "No.")
 
     def steer(self):
         if task := self.any(Task.objects.filter(origin="live")):

@@ -36,7 +36,7 @@ def compare(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
         return _picker(request, actor, task, refusal)
     sides = Side(task, other), Side(other, task)
     one, two = task.current_mask(), other.current_mask()
-    mask = Mask(one.fields | two.fields, one.values | two.values)  # Either task may repeat the other's secret.
+    mask = Mask(one.fields | two.fields, one.values | two.values, one.amounts & two.amounts)  # They may share secrets.
     rows = rows_of(*sides)
     first = next((at for at, row in enumerate(rows) if row.differs), None)
     start = whole_number(request, "start")

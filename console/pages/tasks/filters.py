@@ -13,7 +13,7 @@ from loops.core.vocabulary import Outcome, Status, StopReason
 from loops.insight.models import Finding
 from loops.models import Origin, Proposal, Task, ToolResult
 from loops.models.lookups import reads_as
-from loops.models.tasks import WENT_WRONG
+from loops.models.tasks import EVALS, WENT_WRONG
 
 _NEWEST = 2000  # Tasks that are tried one by one for a call, before the calls are scanned instead.
 _OF_TASK = ("agent", "status", "stop_reason", "origin")
@@ -90,6 +90,8 @@ class TaskFilters(forms.Form):
     def _narrowed(self, tasks: QuerySet[Task]) -> QuerySet[Task]:
         given = self.cleaned_data
         tasks = tasks.filter(**{name: given[name] for name in _OF_TASK if given[name]})
+        if not given["origin"]:  # One eval run makes hundreds of forks.
+            tasks = tasks.exclude(origin__in=EVALS)
         if given["reference"]:
             tasks = tasks.filter(reads_as("reference", given["reference"]))
         if given["since"]:
