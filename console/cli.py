@@ -70,7 +70,7 @@ def _use_demo_environment() -> None:
 
 
 def _use_scratch_database() -> None:
-    """A file's cases are run in a database that lasts as long as this process, whatever this shell is configured for."""
+    """A file's cases run in a database that ends with this process, whatever this shell is configured for."""
     home = tempfile.mkdtemp(prefix="countersign-eval-")
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     for name in ("DATABASE_URL", "REDIS_URL", "COUNTERSIGN_TEAM_STORED_BYTES"):

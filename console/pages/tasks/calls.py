@@ -22,7 +22,7 @@ _REFUSALS: dict[str, str] = {
     Code.INVALID_ARGUMENTS: "Invalid arguments",
     Code.STALE_TOOL: "The tool has changed",
 }
-_BY_PEOPLE = ("REJECTED", "SENT_BACK", "EXPIRED")  # A fork copies these without their operations.
+_BY_PEOPLE = (Code.REJECTED, Code.SENT_BACK, Code.EXPIRED)  # A fork copies these without their operations.
 _WITHOUT_RESULT: dict[str, Verdict] = {
     State.PENDING: Verdict("plain", "Not run yet", "It runs only once it is approved."),
     State.APPROVED: Verdict("busy", "About to be sent"),
