@@ -1,0 +1,77 @@
+import json
+
+import pytest
+
+from loops.actions import suites, tasks
+from loops.actions.errors import Invalid
+from loops.audit.models import Entry
+from loops.evals.results import as_json, results_of
+from tests.evals.lab import look, refund
+from tests.support.provider import answer
+from tests.support.transcripts import calls, imported, result, says, user
+
+BY_HAND = {
+    "messages": [user("Refund 5 € on A1.")],
+    "expect": {"writes": [{"tool": "refund", "arguments": {"order_id": "A1", "amount": 5.10}}]},
+}
+
+
+def exported(lab, suite):
+    return "".join(suites.export(lab.developer, suite.pk))
+
+
+def report(run):
+    return [{**case, "forks": None} for case in as_json(results_of(run))["cases"]]
+
+
+def test_a_file_gives_the_same_verdicts_as_its_suite(lab, engine, settings):
+    settings.EVAL_CASES_AT_ONCE = 1
+    edited, rejected = lab.judged("edit"), lab.judged("reject")
+    tasks.follow_up(engine.actor("operator"), edited.pk, "Thanks.")
+    engine.work()
+    made = calls(("a", "refund", {"order_id": "A1", "amount": 5}))
+    theirs = imported(says("Hello."), user("Hi."), user("Anyone?"), made, result("a", "Sent."), says("Done."))
+    suite = lab.suite(edited, rejected, theirs)
+    suites.correct(lab.developer, suite.cases.get(task=edited, turn=2).pk, {"must_say": ["welcome"]})
+    replies = [look(), refund(40), *[answer("Done.")] * 2, refund(60), answer("Done."), refund(6), answer("Done.")]
+    from_suite, told = report(lab.run(suite, *replies)), lab.provider.requests[-len(replies) :]
+    assert [case["verdict"] for case in from_suite] == ["passed", "failed", "failed", "failed"]
+    assert report(lab.run(suites.import_cases(exported(lab, suite).encode()), *replies)) == from_suite
+    assert [each["messages"] for each in lab.provider.requests[-len(replies) :]] == [each["messages"] for each in told]
+    assert Entry.objects.filter(kind="task.export").count() == 3
+
+
+def test_a_sensitive_value_is_the_same_made_up_one_throughout_a_case(lab):
+    lab.serve(sensitive=["order_id"])
+    replies = look("QZ-48213"), refund(60, "QZ-48213"), answer("QZ-48213 is refunded.")
+    task = lab.judged("approve", *replies, prompt="Refund QZ-48213.", context={"order_id": "other-secret"})
+    text = exported(lab, lab.suite(task))
+    assert ("48213" in text, "other-secret" in text) == (False, False)
+    made_up = json.loads(text)["messages"][0]["content"].removeprefix("Refund ").removesuffix(".")
+    assert lab.outcome(suites.import_cases(text.encode()), look(made_up), refund(60, made_up)) == ("passed", [])
+    assert lab.provider.told()[0]["data"] == {"order_id": made_up, "paid": 1000}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_case_written_by_hand_and_saved_on_windows(lab, encoding):
+    data = f"\r\n{json.dumps(BY_HAND, ensure_ascii=False)}\r\n\r\n".encode(encoding)
+    assert lab.outcome(suites.import_cases(data), refund(5)) == ("failed", ["different"])
+    assert (str(lab.result.case), lab.said) == ("line 2 turn 1", "amount is 5; 5.1 is expected")
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        (b"{", "line 2: not valid JSON"),
+        (b"[]", "line 2: must be one JSON object"),
+        (b"\xe9", "not UTF-8"),
+        ({"messages": []}, "line 2: messages"),
+        ({"messages": [says("Hello.")]}, "line 2: there is no turn 1"),
+        ({"messages": [{"what": "ever"}]}, "line 2"),
+        (BY_HAND | {"turn": 2}, "line 2: there is no turn 2"),
+        (BY_HAND | {"expect": {"must_sya": ["x"]}}, "line 2: expect.must_sya"),
+    ],
+)
+def test_a_bad_line_is_named(lab, line, problem):
+    with pytest.raises(Invalid, match=problem):
+        suites.import_cases(b"\n".join(x if isinstance(x, bytes) else json.dumps(x).encode() for x in (BY_HAND, line)))

@@ -1,0 +1,135 @@
+import html
+import re
+
+import pytest
+
+from loops import indexing
+from loops.actions import tasks, trials
+from loops.core.masking import HIDDEN
+from loops.evals.models import Case, Run, Suite
+from tests.evals.lab import look, refund
+from tests.support.pages import assert_accessible, words
+from tests.support.provider import answer
+from tests.support.web import live_server  # noqa: F401
+
+
+@pytest.fixture
+def client(engine):
+    return engine.client("developer")
+
+
+def ticked(page):
+    return re.findall(r'name="chosen" value="(\w+)" checked', page.text)
+
+
+def add_link(page):
+    return html.unescape(re.search(r'href="([^"]+)">Add to a suite', page.text)[1])
+
+
+def test_a_task_a_filtered_list_and_a_search_are_added(lab, client, engine):
+    approved, rejected = lab.judged(prompt="The kettle."), lab.judged("reject", prompt="The lamp.")
+    waiting = lab.judged("", refund(1), prompt="The lamp, again.")
+    tasks.follow_up(engine.actor("operator"), approved.pk, "Thanks.")
+    engine.work()
+    indexing.catch_up()
+    address = add_link(client.get(f"/tasks/{approved.pk}/"))
+    assert ticked(page := client.get(address)) == ["1", "2"]
+    assert 'Expects refund {"order_id": "A1", "amount": 60, "note": ""}' in words(page)
+    assert "1 to 64 letters" in client.post(address, {"name": "a b", "chosen": "2"}).text
+    assert "Added 1 case." in words(client.post(address, {"name": "first", "chosen": "2"}, follow=True))
+    suite = Suite.objects.get()
+    assert ticked(client.get(add_link(client.get("/tasks/?code=REJECTED")))) == [rejected.pk]
+    address = add_link(client.get("/search/?q=lamp"))
+    assert set(found := ticked(client.get(address))) == {rejected.pk, waiting.pk}
+    done = client.post(address, {"suite": suite.pk, "chosen": [*found, approved.pk]}, follow=True)
+    assert "Added 2 cases. Left out: 1 case already there, 1 task with no case." in words(done)
+    assert client.post(address, {"name": "first", "chosen": found}).status_code == 409
+
+
+def test_a_run_says_what_it_will_cost_before_it_starts(lab, client):
+    address = f"/evals/suites/{lab.suite(lab.judged()).pk}/run/"
+    assert "to see a cost" in words(client.get(address))
+    chosen = {"agent": "candidate", "repeat": "2", "estimated": "shop 1"}
+    assert re.search(r"cost about \$\d.* about 6 requests", words(client.post(address, chosen)))
+    assert not Run.objects.exists()
+    started = client.post(address, chosen | {"estimated": "candidate 2"}, follow=True)
+    assert ("Cancel the run" in started.text, Run.objects.get().repeat) == (True, 2)
+    assert client.post(address, chosen | {"estimated": "candidate 2"}).status_code == 409
+    cancelled = client.post(f"/evals/runs/{Run.objects.get().pk}/cancel/", follow=True)
+    assert ("cancelled by developer" in cancelled.text, 'hx-trigger="every 1s"' in cancelled.text) == (True, False)
+
+
+def test_a_run_leads_with_what_is_new_and_opens_each_case_in_compare(lab, client, engine, settings):
+    settings.EVAL_CASES_AT_ONCE = 1
+    breaks, mends = lab.judged(prompt="<b>Breaks</b>"), lab.judged("reject", prompt="Mends")
+    suite = lab.suite(breaks, mends)
+    tasks.follow_up(engine.actor("operator"), breaks.pk, "A later turn.")
+    engine.work()
+    first = lab.run(suite, refund(60), answer("A"), refund(60), answer("B"), agent="shop")
+    trials.give_up(lab.start(suite), None, "Cut short.")
+    engine.serve(lab.bank.tools[1], name="candidate", instructions="Be generous.", model={"max_tokens": 9})
+    run = lab.run(suite, refund(600), answer("A"), answer("B"))
+    page = client.get(f"/evals/runs/{run.pk}/")
+    assert re.search(
+        rf"Newly fails 1 Failed <b>Breaks</b> Different refund amount is 600; 60 was approved Mended 1 Passed Mends "
+        rf"What changed since run {first.pk} .* model.max_tokens null → 9 Tools get_order a read tool → —",
+        words(page),
+    )
+    assert "Be <del>careful.\n\n</del><ins>generous.\n\n</ins>" in page.text
+    grid = client.get(f"/evals/suites/{suite.pk}/")
+    assert "<b>Breaks</b> Failed Inconclusive Passed Mends Passed Inconclusive Failed" in words(grid)
+    compared = words(client.get(re.search(r'href="([^"]+\?case=\d+)"', grid.text)[1], follow=True))
+    assert ("60 was approved" in compared, "A later turn." in compared) == (True, False)
+    assert client.get("/tasks/").text.count("data-item-link") == 2
+
+
+def test_a_correction_keeps_the_hidden_values_that_were_left_alone(lab, client):
+    lab.serve(sensitive=["note"])
+    suite = lab.suite(lab.judged("approve", refund(60, note="swordfish"), prompt="swordfish"))
+    address = f"/evals/cases/{suite.cases.get().pk}/"
+    shown = f'refund {{"order_id": "A1", "amount": 60, "note": "{HIDDEN}"}}'
+    assert shown in words(client.get(address))
+    client.post(address, {"writes": shown + "\r\n", "must_say": " sorry \r\n\r\n"})
+    assert Case.objects.get().corrected == {"must_say": ["sorry"]}
+    page = client.post(address, {"writes": shown.replace("60", "45")}, follow=True)
+    assert ("swordfish" in page.text, "Corrected." in page.text) == (False, True)
+    assert lab.outcome(suite, refund(45, note="swordfish")) == ("passed", [])
+    for typed, problem in [
+        ({"writes": "refund {oops"}, "Write 1: arguments: not valid JSON"),
+        ({"must_not_call": "refnud"}, "No agent has a tool called 'refnud'"),
+        ({"writes": f'get_order {{"order_id": "{HIDDEN}"}}'}, "Type the value in its place"),
+        ({"must_say": "x" * 501}, "at most 500 characters"),
+    ]:
+        refused = client.post(address, typed)
+        assert (refused.status_code, problem in words(refused)) == (422, True)
+    client.post(address, {"reset": ""})
+    assert Case.objects.get().correction == ""
+    client.post(f"{address}remove/")
+    assert client.post(f"/evals/suites/{suite.pk}/delete/").status_code == 302
+    assert "No suite yet" in client.get("/evals/").text
+
+
+def test_in_a_browser_the_estimate_follows_the_form_and_the_run_updates_itself(lab, engine, live_server, sign_in):  # noqa: F811
+    suite = lab.suite(task := lab.judged(prompt="Please refund the kettle, " * 9))
+    lab.run(suite, look(), refund(60), agent="shop")
+    page = sign_in(live_server.url, "developer", engine.PASSWORD)
+    page.goto(f"/evals/suites/{suite.pk}/run/")
+    page.select_option("[name=agent]", "candidate")
+    page.get_by_text("This will cost about").wait_for()
+    assert_accessible(page)
+    lab.provider.script[:] = [refund(600)]
+    page.get_by_text("Start the run").click()
+    page.get_by_text("Cancel the run").wait_for()
+    lab.finish(Run.objects.latest("pk"))
+    page.get_by_text("Newly fails").wait_for()
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert_accessible(page)
+    page.keyboard.press("j")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    assert "/compare/" in page.url
+    assert_accessible(page)
+    case = suite.cases.get()
+    for address in ("", f"suites/{suite.pk}/", f"cases/{case.pk}/", "add/", f"add/?task={task.pk}"):
+        page.goto(f"/evals/{address}")
+        assert_accessible(page)
