@@ -107,7 +107,7 @@ def _start_next(run: Run, agent: Agent) -> None:
     """The tries of one case go one after another, so that the later ones find the provider's cache warm."""
     under_way = Trial.objects.filter(verdict="", fork__isnull=False)
     sharing = Run.objects.filter(ended_at=None, runs_on=run.runs_on).count() or 1
-    most = spending.affordable(run, max(getattr(settings, "EVAL_CASES_AT_ONCE", 32) // sharing, 1))
+    most = spending.affordable(run, max(settings.EVAL_CASES_AT_ONCE // sharing, 1))
     room = min(most - under_way.filter(run=run).count(), _STARTED_AT_ONCE)
     waiting = run.trials.filter(verdict="", fork=None).exclude(Exists(under_way.filter(run=run, case=OuterRef("case"))))
     next_up = waiting.select_related("case__task", "case__message").order_by("pk")[: max(room, 0) * run.repeat]

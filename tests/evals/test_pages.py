@@ -33,14 +33,16 @@ def test_a_task_a_filtered_list_and_a_search_are_added(lab, client, engine):
     engine.work()
     indexing.catch_up()
     address = add_link(client.get(f"/tasks/{approved.pk}/"))
-    assert ticked(page := client.get(address)) == ["1", "2"]
+    page = client.get(address)
+    assert ticked(page) == ["1", "2"]
     assert 'Expects refund {"order_id": "A1", "amount": 60, "note": ""}' in words(page)
     assert "1 to 64 letters" in client.post(address, {"name": "a b", "chosen": "2"}).text
     assert "Added 1 case." in words(client.post(address, {"name": "first", "chosen": "2"}, follow=True))
     suite = Suite.objects.get()
     assert ticked(client.get(add_link(client.get("/tasks/?code=REJECTED")))) == [rejected.pk]
     address = add_link(client.get("/search/?q=lamp"))
-    assert set(found := ticked(client.get(address))) == {rejected.pk, waiting.pk}
+    found = ticked(client.get(address))
+    assert set(found) == {rejected.pk, waiting.pk}
     done = client.post(address, {"suite": suite.pk, "chosen": [*found, approved.pk]}, follow=True)
     assert "Added 2 cases. Left out: 1 case already there, 1 task with no case." in words(done)
     assert client.post(address, {"name": "first", "chosen": found}).status_code == 409
