@@ -3,7 +3,10 @@
     for transcript in read(binary_file):    # Raises UnreadableError, perhaps after some transcripts.
         findings = lint(transcript)
 
-A `Transcript` has one `Message` for every entry of the file's own list, understood or not, so `messages[i].index == i`.
+`read_exchange` reads one request with its response, and `from_spans` any collection of OpenTelemetry spans.
+
+A `Transcript` has a `Message` for every entry of the file's own list, understood or not, so `entries[i].index == i`.
+An entry that holds several replies gives further messages with the same index, which are marked `continues`.
 A recorded reply's messages follow the request's. Each message keeps its entry (`raw_json`), the parts that are not
 text, reasoning, calls or results (`extras`), and its `Call`s and `Result`s. These are already paired: `call.result` and
 `result.call` are None where there is no partner. What stood around the list is in `transcript.envelope`.
@@ -14,6 +17,8 @@ To show a transcript, walk `transcript.turns()`, which holds every message once:
   its text, reasoning, extras and calls, each call beside its `result`.
 - Any other turn is one entry. Show its text, extras, calls (a simulated user can make some) and `stray_results`; its
   paired results already stand beside their calls. An entry with the role `other` is wholly in `extras`.
+- Where the file has them, a turn has its real `at`, a round its `started_at`, `model` and `usage`, and a result its
+  `started_at` and `at`. `sub_agent` names whose turn it is, and is empty for the main agent.
 - A `Finding` stands at its `call` if it has one, else at its `message_index`, else above the whole transcript.
 
 `raw_json` and the envelope can hold reasoning, so show them only to those who may see it.
@@ -22,10 +27,11 @@ Text is as the file gave it, so it may hold NULs and lone surrogates: pass it th
 before storing it. `transcript.digest()` is the same however the file was encoded, indented or its keys ordered.
 """
 
-from loops.transcripts.files import read
+from loops.transcripts.files import read, read_exchange
 from loops.transcripts.findings import Finding
 from loops.transcripts.rules import lint
 from loops.transcripts.source import UnreadableError
+from loops.transcripts.traces import from_spans
 from loops.transcripts.transcript import Call, Message, Result, Transcript, Turn
 
-__all__ = ["Call", "Finding", "Message", "Result", "Transcript", "Turn", "UnreadableError", "lint", "read"]
+__all__ = ["Call", "Finding", "Message", "Result", "Transcript", "Turn", "UnreadableError", "from_spans", "lint", "read", "read_exchange"]

@@ -4,51 +4,91 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import IO, Any
 
-from loops.transcripts.pairing import number_rounds, pair
+from loops.transcripts import containers, inspect_logs, streams, traces
+from loops.transcripts.assembly import Entries, from_record
 from loops.transcripts.readers import read_entry
-from loops.transcripts.records import Record, simulations, unwrap
-from loops.transcripts.request import read_request
-from loops.transcripts.source import UnreadableError, values
-from loops.transcripts.transcript import Message, Transcript
+from loops.transcripts.records import Record, unwrap
+from loops.transcripts.source import UnreadableError, rereadable, values
+from loops.transcripts.transcript import Transcript
 
 _UNKNOWN = (
-    "not a transcript in a known format "
-    "(Chat Completions, Responses, Anthropic, Claude Code, Gemini, LangChain or Pydantic AI)"
+    "not a transcript in a known format (a request or a list of messages for a provider or an agent framework, "
+    "a coding agent's log, an evaluation log or a trace)"
 )
+Placed = Iterable[tuple[str, Any]]  # Values, each with words for where it stands.
 
 
 def read(file: IO[bytes], *, keep_raw: bool = True) -> Iterator[Transcript]:
-    """Each transcript of a JSON or JSON Lines file, as it is reached.
+    """Each transcript of a file, as it is reached.
 
     `keep_raw=False` lets go of each entry and its extras once it is read, which is enough for lint.
     """
-    found = values(file)
-    first = list(islice(found, 2))
-    if len(first) == 1:
-        transcripts = _holder(first[0][1], "", keep_raw)
-    else:
-        transcripts = _series(((f"line {line}", value) for line, value in chain(first, found)), "", keep_raw)
     any_messages = False
-    for transcript in transcripts:
-        if transcript.messages:  # A run that failed before its first message leaves an empty record.
-            any_messages = True
-            yield transcript
+    with rereadable(file) as source:
+        for transcript in _transcripts(source, keep_raw):
+            # A run that failed before its first message leaves an empty record.
+            if transcript.messages or transcript.unread:
+                any_messages = True
+                yield transcript
     if not any_messages:
         raise UnreadableError("holds no messages")
 
 
+def read_exchange(request: Any, response: bytes | str = b"", path: str = "") -> Transcript | None:
+    """A request's parsed body, with the body of its response: JSON or an event stream, whole or cut, or an error.
+
+    The reply's messages follow the request's, and are `in_reply`. None if the request holds no conversation.
+    `path`, such as "/v1/messages", names the API where the messages alone would not.
+    """
+    text = response.decode(errors="replace") if isinstance(response, bytes) else response
+    record = containers.exchange(request, text, path)
+    return from_record(record) if record and record.list_key else None
+
+
+def _transcripts(file: IO[bytes], keep_raw: bool) -> Iterator[Transcript]:
+    if inspect_logs.is_archive(file):
+        yield from _series(inspect_logs.archive_records(file), "", keep_raw)
+        return
+    found = values(file)
+    first = list(islice(found, 2))
+    if len(first) == 1:
+        yield from _values([("", first[0][1])], keep_raw)
+    else:
+        yield from _values(((f"line {line}", value) for line, value in chain(first, found)), keep_raw)
+
+
+def _values(placed: Placed, keep_raw: bool) -> Iterator[Transcript]:
+    """The first value says whether they are all spans, all events of a stream, or neither."""
+    rest = iter(placed)
+    start = list(islice(rest, 2))
+    value = start[0][1]
+    sample = value[0] if isinstance(value, list) and value else value
+    if traces.is_trace(sample):
+        yield from traces.read_documents(chain(start, rest))
+    elif streams.api_of(sample):
+        events = (event for _, each in chain(start, rest) for event in (each if isinstance(each, list) else [each]))
+        for reply, is_cut in streams.replies(events):
+            if (record := unwrap({"response": reply})) and (transcript := from_record(record, keep_raw=keep_raw)):
+                transcript.taken_as, transcript.is_cut = "the events of a stream", is_cut
+                yield transcript
+    elif len(start) == 1:
+        yield from _holder(value, "", keep_raw)
+    else:
+        yield from _series(chain(start, rest), "", keep_raw)
+
+
 def _holder(value: Any, place: str, keep_raw: bool) -> Iterator[Transcript]:
     """The transcripts in one value: a record, a list of records, a list of messages, or a lone message."""
-    members = value if isinstance(value, list) else simulations(value)
+    members = containers.members(value)
     if members is None:
         return _series([(place, value)], place, keep_raw)
     prefix = f"{place}, " if place else ""
     return _series(((f"{prefix}record {n}", member) for n, member in enumerate(members, 1)), place, keep_raw)
 
 
-def _series(members: Iterable[tuple[str, Any]], place: str, keep_raw: bool) -> Iterator[Transcript]:
+def _series(members: Placed, place: str, keep_raw: bool) -> Iterator[Transcript]:
     """Values in a row are either each a transcript, or together the entries of one."""
-    loose = _Entries(keep_raw)
+    loose = Entries(keep_raw)
     first_loose, holds_records = "", False
     for member_place, value in members:
         transcripts = _whole(value, member_place, keep_raw, among_messages=loose.understood)
@@ -56,7 +96,7 @@ def _series(members: Iterable[tuple[str, Any]], place: str, keep_raw: bool) -> I
             if holds_records:
                 raise UnreadableError("not a whole transcript, as those before it are", member_place)
             first_loose = first_loose or member_place
-            loose.add(value)
+            loose.add(value.entries if isinstance(value, Record) else value)
         elif loose.understood:
             raise UnreadableError("a whole transcript stands among single messages", member_place)
         elif loose.messages:
@@ -67,65 +107,21 @@ def _series(members: Iterable[tuple[str, Any]], place: str, keep_raw: bool) -> I
     if loose.messages and not loose.understood:
         raise UnreadableError(_UNKNOWN, place or first_loose)
     if loose.messages:
-        yield loose.transcript("chat", place)
+        yield loose.transcript(Record([]), place)
 
 
 def _whole(value: Any, place: str, keep_raw: bool, among_messages: bool) -> Iterable[Transcript] | None:
     """The transcripts of a value that holds its own, or None for a single entry."""
-    members = value if isinstance(value, list) else simulations(value)
+    members = containers.members(value)
     if members is not None:
         # Among messages, a list that holds none is only an entry that we do not understand.
         if among_messages and all(read_entry(member)[1].role == "other" for member in members):
             return None
         return _holder(value, place, keep_raw)
-    record = unwrap(value)
+    record = containers.record_of(value)
     if record is None:
         return None
-    transcript = _from_record(record, place, keep_raw)
+    transcript = from_record(record, place, keep_raw=keep_raw)
     if transcript is None or (among_messages and not transcript.messages):
         return None
     return [transcript]
-
-
-def _from_record(record: Record, place: str, keep_raw: bool) -> Transcript | None:
-    entries = _Entries(keep_raw)
-    for entry in record.entries:
-        entries.add(entry)
-    for entry in record.reply:
-        entries.add(entry).in_reply = True
-    if entries.messages and not entries.understood:
-        return None
-    transcript = entries.transcript(record.likely_format, place)
-    transcript.request = read_request(record.body, record.entries)
-    transcript.envelope = record.envelope
-    return transcript
-
-
-class _Entries:
-    """Gathers one transcript. Each entry is read by its own shape, so nothing has to be held back to look ahead."""
-
-    def __init__(self, keep_raw: bool) -> None:
-        self.keep_raw = keep_raw
-        self.messages: list[Message] = []
-        self.votes: dict[str, int] = {}
-        self.understood = False
-
-    def add(self, entry: Any) -> Message:
-        format_name, message = read_entry(entry)
-        message.index = len(self.messages)
-        self.messages.append(message)
-        if self.keep_raw:
-            message.raw = entry
-        else:
-            message.extras = ()
-        if message.role != "other":
-            self.understood = True
-        if format_name:
-            self.votes[format_name] = self.votes.get(format_name, 0) + 1
-        return message
-
-    def transcript(self, likely_format: str, place: str) -> Transcript:
-        format_name = max(self.votes, key=self.votes.__getitem__, default=likely_format)
-        number_rounds(self.messages, merge_adjacent=format_name == "responses")
-        pair(self.messages)
-        return Transcript(format_name, self.messages, place=place)

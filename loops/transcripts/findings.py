@@ -16,7 +16,7 @@ RULES: dict[str, tuple[Severity, str, str]] = {
     "open_call": (
         "info",
         "The transcript ends before {call} has a result.",
-        "That is usual in training data and finished runs; to go on, add the result first.",
+        "That is usual in training data and finished runs, but a provider would refuse it as it is: add the result first.",
     ),
     "orphan_result": (
         "error",
@@ -98,7 +98,44 @@ RULES: dict[str, tuple[Severity, str, str]] = {
         "The model makes {call} for the third round running, with the same arguments.",
         "Make the result say what to do next, and bound the number of rounds.",
     ),
+    "missing_tool_name": (
+        "error",
+        "There is no tool's name on {call}.",
+        "Send the name that the model gave; when joining a stream, do not let a later empty name overwrite it.",
+    ),
+    "call_id_too_long": (
+        "error",
+        "The id of {call} is too long: {detail}.",
+        "Put the same shorter id, such as a hash of this one, on the call and on its result.",
+    ),
+    "unknown_role": (
+        "error",
+        "The provider refuses this message's role: {detail}.",
+        "Use one of those roles. Instructions and results each have a place of their own in every API.",
+    ),
+    "missing_signature": (
+        "error",
+        "There is no thought signature on {call}, and Gemini 3 needs one on each step of the present turn.",
+        "Send the model's reply back whole, with its signature on the call that it came on.",
+    ),
+    "lone_reasoning": (
+        "error",
+        "This reasoning item has no message or call of the model after it.",
+        "Send the item that came with it too, or drop both; trim history by whole rounds.",
+    ),
+    "malformed_request": (
+        "error",
+        "The provider refuses this shape: {detail}.",
+        "Write it as the provider's API reference does, or let the provider's SDK build it.",
+    ),
+    "unread_content": (
+        "warning",
+        "Lint did not understand {detail}, and it may hold a call or a result.",
+        "Look at it yourself, or save the transcript in a format that lint reads: other findings may be wrong or missing.",
+    ),
 }
+
+OPEN_REQUEST = "The request ends before {call} has a result, so a provider would refuse it as it is."
 
 
 @dataclass(frozen=True, slots=True)

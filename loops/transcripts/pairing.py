@@ -4,15 +4,18 @@ from collections import deque
 
 from loops.transcripts.transcript import Call, Message, Result
 
+JOINING_FORMATS = ("responses", "codex", "anthropic", "bedrock", "gemini", "interactions")  # Replies in a row are one.
+
 
 def number_rounds(messages: list[Message], merge_adjacent: bool) -> None:
-    """A round is one message, or the lines that share a reply id, or (in Responses) a run of the model's items."""
+    """A round is one message, or the lines that share a reply id, or a run of replies that the provider joins."""
     count = 0
     replies: dict[str, int] = {}
     previous: Message | None = None
     for message in messages:
         if message.role == "assistant":
-            if merge_adjacent and previous and previous.round and previous.in_reply == message.in_reply:
+            joins = merge_adjacent and not message.reply_id
+            if joins and previous and previous.round and previous.in_reply == message.in_reply:
                 message.round = previous.round
             elif message.reply_id in replies:
                 message.round = replies[message.reply_id]
@@ -26,7 +29,10 @@ def number_rounds(messages: list[Message], merge_adjacent: bool) -> None:
 
 
 def pair(messages: list[Message]) -> None:
-    """Walk in order, because models reuse ids: one map over the whole transcript would cross the results."""
+    """Walk in order, because models reuse ids: one map over the whole transcript would cross the results.
+
+    A result that its reader has already given to a call stays with it.
+    """
     calls = _Calls()
     for message in messages:
         for call in message.calls:
@@ -34,6 +40,7 @@ def pair(messages: list[Message]) -> None:
             calls.open(call)
         for result in message.results:
             result.message_index = message.index
+            result.at = result.at or (None if message.calls else message.at)
             calls.close(result)
 
 
@@ -46,11 +53,14 @@ class _Calls:
         self.without_id: dict[str | None, deque[Call]] = {}  # By tool, and all together under None.
         self.closed_by_id: dict[str | None, Call] = {}
         self.closed_by_tool: dict[str | None, Call] = {}
+        self.by_order: deque[Call] = deque()  # Those of a format that needs no ids.
 
     def open(self, call: Call) -> None:
         if call.tool not in self.by_tool:
             self.by_tool[call.tool] = deque()
         self.by_tool[call.tool].append(call)
+        if not call.needs_id:
+            self.by_order.append(call)
         if call.call_id:
             self.by_id.setdefault(call.call_id, []).append(call)
         else:
@@ -58,8 +68,9 @@ class _Calls:
             self.without_id.setdefault(None, deque()).append(call)
 
     def close(self, result: Result) -> None:
-        if call := self._find(result):
+        if call := result.call or self._find(result):
             call.result, result.call = result, call
+            call.may_wait = call.may_wait or result.is_partial
             self.closed_by_id[call.call_id] = self.closed_by_tool[call.tool] = call
         elif result.call_id:
             result.repeats = self.closed_by_id.get(result.call_id)
@@ -69,11 +80,13 @@ class _Calls:
     def _find(self, result: Result) -> Call | None:
         if result.call_id in self.by_id:
             same_id = self.by_id[result.call_id]
-            while same_id and same_id[-1].result:
+            while same_id and same_id[-1].result and not same_id[-1].result.is_partial:
                 same_id.pop()
-            return same_id.pop() if same_id else None
+            return same_id[-1] if same_id else None
         if result.tool and not result.call_id:
             return _oldest_open(self.by_tool.get(result.tool))
+        if not result.call_id and (call := _oldest_open(self.by_order)):
+            return call
         return _oldest_open(self.without_id.get(result.tool))
 
 

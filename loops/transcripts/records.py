@@ -1,12 +1,16 @@
-"""The wrappers that programs save around a list of messages."""
+"""The wrappers that programs save around a list of messages. Every format that holds a request is opened here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from loops.transcripts.readers.parts import listed, mapping
+from loops.transcripts import streams
+from loops.transcripts.readers import Reader
+from loops.transcripts.readers.parts import decoded, listed, mapping, string, text_or_json
+from loops.transcripts.transcript import Message
 
 # The key that holds the list, and the format to assume if no message gives it away.
-_LISTS = {
+LISTS = {
     "messages": "chat",
     "traj": "chat",
     "contents": "gemini",
@@ -15,8 +19,11 @@ _LISTS = {
     "events": "gemini",
     "history": "chat",
     "conversation": "chat",
+    "steps": "interactions",
+    "prompt": "chat",
 }
-_INNER = ("request", "responses_create_params", "body", "params", "values")
+_INNER = ("request", "responses_create_params", "body", "params", "values", "json_data", "kwargs", "input", "inputs")
+_ENTRY_KEYS = frozenset({"role", "call_id", "callId", "step_id"})
 
 
 @dataclass(slots=True)
@@ -24,63 +31,84 @@ class Record:
     entries: list[Any]
     likely_format: str = "chat"
     body: dict[str, Any] = field(default_factory=dict)  # The request that holds the entries.
-    reply: list[Any] = field(default_factory=list)
+    list_key: str = ""  # Where in the body they are.
+    response: dict[str, Any] = field(default_factory=dict)
+    reply: list[Any] = field(default_factory=list)  # The model's messages in the response.
+    is_cut: bool = False
     envelope: dict[str, Any] = field(default_factory=dict)
+    model: str = ""  # Where the address names it, and the body does not.
+    # For a format that is known by its wrapper: its reader, and what adds the facts that it keeps beside the entries.
+    reader: Reader | None = None
+    finish: Callable[[list[Message]], list[Message]] | None = None
 
 
 def unwrap(value: Any) -> Record | None:
     """The one transcript that a value wraps, if it wraps one."""
-    if not isinstance(value, dict) or "role" in value or "call_id" in value:
+    if isinstance(value, Record):
+        return value
+    if not isinstance(value, dict) or not _ENTRY_KEYS.isdisjoint(value):
         return None
     record = _request(value)
-    response = mapping(value.get("response"))
-    reply = _reply(mapping(response.get("body")) or response or value)
-    if not reply:
-        return record
+    given, is_cut = value.get("response"), False
+    if isinstance(given, str):
+        given, is_cut = streams.read_body(given)
+    response = mapping(decoded(mapping(given).get("body"))) or mapping(given) or value
+    reply = reply_of(response)
+    if record and record.list_key == "steps" and reply is record.entries:
+        reply = []
+    if not (reply or record):
+        return None
     record = record or Record([], envelope=value)
-    record.reply = reply
+    record.response, record.reply, record.is_cut = response, reply, is_cut
     return record
 
 
-def simulations(value: Any) -> list[Any] | None:
-    """A tau2 file's runs, each given its own task and what the file says of them all."""
-    if not isinstance(value, dict) or not isinstance(value.get("simulations"), list):
-        return None
-    shared = {key: item for key, item in value.items() if key not in ("simulations", "tasks")}
-    tasks = {str(mapping(task).get("id")): task for task in listed(value.get("tasks"))}
-    return [
-        {"run": shared, "task": tasks.get(str(run.get("task_id"))), **run} if isinstance(run, dict) else run
-        for run in value["simulations"]
-    ]
-
-
 def _request(value: dict[str, Any]) -> Record | None:
-    for key, likely_format in _LISTS.items():
-        entries = value.get(key)
+    for key, likely_format in LISTS.items():
+        if (entries := value.get(key)) is None:
+            continue
         if key in ("input", "contents") and isinstance(entries, str) and ("model" in value or "tools" in value):
             entries = [{"role": "user", "content": entries}]
         elif key == "contents" and isinstance(entries, dict):
             entries = [entries]
+        elif key == "messages" and isinstance(entries, str):  # A column of a table, saved as JSON inside a string.
+            entries = decoded(entries)
         if isinstance(entries, list):
             rest = {name: item for name, item in value.items() if name != key}
-            return Record(entries, "anthropic" if _is_anthropic(value) else likely_format, value, envelope=rest)
+            return Record(entries, _likely_format(value, likely_format), value, key, envelope=rest)
     for key in _INNER:
-        if isinstance(value.get(key), dict) and (record := _request(value[key])):
+        if key in value and isinstance(inner := decoded(value[key]), dict) and (record := _request(inner)):
             record.envelope = {**value, key: record.envelope}
             return record
     return None
 
 
-def _is_anthropic(body: dict[str, Any]) -> bool:
+def _likely_format(body: dict[str, Any], by_key: str) -> str:
+    if "modelId" in body or "inferenceConfig" in body or ("toolConfig" in body and by_key == "chat"):
+        return "bedrock"
     first_tool = mapping((listed(body.get("tools")) or [None])[0])
-    return "input_schema" in first_tool or "anthropic_version" in body or ("system" in body and "max_tokens" in body)
+    if "input_schema" in first_tool or "anthropic_version" in body or ("system" in body and "max_tokens" in body):
+        return "anthropic"
+    return "interactions" if by_key == "responses" and string(body.get("model")).startswith("gemini-") else by_key
 
 
-def _reply(response: dict[str, Any]) -> list[Any]:
+def reply_of(response: dict[str, Any]) -> list[Any]:
     """The model's messages in a response. Further choices stay in the envelope."""
     for key, inner in (("choices", "message"), ("candidates", "content")):
         if choices := listed(response.get(key)):
             return listed(mapping(choices[0]).get(inner))
-    if isinstance(response.get("output"), list) and any("type" in mapping(item) for item in response["output"]):
-        return response["output"]
-    return [response] if "role" in response else []
+    if "role" in response and "outputs" not in response:
+        return [response]
+    for key in ("output", "outputs", "steps"):
+        output = response.get(key)
+        if isinstance(output, list) and any("type" in mapping(item) or "role" in mapping(item) for item in output):
+            return output
+        if "role" in (message := mapping(mapping(output).get("message", output))):  # Bedrock nests it.
+            return [message]
+    return [response["message"]] if "done" in response and isinstance(response.get("message"), dict) else []
+
+
+def refusal_of(response: dict[str, Any]) -> str:
+    """The provider's words, if the response is an error."""
+    error = response.get("error") or response.get("detail")
+    return string(mapping(error).get("message")) or (text_or_json(error) if error else "")

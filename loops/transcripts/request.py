@@ -1,23 +1,46 @@
 """What a request says beside its messages, in any provider's spelling."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
-from loops.transcripts.readers.parts import listed, mapping, string
+from loops.transcripts.readers.parts import decoded, first, listed, mapping, string
 from loops.transcripts.transcript import Request
 
 _INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instruction")
-_STORED_HISTORY = ("previous_response_id", "conversation", "cachedContent", "cached_content")
-_SCHEMAS = ("input_schema", "parametersJsonSchema", "parameters_json_schema", "parameters")
+_STORED_HISTORY = ("previous_response_id", "conversation", "cachedContent", "cached_content", "previous_interaction_id")
+_SCHEMAS = ("input_schema", "parametersJsonSchema", "parameters_json_schema", "parameters", "inputSchema")
 _GROUPS = ("functionDeclarations", "function_declarations", "tools")
+_PROVIDERS = {
+    "openai": re.compile(r"(ft:)?(gpt-\d|chatgpt-|codex-|o\d)"),
+    "deepseek": re.compile(r"deepseek-"),
+    "anthropic": re.compile(r"claude-"),
+    "google": re.compile(r"gemini-"),
+    "mistral": re.compile(r"(open-)?[a-z]+[sx]tral-[\w-]*(latest|\d{4})$"),
+}
+
+
+def provider_of(model: str) -> str:
+    """Whose own API serves a model of this name, or nothing where any server might."""
+    name = bare_name(model)
+    if ":" in name and not name.startswith("ft:"):  # Ollama's `name:tag`.
+        return ""
+    return next((provider for provider, pattern in _PROVIDERS.items() if pattern.match(name)), "")
+
+
+def bare_name(model: str) -> str:
+    """A router's prefix is no part of a model's name."""
+    return model.rpartition("/")[2]
 
 
 def read_request(body: dict[str, Any], entries: list[Any]) -> Request:
     if "config" in body or "extra_body" in body:  # The keyword arguments of an SDK's call.
         body = {**mapping(body.get("config")), **body, **mapping(body.get("extra_body"))}
-    request = Request(string(body.get("model")), tools=_tools(body, entries))
+    request = Request(string(body.get("model") or body.get("modelId")))
+    add_tools(request, _declarations(body), entries)
     for key, value in body.items():
         if key in _INSTRUCTIONS and value:
-            request.instructions = _plain_text(value)
+            request.instructions = plain_text(value)
         elif key in _STORED_HISTORY and value and not isinstance(value, list):
             request.history_at_provider = True
         elif key == "tool_choice":
@@ -29,9 +52,10 @@ def read_request(body: dict[str, Any], entries: list[Any]) -> Request:
     return request
 
 
-def _plain_text(value: Any) -> str:
+def plain_text(value: Any) -> str:
     parts = listed(mapping(value).get("parts", value))
-    return "\n".join(string(part) or string(mapping(part).get("text")) for part in parts)
+    texts = (string(part) or string(first(mapping(part), "text", "content")) for part in parts)
+    return "\n".join(text for text in texts if text)
 
 
 def _thinking(body: dict[str, Any]) -> bool | None:
@@ -51,26 +75,47 @@ def _forces_call(choice: Any) -> bool:
     return choice.get("type") in ("function", "custom", "any", "tool")
 
 
-def _tools(body: dict[str, Any], entries: list[Any]) -> dict[str, Any] | None:
-    declared = [tool for key in ("tools", "functions") for tool in listed(body.get(key)) if isinstance(tool, dict)]
+def _declarations(body: dict[str, Any]) -> list[Any]:
+    tools = body.get("tools")
+    if isinstance(tools, dict) and all(isinstance(tool, dict) for tool in tools.values()) and "function" not in tools:
+        tools = [{"name": name, **tool} for name, tool in tools.items()]  # The Vercel AI SDK keys its tools by name.
+    declared = listed(tools) + [{"type": "function", "function": each} for each in listed(body.get("functions"))]
+    return declared + listed(mapping(body["toolConfig"]).get("tools")) if "toolConfig" in body else declared
+
+
+def add_tools(request: Request, declarations: list[Any], entries: list[Any]) -> None:
+    request.declarations = declared = [tool for tool in declarations if isinstance(tool, dict)]
     if not declared:
-        return None
-    if "input" in body:  # A Responses conversation can load more tools as it goes.
-        declared += [entry for entry in entries if "tools" in mapping(entry)]
-    tools: dict[str, Any] = {}
-    for tool in declared:
-        _declare(tool, tools)
-    return tools
+        return
+    request.tools = {}
+    for tool in (*declared, *_added_later(entries)):
+        _declare(tool, request.tools)
+        # A toolset's members have names that the request does not list.
+        kind = string(tool.get("type"))
+        request.has_more_tools |= "toolset" in kind and kind != "mcp_toolset"
+
+
+def _added_later(entries: list[Any]) -> Iterator[dict[str, Any]]:
+    """A Responses or Anthropic conversation can load more tools as it goes."""
+    for entry in entries:
+        if not isinstance(entry, dict):
+            continue
+        if "tools" in entry:
+            yield {"tools": entry["tools"]}
+        elif isinstance(content := entry.get("content"), list):
+            additions = (part for part in content if mapping(part).get("type") == "tool_addition")
+            yield from (mapping(mapping(part.get("tool")).get("definition")) for part in additions)
 
 
 def _declare(tool: dict[str, Any], tools: dict[str, Any], open_api: bool = False) -> None:
     """Add one tool, or each tool of a group."""
-    fields = mapping(tool.get("function") or tool.get("custom")) or tool
+    fields = mapping(tool.get("function") or tool.get("custom") or tool.get("toolSpec")) or tool
     if name := string(fields.get("name")):
         schema = None
         for key in _SCHEMAS:
             if (schema := fields.get(key)) is not None:
                 schema = _from_open_api(schema) if open_api and key == "parameters" else schema
+                schema = decoded(mapping(schema).get("json", schema) if key == "inputSchema" else schema)
                 break
         # Namespaces can give one name two schemas, and then neither is sure to apply.
         tools[name] = schema if tools.get(name, schema) == schema else None

@@ -8,48 +8,41 @@ from typing import Any
 from loops.core.arguments import ArgumentError, parse_object
 from loops.core.markup import has_call_markup
 from loops.transcripts.diff import canonical
-from loops.transcripts.findings import Finding, describe, finding, shorten
+from loops.transcripts.findings import OPEN_REQUEST, Finding, describe, finding, shorten
+from loops.transcripts.pairing import JOINING_FORMATS
+from loops.transcripts.refusals import refusals
 from loops.transcripts.transcript import Call, Message, Request, Result, Transcript
+
+# Written as things happen, and not as they were sent, so other lines may come between a call and its result.
+_LOGS = ("claude-code", "codex", "openhands")
 
 
 def lint(transcript: Transcript) -> list[Finding]:
     """Every finding, in the order of the messages, after those about the whole request."""
-    checks = (_sendable, _ids, _arguments, _unanswered, _results, _interleaved, _markup, _repeated)
+    checks = (_unread, refusals, _ids, _arguments, _unanswered, _results, _interleaved, _markup, _repeated)
     findings = [found for check in checks for found in check(transcript)]
     findings.sort(key=lambda found: -1 if found.message_index is None else found.message_index)
     return findings
 
 
-def _sendable(transcript: Transcript) -> Iterator[Finding]:
-    request = transcript.request
-    thinks = _is_thinking_deepseek(request)
-    if thinks and request.forces_call:
-        yield finding("forced_choice_with_thinking", None)
-    if transcript.format != "chat":
-        return
-    needs_reasoning = thinks and request.tools is not None
+def _unread(transcript: Transcript) -> Iterator[Finding]:
+    if transcript.unread:
+        yield finding("unread_content", None, detail=" or ".join(transcript.unread))
     for message in transcript.messages:
-        for rule in message.wire_faults:
-            if not message.in_reply and (needs_reasoning or rule != "missing_reasoning"):
-                yield finding(rule, message.index, message.results[0].call if message.results else None)
-
-
-def _is_thinking_deepseek(request: Request) -> bool:
-    if not request.model.startswith("deepseek-"):
-        return False
-    return request.model != "deepseek-chat" if request.thinking is None else request.thinking
+        if message.unread:
+            yield finding("unread_content", message.index, detail=" or ".join(dict.fromkeys(message.unread)))
 
 
 def _ids(transcript: Transcript) -> Iterator[Finding]:
-    last_use: dict[str, Message] = {}
+    last_use: dict[tuple[str, str], Message] = {}
     for message in transcript.messages:
         for call in message.calls:
             if call.call_id is None:
                 if call.needs_id:
                     yield finding("missing_call_id", message.index, call, describe(call))
                 continue
-            earlier = last_use.get(call.call_id)
-            last_use[call.call_id] = message
+            earlier = last_use.get((message.thread, call.call_id))
+            last_use[message.thread, call.call_id] = message
             if earlier and _same_reply(earlier, message):
                 yield finding("duplicate_call_id", message.index, call)
             elif earlier:
@@ -61,9 +54,9 @@ def _same_reply(one: Message, other: Message) -> bool:
 
 
 def _arguments(transcript: Transcript) -> Iterator[Finding]:
-    tools = transcript.request.tools
+    request, tools = transcript.request, transcript.request.tools
     for call in transcript.calls:
-        if tools is not None and call.tool not in tools and not call.built_in:
+        if tools is not None and call.tool not in tools and not (call.built_in or request.has_more_tools):
             yield finding("unknown_tool", call.message_index, call)
         if call.free_form:
             continue
@@ -72,7 +65,7 @@ def _arguments(transcript: Transcript) -> Iterator[Finding]:
         except ArgumentError as error:
             yield finding("invalid_arguments", call.message_index, call, str(error).removeprefix("arguments: "))
             continue
-        if tools and (problem := _schema_check()(tools.get(call.tool), arguments)):
+        if tools and not call.built_in and (problem := _schema_check()(tools.get(call.tool), arguments)):
             yield finding("schema_violation", call.message_index, call, problem)
 
 
@@ -86,7 +79,7 @@ def _schema_check() -> Callable[[Any, dict[str, Any]], str | None]:
 
 def _unanswered(transcript: Transcript) -> Iterator[Finding]:
     """Walks backwards, to know what follows each call. A side chain goes on by itself."""
-    is_log = transcript.format == "claude-code"
+    is_log = transcript.format in _LOGS
     last: dict[str, Message] = {}
     gone_on: set[str] = set()
     for message in reversed(transcript.messages):
@@ -97,13 +90,22 @@ def _unanswered(transcript: Transcript) -> Iterator[Finding]:
         if not _same_reply(end, message):
             gone_on.add(message.thread)
         for call in message.calls:
-            if call.result is None:
-                yield finding("unanswered_call" if message.thread in gone_on else "open_call", message.index, call)
+            if call.result is not None:
+                continue
+            if message.thread in gone_on and not call.may_wait:
+                yield finding("unanswered_call", message.index, call)
+            elif transcript.request.api and not (message.in_reply or call.may_wait):
+                cause = OPEN_REQUEST.format(call=describe(call))
+                yield replace(finding("open_call", message.index, call), cause=cause, mend="Add the result, then send it.")
+            else:
+                yield finding("open_call", message.index, call)
 
 
 def _results(transcript: Transcript) -> Iterator[Finding]:
     for message in transcript.messages:
         for result in message.results:
+            if result.may_stray and result.call is None:
+                continue
             # Where the call lacks its id too, that finding covers both.
             if result.needs_id and not result.call_id and (result.call is None or result.call.call_id):
                 yield finding("missing_call_id", message.index, result.call, "this result")
@@ -122,18 +124,25 @@ def _orphan(result: Result, request: Request) -> Finding:
 
 
 def _interleaved(transcript: Transcript) -> Iterator[Finding]:
-    if transcript.format == "claude-code":
+    if transcript.format in _LOGS:
         return
-    awaited: Call | None = None  # Of the calls so far, the one whose result comes last.
-    until = 0
+    # Responses takes nothing but calls between a call and its result. The others that join replies take any part.
+    joins = transcript.format in JOINING_FORMATS and transcript.format != "responses"
+    waits: dict[str, tuple[int, Call, Message]] = {}  # By thread: of the calls so far, the one whose result comes last.
     for message in transcript.messages:
-        if awaited and message.index < until and not message.aside and not message.results:
-            is_sibling = message.calls and _same_reply(message, transcript.messages[awaited.message_index])
-            if not is_sibling:
+        if message.thread in waits and not message.aside:
+            until, awaited, asker = waits[message.thread]
+            is_sibling = (message.calls or joins) and _same_reply(message, asker)
+            speaks = not message.results or (message.text and transcript.format == "anthropic")
+            if message.index < until and speaks and not is_sibling:
                 yield replace(finding("interleaved_message", message.index, awaited), call=None)
+            elif "text_before_result" in message.quirks and transcript.format == "anthropic":
+                cause = f"Text stands before the result of {describe(awaited)}, in the same message."
+                mend = "Put every tool_result block first, and the text after them."
+                yield replace(finding("interleaved_message", message.index), cause=cause, mend=mend)
         for call in message.calls:
-            if call.result and call.result.message_index > until:
-                awaited, until = call, call.result.message_index
+            if call.result and not call.may_wait and call.result.message_index > waits.get(message.thread, (0,))[0]:
+                waits[message.thread] = call.result.message_index, call, message
 
 
 def _markup(transcript: Transcript) -> Iterator[Finding]:

@@ -3,16 +3,20 @@
 import io
 import json
 import re
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from functools import cache
+from itertools import islice
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from simplejson import RawJSON
 
 MAX_BYTES = 200_000_000
 MAX_DEPTH = 200
-_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -21,6 +25,14 @@ class UnreadableError(ValueError):
 
     def __init__(self, reason: str, place: str = "") -> None:
         super().__init__(f"{place}: {reason}" if place else reason)
+
+
+class NotJSONError(UnreadableError):
+    """The text breaks JSON's grammar, so it may be a paste."""
+
+
+class TooLargeError(UnreadableError):
+    """The input is past a limit of size."""
 
 
 class _RepeatedKeys(dict[str, Any]):
@@ -37,13 +49,13 @@ class _RepeatedKeys(dict[str, Any]):
         return [value for _, value in self.pairs]
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def make_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     value = dict(pairs)
     return value if len(value) == len(pairs) else _RepeatedKeys(pairs)
 
 
 # NaN and Infinity are written out again as they were spelled, for lint to find.
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Decimal, parse_constant=cache(RawJSON))
+_DECODER = json.JSONDecoder(object_pairs_hook=make_object, parse_float=Decimal, parse_constant=cache(RawJSON))
 _CONTAINERS = frozenset({dict, list, _RepeatedKeys})
 
 
@@ -71,7 +83,31 @@ class _Limited(io.RawIOBase):
     @staticmethod
     def _check(size: int) -> None:
         if size > MAX_BYTES:
-            raise UnreadableError(f"larger than the limit of {MAX_BYTES // 1_000_000} MB; split it into several files")
+            raise TooLargeError(f"larger than the limit of {MAX_BYTES // 1_000_000} MB; split it into several files")
+
+
+@contextmanager
+def rereadable(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """The file itself, or a copy of what a pipe brings."""
+    if file.seekable():
+        yield file
+        return
+    with SpooledTemporaryFile(10_000_000) as copy:
+        shutil.copyfileobj(_Limited(file), copy)
+        copy.seek(0)
+        yield copy
+
+
+def decode(text: str) -> Any:
+    """The one value of a text."""
+    found = list(islice(_parse(text.rstrip(), 1), 2))
+    if len(found) != 1:
+        raise NotJSONError("not one JSON value")
+    return found[0][1]
+
+
+def whole_text(file: IO[bytes]) -> str:
+    return "".join(line for _, line in _lines(file))
 
 
 def values(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
@@ -148,13 +184,13 @@ def _parse(text: str, number: int) -> Iterator[tuple[int, Any]]:
             value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             place = f"line {number + error.lineno - 1}, column {error.colno}"
-            raise UnreadableError(f"not valid JSON ({_cause(error)})", place) from None
+            raise NotJSONError(f"not valid JSON ({_cause(error)})", place) from None
         except RecursionError:
-            raise UnreadableError(_TOO_DEEP, f"line {line}") from None
+            raise UnreadableError(TOO_DEEP, f"line {line}") from None
         except (ValueError, ArithmeticError):
             raise UnreadableError("holds a number too large to read", f"line {line}") from None
-        if end - start > 2 * MAX_DEPTH and _too_deep(value):
-            raise UnreadableError(_TOO_DEEP, f"line {line}")
+        if text.count("{", start, end) + text.count("[", start, end) > MAX_DEPTH and _too_deep(value):
+            raise UnreadableError(TOO_DEEP, f"line {line}")
         yield line, value
 
 

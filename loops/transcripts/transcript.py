@@ -2,9 +2,11 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 from loops.core import jsontext
+from loops.core.completion import Usage
 
 Role = Literal["system", "user", "assistant", "tool", "other"]
 
@@ -17,6 +19,9 @@ class Call:
     needs_id: bool = True
     free_form: bool = False  # A custom tool takes any text, not JSON.
     built_in: bool = False  # The provider defines the tool, so the request does not name it.
+    may_wait: bool = False  # The conversation may go on without its result, as it does past an `async` call.
+    signed: bool = False  # It carries Gemini's thought signature.
+    quirks: tuple[str, ...] = ()  # What only some servers take in a request: "no_type", "object_arguments".
     message_index: int = 0
     result: "Result | None" = field(default=None, repr=False)
 
@@ -28,6 +33,10 @@ class Result:
     text: str
     is_error: bool = False
     needs_id: bool = True
+    may_stray: bool = False  # It need not answer a call.
+    is_partial: bool = False  # The tool is still running, and a later result takes this one's place.
+    started_at: datetime | None = None  # When the tool was entered.
+    at: datetime | None = None  # When it returned.
     message_index: int = 0
     call: Call | None = field(default=None, repr=False)
     repeats: Call | None = field(default=None, repr=False)  # The call that it answers a second time.
@@ -41,13 +50,25 @@ class Message:
     calls: tuple[Call, ...] = ()
     results: tuple[Result, ...] = ()
     extras: tuple[Any, ...] = ()  # Images, calls that the provider ran, and whatever is not understood, as parsed.
+    unread: tuple[str, ...] = ()  # Words for each part or key that may hold a call, and that no reader understood.
+    instructions: str = ""  # Where each entry repeats the system prompt, it is kept on those that change it.
     index: int = 0
+    then: tuple["Message", ...] = ()  # From a reader: the further messages that the same entry holds.
+    continues: bool = False  # It is one of those, so it shares the index of the message before it.
     round: int | None = None  # From 1, on the model's messages.
     reply_id: str | None = None  # Shared by the entries that one reply is split over.
-    thread: str = ""  # Empty but in a sub-agent's side chain.
+    thread: str = ""  # Empty but in a sub-agent's side chain, where it tells one run from another.
+    sub_agent: str = ""  # That sub-agent's name, if it has one.
+    started_at: datetime | None = None  # When the model was asked.
+    at: datetime | None = None  # When the message was complete.
+    model: str = ""
+    usage: Usage | None = None
     aside: bool = False  # It neither moves the conversation on nor parts a call from its result.
     in_reply: bool = False  # From the recorded response, so it was never sent.
+    named_role: str = ""  # The role as the entry spells it.
     wire_faults: tuple[str, ...] = ()  # Rules that its shape breaks if it is sent to Chat Completions.
+    quirks: tuple[str, ...] = ()  # Shapes that other APIs refuse. `refusals` says which.
+    misread_before: bool = False  # The first release lost or mistook its calls or results. See `Transcript.digest`.
     raw: Any = None
 
     @property
@@ -89,6 +110,29 @@ class Turn:
     def extras(self) -> list[Any]:
         return [extra for message in self.messages for extra in message.extras]
 
+    @property
+    def sub_agent(self) -> str:
+        """Empty for the main agent."""
+        first = self.messages[0]
+        return first.sub_agent or first.thread
+
+    @property
+    def started_at(self) -> datetime | None:
+        return self.messages[0].started_at
+
+    @property
+    def at(self) -> datetime | None:
+        return next((message.at for message in reversed(self.messages) if message.at), None)
+
+    @property
+    def model(self) -> str:
+        return next((message.model for message in self.messages if message.model), "")
+
+    @property
+    def usage(self) -> Usage | None:
+        """A log repeats a reply's usage on each of its lines, and the last is the fullest."""
+        return next((message.usage for message in reversed(self.messages) if message.usage), None)
+
 
 @dataclass(slots=True)
 class Request:
@@ -97,6 +141,9 @@ class Request:
     model: str = ""
     instructions: str = ""
     tools: dict[str, Any] | None = None  # Each name's JSON Schema, or None for a tool without one.
+    has_more_tools: bool = False  # Beside those: a toolset's members, or what a trace left out.
+    declarations: list[Any] = field(default_factory=list)  # The tools as they were written.
+    api: str = ""  # The format of the API that it was written for. Empty for a log, a data set or a bare list.
     thinking: bool | None = None
     forces_call: bool = False
     history_at_provider: bool = False
@@ -104,11 +151,35 @@ class Request:
 
 @dataclass(slots=True, eq=False)
 class Transcript:
-    format: str  # chat, responses, anthropic, claude-code, gemini, langchain or pydantic-ai.
+    format: str  # docs/lint.md lists them.
     messages: list[Message]
     request: Request = field(default_factory=Request)
     envelope: dict[str, Any] = field(default_factory=dict)  # The record as parsed, less its list of messages.
     place: str = ""  # "line 3" or "record 2", where a file holds records.
+    taken_as: str = ""  # How input that was not plain JSON was read: "a curl command".
+    unread: tuple[str, ...] = ()  # As on a message, for what stands around the messages.
+    refusal: str = ""  # The provider's error, where one was recorded.
+    is_cut: bool = False  # The reply is a stream that ends early.
+    reply_id: str = ""  # The provider's id for the recorded reply.
+    conversation: str = ""  # A trace's conversation or session id.
+    service: str = ""  # A trace's `service.name`.
+    capture_hint: str = ""  # Set where a trace holds no content: which setting turns that on.
+
+    @property
+    def entries(self) -> list[Message]:
+        """The first message of each entry of the file's own list, so that `entries[i].index == i`."""
+        return [message for message in self.messages if not message.continues]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know beside the findings, in sentences."""
+        notes = [
+            self.taken_as and f"Read as {self.taken_as}.",
+            self.refusal and f"The provider answered with an error: {self.refusal}",
+            "The reply's stream ends early, so this is only what had arrived." if self.is_cut else "",
+            self.capture_hint and f"The trace does not hold what was said. {self.capture_hint}",
+        ]
+        return [note for note in notes if note]
 
     @property
     def calls(self) -> list[Call]:
@@ -127,10 +198,13 @@ class Transcript:
         return turns
 
     def digest(self) -> str:
-        """SHA-256 of the content, in hexadecimal."""
+        """SHA-256 of the content, in hexadecimal. Stored imports are known by it, so it may not change.
+
+        The one exception is a file that the first release misread: its import must not stand in for a right one.
+        """
         if self.messages and all(message.raw is None for message in self.messages):
             raise ValueError("A transcript read without its raw entries has no digest.")
-        digest = hashlib.sha256()
-        for value in (self.envelope, *(message.raw for message in self.messages)):
+        digest = hashlib.sha256(b"2\n" if any(message.misread_before for message in self.messages) else b"")
+        for value in (self.envelope, *(message.raw for message in self.entries)):
             digest.update(jsontext.dumps(value, sort_keys=True).encode() + b"\n")
         return digest.hexdigest()

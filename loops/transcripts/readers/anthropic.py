@@ -22,19 +22,32 @@ def read(entry: dict[str, Any]) -> Message | None:
 
 
 def read_blocks(role: Role, content: Any) -> Message:
-    parts = Parts()
+    parts, text_first = Parts(), False
     for block in listed(content):
         kind = mapping(block).get("type")
         if kind == "tool_use":
             parts.calls.append(read_tool_use(block))
         elif kind == "tool_result":
-            text = "" if block.get("content") is None else parts.result_text(block["content"])
-            call_id = string(block.get("tool_use_id")) or None
-            parts.results.append(Result(call_id, None, text, block.get("is_error") is True))
+            text_first = text_first or bool(parts.text)
+            parts.results.append(_result(block, parts))
         else:
             parts.add_content([block])
-    return parts.message(role)
+    message = parts.message(role)
+    if text_first:
+        message.quirks = ("text_before_result",)
+    return message
 
 
 def read_tool_use(block: dict[str, Any]) -> Call:
-    return Call(string(block.get("id")) or None, string(block.get("name")), jsontext.dumps(block.get("input")))
+    given = block.get("input")
+    arguments = getattr(given, "text", None) or jsontext.dumps(given)  # A streamed input keeps the text that it came as.
+    call = Call(string(block.get("id")) or None, string(block.get("name")), arguments)
+    call.built_in = bool(block.get("toolset_name"))
+    return call
+
+
+def _result(block: dict[str, Any], parts: Parts) -> Result:
+    text = "" if block.get("content") is None else parts.result_text(block["content"])
+    failed = block.get("is_error") is True or block.get("status") == "failed"
+    call_id = string(block.get("tool_use_id")) or None
+    return Result(call_id, None, text, failed, is_partial=block.get("status") == "running")

@@ -3,8 +3,12 @@
 from typing import Any
 
 from loops.transcripts.readers.anthropic import read_blocks
-from loops.transcripts.readers.parts import string
+from loops.transcripts.readers.facts import note_reply
+from loops.transcripts.readers.parts import named, string
 from loops.transcripts.transcript import Message
+from loops.transcripts.unread import may_hold_a_call
+
+_LINE_KEYS = frozenset({"sessionId", "uuid", "leafUuid", "isSnapshotUpdate"})
 
 
 def read(entry: dict[str, Any]) -> Message | None:
@@ -12,9 +16,13 @@ def read(entry: dict[str, Any]) -> Message | None:
     if kind in ("user", "assistant") and isinstance(inner, dict):
         message = read_blocks(kind, inner.get("content"))
         message.reply_id = string(inner.get("id")) or None
+        note_reply(message, inner)
         if entry.get("isSidechain") is True or entry.get("parent_tool_use_id"):
             message.thread = string(entry.get("agentId") or entry.get("parent_tool_use_id")) or "side"
+            message.sub_agent = "Side chain" if message.thread == "side" else ""
         return message
-    if kind and "role" not in entry and ("sessionId" in entry or "uuid" in entry):
-        return Message("other", extras=(entry,), aside=True)
+    if kind and "role" not in entry and not _LINE_KEYS.isdisjoint(entry):
+        # Other programs' logs have such keys too. A progress line repeats what a sub-agent's own log holds.
+        is_strange = kind not in ("progress", "stream_event") and may_hold_a_call(entry)
+        return Message("other", extras=(entry,), unread=(named("an entry", entry),) if is_strange else (), aside=True)
     return None

@@ -5,8 +5,13 @@ from typing import Any
 from loops.core import jsontext
 from loops.transcripts.readers.anthropic import read_tool_use
 from loops.transcripts.readers.chat import read_calls
+from loops.transcripts.readers.facts import note_reply, usage_of
 from loops.transcripts.readers.parts import ROLES, Parts, argument_text, listed, mapping, string
 from loops.transcripts.transcript import Call, Message, Result
+
+KEYS = frozenset(
+    {"kwargs", "data", "content", "tool_calls", "invalid_tool_calls", "tool_call_chunks", "additional_kwargs", "artifact"}
+)
 
 
 def read(entry: dict[str, Any]) -> Message | None:
@@ -28,7 +33,11 @@ def read(entry: dict[str, Any]) -> Message | None:
         parts.extras.extend(listed(fields.get("artifact")))
     else:
         _add_speech(fields, parts)
-    return parts.message(role)
+    message = parts.message(role)
+    if role == "assistant":
+        note_reply(message, mapping(fields.get("response_metadata")))
+        message.usage = usage_of(fields.get("usage_metadata")) or message.usage
+    return message
 
 
 def _add_speech(fields: dict[str, Any], parts: Parts) -> None:
@@ -39,6 +48,9 @@ def _add_speech(fields: dict[str, Any], parts: Parts) -> None:
             spelled_again.append(read_tool_use(block))
         elif mapping(block).get("type") == "tool_call":
             spelled_again.append(_call(block))
+        elif mapping(block).get("type") == "function_call":
+            call_id, tool = string(block.get("call_id")) or None, string(block.get("name"))
+            spelled_again.append(Call(call_id, tool, argument_text(block.get("arguments"))))
         else:
             parts.add_content([block])
     if reasoning := provider_fields.get("reasoning_content"):

@@ -1,8 +1,10 @@
 """What the readers share. A file can hold any type anywhere, so every value is checked as it is taken."""
 
+import re
 from typing import Any
 
 from loops.core import jsontext
+from loops.transcripts.source import decode
 from loops.transcripts.transcript import Call, Message, Result, Role
 
 ROLES: dict[str, Role] = {
@@ -18,6 +20,17 @@ ROLES: dict[str, Role] = {
     "ipython": "tool",
 }
 _TEXT_TYPES = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
+# Parts that hold no call for the caller to answer: media, citations, markers, and tools that the provider ran.
+_INERT_TYPE = re.compile(
+    r"((input|output)_)?(image|audio|video|file|document)([-_](url|file|data|id))?|media|blob|uri|binary|text(-plain)?"
+    r"|refusal|search_result|source(-url|-document)?|data(-.*)?|compaction|container_upload|fallback|citations?"
+    r"|redacted_thinking|tool_(addition|removal|reference)|mcp_\w+|server_tool_\w+|\w+_tool_result|cache[-_]point"
+    r"|tool-approval-(request|response)|reference|(web_search|file_search|code_interpreter|image_generation)_call"
+)
+_INERT_KEYS = frozenset(  # The same, where a part is named by its key and not by a type. In lower case, without "_".
+    "image document video audio cachepoint guardcontent citationscontent searchresult inlinedata filedata "  # noqa: SIM905
+    "executablecode codeexecutionresult videometadata mediaresolution partmetadata thought thoughtsignature".split()
+)
 
 
 def string(value: Any) -> str:
@@ -35,6 +48,24 @@ def listed(value: Any) -> list[Any]:
     return [] if value is None else [value]
 
 
+def first(fields: dict[str, Any], *keys: str) -> Any:
+    """The value of the first of these keys that has one."""
+    for key in keys:
+        if (value := fields.get(key)) is not None:
+            return value
+    return None
+
+
+def decoded(value: Any) -> Any:
+    """The object or list that a string holds as JSON. Any other value is given back."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        try:
+            return decode(value)
+        except ValueError:
+            pass
+    return value
+
+
 def text_or_json(value: Any) -> str:
     return value if isinstance(value, str) else jsontext.dumps(value)
 
@@ -44,6 +75,27 @@ def argument_text(value: Any) -> str:
     return "" if value is None else text_or_json(value)
 
 
+def object_text(value: Any) -> str:
+    """Arguments in a format that gives them as an object, or leaves them out where there are none."""
+    return "{}" if value is None else text_or_json(value)
+
+
+def is_inert(part: Any) -> bool:
+    if not isinstance(part, dict):
+        return not isinstance(part, list)
+    if kind := string(part.get("type")):
+        return bool(_INERT_TYPE.fullmatch(kind))
+    return all(value is None or key.replace("_", "").lower() in _INERT_KEYS for key, value in part.items())
+
+
+def named(noun: str, value: Any) -> str:
+    """Words for something that was not understood: its type, or else its keys."""
+    fields = mapping(value)
+    if kind := string(first(fields, "type", "part_kind", "kind")):
+        return f"{noun} of the type {kind}"
+    return f"{noun} with the keys {', '.join(list(fields)[:5])}" if fields else noun
+
+
 def is_text_part(part: Any) -> bool:
     return isinstance(part, dict) and part.get("type") in _TEXT_TYPES and isinstance(part.get("text"), str)
 
@@ -51,7 +103,7 @@ def is_text_part(part: Any) -> bool:
 class Parts:
     """Gathers the pieces of one message."""
 
-    __slots__ = ("calls", "extras", "reasoning", "results", "text")
+    __slots__ = ("calls", "extras", "reasoning", "results", "text", "unread")
 
     def __init__(self) -> None:
         self.text: list[str] = []
@@ -59,6 +111,7 @@ class Parts:
         self.calls: list[Call] = []
         self.results: list[Result] = []
         self.extras: list[Any] = []
+        self.unread: list[str] = []
 
     def add_content(self, content: Any) -> None:
         for part in listed(content):
@@ -69,7 +122,13 @@ class Parts:
             elif mapping(part).get("type") in ("thinking", "reasoning"):
                 self.add_reasoning(part, part.get("thinking") or part.get("reasoning") or part.get("text"))
             else:
-                self.extras.append(part)
+                self.add_other(part)
+
+    def add_other(self, part: Any) -> None:
+        """Whatever is not known to be free of calls is reported as unread."""
+        self.extras.append(part)
+        if not is_inert(part):
+            self.unread.append(named("a part", part))
 
     def add_reasoning(self, part: Any, content: Any) -> None:
         """Keep reasoning out of the extras, which more people may see, even when it is not plain text."""
@@ -87,4 +146,5 @@ class Parts:
         if self.results and not self.text and not self.calls:
             role = "tool"
         text, reasoning = "\n".join(self.text), "\n\n".join(self.reasoning)
-        return Message(role, text, reasoning, tuple(self.calls), tuple(self.results), tuple(self.extras))
+        calls, results = tuple(self.calls), tuple(self.results)
+        return Message(role, text, reasoning, calls, results, tuple(self.extras), tuple(self.unread))

@@ -1,38 +1,53 @@
-"""Items of the Responses API."""
+"""Items of the Responses API, also as the JavaScript Agents SDK spells them."""
 
 from typing import Any
 
-from loops.transcripts.readers.parts import ROLES, Parts, argument_text, listed, mapping, string
+from loops.transcripts.readers.parts import ROLES, Parts, argument_text, first, is_text_part, listed, mapping, string
 from loops.transcripts.transcript import Call, Message, Result
 
+KEYS = frozenset({"content", "arguments", "input", "output", "action", "actions", "operation", "tools", "providerData"})
 # Tools that the provider defines and the caller runs. Any other `*_call` ran at the provider.
 _BUILT_IN = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
-_OUTPUTS = tuple(f"{kind}_output" for kind in ("function_call", "custom_tool_call", *_BUILT_IN))
-_NOTES = ("item_reference", "additional_tools", "tool_search_output", "compaction")
+_CALLS = ("function_call", "custom_tool_call", *_BUILT_IN)
+_OUTPUTS = tuple(f"{kind}_{word}" for kind in _CALLS for word in ("output", "result"))
+_NOTES = ("item_reference", "additional_tools", "tool_search_output", "program_output")
+_AT_THE_PROVIDER = ("web_search", "file_search", "code_interpreter", "image_generation", "mcp", "tool_search", "hosted")
 
 
 def read(entry: dict[str, Any]) -> Message | None:
     kind = string(entry.get("type")) or _implied_type(entry)
+    message = _read(kind, entry) if kind else None
+    if message and (message.calls or message.results):
+        message.misread_before = "call_id" not in entry or kind.startswith("tool_search")
+        if not entry.get("type"):
+            message.quirks = ("no_type",)
+    return message
+
+
+def _read(kind: str, entry: dict[str, Any]) -> Message | None:
     role = ROLES.get(string(entry.get("role")))
     parts = Parts()
     if kind == "message" and role and role != "tool" and not entry.get("tool_calls"):
         parts.add_content(entry.get("content"))
         return parts.message(role)
-    if kind in ("function_call", "custom_tool_call", *_BUILT_IN):
+    by_caller = "client" in (entry.get("execution"), mapping(entry.get("providerData")).get("execution"))
+    if kind in _CALLS or (kind == "tool_search_call" and by_caller):
         return Message("assistant", calls=(_call(kind, entry),))
-    if kind in _OUTPUTS:
-        text = parts.result_text(entry.get("output"))
-        failed = entry.get("status") == "failed"
-        parts.results.append(Result(string(entry.get("call_id")) or None, None, text, failed))
+    if kind in _OUTPUTS or (kind == "tool_search_output" and by_caller):
+        parts.results.append(_result(kind, entry, parts))
+        return parts.message("tool")
+    if kind == "tool_search_output" and _call_id(entry) and entry.get("execution") is None:
+        parts.results.append(_result(kind, entry, parts))
+        parts.results[0].may_stray = True  # Only its call says who ran the search.
         return parts.message("tool")
     if kind == "reasoning":
         parts.add_reasoning(entry, listed(entry.get("summary")) + listed(entry.get("content")))
         message = parts.message("assistant")
-        message.aside = True
+        message.aside, message.quirks = True, ("stored_reasoning" if entry.get("id") else "reasoning",)
         return message
-    if kind.endswith("_call"):
+    if kind == "program" or (kind.endswith("_call") and kind.startswith(_AT_THE_PROVIDER)):
         return Message("assistant", extras=(entry,), aside=True)
-    if kind in _NOTES or kind.startswith("mcp_"):
+    if kind in _NOTES or kind.startswith(("mcp_", "compaction")):
         return Message("other", extras=(entry,), aside=True)
     return None
 
@@ -46,11 +61,26 @@ def _implied_type(entry: dict[str, Any]) -> str:
     return "function_call" if "call_id" in entry and "name" in entry else ""
 
 
+def _call_id(entry: dict[str, Any]) -> str | None:
+    return string(first(entry, "call_id", "callId") or mapping(entry.get("providerData")).get("call_id")) or None
+
+
 def _call(kind: str, entry: dict[str, Any]) -> Call:
-    call_id = string(entry.get("call_id")) or None
-    if kind in _BUILT_IN:
-        action = argument_text(entry.get("action") or entry.get("actions") or entry.get("operation"))
-        return Call(call_id, kind.removesuffix("_call"), action, free_form=True, built_in=True)
+    if kind not in ("function_call", "custom_tool_call"):
+        action = argument_text(first(entry, "action", "actions", "operation", "arguments"))
+        return Call(_call_id(entry), kind.removesuffix("_call"), action, free_form=True, built_in=True)
     custom = kind == "custom_tool_call"
-    arguments = argument_text(entry.get("input" if custom else "arguments"))
-    return Call(call_id, string(entry.get("name")), arguments, free_form=custom)
+    arguments = entry.get("input" if custom else "arguments")
+    call = Call(_call_id(entry), string(entry.get("name")), argument_text(arguments), free_form=custom)
+    call.may_wait = first(entry, "async", "async_") is True
+    if isinstance(arguments, dict):
+        call.quirks = ("object_arguments",)
+    return call
+
+
+def _result(kind: str, entry: dict[str, Any], parts: Parts) -> Result:
+    output = entry.get("tools" if kind == "tool_search_output" else "output")
+    text = parts.result_text([output] if is_text_part(output) else output)
+    # A local shell's output names its call in `id`.
+    call_id = _call_id(entry) or (string(entry.get("id")) if kind == "local_shell_call_output" else "") or None
+    return Result(call_id, string(entry.get("name")) or None, text, entry.get("status") == "failed")

@@ -1,0 +1,111 @@
+"""Files that hold many transcripts in one value, and trajectories that hold their sub-agents'."""
+
+import base64
+import re
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+from urllib.parse import unquote
+
+from loops.transcripts import inspect_logs
+from loops.transcripts.readers import atif
+from loops.transcripts.readers.facts import moment
+from loops.transcripts.readers.parts import decoded, listed, mapping, string
+from loops.transcripts.records import Record, unwrap
+from loops.transcripts.transcript import Message
+
+_MODEL_IN_ADDRESS = re.compile(r"/models?/([^/?]+?)(?::[a-zA-Z]+|/converse|/invoke)")
+_PATHS = {"/api/chat": "ollama", "/v1/messages": "anthropic", "/chat/completions": "chat", "/converse": "bedrock"}
+
+
+def members(value: Any) -> Iterable[Any] | None:
+    """What a list, a tau2 file, an Inspect log or a HAR file holds. None for any other value."""
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else None
+    if isinstance(value.get("simulations"), list):
+        return _simulations(value)
+    if "eval" in value and isinstance(value.get("samples"), list):
+        return [inspect_logs.record(mapping(sample), mapping(value["eval"])) for sample in value["samples"]]
+    if "log" in value and isinstance(entries := mapping(value["log"]).get("entries"), list):
+        return [record for entry in entries if (record := _har_entry(mapping(entry)))]
+    return None
+
+
+def record_of(value: Any) -> Record | None:
+    if isinstance(value, dict):
+        if string(value.get("schema_version")).startswith("ATIF"):
+            return _trajectory(value)
+        if "epoch" in value and "target" in value and "messages" in value:
+            return inspect_logs.record(value, {})
+    return unwrap(value)
+
+
+def exchange(request: Any, response: Any = None, address: str = "") -> Record | None:
+    """A request as it went over the wire. Only the bodies are kept: headers and addresses can hold keys."""
+    record = unwrap({"request": request, "response": response} if response else request)
+    if record and (found := _MODEL_IN_ADDRESS.search(address)):
+        record.model = unquote(found[1])
+    for ending, format_name in _PATHS.items():
+        if record and record.list_key == "messages" and address.partition("?")[0].endswith(ending):
+            record.likely_format = format_name
+    return record
+
+
+def _simulations(value: dict[str, Any]) -> list[Any]:
+    """A tau2 file's runs, each given its own task and what the file says of them all."""
+    shared = {key: item for key, item in value.items() if key not in ("simulations", "tasks")}
+    tasks = {str(mapping(task).get("id")): task for task in listed(value.get("tasks"))}
+    return [
+        {"run": shared, "task": tasks.get(str(run.get("task_id"))), **run} if isinstance(run, dict) else run
+        for run in value["simulations"]
+    ]
+
+
+def _har_entry(entry: dict[str, Any]) -> Record | None:
+    request, content = mapping(entry.get("request")), mapping(mapping(entry.get("response")).get("content"))
+    body, text = mapping(decoded(mapping(request.get("postData")).get("text"))), string(content.get("text"))
+    if content.get("encoding") == "base64":
+        try:
+            text = base64.b64decode(text).decode()
+        except ValueError:
+            text = ""
+    record = exchange(body, decoded(text), string(request.get("url")))
+    # A browser records every request of a page, and an analytics call can have `events` or `items` too.
+    if not record or not any("role" in mapping(each) or "parts" in mapping(each) or "call_id" in mapping(each) for each in record.entries):
+        return None
+    started, lasted = moment(entry.get("startedDateTime")), entry.get("time")
+
+    def add_times(messages: list[Message]) -> list[Message]:
+        for message in messages:
+            if message.in_reply and started and type(lasted) in (int, Decimal) and 0 <= lasted < 10**9:
+                message.started_at, message.at = started, started + timedelta(milliseconds=float(lasted))
+        return messages
+
+    record.finish = add_times
+    return record
+
+
+def _trajectory(value: dict[str, Any]) -> Record:
+    agent = mapping(value.get("agent"))
+    body = {"model": agent.get("model_name"), "tools": agent.get("tool_definitions")}
+    rest = {key: item for key, item in value.items() if key != "steps"}
+    record = Record(listed(value.get("steps")), "atif", body, envelope=rest)
+
+    def add_sub_agents(messages: list[Message]) -> list[Message]:
+        return [*messages, *_sub_agents(value, messages[-1].index, "")] if messages else []
+
+    record.finish = add_sub_agents
+    return record
+
+
+def _sub_agents(trajectory: dict[str, Any], index: int, parent: str) -> Iterator[Message]:
+    """They are no entries of the file's own list, so they follow its last."""
+    for number, inner in enumerate(map(mapping, listed(trajectory.get("subagent_trajectories"))), 1):
+        thread, name = f"{parent}.{number}".lstrip("."), string(mapping(inner.get("agent")).get("name"))
+        for step in map(mapping, listed(inner.get("steps"))):
+            if first := atif.read(step):
+                for message in (first, *first.then):
+                    message.thread, message.sub_agent, message.index, message.continues = thread, name, index, True
+                    yield message
+        yield from _sub_agents(inner, index, thread)

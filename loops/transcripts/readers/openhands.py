@@ -1,0 +1,72 @@
+"""OpenHands' events: the actions and observations of its trajectories, and the events of its newer SDK."""
+
+from typing import Any
+
+from loops.transcripts.readers import chat
+from loops.transcripts.readers.facts import note_reply
+from loops.transcripts.readers.parts import Parts, first, listed, mapping, object_text, string, text_or_json
+from loops.transcripts.transcript import Call, Message, Result
+
+_BOOKKEEPING = ("null", "recall", "change_agent_state", "agent_state_changed", "condensation", "condensation_request")
+
+
+def read(entry: dict[str, Any]) -> Message | None:
+    if entry.get("source") not in ("user", "agent", "environment", "hook"):
+        return None
+    if isinstance(entry.get("kind"), str):
+        return _sdk_event(entry["kind"], entry)
+    action, observation = string(entry.get("action")), string(entry.get("observation"))
+    if action in _BOOKKEEPING or observation in _BOOKKEEPING:
+        return Message("other", aside=True)
+    return _action(action, entry) if action else _observation(observation, entry) if observation else None
+
+
+def _action(action: str, entry: dict[str, Any]) -> Message:
+    arguments, metadata = mapping(entry.get("args")), mapping(entry.get("tool_call_metadata"))
+    by_agent = entry["source"] == "agent"
+    if action in ("message", "system") and not metadata:
+        role: Any = "system" if action == "system" else "assistant" if by_agent else "user"
+        return Message(role, string(arguments.get("content") or entry.get("message")))
+    call_id, tool = string(metadata.get("tool_call_id")), string(metadata.get("function_name")) or action
+    response = mapping(metadata.get("model_response"))
+    # `args` is what OpenHands made of the call. The model's own words are in the response.
+    replies = [mapping(mapping(choice).get("message")) for choice in listed(response.get("choices"))]
+    made = next((call for reply in replies for call in chat.read_calls(reply) if call.call_id == call_id), None)
+    call = made or Call(call_id or _event_id(entry.get("id")), tool, object_text(arguments))
+    call.may_wait = action in ("finish", "reject", "message")
+    message = Message("assistant" if by_agent else "user", string(arguments.get("thought")), calls=(call,))
+    message.reply_id = string(response.get("id")) or None
+    note_reply(message, response)
+    return message
+
+
+def _observation(kind: str, entry: dict[str, Any]) -> Message:
+    call_id = string(mapping(entry.get("tool_call_metadata")).get("tool_call_id"))
+    text, failed = text_or_json(entry.get("content", "")), kind in ("error", "user_rejected")
+    result = Result(call_id or _event_id(entry.get("cause")), None, text, failed, needs_id=False, may_stray=not call_id)
+    return Message("tool", results=(result,))
+
+
+def _event_id(number: Any) -> str:
+    return f"event-{text_or_json(number)}"
+
+
+def _sdk_event(kind: str, entry: dict[str, Any]) -> Message | None:
+    parts, call_id, tool = Parts(), string(entry.get("tool_call_id")) or None, string(entry.get("tool_name"))
+    if kind == "MessageEvent":
+        return chat.read(mapping(entry.get("llm_message")))
+    if kind == "SystemPromptEvent":
+        return Message("system", string(mapping(entry.get("system_prompt")).get("text")))
+    if kind == "ActionEvent":
+        parts.add_content(entry.get("thought"))
+        parts.add_reasoning(entry, entry.get("reasoning_content") or [])
+        arguments = mapping(entry.get("tool_call")).get("arguments", entry.get("action"))
+        parts.calls.append(Call(call_id, tool, object_text(arguments)))
+        message = parts.message("assistant")
+        message.reply_id = string(entry.get("llm_response_id")) or None
+        return message
+    if call_id and (told := first(entry, "observation", "error", "rejection_reason")) is not None:
+        failed = kind != "ObservationEvent" or mapping(told).get("is_error") is True
+        parts.results.append(Result(call_id, tool or None, parts.result_text(mapping(told).get("content", told)), failed))
+        return parts.message("tool")
+    return None if call_id or not kind.startswith(("Con", "Pause", "Token", "LLM", "Hook")) else Message("other", aside=True)

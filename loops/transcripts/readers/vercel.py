@@ -1,0 +1,100 @@
+"""The Vercel AI SDK: model messages, UI messages, and the `toolInvocations` of its older versions."""
+
+from typing import Any
+
+from loops.transcripts.readers.parts import ROLES, Parts, first, listed, mapping, object_text, string, text_or_json
+from loops.transcripts.transcript import Call, Message, Result
+
+KEYS = frozenset({"content", "parts", "toolInvocations"})
+_MODEL_PARTS = ("tool-call", "tool-result", "tool-error", "tool-approval-request", "tool-approval-response")
+_FAILURES = ("error-text", "error-json", "execution-denied")
+
+
+def read(entry: dict[str, Any]) -> Message | None:
+    role = ROLES.get(string(entry.get("role")))
+    if role is None or (pieces := _pieces(entry)) is None:
+        return None
+    steps = [Parts()]  # A UI message holds every step of a turn, each call with its result.
+    for piece in pieces:
+        kind = string(mapping(piece).get("type"))
+        if kind == "step-start" or (kind == "text" and steps[-1].results and steps[-1].calls):
+            steps.append(Parts())
+        if kind != "step-start":
+            _add(kind, piece, steps[-1])
+    found = [step.message(role) for step in steps if step.text or step.reasoning or step.calls or step.results or step.extras]
+    message, *rest = found or [Message(role)]
+    message.then = tuple(rest)
+    return message
+
+
+def _pieces(entry: dict[str, Any]) -> list[Any] | None:
+    parts, content = listed(entry.get("parts")), entry.get("content")
+    if not any("type" in mapping(part) for part in parts):
+        parts = []
+    if invocations := listed(entry.get("toolInvocations")):
+        if any(mapping(part).get("type") == "tool-invocation" for part in parts):
+            return parts
+        older = [{"type": "tool-invocation", "toolInvocation": each} for each in invocations]
+        return [*older, *(parts or ([{"type": "text", "text": content}] if content else []))]
+    if parts:
+        return parts
+    is_own = isinstance(content, list) and any(mapping(part).get("type") in _MODEL_PARTS for part in content)
+    return content if is_own else None
+
+
+def _add(kind: str, piece: Any, parts: Parts) -> None:
+    if kind == "tool-invocation":
+        fields = mapping(piece.get("toolInvocation"))
+        _add_call(fields, string(fields.get("toolName")), parts)
+        if "result" in fields:
+            _answer(parts, parts.result_text(fields["result"]), failed=False)
+    elif not (kind.startswith("tool-") or kind == "dynamic-tool") or kind.startswith("tool-approval-r"):
+        parts.add_content([piece])
+    elif piece.get("providerExecuted") is True:
+        parts.extras.append(piece)
+    elif "state" in piece or kind not in _MODEL_PARTS:
+        _add_ui_call(piece, string(piece.get("toolName")) if kind == "dynamic-tool" else kind[5:], parts)
+    elif kind == "tool-call":
+        _add_call(piece, string(piece.get("toolName")), parts)
+    elif any(mapping(extra).get("toolCallId") == piece.get("toolCallId") for extra in parts.extras[-50:] if _ran(extra)):
+        parts.extras.append(piece)
+    else:
+        parts.results.append(_result(kind, piece, parts))
+
+
+def _ran(part: Any) -> bool:
+    return mapping(part).get("providerExecuted") is True
+
+
+def _add_call(fields: dict[str, Any], tool: str, parts: Parts) -> None:
+    arguments = object_text(first(fields, "input", "args", "rawInput"))
+    parts.calls.append(Call(string(fields.get("toolCallId")) or None, tool, arguments))
+
+
+def _add_ui_call(part: dict[str, Any], tool: str, parts: Parts) -> None:
+    _add_call(part, tool, parts)
+    state = part.get("state")
+    if state == "output-available":
+        _answer(parts, parts.result_text(part.get("output")), failed=False)
+    elif state == "output-error":
+        _answer(parts, text_or_json(part.get("errorText", "")), failed=True)
+    elif state == "output-denied":
+        _answer(parts, string(mapping(part.get("approval")).get("reason")) or "Denied.", failed=True)
+
+
+def _answer(parts: Parts, text: str, failed: bool) -> None:
+    call = parts.calls[-1]
+    call.result = Result(call.call_id, call.tool, text, failed, call=call)
+    parts.results.append(call.result)
+
+
+def _result(kind: str, part: dict[str, Any], parts: Parts) -> Result:
+    output = first(part, "output", "result", "error")
+    shape = mapping(output).get("type")
+    if shape == "execution-denied":
+        output = output.get("reason") or "Denied."
+    elif shape in ("text", "json", "content", *_FAILURES) and "value" in output:
+        output = output["value"]
+    failed = kind == "tool-error" or shape in _FAILURES or part.get("isError") is True
+    call_id, tool = string(part.get("toolCallId")) or None, string(part.get("toolName")) or None
+    return Result(call_id, tool, parts.result_text(output), failed)

@@ -1,0 +1,87 @@
+"""Traces, from OpenTelemetry, Langfuse or LangSmith, become transcripts.
+
+A trace is a tree of timed steps, and each request to a model repeats the conversation so far. `spans` gives every
+kind of span one shape, `conventions`, `langfuse` and `langsmith` turn theirs into a `Step`, `tree` finds sub-agents and
+steps that were recorded twice, and `weaving` puts each message in once.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from loops.core import jsontext
+from loops.transcripts.readers.parts import listed
+from loops.transcripts.source import UnreadableError
+from loops.transcripts.traces import conventions, langfuse, langsmith, spans
+from loops.transcripts.traces.spans import spans_in
+from loops.transcripts.traces.step import Step
+from loops.transcripts.traces.weaving import weave
+from loops.transcripts.transcript import Transcript
+
+__all__ = ["from_spans", "is_trace", "read_documents", "spans_in", "step_of"]
+
+
+def step_of(span: dict[str, Any]) -> Step:
+    """What one plain span is: its `kind`, `trace`, `id`, `conversation` and `service`, among the rest."""
+    return conventions.step(spans.read(span))
+
+
+def from_spans(plain: Iterable[dict[str, Any]]) -> list[Transcript]:
+    """One transcript for each conversation, or for each trace that names none. Order and repeats change nothing.
+
+    Give the spans around the models and tools too: they tell whose sub-agent a step is.
+    """
+    return list(_transcripts("otel", map(step_of, plain), by_conversation=True))
+
+
+def is_trace(value: Any) -> bool:
+    return isinstance(value, dict) and (spans.holds(value) or langfuse.holds(value) or langsmith.holds(value))
+
+
+def read_documents(placed: Iterable[tuple[str, Any]]) -> Iterator[Transcript]:
+    """A file's traces, each a transcript: a later export of a longer session then adds only what is new."""
+    steps: dict[str, list[Step]] = defaultdict(list)
+    runs: list[dict[str, Any]] = []
+    for place, value in placed:
+        for member in listed(value):
+            if not is_trace(member):
+                raise UnreadableError("not part of a trace, as what stands before it is", place)
+            if langfuse.holds(member):
+                steps["langfuse"] += langfuse.steps(member)
+            elif langsmith.holds(member):
+                runs.append(member)
+            else:
+                steps["otel"] += map(step_of, spans_in(member))
+    steps["langsmith"] = langsmith.steps(runs)
+    found = [each for name, some in steps.items() for each in _transcripts(name, some, by_conversation=False)]
+    if not found:
+        raise UnreadableError("a trace with no request to a model and no tool call in a convention that lint knows")
+    for transcript in found:
+        transcript.place = transcript.place if len(found) > 1 else ""
+        yield transcript
+
+
+def _transcripts(format_name: str, steps: Iterable[Step], by_conversation: bool) -> Iterator[Transcript]:
+    unique: dict[tuple[str, str], Step] = {}
+    for step in steps:
+        other = unique.setdefault((step.trace, step.id), step)
+        if other.raw is not step.raw and other.raw != step.raw:  # Sent again with more in it.
+            unique[step.trace, step.id] = max(other, step, key=_fullness)
+    traces: dict[str, list[Step]] = defaultdict(list)
+    for step in sorted(unique.values(), key=Step.order):
+        traces[step.trace].append(step)
+    groups: dict[tuple[str, str], list[Step]] = defaultdict(list)
+    for trace, members in traces.items():
+        # A sub-agent may name a conversation of its own, so the earliest counts.
+        conversation = next((step.conversation for step in members if step.conversation), "")
+        groups[("conversation", conversation) if by_conversation and conversation else ("trace", trace)] += members
+    for (noun, name), members in groups.items():
+        transcript = weave(format_name, sorted(members, key=Step.order))
+        transcript.place = f"{noun} {name}"
+        if transcript.messages:
+            yield transcript
+
+
+def _fullness(step: Step) -> tuple[int, str]:
+    text = jsontext.dumps(step.raw, sort_keys=True)
+    return len(text), text

@@ -1,0 +1,61 @@
+"""Langfuse's exports: a trace with its observations, a list or page of observations, or one generation."""
+
+from typing import Any
+
+from loops.transcripts.readers.facts import moment, usage_of
+from loops.transcripts.readers.parts import decoded, first, listed, mapping, string
+from loops.transcripts.traces.spans import attributes_of
+from loops.transcripts.traces.step import Kind, Step
+
+Json = dict[str, Any]
+_KINDS: dict[str, Kind] = {"GENERATION": "model", "TOOL": "tool", "AGENT": "agent"}
+_TYPES = (*_KINDS, "SPAN", "EVENT", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")
+
+
+def holds(value: Json) -> bool:
+    sample = mapping(next(iter(listed(first(value, "observations", "data"))), value))
+    return sample.get("type") in _TYPES and not {"input", "output", "traceId", "startTime"}.isdisjoint(sample)
+
+
+def steps(value: Json) -> list[Step]:
+    trace = mapping(value.get("trace")) or value
+    observations = [each for each in listed(first(value, "observations", "data")) if isinstance(each, dict)]
+    return [_step(each, trace if observations else {}, number) for number, each in enumerate(observations or [value])]
+
+
+def _step(given: Json, trace: Json, number: int) -> Step:
+    own = string(given.get("id")) or f"{number:09}"
+    parent = string(first(given, "parentObservationId", "parent_observation_id"))
+    step = Step(string(first(given, "traceId", "trace_id") or trace.get("id")) or own, own, parent, given)
+    step.kind, step.error = _KINDS.get(string(given.get("type")), "other"), _error(given)
+    step.started_at, step.at = moment(first(given, "startTime", "start_time")), moment(first(given, "endTime", "end_time"))
+    step.conversation = string(given.get("sessionId") or trace.get("sessionId"))
+    metadata = mapping(decoded(given.get("metadata")))
+    attributes = attributes_of(metadata.get("attributes"))
+    step.name = attributes.text("gen_ai.tool.name", "ai.toolCall.name", "tool.name") or string(given.get("name"))
+    if step.kind == "other" and attributes.text("gen_ai.tool.name", "ai.toolCall.name"):  # From before it had types.
+        step.kind = "tool"
+    if step.kind == "tool":
+        step.call_id = attributes.text("gen_ai.tool.call.id", "ai.toolCall.id")
+        step.take_run(given.get("input"), given.get("output"))
+    elif step.kind == "model":
+        step.model = string(first(given, "model", "providedModelName"))
+        step.usage = usage_of(decoded(first(given, "usageDetails", "usage_details"))) or usage_of(given.get("usage"))
+        step.take_request(given.get("input"))
+        step.take_reply(given.get("output"))
+        # Its LangChain integration lists the tools as messages.
+        declared = [each for each in step.inputs if _is_declaration(mapping(each))]
+        step.inputs = [each for each in step.inputs if not _is_declaration(mapping(each))]
+        step.tools = step.tools or [each["content"] for each in declared] or list(map(decoded, listed(metadata.get("tools"))))
+    elif step.kind == "agent":
+        step.name = attributes.text("gen_ai.agent.name", "agent.name", "graph.node.id")
+    return step
+
+
+def _error(given: Json) -> str:
+    return string(given.get("statusMessage")) or "It failed." if given.get("level") == "ERROR" else ""
+
+
+def _is_declaration(entry: Json) -> bool:
+    shown = mapping(entry.get("content"))
+    return entry.get("role") == "tool" and "tool_call_id" not in entry and ("function" in shown or "input_schema" in shown)

@@ -1,0 +1,56 @@
+"""LangSmith's runs: a list, a tree, or the `post` and `patch` lines that its client sends."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from loops.transcripts.readers.facts import moment, usage_of
+from loops.transcripts.readers.parts import first, listed, mapping, string
+from loops.transcripts.traces.step import Kind, Step
+
+Json = dict[str, Any]
+_KINDS: dict[str, Kind] = {"llm": "model", "tool": "tool"}
+
+
+def holds(value: Json) -> bool:
+    sample = mapping(next(iter(listed(value.get("runs"))), value))
+    return "run_type" in sample or (sample.get("operation") == "patch" and "id" in sample)
+
+
+def steps(documents: list[Json]) -> list[Step]:
+    runs: dict[str, Json] = {}
+    for number, run in enumerate(run for document in documents for run in _runs(document, {})):
+        whole = runs.setdefault(string(first(run, "id", "run_id")) or f"{number:09}", {})
+        whole |= {key: value for key, value in run.items() if value and key != "operation" and not (key == "extra" and key in whole)}
+    return [_step(own, run) for own, run in runs.items()]
+
+
+def _runs(value: Json, inherited: Json) -> Iterator[Json]:
+    below = inherited
+    if "runs" not in value:
+        run = {key: item for key, item in value.items() if key != "child_runs" and item is not None}
+        yield inherited | run
+        below = {"trace_id": (inherited | run).get("trace_id") or run.get("id"), "parent_run_id": run.get("id")}
+    for child in listed(first(value, "runs", "child_runs")):
+        yield from _runs(mapping(child), below)
+
+
+def _step(own: str, run: Json) -> Step:
+    extra, parent = mapping(run.get("extra")), string(run.get("parent_run_id"))
+    metadata, settings = mapping(extra.get("metadata")), mapping(extra.get("invocation_params"))
+    step = Step(string(run.get("trace_id")) or parent or own, own, parent, run, name=string(run.get("name")))
+    step.kind, step.error = _KINDS.get(string(run.get("run_type")), "other"), string(run.get("error"))
+    step.started_at, step.at = moment(run.get("start_time")), moment(run.get("end_time"))
+    step.conversation = string(first(metadata, "thread_id", "session_id", "conversation_id"))
+    outputs = run.get("outputs")
+    if mapping(outputs).keys() == {"output"}:
+        outputs = outputs["output"]
+    if step.kind == "tool":
+        step.call_id = string(extra.get("tool_call_id"))
+        step.take_run(run.get("inputs", {}), outputs)
+    elif step.kind == "model":
+        step.model, step.usage = string(metadata.get("ls_model_name") or settings.get("model")), usage_of(run)
+        step.take_request(run.get("inputs"))
+        step.take_reply(outputs)
+        if tools := listed(settings.get("tools")):
+            step.tools, step.has_all_tools = tools, True
+    return step

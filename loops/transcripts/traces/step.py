@@ -1,0 +1,128 @@
+"""One step of a trace, whoever recorded it, and the ways in which tracers save a request, a reply and a tool's run."""
+
+import ast
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from loops.core.completion import Usage
+from loops.transcripts.readers import read_entry
+from loops.transcripts.readers.facts import usage_of
+from loops.transcripts.readers.parts import decoded, first, listed, mapping, string, text_or_json
+from loops.transcripts.records import reply_of, unwrap
+from loops.transcripts.request import read_request
+from loops.transcripts.unread import may_hold_a_call
+
+Kind = Literal["model", "tool", "agent", "other"]
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    trace: str
+    id: str
+    parent: str
+    raw: Any
+    kind: Kind = "other"
+    name: str = ""  # Of the tool or the agent.
+    started_at: datetime | None = None
+    at: datetime | None = None
+    conversation: str = ""
+    service: str = ""
+    error: str = ""
+    capture_hint: str = ""  # How to make this step's tracer record content.
+    # Of a request to a model. The entries are in any format that has a reader.
+    model: str = ""
+    usage: Usage | None = None
+    inputs: list[Any] = field(default_factory=list)
+    outputs: list[Any] = field(default_factory=list)
+    tools: list[Any] = field(default_factory=list)
+    has_all_tools: bool = False  # An exporter drops attributes past its limit, so only a whole list can be trusted.
+    # Of a tool's run. None where it was not recorded.
+    call_id: str = ""
+    arguments: str | None = None
+    result: str | None = None
+    # Set by `tree`.
+    thread: str = ""
+    sub_agent: str = ""
+
+    def order(self) -> tuple[Any, ...]:
+        """By time. Where times are equal or missing, a longer history is a later one."""
+        return self.started_at or _LONG_AGO, self.at or _LONG_AGO, self.kind == "tool", len(self.inputs), self.id
+
+    def take_request(self, value: Any) -> None:
+        value = decoded(value)
+        if record := unwrap(value):
+            request, entries = read_request(record.body, []), record.entries
+            entries = entries[0] if entries and isinstance(entries[0], list) else entries  # LangChain sends a batch.
+            self.inputs = [*said("system", request.instructions), *entries]
+            self.model = self.model or request.model
+            if request.declarations:
+                self.tools, self.has_all_tools = request.declarations, True
+        elif isinstance(value, dict) and "role" not in value and "type" not in value:
+            self.inputs = [*said("system", string(value.get("system"))), *said("user", string(value.get("prompt")))]
+        else:
+            self.inputs = said("user", value) if isinstance(value, str) else listed(value)
+
+    def take_reply(self, value: Any) -> None:
+        given, value = value, decoded(value)
+        fields = mapping(value)
+        if generations := listed(fields.get("generations")):
+            generation = mapping(next(iter(listed(generations[0])), None))
+            self.outputs = listed(generation.get("message")) or said("assistant", string(generation.get("text")))
+        elif "parts" in mapping(fields.get("content")):
+            self.outputs = [fields["content"]]
+        else:
+            self.outputs = reply_of(fields) or as_reply(given)
+        self.usage = self.usage or usage_of(first(fields, "usage", "usage_metadata", "usageMetadata"))
+
+    def take_run(self, arguments: Any, result: Any) -> None:
+        if arguments is not None:
+            self.arguments = _argument_text(arguments)
+        if result is None:
+            return
+        self.result = text_or_json(result)
+        # LangChain's tools return a message, which names the call.
+        inner = decoded(result)
+        _, message = read_entry(mapping(mapping(inner).get("output")) or mapping(inner))
+        if len(message.results) == 1 and (told := message.results[0]).call_id:
+            self.call_id, self.result = self.call_id or told.call_id, told.text
+            self.error = self.error or (told.text if told.is_error else "")
+
+
+def said(role: str, content: Any) -> list[Any]:
+    return [{"role": role, "content": content}] if content else []
+
+
+def as_reply(given: Any) -> list[Any]:
+    """Entries for an output that is no whole response: messages, bare calls or parts, or an answer in text or JSON."""
+    value = decoded(given)
+    if value in (None, "", [], {}):
+        return []
+    members = [mapping(member) for member in listed(value)]
+    if all("tool.name" in member for member in members):
+        members = [{"toolName": member["tool.name"], "args": member.get("tool.args")} for member in members]
+    if all("toolName" in member or "function" in member for member in members):
+        return [{"role": "assistant", "tool_calls": members}]
+    if all(read_entry(member)[1].role == "assistant" for member in members):
+        return members
+    if isinstance(value, dict) and not {"tool_calls", "toolCalls"}.isdisjoint(value):
+        return [{"role": "assistant", **value}]
+    is_parts = isinstance(value, list) and all(not {"type", "text", "toolUse"}.isdisjoint(each) for each in members)
+    if not is_parts and may_hold_a_call(value):
+        return [value]
+    return said("assistant", value if is_parts else text_or_json(given))
+
+
+def _argument_text(given: Any) -> str:
+    value = decoded(given)
+    if isinstance(value, dict) and value.keys() == {"input"} and (isinstance(value["input"], dict) or string(value["input"]).startswith("{")):
+        given = value = decoded(value["input"])  # LangSmith wraps them.
+    elif isinstance(value, dict) and isinstance(value.get("kwargs"), dict) and value.keys() <= {"args", "kwargs"}:
+        given = value = value["kwargs"] or value  # So does a tracing decorator.
+    if isinstance(value, str) and value.startswith("{'") and len(value) < 100_000:  # LangChain prints them.
+        try:
+            return text_or_json(ast.literal_eval(value))
+        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            pass
+    return text_or_json(given)
