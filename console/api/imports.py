@@ -29,11 +29,14 @@ class Imports(BaseModel):
 
 
 @router.post("/imports", response={200: Imports, **problems(413)}, openapi_extra={"requestBody": _BODY})
-def import_transcripts(request: Request, name: str = "upload", team: str = "") -> HttpResponse:
-    """Store each transcript of a file as a read-only task. The body is the file itself, of up to 200 MB."""
+def import_transcripts(request: Request, name: str = "upload", team: str = "", reference: str = "") -> HttpResponse:
+    """Store each transcript of a file as a read-only task. The body is the file itself, of up to 200 MB.
+
+    `reference` names the tasks in your system, so that export and erasure can find them by it.
+    """
     access.require(request.auth, Right.DEBUG)
     require_short("name", name, 255)
     with SpooledTemporaryFile(_IN_MEMORY) as file:
         shutil.copyfileobj(request, file)
-        stored = imports.import_file(request.auth, file, name, team=team)
+        stored = imports.import_file(request.auth, file, name, team=team, reference=reference)
         return reply({"items": [{"task": each.task_id, "new": each.is_new} for each in stored]})

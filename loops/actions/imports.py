@@ -6,8 +6,8 @@ from typing import IO
 
 from loops import transcripts
 from loops.actions import access, limits
-from loops.actions.errors import Invalid, TooLarge
-from loops.actions.tasks import title_of
+from loops.actions.errors import Invalid, TooLarge, require_short
+from loops.actions.tasks import MAX_REFERENCE, title_of
 from loops.core.digests import digest
 from loops.core.masking import Mask
 from loops.core.vocabulary import Status
@@ -16,41 +16,51 @@ from loops.models import AnyActor, Origin, Right, Task
 from loops.models.db import writing
 from loops.runner import agent_registry
 from loops.tools.agent import NAME
-from loops.transcripts.source import MAX_BYTES
+from loops.transcripts import inspect_logs
+from loops.transcripts.source import TooLargeError
 
 AGENT = "import"
 
 
-def import_file(actor: AnyActor, file: IO[bytes], name: str, *, team: str = "") -> Iterator[importing.Stored]:
+def import_file(
+    actor: AnyActor, file: IO[bytes], name: str, *, team: str = "", reference: str = ""
+) -> Iterator[importing.Stored]:
     """Each transcript as it is stored. `file` is read twice, so that nothing is stored of one that is unreadable."""
     access.require(actor, Right.DEBUG, team)
     if team and not NAME.fullmatch(team):
         raise Invalid("A team's name is 1 to 64 letters, digits, '_', '.' or '-'.")
-    size = file.seek(0, SEEK_END)
-    _check(file, name, size)
+    require_short("reference", reference, MAX_REFERENCE)
+    size = _checked_size(file, name)
     with writing():
         limits.admit_bytes(team, size)
     file.seek(0)
     return importing.store(
-        (_task(actor, transcript, team), transcript, f"{name}, {transcript.place}" if transcript.place else name)
+        (
+            _task(actor, transcript, team, reference),
+            transcript,
+            f"{name}, {transcript.place}" if transcript.place else name,
+        )
         for transcript in transcripts.read(file)
     )
 
 
-def _check(file: IO[bytes], name: str, size: int) -> None:
+def _checked_size(file: IO[bytes], name: str) -> int:
     file.seek(0)
     try:
         for _ in transcripts.read(file, keep_raw=False):
             pass
     except transcripts.UnreadableError as error:
-        raise (TooLarge if size > MAX_BYTES else Invalid)(f"{name}: {error}") from None
+        raise (TooLarge if isinstance(error, TooLargeError) else Invalid)(f"{name}: {error}") from None
+    file.seek(0)
+    return inspect_logs.expanded_size(file) if inspect_logs.is_archive(file) else file.seek(0, SEEK_END)
 
 
-def _task(actor: AnyActor, transcript: transcripts.Transcript, team: str) -> Task:
+def _task(actor: AnyActor, transcript: transcripts.Transcript, team: str, reference: str) -> Task:
     prompt = next((m.text for m in transcript.messages if m.role == "user" and m.text.strip()), "")
     return Task(
         agent=AGENT,
         team=team,
+        reference=reference,
         requester=actor.account,
         title=title_of(prompt) or "Imported transcript",
         sensitive=_mask(transcript).dump(),

@@ -3,20 +3,33 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from django.db.models import Model
 
 from loops import transcripts
 from loops.core import jsontext
+from loops.core.completion import Usage
 from loops.core.vocabulary import Outcome
 from loops.ingest.bulk import Row, insert
-from loops.insight.models import Finding, Import, RawEntries
-from loops.models import Message, Proposal, Round, Source, Task, ToolResult
+from loops.insight.models import Finding, Import, RawEntries, SubAgentMark
+from loops.models import Attempt, Message, Proposal, Round, Source, Task, ToolResult
 
-_SAVING_ORDER: tuple[Any, ...] = (Import, RawEntries, Message, Round, Proposal, ToolResult, Finding)
+_SAVING_ORDER: tuple[Any, ...] = (
+    Import,
+    RawEntries,
+    Message,
+    Round,
+    Attempt,
+    Proposal,
+    ToolResult,
+    Finding,
+    SubAgentMark,
+)
 _ROW_WEIGHT = 1000  # A row costs about as much to write as this many bytes.
 _RUN_BYTES = 200_000
+_LONGEST_MODEL = 200
 _OUR_ERROR = '{"ok": false, "error": '
 
 
@@ -55,7 +68,8 @@ class _Layout:
     def __init__(self, task: Task, transcript: transcripts.Transcript, heaviest: int) -> None:
         self.task, self.transcript, self.heaviest = task, transcript, heaviest
         self.parts = [Rows(task)]
-        self.raw = [message.raw_json for message in transcript.messages]
+        self.entries = transcript.entries
+        self.raw = [message.raw_json for message in self.entries]
         self.places: dict[object, dict[str, Row]] = {}  # A finding's keys, by call and by message index.
 
     def add(self, model: type[Model], size: int, /, **values: Any) -> Row:
@@ -66,11 +80,18 @@ class _Layout:
         self.parts[-1].weight += _ROW_WEIGHT + size // 4
         return row
 
+    def when(self, moment: datetime | None) -> datetime:
+        return moment or self.task.created_at
+
     def add_source(self, source: str) -> None:
         transcript, request = self.transcript, self.transcript.request
         tools, envelope = jsontext.dumps(request.tools) if request.tools else "", jsontext.dumps(transcript.envelope)
         facts = {"format": transcript.format, "source": source, "model": request.model}
-        self.add(Import, len(tools) + len(envelope), tools=tools, envelope=envelope, **facts)
+        has_times = any(message.at for message in transcript.messages) or any(
+            call.result and call.result.at for call in transcript.calls
+        )
+        noted = {"notes": "\n".join(" ".join(note.split()) for note in transcript.notes), "has_times": has_times}
+        self.add(Import, len(tools) + len(envelope), tools=tools, envelope=envelope, **facts, **noted)
         first = size = 0
         for end, line in enumerate(self.raw, 1):
             size += len(line)
@@ -78,52 +99,87 @@ class _Layout:
                 self.add(RawEntries, size, first_index=first, lines="\n".join(self.raw[first:end]))
                 first, size = end, 0
 
-    def add_message(self, role: str, text: str, *keys: object) -> None:
-        message = self.add(Message, len(text), after_round=self.task.requests, role=role, text=text)
+    def add_message(self, role: str, text: str, turn: transcripts.Turn | None = None, *keys: object) -> None:
+        when = self.when(turn.at if turn else None)
+        message = self.add(Message, len(text), after_round=self.task.requests, role=role, text=text, created_at=when)
+        if turn and turn.sub_agent:
+            self.add(SubAgentMark, 0, message_id=message, name=turn.sub_agent)
         for key in keys:
             self.places.setdefault(key, {"message_id": message})
 
     def add_turn(self, turn: transcripts.Turn) -> None:
         index = turn.messages[0].index
+        if turn.messages[0].instructions:
+            self.add_message("system", turn.messages[0].instructions, turn)
         if turn.round is not None:
             self.add_round(turn)
         elif turn.role in ("user", "system") and (turn.text or not (turn.extras or turn.calls)):
-            self.add_message(turn.role, turn.text, index)
+            self.add_message(turn.role, turn.text, turn, index)
         for result in turn.stray_results:
-            self.add_message("tool", result.text, result.message_index)
+            self.add_message("tool", result.text, turn, result.message_index)
         for call in turn.calls if turn.round is None else ():
             made = {"called_by": turn.role, "call_id": call.call_id, "tool": call.tool, "arguments": call.arguments}
             made["result"] = call.result.text if call.result else None
-            self.add_message("other", jsontext.dumps(made), call, index)
+            self.add_message("other", jsontext.dumps(made), turn, call, index)
         for extra in turn.extras:
-            self.add_message("other", jsontext.dumps(extra), index)
+            self.add_message("other", jsontext.dumps(extra), turn, index)
 
     def add_round(self, turn: transcripts.Turn) -> None:
         self.task.requests += 1
-        entries = [self.raw[message.index] for message in turn.messages]
+        # A sub-agent's reply may be kept outside the file's own list, and then has no entry.
+        entries = [self.raw[each.index] for each in turn.messages if not (each.continues and each.thread)] or ["{}"]
         raw = entries[0] if len(entries) == 1 else f"[{', '.join(entries)}]"
         said = {"text": turn.text or None, "reasoning": turn.reasoning or None, "message": raw}
-        round_ = self.add(Round, 2 * len(raw), number=self.task.requests, **said)
+        round_ = self.add(Round, 2 * len(raw), number=self.task.requests, created_at=self.when(turn.at), **said)
+        self.add_attempt(turn)
+        if turn.sub_agent:
+            self.add(SubAgentMark, 0, round_id=round_, name=turn.sub_agent)
         for message in turn.messages:
-            self.places[message.index] = {"round_id": round_}
+            self.places.setdefault(message.index, {"round_id": round_})
         for position, call in enumerate(turn.calls):
             made = {"call_id": call.call_id, "tool": call.tool, "arguments": call.arguments}
             proposal = self.add(Proposal, 0, round_id=round_, position=position, **made)
             self.task.calls += 1
             self.places[call] = {"round_id": round_, "proposal_id": proposal}
-            if call.result:
-                told = {"outcome": _outcome(call.result), "text": call.result.text, "source": Source.RECORDED}
-                self.add(ToolResult, len(call.result.text), proposal_id=proposal, **told)
+            if result := call.result:
+                told = {"outcome": _outcome(result), "text": result.text, "source": Source.RECORDED}
+                timed = {"created_at": self.when(result.at), "seconds": _seconds(result.started_at, result.at)}
+                self.add(ToolResult, len(result.text), proposal_id=proposal, **told, **timed)
+
+    def add_attempt(self, turn: transcripts.Turn) -> None:
+        usage, seconds = turn.usage, _seconds(turn.started_at, turn.at)
+        if not (usage or turn.model or seconds is not None):
+            return
+        usage = usage or Usage()
+        self.task.attempts += 1
+        self.task.tokens += usage.total or 0
+        self.add(
+            Attempt,
+            0,
+            round_number=self.task.requests,
+            resolved_model=turn.model[:_LONGEST_MODEL],
+            started_at=self.when(turn.started_at or turn.at),
+            seconds=seconds,
+            input_tokens=usage.input,
+            cached_tokens=usage.cached_input,
+            output_tokens=usage.output,
+            reasoning_tokens=usage.reasoning,
+            total_tokens=usage.total,
+        )
 
     def add_finding(self, found: transcripts.Finding) -> None:
         at_call, at_entry = self.places.get(found.call), self.places.get(found.message_index)
         # A second result, or an intruder, is a message of its own: the fault is there, and not at the call.
         place = at_entry if at_entry and "message_id" in at_entry else at_call or at_entry
         if not place and found.message_index is not None:
-            results = self.transcript.messages[found.message_index].results
+            results = self.entries[found.message_index].results
             place = next((self.places[result.call] for result in results if result.call in self.places), None)
         words = {"rule": found.rule, "severity": found.severity, "cause": found.cause, "mend": found.mend}
         self.add(Finding, 0, message_index=found.message_index, **words, **place or {})
+
+
+def _seconds(start: datetime | None, end: datetime | None) -> float | None:
+    return (end - start).total_seconds() if start and end and start <= end else None
 
 
 def _outcome(result: transcripts.Result) -> Outcome:

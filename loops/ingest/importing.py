@@ -1,6 +1,6 @@
 """Store another program's transcript as a read-only task, in the ordinary tables.
 
-- `Task`: origin `import`, status `imported`, agent "import", no setup, no attempts. `requests` and `calls` count its
+- `Task`: origin `import`, status `imported`, agent "import", no setup. `requests` and `calls` count its
   rounds and proposals. `identity` comes from the team and the transcript's digest, so importing twice adds nothing.
   `detail` is empty unless the import was cut off. `task.imported` (an `Import`) has the format, source and model; it
   is absent once the task is erased.
@@ -16,8 +16,10 @@
   of them for the request as a whole. Its cause quotes the transcript, so mask it. A page gives it the anchor
   `finding-<pk>`, where a pasted request is sent.
 - `RawEntries` and `Import.envelope` keep the whole file. They hold reasoning, so they are for developers only.
+- `Attempt`, one for each round whose model, usage or duration the file gives. It has no status.
+- `SubAgentMark`: on each round and message of a sub-agent.
 
-Every `created_at` is the time of the import, so there is no timeline.
+A row's `created_at` is its real time where the file gives one, and otherwise exactly the task's own.
 """
 
 import time
@@ -26,6 +28,7 @@ from dataclasses import dataclass
 
 from django.db import IntegrityError, connection
 
+from loops.core.digests import digest
 from loops.ingest.bulk import Row, insert
 from loops.ingest.import_rows import Rows, lay_out
 from loops.insight.models import Change, RawEntries
@@ -71,6 +74,7 @@ def raw_entries(task: Task, start: int, stop: int) -> list[str]:
 
 
 def _store_whole(batch: list[Rows]) -> list[Stored]:
+    _heed_references([rows.task for rows in batch])
     known = _known(batch)
     new: dict[str | None, Rows] = {}
     for rows in batch:
@@ -90,6 +94,7 @@ def _store_whole(batch: list[Rows]) -> list[Stored]:
 
 def _store_in_parts(parts: list[Rows]) -> Stored:
     """A long transcript takes many transactions, and gets its identity in the last."""
+    _heed_references([parts[0].task])
     task, identity = parts[0].task, parts[0].task.identity
     if known := _known(parts[:1]):
         return Stored(known[identity], False)
@@ -114,6 +119,26 @@ def _store_in_parts(parts: list[Rows]) -> Stored:
             return Stored(winner.pk, False)
         raise
     return Stored(task.pk, True)
+
+
+def _heed_references(tasks: list[Task]) -> None:
+    """Export and erasure find tasks by their reference, so none that is given may be lost.
+
+    A transcript that is stored without one takes it. Under another reference, it is another task.
+    """
+    if not (given := {task.identity: task.reference for task in tasks if task.reference}):
+        return
+    with writing():
+        stored = Task.objects.filter(identity__in=given).order_by("pk").select_for_update(no_key=True)
+        taken = {}
+        for pk, identity, reference in stored.values_list("pk", "identity", "reference"):
+            if not reference:
+                Task.objects.filter(pk=pk).update(reference=given[identity])
+                Change.objects.create(task_id=pk)
+            taken[identity] = reference or given[identity]
+    for task in tasks:
+        if task.reference and taken.get(task.identity, task.reference) != task.reference:
+            task.identity = digest([task.identity, task.reference])
 
 
 def _known(batch: list[Rows]) -> dict[str | None, str]:

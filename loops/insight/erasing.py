@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from django.db import connection
 
-from loops.insight.models import Document, Finding, Import, RawEntries
+from loops.insight.models import Document, Finding, Import, RawEntries, SubAgentMark
 from loops.models import Task
 
 _AT_ONCE = 500  # Within SQLite's limit on a statement's parameters.
@@ -19,7 +19,7 @@ def forget(task_ids: Iterable[str]) -> None:
     for start in range(0, len(ids), _AT_ONCE):
         some = ids[start : start + _AT_ONCE]
         list(Task.objects.filter(pk__in=some).order_by("pk").select_for_update(no_key=True).values_list("pk"))
-        for model in (Finding, Import, RawEntries):
+        for model in (Finding, Import, RawEntries, SubAgentMark):
             model.objects.filter(task_id__in=some).delete()
         indexed += Document.objects.filter(task_id__in=some).delete()[0]
     if indexed and connection.vendor == "sqlite":

@@ -36,9 +36,23 @@ class Import(models.Model):
     model = ContentField(blank=True)
     tools = ContentField(blank=True)  # JSON: each declared tool's schema by name. Empty if none was declared.
     envelope = ContentField()  # JSON: the record less its messages. For developers only.
+    notes = ContentField(blank=True, default="")  # How it was read, and what else to know: a sentence a line.
+    has_times = models.BooleanField(default=False)  # Its rows' `created_at` is the file's, or else the task's own.
 
     def __str__(self) -> str:
         return f"import of {self.task_id}"
+
+
+class SubAgentMark(models.Model):
+    """A round or a message of an import that is a sub-agent's, and not the main agent's."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="+")
+    round = models.OneToOneField(Round, models.CASCADE, null=True, related_name="sub_agent")
+    message = models.OneToOneField(Message, models.CASCADE, null=True, related_name="sub_agent")
+    name = ContentField()
+
+    def __str__(self) -> str:
+        return f"sub-agent mark {self.pk} of {self.task_id}"
 
 
 class RawEntries(models.Model):

@@ -34,4 +34,16 @@ from loops.transcripts.source import UnreadableError
 from loops.transcripts.traces import from_spans
 from loops.transcripts.transcript import Call, Message, Result, Transcript, Turn
 
-__all__ = ["Call", "Finding", "Message", "Result", "Transcript", "Turn", "UnreadableError", "from_spans", "lint", "read", "read_exchange"]
+__all__ = [
+    "Call",
+    "Finding",
+    "Message",
+    "Result",
+    "Transcript",
+    "Turn",
+    "UnreadableError",
+    "from_spans",
+    "lint",
+    "read",
+    "read_exchange",
+]

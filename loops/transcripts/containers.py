@@ -72,7 +72,9 @@ def _har_entry(entry: dict[str, Any]) -> Record | None:
             text = ""
     record = exchange(body, decoded(text), string(request.get("url")))
     # A browser records every request of a page, and an analytics call can have `events` or `items` too.
-    if not record or not any("role" in mapping(each) or "parts" in mapping(each) or "call_id" in mapping(each) for each in record.entries):
+    if not record or not any(
+        "role" in mapping(each) or "parts" in mapping(each) or "call_id" in mapping(each) for each in record.entries
+    ):
         return None
     started, lasted = moment(entry.get("startedDateTime")), entry.get("time")
 

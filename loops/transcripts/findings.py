@@ -16,7 +16,7 @@ RULES: dict[str, tuple[Severity, str, str]] = {
     "open_call": (
         "info",
         "The transcript ends before {call} has a result.",
-        "That is usual in training data and finished runs, but a provider would refuse it as it is: add the result first.",
+        "That is usual in finished runs, but a provider would refuse it as it is: to go on, add the result first.",
     ),
     "orphan_result": (
         "error",
@@ -131,7 +131,7 @@ RULES: dict[str, tuple[Severity, str, str]] = {
     "unread_content": (
         "warning",
         "Lint did not understand {detail}, and it may hold a call or a result.",
-        "Look at it yourself, or save the transcript in a format that lint reads: other findings may be wrong or missing.",
+        "Look at it yourself, or save it in a format that lint reads: other findings may be wrong or missing.",
     ),
 }
 

@@ -39,7 +39,9 @@ def archive_records(file: IO[bytes]) -> Iterator[tuple[str, Record]]:
             names = dict.fromkeys(archive.namelist())  # A sample that was written again is listed twice.
             samples = [name for name in names if name.startswith("samples/") and name.endswith(".json")]
             if not samples:
-                raise UnreadableError("a zip file that holds no samples of an Inspect log; unpack it and give the folder")
+                raise UnreadableError(
+                    "a zip file that holds no samples of an Inspect log; unpack it and give the folder"
+                )
             header = next((name for name in ("header.json", "_journal/start.json") if name in names), None)
             run = mapping(_member(archive, header).get("eval")) if header else {}
             for name in samples:

@@ -84,11 +84,15 @@ def _against_the_api(request: Request, sent: list[Message]) -> Iterator[Finding]
 def _call_faults(call: Call, message: Message, server: str) -> Iterator[Finding]:
     call_id, longest = call.call_id or "", _LONGEST_ID.get(server)
     if longest and len(call_id) > longest:
-        yield finding("call_id_too_long", message.index, call, f"it has {len(call_id)} characters, and the limit is {longest}")
+        yield finding(
+            "call_id_too_long", message.index, call, f"it has {len(call_id)} characters, and the limit is {longest}"
+        )
     elif call_id and server in _IDS and not re.fullmatch(_IDS[server], call_id):
         yield finding("malformed_request", message.index, call, f"the id of {describe(call)} must match {_IDS[server]}")
     if "object_arguments" in call.quirks and server != "ollama":
-        yield finding("invalid_arguments", message.index, call, "they are an object, where the provider wants JSON text")
+        yield finding(
+            "invalid_arguments", message.index, call, "they are an object, where the provider wants JSON text"
+        )
     problem = ""
     if server in _NEED_TYPES and ("no_type" in call.quirks or "no_type" in message.quirks):
         problem = "has no type"

@@ -96,7 +96,9 @@ def _unanswered(transcript: Transcript) -> Iterator[Finding]:
                 yield finding("unanswered_call", message.index, call)
             elif transcript.request.api and not (message.in_reply or call.may_wait):
                 cause = OPEN_REQUEST.format(call=describe(call))
-                yield replace(finding("open_call", message.index, call), cause=cause, mend="Add the result, then send it.")
+                yield replace(
+                    finding("open_call", message.index, call), cause=cause, mend="Add the result, then send it."
+                )
             else:
                 yield finding("open_call", message.index, call)
 

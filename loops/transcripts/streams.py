@@ -18,7 +18,7 @@ def api_of(event: Any) -> str:
     """The API whose stream this is an event of, or nothing."""
     fields = mapping(event)
     kind, choices = string(fields.get("type")), listed(fields.get("choices"))
-    if fields.get("object") == "chat.completion.chunk" or "prompt_filter_results" in fields and not choices:
+    if fields.get("object") == "chat.completion.chunk" or ("prompt_filter_results" in fields and not choices):
         return "chat"
     if choices and "delta" in mapping(choices[0]) and not choices[0].get("message"):
         return "chat"
@@ -33,7 +33,9 @@ def events_in(text: str) -> Iterator[Any]:
     """The data of each server-sent event. Only the last may be cut short: one in the middle could hold a digit."""
     splitter, damaged = Events(), ""
     # A terminal's copy loses the empty lines between events.
-    spaced = text.replace("\ndata: {", "\n\ndata: {").replace("\ndata:{", "\n\ndata:{").replace("\ndata: [", "\n\ndata: [")
+    spaced = (
+        text.replace("\ndata: {", "\n\ndata: {").replace("\ndata:{", "\n\ndata:{").replace("\ndata: [", "\n\ndata: [")
+    )
     try:
         pieces = [*splitter.feed(spaced.encode(errors="replace")), splitter.rest()]
     except Unreadable as fault:
@@ -105,7 +107,10 @@ def _joined(api: str, events: list[Json]) -> tuple[Json, bool]:
     if api == "responses" and not reply.get("output"):  # The last event holds the output, and it did not come.
         draft, done = assembler.draft(), [e.get("item") for e in events if e.get("type") == "response.output_item.done"]
         said = [{"type": "message", "role": "assistant", "content": draft.text}] if draft.text else []
-        calls = [{"type": "function_call", "call_id": c.call_id, "name": c.name, "arguments": c.arguments} for c in draft.calls]
+        calls = [
+            {"type": "function_call", "call_id": c.call_id, "name": c.name, "arguments": c.arguments}
+            for c in draft.calls
+        ]
         reply = reply | {"output": done if assembler.finished and done else said + calls}
     return {"role": "assistant", **reply} if api == "messages" else reply, assembler.finished
 
@@ -125,5 +130,8 @@ def _gemini(events: list[Json]) -> tuple[Json, bool]:
 def _ollama(events: list[Json]) -> tuple[Json, bool]:
     pieces = [mapping(event.get("message")) for event in events]
     message: Json = {key: "".join(string(piece.get(key)) for piece in pieces) for key in ("content", "thinking")}
-    message |= {"role": "assistant", "tool_calls": [call for piece in pieces for call in listed(piece.get("tool_calls"))]}
+    message |= {
+        "role": "assistant",
+        "tool_calls": [call for piece in pieces for call in listed(piece.get("tool_calls"))],
+    }
     return events[-1] | {"message": message}, events[-1].get("done") is True

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 
-from django.db.models import Case, Count, When
+from django.db.models import Case, Count, When, prefetch_related_objects
 
 from console.pages.tasks import answers
 from console.pages.tasks.draft import masked_draft
-from console.pages.tasks.rows import RoundRow, load_rows
-from console.pages.tasks.timeline import timeline
+from console.pages.tasks.rows import MessageRow, RoundRow, load_rows
+from console.pages.tasks.timeline import recorded_timeline, timeline
 from console.pages.tasks.window import Window
 from console.pages.tasks.writes import effects_of
 from console.templatetags.task_page import LONGEST_PROSE
@@ -46,11 +46,17 @@ class TaskPage:
         self.rows = load_rows(task, window, reader)
         self.rounds = [row for row in self.rows if isinstance(row, RoundRow)]
         self.effects = effects_of(task)
-        self.timeline = [] if self.imported else timeline(task)
+        self.timeline = recorded_timeline(task) if self.imported else timeline(task)
+        if self.imported:
+            self._load_sub_agents()
         self.is_revealed = revealed is not None
         self.mask = task.current_mask() if revealed is None else revealed
         self.draft = masked_draft(task.draft, self.mask)
         self._annotate_answers()
+
+    def _load_sub_agents(self) -> None:
+        prefetch_related_objects([row.round for row in self.rounds], "sub_agent")
+        prefetch_related_objects([row.message for row in self.rows if isinstance(row, MessageRow)], "sub_agent")
 
     def _annotate_answers(self) -> None:
         found = [row for row in self.rounds if row.is_answer]

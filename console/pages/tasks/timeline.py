@@ -1,16 +1,21 @@
 """Where a task's time went. Each moment counts once, however many calls shared it."""
 
-from collections import Counter
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import accumulate
+from math import inf
 
 from django.utils import timezone
 
+from loops.insight.models import SubAgentMark
 from loops.models import Attempt, Task, ToolResult
 
 LANES = ("queue", "model", "tools", "people", "reconciliation")
 _PRECEDENCE = ("tools", "model", "reconciliation", "people")
+_MOST_SUB_AGENTS = 8
 _THINNEST = 0.3  # Per cent of the chart's width.
 Span = tuple[float, float, str]
 
@@ -20,6 +25,7 @@ class Lane:
     name: str
     seconds: float = 0
     bars: list[tuple[float, float]] = field(default_factory=list)  # Left and width, in per cent.
+    is_sub_agent: bool = False
 
     def draw(self, left: float, width: float) -> None:
         left, right = min(left, 100 - _THINNEST), min(left + max(width, _THINNEST), 100)
@@ -39,6 +45,48 @@ def timeline(task: Task) -> list[Lane]:
         lanes[name].draw(100 * passed / total, 100 * seconds / total)
         passed += seconds
     return list(lanes.values())
+
+
+def recorded_timeline(task: Task) -> list[Lane]:
+    """From the times that another program noted: the model, the tools, and a lane for each sub-agent.
+
+    The lanes may overlap, and time in which nothing ran is left out. Empty if there are no times.
+    """
+    attempts = Attempt.objects.filter(task=task, seconds__gt=0).values_list("round_number", "started_at", "seconds")
+    runs = ToolResult.objects.filter(proposal__task=task, seconds__gt=0)
+    timed = [(n, start.timestamp(), start.timestamp() + (seconds or 0), "model") for n, start, seconds in attempts]
+    for number, end, seconds in runs.values_list("proposal__round__number", "created_at", "seconds"):
+        timed.append((number, end.timestamp() - (seconds or 0), end.timestamp(), "tools"))
+    if not any(end > start for _, start, end, _ in timed):
+        return []
+    marks = dict(SubAgentMark.objects.filter(task=task, round__isnull=False).values_list("round__number", "name"))
+    named = list(dict.fromkeys(marks[number] for number in sorted(marks)))[:_MOST_SUB_AGENTS]
+    spans: dict[tuple[str, bool], list[tuple[float, float]]] = defaultdict(
+        list, {("model", False): [], ("tools", False): []}
+    )
+    for number, start, end, name in sorted(timed):
+        key = (marks[number] if marks[number] in named else "Others", True) if number in marks else (name, False)
+        spans[key].append((start, end))
+    busy = _merged([(start, end) for _, start, end, _ in timed])
+    before = [0.0, *accumulate(end - start for start, end in busy)]
+    lanes = []
+    for (name, is_sub_agent), own in spans.items():
+        lanes.append(lane := Lane(name, is_sub_agent=is_sub_agent))
+        for start, end in _merged(own):
+            at = bisect_right(busy, (start, inf)) - 1
+            lane.seconds += end - start
+            lane.draw(100 * (before[at] + start - busy[at][0]) / before[-1], 100 * (end - start) / before[-1])
+    return lanes
+
+
+def _merged(spans: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    merged: list[tuple[float, float]] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            start, earlier_end = merged.pop()
+            end = max(end, earlier_end)
+        merged.append((start, end))
+    return merged
 
 
 def _spans(task: Task, now: datetime) -> Iterator[Span]:

@@ -40,7 +40,9 @@ def read_blocks(role: Role, content: Any) -> Message:
 
 def read_tool_use(block: dict[str, Any]) -> Call:
     given = block.get("input")
-    arguments = getattr(given, "text", None) or jsontext.dumps(given)  # A streamed input keeps the text that it came as.
+    arguments = getattr(given, "text", None) or jsontext.dumps(
+        given
+    )  # A streamed input keeps the text that it came as.
     call = Call(string(block.get("id")) or None, string(block.get("name")), arguments)
     call.built_in = bool(block.get("toolset_name"))
     return call

@@ -10,7 +10,16 @@ from loops.transcripts.readers.parts import ROLES, Parts, argument_text, listed,
 from loops.transcripts.transcript import Call, Message, Result
 
 KEYS = frozenset(
-    {"kwargs", "data", "content", "tool_calls", "invalid_tool_calls", "tool_call_chunks", "additional_kwargs", "artifact"}
+    {
+        "kwargs",
+        "data",
+        "content",
+        "tool_calls",
+        "invalid_tool_calls",
+        "tool_call_chunks",
+        "additional_kwargs",
+        "artifact",
+    }
 )
 
 

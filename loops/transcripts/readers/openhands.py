@@ -67,6 +67,12 @@ def _sdk_event(kind: str, entry: dict[str, Any]) -> Message | None:
         return message
     if call_id and (told := first(entry, "observation", "error", "rejection_reason")) is not None:
         failed = kind != "ObservationEvent" or mapping(told).get("is_error") is True
-        parts.results.append(Result(call_id, tool or None, parts.result_text(mapping(told).get("content", told)), failed))
+        parts.results.append(
+            Result(call_id, tool or None, parts.result_text(mapping(told).get("content", told)), failed)
+        )
         return parts.message("tool")
-    return None if call_id or not kind.startswith(("Con", "Pause", "Token", "LLM", "Hook")) else Message("other", aside=True)
+    return (
+        None
+        if call_id or not kind.startswith(("Con", "Pause", "Token", "LLM", "Hook"))
+        else Message("other", aside=True)
+    )

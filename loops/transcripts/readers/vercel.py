@@ -21,7 +21,9 @@ def read(entry: dict[str, Any]) -> Message | None:
             steps.append(Parts())
         if kind != "step-start":
             _add(kind, piece, steps[-1])
-    found = [step.message(role) for step in steps if step.text or step.reasoning or step.calls or step.results or step.extras]
+    found = [
+        step.message(role) for step in steps if step.text or step.reasoning or step.calls or step.results or step.extras
+    ]
     message, *rest = found or [Message(role)]
     message.then = tuple(rest)
     return message
@@ -56,7 +58,9 @@ def _add(kind: str, piece: Any, parts: Parts) -> None:
         _add_ui_call(piece, string(piece.get("toolName")) if kind == "dynamic-tool" else kind[5:], parts)
     elif kind == "tool-call":
         _add_call(piece, string(piece.get("toolName")), parts)
-    elif any(mapping(extra).get("toolCallId") == piece.get("toolCallId") for extra in parts.extras[-50:] if _ran(extra)):
+    elif any(
+        mapping(extra).get("toolCallId") == piece.get("toolCallId") for extra in parts.extras[-50:] if _ran(extra)
+    ):
         parts.extras.append(piece)
     else:
         parts.results.append(_result(kind, piece, parts))

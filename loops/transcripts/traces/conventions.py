@@ -60,7 +60,9 @@ def step(span: Span) -> Step:
     found.conversation, found.service, found.error = fields.text(*_CONVERSATION), span.service, span.error
     if found.kind == "other":
         return found
-    found.capture_hint = next(hint for start, hint in _CAPTURE_HINTS.items() if any(n.startswith(start) for n in fields))
+    found.capture_hint = next(
+        hint for start, hint in _CAPTURE_HINTS.items() if any(n.startswith(start) for n in fields)
+    )
     if found.kind == "tool":
         _read_tool(found, fields, span)
     elif found.kind == "model" or any(name.startswith("llm.output_messages") for name in fields):
@@ -90,7 +92,9 @@ def _read_tool(found: Step, fields: Attributes, span: Span) -> None:
     events = dict(span.events)
     given, made = events.get("gen_ai.tool.message", Attributes()), events.get("gen_ai.choice", Attributes())
     arguments, result = first(fields, *_ARGUMENTS), first(fields, *_RESULT)
-    found.take_run(given.get("content") if arguments is None else arguments, made.get("message") if result is None else result)
+    found.take_run(
+        given.get("content") if arguments is None else arguments, made.get("message") if result is None else result
+    )
     if found.name == "(merged tools)":  # The ADK sums up parallel calls, each of which has a span of its own.
         found.kind = "other"
 
@@ -128,7 +132,14 @@ def _outputs(fields: Attributes) -> list[Any]:
         return as_reply(whole)
     text, calls = first(fields, "ai.response.text", "ai.response.object"), decoded(fields.get("ai.response.toolCalls"))
     if text or calls:
-        return [{"role": "assistant", "content": text, "reasoning": fields.get("ai.response.reasoning"), "tool_calls": calls}]
+        return [
+            {
+                "role": "assistant",
+                "content": text,
+                "reasoning": fields.get("ai.response.reasoning"),
+                "tool_calls": calls,
+            }
+        ]
     numbered = [] if "gen_ai.completion" in fields else listed(fields.tree("gen_ai.completion"))
     return _openinference(fields, "llm.output_messages") or [_openllmetry(each, "assistant") for each in numbered]
 
@@ -141,7 +152,9 @@ def _openinference(fields: Attributes, prefix: str) -> list[Any]:
         calls = [mapping(mapping(call).get("tool_call")) for call in listed(message.get("tool_calls"))]
         entry = {key: message[key] for key in ("role", "name", "tool_call_id") if key in message}
         # A call may be listed among the parts too.
-        entry["content"] = message.get("content") or [part for part in parts if part.get("type") not in (None, "tool_use")] or ""
+        entry["content"] = (
+            message.get("content") or [part for part in parts if part.get("type") not in (None, "tool_use")] or ""
+        )
         if name := message.get("function_call_name"):
             calls.append({"function": {"name": name, "arguments": message.get("function_call_arguments_json")}})
         if entry.get("tool_call_id"):
@@ -160,7 +173,9 @@ def _openllmetry(given: Any, role: str) -> Any:
 
 def _from_events(fields: Attributes, span: Span) -> tuple[list[Any], list[Any]]:
     """The older conventions give an event for each message. Some libraries put those in an attribute."""
-    inside = [(string(mapping(each).get("event.name")), mapping(each)) for each in listed(decoded(fields.get("events")))]
+    inside = [
+        (string(mapping(each).get("event.name")), mapping(each)) for each in listed(decoded(fields.get("events")))
+    ]
     inputs, outputs = [], []
     for name, given in (*span.events, *inside):
         body = mapping(decoded(first(given, "gen_ai.event.content", "event.body", "body"))) or given

@@ -28,7 +28,10 @@ def _step(given: Json, trace: Json, number: int) -> Step:
     parent = string(first(given, "parentObservationId", "parent_observation_id"))
     step = Step(string(first(given, "traceId", "trace_id") or trace.get("id")) or own, own, parent, given)
     step.kind, step.error = _KINDS.get(string(given.get("type")), "other"), _error(given)
-    step.started_at, step.at = moment(first(given, "startTime", "start_time")), moment(first(given, "endTime", "end_time"))
+    step.started_at, step.at = (
+        moment(first(given, "startTime", "start_time")),
+        moment(first(given, "endTime", "end_time")),
+    )
     step.conversation = string(given.get("sessionId") or trace.get("sessionId"))
     metadata = mapping(decoded(given.get("metadata")))
     attributes = attributes_of(metadata.get("attributes"))
@@ -46,7 +49,9 @@ def _step(given: Json, trace: Json, number: int) -> Step:
         # Its LangChain integration lists the tools as messages.
         declared = [each for each in step.inputs if _is_declaration(mapping(each))]
         step.inputs = [each for each in step.inputs if not _is_declaration(mapping(each))]
-        step.tools = step.tools or [each["content"] for each in declared] or list(map(decoded, listed(metadata.get("tools"))))
+        step.tools = (
+            step.tools or [each["content"] for each in declared] or list(map(decoded, listed(metadata.get("tools"))))
+        )
     elif step.kind == "agent":
         step.name = attributes.text("gen_ai.agent.name", "agent.name", "graph.node.id")
     return step
@@ -58,4 +63,6 @@ def _error(given: Json) -> str:
 
 def _is_declaration(entry: Json) -> bool:
     shown = mapping(entry.get("content"))
-    return entry.get("role") == "tool" and "tool_call_id" not in entry and ("function" in shown or "input_schema" in shown)
+    return (
+        entry.get("role") == "tool" and "tool_call_id" not in entry and ("function" in shown or "input_schema" in shown)
+    )

@@ -20,7 +20,11 @@ def steps(documents: list[Json]) -> list[Step]:
     runs: dict[str, Json] = {}
     for number, run in enumerate(run for document in documents for run in _runs(document, {})):
         whole = runs.setdefault(string(first(run, "id", "run_id")) or f"{number:09}", {})
-        whole |= {key: value for key, value in run.items() if value and key != "operation" and not (key == "extra" and key in whole)}
+        whole |= {
+            key: value
+            for key, value in run.items()
+            if value and key != "operation" and not (key == "extra" and key in whole)
+        }
     return [_step(own, run) for own, run in runs.items()]
 
 

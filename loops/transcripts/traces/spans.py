@@ -28,7 +28,11 @@ class Attributes(dict[str, Any]):
 
     def tree(self, prefix: str) -> Any:
         if prefix in self and (value := decoded(self[prefix])):
-            return [_nested(item) if isinstance(item, dict) else item for item in value] if isinstance(value, list) else value
+            return (
+                [_nested(item) if isinstance(item, dict) else item for item in value]
+                if isinstance(value, list)
+                else value
+            )
         start = prefix + "."
         return _nested({name[len(start) :]: value for name, value in self.items() if name.startswith(start)}) or None
 
@@ -108,12 +112,17 @@ def read(span: Json) -> Span:
     parent = first(span, "parentSpanId", "parent_span_id", "parent_id", "parentId", "parentSpanID")
     holder = first(span, "parent", "parentSpanContext") or next(iter(listed(span.get("references"))), None)
     attributes = attributes_of(first(span, "attributes", "tags"))
-    attributes |= {key[11:]: value for key, value in span.items() if key.startswith("attributes.") and value is not None}
+    attributes |= {
+        key[11:]: value for key, value in span.items() if key.startswith("attributes.") and value is not None
+    }
     events = [
         (string(event.get("name")), attributes_of(event.get("attributes")))
         for event in map(mapping, listed(first(span, "events", "span_events")))
     ]
-    started, resource = first(span, "startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime"), mapping(span.get("resource"))
+    started, resource = (
+        first(span, "startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime"),
+        mapping(span.get("resource")),
+    )
     ended = first(span, "endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
     if ended is None and type(started) is type(span.get("duration")) is int:
         ended = started + span["duration"]

@@ -116,7 +116,11 @@ def as_reply(given: Any) -> list[Any]:
 
 def _argument_text(given: Any) -> str:
     value = decoded(given)
-    if isinstance(value, dict) and value.keys() == {"input"} and (isinstance(value["input"], dict) or string(value["input"]).startswith("{")):
+    if (
+        isinstance(value, dict)
+        and value.keys() == {"input"}
+        and (isinstance(value["input"], dict) or string(value["input"]).startswith("{"))
+    ):
         given = value = decoded(value["input"])  # LangSmith wraps them.
     elif isinstance(value, dict) and isinstance(value.get("kwargs"), dict) and value.keys() <= {"args", "kwargs"}:
         given = value = value["kwargs"] or value  # So does a tracing decorator.

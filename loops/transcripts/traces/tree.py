@@ -19,7 +19,9 @@ def arrange(steps: list[Step]) -> list[Step]:
         above = list(_ancestors(step, by_id))
         if outer := _outer(step, above):
             inner[outer].append(step)
-        _mark_sub_agent(step, [each for each in above if not (each.kind == step.kind == "tool" and each.name == step.name)])
+        _mark_sub_agent(
+            step, [each for each in above if not (each.kind == step.kind == "tool" and each.name == step.name)]
+        )
     for outer, held in inner.items():
         if len(held) == 1 and outer.kind == held[0].kind:
             _fill(held[0], outer)
