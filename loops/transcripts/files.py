@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from os import SEEK_END
 from typing import IO, Any
 
 from loops.transcripts import containers, inspect_logs, streams, traces
 from loops.transcripts.assembly import Entries, from_record
 from loops.transcripts.readers import read_entry
+from loops.transcripts.readers.parts import decoded
 from loops.transcripts.records import Record, unwrap
-from loops.transcripts.source import UnreadableError, rereadable, values
+from loops.transcripts.source import NotJSONError, UnreadableError, rereadable, values, whole_text
 from loops.transcripts.transcript import Transcript
 
 _UNKNOWN = (
@@ -49,12 +51,48 @@ def _transcripts(file: IO[bytes], keep_raw: bool) -> Iterator[Transcript]:
     if inspect_logs.is_archive(file):
         yield from _series(inspect_logs.archive_records(file), "", keep_raw)
         return
+    start, has_yielded = file.tell(), False
+    try:
+        for transcript in _json(file, keep_raw):
+            has_yielded = True
+            yield transcript
+    except NotJSONError as error:
+        if has_yielded:
+            raise
+        yield from _pasted(file, start, error, keep_raw)
+
+
+def _json(file: IO[bytes], keep_raw: bool) -> Iterator[Transcript]:
     found = values(file)
     first = list(islice(found, 2))
+    if isinstance(first[0][1], str) and (len(first) == 1 or decoded(first[0][1]) is first[0][1]):
+        raise NotJSONError(_UNKNOWN)
     if len(first) == 1:
         yield from _values([("", first[0][1])], keep_raw)
     else:
-        yield from _values(((f"line {line}", value) for line, value in chain(first, found)), keep_raw)
+        lines = ((f"line {line}", value) for line, value in chain(first, found))
+        is_quoted = isinstance(first[0][1], str)  # Each line was dumped twice.
+        yield from _values(((place, decoded(value)) for place, value in lines) if is_quoted else lines, keep_raw)
+
+
+def _pasted(file: IO[bytes], start: int, as_json: NotJSONError, keep_raw: bool) -> Iterator[Transcript]:
+    from loops.transcripts import pastes  # Most files are JSON, and need not wait for its parsers to load.
+
+    if file.seek(0, SEEK_END) - start > pastes.MAX_BYTES:
+        raise UnreadableError(f"{as_json}; past {pastes.MAX_BYTES // 1_000_000} MB, only JSON is read")
+    file.seek(start)
+    text = whole_text(file)
+    try:
+        paste = pastes.read(text)
+    except UnreadableError:
+        if as_json.is_cut:  # Its own error has the better place: a cut line of JSON Lines swallows those after it.
+            raise as_json from None
+        raise
+    if not paste.values:
+        raise as_json
+    for transcript in _values(paste.values, keep_raw):
+        transcript.taken_as, transcript.unread = paste.taken_as, transcript.unread + paste.unread
+        yield transcript
 
 
 def _values(placed: Placed, keep_raw: bool) -> Iterator[Transcript]:

@@ -30,6 +30,10 @@ class UnreadableError(ValueError):
 class NotJSONError(UnreadableError):
     """The text breaks JSON's grammar, so it may be a paste."""
 
+    def __init__(self, reason: str, place: str = "", *, is_cut: bool = False) -> None:
+        super().__init__(reason, place)
+        self.is_cut = is_cut
+
 
 class TooLargeError(UnreadableError):
     """The input is past a limit of size."""
@@ -160,20 +164,6 @@ def _document(number: int, first: str, lines: Iterator[tuple[int, str]]) -> Iter
     return _parse(text.getvalue().rstrip(), number)
 
 
-def _cause(error: json.JSONDecodeError) -> str:
-    if error.pos >= len(error.doc):
-        return "it is cut short"
-    if error.doc.startswith(("'", "None", "True", "False"), error.pos):
-        return "it looks like a printed Python value: write it with json.dumps"
-    if error.doc.startswith("curl ", error.pos):
-        return "it is a curl command: give only the body that it sends"
-    if error.doc.startswith("```", error.pos):
-        return "take out the Markdown fence"
-    if error.doc.startswith(("]", "}"), error.pos) and error.doc[: error.pos].rstrip().endswith(","):
-        return "a comma stands before the closing bracket"
-    return error.msg.removesuffix(" at")
-
-
 def _parse(text: str, number: int) -> Iterator[tuple[int, Any]]:
     """The values that follow each other in a text, which starts on line `number`."""
     line, start, end = number, 0, 0
@@ -184,7 +174,9 @@ def _parse(text: str, number: int) -> Iterator[tuple[int, Any]]:
             value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             place = f"line {number + error.lineno - 1}, column {error.colno}"
-            raise NotJSONError(f"not valid JSON ({_cause(error)})", place) from None
+            is_cut = error.pos >= len(text) or error.msg.startswith("Unterminated")
+            cause = "it is cut short" if is_cut else error.msg.removesuffix(" at")
+            raise NotJSONError(f"not valid JSON ({cause})", place, is_cut=is_cut) from None
         except RecursionError:
             raise UnreadableError(TOO_DEEP, f"line {line}") from None
         except (ValueError, ArithmeticError):

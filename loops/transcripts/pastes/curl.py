@@ -1,0 +1,72 @@
+"""The body of a curl command, as a shell or a browser's "Copy as cURL" writes it. Its headers are never kept."""
+
+import re
+import shlex
+
+from loops.transcripts.pastes import literals
+from loops.transcripts.pastes.scanning import Found
+from loops.transcripts.pastes.tokens import Damage
+from loops.transcripts.source import UnreadableError
+
+_DATA = ("-d", "--data", "--data-raw", "--data-binary", "--data-ascii", "--json")
+_QUOTED = r"""\$'(?:[^'\\]++|\\.)*+'?|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?|\\."""
+_COMMAND = re.compile(rf"(?:{_QUOTED}|[\^`]\n++|[^\n])*+", re.DOTALL)
+_FOR_CMD = re.compile(r"(?:\^\n++|[^\n])*+")
+_PIECE = re.compile(_QUOTED, re.DOTALL)
+_LONGEST_REST = 20_000
+
+
+def end_of(text: str, start: int) -> int:
+    found = (_FOR_CMD if '^"' in text[start : start + 200] else _COMMAND).match(text, start)
+    return max(found.end() if found else 0, start + 1)
+
+
+def bodies(command: str) -> list[Found]:
+    words = _words(command)
+    address = next((word for word in words if word.startswith(("http://", "https://"))), "")
+    found = []
+    for flag, value in zip(words, [*words[1:], ""], strict=True):
+        name, equals, joined = flag.partition("=")
+        if flag in _DATA or (equals and name in _DATA) or flag.startswith("-d{"):
+            body = (value if flag in _DATA else flag[2:] if flag.startswith("-d{") else joined).strip()
+            if body.startswith("@") and body != "@-":
+                error = UnreadableError(f"a curl command that sends the file {body[1:80]}: give that file")
+                found.append(Found(None, "", damage=error))
+                continue
+            try:
+                found.append(Found(literals.parse(body or "?", {})[0], "a curl command", address=address))
+            except Damage as damage:
+                if '"' in body:  # Without any, the shell has eaten them, and the text itself is worth a scan.
+                    found.append(Found(None, "", damage=UnreadableError(f"in the curl command's body, {damage}")))
+    return found
+
+
+def _words(command: str) -> list[str]:
+    """shlex knows no `$'...'`, and takes quadratic time over a long word, so what is quoted is set aside."""
+    if '^"' in command[:200]:
+        command = re.sub(
+            r"\^\n\n|\^(.)", lambda found: "\n" if found[1] is None else found[1].strip("\n"), command, flags=re.DOTALL
+        )
+    pieces: list[str] = []
+
+    def set_aside(found: re.Match[str]) -> str:
+        pieces.append(_inside(found[0]))
+        return f"\0{len(pieces) - 1}\0" if found[0] != "\\\n" else " "
+
+    rest = _PIECE.sub(set_aside, command.replace("\0", "\ufffd"))
+    if len(rest) > _LONGEST_REST:
+        raise UnreadableError("not a command that a shell would take")
+    return [re.sub(r"\0(\d+)\0", lambda found: pieces[int(found[1])], word) for word in shlex.split(rest)]
+
+
+def _inside(piece: str) -> str:
+    if piece.startswith("$'"):
+        return re.sub(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", _ansi_escape, piece[2:].removesuffix("'"))
+    if piece.startswith('"'):
+        return re.sub(r'\\(["\\$`])|\\\n', lambda found: found[1] or "", piece[1:].removesuffix('"'))
+    return piece[1:].removesuffix("'") if piece.startswith("'") else piece[1:]
+
+
+def _ansi_escape(found: re.Match[str]) -> str:
+    code = found[1]
+    return chr(int(code[1:], 16)) if len(code) > 1 else {"n": "\n", "r": "\r", "t": "\t"}.get(code, code)

@@ -1,0 +1,164 @@
+"""Which of a paste's values are the conversation. A debug log prints one request several times, among much else."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from loops.transcripts import containers, streams, traces
+from loops.transcripts.pastes.scanning import Found
+from loops.transcripts.readers import read_entry
+from loops.transcripts.readers.parts import listed, mapping, string
+from loops.transcripts.records import reply_of, unwrap
+from loops.transcripts.unread import may_hold_a_call
+
+_SECRET = re.compile(
+    r"api_?key|secret|headers|password|credentials|authorization|(session|auth|ad)_token", re.IGNORECASE
+)
+
+
+@dataclass
+class Paste:
+    values: list[tuple[str, Any]]  # As a file's would be, each with its place.
+    taken_as: str = ""
+    unread: tuple[str, ...] = ()
+
+
+@dataclass
+class _Exchange:
+    line: int
+    request: Any = None
+    entries: list[Any] = field(default_factory=list)
+    address: str = ""
+    response: Any = None
+    is_cut: bool = False
+
+    def value(self) -> Any:
+        if isinstance(self.request, list) and not self.response:
+            return self.request
+        request = {"messages": self.request} if isinstance(self.request, list) else self.request
+        record = containers.exchange(request or {}, self.response, self.address)
+        if record:
+            record.is_cut = self.is_cut
+        return record
+
+
+def gather(found: list[Found]) -> Paste:
+    """A paste with no values holds nothing like a transcript."""
+    used, unread = [], []
+    exchanges: list[_Exchange] = []
+    loose: list[Any] = []
+    for is_event, run in groupby(found, _is_event):
+        items = list(run)
+        if is_event:
+            for reply, is_cut in streams.replies(item.value for item in items):
+                _add_reply(exchanges, reply, items[0].line).is_cut = is_cut
+                used.append(Found(None, "the events of a stream", wrappers=items[0].wrappers))
+            continue
+        for item in items:
+            if item.damage is None and _take(item, exchanges, loose):
+                used.append(item)
+            elif item.damage or may_hold_a_call(item.value):
+                unread.append(item)
+    # A log may print one more copy that cannot be read. Anywhere else, damage would change what lint says.
+    for item in unread:
+        if item.damage and not (item.among_words and any(isinstance(each.request, dict) for each in exchanges)):
+            raise item.damage
+    _add_tools(found, exchanges)
+    if whole := [item.value for item in used if _is_whole(item.value)]:
+        values = [("", value) for value in whole]
+        unread += [item for item in used if not _is_whole(item.value)]
+    else:
+        values = _values(exchanges, loose)
+    return Paste(values, _words(used, bool(loose)), tuple(f"the value on line {item.line}" for item in unread[:20]))
+
+
+def _is_event(item: Found) -> bool:
+    return item.kind == "the events of a stream" or bool(streams.api_of(item.value))
+
+
+def _is_whole(value: Any) -> bool:
+    """A file of its own, such as a trace or a list of records."""
+    sample = value[0] if isinstance(value, list) and value else value
+    if not isinstance(sample, dict):
+        return False
+    if sample is value:
+        return traces.is_trace(value) or containers.members(value) is not None or "schema_version" in value
+    return traces.is_trace(sample) or bool(streams.api_of(sample)) or unwrap(sample) is not None
+
+
+def _take(item: Found, exchanges: list[_Exchange], loose: list[Any]) -> bool:
+    value, address, last = item.value, item.address, exchanges[-1] if exchanges else None
+    if _is_whole(value):
+        return True
+    if isinstance(mapping(value).get("json_data"), dict):  # The OpenAI and Anthropic SDKs log their request's options.
+        value, address = value["json_data"] | mapping(value.get("extra_json")), string(value.get("url"))
+    record = unwrap(value)
+    if record and record.list_key and any(map(_is_message, record.entries)):
+        _add_request(exchanges, _Exchange(item.line, _without_secrets(value), record.entries, address))
+    elif isinstance(value, list) and any(map(_is_message, value)):
+        _add_request(exchanges, _Exchange(item.line, value, value))
+    elif (record and record.reply) or (last and last.request and reply_of(mapping(value)) and "stop_reason" in value):
+        _add_reply(exchanges, value, item.line)
+    elif _is_message(value) or (loose and isinstance(value, dict) and not item.among_words):
+        loose.append(value)
+    else:
+        return False
+    return True
+
+
+def _is_message(value: Any) -> bool:
+    return read_entry(value)[1].role != "other"
+
+
+def _add_request(exchanges: list[_Exchange], new: _Exchange) -> None:
+    """Of several copies, the last is the nearest to what was sent."""
+    last = exchanges[-1] if exchanges else None
+    if last is None or last.entries != new.entries or (last.response and new.address):
+        exchanges.append(new)
+    elif not last.response and not last.address and (isinstance(new.request, dict) or isinstance(last.request, list)):
+        exchanges[-1] = new
+
+
+def _add_reply(exchanges: list[_Exchange], reply: Any, line: int) -> _Exchange:
+    last = exchanges[-1] if exchanges else None
+    if last is None or (last.response and (not reply.get("id") or reply["id"] != last.response.get("id"))):
+        exchanges.append(last := _Exchange(line))
+    last.response = last.response or reply
+    return last
+
+
+def _add_tools(found: list[Found], exchanges: list[_Exchange]) -> None:
+    """Source code may give `tools` and `messages` without the call that sends them."""
+    tools = next((item.value for item in found if item.label == "tools"), None)
+    for exchange in exchanges if listed(tools) else ():
+        if isinstance(exchange.request, list):
+            exchange.request = {"messages": exchange.request, "tools": tools}
+
+
+def _values(exchanges: list[_Exchange], loose: list[Any]) -> list[tuple[str, Any]]:
+    if loose and len(exchanges) == 1 and isinstance(exchanges[0].request, list):  # They were appended to the list.
+        exchanges[0].request, loose = exchanges[0].request + loose, []
+    values = [(f"line {exchange.line}", value) for exchange in exchanges if (value := exchange.value())]
+    return [*values, ("", loose)] if loose else values
+
+
+def _without_secrets(fields: dict[str, Any]) -> dict[str, Any]:
+    """A call's arguments hold its credentials beside the request."""
+    if not any(_SECRET.search(key) or key.endswith(("params", "kwargs")) for key in fields):
+        return fields
+    return {
+        key: _without_secrets(value) if isinstance(value, dict) and key.endswith(("params", "kwargs")) else value
+        for key, value in fields.items()
+        if not _SECRET.search(key)
+    }
+
+
+def _words(used: list[Found], is_loose: bool) -> str:
+    kinds = list(dict.fromkeys(item.kind for item in used))
+    wrappers = [wrapper for item in used for wrapper in item.wrappers]
+    if any(item.among_words for item in used):
+        wrappers.append("among other text, which was left out")
+    elif is_loose and len(used) > 1:
+        wrappers.append("without its outer brackets")
+    return ", ".join([" and ".join(kinds), *dict.fromkeys(wrappers)])

@@ -1,0 +1,77 @@
+"""One pasted value, as JSON, JSON5 or Python, or else the name of its damage."""
+
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+from loops.transcripts import source
+from loops.transcripts.pastes import javascript, python
+from loops.transcripts.pastes.tokens import COMMENT, STRING, Damage
+
+LEFT_OUT = "part of it was left out where it says {}; paste it whole"
+_ESCAPED = re.compile(r'[\[{\s]++(?:\\n\s*+[\[{]?)*+\\"')
+_LEFT_OUT = re.compile(
+    rf"{STRING}|{COMMENT}|(?P<gap>\[(?:Object|Array|Circular[^\]\n]{{0,9}})\]|<\.\.\.[^>\n]{{0,60}}>|<Max depth>"
+    r"|\.\.\.(?: ?\d+ more \w+)?|…)",
+    re.DOTALL,
+)
+_COMMENTS_AND_COMMAS = re.compile(
+    rf"(?P<string>{STRING})|{COMMENT}|,(?=(?:\s++|//[^\n]*+|#[^\n]*+)*+[\]}}])", re.DOTALL
+)
+_EATEN_BACKSLASHES = re.compile(r""""\s*+:\s*+"[\[{]++\s*+"(?=[^,}\]\s])""")
+_BARE_KEY = re.compile(r"[{,]\s*+(?:role|content|messages|type):")
+_TYPOGRAPHIC_QUOTES = re.compile(r"[\[{,]\s*+[“‘]\w++[”’]\s*+:")
+
+
+def parse(text: str, names: dict[str, Any]) -> tuple[Any, str]:
+    """The value, and words for how it was written. `names` holds what the paste has assigned so far."""
+    with suppress(source.NotJSONError):
+        return source.decode(text), "JSON"
+    for token in _LEFT_OUT.finditer(text):
+        if gap := token["gap"]:
+            advice = ", as JSON.stringify or json.dumps prints it" if gap not in ("...", "…") else ""
+            raise Damage(LEFT_OUT.format(gap) + advice, token.start())
+    # Blanks keep every offset. The JSON5 library takes these too, but is far slower.
+    plain = _COMMENTS_AND_COMMAS.sub(lambda token: token["string"] or re.sub(r"[^\n]", " ", token[0]), text)
+    with suppress(source.NotJSONError):
+        return source.decode(plain), "JSON with comments or trailing commas"
+    try:
+        return python.parse(text, names), "a printed Python value" if text[0] in "[{" else "a Python call or object"
+    except Damage as as_python:
+        try:
+            return javascript.parse(text), "a JavaScript value"
+        except Damage as as_javascript:
+            raise _named(plain) or (as_javascript if _BARE_KEY.search(text) else as_python) from None
+
+
+def _named(text: str) -> Damage | None:
+    """The usual ways in which a copy is spoilt."""
+    if found := _TYPOGRAPHIC_QUOTES.search(text):
+        return Damage("an editor has turned its quotes into typographic ones; paste it as plain text", found.start())
+    if found := _EATEN_BACKSLASHES.search(text):
+        cause = "the quotes inside this string have lost their backslashes, as Markdown or a shell's echo eats them"
+        return Damage(f"{cause}; copy it from its source", found.end() - 1)
+    try:
+        json.loads(text, object_pairs_hook=len)
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Invalid control"):
+            return Damage("a string is broken over two lines, or has lost its closing quote", error.pos)
+        if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+            return Damage("not valid JSON (it is cut short)", error.pos)
+    except (ValueError, RecursionError):
+        pass
+    return None
+
+
+def unquoted(text: str) -> str | None:
+    """What a quoted string holds, if the whole text is one, or is the inside of one."""
+    if _ESCAPED.match(text):
+        text = f'"{text}"'
+    if not text.startswith(('"', "'", "b'", 'b"')) or text[-1] not in "\"'":
+        return None
+    with suppress(source.UnreadableError):
+        return value if isinstance(value := source.decode(text), str) else None
+    with suppress(Damage):
+        return value if isinstance(value := python.parse(text, {}), str) else None
+    return None

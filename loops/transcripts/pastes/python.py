@@ -1,0 +1,158 @@
+"""A printed Python value, or a call as it stands in source. Its syntax tree is read, and nothing in it is run."""
+
+import ast
+import re
+import warnings
+from datetime import datetime
+from decimal import Decimal
+from itertools import accumulate
+from typing import Any
+
+from simplejson import RawJSON
+
+from loops.core import jsontext
+from loops.transcripts.pastes.tokens import COMMENT, STRING, Damage
+from loops.transcripts.source import make_object
+
+_CONSTANTS = {"true": True, "false": False, "null": None, "nan": RawJSON("NaN"), "inf": RawJSON("Infinity")}
+_UNSET = ("NOT_GIVEN", "NotGiven", "Omit", "omit", "UNSET", "Unset")
+# An enum prints as <Role.USER: 'user'>, and an object without a repr as <module.Class object at 0x...>.
+_ANGLED = re.compile(
+    rf"{STRING}|{COMMENT}|<[\w.]++: (?P<member>'[^'\n]*+'|\d++)>|(?P<opaque><[A-Za-z_][^<>\n]{{0,300}}+>)", re.DOTALL
+)
+_LANGCHAIN = re.compile(r"(Human|AI|System|Tool|Function)Message(Chunk)?")
+_PYDANTIC_AI = {"ModelRequest": "request", "ModelResponse": "response"}
+_ESSENTIAL = ("messages", "input", "contents")
+
+
+def parse(text: str, names: dict[str, Any]) -> Any:
+    text = _ANGLED.sub(
+        lambda token: (token["member"] or "None").ljust(len(token[0])) if token.lastgroup else token[0], text
+    )
+    try:
+        with warnings.catch_warnings(action="ignore"):  # About escapes that Python does not know.
+            tree = ast.parse(text, mode="eval").body
+        return _Reader(text).whole(tree, names)
+    except SyntaxError as error:
+        lines = text.split("\n")[: (error.lineno or 1) - 1]
+        is_cut = "never closed" in error.msg or "unterminated" in error.msg
+        at = len(text) if is_cut else sum(map(len, lines)) + len(lines) + (error.offset or 1) - 1
+        raise Damage("it is cut short" if is_cut else f"neither JSON nor Python ({error.msg})", at) from None
+    except Damage:
+        raise
+    except (ValueError, ArithmeticError, RecursionError, MemoryError):
+        raise Damage("neither JSON nor Python that can be read") from None
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self.data = text.encode()  # The tree's offsets are in bytes.
+        self.starts = [0, *accumulate(map(len, self.data.splitlines(keepends=True)))]
+
+    def whole(self, node: ast.expr, names: dict[str, Any]) -> Any:
+        """A request's own arguments may name what was assigned before, and its settings may be any code."""
+        if not isinstance(node, ast.Call) or not any(each.arg in _ESSENTIAL for each in node.keywords):
+            return self.value(node)
+        pairs = []
+        for each in node.keywords:
+            try:
+                is_known = isinstance(each.value, ast.Name) and each.value.id in names
+                if each.arg and not _is_unset(each.value):
+                    # Taken, and not copied: a short paste cannot then stand for an endless value.
+                    value = names.pop(ast.unparse(each.value)) if is_known else self.value(each.value)
+                    pairs.append((each.arg, value))
+            except Damage:
+                if each.arg in _ESSENTIAL:
+                    raise
+        return _tagged(_name(node.func), make_object(pairs))
+
+    def value(self, node: ast.expr | None) -> Any:
+        match node:
+            case ast.Constant(value=str(text)):
+                return (
+                    text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+                )
+            case ast.Constant(value=bytes(data)):
+                return data.decode(errors="replace")
+            case ast.Constant(value=float()):
+                return Decimal(
+                    self.data[
+                        self._offset(node) : self.starts[(node.end_lineno or 1) - 1] + (node.end_col_offset or 0)
+                    ].decode()
+                )
+            case ast.Constant(value=None | int() as value):
+                return value if value is None or value.bit_length() < 10_000 else self._refuse(node)
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float())):
+                number = self.value(node.operand)
+                return number.copy_negate() if isinstance(number, Decimal) else -number
+            case ast.List() | ast.Tuple() | ast.Set():
+                return [self.value(each) for each in node.elts]
+            case ast.Dict():
+                return make_object(
+                    [
+                        (self._key(k), self.value(v))
+                        for k, v in zip(node.keys, node.values, strict=True)
+                        if not _is_unset(v)
+                    ]
+                )
+            case ast.Name() if node.id in _CONSTANTS:
+                return _CONSTANTS[node.id]
+            case ast.Call():
+                return self._call(node)
+        return self._refuse(node)
+
+    def _call(self, node: ast.Call) -> Any:
+        name = _name(node.func)
+        if name == "datetime":
+            numbers = [self.value(each) for each in node.args]
+            try:
+                return datetime(*numbers).isoformat()
+            except TypeError:
+                return self._refuse(node)
+        fields = [(each.arg, each.value) for each in node.keywords if each.arg and not _is_unset(each.value)]
+        if len(node.args) == 1 and _LANGCHAIN.fullmatch(name):
+            fields.append(("content", node.args[0]))
+        elif len(node.args) == 1 and name == "dumps":
+            return jsontext.dumps(self.value(node.args[0]))
+        elif len(node.args) == 1 and name[:1].isupper() and not fields:  # Decimal('9.99'), UUID('...') and their kin.
+            inner = self.value(node.args[0])
+            return Decimal(inner) if name == "Decimal" and isinstance(inner, str) and inner[-1:].isdigit() else inner
+        elif node.args or not (name[:1].isupper() or fields or name == "dict"):
+            self._refuse(node)
+        return _tagged(name, make_object([(key, self.value(value)) for key, value in fields]))
+
+    def _key(self, node: ast.expr | None) -> str:
+        key = self.value(node)
+        return key if isinstance(key, str) else jsontext.dumps(key)
+
+    def _offset(self, node: ast.expr) -> int:
+        return self.starts[node.lineno - 1] + node.col_offset
+
+    def _refuse(self, node: ast.expr | None) -> Any:
+        at = len(self.data[: self._offset(node)].decode(errors="ignore")) if node else 0
+        what = f"the name {node.id[:40]}" if isinstance(node, ast.Name) else "code"
+        raise Damage(f"it holds {what} where a value should be, and nothing pasted is run; print the value instead", at)
+
+
+def _name(node: ast.expr) -> str:
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+
+
+def _is_unset(node: ast.expr) -> bool:
+    return _name(node.func if isinstance(node, ast.Call) else node) in _UNSET
+
+
+def _tagged(name: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """Some libraries leave out of a repr the field that says what it is, since the class does."""
+    if "role" in fields or "type" in fields:
+        return fields
+    if _LANGCHAIN.fullmatch(name):
+        return {"type": name, **fields}
+    if name in _PYDANTIC_AI:
+        return {"kind": _PYDANTIC_AI[name], **fields}
+    if name.endswith("Part") and name != "Part":
+        kind = "-".join(re.findall("[A-Z][a-z]*", name)[:-1]).lower().replace("native-", "builtin-")
+        return {"part_kind": kind, **fields}
+    if name in ("UserMessage", "AssistantMessage"):
+        return {"role": name.removesuffix("Message").lower(), **fields}
+    return fields

@@ -1,0 +1,113 @@
+"""Find the bracketed values in a text, among a log's prefixes, a prompt, or somebody's question."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from loops.transcripts.pastes import literals
+from loops.transcripts.pastes.tokens import COMMENT, STRING, Damage
+from loops.transcripts.source import MAX_DEPTH, TOO_DEEP, UnreadableError
+
+# `[INFO]` and `(see below)` open nothing.
+_OPENING = re.compile(
+    r"""\{|\[(?=\n|\s*+(?:[\[{"'…]|\.\.\.|//|/\*|[A-Za-z_][\w.]*+(?:\(| \{)))"""
+    r"|(?<![\w.])(?:[A-Z]\w*Message(?:Chunk)?(?: \{|\()|[A-Za-z_][\w.]*+\((?=\s*+\w++\s*+=))"
+)
+_INSIDE = re.compile(rf"{STRING}|{COMMENT}|(?P<open>[\[{{(])|(?P<close>[\]}})])", re.DOTALL)
+_LABEL = re.compile(r"""(\w+)["']?\s{0,4}(?::[\w\[\], .]{1,60})?[=:]\s{0,40}$""")
+_KEY_FIRST = re.compile(r"""\s*+["']?\w++["']?\s*+([:=])""")
+_OF_A_TRANSCRIPT = re.compile(
+    r"""\b(?:role|messages|contents|tool_calls?|tool_call_id|call_id|choices)\\*["']?\s*[:=]|Message\b"""
+)
+_LOOSE_MEMBER = re.compile(r"""["'“”](?:role|content|tool_calls|tool_call_id|call_id|arguments)["'“”]\s*:""")
+_ELLIPSIS_LINE = re.compile(r"(?:^|,)[ \t]*(\.\.\.|…)[ \t]*(?:,|$)", re.MULTILINE)
+
+
+@dataclass(slots=True)
+class Found:
+    value: Any
+    kind: str  # How it was written: "a printed Python value".
+    line: int = 0
+    label: str = ""  # The name that it was assigned to or printed under.
+    address: str = ""  # Where it was sent.
+    among_words: bool = False
+    wrappers: tuple[str, ...] = ()
+    damage: UnreadableError | None = None  # Then there is no value.
+
+
+def scan(text: str, line: int) -> Iterator[Found]:
+    if whole := _fragment(text):
+        whole.line = line
+        yield whole
+        return
+    names: dict[str, Any] = {}
+    places, at, among_words = _Places(text, line), 0, False
+    while True:
+        opening = _OPENING.search(text, at)
+        before = text[at : opening.start() if opening else None]
+        if damage := _damage_between(before, is_first=at == 0):
+            yield Found(None, "", damage=UnreadableError(str(damage), places.words(at + damage.at)))
+        if opening is None:
+            return
+        among_words = among_words or any(character.isalpha() for character in before)
+        start, at = opening.start(), _end(text, opening.start())
+        label = found[1] if (found := _LABEL.search(before[-120:])) else ""
+        try:
+            value, kind = literals.parse(text[start:at], names)
+        except Damage as damage:
+            if _OF_A_TRANSCRIPT.search(text, start, at) or (start == 0 and not text[at:].strip()):
+                error = UnreadableError(str(damage), places.words(start + damage.at))
+                yield Found(None, "", places.line, among_words=among_words, damage=error)
+            continue
+        names[label] = value
+        places.words(start)
+        yield Found(value, kind, places.line, label, among_words=among_words)
+
+
+def _fragment(text: str) -> Found | None:
+    """The members of an object without its braces, or the keyword arguments of a call without the call."""
+    if key := _KEY_FIRST.match(text):
+        inside = text.strip().removesuffix("}") if text.count("}") > text.count("{") else text.strip()
+        whole = f"{{{inside}\n}}" if key[1] == ":" else f"dict({inside}\n)"
+        if _end(whole, 0) == len(whole):
+            with suppress(Damage):
+                value, kind = literals.parse(whole, {})
+                if len(value) > 1 or "messages" in value:
+                    return Found(value, kind, wrappers=("without its outer brackets",))
+    return None
+
+
+def _end(text: str, start: int) -> int:
+    """Where the value that opens here closes, or else the end of the text."""
+    depth = 0
+    for token in _INSIDE.finditer(text, start):
+        if token.lastgroup == "open" and (depth := depth + 1) > MAX_DEPTH:
+            raise UnreadableError(TOO_DEEP)
+        if token.lastgroup == "close" and (depth := depth - 1) == 0:
+            return token.end()
+    return len(text)
+
+
+def _damage_between(words: str, is_first: bool) -> Damage | None:
+    if found := _LOOSE_MEMBER.search(words):
+        cause = "its start is cut off" if is_first else "its brackets or quotes do not match"
+        return Damage(f"part of a message stands outside any brackets, so {cause}", found.start())
+    if not any(character.isalpha() for character in words) and (found := _ELLIPSIS_LINE.search(words)):
+        return Damage(literals.LEFT_OUT.format(found[1]), found.start(1))
+    return None
+
+
+class _Places:
+    """Lines and columns of offsets that only rise."""
+
+    def __init__(self, text: str, line: int) -> None:
+        self.text, self.line, self.at, self.line_start = text, line, 0, 0
+
+    def words(self, at: int) -> str:
+        at = max(at, self.at)
+        self.line += self.text.count("\n", self.at, at)
+        self.line_start = self.text.rfind("\n", self.at, at) + 1 or self.line_start
+        self.at = at
+        return f"line {self.line}, column {at - self.line_start + 1}"
