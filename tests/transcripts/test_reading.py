@@ -99,11 +99,6 @@ def test_the_digest_follows_content_not_the_way_of_saving(load):
     [
         (" \n", "empty"),
         ("[]", "no messages"),
-        (f"```json\n{LINE}\n```", "Markdown fence"),
-        ('[{"role": "user"},\n]', "comma"),
-        (repr(HELLO), "printed Python value"),
-        ('[{"role": "assistant", "content": None}]', "printed Python value"),
-        (f"curl -d '{LINE}' $URL", "curl command"),
         ('{"name": "x"}', "known format"),
         ('{"items": [{"sku": 1}]}', "known format"),
         (f"{LINE}\n\n{LINE[:-1]}\n{LINE}", "line 3, .* cut short"),

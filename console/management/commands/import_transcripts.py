@@ -10,6 +10,7 @@ from rich.markup import escape
 from rich.progress import Progress
 
 from console.management import base
+from console.management.folders import passed_over, transcript_files
 from loops.actions import imports
 from loops.actions.errors import Refusal
 from loops.core.jsontext import escape_unstorable
@@ -20,31 +21,47 @@ class Command(base.Command):
     help = "Store transcript files as read-only tasks. Importing a file twice adds nothing."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("files", nargs="+", metavar="FILE", type=Path, help="JSON or JSON Lines, up to 200 MB")
+        parser.add_argument("files", nargs="+", metavar="FILE", type=Path, help="a file of up to 200 MB, or a folder")
         parser.add_argument("--team", default="", help="show them to this team only")
+        parser.add_argument("--reference", default="", help="their name in your system, for export and erasure")
 
-    def handle(self, *, files: list[Path], team: str, **_: Any) -> None:
+    def handle(self, *, files: list[Path], team: str, reference: str, **_: Any) -> None:
         base.migrate()
-        console, failures = Console(stderr=True), 0
-        for path in files:
-            name = escape_unstorable(str(path))
+        self.console, self.tried, self.failures = Console(stderr=True), 0, 0
+        for given in files:
             try:
-                with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-                    summary = _import(path, team, progress)
-                self.stdout.write(f"{name}: {summary}")
-            except (OSError, Refusal) as error:
-                failures += 1
-                cause = error.strerror if isinstance(error, OSError) else None
-                self.stderr.write(f"{name}: {cause or str(error).removeprefix(f'{escape_unstorable(path.name)}: ')}")
-        if failures:
-            raise CommandError(f"{failures} of {len(files)} files were not imported.", returncode=2)
+                paths, others = transcript_files(given)
+            except OSError as error:
+                self.tried += 1
+                self.fail(given, error)
+                continue
+            if others:
+                self.stdout.write(passed_over(escape_unstorable(str(given)), others))
+            for path in paths:
+                self.import_one(path, team, reference)
+        if self.failures:
+            raise CommandError(f"{self.failures} of {self.tried} files were not imported.", returncode=2)
+
+    def import_one(self, path: Path, team: str, reference: str) -> None:
+        self.tried += 1
+        try:
+            with Progress(console=self.console, transient=True, disable=not self.console.is_terminal) as progress:
+                summary = _import(path, team, reference, progress)
+            self.stdout.write(f"{escape_unstorable(str(path))}: {summary}")
+        except (OSError, Refusal) as error:
+            self.fail(path, error)
+
+    def fail(self, path: Path, error: Exception) -> None:
+        self.failures += 1
+        cause = getattr(error, "strerror", None) or str(error).removeprefix(f"{escape_unstorable(path.name)}: ")
+        self.stderr.write(f"{escape_unstorable(str(path))}: {cause}")
 
 
-def _import(path: Path, team: str, progress: Progress) -> str:
+def _import(path: Path, team: str, reference: str, progress: Progress) -> str:
     name, is_new = escape_unstorable(path.name), Counter[bool]()
     with path.open("rb") as file:
         bar = progress.add_task(f"Checking {escape(name)}", total=None)
-        stored = imports.import_file(SYSTEM, file, name, team=team)
+        stored = imports.import_file(SYSTEM, file, name, team=team, reference=reference)
         progress.update(bar, description=f"Storing {escape(name)}", total=path.stat().st_size)
         for each in stored:
             is_new[each.is_new] += 1

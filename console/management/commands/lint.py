@@ -7,10 +7,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from django.core.management.base import BaseCommand
+from django.core.management.base import BaseCommand, CommandError
 
+from console.management.folders import passed_over, transcript_files
 from console.management.terminal import printable
 from loops.transcripts import Finding, Transcript, UnreadableError, lint, read
+from loops.transcripts.findings import RULES, shorten
 
 Checked = Iterator[tuple[str, Transcript, list[Finding]]]
 
@@ -21,12 +23,20 @@ class Command(BaseCommand):
     suppressed_base_arguments = {"--version", "--verbosity", "--settings", "--pythonpath", "--traceback"}
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("files", nargs="+", metavar="FILE", help="a JSON or JSON Lines file")
+        parser.add_argument("files", nargs="+", metavar="FILE", help="a transcript, a saved paste, or a folder of them")
+        parser.add_argument(
+            "--ignore", action="append", default=[], metavar="RULE", help="leave out this rule's findings; may repeat"
+        )
         parser.add_argument("--json", action="store_true", help="print one JSON object for all the files")
 
     def handle(self, *args: Any, **options: Any) -> None:
         self.counts: Counter[str] = Counter()
-        checked = self.check_files(options["files"])
+        ignored = {rule.strip() for given in options["ignore"] for rule in given.split(",")}
+        if unknown := ignored - RULES.keys():
+            raise CommandError(
+                printable(f"No rule is called {min(unknown)!r}. The rules: {', '.join(RULES)}."), returncode=2
+            )
+        checked = self.check_files(options["files"], ignored)
         try:
             (self.print_json if options["json"] else self.print_report)(checked)
         except BrokenPipeError:  # Piped into `head`, say.
@@ -36,18 +46,33 @@ class Command(BaseCommand):
         if self.counts["error"]:
             sys.exit(1)
 
-    def check_files(self, names: list[str]) -> Checked:
-        for name in names:
+    def check_files(self, names: list[str], ignored: set[str]) -> Checked:
+        for name in self.files(names):
             try:
                 with Path(name).open("rb") as file:
                     for transcript in read(file, keep_raw=False):
                         findings = lint(transcript)
                         for finding in findings:
-                            self.counts[finding.severity] += 1
-                        yield name, transcript, findings
+                            self.counts["ignored" if finding.rule in ignored else finding.severity] += 1
+                            self.counts["unread"] += finding.rule == "unread_content"
+                        yield name, transcript, [finding for finding in findings if finding.rule not in ignored]
             except (OSError, UnreadableError) as error:
-                self.counts["unreadable file"] += 1
-                self.stderr.write(printable(f"{name}: {getattr(error, 'strerror', None) or error}"))
+                self.unreadable(name, error)
+
+    def files(self, names: list[str]) -> Iterator[str]:
+        for name in names:
+            try:
+                paths, others = transcript_files(Path(name))
+            except OSError as error:
+                self.unreadable(name, error)
+                continue
+            if others:
+                self.stderr.write(printable(passed_over(name, others)), style_func=str)
+            yield from [name] if paths == [Path(name)] else map(str, paths)
+
+    def unreadable(self, name: str, error: Exception) -> None:
+        self.counts["unreadable file"] += 1
+        self.stderr.write(printable(f"{name}: {getattr(error, 'strerror', None) or error}"))
 
     def print_json(self, checked: Checked) -> None:
         """Written in batches, so that no second copy of the results is ever held."""
@@ -59,11 +84,12 @@ class Command(BaseCommand):
         for name, transcript, findings in checked:
             self.counts["transcript"] += 1
             self.counts["call"] += len(transcript.calls)
-            self.counts["other"] += sum(message.role == "other" for message in transcript.messages)
-            if findings:
+            notes = transcript.notes
+            if findings or notes:
                 place = f", {transcript.place}" if transcript.place else ""
                 heading = self.style.MIGRATE_LABEL(printable(f"{name}{place} ({transcript.format})"))
-                self.stdout.write("\n".join([heading, *map(self.describe, findings), "\n"]))
+                said = [f"  {printable(shorten(note, 500))}" for note in notes]
+                self.stdout.write("\n".join([heading, *said, *map(self.describe, findings), "\n"]))
         if self.counts["transcript"]:
             self.stdout.write(self.summary())
 
@@ -84,8 +110,10 @@ class Command(BaseCommand):
         kinds = [("error", "error"), ("warning", "warning"), ("note", "info"), ("unreadable file", "unreadable file")]
         found = ", ".join(count(noun, key) for noun, key in kinds if self.counts[key]) or "no findings"
         text = f"{count('transcript')}, {count('call')}: {found}."
-        if self.counts["other"]:
-            text += f" Entries that are no known kind of message: {self.counts['other']:,}."
+        if self.counts["ignored"]:
+            text += f" Ignored: {count('finding', 'ignored')}."
+        if self.counts["unread"]:
+            text += f" Not everything was read: unread_content in {count('place', 'unread')}."
         return text
 
 
@@ -100,5 +128,5 @@ def json_pieces(checked: Checked) -> Iterator[str]:
         for at, each in enumerate(findings):
             note = {"rule": each.rule, "severity": each.severity, "message_index": each.message_index}
             yield (", " if at else "") + json.dumps({**note, "text": each.text})
-        yield "]}"
+        yield f'], "notes": {json.dumps(notes) if (notes := transcript.notes) else "[]"}}}'
     yield "]}\n"

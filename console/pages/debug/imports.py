@@ -53,6 +53,7 @@ def import_transcripts(request: HttpRequest, actor: Actor) -> HttpResponse:
         pasted = jsontext.dumps(_EXAMPLE, indent=2) if "example" in request.GET else ""
         return render(request, "debug/import.html", {"pasted": pasted, "teams": teams, "team": next(iter(teams), "")})
     pasted, team = request.POST.get("text", ""), request.POST.get("team", "")
+    reference = request.POST.get("reference", "").strip()
     if long_text := request.FILES.get("long_text"):  # The page's script sends as a file what a field cannot hold.
         pasted = long_text.read().decode(errors="replace")
     uploads = [_Upload(file.name or "upload", file.file) for file in request.FILES.getlist("files") if file.file]
@@ -62,18 +63,25 @@ def import_transcripts(request: HttpRequest, actor: Actor) -> HttpResponse:
     problems = [] if uploads else ["Paste a transcript, or choose a file."]
     for upload in uploads:
         try:
-            stored += imports.import_file(actor, upload.file, upload.name, team=team)
+            stored += imports.import_file(actor, upload.file, upload.name, team=team, reference=reference)
         except (Invalid, TooLarge) as refusal:
             problems.append(refusal.detail)
     if len(stored) == 1 and not problems:
         return _to_the_fault(request, stored[0])
-    shown = {"pasted": pasted if problems else "", "teams": teams, "team": team, "problems": problems}
+    shown = {
+        "pasted": pasted if problems else "",
+        "teams": teams,
+        "team": team,
+        "reference": reference,
+        "problems": problems,
+    }
     return render(request, "debug/import.html", shown | _listing(stored), status=422 if problems else 200)
 
 
 def _to_the_fault(request: HttpRequest, stored: Stored) -> HttpResponse:
     findings = Finding.objects.filter(task_id=stored.task_id)
     guilty = findings.filter(severity="error").first() or findings.filter(severity="warning").first()
+    guilty = guilty or findings.filter(rule="open_call").first()
     if not stored.is_new:
         messages.info(request, "This transcript was imported before, so nothing was added.")
     return redirect(
@@ -85,6 +93,7 @@ def _listing(stored: list[Stored]) -> dict[str, Any]:
     ids = list(dict.fromkeys(each.task_id for each in stored))
     tasks = Task.objects.filter(pk__in=ids[:_LISTED]).select_related("imported").defer("imported__envelope")
     counts = {name: Count("findings", filter=Q(findings__severity=name)) for name in ("error", "warning")}
+    counts["unread"] = Count("findings", filter=Q(findings__rule="unread_content"))
     found = {row["pk"]: row for row in Task.objects.filter(pk__in=ids[:_LISTED]).values("pk").annotate(**counts)}
     added = len({each.task_id for each in stored if each.is_new})
     rows = [

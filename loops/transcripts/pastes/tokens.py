@@ -1,4 +1,4 @@
-"""What Python and JavaScript have in common. An unclosed string or comment matches to its end, so none is tried twice."""
+"""What Python and JavaScript share. An unclosed string or comment matches to its end, so none is tried twice."""
 
 STRING = (
     r'''(?<!\w)[bBrRuUfF]{0,2}(?:"""(?:[^"\\]++|\\.|"(?!""))*+(?:""")?|\'\'\'(?:[^'\\]++|\\.|'(?!''))*+(?:\'\'\')?'''
