@@ -36,8 +36,31 @@ def test_the_report_names_the_fault_and_cannot_steer_the_terminal(faulty):
 
 
 def test_other_files_are_reported_beside_an_unreadable_one(tmp_path, faulty):
-    done = run(tmp_path / "absent.json", faulty, tmp_path, SAMPLE, "--json")
+    (empty := tmp_path / "empty").mkdir()
+    done = run(tmp_path / "absent.json", faulty, empty, SAMPLE, "--json")
     first, second = json.loads(done.stdout)["transcripts"]
     assert (done.returncode, len(first["calls"]), len(first["findings"])) == (2, 120, 120)
     assert second["calls"][0] == {"call_id": "k1", "tool": "track", "result": "in Łódź"}
-    assert [line.split(": ")[0] for line in done.stderr.splitlines()] == [f"{tmp_path}/absent.json", str(tmp_path)]
+    assert [line.split(": ")[0] for line in done.stderr.splitlines()] == [f"{tmp_path}/absent.json", str(empty)]
+
+
+def test_an_ignored_rule_fails_nothing(faulty):
+    done = run(faulty, "--ignore", "unanswered_call", "--ignore", "open_call,reused_call_id")
+    assert (done.returncode, done.stdout) == (0, "1 transcript, 120 calls: no findings. Ignored: 120 findings.\n")
+    done = run(faulty, "--ignore", "unanswered")
+    assert (done.returncode, "No rule is called 'unanswered'" in done.stderr) == (2, True)
+
+
+def test_a_folder_with_a_paste_and_something_unread(tmp_path):
+    strange = {"role": "assistant", "content": [{"invokeAction": {"name": "f"}}]}
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs" / "paste.txt").write_text(repr([strange]))
+    (tmp_path / "first.JSON").write_text(SAMPLE.read_text())
+    for name in ("notes.txt", "README.md", ".hidden.json"):
+        (tmp_path / name).write_text("Nothing to lint.")
+    done = run(tmp_path)
+    assert (done.returncode, "passed over 2 files" in done.stderr) == (0, True)
+    assert "(chat)\n  Read as a printed Python value.\n  message 0: warning unread_content" in done.stdout
+    assert done.stdout.endswith("2 calls: 1 warning. Not everything was read: unread_content in 1 place.\n")
+    notes = [each["notes"] for each in json.loads(run(tmp_path, "--json").stdout)["transcripts"]]
+    assert notes == [[], ["Read as a printed Python value."]]

@@ -49,7 +49,7 @@ def _unwrapped(text: str, line: int) -> Iterator[Found]:
             values = [Found(event, "the events of a stream") for event in streams.events_in(found["stream"])]
         else:
             at = curl.end_of(text, start)
-            with suppress(UnreadableError):  # LiteLLM prints a command whose quotes no shell would take: scan it.
+            with suppress(UnreadableError):  # Then the text itself is scanned.
                 values = curl.bodies(text[start:at])
         if values:
             yield from scan(text[done:start], line)

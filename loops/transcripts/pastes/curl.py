@@ -13,6 +13,7 @@ _QUOTED = r"""\$'(?:[^'\\]++|\\.)*+'?|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?|\\."""
 _COMMAND = re.compile(rf"(?:{_QUOTED}|[\^`]\n++|[^\n])*+", re.DOTALL)
 _FOR_CMD = re.compile(r"(?:\^\n++|[^\n])*+")
 _PIECE = re.compile(_QUOTED, re.DOTALL)
+_PRINTED_BODY = re.compile(r"-d '\{'\w+':")  # LiteLLM prints a repr between quotes, which no shell would take.
 _LONGEST_REST = 20_000
 
 
@@ -22,6 +23,8 @@ def end_of(text: str, start: int) -> int:
 
 
 def bodies(command: str) -> list[Found]:
+    if _PRINTED_BODY.search(command):
+        return []
     words = _words(command)
     address = next((word for word in words if word.startswith(("http://", "https://"))), "")
     found = []

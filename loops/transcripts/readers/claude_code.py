@@ -21,7 +21,7 @@ def read(entry: dict[str, Any]) -> Message | None:
             message.thread = string(entry.get("agentId") or entry.get("parent_tool_use_id")) or "side"
             message.sub_agent = "Side chain" if message.thread == "side" else ""
         return message
-    if kind and "role" not in entry and not _LINE_KEYS.isdisjoint(entry):
+    if kind and "role" not in entry and (kind == "summary" or not _LINE_KEYS.isdisjoint(entry)):
         # Other programs' logs have such keys too. A progress line repeats what a sub-agent's own log holds.
         is_strange = kind not in ("progress", "stream_event") and may_hold_a_call(entry)
         return Message("other", extras=(entry,), unread=(named("an entry", entry),) if is_strange else (), aside=True)

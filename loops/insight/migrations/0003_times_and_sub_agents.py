@@ -8,7 +8,7 @@ from django.db import migrations, models
 class Migration(migrations.Migration):
 
     dependencies = [
-        ('insight', '0001_initial'),
+        ("insight", "0002_search_words"),
         ('loops', '0006_worker_tools'),
     ]
 
