@@ -79,7 +79,7 @@ OBJECTS = {
     f"function=Function(arguments='{{}}', name='refund'))]), {MESSAGES[2]!r}]",
     "langchain": "{'messages': [HumanMessage('Hi'), AIMessage(content='', additional_kwargs={}, tool_calls=[{'name': "
     "'refund', 'args': {'n': Decimal('1.5')}, 'id': 'c1', 'type': 'tool_call'}]), HumanMessage(content='Well?')]}",
-    "langchain in node": "[\n HumanMessage {\n content: 'Hi', name: undefined },\n AIMessage { content: '', tool_calls: "
+    "node": "[\n HumanMessage {\n content: 'Hi', name: undefined },\n AIMessage { content: '', tool_calls: "
     "[ { name: 'refund', args: {}, id: 'c1' } ] },\n HumanMessage { content: 'Well?' } ]",
     "pydantic ai": "[ModelRequest(parts=[UserPromptPart(content='Hi', timestamp=datetime.datetime(2026, 1, 2, 3, 4, "
     "tzinfo=datetime.timezone.utc))]), ModelResponse(parts=[ToolCallPart(tool_name='refund', args={}, "
@@ -192,6 +192,6 @@ def test_a_spoilt_paste_is_read_or_refused(load, text, cuts):
     try:
         transcripts = load(text)
     except UnreadableError as error:
-        assert str(error)  # noqa: PT017
+        assert str(error)
     else:
         assert all(len(each.digest()) == 64 and isinstance(lint(each), list) for each in transcripts)
