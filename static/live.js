@@ -1,10 +1,11 @@
-/* Live regions. Write <div id="x" hx-get="..." hx-trigger="every 1s" hx-swap="morph">, and answer with the same
-   element, or with 204 if nothing changed. An answer without hx-get ends the polling.
+/* Live regions. refresh.js says how to write one, and when it is fetched. Answer with the same element, or with 204 if
+   nothing changed. An answer without hx-get ends the fetching.
 
    The region is patched in place, so typing, focus, selection and open folds stay. Children are matched by id, and
    else by position: give an id to whatever may come, go or move, and put the digest in the id of a form that approves.
 
-   data-seen="v"   on the region: sent with each poll as ?seen=v
+   data-seen="v"   on the region: sent with each fetch as ?seen=v
+   data-urgent     on the region: it changes even while the pointer rests on one of its buttons
    data-keep       on an element with an id: its content is left alone (it was loaded on demand, or has not changed) */
 "use strict";
 
@@ -24,11 +25,11 @@
   document.documentElement.addEventListener("pointerleave", () => Object.assign(pointer, { x: -1, y: -1 }));
 
   const underPointer = () => document.elementFromPoint(pointer.x, pointer.y)?.closest("a, button, summary");
-  const isPoll = (element) => element.matches("[hx-swap=morph][hx-trigger^=every]");
+  const isPoll = (element) => element.matches("[hx-swap=morph][hx-trigger^=refresh], [hx-swap=morph][hx-trigger^=every]");
 
   function isAimedAt(region) {
     const control = underPointer();
-    if (!control || !(region.contains(control) || region.matches("[data-moves-page]"))) return false;
+    if (!control || region.matches("[data-urgent]") || !(region.contains(control) || region.matches("[data-moves-page]"))) return false;
     return control.type === "submit" || performance.now() - pointer.movedAt < AIMING_MS;
   }
 
@@ -131,18 +132,15 @@
   document.addEventListener("htmx:confirm", (event) => {
     const region = event.detail.elt;
     const ended = patched.has(region) && !region.matches("[hx-get], [hx-post]");
-    const unwatched = document.hidden && region.id !== "banners"; // The count in the tab's title is still watched.
-    if (ended || (isPoll(region) && unwatched)) event.preventDefault();
+    if (ended || (isPoll(region) && isAimedAt(region))) event.preventDefault();
   });
   on("htmx:configRequest", "[data-seen]", (region, event) => {
     if (event.target === region) event.detail.parameters.seen = region.dataset.seen;
   });
   document.addEventListener("htmx:beforeSwap", ({ detail }) => {
     polled = isPoll(detail.requestConfig.elt);
-    if (polled && isAimedAt(detail.target)) detail.shouldSwap = false;
-  });
-  document.addEventListener("htmx:afterRequest", ({ detail: { xhr } }) => {
-    const notice = document.getElementById("offline");
-    if (notice) notice.hidden = xhr.status > 0 && xhr.status < 500;
+    if (!polled || !isAimedAt(detail.target)) return;
+    detail.shouldSwap = false;
+    htmx.trigger(detail.target, "withheld");
   });
 })();

@@ -20,7 +20,7 @@ from loops.outbox.models import Delivery, Progress
 OPERATIONS = "operations"  # Any operation was proposed, decided or moved.
 PRESENCE = "presence"  # Who has which operation open.
 TASKS = "tasks"  # Any task began, went on or ended.
-SYSTEM = "system"  # The pause switch, which workers are alive, and who has which rights.
+SYSTEM = "system"  # The pause switch, which workers are alive, and who is signed in with which rights.
 DELIVERIES = "deliveries"
 _IDS_AT_ONCE = 5_000
 
@@ -67,7 +67,7 @@ def _tasks() -> object:
 
 def _system() -> object:
     alive = WorkerHeartbeat.objects.filter(alive_until__gt=timezone.now())
-    return _last_entries("writes.", "account."), sorted(alive.values_list("name"))
+    return _last_entries("writes.", "account.", "session.end", "password."), sorted(alive.values_list("name"))
 
 
 def _deliveries() -> object:

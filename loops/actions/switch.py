@@ -3,19 +3,35 @@
 from django.utils import timezone
 
 from loops.actions import access
+from loops.actions.errors import Conflict
 from loops.audit import log as audit
-from loops.models import AnyActor, Right, WriteSwitch
+from loops.core.digests import digest
+from loops.core.vocabulary import State
+from loops.models import AnyActor, Operation, Right, WriteSwitch
 from loops.models.db import writing
+from loops.runner import tasks
 
 
-def set_paused(actor: AnyActor, paused: bool) -> bool:
-    """Once a pause returns, nothing more is dispatched. False if the switch already stood so."""
+def approved_writes() -> list[str]:
+    """The digests of those that a resume would send."""
+    return sorted(Operation.objects.filter(state=State.APPROVED).values_list("digest", flat=True))
+
+
+def set_paused(actor: AnyActor, paused: bool, *, counted: str | None = None) -> bool:
+    """Once a pause returns, nothing more is dispatched. False if the switch already stood so.
+    `counted` is the digest of the `approved_writes` that whoever resumes was told of."""
     access.require(actor, Right.MANAGE)
     with writing():
         switch = WriteSwitch.locked()
         if switch.paused == paused:
             return False
+        if not paused and counted is not None and counted != digest(approved_writes()):
+            raise Conflict(
+                "The approved writes changed meanwhile, so nothing was resumed. Check the count, and try again."
+            )
         switch.paused, switch.changed_at = paused, timezone.now()
         switch.save()
         audit.record("writes.pause" if paused else "writes.resume", actor)
+    if not paused:
+        tasks.wake_approved_writes()
     return True

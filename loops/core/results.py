@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from loops.core import jsontext
+from loops.core.shortening import shortened
 from loops.core.vocabulary import Code, Outcome
 
 MAX_MESSAGE = 4000
@@ -100,4 +101,4 @@ def of_acceptance(reference: str, data: Any, within: float, limit: int) -> Accep
 
 def _error(outcome: Outcome, code: str, message: str, trace: str) -> Result:
     told = {"ok": False, "error": {"code": code, "message": message[:MAX_MESSAGE]}}
-    return Result(outcome, serialise(told), code, trace)
+    return Result(outcome, serialise(told), code, shortened(trace))

@@ -8,8 +8,8 @@ class WorkerHeartbeat(models.Model):
 
     name = models.CharField(primary_key=True, max_length=200)
     agents = models.JSONField(default=list)
-    tools = models.JSONField(default=dict)  # The fingerprints of its write tools, by agent and then by tool.
     alive_until = models.DateTimeField()
+    tools = models.JSONField(default=dict)  # The fingerprints of its write tools, by agent and then by tool.
 
     class Meta:
         db_table = "loops_workersign"

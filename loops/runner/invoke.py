@@ -14,8 +14,10 @@ from typing import Any
 from django.db import connections
 from django.utils import timezone
 
+from loops.core.shortening import shortened
 from loops.models import Operation, Task
 from loops.models.db import release_connection
+from loops.runner import hung
 from loops.runner.lost_contact import may_be_on_its_way
 from loops.tools.contract import Context, ToolError
 
@@ -84,8 +86,13 @@ def wait_for(future: Future[Ending], seconds: float) -> Ending:
         return TimedOut()
 
 
-def call(function: Callable[[], Any], seconds: float) -> Ending:
-    return wait_for(start(function), seconds)
+def call(function: Callable[[], Any], seconds: float, name: str = "") -> Ending:
+    """A function with a `name` is not called while too many of its earlier calls hang."""
+    if problem := name and hung.problem(name):
+        return Crashed(problem)
+    future = start(function)
+    hung.watch(name, future, seconds)
+    return wait_for(future, seconds)
 
 
 def _ending_of(function: Callable[[], Any]) -> Ending:
@@ -93,9 +100,9 @@ def _ending_of(function: Callable[[], Any]) -> Ending:
         value = function()
         return Returned(asyncio.run(_awaited(value)) if inspect.isawaitable(value) else value)
     except ToolError as error:
-        return Declined(error.code, error.message)
+        return Declined(error.code, shortened(error.message))
     except BaseException as error:  # sys.exit() in a tool is that tool's crash, too.
-        return Crashed(traceback.format_exc(), under_way=may_be_on_its_way(error))
+        return Crashed(shortened(traceback.format_exc()), under_way=may_be_on_its_way(error))
 
 
 async def _awaited(value: Awaitable[Any]) -> Any:

@@ -32,17 +32,17 @@ def problem(*, try_a_write: bool = False) -> str | None:
     return None
 
 
-def outlast(store: Callable[[], object], what: str) -> None:
+def outlast(store: Callable[[], object], what: str) -> float:
     """Call `store` until the database has taken it, for as long as this process lives. It must be safe to repeat,
-    because a commit can succeed and its answer be lost."""
-    last_cause = None
+    because a commit can succeed and its answer be lost. Returns the seconds for which the database was away."""
+    began, last_cause = time.monotonic(), None
     while True:
         try:
             store()
-            return
+            return time.monotonic() - began if last_cause else 0
         except db.CONNECTION_LOST as error:
             if (cause := db.cause_of(error)) != last_cause:
-                log.warning("%s is kept until it can be stored. %s", what, cause)
+                log.warning("%s waits until it can be stored. %s", what, cause)
             last_cause = cause
             connection.close()
             time.sleep(RETRY_SECONDS)

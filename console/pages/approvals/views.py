@@ -66,6 +66,8 @@ def standing(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRespo
     view, stamp, digest = (request.GET.get(name, "") for name in ("view", "stamp", "digest"))
     if view == "last":
         return render(request, "approvals/last.html", {"last": shown, "query": shown["query"]})
+    if view == "batch":
+        return render(request, "approvals/batch.html", shown)
     now: OperationView = shown["reader"]
     if now.may_reject or now.may_settle:
         presence.note(actor.account, found)

@@ -9,13 +9,20 @@ from django.shortcuts import redirect, render
 from console.pages.guard import page
 from console.pages.system.status import SystemStatus
 from loops.actions import switch
+from loops.actions.errors import Conflict
+from loops.core.digests import digest
 from loops.models import Actor, Right, TeamUsage
-from loops.runner import broker
+from loops.runner import broker, outages
 
 
 @page(Right.MANAGE)
 def system(request: HttpRequest, actor: Actor) -> HttpResponse:
+    approved = switch.approved_writes()
     shown = {
+        "shows_switch": True,
+        "approved": approved,
+        "counted": digest(approved),
+        "database_problem": outages.problem(),
         "status": SystemStatus(),
         "database": connection.display_name,
         "uses_redis": bool(settings.REDIS_URL),
@@ -29,7 +36,12 @@ def system(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(Right.MANAGE, methods=["POST"])
 def set_switch(request: HttpRequest, actor: Actor, paused: bool) -> HttpResponse:
-    if switch.set_paused(actor, paused):
+    try:
+        changed = switch.set_paused(actor, paused, counted=request.POST.get("counted"))
+    except Conflict as conflict:
+        messages.warning(request, conflict.detail)
+        return redirect("system")
+    if changed:
         messages.success(request, "You paused all writes." if paused else "You resumed writes.")
     else:
         messages.info(request, f"Writes were already {'paused' if paused else 'running'}.")

@@ -23,7 +23,6 @@ def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
         "filters": filters,
         "tasks": found[:PAGE_SIZE],
         "older": found[PAGE_SIZE - 1].pk if len(found) > PAGE_SIZE else None,
-        "poll_seconds": 20 if filters.of_call else 3,
     }
     if is_htmx(request):
         return render(request, "tasks/_list.html", shown)

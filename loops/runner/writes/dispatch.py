@@ -1,14 +1,10 @@
 """Check an approved operation once more, then enter its tool: at most once."""
 
-import logging
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from django.db import Error as DatabaseError
-from django.db import connection
 from django.utils import timezone
 
 from loops.core import results
@@ -16,18 +12,17 @@ from loops.core.results import Result
 from loops.core.transitions import IllegalMove
 from loops.core.vocabulary import Code, Status
 from loops.models import Operation, WriteSwitch
-from loops.runner import invoke, tasks
-from loops.runner.invoke import Crashed, Declined, Ending, Returned, TimedOut
+from loops.runner import hung, invoke
+from loops.runner.invoke import Crashed, TimedOut
 from loops.runner.run import Run
-from loops.runner.writes import hooks, operations, outcomes, overruns, recheck
+from loops.runner.writes import hooks, operations, outcomes, overruns, recheck, versions
 from loops.runner.writes.hooks import Assessment
+from loops.runner.writes.recording import record_ending
 from loops.tools.contract import ToolError
 from loops.tools.signature import Arguments
 from loops.tools.tool import WriteTool
 
-log = logging.getLogger(__name__)
 LOOK_AGAIN_SECONDS = 5  # A waiter is woken sooner when its subject comes free.
-_RECORDING_TRIES = 8
 
 
 class Overtaken(Exception):
@@ -48,12 +43,16 @@ def locked_if_unchanged(run: Run, operation: Operation) -> Iterator[None]:
 def dispatch(run: Run, operation: Operation) -> None:
     """Take an approved operation one step on: wait, refuse it, ask again, or run it."""
     tool = hooks.declared_tool(run.agent, operation)
+    if tool is None and versions.better_worker(run.agent.name, operation.tool, operation.fingerprint):
+        return run.wait(Status.QUEUED, timezone.now(), "It is passed to a worker that has this version of the tool.")
     if tool is None:
         return _refuse(run, operation, results.stale_tool())
     if operation.retry_at and operation.retry_at > timezone.now():
         return run.wait(Status.QUEUED, operation.retry_at, "The check before sending failed, and will be tried again.")
     if WriteSwitch.is_paused():
         return _queue(run, "An admin has paused all writes.")
+    if problem := hung.problem(tool.name):
+        return _queue(run, problem)
     run.stop_if_out_of_time()
     with locked_if_unchanged(run, operation):
         claimed = operations.claim_subject(operation)
@@ -123,35 +122,13 @@ def _enter(run: Run, operation: Operation, tool: WriteTool, arguments: Arguments
         return tool.enter(context, arguments.keywords)
 
     future = invoke.start(enter)
+    hung.watch(tool.name, future, operation.timeout)
     ending = invoke.wait_for(future, (deadline - timezone.now()).total_seconds())
     if isinstance(ending, TimedOut):
-        future.add_done_callback(lambda done: _record_ending(operation, done.result(), limit))
+        future.add_done_callback(lambda done: record_ending(operation, done.result(), limit))
         with locked_if_unchanged(run, operation):
             reason = f"The tool did not answer within {operation.timeout:g} s."
             outcomes.doubt(operation, reason, running_until=overruns.watch(operation.pk, future))
     else:
-        _record_ending(operation, ending, limit)
+        run.charge(-record_ending(operation, ending, limit))  # An outage is not working time.
     run.save()
-
-
-def _record_ending(operation: Operation, ending: Ending, limit: int) -> None:
-    """This needs no lease: what the tool said is true, whoever holds the task by now."""
-    result = outcomes.result_of_return(ending.value, limit) if isinstance(ending, Returned) else None
-    if isinstance(ending, Declined):
-        result = results.failure(ending.code, ending.message)
-    for tries in range(1, _RECORDING_TRIES + 1):
-        try:
-            with tasks.locked(operation.task_id) as task:
-                current = operations.of_task(task, operation.pk)
-                if isinstance(ending, Crashed) and ending.under_way:
-                    outcomes.lose_contact(current, ending.trace)
-                    tasks.resume(task)
-                elif not current.tool_ended:
-                    outcomes.record_tool_result(current, result, ending.trace if isinstance(ending, Crashed) else "")
-                    tasks.resume(task)
-            return
-        except DatabaseError as error:
-            log.warning("operation=%s outcome not yet recorded: %s", operation.pk, type(error).__name__)
-            connection.close()
-            time.sleep(tries)
-    raise DatabaseError(f"The outcome of {operation.pk} could not be recorded.")

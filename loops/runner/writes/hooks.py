@@ -92,7 +92,7 @@ def call_hook(tool: WriteTool, name: str, operation: Operation, arguments: Argum
     if name not in tool.hooks:
         return None
     context = invoke.context_for(operation.task, invoke.in_seconds(tool.timeout), operation)
-    return invoke.call(lambda: tool.hooks[name](context, tool.fresh(arguments)), tool.timeout)
+    return invoke.call(lambda: tool.hooks[name](context, tool.fresh(arguments)), tool.timeout, f"{tool.name}.{name}")
 
 
 def retry_time(operation: Operation) -> datetime:

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from console.pages.tasks import window
 from loops import Budget
-from loops.actions import decisions, imports
+from loops.actions import decisions, imports, switch
 from loops.models import SYSTEM, Task
 from tests.providers.loopback import DONE, delta, fragment
 from tests.support.bank import order_call, raises, refund_call
@@ -129,7 +129,8 @@ def test_updates_keep_what_was_typed_and_opened_and_stop_with_the_task(engine, b
     expect(page).to_have_title(re.compile("^Please help"))
     polls = []
     page.on("request", lambda request: "/live/" in request.url and polls.append(request.url))
-    page.wait_for_event("requestfinished", lambda request: "/banners/" in request.url)
+    switch.set_paused(SYSTEM, True)
+    expect(page.get_by_text("Writes are paused.")).to_be_visible()
     assert polls == []
 
 
@@ -138,8 +139,13 @@ def test_the_approve_button_under_the_pointer_stays_the_one_that_was_read(engine
     page = visit(f"/tasks/{operation.task_id}/")
     page.get_by_role("button", name="Approve").hover()
     decisions.edit(engine.actor("approver"), operation.pk, operation.digest, '{"order_id": "A1", "amount": 400}')
-    for _ in range(2):
-        page.wait_for_event("response", lambda response: "/live/" in response.url and response.status == 200)
+    with page.expect_event("console", lambda line: line.text == "withheld"):
+        page.evaluate(
+            """() => ["htmx:confirm", "withheld"].forEach((name) => document.addEventListener(name, (event) => {
+                const heldBack = event.defaultPrevented || name === "withheld";
+                if (heldBack && event.target.id === "sheet") console.log("withheld");
+            }))"""
+        )
     expect(page.locator(".approval h4")).to_have_text("Refund $10 on order A1")
     page.mouse.down()
     page.mouse.up()
@@ -174,6 +180,7 @@ def test_the_list_and_the_count_are_live_until_the_session_ends(engine, bank, vi
     expect(page).to_have_title("(1) Tasks · Countersign")
     expect(page.get_by_label("Reference")).to_have_value("T-")
     page.context.clear_cookies()
+    engine.start()
     expect(page).to_have_url(re.compile(r"/login/\?next=/tasks/$"))
 
 

@@ -1,0 +1,80 @@
+/* The one connection on which a browser hears of changes. It runs as a worker that all its tabs share, because over
+   HTTP/1.1 a browser opens only six connections to a host, and ten tabs with one each would lock each other out.
+
+   A tab posts { url, topics }, and is posted { changed: [topic], online }. console/streams/changes.py answers. */
+"use strict";
+
+const SILENCE_MS = 60000; // The server sends a space more often, unless a proxy keeps it back.
+const RETRY_MS = 2000;
+const LONGEST_REST_MS = 2000;
+const tabs = new Map(); // The topics of each tab's port.
+const versions = new Map(); // Of the topics that some tab wants. "" until the server has said.
+let url;
+let asking; // The AbortController of the request under way.
+let isRunning = false;
+let online = true;
+let rest = 0; // It grows while news keeps coming, so a busy installation is asked less often.
+
+function join(port) {
+  port.onmessage = ({ data }) => {
+    url = data.url;
+    const added = data.topics.filter((topic) => !tabs.get(port)?.includes(topic));
+    if (data.topics.length) tabs.set(port, data.topics);
+    else tabs.delete(port);
+    // The tab cannot know what happened between its rendering and now.
+    port.postMessage({ changed: added.filter((topic) => versions.get(topic)), online });
+    const wanted = new Set([...tabs.values()].flat());
+    for (const topic of versions.keys()) if (!wanted.has(topic)) versions.delete(topic);
+    const unknown = [...wanted].filter((topic) => !versions.has(topic));
+    for (const topic of unknown) versions.set(topic, "");
+    if (unknown.length || !wanted.size) asking?.abort();
+    if (!isRunning) listen();
+  };
+}
+
+function tell(changed) {
+  for (const [port, topics] of tabs) port.postMessage({ changed: topics.filter((topic) => changed.includes(topic)), online });
+}
+
+/* The news, or null if the sign-in has ended. */
+async function ask(controller) {
+  let timer;
+  const watch = () => (clearTimeout(timer), (timer = setTimeout(() => controller.abort(), SILENCE_MS)));
+  watch();
+  try {
+    const response = await fetch(`${url}?${new URLSearchParams([...versions, ["rest", rest]])}`, { signal: controller.signal, redirect: "manual" });
+    if (response.type === "opaqueredirect") return null;
+    if (!response.ok) throw new Error(response.status);
+    if (!online) (online = true), tell([]);
+    const watched = new TransformStream({ transform: (piece, stream) => (watch(), stream.enqueue(piece)) });
+    return await new Response(response.body.pipeThrough(watched)).json();
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+async function listen() {
+  const pause = () => new Promise((resume) => setTimeout(resume, RETRY_MS));
+  isRunning = true;
+  while (versions.size) {
+    const began = Date.now();
+    try {
+      const news = await ask((asking = new AbortController()));
+      const changed = Object.keys(news ?? Object.fromEntries(versions)).filter((topic) => versions.has(topic));
+      const isFirst = changed.some((topic) => !versions.get(topic));
+      rest = isFirst || Date.now() - began > rest + 1000 ? 0 : Math.min(2 * rest + 50, LONGEST_REST_MS);
+      if (news) for (const topic of changed) versions.set(topic, news[topic]);
+      tell(changed); // With no sign-in, each page's own request leads it to the form.
+      if (!news) await pause();
+    } catch {
+      if (asking.signal.aborted) continue;
+      if (Date.now() - began < SILENCE_MS / 3) (online = false), tell([]); // A later break is a proxy's time limit.
+      for (const topic of versions.keys()) versions.set(topic, ""); // So that the next answer comes at once.
+      await pause();
+    }
+  }
+  isRunning = false;
+}
+
+if ("onconnect" in self) self.onconnect = ({ ports }) => join(ports[0]);
+else join(self);
