@@ -5,7 +5,7 @@ class Migration(migrations.Migration):
     """The daily totals gain tokens, cost and decisions by tool, so the workers count every task again."""
 
     dependencies = [
-        ('insight', '0002_search_words'),
+        ('insight', '0003_times_and_sub_agents'),
     ]
 
     operations = [
