@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from django.db.models import Count, Exists, OuterRef, Prefetch, Q, QuerySet
+from django.db.models import Count, Exists, F, OuterRef, Prefetch, Q, QuerySet
 
 from loops.models import Account, Decision, Operation, Task
 
@@ -33,17 +33,21 @@ class Selection:
     operations: QuerySet[Operation]
     is_slow_to_count: bool = False
 
-    def join(self, column: str, rows: QuerySet, their_column: str) -> bool:
+    def join(self, column: str, rows: QuerySet, their_column: str, to_try: QuerySet | None = None) -> bool:
         """A few rows lead straight to their operations. With many, a page is soon filled by trying the newest
         operations in turn, but a count has to try them all. True if they are many."""
         many = rows.order_by()[_FEW:].exists()
-        tried = Exists(rows.filter(**{their_column: OuterRef(column)}))
+        tried = Exists((rows if to_try is None else to_try).filter(**{their_column: OuterRef(column)}))
         self.operations = self.operations.filter(tried if many else Q(**{f"{column}__in": rows.values(their_column)}))
         self.is_slow_to_count |= many
         return many
 
-    def join_decisions(self, decisions: QuerySet[Decision]) -> None:
-        if self.join("pk", decisions, "operation"):  # Someone who has left is not looked for in all that came since.
+    def join_decider(self, account_id: int) -> None:
+        decisions = Decision.objects.filter(account=account_id)
+        # The sum keeps SQLite off the account's index, with which it would read all their decisions for each operation.
+        to_try = Decision.objects.alias(who=F("account_id") + 0).filter(who=account_id)
+        if self.join("pk", decisions, "operation", to_try):
+            # Someone who has left is not looked for in all that came since.
             last = decisions.order_by("-pk").values_list("created_at", flat=True)[0]
             self.operations = self.operations.filter(created_at__lte=last + _CLOCKS_DIFFER_BY)
 
@@ -69,7 +73,7 @@ def matching(
     if requester:
         found.join("task", Task.objects.filter(requester=_account_id(requester)), "pk")
     if approver:
-        found.join_decisions(Decision.objects.filter(account=_account_id(approver)))
+        found.join_decider(_account_id(approver))
     if flag:
         found.operations = found.operations.filter(_HAS[flag])
     if exceptions:
