@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 
-from console.api import imports, operations, tasks, usage
+from console.api import debugging, events, imports, operations, tasks, usage
 from console.api.auth import BearerToken
 from console.api.replies import reply
 from loops.actions import access
@@ -15,6 +15,8 @@ from loops.core.arguments import field_path
 
 api = NinjaAPI(title="Countersign", version="1", auth=BearerToken(), docs_url=None)
 api.add_router("", tasks.router)
+api.add_router("", events.router)
+api.add_router("", debugging.router)
 api.add_router("", operations.router)
 api.add_router("", imports.router)
 api.add_router("", usage.router)

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from django.urls import reverse
+
 from loops.core import jsontext
 from loops.core.masking import Mask
 from loops.core.vocabulary import State
-from loops.models import Operation, Proposal, Round, Task, Verdict
+from loops.models import Message, Operation, Proposal, Round, Task, Verdict
 from loops.models.review import Review
 from loops.models.transcript import answer_of, describe_call, load_transcript, rounds_of
 
@@ -20,18 +22,21 @@ def task_summary(task: Task) -> dict[str, Any]:
         "url": task.mask.text(task.url) or None,
         "requester": task.requester.username if task.requester else None,
         "created_at": task.created_at.isoformat(),
-        "used": {name: getattr(task, name) for name in ("requests", "attempts", "calls", "executions", "tokens")},
+        "used": {name: getattr(task, name) for name in ("requests", "attempts", "calls", "executions", "tokens")}
+        | {"cost": None if task.cost is None else f"{task.cost:f}"},
     }
 
 
 def task_document(task: Task, mask: Mask | None = None) -> dict[str, Any]:
     rounds = rounds_of(load_transcript(task))
+    said = list(task.messages.filter(role__in=["user", "staff"]).select_related("author").order_by("pk"))
     mask = task.current_mask() if mask is None else mask
     answer = answer_of(task, rounds)
     return task_summary(task) | {
         "answer": answer and mask.text(answer),
         "detail": mask.text(task.detail) or None,
-        "rounds": [_round(round_, mask) for round_ in rounds],
+        "rounds": [round_document(round_, mask) for round_ in rounds],
+        "messages": [_message(message, mask) for message in said],
     }
 
 
@@ -75,16 +80,36 @@ def operation_document(operation: Operation, mask: Mask | None = None) -> dict[s
     }
 
 
-def _round(round_: Round, mask: Mask) -> dict[str, Any]:
+def _message(message: Message, mask: Mask) -> dict[str, Any]:
+    return {
+        "role": message.role,
+        "author": message.author.username if message.author else None,
+        "on_behalf_of": message.on_behalf_of or None,
+        "content": mask.text(message.text),
+        "attachments": [
+            {
+                "name": mask.text(attachment.name),
+                "media_type": attachment.media_type,
+                "size": attachment.size,
+                "url": reverse("api-1:get_picture", args=[message.task_id, message.pk, number]),
+            }
+            for number, attachment in enumerate(message.attached, 1)
+        ],
+        "after_round": message.after_round,
+        "delivered": not message.waiting,
+    }
+
+
+def round_document(round_: Round, mask: Mask) -> dict[str, Any]:
     return {
         "number": round_.number,
         "finish_reason": round_.finish_reason,
         "content": round_.text and mask.text(round_.text),
-        "calls": [_call(proposal, mask) for proposal in round_.proposed],
+        "calls": [call_document(proposal, mask) for proposal in round_.proposed],
     }
 
 
-def _call(proposal: Proposal, mask: Mask) -> dict[str, Any]:
+def call_document(proposal: Proposal, mask: Mask) -> dict[str, Any]:
     call = describe_call(proposal)
     if mask:
         call |= {"arguments": call["arguments"] and mask.json(call["arguments"]), "result": mask.value(call["result"])}

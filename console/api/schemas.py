@@ -4,12 +4,20 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from loops.actions.messages import IfBusy, Speaker
+
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
 _ON_BEHALF_OF = "The account name of the member of staff behind a service account. It grants nothing."
+
+
+class NewAttachment(Body):
+    name: str
+    media_type: str = Field(description="image/png, image/jpeg, image/webp or image/gif.")
+    data: str = Field(description="The picture, in base64.")
 
 
 class NewTask(Body):
@@ -19,10 +27,14 @@ class NewTask(Body):
     reference: str | None = Field(None, description="The task's name in your system, a ticket's number for instance.")
     url: str | None = Field(None, description="Where it is in your system: an http or https address.")
     on_behalf_of: str | None = Field(None, description=_ON_BEHALF_OF)
+    attachments: list[NewAttachment] | None = Field(None, description="At most 8 pictures.")
 
 
 class NewMessage(Body):
     content: str
+    role: Speaker = Field("user", description="`staff` records what staff told the customer, and asks no model.")
+    if_busy: IfBusy = Field("reject", description="If the task has not ended: `reject` (409), `queue` or `interrupt`.")
+    attachments: list[NewAttachment] | None = Field(None, description="At most 8 pictures.")
     on_behalf_of: str | None = Field(None, description=_ON_BEHALF_OF)
 
 
@@ -70,6 +82,7 @@ class Used(BaseModel):
     calls: int = Field(description="Proposals of accepted rounds.")
     executions: int = Field(description="Times that a tool's own function was entered.")
     tokens: int
+    cost: str | None = Field(description="A decimal as text. Null without prices, or without the provider's counts.")
 
 
 class Call(BaseModel):
@@ -90,6 +103,23 @@ class Round(BaseModel):
     calls: list[Call]
 
 
+class Attachment(BaseModel):
+    name: str
+    media_type: str
+    size: int
+    url: str = Field(description="The path that serves it.")
+
+
+class Message(BaseModel):
+    role: str
+    author: str | None
+    on_behalf_of: str | None
+    content: str
+    attachments: list[Attachment]
+    after_round: int
+    delivered: bool = Field(description="It has its place in what the model is sent.")
+
+
 class TaskSummary(BaseModel):
     id: str
     agent: str
@@ -106,6 +136,7 @@ class Task(TaskSummary):
     answer: str | None = Field(description="A model's words. Null unless the task is completed.")
     detail: str | None = Field(description="Why the task stopped, or what it waits for.")
     rounds: list[Round]
+    messages: list[Message] = Field(description="What people wrote, starting with the prompt.")
 
 
 class Tasks(BaseModel):

@@ -1,5 +1,7 @@
 """The routes for tasks."""
 
+import base64
+
 from django.http import HttpResponse
 from ninja import Header, Router
 
@@ -9,7 +11,11 @@ from console.api.documents import task_document, task_summary
 from console.api.paging import Name, page
 from console.api.replies import reply
 from console.api.schemas import problems
+from console.api.waiting import Wait, hold
+from console.pages.tasks.pictures import served
 from loops.actions import access, tasks
+from loops.actions.errors import Invalid
+from loops.actions.pictures import Upload
 from loops.actions.reveal import reveal as revealed
 from loops.core.vocabulary import Status
 from loops.models import Right, Task
@@ -33,6 +39,7 @@ def start_task(
         url=body.url or "",
         idempotency_key=idempotency_key,
         on_behalf_of=body.on_behalf_of or "",
+        attachments=_uploads(body.attachments),
     )
     return reply(task_document(task), 201)
 
@@ -53,10 +60,19 @@ def list_tasks(
 
 
 @router.get("/tasks/{task_id}", response={200: schemas.Task, **problems(404)})
-def get_task(request: Request, task_id: str, reveal: bool = False) -> HttpResponse:
-    """A task with its rounds. `reveal` shows sensitive values to those who may see them, and is logged."""
-    task = access.find_task(request.auth, task_id)
-    return reply(task_document(task, revealed(request.auth, task) if reveal else None))
+def get_task(request: Request, task_id: str, reveal: bool = False, wait: Wait = 0) -> HttpResponse:
+    """A task with its rounds. `wait` holds the answer until the task ends or waits for a person. `reveal` shows
+    sensitive values to those who may see them, and is logged."""
+
+    def answer() -> HttpResponse:
+        task = access.find_task(request.auth, task_id)
+        return reply(task_document(task, revealed(request.auth, task) if reveal else None))
+
+    if not wait:
+        return answer()
+    found = Task.objects.filter(pk=access.find_task(request.auth, task_id).pk)
+    at_rest = found.exclude(status__in=[Status.QUEUED, Status.RUNNING])
+    return hold(request, task_id, wait, until=at_rest.exists, answer=answer)
 
 
 @router.post("/tasks/{task_id}/messages", response={200: schemas.Task, **problems(404, 409, 413, 429)})
@@ -66,14 +82,49 @@ def continue_task(
     body: schemas.NewMessage,
     idempotency_key: str | None = Header(None, alias="Idempotency-Key"),
 ) -> HttpResponse:
-    """Continue a task that has ended. The same Idempotency-Key again adds nothing, or gets 409 with another body."""
+    """Continue a task that has ended. With `if_busy`, also write to one that has not: its unsent writes then lose their
+    approvals. The same Idempotency-Key again adds nothing, or gets 409 with another body."""
     task = tasks.follow_up(
-        request.auth, task_id, body.content, idempotency_key=idempotency_key, on_behalf_of=body.on_behalf_of or ""
+        request.auth,
+        task_id,
+        body.content,
+        role=body.role,
+        if_busy=body.if_busy,
+        attachments=_uploads(body.attachments),
+        idempotency_key=idempotency_key,
+        on_behalf_of=body.on_behalf_of or "",
     )
     return reply(task_document(task))
+
+
+@router.get(
+    "/tasks/{task_id}/messages/{int:key}/pictures/{int:number}",
+    response=problems(404),
+    openapi_extra={"responses": {200: {"description": "The picture", "content": {"image/*": {}}}}},
+)
+def get_picture(request: Request, task_id: str, key: int, number: int) -> HttpResponse:
+    """A picture, at the `url` that its message gives."""
+    return served(request.auth, task_id, key, number)
+
+
+@router.post("/tasks/{task_id}/retry", response={200: schemas.Task, **problems(404, 409)})
+def retry_task(request: Request, task_id: str) -> HttpResponse:
+    """Ask the provider again, after the task stopped because of it. No tool runs again."""
+    return reply(task_document(tasks.retry(request.auth, task_id)))
 
 
 @router.post("/tasks/{task_id}/cancel", response={200: schemas.Task, **problems(404, 409)})
 def cancel_task(request: Request, task_id: str) -> HttpResponse:
     """Cancel a task. If a write has been dispatched, the task stops only once its outcome is known."""
     return reply(task_document(tasks.cancel(request.auth, task_id)))
+
+
+def _uploads(attachments: list[schemas.NewAttachment] | None) -> list[Upload]:
+    uploads = []
+    for attachment in attachments or ():
+        try:
+            data = base64.b64decode("".join(attachment.data.split()), validate=True)  # Encoders break long lines.
+        except ValueError:
+            raise Invalid(f"The data of {attachment.name[:80]!r} is not plain base64.") from None
+        uploads.append(Upload(attachment.name, data, attachment.media_type))
+    return uploads

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from loops.actions import access, limits
+from loops.actions import access, limits, pictures
 from loops.actions.errors import Conflict, Invalid, require_short
-from loops.actions.tasks import MAX_MESSAGE, title_of, trusted_context
+from loops.actions.messages import MAX_MESSAGE
+from loops.actions.tasks import title_of, trusted_context
 from loops.core import jsontext
 from loops.core.masking import HIDDEN
 from loops.core.vocabulary import Outcome
@@ -61,7 +62,7 @@ def kept_entries(parent: Task, round_number: int) -> list[Entry]:
 
 
 def last_message(entries: list[Entry]) -> Message | None:
-    return next((entry for entry in reversed(entries) if isinstance(entry, Message)), None)
+    return next((entry for entry in reversed(entries) if isinstance(entry, Message) and entry.role == "user"), None)
 
 
 def last_calls(entries: list[Entry]) -> list[Proposal]:
@@ -71,7 +72,7 @@ def last_calls(entries: list[Entry]) -> list[Proposal]:
 
 def needs_a_message(entries: list[Entry]) -> bool:
     """Whether the model would have nothing to reply to."""
-    sent = [entry for entry in entries if isinstance(entry, Message) or entry.is_accepted]
+    sent = [entry for entry in entries if (entry.role == "user" if isinstance(entry, Message) else entry.is_accepted)]
     return not sent or (isinstance(sent[-1], Round) and not sent[-1].proposed)
 
 
@@ -98,6 +99,7 @@ def start(
         limits.admit_bytes(task.team, jsontext.byte_size(content))
         task.sensitive = parent.mask.learn(agent.sensitive, content).dump()
         _save(task, entries)
+        pictures.copy(parent, task, [entry for entry in entries if isinstance(entry, Message)])
         tasks.reopen(task)
     log.info("task=%s agent=%s forked from=%s by=%s", task.pk, task.agent, parent.pk, actor.name)
     return task
@@ -163,8 +165,9 @@ def _context(actor: AnyActor, task: Task, parent: Task, agent: Agent, given: dic
 def _count(task: Task, entries: list[Entry]) -> None:
     for entry in entries:
         if isinstance(entry, Message):
-            task.title = task.title or title_of(entry.text)
-            task.turn_requests = task.turn_calls = 0
+            if entry.role == "user":
+                task.title = task.title or title_of(entry.text)
+                task.turn_requests = task.turn_calls = 0
         else:
             accepted = len(entry.proposed) if entry.is_accepted else 0
             task.requests, task.turn_requests = entry.number, task.turn_requests + 1

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from loops.actions.errors import TooLarge, TooMany
 from loops.evals.models import Case, Trial
-from loops.models import Account, Message, Operation, Origin, Proposal, Round, Task, TeamUsage, ToolResult
+from loops.models import Account, Message, Operation, Origin, Picture, Proposal, Round, Task, TeamUsage, ToolResult
 from loops.models.db import advisory_lock, writing
 from loops.models.tasks import EVALS
 
@@ -21,6 +21,7 @@ MEASURE_EVERY = timedelta(minutes=5)
 _CONTENT: list[tuple[Any, str, list[str]]] = [
     (Task, "team", ["context"]),
     (Message, "task__team", ["text"]),
+    (Picture, "task__team", ["data"]),
     (Round, "task__team", ["text", "reasoning", "message"]),
     (Proposal, "task__team", ["arguments"]),
     (ToolResult, "proposal__task__team", ["text"]),

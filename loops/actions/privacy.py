@@ -20,7 +20,7 @@ from loops.insight import erasing as insight
 from loops.models import SYSTEM, Actor, AnyActor, Message, Operation, Origin, Proposal, Right, Round, Task
 from loops.models.db import writing
 from loops.models.lookups import reads_as
-from loops.models.transcript import load_transcript, operation_of, result_of
+from loops.models.transcript import load_transcript, operation_of, picture_in_base64, result_of
 from loops.outbox import erasing as outbox
 
 _AT_ONCE = 500
@@ -114,7 +114,7 @@ def _locked_with_forks(task_ids: Sequence[str]) -> list[Task]:
 
 
 def _document(task: Task) -> dict[str, Any]:
-    entries = load_transcript(task)
+    entries = [*load_transcript(task), *task.messages.filter(waiting=True).order_by("pk")]
     mask = task.current_mask()
     return {
         "id": task.pk,
@@ -134,7 +134,11 @@ def _document(task: Task) -> dict[str, Any]:
 def _entry(entry: Message | Round, mask: Mask) -> dict[str, Any]:
     said = {"time": stamp(entry.created_at), "text": mask.text(entry.text or "")}
     if isinstance(entry, Message):
-        return {"role": entry.role, **said}
+        pictures = [
+            {"name": mask.text(each.name), "media_type": each.media_type, "data": picture_in_base64(entry, each)}
+            for each in entry.attached
+        ]
+        return {"role": entry.role, **said, "attachments": pictures, "delivered": not entry.waiting}
     return {"role": "assistant", **said, "calls": [_call(proposal, mask) for proposal in entry.proposed]}
 
 

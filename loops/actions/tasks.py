@@ -2,28 +2,27 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
 from django.db import IntegrityError
 
-from loops.actions import access, limits
+from loops.actions import access, limits, messages
 from loops.actions.errors import Conflict, Forbidden, Invalid, require_short, require_text
+from loops.actions.pictures import Upload
 from loops.core import jsontext, results
 from loops.core.budget import Stop
 from loops.core.digests import digest
-from loops.core.jsontext import byte_size
 from loops.core.masking import Mask
 from loops.core.vocabulary import PROVIDER_STOPS, StopReason
-from loops.models import Actor, AgentSnapshot, AnyActor, Message, Origin, Right, Task
+from loops.models import Actor, AgentSnapshot, AnyActor, Message, Right, Task
 from loops.models.db import writing
 from loops.runner import agent_registry, invoke, tasks
-from loops.runner.writes import settlement
 from loops.tools.agent import Agent
 from loops.tools.received import same_values
 
 log = logging.getLogger(__name__)
-MAX_MESSAGE = 1_000_000
 MAX_CONTEXT = 65_536
 MAX_REFERENCE = 200
 MAX_URL = 2000
@@ -43,34 +42,34 @@ def start(
     url: str = "",
     idempotency_key: str | None = None,
     on_behalf_of: str = "",
+    attachments: Sequence[Upload] = (),
 ) -> Task:
     """A task that the system starts has no requester."""
     access.require(actor, Right.START)
     agent, account = access.find_agent(actor, agent_name), actor.account
-    require_text("prompt", prompt, MAX_MESSAGE)
+    message = messages.composed("prompt", prompt, attachments)
     require_short("reference", reference, MAX_REFERENCE)
     _check_url(url)
     context = {} if context is None else context
     given = _context_text(context)  # What cannot be stored is refused before a hook sees it.
-    on_behalf_of = checked_on_behalf_of(on_behalf_of)
+    message.author, message.on_behalf_of = account, checked_on_behalf_of(on_behalf_of)
     task = Task(agent=agent.name, team=agent.team or "", requester=account, reference=reference, url=url)
     if isinstance(actor, Actor) and idempotency_key is not None:
         require_text("Idempotency-Key", idempotency_key, MAX_KEY)
         task.identity = digest([actor.account.pk, idempotency_key])
-        task.request_digest = digest(
-            [task.identity, agent_name, prompt, context, reference, url, *filter(None, [on_behalf_of])]
-        )
+        optional = filter(None, [message.on_behalf_of, message.attachments])
+        task.request_digest = digest([task.identity, agent_name, prompt, context, reference, url, *optional])
         if earlier := _started_before(actor, task):
             return earlier
     task.context, task.given_context = trusted_context(actor, agent, context), given if agent.context else ""
-    task.title, task.setup = title_of(prompt), AgentSnapshot.of(agent)
+    task.title, task.setup = title_of(prompt) or "A picture", AgentSnapshot.of(agent)
     task.sensitive = Mask().learn(agent.sensitive, task.context).dump()
     try:
         with writing():
             if account:
                 limits.admit_task(account, task.team)
             task.save(force_insert=True)
-            _say(task, Message(author=account, text=prompt, on_behalf_of=on_behalf_of))
+            messages.open_with(task, message, attachments)
     except IntegrityError:
         if isinstance(actor, Actor) and task.identity and (earlier := _started_before(actor, task)):
             return earlier
@@ -80,22 +79,34 @@ def start(
 
 
 def follow_up(
-    actor: Actor, task_id: str, content: str, *, idempotency_key: str | None = None, on_behalf_of: str = ""
+    actor: Actor,
+    task_id: str,
+    content: str,
+    *,
+    role: str = "user",
+    if_busy: str = "reject",
+    attachments: Sequence[Upload] = (),
+    idempotency_key: str | None = None,
+    on_behalf_of: str = "",
 ) -> Task:
     """The same account's same key in the same task says nothing a second time."""
     found = find_steerable(actor, task_id)
-    require_text("content", content, MAX_MESSAGE)
-    message = Message(author=actor.account, text=content, on_behalf_of=checked_on_behalf_of(on_behalf_of))
+    messages.require_sense(role, if_busy)
+    message = messages.composed("content", content, attachments, role)
+    message.author, message.on_behalf_of = actor.account, checked_on_behalf_of(on_behalf_of)
     if idempotency_key is not None:
         require_text("Idempotency-Key", idempotency_key, MAX_KEY)
         message.identity = digest([actor.account.pk, task_id, idempotency_key])
-        message.request_digest = digest([message.identity, content, message.on_behalf_of])
+        body = [content, message.on_behalf_of, role, if_busy, message.attachments]
+        message.request_digest = digest([message.identity, *body])
+    _require_own_loop(found)
     _require_same_team(found)
-    _require_same_context(actor, found)
+    if role == "user":
+        _require_same_context(actor, found)
     with tasks.locked(task_id) as task:
         if not _was_said_before(task, message):
-            _require_ended(task)
-            _say(task, message)
+            _require_content(task)
+            messages.add(actor, task, message, attachments, if_busy)
     return task
 
 
@@ -103,7 +114,7 @@ def retry(actor: Actor, task_id: str) -> Task:
     """Ask the provider again from where it failed. Every result stands, so no tool runs again."""
     _require_same_team(find_steerable(actor, task_id))
     with tasks.locked(task_id) as task:
-        _require_ended(task)
+        _require_content(task)
         if task.stop_reason not in PROVIDER_STOPS:
             raise Conflict("Only a task that stopped because of its provider can be retried.")
         tasks.reopen(task)
@@ -131,12 +142,16 @@ def find_steerable(actor: Actor, task_id: str) -> Task:
     return task
 
 
-def _require_ended(task: Task) -> None:
+def _require_own_loop(task: Task) -> None:
+    if task.is_session:
+        raise Conflict("This session's model runs elsewhere, so it takes no messages here.")
+    if not (task.has_ended or task.is_under_way):
+        raise Conflict("An imported or recorded transcript is read-only. Fork it instead.")
+
+
+def _require_content(task: Task) -> None:
     if task.erased_at:
         raise Conflict("This task's content was erased, so it cannot go on.")
-    if not task.has_ended:
-        under_way = f"The task is {task.status.replace('_', ' ')}. It can go on only once it has ended."
-        raise Conflict(under_way if task.is_under_way else "An imported transcript is read-only. Fork it instead.")
 
 
 def checked_on_behalf_of(name: str) -> str:
@@ -157,7 +172,7 @@ def _require_same_team(task: Task) -> None:
 
 def _require_same_context(actor: Actor, task: Task) -> None:
     """Writes run with the task's context, so whoever adds to it must be someone who could have started it."""
-    if task.requester == actor.account or task.erased_at or task.origin == Origin.IMPORT:
+    if task.requester == actor.account or task.erased_at:
         return
     agent = access.find_agent(actor, task.agent)
     only_theirs = f"Only {task.requester or 'whoever started it'} can continue this task"
@@ -173,16 +188,6 @@ def _was_said_before(task: Task, message: Message) -> bool:
     if earlier and not task.erased_at and earlier.request_digest != message.request_digest:
         raise Conflict("This Idempotency-Key was already used with another body.")
     return earlier is not None
-
-
-def _say(task: Task, message: Message) -> None:
-    limits.admit_bytes(task.team, byte_size(message.text))
-    if task.requests:
-        settlement.tell_model_of_failures(task)
-    task.note_on_behalf_of(message.on_behalf_of)
-    message.task, message.after_round = task, task.requests
-    message.save()
-    tasks.begin_turn(task)
 
 
 def _started_before(actor: Actor, task: Task) -> Task | None:

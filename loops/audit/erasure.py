@@ -5,21 +5,26 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from loops.models import Attempt, Decision, Message, Operation, Origin, Proposal, Revision, Round, Task, ToolResult
+from loops.models import (
+    Attempt,
+    Decision,
+    Message,
+    Operation,
+    Origin,
+    Picture,
+    Proposal,
+    Revision,
+    Round,
+    Task,
+    ToolResult,
+)
 
 _TERMS = ("arguments", "summary", "changes", "reason", "runs_with", "spend", "why_people")
 # The model, its way to the task, and its columns. Unsalted digests of content count as content.
 CONTENT: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
     (Task, "pk", ("title", "reference", "url", "context", "sensitive", "detail", "trace", "draft")),
     (Task, "pk", ("salt", "given_context", "request_digest")),
-    (
-        Message,
-        "task_id",
-        (
-            "text",
-            "request_digest",
-        ),
-    ),
+    (Message, "task_id", ("text", "attachments", "request_digest")),
     (Round, "task_id", ("text", "reasoning", "message", "provider_calls", "detail")),
     (Attempt, "task_id", ("error", "request_id")),
     (Proposal, "task_id", ("call_id", "arguments")),
@@ -34,6 +39,7 @@ CONTENT: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
 def empty(task_ids: Sequence[str]) -> None:
     for rows, _, blank in _holders(task_ids):
         rows.update(**blank)
+    Picture.objects.filter(task_id__in=task_ids).delete()
 
 
 def leftovers(task_ids: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -29,7 +29,7 @@ _ADDED: dict[int, Facts] = {
         "only_agent": "",
     },
 }
-SALTED = ("preview", "notes", "content")  # These cannot be worked out again after an erasure.
+SALTED = ("preview", "notes", "content", "undelivered_content")  # These cannot be worked out again after an erasure.
 _FLAGS = (
     "self_approved",
     "by_policy",

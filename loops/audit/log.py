@@ -36,9 +36,19 @@ def decided(decision: Decision, actor: AnyActor) -> None:
 
 
 def task_ended(task: Task, actor: AnyActor) -> None:
+    record("task.end", actor, task=task.pk, **transcripts.of_ending(task), **_transcript(task))
+
+
+def staff_message_added(task: Task, actor: AnyActor) -> None:
+    """To a task that has ended, and stays so."""
+    record("task.staff_message", actor, task=task.pk, **_transcript(task))
+
+
+def _transcript(task: Task) -> facts.Facts:
     items = transcripts.load([task.pk])[task.pk]
-    (transcript,) = transcripts.digests(task, items, [len(items)])
-    record("task.end", actor, task=task.pk, **transcripts.of_ending(task), **transcript)
+    length = transcripts.length_of(items)
+    (transcript,) = transcripts.digests(task, items, [length])
+    return transcript | transcripts.of_undelivered(task, items, length, len(items) - length)
 
 
 def record(kind: str, actor: AnyActor, **said: Any) -> None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from loops.audit import erasure, facts, transcripts
+from loops.audit import erasure, facts, pictures, transcripts
 from loops.audit.chain import stamp
 from loops.audit.facts import Facts
 from loops.audit.models import Entry
@@ -13,7 +13,8 @@ from loops.core.transitions import MOVES, Move
 from loops.core.vocabulary import PROVIDER_STOPS, State
 from loops.models import Account, Decision, Operation, Revision, Task
 
-KINDS = ("decision", "task.end", "task.erase", *(f"operation.{move}" for move in ("propose", *Move)))
+_TRANSCRIPT_KINDS = ("task.end", "task.staff_message")
+KINDS = ("decision", *_TRANSCRIPT_KINDS, "task.erase", *(f"operation.{move}" for move in ("propose", *Move)))
 
 
 class Said(NamedTuple):
@@ -63,8 +64,9 @@ class Batch:
             elif task.erased_at:
                 yield f"Task {task} is marked as erased, and the log has no erasure of it."
             yield from self._check_operations(task, entries, bool(erasures))
-            ends = [entry for entry in entries if entry.kind == "task.end"]
+            ends = [entry for entry in entries if entry.kind in _TRANSCRIPT_KINDS]
             yield from _check_transcript(task, self.transcripts[task.pk], ends, bool(erasures))
+        yield from pictures.problems([task.pk for task in self.tasks]) if self.tasks else ()
         for task_id, kind in erasure.leftovers(erased) if erased else ():
             yield f"Task {task_id} was erased, and content was put back in a row of the kind {kind}."
 
@@ -148,19 +150,22 @@ def _check_decisions(
 
 
 def _check_transcript(task: Task, items: list[transcripts.Item], ends: list[Said], erased: bool) -> Iterator[str]:
-    if not ends:
+    """`ends` also holds the entries for what staff added after an end."""
+    endings = [entry for entry in ends if entry.kind == "task.end"]
+    if not endings:
         if task.has_ended:
             yield f"Task {task} has ended, and its end is not in the log."
         return
-    what, last = f"The transcript of task {task}", ends[-1]
+    what, last, latest = f"The transcript of task {task}", endings[-1], ends[-1].facts
     for entry, found in zip(ends, transcripts.digests(task, items, [e.facts["length"] for e in ends]), strict=True):
+        found |= transcripts.of_undelivered(task, items, entry.facts["length"], entry.facts.get("undelivered", 0))
         if problem := next(differences(what, found, entry.facts, entry.number, erased), None):
             yield problem
             return
-    grown = len(items) > last.facts["length"]
+    grown = transcripts.length_of(items) > latest["length"]
     if not task.is_under_way:
         yield from differences(f"Task {task}", transcripts.of_ending(task), last.facts, last.number, erased)
-        if grown:
+        if grown or len(items) > latest["length"] + latest.get("undelivered", 0):
             yield f"{what} has grown since it ended, at entry {last.number}."
     elif erased or not (grown or last.facts["stop_reason"] in PROVIDER_STOPS):
         yield f"Task {task} ended at entry {last.number}, and is under way though nobody continued it."

@@ -30,7 +30,7 @@ _CALL = (
 # the digests of older transcripts stay as they were, and a value that is slipped into one of them is still noticed.
 _ADDED: dict[type[Model], tuple[tuple[str, ...], tuple[str, ...]]] = {
     Task: ((), ("given_context",)),
-    Message: (("on_behalf_of",), ()),
+    Message: (("on_behalf_of",), ("attachments",)),
     Round: ((), ()),
     Proposal: ((), ()),
 }
@@ -42,13 +42,16 @@ class Item(NamedTuple):
     order: tuple[int, int]
     outline: list[Any]
     content: list[Any]
+    waiting: bool = False  # A message that has no place in the transcript yet.
 
 
 def load(task_ids: Sequence[str]) -> dict[str, list[Item]]:
-    """The transcripts of these tasks, in four queries. The ids must be neighbours, in the database's order."""
+    """The transcripts of these tasks, in four queries. The ids must be neighbours, in the database's order.
+
+    Waiting messages come last."""
     items: dict[str, list[Item]] = defaultdict(list)
-    for task_id, (pk,), outline, content in _rows(Message, task_ids, ["id"], _MESSAGE):
-        items[task_id].append(Item((outline[0], pk), ["message", *outline], content))
+    for task_id, (pk, waiting), outline, content in _rows(Message, task_ids, ["id", "waiting"], _MESSAGE):
+        items[task_id].append(Item((outline[0], pk), ["message", *outline], content, waiting))
     calls = defaultdict(list)
     for task_id, (round_id,), outline, content in _rows(Proposal, task_ids, ["round_id"], _CALL):
         calls[task_id, round_id].append(([*outline, content[0] if outline[1] else ""], content))  # A known tool's name.
@@ -61,7 +64,7 @@ def load(task_ids: Sequence[str]) -> dict[str, list[Item]]:
         items[task_id].append(Item((outline[0], 0), ["round", *outline], content))
     for task_id, round_id in calls:  # Calls that are in no round of their task count too.
         items[task_id].append(Item((0, 0), ["stray", round_id], []))
-    return {task_id: sorted(items[task_id], key=lambda item: item.order) for task_id in task_ids}
+    return {task_id: sorted(items[task_id], key=lambda item: (item.waiting, item.order)) for task_id in task_ids}
 
 
 def digests(task: Task, items: Sequence[Item], lengths: Iterable[int]) -> Iterator[Facts]:
@@ -70,13 +73,26 @@ def digests(task: Task, items: Sequence[Item], lengths: Iterable[int]) -> Iterat
     outline = hashlib.sha256(_line([task.pk, *(getattr(task, name) for name in _TASK), *more_outline]))
     key = key_for(task.salt, "transcript").encode()
     content = hmac.new(key, _line([*(getattr(task, name) for name in _TASK_CONTENT), *more_content]), "sha256")
-    done = 0
+    done, items = 0, items[: length_of(items)]
     for length in lengths:
         for item in items[done:length]:
             outline.update(_line(item.outline))
             content.update(_line(item.content))
         done = length
         yield {"length": min(length, len(items)), "outline": outline.hexdigest(), "content": content.hexdigest()}
+
+
+def length_of(items: Sequence[Item]) -> int:
+    return sum(not item.waiting for item in items)
+
+
+def of_undelivered(task: Task, items: Sequence[Item], length: int, count: int) -> Facts:
+    """The `count` messages that waited when the transcript had this length. They are the next that it gains, so this
+    can be worked out again for good. Their place is left out, since they had none yet."""
+    later = sorted((item for item in items[length:] if item.outline[0] == "message"), key=lambda item: item.order[1])
+    said = [[item.outline[2:], item.content] for item in later[:count]]
+    digest = keyed(key_for(task.salt, "undelivered"), canonical(said))
+    return {"undelivered": len(said), "undelivered_content": digest} if count else {}
 
 
 def of_ending(task: Task) -> Facts:

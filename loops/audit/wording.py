@@ -21,6 +21,7 @@ KINDS = {
     "operation.hear_late": "Result came late",
     "operation.restore": "Found open in a backup",
     "task.end": "Task ended",
+    "task.staff_message": "Staff reply added to an ended task",
     "task.erase": "Task erased",
     "task.reveal": "Masked values revealed",
     "task.export": "Task exported",

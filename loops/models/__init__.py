@@ -3,6 +3,7 @@
 from loops.models.accounts import SYSTEM, Account, Actor, AnyActor, Right, Token
 from loops.models.allowances import Purse, Spend
 from loops.models.operations import Decision, Operation, Revision, Verdict
+from loops.models.pictures import Picture
 from loops.models.system import TeamUsage, WorkerHeartbeat, WriteSwitch
 from loops.models.tasks import AgentSnapshot, Attempt, Message, Origin, Proposal, Round, Source, Task, ToolResult
 
@@ -17,6 +18,7 @@ __all__ = [
     "Message",
     "Operation",
     "Origin",
+    "Picture",
     "Proposal",
     "Purse",
     "Revision",

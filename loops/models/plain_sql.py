@@ -24,14 +24,15 @@ def insert(rows: Sequence[models.Model]) -> None:
             row._state.adding, row._state.db = False, cursor.db.alias
 
 
-def update_where(model: type[models.Model], match: dict[str, Any], changes: dict[str, Any]) -> int:
-    """How many rows were changed. Both dicts go by column name."""
+def update_where(model: type[models.Model], match: dict[str, Any], changes: dict[str, Any], column: str) -> list[Any]:
+    """`column` of each row that was changed. Both dicts go by column name."""
     fields = _by_column(model)
-    sets, wheres = ([f'"{column}" = %s' for column in columns] for columns in (changes, match))
+    sets, wheres = ([f'"{name}" = %s' for name in names] for names in (changes, match))
+    sql = f'UPDATE {model._meta.db_table} SET {", ".join(sets)} WHERE {" AND ".join(wheres)} RETURNING "{column}"'
     with connection.cursor() as cursor:
         values = [fields[name].get_db_prep_save(value, cursor.db) for name, value in [*changes.items(), *match.items()]]
-        cursor.execute(f"UPDATE {model._meta.db_table} SET {', '.join(sets)} WHERE {' AND '.join(wheres)}", values)
-        return cursor.rowcount
+        cursor.execute(sql, values)
+        return [value for (value,) in cursor.fetchall()]
 
 
 @cache

@@ -98,6 +98,8 @@ class Review:
         """Why policy may not approve this, whatever its tool's hook says."""
         if reason := self.surroundings.reason_for_people():
             return reason
+        if self.operation.task.messages.filter(waiting=True).exists():
+            return "The model proposed it without having seen the latest message."
         if self.sent_back_before().exists():
             return "A person sent an earlier proposal back."
         if WriteSwitch.objects.filter(restored_at__gt=self.operation.task.created_at).exists():

@@ -19,6 +19,7 @@ from loops.core.results import Result
 from loops.core.vocabulary import ENDED, UNDER_WAY, Outcome, Status, StopReason
 from loops.models.accounts import Account
 from loops.models.fields import ContentField, new_salt, new_task_id
+from loops.models.pictures import Attachment, from_list
 from loops.providers import Model
 from loops.tools.agent import Agent, AnyAgent
 
@@ -146,6 +147,7 @@ class Task(models.Model):
     lease_until = models.DateTimeField(null=True)
     crashes = models.PositiveIntegerField(default=0)  # Leases lost since the last progress.
     asking_since = models.DateTimeField(null=True)
+    has_waiting_messages = models.BooleanField(default=False)  # So that a round needs no query to find out.
 
     created_at = models.DateTimeField(default=timezone.now)
     updated_at = models.DateTimeField(default=timezone.now)  # Moves whenever the task's page would change.
@@ -254,7 +256,7 @@ class Task(models.Model):
 
 
 class Message(models.Model):
-    """What a person wrote, or a "notice" from us to the model.
+    """What a "user" wrote, what "staff" told that user, or a "notice" from us to the model.
 
     In an import also a system message, or an entry that no reader understood.
     """
@@ -268,10 +270,21 @@ class Message(models.Model):
     # Digests: of the account, the task and the Idempotency-Key; and of the request's body.
     identity = models.CharField(max_length=64, blank=True)
     request_digest = models.CharField(max_length=64, blank=True)
+    attachments = ContentField(blank=True)  # JSON: the list of its pictures.
+    # Not yet part of the transcript. `after_round` is set anew when it is delivered.
+    waiting = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
         return f"message {self.pk} of {self.task_id}"
+
+    @property
+    def attached(self) -> list[Attachment]:
+        return from_list(self.attachments)
+
+    @property
+    def speaker(self) -> str:
+        return self.on_behalf_of or (self.author.username if self.author else "")
 
 
 class Round(models.Model):
@@ -320,6 +333,7 @@ class Attempt(models.Model):
     output_tokens = models.PositiveBigIntegerField(null=True)
     reasoning_tokens = models.PositiveBigIntegerField(null=True)
     total_tokens = models.PositiveBigIntegerField(null=True)
+    cache_write_tokens = models.PositiveBigIntegerField(null=True)
     cost_text = models.TextField(blank=True)
 
     def __str__(self) -> str:

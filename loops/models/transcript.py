@@ -1,14 +1,16 @@
 """Read a task's transcript, in a fixed number of queries."""
 
+import base64
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from django.db.models import QuerySet
 
 from loops.core import jsontext
-from loops.core.completion import AnsweredCall, AssistantTurn, Turn, UserTurn
+from loops.core.completion import AnsweredCall, AssistantTurn, Picture, StaffTurn, Turn, UserTurn
 from loops.core.vocabulary import Outcome, State, Status, StopReason
 from loops.models.operations import Operation
+from loops.models.pictures import Attachment
 from loops.models.tasks import Message, Proposal, Round, Source, Task, ToolResult
 
 Entry = Message | Round
@@ -18,7 +20,7 @@ def load_transcript(task: Task) -> list[Entry]:
     """Messages and rounds in order. Each round's `proposed` holds its calls, with their results and operations."""
     rounds = list(task.rounds.order_by("number"))
     attach_proposals(rounds, task.proposals.select_related("result", "operation"))
-    return in_order([*task.messages.all(), *rounds])
+    return in_order([*task.messages.filter(waiting=False), *rounds])
 
 
 def attach_proposals(rounds: Sequence[Round], proposals: QuerySet[Proposal]) -> None:
@@ -52,15 +54,33 @@ def answer_of(task: Task, rounds: Sequence[Round]) -> str | None:
     return rounds[-1].text if answered else None
 
 
-def turns(entries: Iterable[Entry]) -> Iterator[Turn]:
-    """What the model is sent. Every call of an accepted round must have its result."""
+def turns(entries: Iterable[Entry], *, with_pictures: bool = False) -> Iterator[Turn]:
+    """What the model is sent. Every call of an accepted round must have its result.
+
+    Without `with_pictures`, a few words stand in for each picture's bytes."""
     for entry in entries:
         if isinstance(entry, Message):
             if entry.role in ("user", "notice"):
-                yield UserTurn(entry.text)
+                yield UserTurn(entry.text, tuple(_picture(entry, each, with_pictures) for each in entry.attached))
+            elif entry.role == "staff":
+                yield StaffTurn(entry.speaker, entry.text)
         elif entry.is_accepted:
-            calls = tuple(AnsweredCall(p.wire_id, p.tool, p.arguments, p.result.text) for p in entry.proposed)
+            calls = tuple(map(_answered, entry.proposed))
             yield AssistantTurn(entry.text, calls, entry.reasoning, entry.message)
+
+
+def picture_in_base64(message: Message, attachment: Attachment) -> str:
+    return base64.b64encode(message.task.pictures.get(digest=attachment.digest).data).decode()
+
+
+def _picture(message: Message, attachment: Attachment, whole: bool) -> Picture:
+    data = picture_in_base64(message, attachment) if whole else f"({attachment.size:,} bytes, left out here)"
+    return Picture(attachment.media_type, data)
+
+
+def _answered(call: Proposal) -> AnsweredCall:
+    failed = call.result.outcome in (Outcome.REFUSED, Outcome.FAILED)
+    return AnsweredCall(call.wire_id, call.tool, call.arguments, call.result.text, failed)
 
 
 def describe_call(proposal: Proposal) -> dict[str, Any]:

@@ -75,10 +75,12 @@ def as_test(task: Task, entries: list[Entry], mask: Mask, agent: Agent, declared
 def _turns(entries: list[Entry], replayed: dict[int, ReplayedRound]) -> list[_Turn]:
     turns: list[_Turn] = []
     for entry in entries:
+        if isinstance(entry, Message) and entry.role != "user":
+            continue  # A scripted model reads none of it.
         if isinstance(entry, Message) and turns and not turns[-1].rounds:
             turns[-1].prompt += f"\n\n{entry.text}"
         elif isinstance(entry, Message):
-            turns.append(_Turn(entry.text))
+            turns.append(_Turn(entry.text if entry.text.strip() else "(A picture.)"))
         else:
             turns = turns or [_Turn("Begin.")]
             turns[-1].rounds.append(replayed[entry.number])

@@ -29,7 +29,7 @@ def as_request(task: Task, entries: list[Entry], mask: Mask) -> Json:
         if isinstance(entry, Round):
             messages += _round(entry, mask, taken, thinks)
         elif entry.role != "other":
-            messages.append(_message(entry, mask, taken))
+            messages.append(_message(entry, mask, taken, thinks))
     return body | {"messages": messages}
 
 
@@ -46,10 +46,13 @@ def _imported_settings(task: Task, mask: Mask) -> Json:
     return {name: value for name, value in {"model": source.model, "tools": tools}.items() if value}
 
 
-def _message(message: Message, mask: Mask, taken: set[str]) -> Json:
+def _message(message: Message, mask: Mask, taken: set[str], thinks: bool) -> Json:
     if message.role == "tool":
         return {"role": "tool", "tool_call_id": _unique("no_call", taken), "content": mask.json(message.text)}
-    return {"role": message.role, "content": mask.text(message.text)}
+    role = {"staff": "assistant", "notice": "user"}.get(message.role, message.role)
+    left_out = ["[A picture is left out here, since it cannot be masked.]" for _ in message.attached]
+    said = {"role": role, "content": "\n".join([mask.text(message.text), *left_out])}
+    return said | {"reasoning_content": ""} if thinks and role == "assistant" else said
 
 
 def _round(round_: Round, mask: Mask, taken: set[str], thinks: bool) -> Iterator[Json]:

@@ -79,13 +79,15 @@ class _Replay:
         self.cost: Decimal | None = None
         self.stopped = False
         self.usage: dict[int, list[Usage]] = defaultdict(list)
-        columns = ("round_number", "input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens", "total_tokens")
+        kinds = ("input", "cached", "output", "reasoning", "total", "cache_write")
+        columns = ["round_number", *(f"{kind}_tokens" for kind in kinds)]
         for number, *counts in Attempt.objects.filter(task=task).values_list(*columns):
             self.usage[number].append(Usage(*counts))
 
     def hear(self, message: Message) -> None:
         self.history.add(message)
-        self.requests, self.calls, self.stopped = 0, 0, False
+        if message.role == "user":
+            self.requests, self.calls, self.stopped = 0, 0, False
 
     def judge(self, original: Round) -> ReplayedRound:
         round_ = self.copier.round(original)

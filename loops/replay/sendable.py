@@ -20,8 +20,12 @@ _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def spoken(entries: Iterable[Entry]) -> list[Entry]:
-    """The user's messages and the model's rounds: an import holds more, and an agent brings its own instructions."""
-    return [entry for entry in entries if isinstance(entry, Round) or (entry.role == "user" and entry.text.strip())]
+    """What the model was sent, and its rounds: an import holds more, and an agent brings its own instructions."""
+    return [entry for entry in entries if isinstance(entry, Round) or _was_said(entry)]
+
+
+def _was_said(message: Message) -> bool:
+    return message.role in ("user", "staff", "notice") and bool(message.text.strip() or message.attachments)
 
 
 class Copier:
@@ -34,7 +38,8 @@ class Copier:
     def copy(self, entry: Entry) -> Entry:
         if isinstance(entry, Round):
             return self.round(entry)
-        return Message(task=self.into, after_round=entry.after_round, author_id=entry.author_id, text=entry.text)
+        kept = ("after_round", "role", "author_id", "on_behalf_of", "text", "attachments")
+        return Message(task=self.into, **{name: getattr(entry, name) for name in kept})
 
     def round(self, original: Round) -> Round:
         kept = ("number", "setup_id", "finish_reason", "text", "reasoning", "provider_calls", "stop_reason", "detail")

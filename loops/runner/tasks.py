@@ -57,9 +57,11 @@ def claim(task_id: str, holder: str, agents: list[str], lane: Lane = Lane.LIVE) 
 
 
 def fence(task: Task, holder: str, **changes: Any) -> bool:
-    """Lock the task and change it in one statement, if `holder` still holds it."""
+    """Lock the task and change it in one statement, if `holder` still holds it. This also learns of new messages."""
     vars(task).update(changes)
-    return update_where(Task, {"id": task.pk, "holder": holder}, changes) == 1
+    changed = update_where(Task, {"id": task.pk, "holder": holder}, changes, "has_waiting_messages")
+    task.has_waiting_messages = any(changed)
+    return bool(changed)
 
 
 def advance(task: Task, holder: str, **changes: Any) -> bool:
@@ -72,9 +74,19 @@ def advance(task: Task, holder: str, **changes: Any) -> bool:
     return fence(task, holder, updated_at=timezone.now(), **changes)
 
 
+def note_waiting_messages(task: Task, any_wait: bool) -> None:
+    _change(task, has_waiting_messages=any_wait)
+
+
 def begin_turn(task: Task) -> None:
-    _change(task, turn_requests=0, turn_calls=0)
-    reopen(task)
+    """A user's message brings a new budget."""
+    _change(task, turn_requests=0, turn_calls=0, turn_seconds=0, failures=0)
+
+
+def take_from_worker(task: Task) -> None:
+    """Whatever its worker was doing is dropped, and the next one starts from what is stored."""
+    _note_lost_request(task, "A new message interrupted the request.")
+    _make_due(task, status=Status.QUEUED, detail="", **_LET_GO)
 
 
 def reopen(task: Task) -> None:

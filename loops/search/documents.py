@@ -14,7 +14,7 @@ from loops.search.terms import terms_of
 
 MAX_TERM_BYTES = 500_000  # PostgreSQL holds a megabyte of them in one value.
 MAX_PASSAGE_LENGTH = 500_000
-_SPEAKERS = {"user": "User", "system": "System", "tool": "Result"}
+_SPEAKERS = {"user": "User", "staff": "Staff", "system": "System", "tool": "Result"}
 _JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 

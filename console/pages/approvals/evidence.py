@@ -6,12 +6,12 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from loops.core import jsontext
 from loops.core.masking import Mask
 from loops.core.vocabulary import Outcome, State, StopReason
-from loops.models import Account, Operation, Proposal, Revision, Round, Verdict, batches
+from loops.models import Account, Message, Operation, Proposal, Revision, Round, Verdict, batches
 from loops.models.operations import OperationQuerySet
 from loops.models.transcript import in_order, operation_of, result_of, told
 
@@ -25,6 +25,7 @@ _SAID = ("", StopReason.FINAL_ANSWER)  # The text of a round that was stopped re
 class Said:
     speaker: str
     text: str
+    message: Message | None = None
 
 
 @dataclass(frozen=True)
@@ -100,13 +101,32 @@ class Evidence:
     def conversation(self) -> list[Said]:
         """Both sides, up to the proposal: "Yes, please" means nothing without the offer. The latest is last."""
         number = self.operation.proposal.round.number
-        written = list(self.task.messages.filter(role="user", after_round__lt=number).order_by("-id")[:MOST_MESSAGES])
+        known = self._messages.filter(waiting=False, after_round__lt=number)
+        written = list(known.order_by("-id")[:MOST_MESSAGES])
         since = written[-1].after_round if written else 0
+        pictured = known.exclude(attachments="").filter(id__lt=written[-1].pk) if written[MOST_MESSAGES - 1 :] else []
         replies = self.task.rounds.filter(number__range=(since, number), text__gt="", stop_reason__in=_SAID)
-        return [
-            Said("Assistant" if isinstance(entry, Round) else "Customer", self.mask.text(entry.text or "") or ERASED)
-            for entry in in_order([*written, *replies.only("number", "text").order_by("-number")[: 2 * MOST_MESSAGES]])
-        ]
+        latest_replies = replies.only("number", "text").order_by("-number")[: 2 * MOST_MESSAGES]
+        return [*map(self._said, in_order([*pictured, *written, *latest_replies])), *self.unseen_by_model]
+
+    @cached_property
+    def unseen_by_model(self) -> list[Said]:
+        """All that was written while the write could still be stopped, and that the model did not have."""
+        operation = self.operation
+        later = self._messages.filter(Q(waiting=True) | Q(after_round__gte=operation.proposal.round.number))
+        if until := operation.dispatched_at or operation.ended_at:
+            later = later.filter(created_at__lte=until)
+        return list(map(self._said, later.order_by("id")))
+
+    @property
+    def _messages(self) -> QuerySet[Message]:
+        return self.task.messages.filter(role__in=["user", "staff"]).select_related("author")
+
+    def _said(self, entry: Message | Round) -> Said:
+        text = ERASED if self.task.erased_at else self.mask.text(entry.text or "")
+        if isinstance(entry, Round):
+            return Said("Assistant", text)
+        return Said("Staff" if entry.role == "staff" else "Customer", text, entry)
 
     @property
     def comments(self) -> list[Event]:

@@ -3,6 +3,7 @@
 from itertools import pairwise
 from typing import Any
 
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -23,7 +24,10 @@ _MOST_REPEATS = 10
 def receipt(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
     operation = access.find_operation(actor, operation_id)
     task, proposal = operation.task, operation.proposal
-    asked = list(task.messages.filter(after_round__lt=proposal.round.number).select_related("author").order_by("pk"))
+    # All that came while the write could still be stopped, whether the model had it or not.
+    until = operation.dispatched_at or operation.ended_at or timezone.now()
+    written = task.messages.filter(Q(waiting=False, after_round__lt=proposal.round.number) | Q(created_at__lte=until))
+    asked = list(written.select_related("author").order_by("pk"))
     revisions = list(operation.revisions.select_related("editor"))
     decisions = list(operation.decisions.select_related("account"))
     result, mask = result_of(proposal), task.current_mask()

@@ -20,7 +20,7 @@ class Sources:
     def __init__(self, task: Task, before: int) -> None:
         self._system = task.setup.value["system"] if task.setup else ""
         self._results = ToolResult.objects.filter(proposal__task=task, proposal__round__number__lt=before)
-        self._messages = Message.objects.filter(task=task, after_round__lt=before).exclude(role="other")
+        self._messages = Message.objects.filter(task=task, after_round__lt=before, waiting=False).exclude(role="other")
 
     def size(self) -> int:
         parts: tuple[QuerySet, ...] = (self._results, self._messages)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -10,9 +11,11 @@ from django.urls import reverse
 
 from console.pages.guard import page
 from console.pages.tasks.detail import context_for
+from console.pages.tasks.pictures import uploaded
 from console.pages.tasks.start import as_typed
 from loops.actions import access, decisions, tasks
 from loops.actions.errors import Conflict, Invalid, NotFound, TooMany
+from loops.core.digests import digest
 from loops.models import Actor, Right
 
 POST = ("POST",)
@@ -21,7 +24,19 @@ POST = ("POST",)
 @page(Right.START, POST)
 def follow_up(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     content = as_typed(request.POST.get("content", ""))
-    return _attempt(request, actor, task_id, partial(tasks.follow_up, actor, task_id, content), "end", content)
+    role, if_busy = request.POST.get("role", "user"), request.POST.get("if_busy", "reject")
+    # The same form sent twice is one message. Changed and sent again, it is another.
+    names = [file.name for file in request.FILES.getlist("attachments")]
+    key = digest([request.POST["key"], content, role, if_busy, names]) if request.POST.get("key") else None
+    options: dict[str, Any] = {
+        "role": role,
+        "if_busy": if_busy,
+        "attachments": uploaded(request),
+        "idempotency_key": key,
+    }
+    return _attempt(
+        request, actor, task_id, partial(tasks.follow_up, actor, task_id, content, **options), "end", content
+    )
 
 
 @page(Right.START, POST)

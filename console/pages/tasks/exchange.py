@@ -36,11 +36,12 @@ def request_for(task: Task, number: int, setup: AgentSnapshot) -> str | None:
     attach_proposals(rounds, task.proposals.filter(round__number__lt=number).select_related("result"))
     if not all(result_of(proposal) for round_ in rounds for proposal in round_.proposed):
         return None
-    entries: list[Message | Round] = in_order([*task.messages.filter(after_round__lt=number), *rounds])
+    entries: list[Message | Round] = in_order([*task.messages.filter(after_round__lt=number, waiting=False), *rounds])
     conversation = Conversation(setup.model, setup.value["system"], setup.specs, user_key(task))
     for turn in turns(entries):
         conversation.add(turn)
-    return conversation.body(first=bool(entries) and isinstance(entries[-1], Message)).decode()
+    first = any(isinstance(e, Message) and (e.role, e.after_round) == ("user", number - 1) for e in entries)
+    return conversation.body(first=first).decode()
 
 
 def masked_wire(text: str, mask: Mask) -> str:

@@ -58,7 +58,7 @@ class RoundRow:
         if not all(call.result for call in self.calls):
             return "busy", "Waits for the results"
         cut_short = any(call.result and call.result.code == Code.NOT_RUN for call in self.calls)
-        return "plain", "The task stopped here" if cut_short and not self.task.is_fork else "Continues"
+        return "plain", "Cut short here" if cut_short and not self.task.is_fork else "Continues"
 
 
 def load_rows(task: Task, window: Window, reader: Account) -> list[MessageRow | RoundRow]:
@@ -67,7 +67,7 @@ def load_rows(task: Task, window: Window, reader: Account) -> list[MessageRow | 
     decisions = Prefetch("operation__decisions", Decision.objects.select_related("account"))
     proposals = task.proposals.filter(round__number__range=numbers).select_related("result", "operation")
     attach_proposals(rounds, proposals.prefetch_related(decisions))
-    messages = task.messages.filter(after_round__range=window.messages_after).select_related("author")
+    messages = task.messages.filter(after_round__range=window.messages_after, waiting=False).select_related("author")
     attempts, findings = defaultdict(list), _findings(task, window)
     for attempt in Attempt.objects.filter(task=task, round_number__range=numbers).order_by("id"):
         attempts[attempt.round_number].append(attempt)

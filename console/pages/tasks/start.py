@@ -9,8 +9,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from console.pages.guard import page
+from console.pages.tasks.pictures import uploaded
 from loops.actions import access, tasks
 from loops.actions.errors import Forbidden, Invalid, Refusal, TooMany
+from loops.actions.pictures import Upload
 from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.digests import digest
 from loops.demo.examples import EXAMPLE_PROMPTS
@@ -46,12 +48,14 @@ class StartForm(forms.Form):
             problems = "; ".join(f"{field}: {rule}" if field else rule for field, rule in error.problems)
             raise forms.ValidationError(f"This cannot be used: {problems}.") from None
 
-    def start(self, actor: Actor) -> Task:
+    def start(self, actor: Actor, attachments: list[Upload]) -> Task:
         given = self.cleaned_data
         # The same form sent twice is one task. Changed and sent again, it is another.
-        key = digest(given) if given["key"] else None
+        key = digest([given, [upload.name for upload in attachments]]) if given["key"] else None
         options = {name: given[name] for name in ("context", "reference", "url")}
-        return tasks.start(actor, given["agent"], given["prompt"], idempotency_key=key, **options)
+        return tasks.start(
+            actor, given["agent"], given["prompt"], idempotency_key=key, attachments=attachments, **options
+        )
 
     def explain(self, refusal: Refusal) -> None:
         for name, problem in refusal.fields.items():
@@ -74,7 +78,7 @@ def new_task(request: HttpRequest, actor: Actor) -> HttpResponse:
     status = 422 if posted else 200
     if form.is_valid():
         try:
-            return redirect("task", form.start(actor).pk)
+            return redirect("task", form.start(actor, uploaded(request)).pk)
         except (Invalid, Forbidden, TooMany) as refusal:
             access.record_refusal(actor, refusal, "POST /tasks/new/")
             form.explain(refusal)

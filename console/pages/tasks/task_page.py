@@ -1,5 +1,6 @@
 """Everything that the task page shows, for one reader."""
 
+import secrets
 import time
 from dataclasses import dataclass
 from decimal import Decimal
@@ -18,7 +19,7 @@ from loops.actions.reveal import may_reveal
 from loops.core.masking import Mask
 from loops.core.vocabulary import PROVIDER_STOPS, Status
 from loops.insight.models import Finding
-from loops.models import Account, AgentSnapshot, Attempt, Origin, Right, Task
+from loops.models import Account, AgentSnapshot, Attempt, Message, Origin, Right, Task
 
 MOST_FINDINGS = 10
 _REFRESH_SECONDS = 30  # Waiting time and other tasks' writes change while this task does not.
@@ -84,6 +85,19 @@ class TaskPage:
     def may_steer(self) -> bool:
         right = Right.DEBUG if self.task.is_fork else Right.START
         return self.reader.may(right) and self.reader.works_for(self.task.team) and not self.task.erased_at
+
+    @property
+    def may_write(self) -> bool:
+        return self.may_steer and not self.task.is_session and (self.task.has_ended or self.task.is_under_way)
+
+    @property
+    def form_key(self) -> str:
+        return secrets.token_urlsafe()
+
+    @cached_property
+    def waiting_messages(self) -> list[Message]:
+        waiting = self.task.messages.filter(waiting=True).select_related("author").order_by("pk")
+        return list(waiting) if self.task.has_waiting_messages else []
 
     @property
     def may_retry(self) -> bool:

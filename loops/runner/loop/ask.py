@@ -25,11 +25,11 @@ log = logging.getLogger(__name__)
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 0.5, 30
 # A first attempt that the budget cuts off sooner than this says nothing about the provider.
 _FAIR_CHANCE_SECONDS = 60
-_DRAFT_LENGTH = 20_000
+_DRAFT_LENGTH, _DRAFT_TEXT_LENGTH = 20_000, 1_000_000
 
 
 def ask(run: Run, history: History, setup: AgentSnapshot) -> Round | None:
-    """The accepted tool round that the model proposed, or None if it must be asked again."""
+    """The accepted round that the task goes on from, or None if it must be asked again."""
     task, budget, model = run.task, run.agent.budget, run.agent.model
     if task.failures and run.seconds_left <= 0:
         run.stop(_used_up_by_provider(run))
@@ -39,6 +39,9 @@ def ask(run: Run, history: History, setup: AgentSnapshot) -> Round | None:
     if task.turn_requests >= budget.requests:  # The budget was lowered while the task waited.
         run.stop(Stop(StopReason.REQUEST_BUDGET, f"All {budget.requests} requests are used."))
     run.save(attempts=task.attempts + 1, asking_since=timezone.now(), setup_id=setup.pk, due_at=None)
+    if task.has_waiting_messages:  # They came since the last commit, and belong in this request.
+        run.save(attempts=task.attempts - 1, asking_since=None)
+        return None
     release_connection()
     started = time.monotonic()
     exchange = send(
@@ -115,6 +118,7 @@ def _attempt(run: Run, exchange: Exchange, seconds: float) -> Attempt:
         output_tokens=usage.output,
         reasoning_tokens=usage.reasoning,
         total_tokens=usage.total,
+        cache_write_tokens=usage.cache_write,
         cost_text="" if cost is None else str(cost),
     )
 
@@ -125,7 +129,9 @@ def _show(run: Run, draft: Draft) -> None:
         for call in draft.calls[: run.agent.budget.batch]
     ]
     try:
-        run.save(draft=jsontext.dumps({"text": draft.text[:_DRAFT_LENGTH], "calls": calls, "thinking": draft.thinking}))
+        run.save(
+            draft=jsontext.dumps({"text": draft.text[:_DRAFT_TEXT_LENGTH], "calls": calls, "thinking": draft.thinking})
+        )
     except Released:
         run.lease.interrupted.set()
     release_connection()

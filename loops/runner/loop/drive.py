@@ -2,7 +2,7 @@
 
 from loops.models import AgentSnapshot, Task
 from loops.models.transcript import load_transcript, result_of
-from loops.runner import reads, signals
+from loops.runner import messages, reads, signals
 from loops.runner.batch import answer_calls
 from loops.runner.loop.ask import ask
 from loops.runner.loop.history import History
@@ -12,10 +12,13 @@ from loops.runner.run import Run
 def drive(run: Run) -> None:
     if last := run.task.rounds.order_by("number").last():
         answer_calls(run, last)
-    setup, history = AgentSnapshot.of(run.agent), History(run.agent, run.task, load_transcript(run.task))
+    setup = AgentSnapshot.of(run.agent)
+    history = History(run.agent, run.task, load_transcript(run.task), is_sent=True)
     while True:
         run.yield_if_interrupted()
         run.wait_for_turn()
+        if run.task.has_waiting_messages:
+            _hear_messages(run, history)
         if run.task.is_eval:
             _stop_if_its_eval_has(run)
         if round_ := ask(run, history, setup):
@@ -23,6 +26,15 @@ def drive(run: Run) -> None:
             if not all(map(result_of, round_.proposed)):
                 answer_calls(run, round_)
             history.add(round_)
+
+
+def _hear_messages(run: Run, history: History) -> None:
+    with run.progress():
+        run.store_results()
+        delivered = messages.deliver(run.task)
+    run.restart_clock()
+    for message in delivered:
+        history.add(message)
 
 
 def _stop_if_its_eval_has(run: Run) -> None:

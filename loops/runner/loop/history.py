@@ -18,8 +18,8 @@ def user_key(task: Task) -> str:
 
 
 class History:
-    def __init__(self, agent: Agent, task: Task, entries: Iterable[Entry] = ()) -> None:
-        self.agent = agent
+    def __init__(self, agent: Agent, task: Task, entries: Iterable[Entry] = (), *, is_sent: bool = False) -> None:
+        self.agent, self._is_sent = agent, is_sent
         specs = [tool.spec for tool in agent.tools.values()]
         self.conversation = Conversation(agent.model, agent.system_message, specs, user_key(task))
         self.wire_ids: set[str] = set()
@@ -29,7 +29,7 @@ class History:
             self.add(entry)
 
     def add(self, entry: Entry) -> None:
-        for turn in turns([entry]):
+        for turn in turns([entry], with_pictures=self._is_sent and self.agent.model.vision):
             self.conversation.add(turn)
         if isinstance(entry, Round) and entry.is_accepted:
             for proposal in entry.proposed:

@@ -8,11 +8,11 @@ from loops.core.completion import Completion
 from loops.core.judge import judge
 from loops.core.results import Result
 from loops.core.vocabulary import Outcome, StopReason
-from loops.models import Attempt, Proposal, Round, Source, ToolResult
+from loops.models import Attempt, Proposal, Round, Source, Task, ToolResult
 from loops.models.plain_sql import insert
 from loops.models.transcript import describe_call, load_transcript, rounds_of
 from loops.providers import wire_id
-from loops.runner import invoke, reads, tasks
+from loops.runner import invoke, messages, reads, tasks
 from loops.runner.loop import forks
 from loops.runner.loop.history import History
 from loops.runner.run import Released, Run
@@ -21,7 +21,7 @@ VERIFY_SECONDS = 30
 
 
 def record(run: Run, history: History, completion: Completion, attempt: Attempt, spent: dict[str, Any]) -> Round:
-    """Returns an accepted tool round; any other verdict ends the task."""
+    """Returns an accepted tool round, or an answer that a message waits behind. Any other verdict ends the task."""
     task, trace = run.task, ""
     requests = task.turn_requests + 1
     why = judge(completion, history.usage(requests=requests, calls=task.turn_calls, tokens=task.tokens, cost=task.cost))
@@ -36,11 +36,19 @@ def record(run: Run, history: History, completion: Completion, attempt: Attempt,
         insert([attempt, round_, *round_.proposed])
         task.note_sensitive((proposal.arguments for proposal in round_.proposed), run.agent.sensitive)
         run.unsaved += decided
-        if why:
-            tasks.stop(task, why, trace=trace)
-    if why:
+        ended = why is not None and _end(task, why, trace)
+    if ended:
         raise Released
     return round_
+
+
+def _end(task: Task, why: Stop, trace: str) -> bool:
+    if why.reason == StopReason.FINAL_ANSWER and task.has_waiting_messages:
+        if messages.user_waits(task):
+            return False
+        messages.deliver(task)  # What staff said asks no model.
+    tasks.stop(task, why, trace=trace)
+    return True
 
 
 def _round(run: Run, completion: Completion, why: Stop | None) -> Round:

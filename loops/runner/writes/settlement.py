@@ -61,11 +61,11 @@ def check(operation: Operation) -> None:
 
 
 def tell_model_of_failures(task: Task) -> None:
-    """Call it with the task locked, just before a user's message is added to what the model is sent."""
+    """Call it with the task locked, as a user's message is stored or delivered. The notices wait, and go with it."""
     for operation in task.operations.filter(failed_late=True, model_was_told=False).select_related("proposal"):
         call = {"tool": operation.tool, "arguments": jsontext.loads(operation.arguments)}
         text = f"{_NOTICE} {jsontext.dumps(call | jsontext.loads(operation.settlement))}"
-        Message.objects.create(task=task, after_round=task.requests, role="notice", text=text)
+        Message.objects.create(task=task, after_round=task.requests, role="notice", text=text, waiting=True)
         moves.note(operation, model_was_told=True)
 
 

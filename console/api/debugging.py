@@ -1,0 +1,151 @@
+"""The routes for what a developer or an admin does with a task."""
+
+from typing import Any, Literal
+
+from django.http import HttpResponse
+from ninja import Path, Router
+from pydantic import BaseModel, Field
+
+from console.api import schemas
+from console.api.auth import Request
+from console.api.documents import task_document
+from console.api.replies import reply
+from console.api.schemas import problems
+from console.pages.tasks.exchange import load_exchange, masked_wire
+from loops.actions import access, exports, forks, privacy
+from loops.actions.reveal import reveal as revealed
+from loops.core.masking import Mask
+from loops.models import Attempt
+from loops.models.transcript import load_transcript
+from loops.replay import rejudge
+
+router = Router(tags=["debugging and privacy"])
+_TEXT = {"description": "The file", "content": {"text/plain": {"schema": {"type": "string"}}}}
+
+
+class NewFork(schemas.Body):
+    round: int = Field(description="The round to ask for again. What came before it is copied.")
+    agent: str | None = Field(None, description="The task's own agent, unless you name another.")
+    message: str | None = Field(None, description="In place of the last user message that is kept.")
+    results: list[str | None] = Field([], description="In place of the last kept round's results. Null keeps one.")
+    new_message: str = ""
+    context: dict[str, Any] | None = Field(None, description="For the agent's context hook.")
+    live_reads: bool = Field(False, description="Run reads, in place of reusing the recorded results.")
+
+
+class Ruling(BaseModel):
+    word: str = Field(description="A round's stop reason or a call's code, or else `accepted`.")
+    kind: str | None
+    detail: str | None
+
+
+class Difference(BaseModel):
+    round: int
+    call: int | None = Field(description="The call's position from 0, or null for the round as a whole.")
+    then: Ruling
+    now: Ruling
+
+
+class Replay(BaseModel):
+    differences: list[Difference]
+
+
+class AttemptMade(BaseModel):
+    started_at: str
+    seconds: float | None
+    status: int | None
+    error: str | None
+    possibly_billed: bool
+    request_id: str | None
+    tokens: int | None
+
+
+class Exchange(BaseModel):
+    attempts: list[AttemptMade]
+    request: str | None = Field(description="As JSON text, and for developers only.")
+    reply: str | None = Field(description="As JSON text, and for developers only.")
+
+
+class Content(BaseModel):
+    tasks: list[dict[str, Any]]
+
+
+class Erased(BaseModel):
+    erased: int = Field(description="How many tasks were erased now, forks included.")
+
+
+@router.get("/tasks/{task_id}/rounds/{number}", response={200: Exchange, **problems(404)})
+def get_exchange(
+    request: Request, task_id: str, number: int = Path(..., ge=1, lt=2**31), reveal: bool = False
+) -> HttpResponse:
+    """A round's attempts, with the exact request and the reply."""
+    task = access.find_task(request.auth, task_id)
+    exchange = load_exchange(task, number, request.auth.account)
+    mask = revealed(request.auth, task) if reveal else task.current_mask()
+    sent, received = (text and masked_wire(text, mask) for text in (exchange.sent, exchange.reply))
+    return reply({"attempts": [_attempt(each, mask) for each in exchange.attempts], "request": sent, "reply": received})
+
+
+@router.post("/tasks/{task_id}/forks", response={201: schemas.Task, **problems(404, 409, 413, 429)})
+def fork_task(request: Request, task_id: str, body: NewFork) -> HttpResponse:
+    """Ask the model again from a round, with changes. A fork's writes are simulated."""
+    parent = forks.find_material(request.auth, task_id)
+    results = {position: text for position, text in enumerate(body.results) if text is not None}
+    changes = forks.Changes(body.message, results, body.new_message, body.context, body.live_reads)
+    return reply(task_document(forks.fork(request.auth, task_id, body.round, body.agent or parent.agent, changes)), 201)
+
+
+@router.get("/tasks/{task_id}/replay", response={200: Replay, **problems(404, 409)})
+def replay_task(request: Request, task_id: str, agent: str | None = None) -> HttpResponse:
+    """Each decision that today's rules would make differently. No model is asked, and no tool runs."""
+    task = forks.find_material(request.auth, task_id)
+    rounds = rejudge.replay(task, load_transcript(task), access.find_agent(request.auth, agent or task.agent))
+    mask, differences = task.current_mask(), []
+    for each in rounds:
+        changed: list[tuple[int | None, Any]] = [(None, each)] if each.differs else []
+        for position, ruled in [*changed, *((call.proposal.position, call) for call in each.changed_calls)]:
+            rulings = {"then": _ruling(ruled.then, mask), "now": _ruling(ruled.now, mask)}
+            differences.append({"round": each.round.number, "call": position, **rulings})
+    return reply({"differences": differences})
+
+
+@router.get("/tasks/{task_id}/export", response=problems(404, 409), openapi_extra={"responses": {200: _TEXT}})
+def export_task(
+    request: Request, task_id: str, format: Literal["request", "test"] = "request", agent: str | None = None
+) -> HttpResponse:
+    """The task as a Chat Completions request, or as a test in Python. It is masked, and the export is logged."""
+    task = forks.find_material(request.auth, task_id)
+    if format == "test":
+        text = exports.pytest_source(request.auth, task_id, agent or task.agent)
+    else:
+        text = exports.request_text(request.auth, task_id)
+    return HttpResponse(text, content_type="text/plain; charset=utf-8")
+
+
+@router.get("/tasks/{task_id}/content", response={200: Content, **problems(404)})
+def export_content(request: Request, task_id: str) -> HttpResponse:
+    """For an admin: all that the task and its forks hold about a person. The export is logged."""
+    return reply({"tasks": list(privacy.export(request.auth, privacy.find(request.auth, task_id=task_id)))})
+
+
+@router.post("/tasks/{task_id}/erase", response={200: Erased, **problems(404, 409)})
+def erase_task(request: Request, task_id: str) -> HttpResponse:
+    """For an admin: erase the content of the task and its forks, for good."""
+    found = privacy.find(request.auth, task_id=task_id)
+    return reply({"erased": privacy.erase(request.auth, [task.pk for task in found])[0]})
+
+
+def _attempt(attempt: Attempt, mask: Mask) -> dict[str, Any]:
+    return {
+        "started_at": attempt.started_at.isoformat(),
+        "seconds": attempt.seconds,
+        "status": attempt.status,
+        "error": mask.text(attempt.error) or None,
+        "possibly_billed": attempt.possibly_billed,
+        "request_id": attempt.request_id or None,
+        "tokens": attempt.total_tokens,
+    }
+
+
+def _ruling(ruling: rejudge.Ruling, mask: Mask) -> dict[str, str | None]:
+    return {"word": ruling.word or "accepted", "kind": ruling.kind or None, "detail": mask.text(ruling.detail) or None}

@@ -1,0 +1,180 @@
+"""A task's events, as a stream that can be resumed in any process.
+
+No event is stored. An event's id says what the listener has been sent so far, and the rest is read from the task."""
+
+import re
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db.models import Max
+from django.http import HttpRequest, StreamingHttpResponse
+from ninja import Header, Router
+
+from console.api.auth import BearerToken, Request
+from console.api.documents import call_document, operation_document, round_document
+from console.api.schemas import problems
+from console.pages.tasks.draft import masked_draft
+from console.streams.threads import in_thread
+from console.streams.watcher import watcher
+from loops.actions import access
+from loops.actions.errors import Invalid, Refusal
+from loops.audit.models import Entry
+from loops.core import jsontext
+from loops.core.digests import digest
+from loops.core.masking import Mask
+from loops.core.vocabulary import Status
+from loops.models import Operation, Proposal, Round, Task
+from loops.models.db import CONNECTION_LOST
+from loops.models.transcript import answer_of, attach_proposals, result_of
+
+router = Router(tags=["tasks"])
+COMMENT_SECONDS = 15
+TOKEN_SECONDS = 5  # How long an idle stream may outlast its token.
+_ROUNDS_AT_ONCE = 50
+_MOST_OPEN = 200  # A recording may leave any number of calls unanswered, and an id must fit in a header.
+_ID = re.compile(r"([0-9]{1,9})-([0-9]{1,18})-([0-9a-f]{0,8})((?:-[0-9]{1,18}){0,200})")
+_STREAM = {"description": "Server-sent events", "content": {"text/event-stream": {"schema": {"type": "string"}}}}
+
+
+@dataclass
+class Sent:
+    """How far a listener has come."""
+
+    rounds: int = 0
+    entry: int = 0  # Operations as of this entry of the audit log, which numbers their changes in order.
+    status: str = ""  # A digest.
+    open_calls: list[int] = field(default_factory=list)  # Of those rounds, the calls whose result is still to send.
+
+    @classmethod
+    def read(cls, event_id: str) -> "Sent":
+        if not (found := _ID.fullmatch(event_id)):
+            raise Invalid("Last-Event-ID must be the id of an event of this stream.")
+        return cls(int(found[1]), int(found[2]), found[3], [int(pk) for pk in found[4].split("-") if pk])
+
+    def __str__(self) -> str:
+        return "-".join(map(str, [self.rounds, self.entry, self.status, *self.open_calls[-_MOST_OPEN:]]))
+
+
+class Feed:
+    def __init__(self, request: HttpRequest, task_id: str, sent: Sent) -> None:
+        self._request, self._task_id, self._sent = request, task_id, sent
+        self._draft = ""
+        self._version: object = None
+        self.is_behind = self.is_over = False
+
+    def read(self) -> str:
+        """The events since the last call. Whoever may no longer read the task gets none, and the stream is over."""
+        try:
+            task = access.find_task(actor, self._task_id) if (actor := BearerToken()(self._request)) else None
+        except Refusal:
+            task = None
+        if task is None:
+            self.is_over = True
+            return ""
+        if task.updated_at == self._version:
+            return ""
+        events = "".join(self._news(task))
+        self._version = None if self.is_behind else task.updated_at
+        self.is_over = not self.is_behind and (task.has_ended or task.status == Status.IMPORTED)
+        return events
+
+    def _news(self, task: Task) -> Iterator[str]:
+        """Everything is read before the first event, and in this order, so that none refers to what is yet to come."""
+        sent = self._sent
+        last = min(task.requests, sent.rounds + _ROUNDS_AT_ONCE)
+        changed = self._changed_operations(task)
+        rounds, answered = self._rounds_and_results(task, last)
+        mask = task.current_mask()
+        operations = deque(
+            (entry, operation.proposal.round.number, operation_document(operation, mask))
+            for entry, operation in changed
+        )
+        self.is_behind = last < task.requests
+        status = None if self.is_behind else self._status(task, mask)
+
+        yield from self._operations(operations)
+        yield from self._results(answered, mask)
+        for round_ in rounds:
+            sent.rounds, self._draft = round_.number, ""
+            sent.open_calls += [proposal.pk for proposal in round_.proposed]
+            yield self._event("round", round_document(round_, mask))
+            yield from self._operations(operations)
+            yield from self._results(round_.proposed, mask)
+        if status and (mark := digest([status, task.ended_at and task.ended_at.isoformat()])[:8]) != sent.status:
+            sent.status = mark
+            yield self._event("status", status)
+        text = draft["text"] if (draft := masked_draft(task.draft, mask)) else ""
+        if text != self._draft and not self.is_behind:
+            self._draft = text  # An empty one takes back the text of an attempt that failed.
+            yield f"event: draft\ndata: {_line({'text': text})}\n\n"
+
+    def _changed_operations(self, task: Task) -> list[tuple[int, Operation]]:
+        changes = Entry.objects.filter(task=task.pk, number__gt=self._sent.entry, kind__startswith="operation.")
+        latest = dict(changes.values_list("operation").annotate(Max("number")).order_by())
+        found = task.operations.filter(pk__in=latest).select_related("proposal__round") if latest else []
+        return sorted(((latest[operation.pk], operation) for operation in found), key=lambda pair: pair[0])
+
+    def _rounds_and_results(self, task: Task, last: int) -> tuple[list[Round], list[Proposal]]:
+        """The open calls are read after the rounds: a new round then never comes before the results that led to it."""
+        proposals, rounds = task.proposals.select_related("result", "operation"), []
+        if last > self._sent.rounds:
+            numbers = self._sent.rounds + 1, last
+            rounds = list(task.rounds.filter(number__range=numbers).defer("message", "reasoning").order_by("number"))
+            attach_proposals(rounds, proposals.filter(round__number__range=numbers))
+        return rounds, list(proposals.filter(pk__in=self._sent.open_calls).order_by("pk"))
+
+    def _status(self, task: Task, mask: Mask) -> dict[str, Any]:
+        last = list(task.rounds.filter(number=task.requests)) if task.has_ended else []
+        answer = answer_of(task, last)
+        return {"status": task.status, "stop_reason": task.stop_reason or None, "answer": answer and mask.text(answer)}
+
+    def _operations(self, waiting: deque[tuple[int, int, dict[str, Any]]]) -> Iterator[str]:
+        while waiting and waiting[0][1] <= self._sent.rounds:
+            self._sent.entry, _, document = waiting.popleft()
+            yield self._event("operation", document)
+
+    def _results(self, proposals: list[Proposal], mask: Mask) -> Iterator[str]:
+        for proposal in filter(result_of, proposals):
+            self._sent.open_calls.remove(proposal.pk)
+            yield self._event("result", call_document(proposal, mask))
+
+    def _event(self, name: str, data: dict[str, Any]) -> str:
+        return f"event: {name}\nid: {self._sent}\ndata: {_line(data)}\n\n"
+
+
+def _line(data: dict[str, Any]) -> str:
+    """Some clients end a line at these characters too."""
+    return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", jsontext.dumps(data))
+
+
+async def _stream(feed: Feed, task_id: str) -> AsyncIterator[str]:
+    commented = time.monotonic()
+    with watcher.listen(task_id) as listener:
+        while not listener.must_end:
+            try:
+                if events := await in_thread(feed.read):
+                    yield events
+            except CONNECTION_LOST:  # Everyone is woken when the database is back.
+                feed.is_behind = False
+            if feed.is_over:
+                return
+            if time.monotonic() - commented >= COMMENT_SECONDS:
+                commented = time.monotonic()
+                yield ": still here\n\n"
+            if not feed.is_behind:
+                await listener.changed(min(TOKEN_SECONDS, commented + COMMENT_SECONDS - time.monotonic()))
+
+
+@router.get("/tasks/{task_id}/events", response=problems(404), openapi_extra={"responses": {200: _STREAM}})
+def task_events(
+    request: Request, task_id: str, last_event_id: str | None = Header(None, alias="Last-Event-ID")
+) -> StreamingHttpResponse:
+    """Server-sent events: `status`, `round`, `result`, `operation` and `draft`. It begins with all that has happened,
+    or with what came after Last-Event-ID, and closes when the task has ended."""
+    task = access.find_task(request.auth, task_id)
+    feed = Feed(request, task.pk, Sent.read(last_event_id) if last_event_id else Sent())
+    unbuffered = {"X-Accel-Buffering": "no"}  # Or nginx holds the events back.
+    return StreamingHttpResponse(_stream(feed, task.pk), content_type="text/event-stream", headers=unbuffered)

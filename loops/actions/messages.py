@@ -1,0 +1,64 @@
+"""What becomes of a message, once its sender may send it: it continues its task, waits, or interrupts."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from loops.actions import limits, pictures
+from loops.actions.errors import Conflict, Invalid, TooMany, require_short, require_text
+from loops.actions.pictures import Upload
+from loops.core.jsontext import byte_size
+from loops.models import Actor, Message, Task
+from loops.runner import messages, tasks
+from loops.runner.writes import settlement
+
+IfBusy = Literal["reject", "queue", "interrupt"]
+Speaker = Literal["user", "staff"]
+MAX_MESSAGE = 1_000_000
+MOST_WAITING = 20
+_TRY_AGAIN_SECONDS = 30
+
+
+def composed(field: str, text: str, uploads: Sequence[Upload], role: str = "user") -> Message:
+    """An unsaved message. A picture needs no words beside it."""
+    (require_short if uploads else require_text)(field, text, MAX_MESSAGE)
+    if uploads and role == "staff":
+        problem = "What staff said goes to the model as its own turn, which cannot hold a picture."
+        raise Invalid(problem, fields={"attachments": problem})
+    return Message(role=role, text=text, attachments=pictures.checked(uploads))
+
+
+def require_sense(role: str, if_busy: str) -> None:
+    if role not in ("user", "staff"):
+        raise Invalid("The role must be user or staff.")
+    if if_busy not in ("reject", "queue", "interrupt"):
+        raise Invalid("if_busy must be reject, queue or interrupt.")
+    if (role, if_busy) == ("staff", "interrupt"):
+        raise Invalid("What staff said asks no model, so it cannot interrupt one. Send it with if_busy=queue.")
+
+
+def open_with(task: Task, prompt: Message, uploads: Sequence[Upload]) -> None:
+    _store(task, prompt, uploads)
+    tasks.reopen(task)
+
+
+def add(actor: Actor, task: Task, message: Message, uploads: Sequence[Upload], if_busy: str) -> None:
+    """Call it with the task locked."""
+    if task.is_under_way and if_busy == "reject":
+        status = task.status.replace("_", " ")
+        raise Conflict(f"The task is {status}. It can go on only once it has ended, unless you queue the message.")
+    if message.role == "user":
+        settlement.tell_model_of_failures(task)
+    message.waiting = True
+    _store(task, message, uploads)
+    messages.receive(task, message, actor, interrupts=if_busy == "interrupt")
+    # Counted last, so that a message which need not wait is never refused.
+    if task.has_waiting_messages and task.messages.filter(waiting=True).exclude(role="notice").count() > MOST_WAITING:
+        raise TooMany(f"{MOST_WAITING} messages already wait for this task's model.", _TRY_AGAIN_SECONDS)
+
+
+def _store(task: Task, message: Message, uploads: Sequence[Upload]) -> None:
+    limits.admit_bytes(task.team, byte_size(message.text) + sum(len(upload.data) for upload in uploads))
+    task.note_on_behalf_of(message.on_behalf_of)
+    message.task, message.after_round = task, task.requests
+    message.save()
+    pictures.store(message, uploads)

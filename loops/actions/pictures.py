@@ -1,0 +1,89 @@
+"""Check, store and hand out the pictures that people attach."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loops.actions import access, limits
+from loops.actions.errors import Invalid, NotFound
+from loops.models import Actor, Message, Picture, Task
+from loops.models.pictures import Attachment, digest_of, listed
+
+MOST_PICTURES = 8
+MOST_PIXELS = 50_000_000
+MAX_NAME = 255
+# By Pillow's names. A phone's JPEG with a second image in it is an MPO.
+MEDIA_TYPES = {"PNG": "image/png", "JPEG": "image/jpeg", "MPO": "image/jpeg", "WEBP": "image/webp", "GIF": "image/gif"}
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    data: bytes
+    media_type: str | None = None  # What its sender says that it is, if they say.
+
+
+def checked(uploads: Sequence[Upload]) -> str:
+    """The list for their message. This decodes each of them, so do it before any transaction."""
+    if len(uploads) > MOST_PICTURES:
+        raise _invalid(f"A message may have {MOST_PICTURES} pictures, and this has {len(uploads)}.")
+    return listed(map(_attachment, uploads))
+
+
+def store(message: Message, uploads: Sequence[Upload]) -> None:
+    pairs = zip(message.attached, uploads, strict=True)
+    rows = [Picture(task=message.task, digest=attachment.digest, data=upload.data) for attachment, upload in pairs]
+    Picture.objects.bulk_create(rows, ignore_conflicts=True)
+
+
+def copy(source: Task, into: Task, messages: Sequence[Message]) -> None:
+    """Give a fork the pictures of the messages that it kept."""
+    sizes = {attachment.digest: attachment.size for message in messages for attachment in message.attached}
+    if sizes:
+        limits.admit_bytes(into.team, sum(sizes.values()))
+    for digest in sizes:
+        Picture.objects.create(task=into, digest=digest, data=source.pictures.get(digest=digest).data)
+
+
+def find(actor: Actor, task_id: str, message_id: int, number: int) -> tuple[Attachment, bytes]:
+    """`number` counts a message's pictures from 1."""
+    task = access.find_task(actor, task_id)
+    message = task.messages.filter(pk=message_id).defer("text").first()
+    attachment = dict(enumerate(message.attached, 1)).get(number) if message else None
+    picture = task.pictures.filter(digest=attachment.digest).first() if attachment else None
+    if attachment is None or picture is None:
+        raise NotFound("There is no such picture.")
+    return attachment, bytes(picture.data)
+
+
+def _attachment(upload: Upload) -> Attachment:
+    if not upload.name.strip() or len(upload.name) > MAX_NAME:
+        raise _invalid(f"A picture needs a name of 1 to {MAX_NAME} characters.")
+    media_type = _media_type(upload)
+    if upload.media_type is not None and upload.media_type.lower() != media_type:
+        raise _invalid(f"{upload.name!r} is {media_type}, but its media_type is {upload.media_type[:80]!r}.")
+    return Attachment(upload.name, media_type, len(upload.data), digest_of(upload.data))
+
+
+def _media_type(upload: Upload) -> str:
+    """A provider refuses a damaged picture, and with it every later request of the task."""
+    from PIL import Image  # It is slow to import, and most commands see no picture.
+
+    too_large = _invalid(f"{upload.name!r} has more than {MOST_PIXELS:,} pixels.")
+    try:
+        with Image.open(io.BytesIO(upload.data), formats=["PNG", "JPEG", "WEBP", "GIF"]) as image:
+            if fits := image.width * image.height <= MOST_PIXELS:
+                image.draft(None, (64, 64))
+                image.load()
+            kind = str(image.format)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except Exception:  # Each decoder has errors of its own.
+        raise _invalid(f"{upload.name!r} is no PNG, JPEG, WebP or GIF picture, or it is damaged.") from None
+    if not fits:
+        raise too_large
+    return MEDIA_TYPES[kind]
+
+
+def _invalid(problem: str) -> Invalid:
+    return Invalid(problem, fields={"attachments": problem})
