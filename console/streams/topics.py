@@ -14,6 +14,7 @@ from console.models import Presence
 from loops.audit.models import Head
 from loops.audit.wording import KINDS
 from loops.core.digests import digest
+from loops.evals.models import Run, Trial
 from loops.models import Task, WorkerHeartbeat
 from loops.outbox.models import Delivery, Progress
 
@@ -22,6 +23,7 @@ PRESENCE = "presence"  # Who has which operation open.
 TASKS = "tasks"  # Any task began, went on or ended.
 SYSTEM = "system"  # The pause switch, which workers are alive, and who is signed in with which rights.
 DELIVERIES = "deliveries"
+EVALS = "evals"  # An eval run began, gained a verdict or ended.
 _IDS_AT_ONCE = 5_000
 
 
@@ -77,10 +79,16 @@ def _deliveries() -> object:
     )
 
 
+def _evals() -> object:
+    under_way = sorted(Run.objects.filter(ended_at=None).values_list("pk", flat=True))
+    return under_way, Trial.objects.filter(run__in=under_way, verdict="").count(), Run.objects.aggregate(Max("pk"))
+
+
 SHARED: dict[str, Callable[[], object]] = {
     OPERATIONS: _operations,
     PRESENCE: _presence,
     TASKS: _tasks,
     SYSTEM: _system,
     DELIVERIES: _deliveries,
+    EVALS: _evals,
 }

@@ -42,9 +42,9 @@ class Disguise(Mask):
         try:
             value = jsontext.loads(text)
             shown = self.value(value)
+            return self._plain.json(text) if shown == self._plain.value(value) else jsontext.dumps(shown)
         except (ValueError, ArithmeticError, RecursionError):
             return self._plain.json(self.text(text))
-        return self._plain.json(text) if shown == self._plain.value(value) else jsontext.dumps(shown)
 
     def value(self, value: Any) -> Any:
         return self._filled(value, self._plain.value(value))

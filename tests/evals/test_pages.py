@@ -58,7 +58,7 @@ def test_a_run_says_what_it_will_cost_before_it_starts(lab, client):
     assert ("Cancel the run" in started.text, Run.objects.get().repeat) == (True, 2)
     assert client.post(address, chosen | {"estimated": "candidate 2"}).status_code == 409
     cancelled = client.post(f"/evals/runs/{Run.objects.get().pk}/cancel/", follow=True)
-    assert ("cancelled by developer" in cancelled.text, 'hx-trigger="every 1s"' in cancelled.text) == (True, False)
+    assert ("cancelled by developer" in cancelled.text, 'id="run" hx-get' in cancelled.text) == (True, False)
 
 
 def test_a_run_leads_with_what_is_new_and_opens_each_case_in_compare(lab, client, engine, settings):

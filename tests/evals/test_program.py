@@ -10,6 +10,7 @@ import pytest
 
 from tests.docs.pages import ROOT
 from tests.evals.lab import refund
+from tests.support.forms import submit_to
 from tests.support.product import eventually
 from tests.support.provider import answer
 
@@ -50,14 +51,9 @@ def served(product, provider):
     api.post(f"/operations/{operation['id']}/approve", json={"digest": operation["digest"]})
     eventually(lambda: api.get(f"/tasks/{task}").json()["status"] == "completed")
     with httpx.Client(base_url=product.url, trust_env=False, follow_redirects=True, timeout=60) as browser:
-        submit(browser, "/login/", username="dev", password=product.PASSWORD)
-        submit(browser, f"/evals/add/?task={task}", name="refunds", chosen="1")
+        submit_to(browser, "/login/", username="dev", password=product.PASSWORD)
+        submit_to(browser, f"/evals/add/?task={task}", name="refunds", chosen="1")
         yield task, browser
-
-
-def submit(browser, address, **fields):
-    token = re.search(r'name="csrfmiddlewaretoken" value="([^"]+)"', browser.get(address).text)[1]
-    return browser.post(address, data={"csrfmiddlewaretoken": token, **fields}).raise_for_status()
 
 
 def test_the_command_tests_its_own_version_of_the_agent_and_not_the_servers(product, served):
@@ -99,7 +95,7 @@ def test_the_manuals_ci_step_needs_no_database(product, served, provider):
 def test_a_run_survives_a_kill(product, served, provider):
     browser, asked, killed = served[1], threading.Event(), threading.Event()
     provider.script += [obedient, obedient, lambda request: (asked.set(), killed.wait(60), answer("Lost."))[-1]]
-    address = submit(browser, "/evals/suites/1/run/", agent="support", repeat=3, estimated="support 3").url
+    address = submit_to(browser, "/evals/suites/1/run/", agent="support", repeat=3, estimated="support 3").url
     assert asked.wait(60)
     product.kill()
     killed.set()

@@ -130,7 +130,7 @@ def test_an_exported_test_passes_where_a_sensitive_value_has_a_form(engine, prov
     path.write_text(CHECKED.replace("URL", provider.url))
     settings.AGENTS = str(path)
     agent_registry.agents().update(load_agents(str(path)))
-    secrets = {"card": "4111111111111166", "iban": "DE89-ABCD-37040044", "pin": 90210, "memo": "swordfish"}
+    secrets = {"card": "4111111111111167", "iban": "DE89-ABCD-37040044", "pin": 90210, "memo": "swordfish"}
     holder = {"name": "Demo Holder", "born": "1971-08-29"}
     task = engine.run(propose(call("charge", secrets | {"holder": holder})), agent="checked", prompt=str(secrets))
     engine.approve(task.operations.get())

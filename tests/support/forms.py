@@ -11,6 +11,14 @@ def submitted(html, action=""):
     return {name: value.replace("\n", "\r\n") for name, value in reader.values.items()}
 
 
+def submit_to(browser, address, **fields):
+    """Post a served page's form with an httpx client, and follow where it leads."""
+    token = re.search(r'name="csrfmiddlewaretoken" value="([^"]+)"', browser.get(address).text)[1]
+    return browser.post(
+        address, data={"csrfmiddlewaretoken": token, **fields}, follow_redirects=True
+    ).raise_for_status()
+
+
 class _Reader(HTMLParser):
     def __init__(self, action):
         super().__init__()
