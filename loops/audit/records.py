@@ -151,6 +151,8 @@ def _check_decisions(
 
 def _check_transcript(task: Task, items: list[transcripts.Item], ends: list[Said], erased: bool) -> Iterator[str]:
     """`ends` also holds the entries for what staff added after an end."""
+    if task.has_waiting_messages != any(item.waiting for item in items):
+        yield f"Task {task} is wrong about whether any of its messages wait."
     endings = [entry for entry in ends if entry.kind == "task.end"]
     if not endings:
         if task.has_ended:
