@@ -1,4 +1,7 @@
-"""Read settings from environment variables."""
+"""Read settings from environment variables.
+
+pydantic-settings would add about 25 ms, or 3%, to the start of every command, and each of its errors would still have
+to be put in our words, because it quotes values that may be passwords."""
 
 import math
 import os

@@ -50,7 +50,8 @@ def run_until_stopped(worker: Worker | None, server: "WebServer | None" = None) 
         server.stop()
     if worker:
         timeouts = [tool.timeout for agent in agent_registry.agents().values() for tool in agent.tools.values()]
-        worker.drain(CTRL_C_SECONDS + (0 if signal.SIGINT in received else max(timeouts, default=0)))
+        is_ctrl_c = signal.SIGINT in received and "WATCHFILES_CHANGES" not in os.environ  # `--reload` sends it too.
+        worker.drain(CTRL_C_SECONDS + (0 if is_ctrl_c else max(timeouts, default=0)))
     if server:
         server.join()
     logging.shutdown()

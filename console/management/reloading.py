@@ -1,70 +1,47 @@
 """`serve --reload`: the server is a child process, which is replaced whenever the agents' code changes."""
 
+import logging
 import os
+import shlex
 import signal
-import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
-from types import FrameType
 
 from django.conf import settings
 
 from console import cli
 
+_PATIENCE_SECONDS = 86_400  # The server itself knows how long a write under way may take.
 
-class Reloader:
-    def __init__(self, arguments: list[str], say: Callable[[str], None]) -> None:
-        self._command = [sys.executable, "-P", "-m", __name__, *arguments]
-        self._say = say
-        self._server: subprocess.Popen[bytes] | None = None
-        self._stopping = threading.Event()
 
-    def run(self, folder: Path) -> None:
-        from watchfiles import PythonFilter, watch
+def serve_reloading(folder: Path, arguments: list[str], say: Callable[[str], None]) -> None:
+    from watchfiles import Change, PythonFilter, run_process
 
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._pass_on)
-        self._say(f"Watching the Python files in {folder}")
-        is_python = PythonFilter()
-        # The first start waits for the first quiet tick, when the watch is in place, so that no edit is missed.
-        is_wanted = True
-        for changes in watch(
-            folder,
-            watch_filter=lambda change, path: is_python(change, path) and not _is_test(Path(path)),
-            stop_event=self._stopping,
-            rust_timeout=100,
-            yield_on_timeout=True,
-            ignore_permission_denied=True,
-        ):
-            if changes:
-                self._replace(sorted({Path(path) for _, path in changes}))
-            if (changes or is_wanted) and not self._stopping.is_set():
-                # In a session of its own, Ctrl-C reaches it once, through us. Twice would kill it.
-                self._server = subprocess.Popen(self._command, stdin=subprocess.PIPE, start_new_session=True)
-                is_wanted = False
-            elif self._server and self._server.poll() is not None and not self._stopping.is_set():
-                self._server = None
-                self._say("Nothing is being served. Mend that and save, and it starts again.")
-        if self._server:
-            self._server.wait()
-
-    def _replace(self, changed: list[Path]) -> None:
-        self._say(f"{changed[0].name} changed. Restarting, once any write under way has ended.")
-        if self._server:
-            self._server.terminate()
-            self._server.wait()
+    def announce(changes: set[tuple[Change, str]]) -> None:
+        changed = sorted(Path(path) for _, path in changes)
+        say(f"{changed[0].name} changed. Restarting, once any write under way has ended.")
         for path in changed:  # Python would take a second edit within one second, of the same size, for no edit.
             with suppress(OSError):
                 Path(cache_from_source(path)).unlink()
 
-    def _pass_on(self, number: int, frame: FrameType | None) -> None:
-        self._stopping.set()
-        if self._server:
-            self._server.send_signal(number)
+    is_python = PythonFilter()
+    logging.getLogger("watchfiles").setLevel(logging.ERROR)
+    say(f"Watching the Python files in {folder}")
+    with suppress(KeyboardInterrupt):
+        run_process(
+            folder,
+            target=shlex.join([sys.executable, "-P", "-m", __name__, *arguments]),
+            target_type="command",
+            callback=announce,
+            watch_filter=lambda change, path: is_python(change, path) and not _is_test(Path(path)),
+            sigint_timeout=_PATIENCE_SECONDS,
+            ignore_permission_denied=True,
+        )
 
 
 def _is_test(path: Path) -> bool:
@@ -73,11 +50,23 @@ def _is_test(path: Path) -> bool:
     return named_so and path.stem != Path(settings.AGENTS).stem
 
 
-def _stop_with_the_reloader() -> None:
-    os.read(sys.stdin.fileno(), 1)  # Nothing is ever written, so this returns when the reloader is gone.
+def _stop_with(reloader: int) -> None:
+    while os.getppid() == reloader:
+        time.sleep(0.5)
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+def _serve() -> None:
+    os.setsid()  # So that Ctrl-C reaches it once, through the reloader. Twice would kill it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=_stop_with, args=[os.getppid()], name="reloader", daemon=True).start()
+    try:
+        cli.main()
+    except SystemExit as ending:
+        if ending.code != 130:
+            print("Nothing is being served. Mend that and save, and it starts again.", flush=True)
+        raise
+
+
 if __name__ == "__main__":
-    threading.Thread(target=_stop_with_the_reloader, name="reloader", daemon=True).start()
-    cli.main()
+    _serve()

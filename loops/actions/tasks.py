@@ -224,7 +224,7 @@ def trusted_context(actor: AnyActor, agent: Agent, given: dict[str, Any]) -> str
     hook = agent.context
     if hook is None:
         return _context_text(given)
-    match invoke.call(lambda: hook(actor.name, given), CONTEXT_HOOK_SECONDS):
+    match invoke.call(lambda: hook(actor.name, given), CONTEXT_HOOK_SECONDS, f"{agent.name}.context"):
         case invoke.Returned(value):
             return _context_text(value)
         case invoke.Declined(_, message):

@@ -8,7 +8,7 @@ from django.core.management import CommandError, CommandParser
 from console import environment as env
 from console.management import base
 from console.management.lifetime import allow_many_files, run_until_stopped
-from console.management.reloading import Reloader
+from console.management.reloading import serve_reloading
 from console.streams.server import WebServer
 from loops.jobs import Worker
 from loops.models import Account
@@ -31,7 +31,7 @@ class Command(base.Command):
             raise CommandError("The demo prints its password, so it binds to loopback only.")
         if reload:
             arguments = ["serve", f"--host={host}", f"--port={port}", *(["--no-worker"] if no_worker else [])]
-            Reloader(arguments, self._say).run(_agents_folder(demo))
+            serve_reloading(_agents_folder(demo), arguments, self._say)
             return
         agents = agent_registry.agents().values()
         if not no_worker:

@@ -99,7 +99,7 @@ def _verified(run: Run, answer: str) -> tuple[Stop, str] | None:
     assert verify
     accepted = [round_ for round_ in rounds_of(load_transcript(run.task)) if round_.is_accepted]
     calls = [describe_call(proposal) for round_ in accepted for proposal in round_.proposed]
-    match invoke.call(lambda: verify(calls, answer), VERIFY_SECONDS):
+    match invoke.call(lambda: verify(calls, answer), VERIFY_SECONDS, f"{run.agent.name}.verify"):
         case invoke.Declined(code, message):
             return Stop(StopReason.ANSWER_REJECTED, f"{code}: {message}"), ""
         case invoke.Crashed(trace):
