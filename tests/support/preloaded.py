@@ -18,7 +18,7 @@ from tests.support.database import ROOT
 
 PASSWORD = "a-password-for-tests"
 # None of these reads a setting when it is imported.
-_MODULES = "console.cli loops celery.app django.db.migrations django.forms django.template pydantic_settings psycopg"
+_MODULES = "console.cli loops celery.app django.db.migrations django.forms django.template pydantic psycopg"
 _turn = threading.Lock()
 
 
