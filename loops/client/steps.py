@@ -17,7 +17,8 @@ from loops.core import jsontext, results
 from loops.core.backoff import back_off
 from loops.core.vocabulary import Code
 from loops.core.waiting import no_result_yet
-from loops.tools.contract import Accepted, ToolError
+from loops.tools.contract import Accepted, Context, ToolError
+from loops.tools.tool import Bound
 
 log = logging.getLogger(__name__)
 # A write is soon asked for by its id alone: after a restore, the same post would be a new proposal.
@@ -124,18 +125,21 @@ class Calling:
 
     def _claim(self, call: Call) -> Steps:
         """False if the claim was refused. Otherwise the function has had its one chance, and a report is due."""
-        if (run := self._run) is None:
+        if self._run is None:
             raise ValueError(f"{call['tool']} is a by_caller tool, so this call needs run=, the function to enter.")
+        run = Bound(self._run)
         response = yield from self._send(f"calls/{call['id']}/claim", "{}")
         if response.status_code == 409:
             return False
         claim = document(response)
-        arguments, is_late = jsontext.loads(claim["arguments"]), _lateness(claim["deadline"], response, self._sent_at)
+        arguments, deadline = jsontext.loads(claim["arguments"]), datetime.fromisoformat(claim["deadline"])
+        context = Context(task_id=call["task"], deadline=deadline, operation_id=claim["operation_id"])
+        is_late = _lateness(deadline, response, self._sent_at)
 
         def enter() -> Any:
             if is_late():  # This process was frozen, and by now someone may have settled the write.
                 raise ToolError(Code.TIMEOUT, "The write's time ran out before it could be started.")
-            return run(**arguments)
+            return run(context, arguments)
 
         try:
             report = _report((yield Enter(enter)))
@@ -168,8 +172,8 @@ def _report(value: Any) -> str:
     )
 
 
-def _lateness(deadline: str, response: httpx.Response, sent_at: float) -> Callable[[], bool]:
+def _lateness(end: datetime, response: httpx.Response, sent_at: float) -> Callable[[], bool]:
     """By our clock or the server's, whichever is ahead."""
-    end, date = datetime.fromisoformat(deadline), response.headers.get("date")
+    date = response.headers.get("date")
     allowed = (end - parsedate_to_datetime(date)).total_seconds() if date else math.inf
     return lambda: datetime.now(UTC) >= end or time.monotonic() - sent_at >= allowed
