@@ -3,7 +3,7 @@
 import os
 import time
 
-from loops import Agent, Budget, Model, read_tool
+from loops import Agent, Budget, ExternalAgent, Model, read_tool
 from tests.support.bank import Bank
 
 bank = Bank()
@@ -18,3 +18,4 @@ def read_page(key: str) -> str:
 
 
 reader = Agent("reader", model=shop.model, tools=[read_page], budget=Budget(requests=101, calls=200))
+desk = ExternalAgent("desk", tools=[read_page, *bank.tools])
