@@ -98,7 +98,7 @@ def of_revision(operation: Operation, revision: Revision) -> Facts:
     return {
         "editor": name_of(revision.editor),
         "created_at": stamp(revision.created_at),
-        "notes": _notes(operation, revision.reason, spend=revision.spend, why_people=revision.why_people),
+        "notes": keyed(*notes(operation, revision.reason, spend=revision.spend, why_people=revision.why_people)),
     }
 
 
@@ -118,11 +118,7 @@ def of_progress(operation: Operation) -> Facts:
         "accepted_at": stamp(operation.accepted_at),
         "overdue_at": stamp(operation.overdue_at),
         "acknowledged_at": stamp(operation.acknowledged_at),
-        "notes": _notes(
-            operation,
-            *(operation.reason, operation.late_result, operation.subject_key, operation.repeat_key),
-            **{name: getattr(operation, name) for name in ("spend", "why_people", "accepted_reference", "settlement")},
-        ),
+        "notes": keyed(*progress_notes(operation)),
     }
 
 
@@ -136,7 +132,7 @@ def of_decision(operation: Operation, decision: Decision) -> Facts:
         "teams": decision.teams,
         "groups": decision.groups,
         "created_at": stamp(decision.created_at),
-        "notes": _notes(operation, decision.note),
+        "notes": keyed(*notes(operation, decision.note)),
     }
 
 
@@ -167,7 +163,15 @@ def name_of(account: Account | None) -> str:
     return account.username if account else ""
 
 
-def _notes(operation: Operation, *texts: str, **added: str) -> str:
-    """The texts that were added after version 1 count only where they are not empty."""
+def progress_notes(operation: Operation) -> tuple[str, str]:
+    return notes(
+        operation,
+        *(operation.reason, operation.late_result, operation.subject_key, operation.repeat_key),
+        **{name: getattr(operation, name) for name in ("spend", "why_people", "accepted_reference", "settlement")},
+    )
+
+
+def notes(operation: Operation, *texts: str, **added: str) -> tuple[str, str]:
+    """The key and the text behind a digest of notes. What was added after version 1 counts only if it is not empty."""
     noted = [*texts, *({name: text} for name, text in added.items() if text)]
-    return keyed(key_for(operation.task.salt, f"notes {operation.pk}"), canonical(noted))
+    return key_for(operation.task.salt, f"notes {operation.pk}"), canonical(noted)

@@ -12,13 +12,17 @@ from loops.core.digests import digest
 from loops.core.vocabulary import SENT, State
 from loops.models.accounts import Account, Right
 from loops.models.fields import ContentField, new_operation_id
+from loops.models.lookups import folded
 from loops.models.tasks import Proposal, Task
 from loops.policy.declarations import Approvers, Needs
 from loops.policy.places import load_needs
 
 DIGEST_VERSION = 2
 _SENT = sorted(map(str, SENT))
-FLAGS = ("self_approved", "by_policy", "by_token", "edited", "repeated", "settled_by_person", "contradicted")
+FLAGS = (
+    *("self_approved", "by_policy", "by_token", "edited", "repeated", "settled_by_person", "contradicted"),
+    *("failed_late", "escalated_needs"),
+)
 UNACKNOWLEDGED = (Q(contradicted=True) | Q(failed_late=True)) & Q(acknowledged_at=None)
 
 
@@ -141,6 +145,7 @@ class Operation(Terms):
             models.Index(fields=["state", "retry_at"], name="operation_hooks_due", condition=Q(retry_at__isnull=False)),
             models.Index(fields=["repeat_key"], name="operation_repeats"),
             models.Index(fields=["created_at"], name="operation_by_start"),
+            models.Index(folded("on_behalf_of"), name="operation_on_behalf", condition=~Q(on_behalf_of="")),
             models.Index(fields=["ended_at"], name="operation_by_end"),
             models.Index(fields=["ended_at"], name="operation_unacknowledged", condition=UNACKNOWLEDGED),
             # The audit page counts from this alone, in its order.

@@ -19,6 +19,7 @@ from loops.core.results import Result
 from loops.core.vocabulary import ENDED, UNDER_WAY, Outcome, Status, StopReason
 from loops.models.accounts import Account
 from loops.models.fields import ContentField, new_salt, new_task_id
+from loops.models.lookups import folded
 from loops.models.pictures import Attachment, from_list
 from loops.providers import Model
 from loops.tools.agent import Agent, AnyAgent
@@ -165,6 +166,7 @@ class Task(models.Model):
             models.Index(fields=["agent", "id"], name="task_by_agent"),
             models.Index(fields=["requester", "id"], name="task_by_requester"),
             models.Index(fields=["reference"], name="task_by_reference"),
+            models.Index(folded("reference"), name="task_by_typed_reference"),
             models.Index(fields=["created_at"], name="task_by_start"),
             models.Index(fields=["ended_at"], name="task_by_end"),
         ]
