@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
-import rstr
+from rstr.xeger import Xeger
 
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, parse_arguments
@@ -127,7 +127,7 @@ class _Inventor:
 
     def _matching(self, pattern: str) -> str | None:
         with suppress(re.error, KeyError, ValueError, IndexError):  # A pattern that only pydantic's engine reads.
-            return rstr.Rstr(self.random).xeger(pattern)
+            return Xeger(self.random).xeger(pattern)
         return None
 
 
