@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # A file's tests stay on one worker, so that they share its fixtures.
 PARALLEL ?= --numprocesses logical --maxprocesses 8 --dist loadfile
-BENCHMARKS ?= rounds processes pages long_task lint imports audit evals
+BENCHMARKS ?= rounds processes listeners burst pages long_task lint imports audit evals
 
 .PHONY: install demo test test-all test-slow test-postgresql lint bench faults pins
 

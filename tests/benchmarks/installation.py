@@ -1,8 +1,10 @@
 """A fresh installation to measure."""
 
+import io
 import signal
 import subprocess
 import sys
+import tarfile
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,8 +18,9 @@ DATABASES = ("sqlite", "postgresql")
 
 
 @contextmanager
-def installation(database):
-    """The product, with the account `demo` and nothing running, and its provider. PostgreSQL comes with Redis."""
+def installation(database, commit=None):
+    """The product, with the account `demo` and nothing running, and its provider. PostgreSQL comes with Redis.
+    With a `commit`, its commands run that commit's code."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that what it started is stopped too.
     with ExitStack() as stack:
         product = stack.enter_context(Product(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
@@ -28,7 +31,13 @@ def installation(database):
         provider = stack.enter_context(Provider())
         product.env.update(PYTHONPATH=str(ROOT), COUNTERSIGN_AGENTS="tests.benchmarks.agents")
         product.env.update(PROVIDER_URL=provider.url, DEEPSEEK_API_KEY=Provider.KEY)
-        product.add_user("demo", "developer", "approver")
+        if commit:
+            archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
+            with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+                files.extractall(product.folder / commit, filter="data")
+            product.env["PYTHONPATH"], product.from_nothing = str(product.folder / commit), True
+        roles = ["--role", "developer", "approver"]
+        product.command("adduser", "demo", *roles, "--password-stdin", stdin=product.PASSWORD).check_returncode()
         yield product, provider
 
 

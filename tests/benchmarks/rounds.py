@@ -1,4 +1,5 @@
-"""What a round costs, against a loop in memory that stores and checks nothing. Each round has two reads of 1 kB.
+"""What a round costs, against the first release and a loop in memory that stores and checks nothing.
+Each round has two reads of 1 kB.
 
 Usage: python -m tests.benchmarks.rounds
 """
@@ -13,6 +14,7 @@ from tests.support.product import eventually
 from tests.support.provider import answer, call, propose
 
 ROUNDS, RUNS = 100, 9
+FIRST_RELEASE = "4fd3c21"
 
 
 def milliseconds_a_round(provider, begin):
@@ -40,19 +42,29 @@ def in_memory(url):
             messages += [reply, *({"role": "tool", **result} for result in results)]
 
 
-def measure(product, provider):
+def served(product, provider):
+    """A function that times one task."""
     product.serve()
-    with product.api("demo") as api:
-        loops = lambda: api.post("/tasks", json={"agent": "reader", "prompt": "Read."}), lambda: in_memory(provider.url)
-        pairs = []
-        for _ in range(RUNS):
-            pairs.append([milliseconds_a_round(provider, begin) for begin in loops])
-            time.sleep(1.5)  # The ended task is indexed meanwhile.
-    ours, floor = (statistics.median(column) for column in zip(*pairs, strict=True))
-    return f"{ours:.1f} ms a round, {ours / floor:.1f} times the {floor:.1f} ms of a loop in memory"
+    headers = {"Authorization": f"Bearer {product.command('token', 'demo').stdout.strip()}"}
+    task = {"json": {"agent": "reader", "prompt": "Read."}, "headers": headers, "trust_env": False}
+    return lambda: milliseconds_a_round(provider, lambda: httpx.post(f"{product.url}/api/v1/tasks", **task))
+
+
+def measure(database):
+    with installation(database) as (product, provider), installation(database, FIRST_RELEASE) as first:
+        loops = (
+            served(product, provider),
+            served(*first),
+            lambda: milliseconds_a_round(provider, lambda: in_memory(provider.url)),
+        )
+        runs = [[(loop(), time.sleep(1.2))[0] for loop in loops] for _ in range(RUNS)]  # An ended task is indexed.
+    ours, before, floor = (statistics.median(column) for column in zip(*runs, strict=True))
+    return (
+        f"{ours:.1f} ms a round: {ours / before:.2f} times the first release's {before:.1f} ms, "
+        f"and {ours / floor:.1f} times the {floor:.1f} ms of a loop in memory"
+    )
 
 
 if __name__ == "__main__":
     for database in DATABASES:
-        with installation(database) as parts:
-            print(f"{database}: {measure(*parts)}", flush=True)
+        print(f"{database}: {measure(database)}", flush=True)
