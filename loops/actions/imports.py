@@ -1,6 +1,7 @@
 """Import other programs' transcripts."""
 
 from collections.abc import Iterator
+from copy import copy
 from os import SEEK_END
 from typing import IO
 
@@ -14,8 +15,9 @@ from loops.core.vocabulary import Status
 from loops.ingest import importing
 from loops.models import AnyActor, Origin, Right, Task
 from loops.models.db import writing
+from loops.models.fields import new_salt, new_task_id
 from loops.runner import agent_registry
-from loops.tools.agent import NAME
+from loops.tools.agent import NAME, AnyAgent
 from loops.transcripts import inspect_logs
 from loops.transcripts.source import TooLargeError
 
@@ -34,12 +36,17 @@ def import_file(
     with writing():
         limits.admit_bytes(team, size)
     file.seek(0)
+    shared = Task(
+        agent=AGENT,
+        team=team,
+        reference=reference,
+        requester=actor.account,
+        origin=Origin.IMPORT,
+        status=Status.IMPORTED,
+    )
+    hiding = [agent for agent in agent_registry.agents().values() if agent.sensitive]
     return importing.store(
-        (
-            _task(actor, transcript, team, reference),
-            transcript,
-            f"{name}, {transcript.place}" if transcript.place else name,
-        )
+        (_task(shared, transcript, hiding), transcript, f"{name}, {transcript.place}" if transcript.place else name)
         for transcript in transcripts.read(file)
     )
 
@@ -47,34 +54,29 @@ def import_file(
 def _checked_size(file: IO[bytes], name: str) -> int:
     file.seek(0)
     try:
-        for _ in transcripts.read(file, keep_raw=False):
-            pass
+        transcripts.check(file)
     except transcripts.UnreadableError as error:
         raise (TooLarge if isinstance(error, TooLargeError) else Invalid)(f"{name}: {error}") from None
     file.seek(0)
     return inspect_logs.expanded_size(file) if inspect_logs.is_archive(file) else file.seek(0, SEEK_END)
 
 
-def _task(actor: AnyActor, transcript: transcripts.Transcript, team: str, reference: str) -> Task:
+def _task(shared: Task, transcript: transcripts.Transcript, hiding: list[AnyAgent]) -> Task:
+    """A copy of what the file's tasks share, which is far quicker to make than a new instance."""
+    task = copy(shared)
+    task.id, task.salt = new_task_id(), new_salt()
     prompt = next((m.text for m in transcript.messages if m.role == "user" and m.text.strip()), "")
-    return Task(
-        agent=AGENT,
-        team=team,
-        reference=reference,
-        requester=actor.account,
-        title=title_of(prompt) or "Imported transcript",
-        sensitive=_mask(transcript).dump(),
-        origin=Origin.IMPORT,
-        status=Status.IMPORTED,
-        identity=digest([Origin.IMPORT.value, team, transcript.digest()]),
-    )
+    task.title = title_of(prompt) or "Imported transcript"
+    task.sensitive = _mask(transcript, hiding).dump() if hiding else ""
+    task.identity = digest([Origin.IMPORT.value, task.team, transcript.digest()])
+    return task
 
 
-def _mask(transcript: transcripts.Transcript) -> Mask:
+def _mask(transcript: transcripts.Transcript, hiding: list[AnyAgent]) -> Mask:
     """A transcript that calls a tool that is served here hides what that tool's agent would."""
     calls = transcript.calls
     called = {call.tool for call in calls}
-    agents = [agent for agent in agent_registry.agents().values() if not called.isdisjoint(agent.tools)]
+    agents = [agent for agent in hiding if not called.isdisjoint(agent.tools)]
     if not (names := {name for agent in agents for name in agent.sensitive}):
         return Mask()
     results = (result.text for message in transcript.messages for result in message.results)

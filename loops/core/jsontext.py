@@ -2,12 +2,15 @@
 
 import json
 import re
+from collections.abc import Iterable
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import simplejson
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_PARTING = simplejson.RawJSON("\n")  # JSON on one line holds no line end of its own.
 
 
 def loads(text: str) -> Any:
@@ -16,8 +19,18 @@ def loads(text: str) -> Any:
 
 def dumps(value: Any, *, indent: int | None = None, sort_keys: bool = False) -> str:
     """Write a Decimal as the number it is, and leave non-ASCII text readable."""
-    text = simplejson.dumps(value, ensure_ascii=False, use_decimal=True, indent=indent, sort_keys=sort_keys)
-    return escape_unstorable(text)
+    return escape_unstorable(_encoder(indent, sort_keys).encode(value))
+
+
+def dumps_each(values: Iterable[Any], *, sort_keys: bool = False) -> list[str]:
+    """What `dumps` gives for each, in one call of the encoder: setting it up costs more than a small value does."""
+    parted = [each for value in values for each in (value, _PARTING)]
+    return dumps(parted, sort_keys=sort_keys)[1:-1].removesuffix(", \n").split(", \n, ") if parted else []
+
+
+@cache
+def _encoder(indent: int | None, sort_keys: bool) -> simplejson.JSONEncoder:
+    return simplejson.JSONEncoder(ensure_ascii=False, use_decimal=True, indent=indent, sort_keys=sort_keys)
 
 
 def escape_unstorable(text: str) -> str:

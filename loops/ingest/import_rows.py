@@ -69,15 +69,17 @@ class _Layout:
         self.task, self.transcript, self.heaviest = task, transcript, heaviest
         self.parts = [Rows(task)]
         self.entries = transcript.entries
-        self.raw = [message.raw_json for message in self.entries]
+        around = [transcript.envelope, transcript.request.tools]
+        self.envelope, self.tools, *self.raw = jsontext.dumps_each([*around, *(each.raw for each in self.entries)])
         self.places: dict[object, dict[str, Row]] = {}  # A finding's keys, by call and by message index.
 
     def add(self, model: type[Model], size: int, /, **values: Any) -> Row:
-        row = Row(model, {"task_id": self.task.id, **values})
-        if self.parts[-1].weight > self.heaviest:
-            self.parts.append(Rows(self.task))
-        self.parts[-1].rows.append(row)
-        self.parts[-1].weight += _ROW_WEIGHT + size // 4
+        values["task_id"] = self.task.id
+        row, part = Row(model, values), self.parts[-1]
+        if part.weight > self.heaviest:
+            self.parts.append(part := Rows(self.task))
+        part.rows.append(row)
+        part.weight += _ROW_WEIGHT + size // 4
         return row
 
     def when(self, moment: datetime | None) -> datetime:
@@ -85,7 +87,7 @@ class _Layout:
 
     def add_source(self, source: str) -> None:
         transcript, request = self.transcript, self.transcript.request
-        tools, envelope = jsontext.dumps(request.tools) if request.tools else "", jsontext.dumps(transcript.envelope)
+        tools, envelope = self.tools if request.tools else "", self.envelope
         facts = {"format": transcript.format, "source": source, "model": request.model}
         has_times = any(message.at for message in transcript.messages) or any(
             call.result and call.result.at for call in transcript.calls
@@ -108,13 +110,16 @@ class _Layout:
             self.places.setdefault(key, {"message_id": message})
 
     def add_turn(self, turn: transcripts.Turn) -> None:
-        index = turn.messages[0].index
-        if turn.messages[0].instructions:
-            self.add_message("system", turn.messages[0].instructions, turn)
-        if turn.round is not None:
+        first = turn.messages[0]
+        index = first.index
+        if first.instructions:
+            self.add_message("system", first.instructions, turn)
+        if first.round is not None:
             self.add_round(turn)
-        elif turn.role in ("user", "system") and (turn.text or not (turn.extras or turn.calls)):
+        elif first.role in ("user", "system") and (first.text or not (first.extras or first.calls)):
             self.add_message(turn.role, turn.text, turn, index)
+        if not (len(turn.messages) > 1 or first.results or first.calls or first.extras):
+            return
         for result in turn.stray_results:
             self.add_message("tool", result.text, turn, result.message_index)
         for call in turn.calls if turn.round is None else ():

@@ -24,6 +24,7 @@ A row's `created_at` is its real time where the file gives one, and otherwise ex
 
 import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from django.db import IntegrityError, connection
@@ -50,19 +51,34 @@ class Stored:
 
 def store(transcripts: Iterable[tuple[Task, Transcript, str]]) -> Iterator[Stored]:
     """Store each unsaved task with its transcript and its source's name, a few to a transaction, in order."""
+    batches = _batches(transcripts)
+    # The database does its work outside Python's lock, so the next batch is laid out meanwhile.
+    with ThreadPoolExecutor(1, "import") as ahead:
+        coming = ahead.submit(next, batches, None)
+        while batch := coming.result():
+            coming = ahead.submit(next, batches, None)
+            if len(batch) > 1 and batch[0].task is batch[-1].task:
+                yield _store_in_parts(batch)
+            else:
+                yield from _store_whole(batch)
+
+
+def _batches(transcripts: Iterable[tuple[Task, Transcript, str]]) -> Iterator[list[Rows]]:
+    """Each holds several whole tasks, or the parts of one. This runs in a thread that must not use the database."""
     batch: list[Rows] = []
     weight = 0
     for task, transcript, source in transcripts:
         first, *rest = lay_out(task, transcript, source, BATCH_WEIGHT)
-        if rest or weight + first.weight > BATCH_WEIGHT or len(batch) == _TASKS_AT_ONCE:
-            yield from _store_whole(batch)
+        if batch and (rest or weight + first.weight > BATCH_WEIGHT or len(batch) == _TASKS_AT_ONCE):
+            yield batch
             batch, weight = [], 0
         if rest:
-            yield _store_in_parts([first, *rest])
+            yield [first, *rest]
         else:
             batch.append(first)
             weight += first.weight
-    yield from _store_whole(batch)
+    if batch:
+        yield batch
 
 
 def raw_entries(task: Task, start: int, stop: int) -> list[str]:
@@ -84,8 +100,8 @@ def _store_whole(batch: list[Rows]) -> list[Stored]:
     if new:
         with writing():
             # Whoever imports the same file at this moment may get there first.
-            insert([Row(Task, vars(task)) for task in tasks], skip_conflicts=True)
-            known = _known(batch)
+            all_ours = insert([Row(Task, vars(task)) for task in tasks], skip_conflicts=True) == len(tasks)
+            known = known | {task.identity: task.pk for task in tasks} if all_ours else _known(batch)
             ours = [rows for identity, rows in new.items() if known[identity] == rows.task.pk]
             Rows.save(ours)
             insert([Row(Change, {"task_id": rows.task.id}) for rows in ours])

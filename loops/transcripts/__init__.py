@@ -27,7 +27,7 @@ Text is as the file gave it, so it may hold NULs and lone surrogates: pass it th
 before storing it. `transcript.digest()` is the same however the file was encoded, indented or its keys ordered.
 """
 
-from loops.transcripts.files import read, read_exchange
+from loops.transcripts.files import check, read, read_exchange
 from loops.transcripts.findings import Finding
 from loops.transcripts.rules import lint
 from loops.transcripts.source import UnreadableError
@@ -42,6 +42,7 @@ __all__ = [
     "Transcript",
     "Turn",
     "UnreadableError",
+    "check",
     "from_spans",
     "lint",
     "read",

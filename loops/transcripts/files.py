@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from os import SEEK_END
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from loops.transcripts import containers, inspect_logs, streams, traces
 from loops.transcripts.assembly import Entries, from_record
@@ -17,6 +17,7 @@ _UNKNOWN = (
     "not a transcript in a known format (a request or a list of messages for a provider or an agent framework, "
     "a coding agent's log, an evaluation log or a trace)"
 )
+_Depth = Literal["whole", "lint", "check"]  # How much of each transcript is wanted.
 Placed = Iterable[tuple[str, Any]]  # Values, each with words for where it stands.
 
 
@@ -25,9 +26,19 @@ def read(file: IO[bytes], *, keep_raw: bool = True) -> Iterator[Transcript]:
 
     `keep_raw=False` lets go of each entry and its extras once it is read, which is enough for lint.
     """
+    return _read(file, "whole" if keep_raw else "lint")
+
+
+def check(file: IO[bytes]) -> None:
+    """Raises what `read` would, in a fraction of its time."""
+    for _ in _read(file, "check"):
+        pass
+
+
+def _read(file: IO[bytes], depth: _Depth) -> Iterator[Transcript]:
     any_messages = False
     with rereadable(file) as source:
-        for transcript in _transcripts(source, keep_raw):
+        for transcript in _transcripts(source, depth):
             # A run that failed before its first message leaves an empty record.
             if transcript.messages or transcript.unread:
                 any_messages = True
@@ -47,35 +58,35 @@ def read_exchange(request: Any, response: bytes | str = b"", path: str = "") -> 
     return from_record(record) if record and record.list_key else None
 
 
-def _transcripts(file: IO[bytes], keep_raw: bool) -> Iterator[Transcript]:
+def _transcripts(file: IO[bytes], depth: _Depth) -> Iterator[Transcript]:
     if inspect_logs.is_archive(file):
-        yield from _series(inspect_logs.archive_records(file), "", keep_raw)
+        yield from _series(inspect_logs.archive_records(file), "", depth)
         return
     start, has_yielded = file.tell(), False
     try:
-        for transcript in _json(file, keep_raw):
+        for transcript in _json(file, depth):
             has_yielded = True
             yield transcript
     except NotJSONError as error:
         if has_yielded:
             raise
-        yield from _pasted(file, start, error, keep_raw)
+        yield from _pasted(file, start, error, depth)
 
 
-def _json(file: IO[bytes], keep_raw: bool) -> Iterator[Transcript]:
+def _json(file: IO[bytes], depth: _Depth) -> Iterator[Transcript]:
     found = values(file)
     first = list(islice(found, 2))
     if isinstance(first[0][1], str) and (len(first) == 1 or decoded(first[0][1]) is first[0][1]):
         raise NotJSONError(_UNKNOWN)
     if len(first) == 1:
-        yield from _values([("", first[0][1])], keep_raw)
+        yield from _values([("", first[0][1])], depth)
     else:
         lines = ((f"line {line}", value) for line, value in chain(first, found))
         is_quoted = isinstance(first[0][1], str)  # Each line was dumped twice.
-        yield from _values(((place, decoded(value)) for place, value in lines) if is_quoted else lines, keep_raw)
+        yield from _values(((place, decoded(value)) for place, value in lines) if is_quoted else lines, depth)
 
 
-def _pasted(file: IO[bytes], start: int, as_json: NotJSONError, keep_raw: bool) -> Iterator[Transcript]:
+def _pasted(file: IO[bytes], start: int, as_json: NotJSONError, depth: _Depth) -> Iterator[Transcript]:
     from loops.transcripts import pastes  # Most files are JSON, and need not wait for its parsers to load.
 
     if file.seek(0, SEEK_END) - start > pastes.MAX_BYTES:
@@ -90,12 +101,12 @@ def _pasted(file: IO[bytes], start: int, as_json: NotJSONError, keep_raw: bool) 
         raise
     if not paste.values:
         raise as_json
-    for transcript in _values(paste.values, keep_raw):
+    for transcript in _values(paste.values, depth):
         transcript.taken_as, transcript.unread = paste.taken_as, transcript.unread + paste.unread
         yield transcript
 
 
-def _values(placed: Placed, keep_raw: bool) -> Iterator[Transcript]:
+def _values(placed: Placed, depth: _Depth) -> Iterator[Transcript]:
     """The first value says whether they are all spans, all events of a stream, or neither."""
     rest = iter(placed)
     start = list(islice(rest, 2))
@@ -106,30 +117,30 @@ def _values(placed: Placed, keep_raw: bool) -> Iterator[Transcript]:
     elif streams.api_of(sample):
         events = (event for _, each in chain(start, rest) for event in (each if isinstance(each, list) else [each]))
         for reply, is_cut in streams.replies(events):
-            if (record := unwrap({"response": reply})) and (transcript := from_record(record, keep_raw=keep_raw)):
+            if (record := unwrap({"response": reply})) and (transcript := _from_record(record, "", depth)):
                 transcript.taken_as, transcript.is_cut = "the events of a stream", is_cut
                 yield transcript
     elif len(start) == 1:
-        yield from _holder(value, "", keep_raw)
+        yield from _holder(value, "", depth)
     else:
-        yield from _series(chain(start, rest), "", keep_raw)
+        yield from _series(chain(start, rest), "", depth)
 
 
-def _holder(value: Any, place: str, keep_raw: bool) -> Iterator[Transcript]:
+def _holder(value: Any, place: str, depth: _Depth) -> Iterator[Transcript]:
     """The transcripts in one value: a record, a list of records, a list of messages, or a lone message."""
     members = containers.members(value)
     if members is None:
-        return _series([(place, value)], place, keep_raw)
+        return _series([(place, value)], place, depth)
     prefix = f"{place}, " if place else ""
-    return _series(((f"{prefix}record {n}", member) for n, member in enumerate(members, 1)), place, keep_raw)
+    return _series(((f"{prefix}record {n}", member) for n, member in enumerate(members, 1)), place, depth)
 
 
-def _series(members: Placed, place: str, keep_raw: bool) -> Iterator[Transcript]:
+def _series(members: Placed, place: str, depth: _Depth) -> Iterator[Transcript]:
     """Values in a row are either each a transcript, or together the entries of one."""
-    loose = Entries(keep_raw)
+    loose = Entries(keep_raw=depth == "whole")
     first_loose, holds_records = "", False
     for member_place, value in members:
-        transcripts = _whole(value, member_place, keep_raw, among_messages=loose.understood)
+        transcripts = _whole(value, member_place, depth, among_messages=loose.understood)
         if transcripts is None:
             if holds_records:
                 raise UnreadableError("not a whole transcript, as those before it are", member_place)
@@ -148,18 +159,24 @@ def _series(members: Placed, place: str, keep_raw: bool) -> Iterator[Transcript]
         yield loose.transcript(Record([]), place)
 
 
-def _whole(value: Any, place: str, keep_raw: bool, among_messages: bool) -> Iterable[Transcript] | None:
+def _whole(value: Any, place: str, depth: _Depth, among_messages: bool) -> Iterable[Transcript] | None:
     """The transcripts of a value that holds its own, or None for a single entry."""
     members = containers.members(value)
     if members is not None:
         # Among messages, a list that holds none is only an entry that we do not understand.
         if among_messages and all(read_entry(member)[1].role == "other" for member in members):
             return None
-        return _holder(value, place, keep_raw)
+        return _holder(value, place, depth)
     record = containers.record_of(value)
     if record is None:
         return None
-    transcript = from_record(record, place, keep_raw=keep_raw)
+    transcript = _from_record(record, place, depth)
     if transcript is None or (among_messages and not transcript.messages):
         return None
     return [transcript]
+
+
+def _from_record(record: Record, place: str, depth: _Depth) -> Transcript | None:
+    if depth == "check" and record.entries and (first := read_entry(record.entries[0])[1]).role != "other":
+        return Transcript("", [first])  # One message is enough to make a record readable.
+    return from_record(record, place, keep_raw=depth == "whole")

@@ -17,13 +17,16 @@ from loops.core.arguments import field_path
 
 _MAX_REFERENCES = 20_000  # For one call. References that fan out can take exponential time.
 _MAX_CACHED = 512
+_OF_A_VALUE = frozenset({"type", "description", "title", "default"})
+_OF_AN_OBJECT = _OF_A_VALUE | {"properties", "required", "additionalProperties"}
+_TYPES = {str: ("string",), int: ("integer", "number"), Decimal: ("number",), bool: ("boolean",)}
 _references_left: ContextVar[Iterator[int]] = ContextVar("references_left")
 _checkers: dict[str, "_Checker"] = {}
 
 
 def violation(schema: Any, arguments: dict[str, Any]) -> str | None:
     """The field and the rule that the arguments break. None if there is none, or the schema is unusable."""
-    if not isinstance(schema, dict):
+    if not isinstance(schema, dict) or _plainly_fits(schema, arguments):
         return None
     try:
         key = repr(schema)
@@ -34,6 +37,20 @@ def violation(schema: Any, arguments: dict[str, Any]) -> str | None:
         return checker.violation(arguments)
     except Exception:  # A malformed schema can make the validator raise nearly anything.
         return None
+
+
+def _plainly_fits(schema: dict[str, Any], arguments: dict[str, Any]) -> bool:
+    """Most calls are a few plain values of the right types, which is quick to see without the validator."""
+    properties, required = schema.get("properties"), schema.get("required", [])
+    if not (schema.keys() <= _OF_AN_OBJECT and type(properties) is dict and type(required) is list):
+        return False
+    for name, value in arguments.items():
+        own = properties.get(name)
+        if not (type(own) is dict and own.keys() <= _OF_A_VALUE and own.get("type") in _TYPES.get(type(value), ())):
+            return False
+    return schema.get("type", "object") == "object" and all(
+        type(name) is str and name in arguments for name in required
+    )
 
 
 class _Checker:

@@ -92,11 +92,13 @@ class Turn:
 
     @property
     def text(self) -> str:
+        if len(self.messages) == 1:
+            return self.messages[0].text
         return "\n\n".join(message.text for message in self.messages if message.text)
 
     @property
     def reasoning(self) -> str:
-        return "\n\n".join(message.reasoning for message in self.messages if message.reasoning)
+        return "\n\n".join([message.reasoning for message in self.messages if message.reasoning])
 
     @property
     def calls(self) -> list[Call]:
@@ -122,16 +124,25 @@ class Turn:
 
     @property
     def at(self) -> datetime | None:
-        return next((message.at for message in reversed(self.messages) if message.at), None)
+        for message in reversed(self.messages):
+            if message.at:
+                return message.at
+        return None
 
     @property
     def model(self) -> str:
-        return next((message.model for message in self.messages if message.model), "")
+        for message in self.messages:
+            if message.model:
+                return message.model
+        return ""
 
     @property
     def usage(self) -> Usage | None:
         """A log repeats a reply's usage on each of its lines, and the last is the fullest."""
-        return next((message.usage for message in reversed(self.messages) if message.usage), None)
+        for message in reversed(self.messages):
+            if message.usage:
+                return message.usage
+        return None
 
 
 @dataclass(slots=True)
@@ -205,6 +216,7 @@ class Transcript:
         if self.messages and all(message.raw is None for message in self.messages):
             raise ValueError("A transcript read without its raw entries has no digest.")
         digest = hashlib.sha256(b"2\n" if any(message.misread_before for message in self.messages) else b"")
-        for value in (self.envelope, *(message.raw for message in self.entries)):
-            digest.update(jsontext.dumps(value, sort_keys=True).encode() + b"\n")
+        values = [self.envelope, *(message.raw for message in self.entries)]
+        for start in range(0, len(values), 1000):
+            digest.update("\n".join([*jsontext.dumps_each(values[start : start + 1000], sort_keys=True), ""]).encode())
         return digest.hexdigest()

@@ -52,15 +52,16 @@ def read_entry(entry: Any) -> tuple[str | None, Message]:
     """The message, and its format if the entry gives that away: several formats share a role with plain text."""
     if not isinstance(entry, dict):
         return None, _unknown(entry)
-    # Most entries can only be the last reader's, which spares asking the others.
+    # Most entries can only be Chat Completions', which spares asking the other readers.
     is_plain = entry.keys() <= _PLAIN_KEYS and not isinstance(entry.get("content"), (list, dict))
+    if is_plain and (message := chat.read_plain(entry)):
+        return "chat" if message.calls or message.results else None, message
     for name, read, keys in _READERS[-1:] if is_plain else _READERS:
         if message := read(entry):
             message.named_role = string(entry.get("role"))
             has_calls = bool(message.calls or message.results or message.then)
-            if not is_plain:
-                _complete(message, entry, keys)
-                message.misread_before |= has_calls and name in _READ_SINCE_THE_FIRST_RELEASE
+            _complete(message, entry, keys)
+            message.misread_before |= has_calls and name in _READ_SINCE_THE_FIRST_RELEASE
             return (name if name != "chat" or has_calls else None), message
     message = _unknown(entry)
     if isinstance(entry.get("role"), str):  # A message all the same, and its calls still need their results.

@@ -20,6 +20,19 @@ def read(entry: dict[str, Any]) -> Message | None:
     return message
 
 
+def read_plain(entry: dict[str, Any]) -> Message | None:
+    """The commonest entries, read as `read` would but sooner. None for any other."""
+    named, text = entry.get("role"), entry.get("content")
+    if type(text) is not str:
+        return None
+    if len(entry) == 2 and named in ("user", "system", "assistant"):
+        faults = ("missing_reasoning",) if named == "assistant" else ()
+        return Message(named, text, named_role=named, wire_faults=faults)
+    if len(entry) == 3 and named == "tool" and type(call_id := entry.get("tool_call_id")) is str:
+        return Message("tool", results=(Result(call_id or None, None, text),), named_role=named)
+    return None
+
+
 def _read_speech(entry: dict[str, Any], role: Role) -> Message:
     parts = Parts()
     parts.add_content(entry.get("content"))
