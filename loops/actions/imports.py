@@ -1,9 +1,10 @@
 """Import other programs' transcripts."""
 
 from collections.abc import Iterator
-from copy import copy
 from os import SEEK_END
 from typing import IO
+
+from django.db.models.base import ModelState
 
 from loops import transcripts
 from loops.actions import access, limits
@@ -63,7 +64,8 @@ def _checked_size(file: IO[bytes], name: str) -> int:
 
 def _task(shared: Task, transcript: transcripts.Transcript, hiding: list[AnyAgent]) -> Task:
     """A copy of what the file's tasks share, which is far quicker to make than a new instance."""
-    task = copy(shared)
+    task = Task.__new__(Task)
+    vars(task).update(vars(shared), _state=ModelState())
     task.id, task.salt = new_task_id(), new_salt()
     prompt = next((m.text for m in transcript.messages if m.role == "user" and m.text.strip()), "")
     task.title = title_of(prompt) or "Imported transcript"

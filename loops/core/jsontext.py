@@ -23,14 +23,17 @@ def dumps(value: Any, *, indent: int | None = None, sort_keys: bool = False) -> 
 
 
 def dumps_each(values: Iterable[Any], *, sort_keys: bool = False) -> list[str]:
-    """What `dumps` gives for each, in one call of the encoder: setting it up costs more than a small value does."""
+    """What `dumps` gives for each of these parsed values, in one call: that costs more than a small value does."""
     parted = [each for value in values for each in (value, _PARTING)]
-    return dumps(parted, sort_keys=sort_keys)[1:-1].removesuffix(", \n").split(", \n, ") if parted else []
+    text = escape_unstorable(_encoder(None, sort_keys, is_parsed=True).encode(parted))
+    return text[1:-1].removesuffix(", \n").split(", \n, ") if parted else []
 
 
 @cache
-def _encoder(indent: int | None, sort_keys: bool) -> simplejson.JSONEncoder:
-    return simplejson.JSONEncoder(ensure_ascii=False, use_decimal=True, indent=indent, sort_keys=sort_keys)
+def _encoder(indent: int | None, sort_keys: bool, is_parsed: bool = False) -> simplejson.JSONEncoder:
+    """What was parsed holds no circle and no named tuple, and looking for those is much of the work."""
+    checks: dict[str, Any] = {"check_circular": not is_parsed, "namedtuple_as_object": not is_parsed}
+    return simplejson.JSONEncoder(ensure_ascii=False, use_decimal=True, indent=indent, sort_keys=sort_keys, **checks)
 
 
 def escape_unstorable(text: str) -> str:

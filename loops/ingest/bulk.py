@@ -1,6 +1,6 @@
 """Insert many rows quickly, without the cost of model instances and of compiling `bulk_create`.
 
-ORMFIG
+With `bulk_create` in its place, an import of small conversations into SQLite took 1.8 times as long, so this stays.
 """
 
 from collections.abc import Sequence

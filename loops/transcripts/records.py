@@ -23,6 +23,7 @@ LISTS = {
     "prompt": "chat",
 }
 _INNER = ("request", "responses_create_params", "body", "params", "values", "json_data", "kwargs", "input", "inputs")
+_REPLY_KEYS = frozenset({"choices", "candidates", "role", "output", "outputs", "steps", "done"})
 _ENTRY_KEYS = frozenset({"role", "call_id", "callId", "step_id"})
 
 
@@ -52,7 +53,7 @@ def unwrap(value: Any) -> Record | None:
     given, is_cut = value.get("response"), False
     if isinstance(given, str):
         given, is_cut = streams.read_body(given)
-    response = mapping(decoded(mapping(given).get("body"))) or mapping(given) or value
+    response = (mapping(decoded(mapping(given).get("body"))) or mapping(given) or value) if given else value
     reply = reply_of(response)
     if record and record.list_key == "steps" and reply is record.entries:
         reply = []
@@ -94,6 +95,8 @@ def _likely_format(body: dict[str, Any], by_key: str) -> str:
 
 def reply_of(response: dict[str, Any]) -> list[Any]:
     """The model's messages in a response. Further choices stay in the envelope."""
+    if _REPLY_KEYS.isdisjoint(response):
+        return []
     for key, inner in (("choices", "message"), ("candidates", "content")):
         if choices := listed(response.get(key)):
             return listed(mapping(choices[0]).get(inner))

@@ -17,10 +17,14 @@ from loops.transcripts.transcript import Call, Message, Request, Result, Transcr
 _LOGS = ("claude-code", "codex", "openhands")
 
 
-def lint(transcript: Transcript) -> list[Finding]:
-    """Every finding, in the order of the messages, after those about the whole request."""
-    checks = (_unread, refusals, _ids, _arguments, _unanswered, _results, _interleaved, _markup, _repeated)
-    findings = [found for check in checks for found in check(transcript)]
+def lint(transcript: Transcript, since: int = 0) -> list[Finding]:
+    """Every finding, in the order of the messages, after those about the whole request.
+
+    For a conversation that grows: the arguments of calls before the message `since` are not checked again.
+    """
+    findings = [*_unread(transcript), *refusals(transcript), *_ids(transcript), *_arguments(transcript, since)]
+    findings += [*_unanswered(transcript), *_results(transcript), *_interleaved(transcript), *_markup(transcript)]
+    findings += _repeated(transcript, since)
     findings.sort(key=lambda found: -1 if found.message_index is None else found.message_index)
     return findings
 
@@ -53,9 +57,11 @@ def _same_reply(one: Message, other: Message) -> bool:
     return one is other or (one.round is not None and one.round == other.round)
 
 
-def _arguments(transcript: Transcript) -> Iterator[Finding]:
+def _arguments(transcript: Transcript, since: int) -> Iterator[Finding]:
     request, tools = transcript.request, transcript.request.tools
     for call in transcript.calls:
+        if call.message_index < since:
+            continue
         if tools is not None and call.tool not in tools and not (call.built_in or request.has_more_tools):
             yield finding("unknown_tool", call.message_index, call)
         if call.free_form:
@@ -153,7 +159,7 @@ def _markup(transcript: Transcript) -> Iterator[Finding]:
             yield finding("markup_in_answer", message.index)
 
 
-def _repeated(transcript: Transcript) -> Iterator[Finding]:
+def _repeated(transcript: Transcript, since: int) -> Iterator[Finding]:
     """Reports a run of equal calls once, at its third round."""
     threads: dict[str, dict[int, list[Call]]] = {}
     for message in transcript.messages:
@@ -161,7 +167,12 @@ def _repeated(transcript: Transcript) -> Iterator[Finding]:
             threads.setdefault(message.thread, {}).setdefault(message.round, []).extend(message.calls)
     for thread in threads.values():
         if len(thread) >= 3:
-            yield from (finding("repeated_call", call.message_index, call) for call in _thirds(thread.values()))
+            rounds = list(thread.values())
+            new = next(
+                (at for at, calls in enumerate(rounds) if calls and calls[-1].message_index >= since), len(rounds)
+            )
+            thirds = _thirds(rounds[max(new - 3, 0) :])
+            yield from (finding("repeated_call", c.message_index, c) for c in thirds if c.message_index >= since)
 
 
 def _thirds(rounds: Iterable[list[Call]]) -> Iterator[Call]:

@@ -13,12 +13,13 @@ from loops.core import jsontext
 from loops.transcripts.readers.parts import listed
 from loops.transcripts.source import UnreadableError
 from loops.transcripts.traces import conventions, langfuse, langsmith, spans
+from loops.transcripts.traces.conventions import CONVERSATION_ATTRIBUTES, outline_of
 from loops.transcripts.traces.spans import spans_in
 from loops.transcripts.traces.step import Step
 from loops.transcripts.traces.weaving import weave
 from loops.transcripts.transcript import Transcript
 
-__all__ = ["from_spans", "is_trace", "read_documents", "spans_in", "step_of"]
+__all__ = ["CONVERSATION_ATTRIBUTES", "from_spans", "is_trace", "outline_of", "read_documents", "spans_in", "step_of"]
 
 
 def step_of(span: dict[str, Any]) -> Step:

@@ -19,7 +19,7 @@ _KINDS: dict[str, dict[str, Kind]] = {
     "llm.request.type": {"chat": "model", "completion": "model"},
     "langfuse.observation.type": {"generation": "model", "tool": "tool", "agent": "agent"},
 }
-_CONVERSATION = (
+CONVERSATION_ATTRIBUTES = (
     *("gen_ai.conversation.id", "session.id", "gcp.vertex.agent.session_id", "langfuse.session.id"),
     *("traceloop.association.properties.session_id", "traceloop.association.properties.thread_id"),
     *("ai.telemetry.metadata.sessionId", "ai.telemetry.metadata.conversationId", "ai.telemetry.metadata.threadId"),
@@ -51,13 +51,18 @@ _CAPTURE_HINTS = {
 }
 
 
+def outline_of(span: Span) -> tuple[Kind, str]:
+    """Its kind and its conversation's id, without reading its content."""
+    return _kind(span.attributes), span.attributes.text(*CONVERSATION_ATTRIBUTES)
+
+
 def step(span: Span) -> Step:
     fields = Attributes({name: value for name, value in span.attributes.items() if value not in _HIDDEN})
     for name, more in span.events:
         if name in ("gen_ai.client.inference.operation.details", "gen_ai.content.prompt", "gen_ai.content.completion"):
             fields |= more
     found = Step(span.trace, span.id, span.parent, span.raw, _kind(fields), started_at=span.started_at, at=span.at)
-    found.conversation, found.service, found.error = fields.text(*_CONVERSATION), span.service, span.error
+    found.conversation, found.service, found.error = fields.text(*CONVERSATION_ATTRIBUTES), span.service, span.error
     if found.kind == "other":
         return found
     found.capture_hint = next(
