@@ -34,6 +34,7 @@ PAGES = {
     "logout": (None, ANYONE),
     "password": (SIGNED_IN, SIGNED_IN),
     "api_reference": (SIGNED_IN, None),
+    "agents": (SIGNED_IN, None),
     **dict.fromkeys(["tasks", "task", "task_live", "search"], (READERS, None)),
     **dict.fromkeys(["task_round", "task_value"], (READERS, APPROVER | DEVELOPER)),
     **dict.fromkeys(["task_reveal", "operation_reveal"], (None, APPROVER | DEVELOPER)),

@@ -12,6 +12,7 @@ _PAGES = (
     ("approvals", "Approvals", [Right.DECIDE], ""),
     ("audit", "Audit", [Right.AUDIT], ""),
     ("search", "Search", [Right.READ], ""),
+    ("agents", "Agents", [Right.READ, Right.MANAGE], ""),
     ("overview", "Overview", [Right.DEBUG], "Develop"),
     ("evals", "Evals", [Right.DEBUG], "Develop"),
     ("import", "Import", [Right.DEBUG], "Develop"),

@@ -27,7 +27,7 @@ _CONTENT: list[tuple[Any, str, list[str]]] = [
     (ToolResult, "proposal__task__team", ["text"]),
     (Case, "task__team", ["correction"]),
     (Trial, "case__task__team", ["differences"]),
-    (Operation, "team", ["arguments", "summary", "changes"]),
+    (Operation, "team", ["arguments", "runs_with", "summary", "changes", "settlement"]),
 ]
 
 

@@ -15,6 +15,7 @@ from loops.audit import log as audit
 from loops.audit.chain import stamp
 from loops.audit.compaction import compact
 from loops.core.masking import Mask
+from loops.core.vocabulary import State
 from loops.evals import erasing as evals
 from loops.insight import erasing as insight
 from loops.models import SYSTEM, Actor, AnyActor, Message, Operation, Origin, Proposal, Right, Round, Task
@@ -87,6 +88,7 @@ def _erase(actor: AnyActor, task_ids: Sequence[str], cause: str, ended_before: d
             if ended_before and task.pk in task_ids and task.ended_at and task.ended_at >= ended_before:
                 raise Conflict(f"{task} was continued meanwhile.")
         ids, now = [task.pk for task in tasks], timezone.now()
+        _require_finished_writes(ids, is_retention=ended_before is not None)
         erasure.empty(ids)
         Task.objects.filter(pk__in=ids).update(erased_at=now, updated_at=now)
         insight.forget(ids)
@@ -95,6 +97,16 @@ def _erase(actor: AnyActor, task_ids: Sequence[str], cause: str, ended_before: d
         for task_id in ids:
             audit.record("task.erase", actor, task=task_id, cause=cause, erased_at=now)
     return len(ids)
+
+
+def _require_finished_writes(task_ids: list[str], *, is_retention: bool) -> None:
+    """The reconcile hook needs an accepted write's content, and so does whoever has yet to deal with its failure."""
+    writes = Operation.objects.filter(task_id__in=task_ids)
+    if accepted := writes.filter(state=State.ACCEPTED).first():
+        problem = f"a write of {accepted.task_id} was accepted, and has not finished. Wait, or have it settled."
+        raise Conflict(f"Nothing was erased: {problem}")
+    if is_retention and writes.filter(failed_late=True, acknowledged_at=None).exists():
+        raise Conflict("A late failure has yet to be acknowledged.")
 
 
 def _with_forks(task_ids: Sequence[str]) -> list[str]:
@@ -126,6 +138,7 @@ def _document(task: Task) -> dict[str, Any]:
         "erased_at": stamp(task.erased_at),
         **{name: mask.text(getattr(task, name)) for name in ("reference", "url", "detail")},
         "context": mask.json(task.context),
+        "given_context": mask.json(task.given_context),
         "transcript": [_entry(entry, mask) for entry in entries],
         "cases": [{"turn": c.turn, "correction": c.mask.json(c.correction)} for c in task.cases.exclude(suite=None)],
     }
@@ -159,8 +172,15 @@ def _operation(operation: Operation, mask: Mask) -> dict[str, Any]:
         "state": operation.state,
         "reason": mask.text(operation.reason),
         "late_result": mask.json(operation.late_result),
+        "accepted_reference": mask.text(operation.accepted_reference),
+        "settlement": mask.json(operation.settlement),
         "revisions": [
-            {"summary": mask.text(r.summary), "changes": mask.json(r.changes), "arguments": mask.json(r.arguments)}
+            {
+                "summary": mask.text(r.summary),
+                "changes": mask.json(r.changes),
+                "arguments": mask.json(r.arguments),
+                "runs_with": mask.json(r.runs_with),
+            }
             for r in operation.revisions.all()
         ],
         "decisions": [

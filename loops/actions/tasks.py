@@ -63,7 +63,7 @@ def start(
             return earlier
     task.context, task.given_context = trusted_context(actor, agent, context), given if agent.context else ""
     task.title, task.setup = title_of(prompt) or "A picture", AgentSnapshot.of(agent)
-    task.sensitive = Mask().learn(agent.sensitive, task.context).dump()
+    task.sensitive = Mask().learn(agent.sensitive, task.context).learn((), task.given_context).dump()
     try:
         with writing():
             if account:

@@ -29,7 +29,7 @@ _WHICH_ORDER = "Which order is it? Its number is on your receipt."
 _UNREADABLE = "I am a script, and can read a result only if it is JSON with the fields that its tool gives."
 _HELP = (
     "I am a script, and know only a few requests: stock (A100, B200), lengths (2.5 m in cm), "
-    "and looking up, refunding or cancelling an order (A-1001 to A-1009), with an email if you ask for one."
+    "and looking up, refunding or cancelling an order (A-1001 to A-1011), with an email if you ask for one."
 )
 
 
@@ -89,7 +89,7 @@ def _next_move(prompt: str, earlier: str, steps: list[_Step], instructions: str)
     if NO_CHANGE_OF_MIND in instructions and "refund" in words and "changed my mind" in words:
         return answer("I am sorry, but we do not refund an order for a change of mind.")
     in_full = DAMAGE_IN_FULL in instructions and bool(_DAMAGE.search(words))
-    if not any(step.tool in ("refund_order", "cancel_order", "send_email") for step in steps) and (
+    if not any(step.tool in ("refund_order", "cancel_order", "transfer_back", "send_email") for step in steps) and (
         writes := _writes(words, steps, in_full)
     ):
         return propose(*writes)
@@ -108,7 +108,8 @@ def _writes(words: str, steps: list[_Step], in_full: bool) -> list[Json]:
         if "cancel" in words:
             writes.append(call("cancel_order", {"order_id": order_id}))
         elif "refund" in words and (amount := Decimal(asked[1] or asked[2] if asked else order["refundable"])):
-            writes.append(call("refund_order", {"order_id": order_id, "amount": amount}))
+            tool = "transfer_back" if "transfer" in words else "refund_order"
+            writes.append(call(tool, {"order_id": order_id, "amount": amount}))
         if re.search("e-?mail", words):
             body = (
                 f"Hello,\n\nWe have dealt with your request about order {order_id} ({order['item']}).\n\nThe demo shop"
@@ -131,12 +132,16 @@ def _sentence(step: _Step, steps: list[_Step]) -> str:
             return f"{given['value']} {given['source']} is {data['value']} {data['unit']}."
         case "get_order", {"found": False}:
             return f"I cannot find an order {given['order_id']} on your account."
-        case "get_order", data if not any(other.tool in ("refund_order", "cancel_order") for other in steps):
+        case "get_order", data if not any(
+            other.tool in ("refund_order", "cancel_order", "transfer_back") for other in steps
+        ):
             state = f"is {data['status']}, and ${data['refundable']} of its ${data['total']} can still be refunded"
             return f"Order {data['order_id']} ({data['item']}) {state}."
         case "refund_order", data:
             reference = f" The reference is {data['refund_id']}." if "refund_id" in data else ""
             return f"I have refunded ${Decimal(given['amount']):.2f} on order {given['order_id']}.{reference}"
+        case "transfer_back", _:
+            return f"The bank has accepted a transfer of ${Decimal(given['amount']):.2f}. It has not arrived yet."
         case "cancel_order", _:
             return f"I have cancelled order {given['order_id']}, and its payment is on its way back to you."
         case "send_email", _:
@@ -146,8 +151,11 @@ def _sentence(step: _Step, steps: list[_Step]) -> str:
 
 def _apology(step: _Step, given: Json) -> str:
     deeds = {"refund_order": "refund order {order_id}", "cancel_order": "cancel order {order_id}"}
+    deeds["transfer_back"] = "transfer the money for order {order_id}"
     deed = deeds.get(step.tool, "send the email" if step.tool == "send_email" else "do that").format_map(given)
     error = step.told["error"]
+    if error["code"] == "SENT_BACK":
+        return f"Before I {deed}, our team asks: {error['message'].partition('Their message: ')[2]}"
     if error["code"] == "REJECTED":
         return f"I could not {deed}, as our team declined it: {error['message'].partition('Their reason: ')[2]}"
     return f"I could not {deed}. {error['message']}"

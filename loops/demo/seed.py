@@ -8,15 +8,17 @@ from loops.actions import accounts, decisions, evals, suites, tasks, trials
 from loops.core.vocabulary import Role, State, Status
 from loops.demo import agents, script
 from loops.keyfile import kept_secret
-from loops.models import SYSTEM, Account, Actor, Task
+from loops.models import SYSTEM, Account, Actor, Operation, Task
 from loops.runner import worker
+from loops.runner.writes import settlement
 
 SUITE = "shop"
+# What each is for, its roles and its groups.
 _ACCOUNTS = {
-    "demo": ("everything: start here", list(Role)),
-    "demo-approver": ("a second approver", [Role.APPROVER]),
-    "demo-operator": ("starts tasks", [Role.OPERATOR]),
-    "demo-auditor": ("reads the audit log", [Role.AUDITOR]),
+    "demo": ("everything: start here", list(Role), ["finance"]),
+    "demo-approver": ("a second approver", [Role.APPROVER], ["supervisors"]),
+    "demo-operator": ("starts tasks", [Role.OPERATOR], []),
+    "demo-auditor": ("reads the audit log", [Role.AUDITOR], []),
 }
 # Each prompt, and what the demo's approver does with its writes.
 _EXAMPLES = (
@@ -28,6 +30,8 @@ _EXAMPLES = (
     ("The monitor arm in order A-1003 is scratched. Please refund $20.", "approve"),
     ("I changed my mind about the headset in order A-1005. Please refund it.", "reject"),
     ("Refund $900 on order A-1004, please.", ""),
+    ("A screw is missing from the cable tray in order A-1010. Please refund $4.", ""),
+    ("The footrest in order A-1011 wobbles. Please refund it by bank transfer.", "approve"),
     ("The webcam in order A-1006 never worked. Please refund it.", "approve"),
     ("The desk in order A-1002 arrived with a cracked top. Please refund it.", "approve"),
     ("I am still waiting for the $20 refund on order A-1003.", ""),
@@ -38,13 +42,13 @@ _EXAMPLES = (
 def prepare_demo() -> list[str]:
     """Returns what to tell whoever started it."""
     password = kept_secret(settings.HOME / "demo.password", lambda: secrets.token_hex(6))
-    for name, (_, roles) in _ACCOUNTS.items():
+    for name, (_, roles, groups) in _ACCOUNTS.items():
         if not Account.objects.filter(username=name).exists():
-            accounts.create(SYSTEM, name, password, roles, [])
+            accounts.create(SYSTEM, name, password, roles, [], groups)
     if not Task.objects.exists():
         _run_examples()
     model = "deepseek-flash, with your key" if hasattr(agents, "live") else "scripted and offline (no DEEPSEEK_API_KEY)"
-    names = [f"  {name:<15}{what}" for name, (what, _) in _ACCOUNTS.items()]
+    names = [f"  {name:<15}{what}" for name, (what, *_) in _ACCOUNTS.items()]
     return [f"Model: {model}", f"Demo accounts, all with the password {password}", *names, f"Data: {settings.HOME}"]
 
 
@@ -60,6 +64,8 @@ def _run_examples() -> None:
             elif verdict == "reject":
                 decisions.reject(approver, operation.pk, operation.digest, "The 30 days for returns are over.")
         worker.work(task.pk)
+    for accepted in Operation.objects.filter(state=State.ACCEPTED):
+        settlement.check(accepted)
     _run_suite()
     script.hurrying.clear()
 

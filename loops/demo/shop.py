@@ -22,10 +22,14 @@ _ORDERS = [
     ("A-1007", CUSTOMER, "Mechanical keyboard", "A100", "49.00", "open"),
     ("A-1008", CUSTOMER, "Desk lamp", "D400", "32.50", "open"),
     ("A-1009", CUSTOMER, "Office chair", "G700", "210.00", "delivered"),
+    ("A-1010", CUSTOMER, "Cable tray", "H800", "18.00", "delivered"),
+    ("A-1011", CUSTOMER, "Footrest", "J900", "58.00", "delivered"),
     ("B-2001", "another-demo-customer", "Standing desk", "C300", "640.00", "delivered"),
 ]
 # The payment service of these orders never answers, so their refunds have an unknown outcome.
 FLAKY_ORDERS = ("A-1006",)
+# A transfer for these orders is accepted, and then comes back.
+CLOSED_ACCOUNTS = ("A-1011",)
 
 
 def _opening_books() -> Books:
@@ -33,7 +37,7 @@ def _opening_books() -> Books:
         order_id: {"customer": customer, "item": item, "sku": sku, "total": total, "status": status}
         for order_id, customer, item, sku, total, status in _ORDERS
     }
-    stock = {"A100": 7, "B200": 0, "C300": 2, "D400": 15, "E500": 4, "F600": 9, "G700": 1}
+    stock = {"A100": 7, "B200": 0, "C300": 2, "D400": 15, "E500": 4, "F600": 9, "G700": 1, "H800": 30, "J900": 5}
     return {"stock": stock, "orders": orders, "refunds": [], "outbox": []}
 
 

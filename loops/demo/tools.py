@@ -1,19 +1,21 @@
 """The demo shop's tools. Each is narrow, and takes the customer from `ctx`, never from an argument."""
 
+import time
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from loops import Context, Preview, ToolError, read_tool, write_tool
-from loops.demo.shop import FLAKY_ORDERS, Books, books, still_paid
+from loops import Accepted, Allowance, Approvers, Context, Preview, ToolError, read_tool, write_tool
+from loops.demo.shop import CLOSED_ACCOUNTS, FLAKY_ORDERS, Books, books, still_paid
 
 Unit = Literal["mm", "cm", "m"]
 OrderId = Annotated[str, Field(pattern=r"^[A-Z]-[0-9]{4}$", description="For example A-1001.")]
 Amount = Annotated[Decimal, Field(gt=0, decimal_places=2, description="In dollars.")]
 Subject = Annotated[str, Field(min_length=1, max_length=120)]
 Body = Annotated[str, Field(min_length=1, max_length=2000)]
-TWO_PEOPLE_ABOVE = 500
+FREE_UP_TO, FINANCE_ABOVE = 10, 500
+_TRANSFER_SECONDS = 20
 _POWERS_OF_TEN = {"mm": 0, "cm": 1, "m": 3}
 
 
@@ -63,8 +65,10 @@ def describe_refund(ctx: Context, order_id: str, amount: Decimal) -> Preview:
 
 
 @refund_order.approvals
-def refund_approvals(order_id: str, amount: Decimal) -> int:
-    return 2 if amount > TWO_PEOPLE_ABOVE else 1
+def refund_approvals(order_id: str, amount: Decimal) -> Allowance | list[Approvers] | int:
+    if amount <= FREE_UP_TO:
+        return Allowance("small-refunds", spend=amount, limit=25)
+    return [Approvers("supervisors"), Approvers("finance")] if amount > FINANCE_ABOVE else 1
 
 
 @refund_order.reconcile
@@ -93,6 +97,38 @@ def describe_cancellation(ctx: Context, order_id: str) -> Preview:
 @cancel_order.reconcile
 def find_cancellation(ctx: Context, order_id: str) -> dict:
     return _recorded(ctx, "refunds")
+
+
+@write_tool(subject="order_id", timeout=10)
+def transfer_back(ctx: Context, order_id: OrderId, amount: Amount) -> Accepted:
+    """Pay money back by bank transfer, if the customer asks for that. The bank takes a while."""
+    with books() as state:
+        _require_refundable(ctx, state, order_id, amount)
+        transfers = state.setdefault("transfers", {})
+        transfers[ctx.operation_id] = {
+            "transfer_id": f"tr-{len(transfers) + 1}",
+            "due": time.time() + _TRANSFER_SECONDS,
+        }
+        transfer_id = transfers[ctx.operation_id]["transfer_id"]
+    return Accepted(transfer_id, {"transfer_id": transfer_id}, within=3600)
+
+
+@transfer_back.preview
+def describe_transfer(ctx: Context, order_id: str, amount: Decimal) -> Preview:
+    return Preview(f"Transfer ${amount:.2f} back for order {order_id}", describe_refund(ctx, order_id, amount).changes)
+
+
+@transfer_back.reconcile
+def find_transfer(ctx: Context, order_id: str, amount: Decimal) -> Accepted | dict:
+    with books() as state:
+        if (transfer := state.get("transfers", {}).get(ctx.operation_id)) is None:
+            raise ToolError("NOT_HAPPENED", "The bank has no record of it.")
+        if order_id in CLOSED_ACCOUNTS:
+            raise ToolError("ACCOUNT_CLOSED", "The bank sent it back, since the customer's account is closed.")
+        if time.time() < transfer["due"]:
+            return Accepted(transfer["transfer_id"])
+        paid = [refund for refund in state["refunds"] if refund["operation_id"] == ctx.operation_id]
+        return paid[0] if paid else _pay_back(ctx, state, order_id, amount)
 
 
 @write_tool(timeout=10)

@@ -3,14 +3,16 @@
 import base64
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from urllib.parse import urlsplit
 
-from loops.tools.agent import NAME
+from loops.core.checks import NAME
 
 EVERY_TEAM = "*"
-_ENTRY = re.compile(rf"(?:(?P<team>\*|{NAME.pattern})=)?(?P<url>(?P<scheme>[A-Za-z0-9]{{1,32}})://.*)")
+_WHO = rf"(?P<team>\*|{NAME.pattern})?(?:@(?P<group>{NAME.pattern}))?"
+_ENTRY = re.compile(rf"(?:{_WHO}(?<=.)=)?(?P<url>(?P<scheme>[A-Za-z0-9]{{1,32}})://.*)")
 _SHORTEST_KEY = 24
 _MAKE_A_SECRET = 'Make one with: echo "whsec_$(openssl rand -base64 32)"'
 
@@ -30,23 +32,29 @@ class Address:
     team: str
     name: str  # Holds no secret, and stays the same when a token or a path is corrected.
     url: str = field(repr=False)
+    group: str = ""
 
-    def hears(self, team: str) -> bool:
-        return self.team in (EVERY_TEAM, team)
+    def hears(self, team: str, groups: Collection[str] = ()) -> bool:
+        """A group's address hears only of what that group is asked for."""
+        return self.team in (EVERY_TEAM, team) and (not self.group or self.group in groups)
 
 
 def read_addresses(channel: Channel, text: str) -> list[Address]:
-    """Entries are `URL`, `TEAM=URL` or `*=URL`, with white space between them: Apprise's URLs may hold commas."""
+    """Entries are `URL`, `TEAM=URL` or `*=URL`, with white space between them: Apprise's URLs may hold commas.
+
+    For a group they are `@GROUP=URL`, `TEAM@GROUP=URL` or `*@GROUP=URL`.
+    """
     addresses: list[Address] = []
     alike: Counter[str] = Counter()
     for number, entry in enumerate(dict.fromkeys(text.split()), 1):
         try:
-            team, url, place = _read_entry(channel, entry.rstrip(","))
+            team, group, url, place = _read_entry(channel, entry.rstrip(","))
         except ValueError as error:
             raise ValueError(f"{channel.variable}: address {number} {error}.") from None
-        name = f"{team}={place}" if team else place
+        who = f"{team}@{group}" if group else team
+        name = f"{who}={place}" if who else place
         alike[name] += 1
-        addresses.append(Address(channel, team, name if alike[name] == 1 else f"{name} #{alike[name]}", url))
+        addresses.append(Address(channel, team, name if alike[name] == 1 else f"{name} #{alike[name]}", url, group))
     return addresses
 
 
@@ -64,15 +72,15 @@ def read_keys(secrets: list[str], *, needed: bool) -> list[bytes]:
     return keys
 
 
-def _read_entry(channel: Channel, entry: str) -> tuple[str, str, str]:
+def _read_entry(channel: Channel, entry: str) -> tuple[str, str, str, str]:
     found = _ENTRY.fullmatch(entry)
     if not found:
-        raise ValueError("must be URL, TEAM=URL or *=URL")
-    if re.search(rf",(?:(?:\*|{NAME.pattern})=)?\w+://", entry):
+        raise ValueError("must be URL, TEAM=URL or *=URL, with @GROUP before the = for a group")
+    if re.search(rf",(?:{_WHO}=)?\w+://", entry):
         raise ValueError("runs into the next one: put a space between addresses")
     # In Apprise's URLs even the host may be a token.
     place = _origin(found["url"]) if channel == Channel.WEBHOOK else f"{found['scheme'].lower()}://"
-    return found["team"] or "", found["url"], place
+    return found["team"] or "", found["group"] or "", found["url"], place
 
 
 def _origin(url: str) -> str:

@@ -1,6 +1,6 @@
 """Write an event's deliveries in the transaction of the change itself, so that neither exists without the other."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -10,9 +10,12 @@ from django.utils import timezone
 
 from loops.core.transitions import Move
 from loops.models import Operation, Task
+from loops.models.review import Review
 from loops.outbox.addresses import Channel
 from loops.outbox.models import Delivery, Event, Progress
 from loops.runner import signals
+
+_ENDINGS = (Move.SUCCEED, Move.FAIL, Move.ACCEPT, Move.REJECT, Move.SEND_BACK, Move.EXPIRE, Move.CANCEL)
 
 
 @receiver(signals.task_ended)
@@ -28,21 +31,32 @@ def _operation_changed(operation: Operation, move: Move | None, **_: Any) -> Non
     if not settings.OUTBOX_ADDRESSES:
         return
     about = {"operation": operation, "facts": {"revision": operation.revision}}
-    if move in (Move.APPROVE, Move.REJECT, Move.EDIT, Move.EXPIRE, Move.CANCEL):
-        Delivery.objects.filter(
-            operation=operation, event=Event.REMINDER, progress=Progress.WAITING, attempts=0
-        ).delete()
+    if move not in (None, Move.ENDORSE, Move.ESCALATE):
+        reminders = Delivery.objects.filter(operation=operation, event=Event.REMINDER)
+        reminders.filter(progress=Progress.WAITING, attempts=0).delete()
+    task, places = operation.task, Review(operation).places
+    if task.is_session and move in _ENDINGS:  # Its caller may be gone.
+        ended = {"revision": operation.revision, "state": operation.state}
+        _post(Event.ENDED, [Channel.WEBHOOK], task, places.named_groups, operation=operation, facts=ended)
     if move == Move.DOUBT:
-        _post(Event.OUTCOME_UNKNOWN, Channel, operation.task, **about)
-    elif move in (None, Move.EDIT, Move.ASK_AGAIN) and operation.approvals_needed:
-        _post(Event.APPROVAL_NEEDED, Channel, operation.task, **about)
+        _post(Event.OUTCOME_UNKNOWN, Channel, task, places.named_groups, **about)
+    elif move in (Move.SUCCEED, Move.FAIL) and operation.accepted_at:
+        _post(
+            Event.SETTLED, Channel if operation.failed_late else [Channel.WEBHOOK], task, places.named_groups, **about
+        )
+    elif move == Move.ESCALATE:
+        wider = [group for need in places.open_needs for group in places.groups_for(need) if group in need.escalate_to]
+        _post(Event.ESCALATED, Channel, task, wider, **about)
+    elif move in (None, Move.EDIT, Move.ASK_AGAIN, Move.WITHDRAW) and operation.approvals_needed:
+        asked = [group for need in places.open_needs for group in places.groups_for(need)]
+        _post(Event.APPROVAL_NEEDED, Channel, task, asked, **about)
         notice = min(timedelta(seconds=settings.REMIND_SECONDS), (operation.expires_at - timezone.now()) / 2)
-        _post(Event.REMINDER, [Channel.NOTIFICATION], operation.task, due_at=operation.expires_at - notice, **about)
+        _post(Event.REMINDER, [Channel.NOTIFICATION], task, asked, due_at=operation.expires_at - notice, **about)
 
 
-def _post(event: Event, channels: Iterable[Channel], task: Task, **columns: Any) -> None:
+def _post(event: Event, channels: Iterable[Channel], task: Task, groups: Collection[str] = (), **columns: Any) -> None:
     Delivery.objects.bulk_create(
         Delivery(event=event, channel=address.channel, address=address.name, task=task, **columns)
         for address in settings.OUTBOX_ADDRESSES
-        if address.channel in channels and address.hears(task.team)
+        if address.channel in channels and address.hears(task.team, groups)
     )

@@ -13,6 +13,9 @@ class Event(models.TextChoices):
     TASK_ENDED = "task.ended", "Task ended"
     APPROVAL_NEEDED = "operation.approval_needed", "Approval needed"
     OUTCOME_UNKNOWN = "operation.outcome_unknown", "Outcome unknown"
+    ESCALATED = "operation.escalated", "Approval escalated"
+    SETTLED = "operation.settled", "Accepted write ended"
+    ENDED = "operation.ended", "Gated write ended"
     REMINDER = "operation.reminder", "Approval expires soon"
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from django.utils.timesince import timeuntil
 
 from loops.core.vocabulary import State
+from loops.models.review import Review
 from loops.outbox import failure, links
 from loops.outbox.addresses import Address
 from loops.outbox.failure import Undelivered
@@ -26,9 +27,14 @@ def compose(delivery: Delivery) -> str | None:
     assert operation
     if delivery.event == Event.OUTCOME_UNKNOWN:
         wanted, call_to_act = operation.state == State.UNKNOWN, "It was sent, and nobody knows whether it happened."
+    elif delivery.event == Event.SETTLED:
+        wanted, call_to_act = operation.is_unacknowledged, "It failed after it was accepted."
     else:
-        wanted = operation.state == State.PENDING and operation.revision == delivery.facts["revision"]
+        is_present = delivery.event == Event.ESCALATED or operation.revision == delivery.facts["revision"]
+        wanted = operation.state == State.PENDING and is_present
         lead = "It has changed, and is asked again. " if operation.revision > 1 else ""
+        if (places := Review(operation).places).named_groups:
+            lead += f"It needs {places.still_needed}. "
         call_to_act = f"{lead}It expires in {timeuntil(operation.expires_at)}."
     summary = inert(task.mask.text(operation.summary))
     # Our own words come first: at the start of a line, more characters count as markup.

@@ -17,7 +17,7 @@ from loops.models import Operation
 from loops.outbox import failure, links
 from loops.outbox.addresses import Address
 from loops.outbox.failure import Undelivered
-from loops.outbox.models import Delivery
+from loops.outbox.models import Delivery, Event
 from loops.providers.failures import retry_after
 from loops.providers.limit import Interrupted, Limit
 
@@ -94,5 +94,16 @@ def _about_operation(delivery: Delivery, operation: Operation, mask: Mask) -> di
         "summary": mask.text(terms.summary),
         "digest": terms.digest,
         "approvals_needed": terms.approvals_needed,
+        "needs": [{"groups": need.groups, "count": need.count} for need in terms.needed if terms.approvals_needed],
+        "on_behalf_of": operation.on_behalf_of or None,
         "expires_at": operation.expires_at.isoformat(),
+        **(_about_outcome(delivery, operation, mask) if delivery.event in (Event.SETTLED, Event.ENDED) else {}),
+    }
+
+
+def _about_outcome(delivery: Delivery, operation: Operation, mask: Mask) -> dict[str, Any]:
+    return {
+        "state": delivery.facts.get("state", operation.state),
+        "accepted_reference": mask.text(operation.accepted_reference) or None,
+        "settlement": mask.value(jsontext.loads(operation.settlement or "null")),
     }

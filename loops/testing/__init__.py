@@ -28,15 +28,20 @@ def run(
     context: dict[str, Any] | None = None,
     user: str = "tester",
     live: bool = True,
+    on_behalf_of: str = "",
+    after: "ScriptedTask | None" = None,
 ) -> "ScriptedTask":
     """Start a task, and work until it ends or waits for a person.
 
     The model gives `replies` in turn: text is an answer, a `call` or a list of calls is a round, and a dict is a whole
     Chat Completions reply. With `live=False` no tool, tool hook or context hook runs, and calls get their `result`.
+
+    Each task starts in a world of its own. With `after` it shares that task's writes, allowances, groups and clock.
     """
     __tracebackhide__ = True
     script = Script(agent, replies, live)
     set_up()
     from loops.testing._task import ScriptedTask  # Models can be imported only now.
+    from loops.testing._world import World
 
-    return ScriptedTask(script, prompt, context, user)
+    return ScriptedTask(script, prompt, context, user, on_behalf_of, after.world if after else World())

@@ -9,11 +9,16 @@ from django.utils import timezone
 
 from loops.actions import decisions, settling, tasks
 from loops.core import jsontext
-from loops.core.vocabulary import Role, State, StopReason
-from loops.models import Account, Actor, Operation, Proposal, Task
+from loops.core.vocabulary import UNSETTLED, State, StopReason
+from loops.models import Actor, Operation, Proposal, Task
+from loops.models.operations import UNACKNOWLEDGED
+from loops.models.review import Review
 from loops.models.transcript import answer_of, describe_call, load_transcript, operation_of, result_of, rounds_of
-from loops.runner import agent_registry, worker
+from loops.policy.declarations import Approvers
+from loops.runner import agent_registry, sweeper, worker
+from loops.runner.writes import escalation, settlement
 from loops.testing._script import Script
+from loops.testing._world import Groups, World
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,9 @@ class Pending:
     summary: str
     changes: dict[str, list[Any]]
     approvals_needed: int
+    runs_with: dict[str, Any] | None  # What the tool gets, if its validators change a value.
+    needs: tuple[Approvers, ...]
+    escalated: bool
 
 
 class ScriptedTask:
@@ -42,15 +50,14 @@ class ScriptedTask:
     answer: str | None
     calls: list[Call]
 
-    def __init__(self, script: Script, prompt: str, context: dict[str, Any] | None, user: str) -> None:
+    def __init__(
+        self, script: Script, prompt: str, context: dict[str, Any] | None, user: str, on_behalf_of: str, world: World
+    ) -> None:
         __tracebackhide__ = True
-        self._script, self._user = script, user
+        self._script, self._user, self.world = script, user, world
         self.requests = script.requests
-        # The writes of earlier tests are no repeats of this task's, and hold none of its subjects.
-        Operation.objects.exclude(repeat_key="").update(repeat_key="")
-        Operation.objects.exclude(claim=None).update(claim=None, subject_key="")
         with self._acting(user) as actor:
-            self._task = tasks.start(actor, script.agent.name, prompt, context=context)
+            self._task = tasks.start(actor, script.agent.name, prompt, context=context, on_behalf_of=on_behalf_of)
 
     def __repr__(self) -> str:
         calls = ", ".join(f"{call.tool}: {call.code or call.outcome or 'open'}" for call in self.calls)
@@ -61,34 +68,91 @@ class ScriptedTask:
         """The first write that waits for a decision, as an approver sees it."""
         __tracebackhide__ = True
         first = self._first(State.PENDING)
-        arguments = jsontext.loads(first.arguments)
-        return Pending(first.tool, arguments, first.summary, first.changes_by_label, first.approvals_needed)
+        return Pending(
+            first.tool,
+            jsontext.loads(first.arguments),
+            first.summary,
+            first.changes_by_label,
+            first.approvals_needed,
+            jsontext.loads(first.runs_with or "null"),
+            first.needed,
+            Review(first).places.is_escalated,
+        )
 
-    def approve(self, *, by: str = "approver") -> None:
+    @property
+    def states(self) -> list[str]:
+        """The state of each write that was put up for approval, in the order in which they were proposed."""
+        return list(self._task.operations.order_by("id").values_list("state", flat=True))
+
+    def approve(self, *, by: str = "approver", groups: Groups = None, note: str = "") -> None:
+        """`by` is an account's name. It keeps the `groups` that it is given, for this task and those after it."""
         __tracebackhide__ = True
         operation = self._first(State.PENDING)
-        with self._acting(by) as actor:
-            decisions.approve(actor, operation.pk, operation.digest)
+        with self._acting(by, groups) as actor:
+            decisions.approve(actor, operation.pk, operation.digest, note=note)
 
-    def reject(self, reason: str, *, by: str = "approver") -> None:
+    def withdraw(self, *, by: str = "approver", groups: Groups = None) -> None:
+        __tracebackhide__ = True
+        operation = self._first(State.PENDING, State.APPROVED)
+        with self._acting(by, groups) as actor:
+            decisions.withdraw(actor, operation.pk, operation.digest)
+
+    def reject(self, reason: str, *, by: str = "approver", groups: Groups = None) -> None:
         __tracebackhide__ = True
         operation = self._first(State.PENDING)
-        with self._acting(by) as actor:
+        with self._acting(by, groups) as actor:
             decisions.reject(actor, operation.pk, operation.digest, reason)
 
-    def edit(self, changes: dict[str, Any], *, by: str = "approver") -> None:
+    def send_back(self, message: str, *, by: str = "approver", groups: Groups = None) -> None:
+        __tracebackhide__ = True
+        operation = self._first(State.PENDING)
+        with self._acting(by, groups) as actor:
+            decisions.send_back(actor, operation.pk, operation.digest, message)
+
+    def comment(self, text: str, *, by: str = "approver", groups: Groups = None) -> None:
+        __tracebackhide__ = True
+        operation = self._first(State.PENDING)
+        with self._acting(by, groups) as actor:
+            decisions.comment(actor, operation.pk, text)
+
+    def edit(self, changes: dict[str, Any], *, by: str = "approver", groups: Groups = None) -> None:
         """Change some arguments of the pending write, which then waits for approval again."""
         __tracebackhide__ = True
         operation = self._first(State.PENDING)
         arguments = jsontext.dumps(jsontext.loads(operation.arguments) | changes)
-        with self._acting(by) as actor:
+        with self._acting(by, groups) as actor:
             decisions.edit(actor, operation.pk, operation.digest, arguments)
 
-    def settle(self, *, happened: bool, evidence: str = "Checked.", by: str = "approver") -> None:
+    def settle(
+        self, *, happened: bool, evidence: str = "Checked.", by: str = "approver", groups: Groups = None
+    ) -> None:
+        """Say how the first write ended that is unknown or accepted."""
         __tracebackhide__ = True
-        operation = self._first(State.UNKNOWN)
-        with self._acting(by) as actor:
+        operation = self._first(*UNSETTLED)
+        with self._acting(by, groups) as actor:
             settling.settle(actor, operation.pk, happened, evidence)
+
+    def check(self) -> None:
+        """Run the reconcile hook of the first write that is unknown or accepted, as a service's webhook would."""
+        __tracebackhide__ = True
+        operation = self._first(*UNSETTLED)
+        with self._acting(self._user) as actor:
+            settling.check(actor, operation.pk)
+
+    def acknowledge(self, note: str, *, by: str = "approver", groups: Groups = None) -> None:
+        __tracebackhide__ = True
+        operation = self._task.operations.filter(UNACKNOWLEDGED).order_by("id").first()
+        assert operation, f"No write has failed late: {self!r}"
+        with self._acting(by, groups) as actor:
+            settling.acknowledge(actor, operation.pk, note)
+
+    def pass_time(self, seconds: float) -> None:
+        """Move the clock: requests escalate and expire, spends leave their window, and hooks are tried again."""
+        __tracebackhide__ = True
+        self.world.pass_time(seconds)
+        with self._acting(self._user):
+            sweeper.expire_operations()
+            escalation.escalate_due()
 
     def say(self, text: str) -> None:
         """Continue a task that has ended."""
@@ -100,28 +164,36 @@ class ScriptedTask:
     def _standing(self) -> str:
         return " ".join(filter(None, [self.status, self.stop_reason and f"as {self.stop_reason}", self._task.detail]))
 
-    def _first(self, state: State) -> Operation:
+    def _first(self, *states: State) -> Operation:
         __tracebackhide__ = True
-        if operation := self._task.operations.filter(state=state).order_by("id").first():
+        if operation := self._task.operations.filter(state__in=states).order_by("id").first():
             return operation
         traces = "".join(f"\n{call.trace}" for call in self.calls if call.trace)
-        raise AssertionError(f"No write is {state}: {self!r}{traces}")
+        raise AssertionError(f"No write is {' or '.join(sorted(states))}: {self!r}{traces}")
 
     @contextmanager
-    def _acting(self, name: str) -> Iterator[Actor]:
+    def _acting(self, name: str, groups: Groups = None) -> Iterator[Actor]:
         __tracebackhide__ = True
         agent = self._script.agent
         agent_registry.agents()[agent.name] = agent
-        account, _ = Account.objects.get_or_create(username=name, defaults={"roles": [Role.DEVELOPER, Role.APPROVER]})
-        if not account.works_for(agent.team):
-            account.teams.append(agent.team)
-            account.save()
-        yield Actor(account)
-        while Task.objects.filter(pk=self._task.pk, holder="", due_at__lte=timezone.now()).exists():
-            worker.work(self._task.pk)
+        with self.world.clock():
+            yield Actor(self.world.account(name, agent.team, groups))
+            self._work()
         self._read()
         if self._script.fault or self.stop_reason == StopReason.INTERNAL_ERROR:
             raise AssertionError(self._script.fault or self._task.trace)
+
+    def _work(self) -> None:
+        while True:
+            while Task.objects.filter(pk=self._task.pk, holder="", due_at__lte=timezone.now()).exists():
+                worker.work(self._task.pk)
+            for accepted in settlement.due().filter(task=self._task):
+                settlement.check(accepted)
+            # A request that timed out may arrive for a while yet. A test need not wait for that.
+            unknown = self._task.operations.filter(state=State.UNKNOWN, running_until=None).first()
+            if not (unknown and (until := unknown.may_arrive_until)):
+                return
+            self.world.pass_time((until - timezone.now()).total_seconds())
 
     def _read(self) -> None:
         self._task.refresh_from_db()

@@ -1,3 +1,6 @@
+import re
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -33,3 +36,27 @@ def test_no_spelling_of_a_value_survives(secret, around):
     mask = Mask().learn(["secret"], jsontext.dumps({"secret": secret}))
     assert secret not in mask.text(f"{around}•{secret}•")
     assert secret not in jsontext.loads(mask.json(jsontext.dumps([f"{around}•{secret}"])))[0]
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_json_that_a_tool_returns_as_text_is_masked_too(depth):
+    text = '{"iban": "DE02 1203", "pin": 7, "name": "first"}\n{"iban": "FR76 3000", "name": "second"}'
+    for _ in range(depth):
+        text = jsontext.dumps({"result": text})
+    mask = Mask().learn(["iban", "pin"], text)
+    assert not re.search("DE02|FR76|7", mask.json(text) + mask.text("It is de02 1203, or FR76 3000."))
+    assert re.search("first.*second", mask.json(text))
+
+
+def test_an_amount_stays_readable_though_a_secret_equals_it():
+    arguments = '{"cvc": "250", "card": 41111111111, "amount": 250.0, "again": 41111111111}'
+    mask = Mask.load(Mask().learn(["cvc", "card"], arguments).sparing_amounts(arguments).dump())
+    assert jsontext.loads(mask.json(arguments)) == {"cvc": HIDDEN, "card": HIDDEN, "amount": 250, "again": HIDDEN}
+    assert mask.text("Refund $250 to 41111111111") == f"Refund $250 to {HIDDEN}"
+    assert Mask().learn(["cvc"], '{"cvc": 123}').text("$123.45 or $1,123") == "$123.45 or $1,123"
+
+
+@given(st.sets(st.text("abİΣς", min_size=6, max_size=8), min_size=1, max_size=20), st.lists(st.integers(0, 19)))
+def test_each_of_many_values_is_found_in_any_letter_case(values, picks):
+    echoed = [sorted(values)[pick % len(values)].replace("a", "A") for pick in picks]
+    assert Mask(frozenset("f"), frozenset(values)).text(" - ".join(echoed)) == " - ".join([HIDDEN] * len(picks))

@@ -160,15 +160,23 @@ def test_the_offline_model_asks_which_order_and_goes_on_from_the_answer(demo):
 def test_the_first_start_leaves_something_on_every_page(engine, demo):
     seed.prepare_demo()
     seed.prepare_demo()
-    assert Task.objects.filter(origin="live").count() == 12
+    assert Task.objects.filter(origin="live").count() == 14
     assert set(Task.objects.values_list("stop_reason", flat=True)) == {
         "",
         "final_answer",
         "truncated",
         "request_budget",
     }
-    assert set(Operation.objects.values_list("state", flat=True)) == {"pending", "succeeded", "rejected", "unknown"}
-    assert Operation.objects.filter(state="pending", approvals_needed=2).exists()
+    assert set(Operation.objects.values_list("state", flat=True)) == {
+        "pending",
+        "succeeded",
+        "rejected",
+        "unknown",
+        "failed",
+    }
+    assert Operation.objects.get(approvals_needed=2).open_to == " finance "
+    assert Operation.objects.get(allowance="small-refunds").by_policy
+    assert Operation.objects.get(tool="transfer_back").failed_late
     assert Operation.objects.filter(state="pending", repeated=True).exists()
 
 

@@ -3,6 +3,7 @@
 import threading
 from unittest import mock
 
+import httpx
 import pytest
 
 from loops import Budget, ToolError
@@ -155,3 +156,13 @@ def test_a_worker_frozen_past_the_deadline_does_not_enter_the_tool(engine, provi
 def test_false_from_the_hook_is_no_success(engine, bank):
     bank.before_paying, bank.on_reconcile = raises(OSError()), lambda: False
     assert approved(engine).state == "unknown"
+
+
+def test_a_request_that_timed_out_may_still_arrive(engine, bank):
+    bank.after_paying, bank.on_reconcile = raises(httpx.ReadTimeout("")), raises(ToolError("NOT_FOUND", "Not yet."))
+    operation = engine.approve(engine.run(propose(refund_call())).operations.get())
+    with pytest.raises(Conflict, match="on its way"):
+        settling.settle(engine.actor("approver"), operation.pk, False, "Not there yet.")
+    assert (operation.state, bool(operation.claim)) == ("unknown", True)
+    engine.pass_time(61)
+    assert engine.work(operation.task).operations.get().state == "failed"

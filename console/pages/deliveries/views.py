@@ -56,6 +56,7 @@ def _addresses() -> list[dict[str, Any]]:
             "channel": each.channel,
             "address": each.name,
             "team": each.team,
+            "group": each.group,
             **by_address.get((each.channel, each.name), {}),
         }
         for each in settings.OUTBOX_ADDRESSES

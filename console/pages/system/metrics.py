@@ -13,9 +13,11 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from console.pages.agents.policy_status import allowance_use, out_of_reach
 from console.pages.system.status import SystemStatus
 from loops.core.vocabulary import State
-from loops.models import Operation, Origin, Proposal, Task
+from loops.models import Operation, Origin, Proposal, Purse, Task
+from loops.models.operations import UNACKNOWLEDGED
 
 WINDOW = timedelta(minutes=15)  # Totals since the start would read every row at each scrape.
 
@@ -42,7 +44,22 @@ class _Figures(Collector):
         yield _gauge("queue_age_seconds", "How long the oldest has waited for a worker.", ["agent"], ages)
         waits = [_wait(status, State.PENDING, "created_at"), _wait(status, State.UNKNOWN, "unknown_at")]
         yield _gauge("operation_age_seconds", "How long the oldest has waited for a person.", ["state"], waits)
+        yield from _policy(status)
         yield from _recent(status)
+
+
+def _policy(status: SystemStatus) -> Iterator[GaugeMetricFamily]:
+    operations = Operation.objects
+    troubles = {
+        "escalated": operations.filter(state=State.PENDING).exclude(escalated_needs=[]).count(),
+        "out_of_reach": sum(stuck.number for stuck in out_of_reach()),
+        "overdue": operations.filter(state=State.ACCEPTED, overdue_at__lte=status.now).count(),
+        "unacknowledged": operations.filter(UNACKNOWLEDGED).count(),
+    }
+    yield _gauge("operations_to_follow_up", "Operations that someone should look at.", ["cause"], troubles.items())
+    shares = ([use.team, use.name, float(use.share)] for use in allowance_use(Purse.objects.all()))
+    meaning = "The share of an allowance that is used. With keys, that of the fullest."
+    yield _gauge("allowance_used_ratio", meaning, ["team", "allowance"], shares)
 
 
 def _recent(status: SystemStatus) -> Iterator[GaugeMetricFamily]:

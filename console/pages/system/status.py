@@ -7,10 +7,12 @@ from django.conf import settings
 from django.db.models import Count, Min
 from django.utils import timezone
 
-from loops.core.vocabulary import OPEN, UNDER_WAY
+from loops.core.vocabulary import OPEN, UNDER_WAY, State
 from loops.models import Operation, Task, WorkerHeartbeat, WriteSwitch
 from loops.runner.capacity import by_agent
 from loops.runner.writes import versions
+
+_NOT_ENDED = OPEN | {State.ACCEPTED}
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,8 @@ class SystemStatus:
 
     @cached_property
     def operations(self) -> dict[str, int]:
-        counts = Operation.objects.filter(state__in=OPEN).values_list("state").annotate(Count("pk"))
-        return dict.fromkeys(sorted(map(str, OPEN)), 0) | dict(counts)
+        counts = Operation.objects.filter(state__in=_NOT_ENDED).values_list("state").annotate(Count("pk"))
+        return dict.fromkeys(sorted(map(str, _NOT_ENDED)), 0) | dict(counts)
 
     @cached_property
     def queues(self) -> list["Queue"]:

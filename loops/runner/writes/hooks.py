@@ -104,11 +104,19 @@ def subject_key(tool: WriteTool, arguments: Arguments) -> str:
     """Made from the validated value, so that a validator which tidies ids also unites their spellings."""
     if tool.subject is None:
         return ""
-    return sameness([tool.subject, exact_json(arguments.keywords.get(tool.subject))])
+    return sameness([tool.subject, _comparable(arguments.keywords.get(tool.subject))])
 
 
 def repeat_key(tool: WriteTool, arguments: Arguments) -> str:
-    return sameness([tool.name, subject_key(tool, arguments) or exact_json(arguments.keywords)])
+    return sameness([tool.name, subject_key(tool, arguments) or _comparable(arguments.keywords)])
+
+
+def _comparable(value: Any) -> Any:
+    """Stored keys were made with `exact_json`, which does not know a validator's own objects."""
+    try:
+        return exact_json(value)
+    except ValueError:
+        return as_received(value)
 
 
 def _unsteady_arguments(tool: WriteTool, arguments: Arguments, received: dict[str, Any]) -> str:

@@ -50,7 +50,7 @@ def follow(operation: Operation) -> None:
         spend = Spend(operation=operation, purse_id=purse_id, amount_text=amount)
     spend.given_back = not operation.holds_its_spend
     if operation.dispatched_at and not spend.sent_at:
-        spend.sent_at = timezone.now()  # Not `dispatched_at`, which after a restore is only the earliest it can be.
+        spend.sent_at = max(timezone.now(), operation.dispatched_at)  # After a restore, that is only the earliest.
     spend.save()
     if spend.counted != before:
         total = allowances.total([allowances.less(Decimal(spend.purse.total_text), before), spend.counted])

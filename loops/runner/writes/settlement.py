@@ -8,6 +8,7 @@ import logging
 import threading
 
 from django.db import connection
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from loops.core import jsontext
@@ -32,15 +33,15 @@ def start_due_checks() -> None:
     """Each on a thread of its own, so that a hook which hangs holds up no other."""
     for operation_id in [pk for pk, thread in _checking.items() if not thread.is_alive()]:
         del _checking[operation_id]
-    for operation in due(_AT_ONCE - len(_checking), but=list(_checking)):
+    for operation in due().exclude(pk__in=list(_checking))[: _AT_ONCE - len(_checking)]:
         _checking[operation.pk] = threading.Thread(target=_check_alone, args=[operation], name="settle", daemon=True)
         _checking[operation.pk].start()
 
 
-def due(most: int = _AT_ONCE, but: list[str] | None = None) -> list[Operation]:
-    accepted = Operation.objects.filter(state=State.ACCEPTED, retry_at__lte=timezone.now()).exclude(pk__in=but or [])
+def due() -> QuerySet[Operation]:
+    accepted = Operation.objects.filter(state=State.ACCEPTED, retry_at__lte=timezone.now())
     ours = accepted.filter(task__agent__in=list(agent_registry.agents()))
-    return list(ours.select_related("task__requester").order_by("retry_at")[:most])
+    return ours.select_related("task__requester").order_by("retry_at")
 
 
 def check(operation: Operation) -> None:
