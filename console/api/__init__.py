@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 
-from console.api import debugging, events, imports, operations, tasks, usage
+from console.api import calls, debugging, events, imports, operations, tasks, usage
 from console.api.auth import BearerToken
 from console.api.replies import reply
 from loops.actions import access
@@ -19,6 +19,7 @@ api.add_router("", events.router)
 api.add_router("", debugging.router)
 api.add_router("", operations.router)
 api.add_router("", imports.router)
+api.add_router("", calls.router)
 api.add_router("", usage.router)
 
 

@@ -4,6 +4,10 @@ The path's parts are in `scope["path_params"]`. The host, TLS and the body's siz
 route's own job. A route that only waits or streams needs no place here: a Django view can return a `Held`, or a
 `StreamingHttpResponse` over an async generator."""
 
-from django.urls import URLPattern
+from typing import Any, cast
 
-ROUTES: list[URLPattern] = []
+from django.urls import URLPattern, path
+
+from console.streams.mcp_route import serve_mcp
+
+ROUTES: list[URLPattern] = [path("agents/<agent>/mcp", cast(Any, serve_mcp))]

@@ -60,5 +60,6 @@ def _holders(task_ids: Sequence[str]) -> Iterator[tuple[QuerySet, str, dict[str,
         "proposal__task_id",
         {"code": ""},
     )
-    # An import's identity is a digest of its file. A live task's stays, so that a repeated request starts nothing.
-    yield Task.objects.filter(pk__in=task_ids, origin=Origin.IMPORT), "pk", {"identity": None}
+    # An import's identity is a digest of its file, and a session's of its name. A live task's stays, so that a
+    # repeated request starts nothing.
+    yield Task.objects.filter(pk__in=task_ids, origin__in=[Origin.IMPORT, Origin.GATE]), "pk", {"identity": None}

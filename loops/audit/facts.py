@@ -27,6 +27,7 @@ _ADDED: dict[int, Facts] = {
         "overdue_at": None,
         "acknowledged_at": None,
         "only_agent": "",
+        "by_caller": False,
     },
 }
 SALTED = ("preview", "notes", "content", "undelivered_content")  # These cannot be worked out again after an erasure.
@@ -89,6 +90,7 @@ def of_proposal(operation: Operation) -> Facts:
         "tool_version": operation.tool_version,
         "fingerprint": operation.fingerprint,
         "self_approval": bool(operation.self_approval),
+        "by_caller": bool(operation.by_caller),
         "created_at": stamp(operation.created_at),
         "expires_at": stamp(operation.expires_at),
     }

@@ -32,7 +32,7 @@ _ADDED: dict[type[Model], tuple[tuple[str, ...], tuple[str, ...]]] = {
     Task: ((), ("given_context",)),
     Message: (("on_behalf_of",), ("attachments",)),
     Round: ((), ()),
-    Proposal: ((), ()),
+    Proposal: (("gate__id", "gate__key", "gate__request_digest", "gate__on_behalf_of"), ()),
 }
 
 

@@ -81,10 +81,10 @@ MOVES: dict[State, dict[Move, State]] = {
     State.CANCELLED: {},
 }
 
-_WAITS = frozenset({Status.QUEUED, Status.AWAITING_APPROVAL, Status.NEEDS_RECONCILIATION})
+_WAITS = frozenset({Status.QUEUED, Status.AWAITING_APPROVAL, Status.NEEDS_RECONCILIATION, Status.AWAITING_CALLER})
 TASK_MOVES: dict[Status, frozenset[Status]] = {
     **dict.fromkeys(_WAITS, _WAITS | {Status.RUNNING, Status.STOPPED}),
-    Status.RUNNING: _WAITS | {Status.COMPLETED, Status.STOPPED},  # Only a worker that has an answer completes a task.
+    Status.RUNNING: _WAITS | {Status.COMPLETED, Status.STOPPED},  # Only a worker completes a task.
     Status.COMPLETED: frozenset({Status.QUEUED}),
     Status.STOPPED: frozenset({Status.QUEUED}),
     Status.IMPORTED: frozenset(),

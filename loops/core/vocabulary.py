@@ -8,6 +8,7 @@ class Status(StrEnum):
     RUNNING = auto()
     AWAITING_APPROVAL = auto()
     NEEDS_RECONCILIATION = auto()
+    AWAITING_CALLER = auto()  # A session whose outside agent is to call, claim or report next.
     COMPLETED = auto()
     STOPPED = auto()
     IMPORTED = auto()

@@ -2,6 +2,7 @@
 
 from loops.models.accounts import SYSTEM, Account, Actor, AnyActor, Right, Token
 from loops.models.allowances import Purse, Spend
+from loops.models.calls import GateCall
 from loops.models.operations import Decision, Operation, Revision, Verdict
 from loops.models.pictures import Picture
 from loops.models.system import TeamUsage, WorkerHeartbeat, WriteSwitch
@@ -15,6 +16,7 @@ __all__ = [
     "AnyActor",
     "Attempt",
     "Decision",
+    "GateCall",
     "Message",
     "Operation",
     "Origin",

@@ -1,8 +1,12 @@
-"""A write's batch: the writes that were proposed together with it, and so may rest on one another."""
+"""A write's batch: the writes that were proposed together with it, and so may rest on one another.
+
+In the loop these are the writes of one reply. In a session they are those that were open at the same time.
+"""
 
 from django.db.models import Q, QuerySet
 
 from loops.core.vocabulary import Outcome, State
+from loops.models.calls import GateCall
 from loops.models.operations import Operation
 from loops.models.tasks import Proposal
 
@@ -11,7 +15,8 @@ _FAILED = Q(result__outcome__in=[Outcome.REFUSED, Outcome.FAILED]) | Q(operation
 
 def other_writes(operation: Operation) -> QuerySet[Proposal]:
     """In the order in which they were proposed. One that was refused before anyone was asked has no operation."""
-    batch = Proposal.objects.filter(round_id=operation.proposal.round_id, kind="write")
+    together = _open_together(operation) if operation.task.is_session else Q(round_id=operation.proposal.round_id)
+    batch = Proposal.objects.filter(together, kind="write")
     return batch.exclude(pk=operation.proposal_id).order_by("id")
 
 
@@ -25,3 +30,11 @@ def later_writes(operation: Operation) -> QuerySet[Proposal]:
 
 def earlier_failed_writes(operation: Operation) -> QuerySet[Proposal]:
     return earlier_writes(operation).filter(_FAILED)
+
+
+def _open_together(operation: Operation) -> Q:
+    earlier = GateCall.objects.get(proposal_id=operation.proposal_id).open_writes
+    later = Q(task_id=operation.task_id, pk__gt=operation.proposal_id)
+    if answered_at := operation.accepted_at or operation.ended_at:  # Only pages ask about a write that has its result.
+        later &= Q(round__created_at__lt=answered_at)
+    return Q(pk__in=earlier) | later

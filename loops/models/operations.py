@@ -11,6 +11,7 @@ from loops.core import jsontext
 from loops.core.digests import digest
 from loops.core.vocabulary import SENT, State
 from loops.models.accounts import Account, Right
+from loops.models.calls import GateCall
 from loops.models.fields import ContentField, new_operation_id
 from loops.models.lookups import folded
 from loops.models.tasks import Proposal, Task
@@ -86,6 +87,7 @@ class Operation(Terms):
     fingerprint = models.CharField(max_length=64)
     self_approval = models.BooleanField()
     timeout = models.FloatField()
+    by_caller = models.BooleanField(default=False)  # An outside agent claims it, and runs it itself.
 
     subject_key = models.CharField(max_length=64, blank=True)  # A digest of the subject's name and value.
     repeat_key = models.CharField(max_length=64)  # Of the tool and the subject, or else the arguments.
@@ -186,18 +188,25 @@ class Operation(Terms):
             shown += [terms.runs_with, terms.needs, terms.allowance, terms.spend, terms.carried_from]
         return digest([self.id, terms.revision, self.fingerprint, self.task.salt, self.task.context, *shown])
 
+    def is_repeated_by(self) -> Q:
+        """A filter for the operations that count as its repeats. In a session, see `GateCall.twins`."""
+        same = Q(repeat_key=self.repeat_key)
+        if self.subject_key or not self.task.is_session:
+            return same
+        return same | Q(proposal_id__in=GateCall.objects.get(proposal_id=self.proposal_id).twins)
+
     def on_same_subject(self) -> OperationQuerySet:
         """Of any tool and team. Without a subject, those of this tool with the same arguments."""
-        alike = Q(subject_key=self.subject_key) if self.subject_key else Q(repeat_key=self.repeat_key)
+        alike = Q(subject_key=self.subject_key) if self.subject_key else self.is_repeated_by()
         return Operation.objects.filter(alike).exclude(pk=self.pk).exclude(repeat_key="").order_by("id")
 
     def repeats(self) -> OperationQuerySet:
         """The other operations of this tool on this subject, in any task that this one's team can see."""
-        return self.on_same_subject().filter(team__in={"", self.team}, repeat_key=self.repeat_key)
+        return self.on_same_subject().filter(self.is_repeated_by(), team__in={"", self.team})
 
     def related(self) -> OperationQuerySet:
         """The operations of other tools on this subject, in any task that this one's team can see."""
-        return self.on_same_subject().filter(team__in={"", self.team}).exclude(repeat_key=self.repeat_key)
+        return self.on_same_subject().filter(team__in={"", self.team}).exclude(self.is_repeated_by())
 
     def approvals(self) -> list["Decision"]:
         """People's approvals that count now. Prefetch `decisions` to list many operations."""
@@ -214,6 +223,12 @@ class Operation(Terms):
         """It is given back only when the write definitely did not happen, or has gone to people."""
         may_happen = self.state == State.APPROVED or (self.state in SENT and self.state != State.FAILED)
         return self.by_policy and (may_happen or self.contradicted)
+
+    @property
+    def deadline(self) -> datetime:
+        """Of a dispatched write: it must not be started after this."""
+        assert self.dispatched_at
+        return self.dispatched_at + timedelta(seconds=self.timeout)
 
     @property
     def is_overdue(self) -> bool:

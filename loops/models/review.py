@@ -7,6 +7,7 @@ from functools import cached_property
 from django.db.models import BooleanField, Count, Exists, ExpressionWrapper, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Coalesce, StrIndex
 from django.db.models.lookups import GreaterThan
+from django.utils import timezone
 
 from loops.core.vocabulary import State
 from loops.models import batches
@@ -19,6 +20,8 @@ from loops.policy.declarations import Approvers
 from loops.policy.places import Places, entry_name, escalation_name
 from loops.policy.rights import Person
 from loops.policy.warnings import Others, Surroundings
+
+REPLAYS_LAST = timedelta(days=1)
 
 
 class Review:
@@ -69,7 +72,7 @@ class Review:
         operation = self.operation
         batch = list(batches.other_writes(operation).values_list("pk", flat=True))
         likeness = {
-            "is_repeat": Q(repeat_key=operation.repeat_key),
+            "is_repeat": operation.is_repeated_by(),
             "is_hidden": ~Q(team__in=["", operation.team]),
             "in_task": Q(task_id=operation.task_id),
             "in_batch": Q(proposal_id__in=[0, *batch]),
@@ -102,7 +105,9 @@ class Review:
             return "The model proposed it without having seen the latest message."
         if self.sent_back_before().exists():
             return "A person sent an earlier proposal back."
-        if WriteSwitch.objects.filter(restored_at__gt=self.operation.task.created_at).exists():
+        task = self.operation.task  # A restore forgets calls, so an outside agent's replay would look new.
+        since = timezone.now() - REPLAYS_LAST if task.is_session else task.created_at
+        if WriteSwitch.objects.filter(restored_at__gt=since).exists():
             return "The database was restored from a backup, which may have lost a repeat of it."
         return None
 

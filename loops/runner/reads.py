@@ -17,7 +17,7 @@ from loops.models.db import release_connection
 from loops.models.transcript import result_of
 from loops.runner import hung, invoke
 from loops.runner.invoke import Crashed, Declined, Ending, Returned, TimedOut
-from loops.runner.run import Run
+from loops.runner.run import BaseRun
 from loops.tools.signature import Arguments
 from loops.tools.tool import ReadTool
 
@@ -40,12 +40,12 @@ def next_reads(batch: Sequence[Proposal]) -> list[Proposal]:
     return list(takewhile(lambda proposal: proposal.kind == "read", unanswered))
 
 
-def first_wave(run: Run, batch: Sequence[Proposal]) -> int:
+def first_wave(run: BaseRun, batch: Sequence[Proposal]) -> int:
     """These are counted in their round's own commit, before they are entered, so that a crash cannot hide them."""
     return min(len(next_reads(batch)), run.agent.budget.parallel)
 
 
-def run_reads(run: Run, proposals: Sequence[Proposal], counted: int = 0) -> None:
+def run_reads(run: BaseRun, proposals: Sequence[Proposal], counted: int = 0) -> None:
     """`counted` of them are among the task's executions already. The last results are left to the next commit."""
     waiting = deque(read for proposal in proposals if (read := _prepare(run, proposal)))
     running: dict[futures.Future[Ending], _Read] = {}
@@ -72,7 +72,7 @@ def run_reads(run: Run, proposals: Sequence[Proposal], counted: int = 0) -> None
                 release_connection()
 
 
-def _prepare(run: Run, proposal: Proposal) -> _Read | None:
+def _prepare(run: BaseRun, proposal: Proposal) -> _Read | None:
     tool, screened = run.agent.tools.get(proposal.tool), run.screen(proposal)
     if not isinstance(tool, ReadTool):
         screened = results.stale_tool()
@@ -82,7 +82,7 @@ def _prepare(run: Run, proposal: Proposal) -> _Read | None:
     return None
 
 
-def _enter(run: Run, read: _Read) -> futures.Future[Ending]:
+def _enter(run: BaseRun, read: _Read) -> futures.Future[Ending]:
     seconds = min(read.tool.timeout, run.seconds_left)
     if not read.tries:
         read.began = time.monotonic()
@@ -98,7 +98,7 @@ def _enter(run: Run, read: _Read) -> futures.Future[Ending]:
     return call
 
 
-def _conclude(run: Run, read: _Read, ending: Ending) -> bool:
+def _conclude(run: BaseRun, read: _Read, ending: Ending) -> bool:
     """False if the read is to be tried again."""
     if isinstance(ending, Crashed | TimedOut) and read.tries <= read.tool.retries and run.seconds_left > 0:
         return False

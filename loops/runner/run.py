@@ -11,12 +11,12 @@ from django.utils import timezone
 from loops.core.budget import Stop
 from loops.core.results import Result
 from loops.core.vocabulary import Outcome, Status, StopReason
-from loops.models import Proposal, Task, ToolResult
+from loops.models import Operation, Proposal, Task, ToolResult
 from loops.models.db import give_way, writing
 from loops.models.plain_sql import insert
 from loops.runner import capacity, slots, tasks
 from loops.runner.leases import Lease
-from loops.tools.agent import Agent
+from loops.tools.agent import Agent, AnyAgent
 from loops.tools.screening import screen
 from loops.tools.signature import Arguments
 
@@ -25,8 +25,10 @@ class Released(Exception):
     """The task is no longer this worker's: it waits, has ended, or was taken away."""
 
 
-class Run:
-    def __init__(self, task: Task, agent: Agent, lease: Lease, slot: slots.Slot | None = None) -> None:
+class BaseRun:
+    """All that reads and writes need. The loop and the gate both have one."""
+
+    def __init__(self, task: Task, agent: AnyAgent, lease: Lease, slot: slots.Slot | None = None) -> None:
         self.task, self.agent, self.lease, self.slot = task, agent, lease, slot
         # These ride along with the next commit, which keeps a round of reads to two commits.
         self.unsaved: list[ToolResult] = []
@@ -101,13 +103,9 @@ class Run:
         while self.lease.interrupted.is_set():
             self._step_aside()
 
-    def wait_for_turn(self) -> None:
-        """Before each request to the model."""
-        while self.slot and not (
-            capacity.may_ask_model(self.task.agent, self.slot.lane) and slots.may_ask_model(self.slot)
-        ):
-            self._step_aside()
-        give_way(self.slot is not None)
+    def is_claimed(self, operation: Operation) -> bool:
+        """Whether a caller waits to run this by_caller write. Ask in the transaction that dispatches it."""
+        return False
 
     def _step_aside(self) -> None:
         if self.unsaved:
@@ -117,3 +115,17 @@ class Run:
     def stop_if_out_of_time(self) -> None:
         if self.seconds_left <= 0:
             self.stop(Stop(StopReason.DEADLINE, f"The {self.agent.budget.seconds:g} s of working time are used."))
+
+
+class Run(BaseRun):
+    """Of a task whose model we ask."""
+
+    agent: Agent
+
+    def wait_for_turn(self) -> None:
+        """Before each request to the model."""
+        while self.slot and not (
+            capacity.may_ask_model(self.task.agent, self.slot.lane) and slots.may_ask_model(self.slot)
+        ):
+            self._step_aside()
+        give_way(self.slot is not None)

@@ -9,6 +9,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import Q
 from django.dispatch import receiver
 from django.utils import timezone
 
@@ -16,8 +17,8 @@ from loops.audit import log as audit
 from loops.core import results
 from loops.core.budget import Stop
 from loops.core.transitions import require_task_move
-from loops.core.vocabulary import IN_DOUBT, OPEN, State, Status, StopReason
-from loops.models import SYSTEM, AnyActor, Attempt, Operation, Task, ToolResult
+from loops.core.vocabulary import IN_DOUBT, OPEN, UNDER_WAY, State, Status, StopReason
+from loops.models import SYSTEM, AnyActor, Attempt, Operation, Origin, Task, ToolResult
 from loops.models.db import writing
 from loops.models.plain_sql import update_where
 from loops.runner import broker, capacity, signals
@@ -102,6 +103,21 @@ def reopen(task: Task) -> None:
     _make_due(task, status=Status.QUEUED, turn_seconds=0, **fresh)
 
 
+def add_call(task: Task) -> None:
+    """A session has gained a round, with one call."""
+    counts = {"requests": task.requests + 1, "calls": task.calls + 1}
+    if task.has_ended:
+        _change(task, **counts)
+        reopen(task)
+    else:
+        _make_due(task, **counts, **({"status": Status.QUEUED} if task.status == Status.AWAITING_CALLER else {}))
+
+
+def give_up_identity(task: Task) -> None:
+    """The next call that would have found this session begins a new one."""
+    _change(task, identity=None)
+
+
 def resume(task: Task) -> None:
     """One of the task's operations has changed, by another hand than its worker's."""
     if task.has_ended:
@@ -115,10 +131,16 @@ def resume(task: Task) -> None:
         _make_due(task, write=first == State.APPROVED, status=_WAITS_FOR_A_PERSON.get(first, Status.QUEUED))
 
 
+def take_news(task: Task) -> bool:
+    """For the task's worker: whether someone else has changed something since it last asked."""
+    if has_news := task.due_at is not None:
+        _change(task, due_at=None)
+    return has_news
+
+
 def park(task: Task, status: Status, due_at: datetime | None, detail: str) -> bool:
     """Let go of a task that must wait. False if something changed since its worker looked: then it looks again."""
-    if task.due_at:
-        _change(task, due_at=None)
+    if take_news(task):
         return False
     _change(task, status=status, due_at=due_at, detail=task.detail if task.stopping else detail, crashes=0, **_LET_GO)
     return True
@@ -138,11 +160,13 @@ def stop(task: Task, why: Stop, actor: AnyActor = SYSTEM, trace: str = "") -> No
         _end(task, why, actor)
     elif not task.stopping:
         _change(task, stopping=why.reason, detail=why.detail)
+        if task.is_session:  # Its caller waits for each call, and not for the end.
+            _answer_open_calls(task, why, operation=None)
 
 
 def abandon(task: Task, *, trace: str = "") -> None:
     """Take a task from a worker that fell silent, or whose engine failed with this `trace`."""
-    for operation in task.operations.filter(state=State.DISPATCHED):
+    for operation in task.operations.filter(state=State.DISPATCHED, by_caller=False):
         outcomes.doubt(operation, "The server stopped while the tool was running.")
     cause = "An internal error ended the request." if trace else "The worker was lost during the request."
     _note_lost_request(task, cause)
@@ -154,12 +178,13 @@ def abandon(task: Task, *, trace: str = "") -> None:
     detail = "" if trace else f"{task.crashes} workers in a row were lost while they worked on this task."
     stop(task, Stop(StopReason.INTERNAL_ERROR, detail), trace=trace)
     if not task.has_ended:
-        _change(task, status=Status.NEEDS_RECONCILIATION, due_at=None)
+        claimed = task.operations.filter(state=State.DISPATCHED).first()  # Its caller has until its deadline.
+        _change(task, status=Status.NEEDS_RECONCILIATION, due_at=claimed and claimed.deadline)
 
 
 def hand_back(task: Task) -> None:
     """The worker lived, but the database was away. That is no fault of the task's, so it counts as no crash."""
-    for operation in task.operations.filter(state=State.DISPATCHED):
+    for operation in task.operations.filter(state=State.DISPATCHED, by_caller=False):
         outcomes.doubt(operation, "The database was away while the write was being sent.")
     _note_lost_request(task, "The database was away during the request.")
     again = timezone.now() + timedelta(seconds=_OUTAGE_PAUSE)
@@ -178,10 +203,11 @@ def bring_forward(task: Task) -> None:
 
 def wake_approved_writes(**which: Any) -> None:
     """Call it with no task locked, once what held these operations back is gone."""
-    ready = (Status.QUEUED, Status.RUNNING)
-    waiting = Operation.objects.filter(state=State.APPROVED, task__status__in=ready, **which)
+    waiting = Operation.objects.filter(state=State.APPROVED, **which)
+    # A session may wait for a person about one write while another is ready to go.
+    ready = Q(status__in=[Status.QUEUED, Status.RUNNING]) | Q(origin=Origin.GATE, status__in=UNDER_WAY)
     for task_id, agent in waiting.order_by("id").values_list("task_id", "task__agent"):
-        if Task.objects.filter(pk=task_id, status__in=ready).update(due_at=timezone.now()):
+        if Task.objects.filter(ready, pk=task_id).update(due_at=timezone.now()):
             broker.wake(task_id, agent, write=True)
 
 
@@ -190,11 +216,15 @@ def _wake_those_in_line(subject_key: str, **_: Any) -> None:
     wake_approved_writes(subject_key=subject_key)
 
 
-def _end(task: Task, why: Stop, actor: AnyActor) -> None:
-    unanswered = task.proposals.filter(result=None)
+def _answer_open_calls(task: Task, why: Stop, **which: Any) -> None:
+    unanswered = task.proposals.filter(result=None, **which)
     ToolResult.objects.bulk_create(ToolResult.of(proposal, results.not_run(why.reason)) for proposal in unanswered)
+
+
+def _end(task: Task, why: Stop, actor: AnyActor) -> None:
+    _answer_open_calls(task, why)
     _note_lost_request(task, "The task was stopped during the request.")
-    status = Status.COMPLETED if why.reason == StopReason.FINAL_ANSWER else Status.STOPPED
+    status = Status.COMPLETED if why.reason in (StopReason.FINAL_ANSWER, StopReason.SESSION_IDLE) else Status.STOPPED
     ending = {"stop_reason": why.reason, "detail": why.detail, "stopping": "", "ended_at": timezone.now()}
     _change(task, status=status, due_at=None, runs_on="", **ending, **_LET_GO)
     audit.task_ended(task, actor)

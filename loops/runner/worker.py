@@ -7,16 +7,19 @@ from django.conf import settings
 from django.db import connection
 from django.db.models import FilteredRelation, Q
 
+from loops.core.budget import Stop
 from loops.core.shortening import shortened
-from loops.core.vocabulary import State
+from loops.core.vocabulary import State, StopReason
 from loops.models import Task
 from loops.models.db import CONNECTION_LOST, cause_of, give_way, release_connection
 from loops.models.tasks import EVALS
 from loops.runner import agent_registry, broker, leases, outages, slots, tasks
+from loops.runner.gate.drive import drive as drive_session
 from loops.runner.loop.drive import drive
 from loops.runner.run import Released, Run
 from loops.runner.slots import Lane, Slot
 from loops.runner.writes import versions
+from loops.tools.agent import Agent
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +42,7 @@ def work(task_id: str) -> None:
 
 def _work_on(task_id: str) -> None:
     unsettled = FilteredRelation("operations", condition=Q(operations__state__in=[State.APPROVED, State.UNKNOWN]))
-    free = Task.objects.filter(
-        pk=task_id, holder="", due_at__isnull=False, agent__in=list(agent_registry.model_agents())
-    )
+    free = Task.objects.filter(pk=task_id, holder="", due_at__isnull=False, agent__in=list(agent_registry.agents()))
     columns = ("agent", "origin", "runs_on", "write__state", "write__tool", "write__fingerprint")
     found = free.annotate(write=unsettled).order_by("write__state", "write__id").values_list(*columns).first()
     if not found:
@@ -61,7 +62,7 @@ def _work_on(task_id: str) -> None:
 
 
 def _claim_and_drive(task_id: str, slot: Slot | None) -> None:
-    lease, agents, lane = leases.Lease(task_id), agent_registry.model_agents(), slot.lane if slot else Lane.LIVE
+    lease, agents, lane = leases.Lease(task_id), agent_registry.agents(), slot.lane if slot else Lane.LIVE
     release_connection()
     give_way(lane != Lane.WRITE)
     if not (task := tasks.claim(task_id, lease.holder, list(agents), lane)):
@@ -83,7 +84,12 @@ def _hand_back(lease: leases.Lease) -> None:
 
 def _drive_or_give_up(run: Run) -> None:
     try:
-        drive(run)
+        if run.task.is_session:
+            drive_session(run)
+        elif isinstance(run.agent, Agent):
+            drive(run)
+        else:
+            run.stop(Stop(StopReason.AGENT_UNAVAILABLE, f"The agent {run.agent.name!r} no longer has a model here."))
     except Released:
         pass
     except CONNECTION_LOST:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any
 
 from django.utils import timezone
@@ -14,7 +13,7 @@ from loops.core.vocabulary import Code, Status
 from loops.models import Operation, WriteSwitch
 from loops.runner import hung, invoke
 from loops.runner.invoke import Crashed, TimedOut
-from loops.runner.run import Run
+from loops.runner.run import BaseRun
 from loops.runner.writes import hooks, operations, outcomes, overruns, recheck, versions
 from loops.runner.writes.hooks import Assessment
 from loops.runner.writes.recording import record_ending
@@ -30,7 +29,7 @@ class Overtaken(Exception):
 
 
 @contextmanager
-def locked_if_unchanged(run: Run, operation: Operation) -> Iterator[None]:
+def locked_if_unchanged(run: BaseRun, operation: Operation) -> Iterator[None]:
     """A transaction on an operation that was read outside it. What has changed beside its terms is read anew."""
     with run.locked():
         unchanged = Operation.objects.filter(pk=operation.pk, state=operation.state, digest=operation.digest)
@@ -40,7 +39,7 @@ def locked_if_unchanged(run: Run, operation: Operation) -> Iterator[None]:
         yield
 
 
-def dispatch(run: Run, operation: Operation) -> None:
+def dispatch(run: BaseRun, operation: Operation) -> None:
     """Take an approved operation one step on: wait, refuse it, ask again, or run it."""
     tool = hooks.declared_tool(run.agent, operation)
     if tool is None and versions.better_worker(run.agent.name, operation.tool, operation.fingerprint):
@@ -63,7 +62,7 @@ def dispatch(run: Run, operation: Operation) -> None:
             _refuse(run, operation, refusal)
         case (arguments, assessment):
             run.yield_if_interrupted()
-            if _commit_dispatch(run, operation, tool, assessment):
+            if _commit_dispatch(run, operation, tool, assessment) and not tool.by_caller:
                 _enter(run, operation, tool, arguments)
         case failed:
             trace = failed.trace if isinstance(failed, Crashed) else "A hook did not answer in time."
@@ -83,18 +82,18 @@ def _why_subject_is_held(operation: Operation, tool: WriteTool) -> str:
     return f"Another write on the same {tool.subject} must finish first.{theirs}"
 
 
-def _queue(run: Run, why: str) -> None:
+def _queue(run: BaseRun, why: str) -> None:
     run.wait(Status.QUEUED, invoke.in_seconds(LOOK_AGAIN_SECONDS), why)
 
 
-def _refuse(run: Run, operation: Operation, refusal: Result) -> None:
+def _refuse(run: BaseRun, operation: Operation, refusal: Result) -> None:
     with locked_if_unchanged(run, operation):
         operations.cancel(operation, refusal, refusal.message)
 
 
-def _commit_dispatch(run: Run, operation: Operation, tool: WriteTool, assessment: Assessment) -> bool:
+def _commit_dispatch(run: BaseRun, operation: Operation, tool: WriteTool, assessment: Assessment) -> bool:
     with locked_if_unchanged(run, operation):
-        if WriteSwitch.locked().paused:
+        if WriteSwitch.locked().paused or (tool.by_caller and not run.is_claimed(operation)):
             return False
         if operation.expires_at <= timezone.now():
             operations.expire(operation)
@@ -111,9 +110,8 @@ def _commit_dispatch(run: Run, operation: Operation, tool: WriteTool, assessment
     return True
 
 
-def _enter(run: Run, operation: Operation, tool: WriteTool, arguments: Arguments) -> None:
-    assert operation.dispatched_at
-    deadline = operation.dispatched_at + timedelta(seconds=operation.timeout)
+def _enter(run: BaseRun, operation: Operation, tool: WriteTool, arguments: Arguments) -> None:
+    deadline = operation.deadline
     context, limit = invoke.context_for(run.task, deadline, operation), run.agent.budget.result_bytes
 
     def enter() -> Any:

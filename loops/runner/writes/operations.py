@@ -151,6 +151,11 @@ def claim_subject(operation: Operation) -> bool:
     return True
 
 
+def release_subject(operation: Operation) -> None:
+    if operation.claim:
+        moves.note(operation, claim=None)
+
+
 def try_later(operation: Operation, retry_at: datetime, trace: str) -> None:
     """A hook failed before dispatch. The subject is free for others meanwhile."""
     moves.note(operation, tries=operation.tries + 1, retry_at=retry_at, trace=trace, claim=None)

@@ -13,6 +13,7 @@ from loops.core.results import Acceptance, Result
 from loops.core.transitions import Move
 from loops.core.vocabulary import IN_DOUBT, UNSETTLED, Code, Outcome, State
 from loops.models import SYSTEM, Actor, AnyActor, Operation, Verdict
+from loops.runner.invoke import Declined, Ending, Returned
 from loops.runner.writes import moves
 from loops.tools.contract import Accepted
 
@@ -22,6 +23,13 @@ def result_of_return(value: Any, limit: int) -> Result:
     if isinstance(value, Accepted):
         return results.of_acceptance(str(value.reference), value.data, float(value.within), limit)
     return results.of_write(value, limit)
+
+
+def result_of_ending(ending: Ending, limit: int) -> Result | None:
+    """None if nobody knows what the write did."""
+    if isinstance(ending, Declined):
+        return results.failure(ending.code, ending.message)
+    return result_of_return(ending.value, limit) if isinstance(ending, Returned) else None
 
 
 def record_tool_result(operation: Operation, result: Result | None, trace: str = "") -> None:

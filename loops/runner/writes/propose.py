@@ -8,13 +8,13 @@ from loops.core.results import Result
 from loops.core.vocabulary import Code
 from loops.models import Operation, Proposal, ToolResult
 from loops.runner.invoke import Crashed, Declined, TimedOut, in_seconds
-from loops.runner.run import Run
+from loops.runner.run import BaseRun
 from loops.runner.writes import hooks, operations
 from loops.runner.writes.hooks import Assessment
 from loops.tools.tool import WriteTool
 
 
-def propose(run: Run, proposals: Sequence[Proposal]) -> None:
+def propose(run: BaseRun, proposals: Sequence[Proposal]) -> None:
     if run.task.is_fork:
         raise RuntimeError("A fork's writes are simulated, and never become operations.")
     assessed: list[tuple[Operation, Assessment]] = []
@@ -31,7 +31,7 @@ def propose(run: Run, proposals: Sequence[Proposal]) -> None:
             operations.propose(operation, assessment, has_twin=alike[operation.repeat_key] > 1)
 
 
-def _assess(run: Run, proposal: Proposal) -> tuple[Operation, Assessment] | Result:
+def _assess(run: BaseRun, proposal: Proposal) -> tuple[Operation, Assessment] | Result:
     tool, arguments = run.agent.tools.get(proposal.tool), run.screen(proposal)
     if not isinstance(tool, WriteTool):
         return results.stale_tool()
@@ -47,6 +47,7 @@ def _assess(run: Run, proposal: Proposal) -> tuple[Operation, Assessment] | Resu
         fingerprint=tool.fingerprint,
         self_approval=tool.self_approval,
         timeout=tool.timeout,
+        by_caller=tool.by_caller,
         subject_key=hooks.subject_key(tool, arguments),
         repeat_key=hooks.repeat_key(tool, arguments),
     )

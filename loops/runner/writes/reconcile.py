@@ -12,7 +12,7 @@ from loops.core.vocabulary import Outcome, State, Status
 from loops.models import Operation
 from loops.runner import tasks
 from loops.runner.invoke import Crashed, Declined, Returned
-from loops.runner.run import Run
+from loops.runner.run import BaseRun
 from loops.runner.writes import hooks, outcomes
 from loops.runner.writes.dispatch import locked_if_unchanged
 from loops.tools.agent import BaseAgent
@@ -41,7 +41,7 @@ def reconciler(agent: BaseAgent, operation: Operation) -> WriteTool | None:
     return None
 
 
-def reconcile(run: Run, operation: Operation) -> None:
+def reconcile(run: BaseRun, operation: Operation) -> None:
     """For an unknown outcome, which its task waits for."""
     tool = reconciler(run.agent, operation)
     if tool is None:

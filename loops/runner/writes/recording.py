@@ -1,18 +1,15 @@
 """Store how a write's tool ended. This needs no lease: what the tool said is true, whoever holds the task by now."""
 
-from loops.core import results
 from loops.models import Operation
 from loops.runner import outages, tasks
-from loops.runner.invoke import Crashed, Declined, Ending, Returned
+from loops.runner.invoke import Crashed, Ending
 from loops.runner.writes import operations, outcomes
 
 
 def record_ending(operation: Operation, ending: Ending, limit: int) -> float:
     """Only this process knows the result, so it keeps trying for as long as it lives. Returns the seconds for which the
     database was away."""
-    result = outcomes.result_of_return(ending.value, limit) if isinstance(ending, Returned) else None
-    if isinstance(ending, Declined):
-        result = results.failure(ending.code, ending.message)
+    result = outcomes.result_of_ending(ending, limit)
 
     def store() -> None:
         with tasks.locked(operation.task_id) as task:

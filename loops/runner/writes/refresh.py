@@ -14,7 +14,7 @@ from loops.core.vocabulary import State
 from loops.models import Operation
 from loops.models.review import Review
 from loops.runner import signals, tasks
-from loops.runner.run import Run
+from loops.runner.run import BaseRun
 from loops.runner.writes import hooks, moves, operations, recheck
 from loops.runner.writes.dispatch import locked_if_unchanged
 
@@ -34,7 +34,7 @@ def is_due(operation: Operation) -> bool:
     return operation.state == State.PENDING and operation.retry_at is not None
 
 
-def refresh(run: Run, operation: Operation) -> None:
+def refresh(run: BaseRun, operation: Operation) -> None:
     """If a hook cannot answer, the request stays as it is, and the check before dispatch decides."""
     with locked_if_unchanged(run, operation):
         moves.note(operation, retry_at=None)

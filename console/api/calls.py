@@ -1,0 +1,159 @@
+"""The gate's routes, for agents that run elsewhere."""
+
+from typing import Any, Literal, Self
+
+from django.http import HttpResponse
+from ninja import Router
+from pydantic import BaseModel, Field, model_validator
+
+from console.api.auth import Request
+from console.api.replies import reply
+from console.api.schemas import Body, problems
+from console.api.waiting import Wait, hold
+from loops.actions import access, calls, claims
+from loops.models import GateCall
+from loops.models.transcript import describe_call
+from loops.outbox import links
+from loops.runner.invoke import Declined, Ending, Returned
+from loops.tools.contract import Accepted
+
+router = Router(tags=["gate"])
+
+
+class NewCall(Body):
+    session: str = Field(description="Your name for the conversation.")
+    call_id: str = Field(description="Your name for this call. The same one in the same session is the same call.")
+    tool: str
+    arguments: str = Field(description="JSON text, as the model wrote it.")
+    context: dict[str, Any] | None = Field(None, description="Trusted. The session's first call fixes it.")
+    reference: str | None = Field(None, description="The session's name in your system. By default, `session`.")
+    url: str | None = Field(None, description="Where it is in your system: an http or https address.")
+    on_behalf_of: str | None = Field(None, description="The member of staff behind a service account.")
+    messages: list[Any] | dict[str, Any] | str | None = Field(None, description="The conversation, for the approver.")
+
+
+class ReportedError(Body):
+    code: str = Field(min_length=1, max_length=200)
+    message: str
+
+
+class ReportedAcceptance(Body):
+    reference: str
+    data: Any = None
+    within: float = 86400
+
+
+class Report(Body):
+    ok: bool | None = Field(None, description="True with `data`, or false with `error`: it definitely did not happen.")
+    data: Any = None
+    error: ReportedError | None = None
+    accepted: ReportedAcceptance | None = Field(None, description="The service took it, and will finish later.")
+    unknown: Literal[True] | None = Field(None, description="It may or may not have happened.")
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        said = {name for name, value in self if value is not None}
+        if said not in ([{"ok"}, {"ok", "data"}] if self.ok else [{"ok", "error"}, {"accepted"}, {"unknown"}]):
+            raise ValueError("give ok with data or error, or else accepted, or else unknown")
+        self.ending()
+        return self
+
+    def ending(self) -> Ending:
+        if self.accepted:
+            return Returned(Accepted(**dict(self.accepted)))
+        if self.error:
+            return Declined(self.error.code, self.error.message)
+        return Returned(self.data) if self.ok else claims.UNKNOWN
+
+
+class GatedCall(BaseModel):
+    id: str
+    task: str = Field(description="The session.")
+    link: str = Field(description="The page on which a person decides, or else the session's.")
+    call_id: str
+    tool: str
+    arguments: str
+    outcome: str | None
+    code: str | None
+    result: Any = Field(description="What to tell the model. Null while the outcome is null or unknown.")
+    operation: str | None
+    claimable: bool
+
+
+class Claimed(BaseModel):
+    operation_id: str
+    arguments: str = Field(description="As they were approved, edits included.")
+    deadline: str = Field(description="Do not start the write after this, and report by then.")
+
+
+class Tools(BaseModel):
+    items: list[dict[str, Any]]
+
+
+def call_document(call: GateCall) -> dict[str, Any]:
+    """Unmasked, since the caller's model must be told what the tool said."""
+    task_id, described = call.proposal.task_id, describe_call(call.proposal)
+    link = links.to_operation(described["operation"]) if described["operation"] else links.to_task(task_id)
+    shared = {
+        name: described[name] for name in ("call_id", "tool", "arguments", "outcome", "code", "result", "operation")
+    }
+    return {"id": call.pk, "task": task_id, "link": link, **shared, "claimable": calls.is_claimable(call)}
+
+
+@router.get("/agents/{agent}/tools", response={200: Tools, **problems(404)})
+def list_tools(request: Request, agent: str) -> HttpResponse:
+    """An external agent's tools, as Chat Completions takes them."""
+    specs = (tool.spec for tool in access.find_external_agent(request.auth, agent).tools.values())
+    return reply({"items": [{"type": "function", "function": vars(spec)} for spec in specs]})
+
+
+@router.post("/agents/{agent}/calls", response={200: GatedCall, **problems(404, 409, 410, 413, 429)})
+def make_call(request: Request, agent: str, body: NewCall, wait: Wait = 0) -> HttpResponse:
+    """Propose a call. Sending it again runs nothing again. `wait` holds the answer until it has a result or is
+    claimable."""
+    return _answer(request, calls.make(request.auth, agent, calls.NewCall(**dict(body))).call, wait)
+
+
+@router.get("/calls/{call}", response={200: GatedCall, **problems(404, 410)})
+def get_call(request: Request, call: str, wait: Wait = 0) -> HttpResponse:
+    """A call of one of your own sessions. `wait` holds the answer until it has a result or is claimable."""
+    return _answer(request, calls.find(request.auth, call), wait)
+
+
+@router.post("/calls/{call}/cancel", response={200: GatedCall, **problems(404, 410)})
+def cancel_call(request: Request, call: str) -> HttpResponse:
+    """Withdraw a call, unless it has been dispatched."""
+    calls.cancel(request.auth, call)
+    return _document(request, call)
+
+
+@router.post("/calls/{call}/claim", response={200: Claimed, **problems(404, 409, 410)})
+def claim_call(request: Request, call: str) -> HttpResponse:
+    """Take an approved by_caller write, to run it yourself. Only one claim is ever granted."""
+    claim = claims.claim(request.auth, call)
+
+    def answer() -> HttpResponse:
+        operation = claims.outcome(claim)
+        until = operation.deadline.isoformat()
+        return reply({"operation_id": operation.pk, "arguments": operation.exact_request, "deadline": until})
+
+    task_id = claim.call.proposal.task_id
+    return hold(request, task_id, claim.seconds, until=lambda: claims.is_answered(claim), answer=answer)
+
+
+@router.post("/calls/{call}/report", response={200: GatedCall, **problems(404, 409, 410)})
+def report_call(request: Request, call: str, body: Report) -> HttpResponse:
+    """Say what came of a write that you claimed. The same report again changes nothing."""
+    claims.report(request.auth, call, body.ending())
+    return _document(request, call)
+
+
+def _answer(request: Request, call: GateCall, wait: float) -> HttpResponse:
+    task_id = call.proposal.task_id
+    return hold(
+        request, task_id, wait, until=lambda: calls.has_news(call.pk), answer=lambda: _document(request, call.pk)
+    )
+
+
+def _document(request: Request, call_id: str) -> HttpResponse:
+    return reply(call_document(calls.collect(request.auth, call_id)))

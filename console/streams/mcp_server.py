@@ -1,0 +1,134 @@
+"""An external agent's tools over MCP, on the official SDK. It keeps no state: each request gets a server of its own."""
+
+import asyncio
+import json
+import time
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any
+
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.requests import ClientDisconnect, Request
+
+from console.api.calls import call_document
+from console.api.waiting import LONGEST_WAIT
+from console.streams.mcp_route import Caller
+from console.streams.protocol import Message, Receive, Scope, Send
+from console.streams.threads import in_thread
+from console.streams.watcher import watcher
+from loops.actions import calls
+from loops.actions.errors import Invalid, NotFound, Refusal
+from loops.core import jsontext, raw_json, results, waiting
+from loops.core.vocabulary import Code
+from loops.models import GateCall
+from loops.models.transcript import operation_of
+from loops.tools.agent import CHECK_REQUEST
+
+_VERSION = version("countersign")
+_PROGRESS_SECONDS = 0.5
+_FINAL_WORDS = (Code.REJECTED, Code.SENT_BACK, Code.EXPIRED)  # Clients take an error as a cue to try again.
+_ADVICE = f"Use {CHECK_REQUEST} with this request_id to learn the result."
+_JOINED = "An equal request was made before, so this is the answer to that one. It is not carried out twice."
+_CHECK_REQUEST = types.Tool(
+    name=CHECK_REQUEST,
+    description="Get the result of a request whose status was pending or unknown. It is safe to repeat.",
+    input_schema={
+        "type": "object",
+        "properties": {"request_id": {"type": "string"}},
+        "required": ["request_id"],
+        "additionalProperties": False,
+    },
+    annotations=types.ToolAnnotations(read_only_hint=True),
+)
+
+
+async def serve(caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+    try:
+        body = await Request(scope, receive).body()
+    except ClientDisconnect:
+        return
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def receive_again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    handlers = _Handlers(caller, body)
+    server = Server(
+        caller.agent.name, version=_VERSION, on_list_tools=handlers.list_tools, on_call_tool=handlers.call_tool
+    )
+    manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=len(body) + 1)
+    async with manager.run():
+        await manager.handle_request(scope, receive_again, send)
+
+
+class _Handlers:
+    def __init__(self, caller: Caller, body: bytes) -> None:
+        self._caller, self._body = caller, body
+
+    async def list_tools(self, *_: object) -> types.ListToolsResult:
+        offered = (
+            types.Tool(
+                name=tool.name,
+                description=tool.description,
+                input_schema=json.loads(jsontext.dumps(tool.spec.parameters)),  # The SDK writes a Decimal as text.
+                annotations=types.ToolAnnotations(read_only_hint=tool.kind == "read"),
+            )
+            for tool in calls.mcp_agent(self._caller.agent).tools.values()
+        )
+        return types.ListToolsResult(tools=[*offered, _CHECK_REQUEST])
+
+    async def call_tool(
+        self, context: ServerRequestContext, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        try:
+            if params.name == CHECK_REQUEST:
+                call, joined = await in_thread(self._find, params.arguments or {}), False
+            else:
+                call, is_new = await in_thread(self._make, params.name)
+                joined = not is_new
+            is_fresh_read = call.proposal.kind == "read" and params.name != CHECK_REQUEST
+            await _wait(context, call, LONGEST_WAIT if is_fresh_read else self._caller.wait)
+            told, is_error = await in_thread(self._answer, call.pk, joined)
+            text = jsontext.dumps(told)
+        except Refusal as refusal:
+            code = Code.INVALID_ARGUMENTS if isinstance(refusal, Invalid) else HTTPStatus(refusal.status).name
+            text, is_error = results.refusal(code, refusal.detail).text, True
+        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
+
+    def _make(self, tool: str) -> calls.Made:
+        """The arguments are cut from the body as they stand: the SDK's parser rounds numbers, and takes a key twice."""
+        given = raw_json.member(self._body.decode(json.detect_encoding(self._body)), "params", "arguments")
+        new = calls.NewCall(tool, "{}" if given in (None, "null") else str(given), **self._caller.fields)
+        return calls.make(self._caller.actor(), self._caller.agent.name, new)
+
+    def _find(self, arguments: dict[str, Any]) -> GateCall:
+        if arguments.keys() != {"request_id"} or not isinstance(arguments["request_id"], str):
+            raise Invalid(f"{CHECK_REQUEST} takes one argument: request_id, as it was given in a pending answer.")
+        call = calls.find(self._caller.actor(), arguments["request_id"])
+        if call.proposal.task.agent != self._caller.agent.name:
+            raise NotFound("There is no such call.")
+        return call
+
+    def _answer(self, call_id: str, joined: bool) -> tuple[dict[str, Any], bool]:
+        call = calls.collect(self._caller.actor(), call_id)
+        document, operation = call_document(call), operation_of(call.proposal)
+        if (told := document["result"]) is None:
+            is_running = call.proposal.kind == "read" or (operation and operation.dispatched_at)
+            told = waiting.no_result_yet(document, waiting.UNDER_WAY if is_running else waiting.NOT_YET, _ADVICE)
+        is_error = told.get("ok") is False and document["code"] not in _FINAL_WORDS
+        return told | ({"joined": _JOINED} if joined else {}), is_error
+
+
+async def _wait(context: ServerRequestContext, call: GateCall, seconds: float) -> None:
+    """Progress keeps a client that asked for it from giving up."""
+    if not seconds:
+        return
+    began = time.monotonic()
+    news = asyncio.create_task(watcher.until(call.proposal.task_id, lambda: calls.has_result(call.pk), seconds))
+    try:
+        while not (await asyncio.wait([news], timeout=_PROGRESS_SECONDS))[0]:
+            await context.session.report_progress(round(time.monotonic() - began, 1), message="Waiting for the result.")
+    finally:
+        news.cancel()

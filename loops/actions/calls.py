@@ -1,0 +1,224 @@
+"""What an outside agent does at the gate: make a call, and follow it. Claims and reports are in `claims`."""
+
+import copy
+import io
+import logging
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from django.db import IntegrityError
+
+from loops import transcripts
+from loops.actions import access, limits
+from loops.actions import tasks as starting
+from loops.actions.errors import Conflict, Gone, Invalid, NotFound, TooMany, require_short, require_text
+from loops.core import jsontext, results
+from loops.core.digests import digest
+from loops.core.jsontext import byte_size
+from loops.core.masking import Mask
+from loops.core.results import Result
+from loops.core.vocabulary import State
+from loops.models import Actor, AgentSnapshot, GateCall, Origin, Proposal, Task, ToolResult
+from loops.models.db import writing
+from loops.models.tasks import session_identity
+from loops.models.transcript import operation_of, result_of
+from loops.runner import tasks
+from loops.runner.gate import intake, line
+from loops.tools.agent import ExternalAgent
+from loops.tools.tool import WriteTool
+
+log = logging.getLogger(__name__)
+MAX_NAME = 200  # Of a session, a call or a tool.
+MAX_OPEN = 100
+_OTHER_TEAM = "The agent has changed team since this session began. Start a new session."
+_ERASED = "This call was made before, and its record has been erased. It is not run again."
+
+
+@dataclass(frozen=True)
+class NewCall:
+    """Only over MCP may the session and the call have no name."""
+
+    tool: str
+    arguments: str
+    session: str | None = None
+    call_id: str | None = None
+    context: dict[str, Any] | None = None
+    reference: str | None = None
+    url: str | None = None
+    on_behalf_of: str | None = None
+    messages: Any = None
+
+
+class Made(NamedTuple):
+    call: GateCall
+    is_new: bool
+
+
+def make(actor: Actor, agent_name: str, new: NewCall) -> Made:
+    """A retry is the same call. With no call id, a retry is an equal write whose result the caller has yet to hear."""
+    return _Making(actor, access.find_external_agent(actor, agent_name), new).make()
+
+
+def mcp_agent(agent: ExternalAgent) -> ExternalAgent:
+    """The agent as an MCP client meets it. Such a client cannot claim, so it is offered no by_caller tool."""
+    offered = copy.copy(agent)
+    offered.tools = {n: t for n, t in agent.tools.items() if not (isinstance(t, WriteTool) and t.by_caller)}
+    return offered
+
+
+def find(actor: Actor, call_id: str) -> GateCall:
+    access.require_caller(actor, actor.only_agent)
+    call = load(call_id if call_id.isprintable() else "")
+    if call is None:
+        raise NotFound("There is no such call.")
+    task = call.proposal.task
+    is_own = task.requester_id == actor.account.pk and actor.only_agent in ("", task.agent)
+    if not (is_own and actor.account.works_for(task.team)):
+        raise access.OutOfTeam("There is no such call.")
+    if task.erased_at:
+        raise Gone(_ERASED)
+    return call
+
+
+def load(call_id: str) -> GateCall | None:
+    found = GateCall.objects.select_related("proposal__task", "proposal__result", "proposal__operation")
+    return next(iter(found.filter(pk=call_id)), None)
+
+
+def is_claimable(call: GateCall) -> bool:
+    operation = operation_of(call.proposal)
+    if operation is None or not operation.by_caller or operation.state != State.APPROVED:
+        return False
+    return line.is_claimable(operation, list(intake.open_calls(operation.task_id)))
+
+
+def has_result(call_id: str) -> bool:
+    return ToolResult.objects.filter(proposal__gate=call_id).exists()
+
+
+def has_news(call_id: str) -> bool:
+    """Whether a caller that waits has something to act on."""
+    call = load(call_id)
+    return call is None or result_of(call.proposal) is not None or is_claimable(call)
+
+
+def collect(actor: Actor, call_id: str) -> GateCall:
+    """The call, to be handed to its caller. A write's result counts as heard from now on."""
+    call = find(actor, call_id)
+    if call.proposal.kind == "write" and result_of(call.proposal) and not call.collected:
+        with tasks.locked(call.proposal.task_id):
+            intake.note_collected(call)
+    return call
+
+
+def cancel(actor: Actor, call_id: str) -> None:
+    call = find(actor, call_id)
+    with tasks.locked(call.proposal.task_id) as task:
+        intake.withdraw(task, call, actor)
+
+
+class _Making:
+    def __init__(self, actor: Actor, agent: ExternalAgent, new: NewCall) -> None:
+        self.actor, self.agent, self.new = actor, agent, new
+        for field, name in {"session": new.session, "call_id": new.call_id}.items():
+            if name is not None:
+                require_text(field, name, MAX_NAME)
+        require_short("tool", new.tool, MAX_NAME)
+        require_short("reference", new.reference or "", starting.MAX_REFERENCE)
+        starting._check_url(new.url or "")
+        self.on_behalf_of = starting.checked_on_behalf_of(new.on_behalf_of or "")
+        self.given = jsontext.loads(starting._context_text(new.context or {}))
+        self.conversation = _conversation(new.messages)
+        self.key = None if new.call_id is None else digest([actor.account.pk, agent.name, new.session, new.call_id])
+        self.identity = (
+            digest([Origin.GATE.value, actor.credential, agent.name, [self.given]])
+            if new.session is None
+            else session_identity(Origin.GATE, actor.account, agent.name, new.session)
+        )
+
+    def make(self) -> Made:
+        offered = self.agent if self.key else mcp_agent(self.agent)
+        refusal = intake.refusal_of(offered, self.new.tool, self.new.arguments)
+        setup = AgentSnapshot.of(self.agent)
+        while True:
+            found = Task.objects.filter(identity=self.identity).values_list("pk", flat=True).first()
+            try:
+                if found is None:
+                    return self._begin(setup, refusal)
+                with tasks.locked(found) as task:
+                    if self._goes_on(task):
+                        return self._earlier(task) or self._add(task, setup, refusal)
+            except IntegrityError:  # Two first calls at once: the other has begun the session.
+                if found or not Task.objects.filter(identity=self.identity).exists():
+                    raise
+
+    def _begin(self, setup: AgentSnapshot, refusal: Result | None) -> Made:
+        actor, agent, new = self.actor, self.agent, self.new
+        if self.key and GateCall.objects.filter(key=self.key, proposal__task__erased_at__isnull=False).exists():
+            raise Gone(_ERASED)
+        task = Task(agent=agent.name, team=agent.team or "", requester=actor.account, origin=Origin.GATE, setup=setup)
+        task.identity, task.request_digest = self.identity, digest([task.salt, self.given])
+        task.title = new.session or f"MCP client with {actor.credential}"
+        task.reference, task.url = new.reference or new.session or "", new.url or ""
+        task.context = starting.trusted_context(actor, agent, new.context or {})
+        task.sensitive = Mask().learn(agent.sensitive, task.context).dump()
+        with writing():
+            limits.admit_task(actor.account, task.team)
+            task.save(force_insert=True)
+            return self._add(task, setup, refusal)
+
+    def _goes_on(self, task: Task) -> bool:
+        """False if a new session takes its place: it was erased meanwhile, or has no name and has ended."""
+        if self.new.session is None and task.has_ended:
+            tasks.give_up_identity(task)
+        if task.identity != self.identity:
+            return False
+        if not self.actor.account.works_for(task.team):
+            raise Conflict(_OTHER_TEAM)
+        if self.new.context is not None and task.request_digest != digest([task.salt, self.given]):
+            raise Conflict("This session began with another context, which cannot change. Start a new session.")
+        return True
+
+    def _earlier(self, task: Task) -> Made | None:
+        same = intake.request_digest(task, self.new.tool, self.new.arguments)
+        if self.key is None:
+            call = intake.unfinished_writes(task).filter(request_digest=same).first()
+        elif call := next(iter(GateCall.objects.filter(key=self.key).select_related("proposal")), None):
+            if call.proposal.task_id != task.pk:  # Only erasure lets one name have a second session.
+                raise Gone(_ERASED)
+            if call.request_digest != same:
+                raise Conflict("This call_id was already used in this session, with another tool or other arguments.")
+        if call and not task.has_ended:
+            task.note_on_behalf_of(self.on_behalf_of)
+        return Made(call, is_new=False) if call else None
+
+    def _add(self, task: Task, setup: AgentSnapshot, refusal: Result | None) -> Made:
+        new = self.new
+        if task.team != (self.agent.team or ""):
+            raise Conflict(_OTHER_TEAM)
+        if task.stopping:
+            raise Conflict("This session was stopped, and takes no call until the outcome of its last write is known.")
+        if task.calls >= MAX_OPEN and intake.open_calls(task.pk).count() >= MAX_OPEN:
+            raise TooMany(f"This session has {MAX_OPEN} calls open, which is the limit. Wait for one, or cancel it.", 5)
+        conversation = intake.unheard_of(task, self.conversation)
+        limits.admit_bytes(task.team, sum(map(byte_size, [new.arguments, *(text for _, text in conversation)])))
+        call = GateCall(key=self.key, on_behalf_of=self.on_behalf_of)
+        call.proposal = Proposal(call_id=new.call_id or call.pk, tool=new.tool, arguments=new.arguments)
+        call.request_digest = intake.request_digest(task, new.tool, new.arguments)
+        task.note_on_behalf_of(self.on_behalf_of)
+        intake.add_conversation(task, conversation)
+        intake.add(task, self.agent, setup, call, refusal)
+        log.info("task=%s agent=%s call=%s by=%s", task.pk, task.agent, call.pk, self.actor.name)
+        return Made(call, is_new=True)
+
+
+def _conversation(messages: Any) -> list[intake.Said]:
+    """What the customer and the model said. The calls that matter are those that came through the gate."""
+    if not messages:
+        return []
+    text = messages if isinstance(messages, str) else results.serialise(messages)
+    try:
+        turns = [turn for read in transcripts.read(io.BytesIO(text.encode(errors="replace"))) for turn in read.turns()]
+    except transcripts.UnreadableError as error:
+        raise Invalid(f"The messages cannot be read as a conversation: {error}") from None
+    return [(turn.role, turn.text) for turn in turns if turn.role in ("user", "assistant") and turn.text.strip()]

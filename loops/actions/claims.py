@@ -1,0 +1,83 @@
+"""What an outside agent does with a write that it runs itself: claim it, then report."""
+
+from typing import NamedTuple
+
+from django.utils import timezone
+
+from loops.actions import calls
+from loops.actions.errors import Conflict
+from loops.core.vocabulary import State
+from loops.models import Actor, GateCall, Operation, WriteSwitch
+from loops.models.transcript import operation_of
+from loops.runner import tasks
+from loops.runner.gate import claims, intake, line
+from loops.runner.invoke import Crashed, Ending
+from loops.runner.writes import operations
+
+UNKNOWN = Crashed("", under_way=True)
+
+
+class Claim(NamedTuple):
+    """One that has been asked for. `outcome` says what came of it, once `is_answered` or after `seconds`."""
+
+    call: GateCall
+    claimant: str
+    seconds: float
+
+
+def claim(actor: Actor, call_id: str) -> Claim:
+    call = calls.find(actor, call_id)
+    operation_id = _callers_write(call).pk
+    with tasks.locked(call.proposal.task_id) as task:
+        operation = operations.of_task(task, operation_id)
+        if WriteSwitch.is_paused() or not line.is_claimable(operation, list(intake.open_calls(task.pk))):
+            raise Conflict(_why_not(operation))
+        return Claim(call, claims.ask(task, operation), claims.seconds_to_answer(operation))
+
+
+def is_answered(claim: Claim) -> bool:
+    waiting = GateCall.objects.filter(claimant=claim.claimant, proposal__operation__state=State.APPROVED)
+    return not waiting.filter(pk=claim.call.pk).exists()
+
+
+def outcome(claim: Claim) -> Operation:
+    """The operation, if it was dispatched to this claimant. Otherwise it never will be."""
+    with tasks.locked(claim.call.proposal.task_id) as task:
+        claims.drop(task, pk=claim.call.pk, claimant=claim.claimant)
+        operation = operations.of_task(task, claim.call.proposal.operation.pk)
+        is_ours = GateCall.objects.filter(pk=claim.call.pk, claimant=claim.claimant).exists()
+    if not is_ours or operation.state != State.DISPATCHED:
+        raise Conflict(_why_not(operation))
+    return operation
+
+
+def report(actor: Actor, call_id: str, ending: Ending) -> None:
+    """However late it comes, this is what the tool said."""
+    call = calls.find(actor, call_id)
+    operation_id = _callers_write(call).pk
+    with tasks.locked(call.proposal.task_id) as task:
+        operation = operations.of_task(task, operation_id)
+        if operation.dispatched_at is None:
+            raise Conflict("This call has not been claimed, so there is nothing to report.")
+        if not claims.hear_report(task, operation, ending):
+            raise Conflict("Another outcome has already been reported for this call.")
+
+
+def _callers_write(call: GateCall) -> Operation:
+    if (operation := operation_of(call.proposal)) and operation.by_caller:
+        return operation
+    raise Conflict("Only a by_caller write that has been approved is claimed and reported on.")
+
+
+def _why_not(operation: Operation) -> str:
+    if operation.dispatched_at:
+        return "This call has already been claimed. Do not run it."
+    if operation.state != State.APPROVED:
+        return f"This call cannot be claimed: it is {operation.state.replace('_', ' ')}."
+    if operation.expires_at <= timezone.now():
+        return "This call cannot be claimed: it has expired."
+    if WriteSwitch.is_paused():
+        return "An admin has paused all writes. Claim it again later."
+    if operation.retry_at:
+        return "The check before sending failed. Claim it again shortly."
+    return "Another write or claim came first, or no worker is running. Claim it again shortly."

@@ -1,0 +1,35 @@
+"""A call that came through the gate. Its proposal, result and operation are stored as any other's."""
+
+from django.db import models
+from django.utils import timezone
+
+from loops.models.fields import new_call_id
+from loops.models.tasks import Proposal
+
+
+class GateCall(models.Model):
+    """Changed only by `loops.runner.gate`, with its task locked."""
+
+    id = models.CharField(primary_key=True, max_length=32, default=new_call_id)
+    proposal = models.OneToOneField(Proposal, models.PROTECT, related_name="gate")
+    # A digest of the account, agent, session and call id. It outlives erasure, so that a replay never runs.
+    key = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (MCP has no call id)
+    request_digest = models.CharField(max_length=64)  # Of the tool and what the arguments mean.
+    on_behalf_of = models.CharField(max_length=150, blank=True)
+
+    # For a write, the ids of other proposals of its session. They are noted, so that no clock has a say in them.
+    open_writes = models.JSONField(default=list)  # Those that were open when it came: the earlier ones of its batch.
+    twins = models.JSONField(default=list)  # Without a subject: those of its tool that it overlapped, and may repeat.
+    collected = models.BooleanField(default=False)  # A write's result has been handed over.
+
+    # For a by_caller write: the request that gets the arguments if the write is dispatched, and how long it waits.
+    claimant = models.CharField(max_length=32, blank=True)
+    claim_until = models.DateTimeField(null=True)
+    report_digest = models.CharField(max_length=64, blank=True)
+
+    def __str__(self) -> str:
+        return self.id
+
+    @property
+    def is_being_claimed(self) -> bool:
+        return self.claim_until is not None and self.claim_until > timezone.now()

@@ -1,0 +1,79 @@
+"""Writes that the caller runs itself.
+
+A claim does not dispatch anything. It asks the session's worker to, so the checks, the lease and the conditional update
+are those of every other write. The claimant that stands when the dispatch commits is given the arguments.
+"""
+
+import secrets
+from contextlib import suppress
+
+from loops.core.digests import digest
+from loops.core.vocabulary import State
+from loops.models import GateCall, Operation, Task
+from loops.runner import invoke, tasks
+from loops.runner.gate.job import Job, Waits
+from loops.runner.invoke import Ending
+from loops.runner.writes import operations, outcomes
+from loops.runner.writes.dispatch import Overtaken, dispatch, locked_if_unchanged
+
+_SECONDS_TO_START = 30  # For a worker to take the claim up. Its hooks get the tool's timeout on top.
+_LONGEST = 270
+
+
+def seconds_to_answer(operation: Operation) -> float:
+    return min(_SECONDS_TO_START + operation.timeout, _LONGEST)
+
+
+def ask(task: Task, operation: Operation) -> str:
+    """With the task locked. It takes the place of a claim that still waits, since that one's caller may be gone."""
+    claimant, until = secrets.token_hex(16), invoke.in_seconds(seconds_to_answer(operation))
+    GateCall.objects.filter(proposal_id=operation.proposal_id).update(claimant=claimant, claim_until=until)
+    tasks.resume(task)
+    return claimant
+
+
+def drop(task: Task, **which: object) -> None:
+    """With the task locked. A claim that was granted stays."""
+    waiting = GateCall.objects.filter(proposal__task=task, proposal__operation__dispatched_at=None, **which)
+    if waiting.exclude(claimant="").update(claimant="", claim_until=None):
+        tasks.resume(task)
+
+
+def answer(job: Job, operation: Operation) -> None:
+    """A claim has one try. If the write must wait, the caller is told so and claims again."""
+    with suppress(Waits, Overtaken):
+        dispatch(job, operation)
+    let_go(job, operation)
+
+
+def let_go(job: Job, operation: Operation) -> None:
+    """A write that nobody is claiming must not hold its subject."""
+    with job.locked():
+        current = operations.of_task(job.task, operation.pk)
+        if current.state == State.APPROVED:
+            operations.release_subject(current)
+        drop(job.task, proposal_id=operation.proposal_id)
+
+
+def give_up_on(job: Job, operation: Operation) -> None:
+    with locked_if_unchanged(job, operation):
+        outcomes.doubt(operation, f"The outside agent claimed it, and did not report within {operation.timeout:g} s.")
+        tasks.resume(job.task)
+
+
+def hear_report(task: Task, operation: Operation, ending: Ending) -> bool:
+    """With the task locked. False if the caller has said something else before. "Unknown" is no last word."""
+    call, setup = operation.proposal.gate, operation.proposal.round.setup
+    assert setup
+    result = outcomes.result_of_ending(ending, setup.budget.result_bytes)
+    said = digest([task.salt, vars(result)]) if result else ""
+    if call.report_digest:
+        return call.report_digest == said
+    if result or operation.state == State.DISPATCHED:
+        GateCall.objects.filter(pk=call.pk).update(report_digest=said)
+        if result:
+            outcomes.record_tool_result(operation, result)
+        else:
+            outcomes.doubt(operation, "The outside agent ran it, and reported that it does not know what came of it.")
+        tasks.resume(task)
+    return True

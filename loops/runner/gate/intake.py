@@ -1,0 +1,108 @@
+"""Store what a caller sends. Call these with the session's task locked."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from loops.core import results
+from loops.core.arguments import ArgumentError, parse_arguments
+from loops.core.digests import EXACT, digest
+from loops.core.jsontext import byte_size
+from loops.core.results import Result
+from loops.core.vocabulary import UNDISPATCHED, Code
+from loops.models import Actor, AgentSnapshot, GateCall, Message, Proposal, Round, Task, ToolResult
+from loops.models.plain_sql import insert
+from loops.models.transcript import operation_of, result_of
+from loops.runner import tasks
+from loops.runner.writes import operations
+from loops.tools.agent import ExternalAgent
+from loops.tools.screening import screen
+from loops.tools.tool import WriteTool
+
+Said = tuple[str, str]  # A role and its text.
+
+
+def open_calls(task_id: str) -> QuerySet[Proposal]:
+    return Proposal.objects.filter(task_id=task_id, result=None).select_related("gate", "operation").order_by("id")
+
+
+def refusal_of(agent: ExternalAgent, tool: str, arguments: str) -> Result | None:
+    """It runs the tool's validators, so ask before the task is locked."""
+    if (size := byte_size(arguments)) > (limit := agent.budget.argument_bytes):
+        return results.refusal(Code.INVALID_ARGUMENTS, f"The arguments have {size} bytes, and the limit is {limit}.")
+    screened = screen(agent, tool, arguments)
+    return screened if isinstance(screened, Result) else None
+
+
+def request_digest(task: Task, tool: str, arguments: str) -> str:
+    """A framework that replays a call writes its arguments out anew, so spacing and the order of keys do not count."""
+    try:
+        meaning = _tagged(parse_arguments(arguments))
+    except ArgumentError:
+        meaning = arguments
+    return digest([task.salt, tool, meaning])
+
+
+def add(task: Task, agent: ExternalAgent, setup: AgentSnapshot, call: GateCall, refusal: Result | None) -> None:
+    """Store a new call as a round of its own. `call.proposal` has its id, tool and arguments."""
+    proposal = call.proposal
+    tool = agent.tools.get(proposal.tool)
+    round_ = Round(task=task, number=task.requests + 1, setup=setup, finish_reason="tool_calls")
+    proposal.task, proposal.round, proposal.position, proposal.kind = task, round_, 0, tool.kind if tool else ""
+    twins: list[GateCall] = []
+    if isinstance(tool, WriteTool) and refusal is None:
+        call.open_writes = list(open_calls(task.pk).filter(kind="write").values_list("pk", flat=True))
+        twins = [] if tool.subject else list(unfinished_writes(task).filter(proposal__tool=tool.name))
+        call.twins = [twin.proposal_id for twin in twins]
+    insert([round_, proposal, call, *([ToolResult.of(proposal, refusal)] if refusal else [])])
+    for twin in twins:
+        twin.twins.append(proposal.pk)
+    GateCall.objects.bulk_update(twins, ["twins"])
+    task.note_sensitive([proposal.arguments], agent.sensitive)
+    tasks.add_call(task)
+
+
+def unfinished_writes(task: Task) -> QuerySet[GateCall]:
+    """Those that are open, or that were put up for approval and whose end the caller has not heard of."""
+    unheard = Q(proposal__result=None) | Q(proposal__operation__isnull=False, collected=False)
+    return GateCall.objects.filter(unheard, proposal__task=task, proposal__kind="write").order_by("proposal_id")
+
+
+def unheard_of(task: Task, conversation: Sequence[Said]) -> Sequence[Said]:
+    """Each call brings the whole conversation, perhaps trimmed at its start. This is the part not yet stored."""
+    stored = iter(task.messages.order_by("id").values_list("role", "text") if conversation else ())
+    known = next((count for count, said in enumerate(conversation) if said not in stored), len(conversation))
+    return conversation[known:]
+
+
+def add_conversation(task: Task, conversation: Sequence[Said]) -> None:
+    about: dict[str, Any] = {"task": task, "after_round": task.requests}
+    insert([Message(role=role, text=text, **about) for role, text in conversation])
+
+
+def note_collected(call: GateCall) -> None:
+    GateCall.objects.filter(pk=call.pk).update(collected=True)
+
+
+def withdraw(task: Task, call: GateCall, actor: Actor) -> None:
+    """A call that has its result, or a write that was dispatched, stays as it is."""
+    proposal = task.proposals.select_related("result", "operation").get(pk=call.proposal_id)
+    refusal = results.refusal(Code.NOT_RUN, "This call was withdrawn before it had a result.")
+    if (operation := operation_of(proposal)) and operation.state in UNDISPATCHED:
+        operations.cancel(operations.of_task(task, operation.pk), refusal, "The outside agent withdrew it.", actor)
+    elif operation is None and result_of(proposal) is None:
+        insert([ToolResult.of(proposal, refusal)])
+    else:
+        return
+    tasks.resume(task)
+
+
+def _tagged(value: Any) -> Any:
+    """10 and 10.0 are one number, and "10" is not."""
+    if isinstance(value, dict):
+        return {key: _tagged(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return ["list", *map(_tagged, value)]
+    return ["number", str(EXACT.normalize(Decimal(value)))] if type(value) in (int, Decimal) else value

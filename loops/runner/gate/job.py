@@ -1,0 +1,67 @@
+"""One step for one call of a session. Several run side by side, under the lease of the worker that drives it."""
+
+import copy
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from django.utils import timezone
+
+from loops.core.vocabulary import Status
+from loops.models import GateCall, Operation, Proposal, Task, ToolResult
+from loops.models.db import writing
+from loops.runner.run import BaseRun, Released
+from loops.runner.writes.dispatch import Overtaken
+
+
+class Waits(Exception):
+    """Where the loop would let its task go, only this call waits."""
+
+    def __init__(self, due_at: datetime | None, detail: str) -> None:
+        super().__init__(detail)
+        self.due_at, self.detail, self._since = due_at, detail, timezone.now()
+
+    @property
+    def is_over(self) -> bool:
+        """Never if it was due from the start: that asks for another worker."""
+        return self.due_at is not None and self._since < self.due_at <= timezone.now()
+
+
+class Job(BaseRun):
+    def __init__(self, session: BaseRun, proposal: Proposal) -> None:
+        super().__init__(copy.copy(session.task), session.agent, session.lease)
+        self.proposal = proposal
+        self.task.on_behalf_of = proposal.gate.on_behalf_of  # Each call names its own.
+
+    @property
+    def seconds_left(self) -> float:
+        """A session has no budget of time."""
+        return math.inf
+
+    @contextmanager
+    def progress(self, executions: int = 0, **changes: Any) -> Iterator[None]:
+        """Other jobs change the task too, and the caller may have withdrawn this call."""
+        with writing():
+            held = Task.objects.select_for_update(no_key=True).filter(pk=self.task.pk, holder=self.lease.holder)
+            if not (fresh := list(held.values("status", "stopping", "detail", "executions", "sensitive"))):
+                raise Released
+            vars(self.task).update(fresh[0])
+            if ToolResult.objects.filter(pk=self.proposal.pk).exists():
+                raise Overtaken
+            with super().progress(executions, **changes):
+                yield
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """A later call may have named someone who now counts as an author."""
+        with super().locked():
+            self.task.refresh_from_db(fields=["acted_for", "sensitive"])
+            yield
+
+    def wait(self, status: Status, due_at: datetime | None = None, detail: str = "") -> None:
+        raise Waits(due_at, detail)
+
+    def is_claimed(self, operation: Operation) -> bool:
+        return GateCall.objects.get(proposal_id=operation.proposal_id).is_being_claimed

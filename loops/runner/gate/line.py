@@ -1,0 +1,48 @@
+"""The order in which a session's writes are sent: one at a time, as they were approved.
+
+Each function takes the session's open calls, as `intake.open_calls` gives them.
+"""
+
+from collections.abc import Sequence
+
+from django.utils import timezone
+
+from loops.core.vocabulary import IN_DOUBT, State
+from loops.models import Operation, Proposal
+from loops.models.transcript import operation_of
+
+
+def operations_of(calls: Sequence[Proposal]) -> list[Operation]:
+    return list(filter(None, map(operation_of, calls)))
+
+
+def next_to_send(calls: Sequence[Proposal], claiming: Operation | None = None) -> Operation | None:
+    """A by_caller write is in line only while it is being claimed. `claiming` is treated as if it were."""
+    operations = operations_of(calls)
+    if any(operation.state in IN_DOUBT for operation in operations):
+        return None
+    in_line = (
+        operation
+        for operation in operations
+        if operation.state == State.APPROVED
+        and (operation == claiming or not is_unclaimed(operation))
+        and not waits_for_earlier_writes(operation, calls)
+    )
+    return min(in_line, key=lambda operation: (operation.approved_at, operation.proposal_id), default=None)
+
+
+def is_claimable(operation: Operation, calls: Sequence[Proposal]) -> bool:
+    """Whether a claim would have its turn now. The checks of a dispatch may still refuse it."""
+    return operation.by_caller and operation.expires_at > timezone.now() and next_to_send(calls, operation) == operation
+
+
+def is_unclaimed(operation: Operation | None) -> bool:
+    if operation is None or not operation.by_caller:
+        return False
+    return operation.state == State.APPROVED and not operation.proposal.gate.is_being_claimed
+
+
+def waits_for_earlier_writes(operation: Operation, calls: Sequence[Proposal]) -> bool:
+    """Nobody has looked at a write that policy approved. If an earlier one falls, somebody must."""
+    earlier = (call for call in calls if call.kind == "write" and call.pk < operation.proposal_id)
+    return operation.by_policy and not all(is_unclaimed(operation_of(call)) for call in earlier)
