@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
+from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.http.response import HttpResponseBase
@@ -64,7 +65,10 @@ def _to_login(request: HttpRequest) -> HttpResponse:
     """Afterwards comes the page that the person was on, never a fragment or a form's address."""
     if is_htmx(request):
         return HttpResponseClientRedirect(redirect_to_login(_path_in(request, "HX-Current-URL")).url)
-    return redirect_to_login(request.get_full_path() if request.method == "GET" else _path_in(request, "Referer"))
+    if request.method != "POST":
+        return redirect_to_login(request.get_full_path())
+    messages.warning(request, "Your sign-in had ended, so nothing was recorded. Sign in, and send it again.")
+    return redirect_to_login(_path_in(request, "Referer"))
 
 
 def _path_in(request: HttpRequest, header: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from loops.models import Account
+from loops.models.allowances import Purse
 from loops.runner import agent_registry
 
 
@@ -16,6 +17,22 @@ def of_agent(typed: str) -> str:
 
 def of_tool(typed: str) -> str:
     return _among(typed, (name for agent in agent_registry.agents().values() for name in agent.tools))
+
+
+def of_group(typed: str) -> str:
+    return _among(typed, groups()) if typed else ""
+
+
+def of_allowance(typed: str) -> str:
+    return _among(typed, allowances()) if typed else ""
+
+
+def groups() -> list[str]:
+    return sorted({group for held in Account.objects.values_list("groups", flat=True) for group in held})
+
+
+def allowances() -> list[str]:
+    return list(Purse.objects.order_by("name").values_list("name", flat=True).distinct())
 
 
 def _among(typed: str, names: Iterable[str]) -> str:

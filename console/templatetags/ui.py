@@ -11,6 +11,7 @@ from django.utils.safestring import SafeString
 from console.templatetags import _text, _tree
 from loops.core import jsontext
 from loops.core.masking import Mask
+from loops.core.state_names import name_of_state
 
 register = template.Library()
 
@@ -22,7 +23,6 @@ _TONES = {
     "doubt": "needs_reconciliation unknown inconclusive",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
-_LABELS = {"unknown": "Outcome unknown"}
 
 
 @register.filter
@@ -38,9 +38,15 @@ def visible(value: Any) -> SafeString:
 
 
 @register.filter
+def title_text(value: Any) -> str:
+    """A title or a reference, also for <title>: what would reorder it, and the words beside it, shows as its number."""
+    return _text.directions_marked(text(value))
+
+
+@register.filter
 def words(value: Any) -> str:
     """awaiting_approval becomes Awaiting approval."""
-    return text(value).replace("_", " ").capitalize()
+    return name_of_state(text(value))
 
 
 @register.simple_tag
@@ -53,7 +59,7 @@ def json_tree(value: Any, exact: bool = False, depth: int = 2) -> SafeString:
 def badge(state: str, label: str = "") -> SafeString:
     """A status, state or outcome in its colour. Any other word is grey; `"good"|badge:"Verified"` picks a tone."""
     tone = state if state in _TONES else _TONE_OF.get(state, "plain")
-    return format_html('<span class="badge {}">{}</span>', tone, text(label) or _LABELS.get(state) or words(state))
+    return format_html('<span class="badge {}">{}</span>', tone, text(label) or words(state))
 
 
 @register.filter

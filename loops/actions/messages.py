@@ -7,6 +7,7 @@ from loops.actions import limits, pictures
 from loops.actions.errors import Conflict, Invalid, TooMany, require_short, require_text
 from loops.actions.pictures import Upload
 from loops.core.jsontext import byte_size
+from loops.core.state_names import name_of_state
 from loops.models import Actor, Message, Task
 from loops.runner import messages, tasks
 from loops.runner.writes import settlement
@@ -44,8 +45,8 @@ def open_with(task: Task, prompt: Message, uploads: Sequence[Upload]) -> None:
 def add(actor: Actor, task: Task, message: Message, uploads: Sequence[Upload], if_busy: str) -> None:
     """Call it with the task locked."""
     if task.is_under_way and if_busy == "reject":
-        status = task.status.replace("_", " ")
-        raise Conflict(f"The task is {status}. It can go on only once it has ended, unless you queue the message.")
+        under_way = f"The task has not ended ({name_of_state(task.status).lower()})."
+        raise Conflict(f"{under_way} It can go on only once it has, unless you queue the message.")
     if message.role == "user":
         settlement.tell_model_of_failures(task)
     message.waiting = True

@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -40,20 +40,22 @@ class Reading:
     sensitive_previews: int | None = None  # As the header says. The first release's does not.
     decisions: int = 0
     previews: int = 0
-    awaited_preview: str | None = None
+    last: dict[str, Any] = field(default_factory=dict)  # The entry that was read last.
     sealed_at: str = ""
 
     def follow(self, line: str, value: dict[str, Any]) -> None:
         if "shown" in value:
-            if keyed(value["key"], value["shown"]) != self.awaited_preview:
+            if keyed(value["key"], value["shown"]) != self.last["facts"].get("preview"):
                 raise Unverified(f"The preview after entry {self.length} is not the one that was logged.")
-            self.previews += 1
+            if "notes" in value and keyed(value["notes_key"], value["notes"]) != self.last["facts"].get("notes"):
+                raise Unverified(f"The notes after entry {self.length} are not those that were logged.")
+            self.previews += self.last["kind"] == "decision"
             return
         if value["number"] != self.length + 1:
             raise Unverified(f"Entry {self.length + 1} is missing or out of place.")
         if value["previous"] != self.head:
             raise Unverified(f"Entry {self.length} was altered, or else the link to it in entry {self.length + 1}.")
-        self.length, self.head, self.awaited_preview = self.length + 1, sha256(line), value["facts"].get("preview")
+        self.length, self.head, self.last = self.length + 1, sha256(line), value
         self.decisions += value["kind"] == "decision"
 
     def close(self, seal: Seal, lines: str) -> None:

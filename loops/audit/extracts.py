@@ -1,14 +1,14 @@
 """Take a period out of the log, as a bundle."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 
 from django.db.models import Exists, OuterRef
 
-from loops.audit import bundles, checkpoints, facts
-from loops.audit.chain import Link, canonical, stamp
+from loops.audit import bundles, checkpoints, disclosures
+from loops.audit.chain import Link, stamp
 from loops.audit.models import Entry
-from loops.models import Revision, Task
+from loops.models import Task
 
 _AT_ONCE = 500
 
@@ -37,7 +37,7 @@ def _lines(numbers: range, previous: str) -> Iterator[str]:
     for start in numbers[::_AT_ONCE]:
         batch = Entry.objects.filter(number__gte=start, number__lt=min(start + _AT_ONCE, numbers.stop))
         entries = list(batch.order_by("number"))
-        previews = _previews([entry for entry in entries if entry.kind == "decision"])
+        previews = disclosures.lines_for(entries)
         for entry in entries:
             yield Link(*(getattr(entry, name) for name in Link._fields)).line(previous)
             previous = entry.digest
@@ -51,31 +51,6 @@ def _count_sensitive(numbers: range) -> int:
     decisions = Entry.objects.filter(has_mask, kind="decision", number__lt=numbers.stop).order_by("number")
     count, start = 0, numbers.start
     while batch := list(decisions.filter(number__gte=start)[:_AT_ONCE]):
-        count += sum(map(_is_masked, _decided_on(batch).values()))
+        count += sum(map(disclosures.is_masked, disclosures.decided_on(batch).values()))
         start = batch[-1].number + 1
     return count
-
-
-def _decided_on(decisions: Sequence[Entry]) -> dict[int, Revision]:
-    """By the entry's number, unless it was erased."""
-    kept = Revision.objects.filter(operation__in={e.operation for e in decisions}, operation__task__erased_at=None)
-    revisions = {(r.operation_id, str(r.revision)): r for r in kept.select_related("operation__task")}
-    keys = {entry.number: (entry.operation, str(entry.said.get("revision"))) for entry in decisions}
-    return {number: revisions[key] for number, key in keys.items() if key in revisions}
-
-
-def _previews(decisions: Sequence[Entry]) -> dict[int, str]:
-    """What each decision was shown, unless it was erased or holds a sensitive value."""
-    lines = {}
-    for number, revision in _decided_on(decisions).items():
-        if not _is_masked(revision):
-            key, text = facts.shown(revision.operation, revision)
-            if len(line := canonical({"key": key, "shown": text})) < bundles.LONGEST_LINE:
-                lines[number] = line
-    return lines
-
-
-def _is_masked(revision: Revision) -> bool:
-    task = revision.operation.task
-    mask, texts = task.mask, (revision.arguments, revision.changes, task.context)
-    return mask.text(revision.summary) != revision.summary or any(mask.json(text) != text for text in texts)

@@ -4,9 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from django.db.models import Count, Exists, F, OuterRef, Prefetch, Q, QuerySet
+from django.db.models import Count, Exists, F, Func, OuterRef, Prefetch, Q, QuerySet, TextField, Value
+from django.db.models.functions import Cast, StrIndex
+from django.db.models.lookups import GreaterThan
 
-from loops.models import Account, Decision, Operation, Task
+from loops.models import Account, Decision, Operation, Revision, Task, Verdict
+from loops.models.lookups import reads_as
 
 FLAGS = {
     "self_approved": "Self-approved",
@@ -17,15 +20,19 @@ FLAGS = {
     "settled_by_person": "Settled by a person",
     "unknown": "Was unknown",
     "contradicted": "Contradicted",
+    "failed_late": "Failed after it was accepted",
+    "escalated": "Escalated",
 }
 _FEW = 1000
 _CLOCKS_DIFFER_BY = timedelta(hours=6)
-_COLUMNS = [flag for flag in FLAGS if flag != "unknown"]
-_HAS = {flag: Q(**{flag: True}) for flag in _COLUMNS} | {"unknown": Q(unknown_at__isnull=False)}
+_COLUMN_OF = {flag: flag for flag in FLAGS} | {"unknown": "unknown_at", "escalated": "escalated_needs"}
+_GROUPED = [flag for flag in FLAGS if flag != "unknown"]
+_HAS = {flag: Q(**{flag: True}) for flag in FLAGS}
+_HAS |= {"unknown": Q(unknown_at__isnull=False), "escalated": ~Q(escalated_needs=[])}
 
 
 def flags_of(operation: Operation) -> list[str]:
-    return [flag for flag in FLAGS if getattr(operation, "unknown_at" if flag == "unknown" else flag)]
+    return [flag for flag in FLAGS if getattr(operation, _COLUMN_OF[flag])]
 
 
 @dataclass
@@ -33,23 +40,29 @@ class Selection:
     operations: QuerySet[Operation]
     is_slow_to_count: bool = False
 
-    def join(self, column: str, rows: QuerySet, their_column: str, to_try: QuerySet | None = None) -> bool:
-        """A few rows lead straight to their operations. With many, a page is soon filled by trying the newest
-        operations in turn, but a count has to try them all. True if they are many."""
-        many = rows.order_by()[_FEW:].exists()
-        tried = Exists((rows if to_try is None else to_try).filter(**{their_column: OuterRef(column)}))
-        self.operations = self.operations.filter(tried if many else Q(**{f"{column}__in": rows.values(their_column)}))
-        self.is_slow_to_count |= many
-        return many
+    def keep(self, condition: Q) -> None:
+        self.operations = self.operations.filter(condition)
 
-    def join_decider(self, account_id: int) -> None:
-        decisions = Decision.objects.filter(account=account_id)
+    def having(self, rows: QuerySet, column: str = "pk", theirs: str = "operation", tried: QuerySet | None = None) -> Q:
+        """A few rows lead straight to their operations. With many, a page is soon filled by trying the newest
+        operations in turn, but a count has to try them all. `tried` is the same rows, as best asked for then."""
+        if not rows.order_by()[_FEW:].exists():
+            return Q(**{f"{column}__in": rows.values(theirs)})
+        self.is_slow_to_count = True
+        return Q(Exists((rows if tried is None else tried).filter(**{theirs: OuterRef(column)})))
+
+    def decided_by(self, account_id: int) -> Q:
+        decisions = _decisions().filter(account=account_id)
         # The sum keeps SQLite off the account's index, with which it would read all their decisions for each operation.
-        to_try = Decision.objects.alias(who=F("account_id") + 0).filter(who=account_id)
-        if self.join("pk", decisions, "operation", to_try):
-            # Someone who has left is not looked for in all that came since.
-            last = decisions.order_by("-pk").values_list("created_at", flat=True)[0]
-            self.operations = self.operations.filter(created_at__lte=last + _CLOCKS_DIFFER_BY)
+        tried = _decisions().alias(who=F("account_id") + 0).filter(who=account_id)
+        # Someone who has left is not looked for in all that came since.
+        last = decisions.order_by("-pk").values_list("created_at", flat=True).first()
+        return self.having(decisions, tried=tried) & (Q(created_at__lte=last + _CLOCKS_DIFFER_BY) if last else Q())
+
+    def involving(self, group: str) -> Q:
+        """A version asked for the group, or someone decided who was in it then."""
+        asked = self.having(Revision.objects.filter(_lists(F("needs"), group)))
+        return asked | self.having(_decisions().filter(_lists(Cast("groups", TextField()), group)))
 
 
 def matching(
@@ -61,6 +74,8 @@ def matching(
     tool: str = "",
     requester: str = "",
     approver: str = "",
+    group: str = "",
+    allowance: str = "",
     state: str = "",
     flag: str = "",
     exceptions: bool = False,
@@ -69,15 +84,21 @@ def matching(
     own = {"created_at__gte": since, "created_at__lt": until, "tool": tool, "state": state}
     found = Selection(Operation.objects.filter(named or Q(), **{name: value for name, value in own.items() if value}))
     if agent:
-        found.join("task", Task.objects.filter(agent=agent), "pk")
+        found.keep(found.having(Task.objects.filter(agent=agent), "task", "pk"))
     if requester:
-        found.join("task", Task.objects.filter(requester=_account_id(requester)), "pk")
+        asked = found.having(Task.objects.filter(requester=_account_id(requester)), "task", "pk")
+        through_a_service = Operation.objects.exclude(on_behalf_of="").filter(reads_as("on_behalf_of", requester))
+        found.keep((asked | found.having(through_a_service, "pk", "pk")) if through_a_service.exists() else asked)
     if approver:
-        found.join_decider(_account_id(approver))
+        found.keep(found.decided_by(_account_id(approver)))
+    if group:
+        found.keep(found.involving(group))
+    if allowance:
+        found.keep(found.having(Revision.objects.filter(allowance=allowance)))
     if flag:
-        found.operations = found.operations.filter(_HAS[flag])
+        found.keep(_HAS[flag])
     if exceptions:
-        found.operations = found.operations.filter(Q(*_HAS.values(), _connector=Q.OR))
+        found.keep(Q(*_HAS.values(), _connector=Q.OR))
     return found
 
 
@@ -106,14 +127,24 @@ class Totals:
 def totals(operations: QuerySet[Operation]) -> Totals:
     """One pass over the index `operation_totals`, grouped in its order."""
     result = Totals()
-    groups = operations.values_list("state", "tool", *_COLUMNS).annotate(Count("unknown_at"), count=Count("*"))
+    columns = map(_COLUMN_OF.__getitem__, _GROUPED)
+    groups = operations.values_list("state", "tool", *columns).annotate(Count("unknown_at"), count=Count("*"))
     for state, tool, *raised, unknown, count in groups:
         result.states[state] += count
         result.tools[tool] += count
-        result.flags.update({flag: count for flag, up in zip(_COLUMNS, raised, strict=True) if up}, unknown=unknown)
+        result.flags.update({flag: count for flag, up in zip(_GROUPED, raised, strict=True) if up}, unknown=unknown)
         result.flagged += count if any(raised) else unknown
     return result
 
 
 def _account_id(name: str) -> int:
     return Account.objects.filter(username=name).values_list("pk", flat=True).first() or 0
+
+
+def _decisions() -> QuerySet[Decision]:
+    return Decision.objects.exclude(verdict=Verdict.COMMENT)
+
+
+def _lists(json_text: F | Func, name: str) -> Q:
+    """The name is an item of a list in it. Unlike LIKE on SQLite, this minds case, as a group's name does."""
+    return Q(*(GreaterThan(StrIndex(json_text, Value(f'"{name}"{end}')), 0) for end in ",]"), _connector=Q.OR)

@@ -74,7 +74,8 @@ class Register:
             # Not only the latest: a request that was under way at a change still carries the roles from before it.
             held = self._ever_held[link.actor]
             if _access(json.loads(link.facts)) not in held:
-                yield f"Entry {link.number}: {link.actor} decided with roles or teams that the log never gave them."
+                never_given = "roles, teams or groups that the log never gave them"
+                yield f"Entry {link.number}: {link.actor} decided with {never_given}."
 
     def problems(self) -> Iterator[str]:
         rows = {f"Account {account}": facts.of_account(account) for account in Account.objects.all()}
@@ -89,7 +90,7 @@ class Register:
 
 
 def _access(said: Facts) -> str:
-    return canonical([said["roles"], said["teams"]])
+    return canonical([said["roles"], said["teams"], said.get("groups", [])])
 
 
 def _of_kinds(kinds: tuple[str, ...], end: datetime) -> list[Entry]:

@@ -62,6 +62,8 @@ def _candidates(tasks: QuerySet[Task], query: Query, before: int | None, at_once
     keys = keys.filter(Exists(tasks.filter(pk=OuterRef("task_id"))))
     documents = Document.objects.select_related("task__requester").defer("terms").order_by("-pk")
     for low in (edge, 0) if edge else (0,):
+        if edge and not low and not tasks.order_by()[_NEWEST:].exists():  # Narrow filters: start from their tasks.
+            keys = keys.filter(task__in=tasks.values("pk"))
         wanted = at_once
         while found := list(keys.filter(lookup.between(low, high))[:wanted]):
             for start in range(0, len(found), PAGE_SIZE + 1):

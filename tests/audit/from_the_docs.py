@@ -21,6 +21,10 @@ def verified(bundle: bytes, public_key: bytes):
             digest = hmac.new(value["key"].encode(), value["shown"].encode(), "sha256").hexdigest()
             assert digest == entries[-1]["facts"]["preview"]
             previews[number] = json.loads(value["shown"])
+            if "notes" in value:
+                digest = hmac.new(value["notes_key"].encode(), value["notes"].encode(), "sha256").hexdigest()
+                assert digest == entries[-1]["facts"]["notes"]
+                previews[number]["notes"] = json.loads(value["notes"])
         else:
             assert (value["number"], value["previous"]) == (number + 1, head)
             number, head = number + 1, hashlib.sha256(line).hexdigest()

@@ -11,7 +11,7 @@ from django.urls import reverse
 from hypothesis import given
 from hypothesis import strategies as st
 
-from console.pages.audit import downloads, views
+from console.pages.audit import spreadsheet, views
 from loops.actions import accounts, auditing, decisions, privacy
 from loops.audit import checkpoints, people
 from loops.audit.models import Entry
@@ -76,7 +76,7 @@ def test_no_query_breaks_a_page(engine, name):
 @given(st.text("=+-@＝ \t\r\n;,\"'a1\ufeff"), st.sampled_from(",;\t"))
 def test_no_cell_is_a_formula_whatever_the_separator(cell, separator):
     line = io.StringIO()
-    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(["id", downloads.inert(cell)])
+    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(["id", spreadsheet.inert(cell)])
     cells = [cell for row in csv.reader(io.StringIO(line.getvalue(), newline=""), delimiter=separator) for cell in row]
     assert not any(cell.lstrip().startswith(tuple("=+-@＝")) for cell in cells)
 

@@ -180,7 +180,7 @@ def test_roles_that_were_borrowed_for_one_decision_are_noticed(engine, bank):
     Account.objects.update(roles=["approver"])
     engine.approve(operation, by="operator")
     Account.objects.update(roles=["operator"])
-    assert "roles or teams that the log never gave" in first_problem()
+    assert "roles, teams or groups that the log never gave" in first_problem()
 
 
 def test_every_honest_way_through_verifies(engine, bank):

@@ -47,13 +47,15 @@ def _changes(old: Any, new: Any, path: tuple[str | int, ...], mask: Mask) -> Ite
         for key in old | new:
             yield from _changes(old.get(key, ABSENT), new.get(key, ABSENT), (*path, key), mask)
     elif isinstance(old, list) and isinstance(new, list) and not is_hidden:
-        for index, old_row, new_row in _paired_rows(old, new):
+        for index, old_row, new_row in sorted(_paired_rows(old, new), key=lambda row: (row[2] is not ABSENT, row[0])):
             yield from _changes(old_row, new_row, (*path, index), mask)
     else:
-        label = " › ".join(f"Row {s + 1}" if isinstance(s, int) else label_of(mask.text(s)) for s in path)
+        steps = [f"Row {step + 1}" if isinstance(step, int) else label_of(mask.text(step)) for step in path]
+        if new is ABSENT and isinstance(path[-1], int):
+            steps[-1] = f"Former {steps[-1].lower()}"
         sides = [value if value is ABSENT else HIDDEN if is_hidden else mask.value(value) for value in (old, new)]
         write = jsontext.dumps if sides[0] != sides[1] and _plain(sides[0]) == _plain(sides[1]) else _plain  # 1, "1"
-        yield Change(label, *(None if side is ABSENT else write(side) for side in sides))
+        yield Change(" › ".join(steps), *(None if side is ABSENT else write(side) for side in sides))
 
 
 def _paired_rows(old: list[Any], new: list[Any]) -> Iterator[tuple[int, Any, Any]]:

@@ -10,6 +10,7 @@ from django.db.models import Q, QuerySet
 
 from loops.core import jsontext
 from loops.core.masking import Mask
+from loops.core.state_names import name_of_state
 from loops.core.vocabulary import Outcome, State, StopReason
 from loops.models import Account, Message, Operation, Proposal, Revision, Round, Verdict, batches
 from loops.models.operations import OperationQuerySet
@@ -201,7 +202,7 @@ class Evidence:
         if operation.accepted_at:
             yield Event(operation.accepted_at, "Accepted by the service")
         if operation.ended_at and not (operation.settled_by_person or operation.state in _BY_A_PERSON):
-            yield Event(operation.ended_at, operation.state.capitalize(), self.mask.text(operation.reason))
+            yield Event(operation.ended_at, name_of_state(operation.state), self.mask.text(operation.reason))
 
     def _listed(self, others: OperationQuerySet) -> list[Related]:
         """Those that were sent come first, so that no number of rejected ones can push one out of sight."""

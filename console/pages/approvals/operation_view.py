@@ -10,6 +10,7 @@ from console.pages.approvals.evidence import ERASED, approvers_of, error_message
 from loops.actions.decisions import cause_of_revision
 from loops.core import jsontext
 from loops.core.digests import digest
+from loops.core.state_names import name_of_state
 from loops.core.vocabulary import OPEN, UNDISPATCHED, UNSETTLED, State
 from loops.models import Account, Decision, Operation, Verdict
 from loops.models.review import Review, approvers_for
@@ -148,7 +149,9 @@ class OperationView:
         if operation.failed_late:
             return self._late_failure()
         if settled := self._decision(Verdict.HAPPENED, Verdict.NOT_HAPPENED):
-            tone, headline = ("good", "Done") if settled.verdict == Verdict.HAPPENED else ("bad", "It did not happen")
+            tone, headline = (
+                ("good", "Succeeded") if settled.verdict == Verdict.HAPPENED else ("bad", "It did not happen")
+            )
             return Report(tone, headline, f"Settled by {settled.account}, with this evidence: {why}")
         match operation.state:
             case State.PENDING:
@@ -158,7 +161,7 @@ class OperationView:
             case State.DISPATCHED:
                 return Report("busy", "Sent, and waiting for the answer", approved)
             case State.SUCCEEDED:
-                return Report("good", "Done", f"{approved} {why}".strip())
+                return Report("good", "Succeeded", f"{approved} {why}".strip())
             case State.FAILED:
                 said = self._mask.text(error_message(operation.proposal))
                 return Report("bad", "Declined: it did not happen", f"{said} {approved}".strip())
@@ -174,7 +177,7 @@ class OperationView:
             case State.REJECTED:
                 rejection = self._decision(Verdict.REJECT)
                 return Report("plain", f"Rejected by {rejection and rejection.account}", why)
-        return Report("plain", f"{operation.state.capitalize()}: it was never sent", why)
+        return Report("plain", f"{name_of_state(operation.state)}: it was never sent", why)
 
     def _pending(self, why: str) -> Report:
         if not self.is_pending:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from django.db.models import Q
 from django.utils import timezone
 
+from console.pages import spelling
 from loops.core.vocabulary import UNSETTLED, State
-from loops.models import Account, Operation, Right
+from loops.models import Account, Operation, Right, Task
+from loops.models.lookups import reads_as
 from loops.models.operations import UNACKNOWLEDGED, OperationQuerySet
 from loops.models.review import approvable_by, approved_by
 
@@ -21,7 +23,9 @@ class Filters:
         return any(vars(self).values())
 
     def narrow(self, operations: OperationQuerySet) -> OperationQuerySet:
-        wanted = {"task__agent": self.agent, "tool": self.tool, "task__reference": self.reference}
+        wanted = {"task__agent": spelling.of_agent(self.agent), "tool": spelling.of_tool(self.tool)}
+        if self.reference:
+            operations = operations.filter(task__in=Task.objects.filter(reads_as("reference", self.reference)))
         return operations.filter(**{column: value for column, value in wanted.items() if value})
 
 

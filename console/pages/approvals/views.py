@@ -107,7 +107,8 @@ def _render(
     if found := shown.get("operation"):
         shown |= {"open_id": found.pk, "open_by": listing.colleagues.get(found.pk)}
         shown["has_field_for_note"] = shown["reader"].has_form_for(shown.get("note_for"))
-        shown["may_reveal"] = bool(shown["evidence"].mask) and revealing.may_reveal(actor.account, found.task)
+        is_masked = bool(shown["evidence"].mask) and revealing.hides_something(found.task)
+        shown["may_reveal"] = is_masked and revealing.may_reveal(actor.account, found.task)
     after = request.GET.get("after", "")
     if after.isidentifier() and Operation.objects.visible_to(actor.account).filter(pk=after).exists():
         shown["last"] = _about(actor, find(actor, after))

@@ -1,9 +1,6 @@
 """Files for the auditor to take away. The long ones are streamed."""
 
-import csv
-import io
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -12,21 +9,12 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from console.pages.audit import forms
+from console.pages.audit.spreadsheet import csv_lines
 from console.pages.guard import page
-from console.templatetags._text import marked_plainly, spelled_out
 from loops.actions import auditing
 from loops.actions.errors import Invalid
-from loops.audit import history
-from loops.audit.chain import stamp
-from loops.core.jsontext import escape_unstorable
-from loops.models import Actor, Decision, Operation, Right
+from loops.models import Actor, Right
 
-_COLUMNS = (
-    "operation,proposed_at,agent,team,tool,summary,arguments,requester,decisions,state,reason,flags,"
-    "approved_at,dispatched_at,ended_at,task,reference,digest,erased_at"
-)
-# Not only at a cell's start: where the list separator is ";", a spreadsheet cuts cells there and at line ends.
-_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=(?:[^\S\t\r\n]|["\ufeff\u200b])*+[=+\-@＝＋－＠])""")
 _LINES_AT_ONCE = 200
 
 
@@ -34,7 +22,7 @@ _LINES_AT_ONCE = 200
 def spreadsheet(request: HttpRequest, actor: Actor) -> StreamingHttpResponse:
     filters = _valid(forms.OperationFilters(request.GET))
     operations = auditing.export_operations(actor, **filters, exceptions=bool(request.GET.get("exceptions")))
-    return download("operations.csv", "text/csv", _csv(operations))
+    return download("operations.csv", "text/csv", csv_lines(operations))
 
 
 @page(Right.AUDIT)
@@ -60,37 +48,7 @@ def download(name: str, media_type: str, lines: Iterable[str]) -> StreamingHttpR
     return StreamingHttpResponse(pieces, content_type=f"{media_type}; charset=utf-8", headers=headers)
 
 
-def inert(text: str) -> str:
-    """A cell that no spreadsheet will take for a formula, and in which nothing hides or reorders what is read."""
-    return _FORMULA.sub("'", marked_plainly(escape_unstorable(text)))
-
-
 def _valid(form: Form) -> dict[str, Any]:
     if not form.is_valid():
         raise Invalid(forms.first_error(form))
     return form.cleaned_data
-
-
-def _csv(operations: Iterable[Operation]) -> Iterator[str]:
-    yield f"\ufeff{_COLUMNS}\r\n"  # Excel reads UTF-8 only after a byte order mark.
-    for operation in operations:
-        line = io.StringIO()
-        csv.writer(line, quoting=csv.QUOTE_ALL).writerow(inert(str(cell or "")) for cell in _cells(operation))
-        yield line.getvalue()
-
-
-def _cells(operation: Operation) -> list[object]:
-    task, mask = operation.task, operation.task.mask
-    return [
-        *(operation.pk, stamp(operation.created_at), task.agent, operation.team, operation.tool),
-        *(mask.text(operation.summary), spelled_out(mask.json(operation.arguments)), task.requester),
-        " | ".join(map(_decision, operation.decisions.all())),
-        *(operation.state, mask.text(operation.reason), " ".join(history.flags_of(operation))),
-        *map(stamp, (operation.approved_at, operation.dispatched_at, operation.ended_at)),
-        *(task.pk, mask.text(task.reference), operation.digest, stamp(task.erased_at)),
-    ]
-
-
-def _decision(decision: Decision) -> str:
-    who = f" by {decision.account} ({decision.credential})" if decision.account else ""
-    return f"{decision.get_verdict_display()}{who} at {stamp(decision.created_at)}"

@@ -78,6 +78,8 @@ class OperationFilters(Period):
     tool = _Name("tools", spelling.of_tool)
     requester = _Name("accounts", spelling.of_account)
     approver = _Name("accounts", spelling.of_account)
+    group = _Name("groups", spelling.of_group)
+    allowance = _Name("allowances", spelling.of_allowance)
     state = _choice({state.value: name_of_state(state) for state in State}, "Outcome")
     flag = _choice(FLAGS)
     field_order = ["q"]

@@ -1,5 +1,6 @@
 """One operation from the request to the outcome, on a page to print."""
 
+from collections import defaultdict
 from itertools import pairwise
 from typing import Any
 
@@ -8,6 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
+from console.pages.audit import policy_wording
 from console.pages.guard import page
 from loops.actions import access
 from loops.audit import history, people, verify
@@ -16,7 +18,8 @@ from loops.core.masking import Mask
 from loops.models import Actor, Decision, Operation, Revision, Right, Verdict
 from loops.models.transcript import result_of
 
-_SETTLEMENTS = (Verdict.HAPPENED, Verdict.NOT_HAPPENED)
+Shown = dict[str, Any]
+_STAGES: dict[str, str] = {Verdict.HAPPENED: "in doubt", Verdict.NOT_HAPPENED: "in doubt", Verdict.ACKNOWLEDGE: "after"}
 _MOST_REPEATS = 10
 
 
@@ -28,51 +31,82 @@ def receipt(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRespon
     until = operation.dispatched_at or operation.ended_at or timezone.now()
     written = task.messages.filter(Q(waiting=False, after_round__lt=proposal.round.number) | Q(created_at__lte=until))
     asked = list(written.select_related("author").order_by("pk"))
-    revisions = list(operation.revisions.select_related("editor"))
-    decisions = list(operation.decisions.select_related("account"))
     result, mask = result_of(proposal), task.current_mask()
-    issuers = people.issuers() if operation.by_token else {}
-    decided = [_decision(decision, mask, issuers) for decision in decisions]
+    entries = list(Entry.objects.filter(task=task.pk, operation=operation.pk).order_by("number"))
+    decided = _decisions_by_stage(operation, mask)
     shown = {
         "operation": operation,
         "task": task,
+        "mask": mask,
         "flags": [(flag, history.FLAGS[flag]) for flag in history.flags_of(operation)],
-        **{name: mask.text(getattr(operation, name)) for name in ("summary", "reason")},
+        **{name: mask.text(getattr(operation, name)) for name in ("summary", "reason", "accepted_reference")},
+        **{name: mask.json(getattr(operation, name)) for name in ("late_result", "settlement")},
         "reference": mask.text(task.reference),
         "context": mask.json(task.context),
         "asked": [(message, mask.text(message.text)) for message in asked],
         "proposed": mask.json(proposal.arguments or ""),
-        "versions": [
-            _version(revision, mask, decided) | {"before": before.arguments}
-            for before, revision in pairwise(revisions[:1] + revisions)
-        ],
-        "mask": mask,
-        "settlements": [d for d in decided if d["row"].verdict in _SETTLEMENTS],
+        "versions": _versions(operation, mask, decided["before"], entries),
+        "while_in_doubt": decided["in doubt"],
+        "afterwards": decided["after"],
         "told": mask.json(result.text) if result else "",
-        "late_result": mask.json(operation.late_result),
         "repeats": _repeats(operation),
-        "entries": Entry.objects.filter(task=task.pk, operation=operation.pk).order_by("number"),
+        "entries": entries,
         "problems": verify.problems_of(task.pk),
         "now": timezone.now(),
     }
     return render(request, "audit/receipt.html", shown)
 
 
-def _version(revision: Revision, mask: Mask, decided: list[dict[str, Any]]) -> dict[str, Any]:
-    on_this = [d for d in decided if d["row"].revision == revision.revision and d["row"].verdict not in _SETTLEMENTS]
-    return {
-        "row": revision,
-        "summary": mask.text(revision.summary),
-        "reason": mask.text(revision.reason),
-        "changes": mask.value(revision.changes_by_label),
-        "arguments": mask.json(revision.arguments),
-        "decisions": on_this,
-        "by_policy": any(d["row"].verdict == Verdict.POLICY for d in on_this),
-    }
+def _decisions_by_stage(operation: Operation, mask: Mask) -> dict[str, list[Shown]]:
+    issuers = people.issuers() if operation.decisions.filter(credential__startswith="token").exists() else {}
+    stages: dict[str, list[Shown]] = defaultdict(list)
+    for decision in operation.decisions.select_related("account"):
+        shown = {"row": decision, "note": mask.text(decision.note), "issue": issuers.get(decision.credential)}
+        stages[_stage_of(decision, operation)].append(shown)
+    return stages
 
 
-def _decision(decision: Decision, mask: Mask, issuers: dict[str, Entry]) -> dict[str, Any]:
-    return {"row": decision, "note": mask.text(decision.note), "issue": issuers.get(decision.credential)}
+def _stage_of(decision: Decision, operation: Operation) -> str:
+    if decision.verdict != Verdict.COMMENT:
+        return _STAGES.get(decision.verdict, "before")
+    if operation.ended_at and decision.created_at > operation.ended_at:
+        return "after"
+    return "in doubt" if operation.dispatched_at and decision.created_at > operation.dispatched_at else "before"
+
+
+def _versions(operation: Operation, mask: Mask, decided: list[Shown], entries: list[Entry]) -> list[Shown]:
+    revisions, versions = list(operation.revisions.select_related("editor")), []
+    for before, revision in pairwise(revisions[:1] + revisions):
+        own = [each for each in decided if each["row"].revision == revision.revision]
+        verdicts = {each["row"].verdict for each in own}
+        versions.append(
+            {
+                "row": revision,
+                **{name: mask.text(getattr(revision, name)) for name in ("summary", "reason", "why_people")},
+                **{name: mask.json(getattr(revision, name)) for name in ("arguments", "runs_with")},
+                "before": before.arguments,
+                "changes": mask.value(revision.changes_by_label),
+                "needed": policy_wording.needed(revision),
+                "spend": mask.text(policy_wording.spend(revision)),
+                "events": _with_escalations(own, revision, entries),
+                "by_policy": Verdict.POLICY in verdicts,
+                "was_seen": bool(verdicts),
+            }
+        )
+    return versions
+
+
+def _with_escalations(decided: list[Shown], revision: Revision, entries: list[Entry]) -> list[Shown]:
+    """In the log's order. Only the log knows when a request escalated."""
+    unlogged, events = {str(each["row"].pk): each for each in decided}, []
+    for entry in entries:
+        if entry.kind == "decision" and (each := unlogged.pop(str(entry.said.get("decision")), None)):
+            events.append(each)
+        elif entry.kind == "operation.escalate" and entry.said.get("revision") == revision.revision:
+            names = entry.said.get("escalated")
+            to = policy_wording.escalated_to(list(map(str, names)) if isinstance(names, list) else [])
+            events.append({"at": entry.moment, "escalated_to": to})
+    return [*events, *unlogged.values()]
 
 
 def _repeats(operation: Operation) -> list[Operation]:

@@ -11,6 +11,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils import timezone
 
+from console.pages import spelling
 from console.pages.accounts.forms import refusals_in
 from console.pages.audit import forms
 from console.pages.guard import is_htmx, page
@@ -46,6 +47,7 @@ def history(request: HttpRequest, actor: Actor, exceptions: bool = False) -> Htt
         "rows": [_row(operation) for operation in rows[:PAGE_SIZE]],
         "older": rows[PAGE_SIZE - 1].pk if len(rows) > PAGE_SIZE else None,
         "agents": list(agent_registry.agents()),
+        "suggestions": {"groups": spelling.groups(), "allowances": spelling.allowances()},
     }
     return _tab(request, "history", form, shown)
 
@@ -101,7 +103,8 @@ def _totals(totals: operations.Totals) -> dict[str, Any]:
 
 def _row(operation: Operation) -> dict[str, Any]:
     summary = operation.task.mask.text(operation.summary)
-    deciders = ("policy" if d.verdict == Verdict.POLICY else str(d.account) for d in operation.decisions.all())
+    decided = (decision for decision in operation.decisions.all() if decision.verdict != Verdict.COMMENT)
+    deciders = ("policy" if d.verdict == Verdict.POLICY else str(d.account) for d in decided)
     return {
         "operation": operation,
         "summary": summary if len(summary) <= _LONGEST_SUMMARY else f"{summary[:_LONGEST_SUMMARY]}…",

@@ -17,7 +17,8 @@ from django.shortcuts import render
 from django.urls import reverse
 from django.utils import timezone
 
-from console.pages.audit.downloads import download, inert
+from console.pages.audit.downloads import download
+from console.pages.audit.spreadsheet import inert
 from console.pages.debug import charts
 from console.pages.debug.charts import Share
 from console.pages.debug.common import whole_number

@@ -15,7 +15,7 @@ from console.pages.tasks.timeline import recorded_timeline, timeline
 from console.pages.tasks.window import Window
 from console.pages.tasks.writes import effects_of
 from console.templatetags.task_page import LONGEST_PROSE
-from loops.actions.reveal import may_reveal
+from loops.actions.reveal import hides_something, may_reveal
 from loops.core.masking import Mask
 from loops.core.vocabulary import PROVIDER_STOPS, Status
 from loops.insight.models import Finding
@@ -105,7 +105,7 @@ class TaskPage:
 
     @cached_property
     def may_reveal(self) -> bool:
-        return bool(self.mask.fields) and not self.task.erased_at and may_reveal(self.reader, self.task)
+        return bool(self.mask.fields) and may_reveal(self.reader, self.task) and hides_something(self.task)
 
     @property
     def link(self) -> str:

@@ -96,10 +96,10 @@ def test_the_whole_inbox_by_keyboard(desk):
     go(page, "k", "Enter")
 
     go(page, "a", "Enter")
-    expect(report).to_contain_text("Done")
+    expect(report).to_contain_text("Succeeded")
     assert page.evaluate("scrollY") == 0  # The focus on Next leaves the outcome in view.
     go(page, "Enter")
-    expect(page.locator("#last")).to_contain_text("Done")
+    expect(page.locator("#last")).to_contain_text("Succeeded")
 
     page.keyboard.press("r")
     page.keyboard.type("an earlier refund covers it")
@@ -115,7 +115,7 @@ def test_the_whole_inbox_by_keyboard(desk):
     go(page, "Enter")
     expect(effect).to_contain_text("$12.50")
 
-    for outcome in ("Done", "Waiting for a second person", "Outcome unknown"):
+    for outcome in ("Succeeded", "Waiting for a second person", "Outcome unknown"):
         go(page, "a", "Enter")
         expect(report).to_contain_text(outcome)
         go(page, "n")
@@ -140,7 +140,7 @@ def test_a_held_key_or_a_double_click_never_approves_the_next_one(desk):
     for key in ["Enter", "a", "Enter"] * 3:  # Further downs with no up are repeats.
         page.keyboard.down(key)
     page.keyboard.up("Enter")
-    expect(page.locator("#report")).to_contain_text("Done")
+    expect(page.locator("#report")).to_contain_text("Succeeded")
     go(page, "n")
     approve_button(page).hover()
     with page.expect_navigation():
@@ -148,7 +148,7 @@ def test_a_held_key_or_a_double_click_never_approves_the_next_one(desk):
         page.mouse.up()
     page.mouse.down(click_count=2)
     page.mouse.up(click_count=2)
-    expect(page.locator("#report")).to_contain_text("Done")
+    expect(page.locator("#report")).to_contain_text("Succeeded")
     assert [desk.now(operation)["approved_by"] for operation in asked] == [["sam"], ["sam"], []]
 
 

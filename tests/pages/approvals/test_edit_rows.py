@@ -85,7 +85,10 @@ def test_rows_come_and_go_and_each_keeps_its_hidden_value(engine):
     shown = words(editing.send({"tags.new1": "gift"}))
     added = {"sku": "D-400", "quantity": 1, "serial": ""}
     assert editing.stored == GIVEN | {"items": [ITEMS[1], ITEMS[2] | {"quantity": 5}, added], "tags": ["gift"]}
-    assert f"Items › Row 1 Removed Sku: A-100, Quantity: 2, Serial: {HIDDEN} Items › Row 2 › Quantity 2 → 5" in shown
+    assert (
+        f"Items › Former row 1 Removed Sku: A-100, Quantity: 2, Serial: {HIDDEN} Items › Row 2 › Quantity 2 → 5"
+        in shown
+    )
     assert ("Items › Row 3 Added Sku: D-400" in shown, "secret-" in shown) == (True, False)
 
 
@@ -155,7 +158,7 @@ def test_a_rule_is_said_in_plain_words_or_not_guessed_at(schema, value, said):
         ('{"a": 600, "b": 1}', '{"b": true, "a": 600.00}', [("B", "1", "Yes")]),
         ('{"a": 1}', '{"a": "1"}', [("A", "1", '"1"')]),
         ('{"to": {"zip": "1", "x": 2}}', '{"to": {"zip": "", "x": 2}}', [("To › Zip", "1", "(empty)")]),
-        ('{"a": [1, 2]}', '{"a": [2, 1]}', [("A › Row 1", None, "2"), ("A › Row 2", "2", None)]),
+        ('{"a": [1, 2]}', '{"a": [2, 1]}', [("A › Former row 2", "2", None), ("A › Row 1", None, "2")]),
         ('{"card": {"pin": 1}}', '{"card": {"pin": 2}}', [("Card", HIDDEN, HIDDEN)]),
     ],
 )

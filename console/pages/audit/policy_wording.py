@@ -1,0 +1,24 @@
+"""What policy asked for, in the words of the receipt and the spreadsheet."""
+
+from console.templatetags.ui import duration
+from loops.models.operations import Terms
+from loops.policy.places import in_words
+
+
+def needed(terms: Terms) -> str:
+    """Such as "1 from supervisors (after 30 min also managers) and 1 from finance". Empty if policy approved."""
+    entries = (
+        in_words((need,))
+        + (f" (after {duration(need.escalate_after)} also {' or '.join(need.escalate_to)})" if need.escalate_to else "")
+        for need in terms.needed
+    )
+    return " and ".join(entries) if terms.approvals_needed else ""
+
+
+def spend(terms: Terms) -> str:
+    return terms.spend.partition(" ")[2]
+
+
+def escalated_to(names: list[str]) -> str:
+    """From entries as `escalation_name` writes them."""
+    return ", ".join(dict.fromkeys(group for name in names for group in name.partition(">")[2].split()))

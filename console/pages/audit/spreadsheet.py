@@ -1,0 +1,70 @@
+"""Operations as CSV, one to a row."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+
+from console.pages.audit import policy_wording
+from console.templatetags._text import marked_plainly, spelled_out
+from loops.audit import history
+from loops.audit.chain import stamp
+from loops.core import jsontext
+from loops.core.masking import Mask
+from loops.models import Decision, Operation
+
+# New columns go at the end, for whoever reads them by position.
+_COLUMNS = (
+    "operation,proposed_at,agent,team,tool,summary,arguments,requester,decisions,state,reason,flags,"
+    "approved_at,dispatched_at,ended_at,task,reference,digest,erased_at,"
+    "on_behalf_of,runs_with,needed,allowance,spend,why_people,escalated_to,notes,"
+    "accepted_at,accepted_reference,overdue_at,settlement,acknowledged_at"
+)
+# Not only at a cell's start: where the list separator is ";", a spreadsheet cuts cells there and at line ends.
+_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=(?:[^\S\t\r\n]|["\ufeff\u200b])*+[=+\-@＝＋－＠])""")
+
+
+def csv_lines(operations: Iterable[Operation]) -> Iterator[str]:
+    yield f"\ufeff{_COLUMNS}\r\n"  # Excel reads UTF-8 only after a byte order mark.
+    for operation in operations:
+        line = io.StringIO()
+        csv.writer(line, quoting=csv.QUOTE_ALL).writerow(inert(str(cell or "")) for cell in _cells(operation))
+        yield line.getvalue()
+
+
+def inert(text: str) -> str:
+    """A cell that no spreadsheet will take for a formula, and in which nothing hides or reorders what is read."""
+    return _FORMULA.sub("'", marked_plainly(jsontext.escape_unstorable(text)))
+
+
+def _cells(operation: Operation) -> list[object]:
+    task, mask, decisions = operation.task, operation.task.mask, operation.decisions.all()
+
+    def json(text: str) -> str:
+        return spelled_out(mask.json(text))
+
+    return [
+        *(operation.pk, stamp(operation.created_at), task.agent, operation.team, operation.tool),
+        *(mask.text(operation.summary), json(operation.arguments), task.requester),
+        " | ".join(map(_decision, decisions)),
+        *(operation.state, mask.text(operation.reason), " ".join(history.flags_of(operation))),
+        *map(stamp, (operation.approved_at, operation.dispatched_at, operation.ended_at)),
+        *(task.pk, mask.text(task.reference), operation.digest, stamp(task.erased_at)),
+        *(operation.on_behalf_of, json(operation.runs_with), policy_wording.needed(operation), operation.allowance),
+        *(mask.text(policy_wording.spend(operation)), mask.text(operation.why_people)),
+        policy_wording.escalated_to(operation.escalated_needs),
+        # As JSON, so that no note can pass for a second one by someone else.
+        spelled_out(jsontext.dumps(notes)) if (notes := _notes(decisions, mask)) else "",
+        *(stamp(operation.accepted_at), mask.text(operation.accepted_reference), stamp(operation.overdue_at)),
+        *(json(operation.settlement), stamp(operation.acknowledged_at)),
+    ]
+
+
+def _decision(decision: Decision) -> str:
+    who = f" by {decision.account} ({decision.credential})" if decision.account else ""
+    groups = f" in the groups {' '.join(decision.groups)}" if decision.groups else ""
+    return f"{decision.get_verdict_display()}{who} at {stamp(decision.created_at)}{groups}"
+
+
+def _notes(decisions: Iterable[Decision], mask: Mask) -> list[dict[str, str]]:
+    return [{"by": str(d.account), "verdict": d.verdict, "text": mask.text(d.note)} for d in decisions if d.note]
