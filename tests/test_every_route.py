@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ from django.test import Client
 from django.urls import get_resolver, reverse
 
 from loops import indexing
-from loops.actions import imports
+from loops.actions import evals, imports, suites, trials
 from loops.core.vocabulary import Role
 from loops.models import Task
 from loops.outbox.models import Delivery
@@ -48,6 +49,10 @@ PAGES = {
     **dict.fromkeys(["overview", "replay", "compare", "import_source"], (DEVELOPER, None)),
     **dict.fromkeys(["export_request", "export_test"], (DEVELOPER, None)),
     **dict.fromkeys(["import", "fork"], (DEVELOPER, DEVELOPER)),
+    **dict.fromkeys(["overview_csv", "overview_tasks", "overview_calls", "overview_writes"], (DEVELOPER, None)),
+    **dict.fromkeys(["evals", "suite", "suite_export", "eval_run"], (DEVELOPER, None)),
+    **dict.fromkeys(["suite_add", "suite_run", "case"], (DEVELOPER, DEVELOPER)),
+    **dict.fromkeys(["eval_run_cancel", "case_remove", "suite_delete"], (None, DEVELOPER)),
     **dict.fromkeys(["audit", "audit_exceptions", "audit_log", "audit_roles", "receipt"], (AUDITOR, None)),
     **dict.fromkeys(["audit_csv", "audit_bundle", "audit_checkpoint", "audit_public_key"], (AUDITOR, None)),
     "audit_verify": (None, AUDITOR),
@@ -67,6 +72,7 @@ API = {
     "edit": (APPROVER, WRONG_DIGEST | {"arguments": "{}"}),
     "settle": (APPROVER, {"happened": True, "evidence": "Seen."}),
     "import_transcripts": (DEVELOPER, []),
+    "get_usage": (DEVELOPER, None),
 }
 ELSEWHERE = {"metrics": (set(), None)}  # It takes a token of its own, and no account's.
 NO_PAGE = {"api-root"}  # Ninja's name for the prefix, which answers 404.
@@ -102,6 +108,12 @@ def world(engine, settings, monkeypatch):
         event="task.ended", channel="webhook", task=ended, progress="failed", due_at=None
     )
     indexing.catch_up()
+    suite = suites.create(asker, TEAMS_OWN, "billing")
+    suites.add(asker, suite.pk, [ended.pk])
+    run = evals.start(asker, "shop", suite)
+    for _ in range(2):
+        trials.tend_all()
+        engine.work()
     values = {
         "task_id": task.pk,
         "operation_id": task.operations.get().pk,
@@ -110,6 +122,9 @@ def world(engine, settings, monkeypatch):
         "key": task.proposals.get().pk,
         "account_id": asker.account.pk,
         "delivery_id": delivery.pk,
+        "suite_id": suite.pk,
+        "case_id": suite.cases.get().pk,
+        "run_id": run.pk,
     }
     tasks = {"task_cancel": ended.pk, "cancel_task": ended.pk, "import_source": imported.pk}
 
@@ -121,6 +136,7 @@ def world(engine, settings, monkeypatch):
         query = {"search": "?q=billing", "compare": f"?with={ended.pk}", "privacy": f"?task={task.pk}"}.get(
             route.name, ""
         )
+        query = "?since=2020-01-01" if route.name.startswith("overview_") else query
         return reverse(namespace + route.name, kwargs=given) + query
 
     return {route.name: address(route) for route in routes() if route.name not in NO_PAGE}
@@ -174,7 +190,7 @@ def test_another_team_finds_nothing(engine, world):
     clients = [make("outsider", *roles, teams=["shipping"]) for make in (engine.client, engine.api)]
     wrong = []
     for name, method, allowed, response in visits(world, *clients):
-        names_theirs = name == "start_task" or "/t_" in world[name] or "/op_" in world[name]
+        names_theirs = name == "start_task" or re.search("/t_|/op_|/evals/.+/[0-9]", world[name])
         expected = "forbidden" if allowed.isdisjoint(roles) else "absent" if names_theirs else "let in"
         expected = "sign in" if name in ELSEWHERE else expected
         if answer_to(response) != expected or TEAMS_OWN in text_of(response):
