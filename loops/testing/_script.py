@@ -47,7 +47,8 @@ class Script:
         self.round: dict[int, ScriptedCall] = {}  # The last reply's calls that have yet to run, by position.
         self._matching = threading.Lock()
         self.agent, model = copy.copy(agent), agent.model
-        kept: dict[str, Any] = {name: getattr(model, name) for name in ("profile", "tool_choice", "prices", "strict")}
+        options = ("profile", "tool_choice", "prices", "strict", "vision")
+        kept: dict[str, Any] = {name: getattr(model, name) for name in options}
         self.agent.model = ScriptedModel(self._reply, model.name, **kept)
         self.agent.tools = {name: self._watched(tool) for name, tool in agent.tools.items()}
         if not live:

@@ -1,6 +1,8 @@
 """People, time, crashes and messages in any order."""
 
 import itertools
+import re
+from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -11,9 +13,10 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from loops import ToolError
 from loops.actions import decisions, settling, tasks
-from loops.actions.errors import Refusal
+from loops.actions.errors import Refusal, TooMany
+from loops.audit.verify import problems_of
 from loops.core import jsontext
-from loops.models import Operation, Task
+from loops.models import Decision, Operation, Task
 from loops.runner import sweeper, worker
 from tests.runner.invariants import assert_trustworthy
 from tests.support.bank import Bank, order_call, raises, refund_call
@@ -22,6 +25,8 @@ from tests.support.provider import answer, propose
 picks, amounts = st.integers(0, 5), st.sampled_from([10, 10, 600])
 people = st.sampled_from(["first", "second"])
 batches = st.lists(st.tuples(amounts, st.sampled_from("AB")), min_size=1, max_size=2)
+ways = st.sampled_from([("user", "queue"), ("user", "interrupt"), ("staff", "queue")])
+CAME_AFTER_APPROVAL = Counter()  # Over all runs, to show that the test met what it is about.
 runs = itertools.count()
 
 
@@ -30,11 +35,17 @@ class Killed(BaseException):
 
 
 def reply(request):
-    """The prompt spells out the refunds to propose."""
+    """A user's message may begin with the refunds to propose."""
     last = request["messages"][-1]
-    if last["role"] != "user":
+    if last["role"] != "user" or not last["content"].startswith("["):
         return answer("Done.")
-    return propose(*(refund_call(*refund) for refund in jsontext.loads(last["content"])), order_call())
+    refunds = jsontext.loads(last["content"].partition("#")[0])
+    return propose(*(refund_call(*refund) for refund in refunds), order_call())
+
+
+def marks_in(request):
+    """Each message after a prompt ends with a mark: its task, and its number there."""
+    return re.findall(r"#(t_\w+)/(\d+)", jsontext.dumps(request))
 
 
 class Office(RuleBasedStateMachine):
@@ -94,7 +105,7 @@ class Office(RuleBasedStateMachine):
 
     @rule(pick=picks, times=st.integers(1, 2))
     def deliver(self, pick, times):
-        """A message that this rule never delivers is lost."""
+        """A wake-up that this rule never delivers is lost."""
         for _ in range(times):
             worker.work(self.ids[pick % len(self.ids)])
 
@@ -151,6 +162,68 @@ class Office(RuleBasedStateMachine):
         self.money_is_safe()
 
 
+class ChattyOffice(Office):
+    """Customers and staff write at any moment, too."""
+
+    def __init__(self, engine):
+        super().__init__(engine)
+        self.written = Counter()  # How many messages each task has been sent.
+        self.void = set()  # The decisions that came before a message, on writes that were not yet sent.
+        engine.provider.requests.clear()
+
+    @rule(pick=picks, way=ways, asks=st.booleans())
+    def write(self, pick, way, asks):
+        task_id, (role, if_busy) = self.ids[pick % len(self.ids)], way
+        unsent = Decision.objects.filter(operation__task_id=task_id, operation__dispatched_at=None)
+        before, refunds = set(unsent.values_list("pk", flat=True)), f'[[10, "{self.prefix}A"]]' * asks
+        text = f"{refunds}#{task_id}/{self.written[task_id]}"
+        with suppress(TooMany):
+            tasks.follow_up(self.engine.actor("operator"), task_id, text, role=role, if_busy=if_busy)
+            self.written[task_id] += 1
+            self.void |= before
+            CAME_AFTER_APPROVAL[if_busy] += bool(before)
+
+    @rule(pick=picks, commits=st.integers(0, 7), way=ways, asks=st.booleans())
+    def approve_then_write_between_two_commits(self, pick, commits, way, asks):
+        self.approve(["first", "second"], pick, False)
+        connection, count = connections["default"], itertools.count()
+
+        def after_commit(run_hooks=connection.run_and_clear_commit_hooks):
+            run_hooks()
+            if next(count) == commits:
+                self.write(pick, way, asks)
+
+        connection.run_and_clear_commit_hooks = after_commit
+        try:
+            self.deliver(pick, 1)
+        finally:
+            del connection.run_and_clear_commit_hooks
+
+    @invariant()
+    def no_write_runs_on_an_approval_from_before_a_message(self):
+        for key, _, amount in self.bank.ledger:
+            since = Decision.objects.filter(operation_id=key, verdict="approve").exclude(pk__in=self.void)
+            assert len({decision.account_id for decision in since}) >= (2 if amount > 500 else 1)
+
+    @invariant()
+    def the_model_hears_messages_once_and_in_order(self):
+        for request in self.engine.provider.requests:
+            numbers = [int(number) for _, number in marks_in(request)]
+            assert numbers == list(range(len(numbers)))
+
+    def teardown(self):
+        """One last message brings along all that were left undelivered."""
+        super().teardown()
+        for pick, task_id in enumerate(self.ids):
+            self.write(pick, ("user", "queue"), asks=False)
+            self.engine.work()
+            assert marks_in(self.engine.provider.requests[-1]) == [
+                (task_id, str(n)) for n in range(self.written[task_id])
+            ]
+            assert problems_of(task_id) == []
+        self.no_write_runs_on_an_approval_from_before_a_message()
+
+
 @pytest.mark.slow
 def test_money_is_safe_in_any_order(engine, provider):
     provider.fallback = reply
@@ -159,3 +232,10 @@ def test_money_is_safe_in_any_order(engine, provider):
         Operation.objects.values_list("state", flat=True)
     )
     assert Operation.objects.filter(unknown_at__isnull=False).exists()
+
+
+@pytest.mark.slow
+def test_messages_are_safe_in_any_order(engine, provider):
+    provider.fallback = reply
+    run_state_machine_as_test(lambda: ChattyOffice(engine), settings=settings(max_examples=15, stateful_step_count=20))
+    assert min(CAME_AFTER_APPROVAL["queue"], CAME_AFTER_APPROVAL["interrupt"]) > 0

@@ -1,0 +1,46 @@
+"""How long streamed text takes from the provider to an API listener. The provider sends a word every 25 ms or so.
+
+Usage: python -m tests.benchmarks.streaming
+"""
+
+import json
+import random
+import time
+
+from tests.benchmarks.installation import DATABASES, installation, percentile
+from tests.providers.loopback import delta
+
+WORDS = 400
+
+
+def measure(product, provider):
+    product.serve()
+    sent, delays, pace = [], [], random.Random(0)
+
+    def words():
+        time.sleep(1)  # The listener connects meanwhile.
+        for _ in range(WORDS):
+            sent.append(time.perf_counter())
+            yield delta(content="word ")
+            time.sleep(pace.uniform(0, 0.05))
+        time.sleep(0.5)
+        yield delta("stop")
+
+    provider.script.append(words())
+    with product.api("demo") as api:
+        task = api.post("/tasks", json={"agent": "talker", "prompt": "Talk."}).json()["id"]
+        with api.stream("GET", f"/tasks/{task}/events") as reply:
+            for line in reply.iter_lines():
+                if line.startswith('data: {"text"'):
+                    now, words_heard = time.perf_counter(), json.loads(line.removeprefix("data: "))["text"].count(" ")
+                    delays += [(now - at) * 1000 for at in sent[len(delays) : words_heard]]
+    figures = (percentile(delays, share) for share in (0.5, 0.95, 1))
+    return "a word arrives after {:.0f} ms at the median, {:.0f} ms at the 95th percentile, {:.0f} ms at worst".format(
+        *figures
+    )
+
+
+if __name__ == "__main__":
+    for database in DATABASES:
+        with installation(database) as parts:
+            print(f"{database}: {measure(*parts)}", flush=True)
