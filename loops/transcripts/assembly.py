@@ -10,8 +10,11 @@ from loops.transcripts.readers.facts import note_reply
 from loops.transcripts.readers.parts import listed, mapping, string
 from loops.transcripts.records import Record, refusal_of
 from loops.transcripts.request import provider_of, read_request
+from loops.transcripts.source import UnreadableError
 from loops.transcripts.transcript import Message, Transcript
 from loops.transcripts.unread import unread_keys
+
+MOST_STRANGERS = 50_000
 
 _APIS = {"messages": ("chat", "ollama", "anthropic", "bedrock"), "input": ("responses", "interactions")}
 _OLLAMA_KEYS = frozenset({"options", "think", "keep_alive", "done"})
@@ -28,6 +31,7 @@ class Entries:
         self.votes: dict[str, int] = {}
         self.count = 0
         self.understood = False
+        self._strangers = 0  # Entries in a row that no reader understood.
 
     def add(self, entry: Any, in_reply: bool = False) -> None:
         own = self.reader(entry) if self.reader and isinstance(entry, dict) else None
@@ -41,7 +45,11 @@ class Entries:
                 each.extras = ()
         self.count += 1
         if message.role != "other":
-            self.understood = True
+            self.understood, self._strangers = True, 0
+        else:
+            self._strangers += 1
+            if self._strangers > MOST_STRANGERS:  # Each is kept, in a hundred times the memory of a short one's text.
+                raise UnreadableError(f"more than {MOST_STRANGERS:,} entries in a row are not messages")
         if format_name:
             self.votes[format_name] = self.votes.get(format_name, 0) + 1
 

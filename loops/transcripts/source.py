@@ -14,6 +14,8 @@ from typing import IO, Any
 
 from simplejson import RawJSON
 
+from loops.transcripts.density import MOST_GROWTH, is_too_dense
+
 MAX_BYTES = 200_000_000
 MAX_DEPTH = 200
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
@@ -121,7 +123,7 @@ def values(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
     for number, line in lines:
         if line.isspace():
             continue
-        if not started and _runs_on(line):
+        if not started and _runs_on(line, number):
             yield from _document(number, line, lines)
             return
         started = True
@@ -142,13 +144,14 @@ def _lines(file: IO[bytes]) -> Iterator[tuple[int, str]]:
         raise UnreadableError(f"not {error.encoding.upper()} text; save it as UTF-8", f"line {number}") from None
 
 
-def _runs_on(line: str) -> bool:
+def _runs_on(line: str, number: int) -> bool:
     """Whether the line is sound as far as it goes, but its value is not yet closed."""
+    _require_room(line, number)
     try:
         json.loads(line, object_pairs_hook=len)  # Builds no objects.
     except json.JSONDecodeError as error:
         return error.pos >= len(line)
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError, MemoryError):
         pass  # The real parse says what is wrong.
     return False
 
@@ -166,6 +169,7 @@ def _document(number: int, first: str, lines: Iterator[tuple[int, str]]) -> Iter
 
 def _parse(text: str, number: int) -> Iterator[tuple[int, Any]]:
     """The values that follow each other in a text, which starts on line `number`."""
+    _require_room(text, number)
     line, start, end = number, 0, 0
     while found := _NOT_SPACE.search(text, end):
         line += text.count("\n", start, found.start())
@@ -179,11 +183,19 @@ def _parse(text: str, number: int) -> Iterator[tuple[int, Any]]:
             raise NotJSONError(f"not valid JSON ({cause})", place, is_cut=is_cut) from None
         except RecursionError:
             raise UnreadableError(TOO_DEEP, f"line {line}") from None
+        except MemoryError:
+            raise TooLargeError("too large for this machine's memory; split it into several files") from None
         except (ValueError, ArithmeticError):
             raise UnreadableError("holds a number too large to read", f"line {line}") from None
         if text.count("{", start, end) + text.count("[", start, end) > MAX_DEPTH and _too_deep(value):
             raise UnreadableError(TOO_DEEP, f"line {line}")
         yield line, value
+
+
+def _require_room(text: str, number: int) -> None:
+    if is_too_dense(text):
+        reason = f"holds so many small values that reading it would take over {MOST_GROWTH} times its size in memory"
+        raise UnreadableError(reason, f"line {number}")
 
 
 def _too_deep(value: Any) -> bool:
