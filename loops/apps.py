@@ -6,7 +6,8 @@ class LoopsConfig(AppConfig):
 
     def ready(self) -> None:
         from loops import indexing
-        from loops.runner import signals
+        from loops.runner import pacing, signals
 
         signals.task_ended.connect(indexing.note_end)
         signals.operation_changed.connect(indexing.note_wait)
+        signals.operation_changed.connect(pacing.note_live_work)

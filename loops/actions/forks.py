@@ -43,6 +43,7 @@ class Changes:
     new_message: str = ""
     context: dict[str, Any] | None = None  # What to give another agent's context hook, in place of the parent's.
     live_reads: bool = False
+    up_to: Message | None = None  # Leave out what was said between this message and the fork's round.
 
 
 def find_material(actor: Actor, task_id: str) -> Task:
@@ -88,7 +89,9 @@ def start(
 ) -> Task:
     """`task` is unsaved, with its origin and `forked_after`. `admit` may refuse, in the transaction that saves it."""
     task.agent, task.team, task.requester, task.parent = agent.name, team_for(parent.team, agent), actor.account, parent
-    entries = list(map(Copier(parent, agent, task).copy, kept_entries(parent, (task.forked_after or 0) + 1)))
+    kept = kept_entries(parent, (task.forked_after or 0) + 1)
+    kept = kept[: kept.index(changes.up_to) + 1] if changes.up_to else kept
+    entries = list(map(Copier(parent, agent, task).copy, kept))
     _apply(changes, entries, task)
     task.context, task.setup = _context(actor, task, parent, agent, changes.context), AgentSnapshot.of(agent)
     _count(task, entries)

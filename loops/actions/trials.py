@@ -22,7 +22,7 @@ from loops.evals.verdicts import Difference, not_judged
 from loops.models import SYSTEM, Actor, AgentSnapshot, AnyActor, Origin, Right, Task
 from loops.models.db import writing
 from loops.models.transcript import attach_proposals
-from loops.runner import agent_registry, tasks
+from loops.runner import agent_registry, pacing, tasks
 from loops.runner.sweeper import AGENT_PATIENCE
 from loops.tools.agent import Agent
 
@@ -112,6 +112,7 @@ def _start_next(run: Run, agent: Agent) -> None:
     waiting = run.trials.filter(verdict="", fork=None).exclude(Exists(under_way.filter(run=run, case=OuterRef("case"))))
     next_up = waiting.select_related("case__task", "case__message").order_by("pk")[: max(room, 0) * run.repeat]
     for trial in list({trial.case_id: trial for trial in reversed(next_up)}.values())[::-1][:room]:
+        pacing.let_live_work_pass()
         try:
             _fork(run, agent, trial)
         except _Overtaken:
@@ -133,12 +134,13 @@ def _fork(run: Run, agent: Agent, trial: Trial) -> None:
         if not Trial.objects.filter(pk=trial.pk, verdict="", fork=None).update(fork=fork.pk):
             raise _Overtaken
 
-    forks.start(actor, fork, trial.case.task, agent, forks.Changes(), admit)
+    forks.start(actor, fork, trial.case.task, agent, forks.Changes(up_to=trial.case.message), admit)
 
 
 def _judge_ended(run: Run, agent: Agent | None) -> None:
     for trial in run.trials.filter(verdict="", fork__status__in=ENDED).select_related("fork", "case__task"):
         assert trial.fork
+        pacing.let_live_work_pass()
         try:
             found = _differences(run, agent, trial, trial.fork)
         except Exception as error:

@@ -61,6 +61,7 @@ class Turn:
     before: int  # Characters in the history, up to and with the message.
     rounds: list[Round] = field(default_factory=list)
     is_last: bool = False
+    is_answered: bool = False  # In a gate session, by what the caller says that its model replied.
 
     @property
     def calls(self) -> list[Proposal]:
@@ -88,6 +89,8 @@ def turns_of(task: Task) -> list[Turn]:
                 turns[-1].rounds.append(entry)
         elif entry.role == "user":
             turns.append(Turn(task, len(turns) + 1, entry, size))
+        elif entry.role == "assistant" and turns:
+            turns[-1].is_answered = True
     if turns:
         turns[-1].is_last = True
     return turns
@@ -115,14 +118,15 @@ def expected(turn: Turn, agent: Agent | None, corrected: dict[str, Any]) -> Expe
 
 
 def _recorded(turn: Turn, agent: Agent | None) -> Expected | None:
-    if not turn.rounds or (turn.is_last and turn.task.is_under_way):
+    if not (turn.rounds or turn.is_answered) or (turn.is_last and turn.task.is_under_way):
         return None
-    if turn.task.origin != Origin.LIVE:
+    if turn.task.origin not in (Origin.LIVE, Origin.GATE):
         return Expected(basis="transcript", writes=list(_transcribed(turn, agent)) if agent else [])
     found = Expected(basis="decisions")
     if not all(_take_in(call, found) for call in turn.calls if call.kind == "write"):
         return None
-    cut_short = not turn.rounds[-1].stop_reason  # By a cancel or the provider: nobody knows what would have followed.
+    # By a cancel or the provider, or unreported by a session's caller: nobody knows what would have followed.
+    cut_short = not (turn.is_answered or turn.rounds[-1].stop_reason)
     return None if cut_short and not (found.writes or found.rejected) else found
 
 

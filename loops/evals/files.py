@@ -11,8 +11,8 @@ from loops.core.arguments import ArgumentError, field_path, parse_object
 from loops.core.masking import Mask
 from loops.evals.cases import Expected, Turn, expected
 from loops.evals.models import Case
-from loops.models import Round
-from loops.models.transcript import load_transcript, rounds_of
+from loops.models import Message, Round
+from loops.models.transcript import Entry, load_transcript, rounds_of
 from loops.replay.export_request import as_request
 from loops.replay.made_up import calls_to, disguise
 from loops.replay.sendable import spoken
@@ -40,9 +40,7 @@ def as_line(case: Case, turn: Turn, tools: Mapping[str, Tool[..., Any]]) -> str 
     """None if the turn is no longer a case. `tools` judge which made-up values will do for the sensitive ones."""
     if (wanted := expected(turn, None, case.corrected)) is None:
         return None
-    entries = [
-        entry for entry in spoken(load_transcript(case.task)) if not isinstance(entry, Round) or entry.is_accepted
-    ]
+    entries = list(_as_sent(spoken(load_transcript(case.task))))
     writes = [write for name in _WRITES for write in getattr(wanted, name)]
     calls = calls_to(tools, [call for round_ in rounds_of(entries) for call in round_.proposed])
     calls += [(tools[write.tool], write.text) for write in writes if write.tool in tools]
@@ -56,6 +54,19 @@ def as_line(case: Case, turn: Turn, tools: Mapping[str, Tool[..., Any]]) -> str 
         "messages": [each for each in as_request(case.task, entries, mask)["messages"] if each["role"] != "system"],
     }
     return jsontext.dumps(line) + "\n"
+
+
+def _as_sent(entries: list[Entry]) -> Iterator[Entry]:
+    """A notice joins the user's next message. On its own it would be read back as a turn, and shift the numbers."""
+    notices: list[str] = []
+    for entry in entries:
+        if isinstance(entry, Message) and entry.role == "notice":
+            notices.append(entry.text)
+        elif isinstance(entry, Message) and entry.role == "user":
+            entry.text, notices = "\n\n".join([*notices, entry.text]), []
+            yield entry
+        elif not isinstance(entry, Round) or entry.is_accepted:
+            yield entry
 
 
 def _expectation(wanted: Expected, mask: Mask) -> dict[str, Any]:

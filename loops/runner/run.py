@@ -14,7 +14,7 @@ from loops.core.vocabulary import Outcome, Status, StopReason
 from loops.models import Operation, Proposal, Task, ToolResult
 from loops.models.db import give_way, writing
 from loops.models.plain_sql import insert
-from loops.runner import capacity, slots, tasks
+from loops.runner import capacity, pacing, slots, tasks
 from loops.runner.leases import Lease
 from loops.tools.agent import Agent, AnyAgent
 from loops.tools.screening import screen
@@ -53,6 +53,10 @@ class BaseRun:
     @contextmanager
     def progress(self, executions: int = 0, **changes: Any) -> Iterator[None]:
         """A transaction that records work. `executions` counts the tools that are about to be entered."""
+        if self.task.is_eval:
+            pacing.let_live_work_pass()
+        else:
+            pacing.note_live_work()
         changes["turn_seconds"] = time.monotonic() - self._clock_zero
         if executions:
             changes["executions"] = self.task.executions + executions

@@ -11,7 +11,7 @@ def changes_in_wording(old: str, new: str) -> list[tuple[str, str]]:
     """Pieces of text, each "same", "removed" or "added". A long stretch without a change is cut short."""
     if old == new:
         return []
-    before, after = (re.findall(r"\S+\s*|\s+", text) for text in (old, new))
+    before, after = (re.findall(r"\s*\S+|\s+", text) for text in (old, new))
     if max(len(before), len(after)) > _MOST_WORDS:
         before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
     if max(len(before), len(after)) > _MOST_WORDS:
@@ -21,7 +21,8 @@ def changes_in_wording(old: str, new: str) -> list[tuple[str, str]]:
     for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         removed, added = "".join(before[old_start:old_end]), "".join(after[new_start:new_end])
         if tag != "equal":
-            pieces += [piece for piece in (("removed", removed), ("added", added)) if piece[1]]
+            pieces.append(("same", re.split(r"\S", added or removed, maxsplit=1)[0]))  # The space before is no change.
+            pieces += [piece for piece in (("removed", removed.lstrip()), ("added", added.lstrip())) if piece[1]]
         else:
             is_long = len(added) > 3 * _CONTEXT
             pieces.append(("same", f"{added[:_CONTEXT]} … {added[-_CONTEXT:]}" if is_long else added))

@@ -1,7 +1,7 @@
 """How long 200 cases take against a model that takes 1 s, and what that does to live tasks meanwhile.
 
 Each case takes three requests: a read, a refund and the answer. The live tasks' model answers at once, so their times
-are all our own.
+are all our own. They come one after another, about one a second.
 
 Usage: python -m tests.benchmarks.evals [DATABASE...]
 """
@@ -21,7 +21,7 @@ from tests.support.forms import submit_to
 from tests.support.product import eventually
 from tests.support.provider import answer, call, propose
 
-CASES, MODEL_SECONDS, LIVE_ROUNDS, IDLE_TASKS = 200, 1, 4, 20
+CASES, MODEL_SECONDS, LIVE_ROUNDS, IDLE_TASKS = 200, 1, 4, 8
 
 
 def replies_for(order):
@@ -62,7 +62,7 @@ def live_task(api, model):
     began = time.time()
     api.post(f"/operations/{operation['id']}/approve", json={"digest": operation["digest"]}).raise_for_status()
     entered = json.loads(model.live_requests.get(timeout=60)[1][-1]["content"])["data"]["entered"]
-    time.sleep(0.15)
+    time.sleep(0.7)
     return [later - earlier for earlier, later in pairwise(asked)], entered - began
 
 

@@ -6,6 +6,7 @@ from loops.actions import suites, tasks
 from loops.actions.errors import Invalid
 from loops.audit.models import Entry
 from loops.evals.results import as_json, results_of
+from loops.models import Message
 from tests.evals.lab import look, refund
 from tests.support.provider import answer
 from tests.support.transcripts import calls, imported, result, says, user
@@ -75,3 +76,17 @@ def test_a_case_written_by_hand_and_saved_on_windows(lab, encoding):
 def test_a_bad_line_is_named(lab, line, problem):
     with pytest.raises(Invalid, match=problem):
         suites.import_cases(b"\n".join(x if isinstance(x, bytes) else json.dumps(x).encode() for x in (BY_HAND, line)))
+
+
+def test_a_case_ends_at_its_message_whatever_staff_or_a_notice_said_around_it(lab, engine):
+    task, operator = lab.judged("", answer("Hello.")), engine.actor("operator")
+    Message.objects.create(task=task, after_round=1, role="notice", text="A refund failed.")
+    tasks.follow_up(operator, task.pk, "Is it done?")
+    Message.objects.create(task=task, after_round=1, role="staff", author=operator.account, text="I will look.")
+    engine.work()
+    suite = lab.suite(task)
+    suites.remove(lab.developer, suite.cases.get(turn=1).pk)
+    for source in (suite, suites.import_cases(exported(lab, suite).encode())):
+        assert lab.outcome(source) == ("passed", [])
+        sent = "".join(message["content"] for message in lab.provider.requests[-1]["messages"])
+        assert (lab.result.case.turn, "A refund failed." in sent, sent.endswith("Is it done?")) == (2, True, True)

@@ -77,7 +77,7 @@ def test_a_run_leads_with_what_is_new_and_opens_each_case_in_compare(lab, client
         rf"What changed since run {first.pk} .* model.max_tokens null → 9 Tools get_order a read tool → —",
         words(page),
     )
-    assert "Be <del>careful.\n\n</del><ins>generous.\n\n</ins>" in page.text
+    assert "Be <del>careful.</del><ins>generous.</ins>" in page.text
     grid = client.get(f"/evals/suites/{suite.pk}/")
     assert "<b>Breaks</b> Failed Inconclusive Passed Mends Passed Inconclusive Failed" in words(grid)
     compared = words(client.get(re.search(r'href="([^"]+\?case=\d+)"', grid.text)[1], follow=True))

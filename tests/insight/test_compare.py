@@ -49,7 +49,7 @@ def test_the_field_or_the_words_that_differ_in_a_result_are_marked(engine):
 
     page = compared(engine, task('{"id": 7, "pay": {"sum": 5}}', "late"), task('{"id": 7, "pay": {"sum": 6}}', "early"))
     assert re.findall(r"([\w.]+)</span><mark[^>]*>(.*?)</mark>", page.text) == [("pay.sum", "5"), ("pay.sum", "6")]
-    assert re.findall("<(del|ins)>(.*?)<", page.text) == [("del", "late"), ("ins", "early")]
+    assert re.findall("<mark>(.*?)<", page.text) == ["late", "early"]
     assert "2 of 3 calls differ" in words(page)
 
 
@@ -59,7 +59,7 @@ def test_tasks_that_differ_only_in_a_message_part_there(engine):
 
     page = compared(engine, task("Shall I refund $5?"), task("Shall I refund $50?"))
     assert "1 of 4 messages differs. They part at message 2" in words(page)
-    assert "<ins>$50?</ins>" in page.text
+    assert "<mark>$50?</mark>" in page.text
 
 
 def test_a_simulated_write_is_not_shown_as_succeeded(engine, bank, provider):

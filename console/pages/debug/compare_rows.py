@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
 from console.pages.debug.common import excerpt
@@ -26,15 +25,13 @@ class Side:
         whole = load_transcript(task)
         entries = spoken(whole)
         if other.is_eval and other.parent_id == task.pk:  # An eval asks for one turn, so later ones are no difference.
-            entries = list(takewhile(lambda entry: not _opens_a_later_turn(entry, other), entries))
+            asked = other.messages.filter(role="user", after_round__lte=other.forked_after or 0).count()
+            opens = [at for at, entry in enumerate(entries) if isinstance(entry, Message) and entry.role == "user"]
+            entries = entries[: next(iter(opens[asked:]), None)]
         self.task, self.is_cut = task, len(entries) < len(spoken(whole))
         self.items: list[Item] = [item for entry in entries for item in _items(entry)]
         own = (entry.text for entry in whole if isinstance(entry, Message) and entry.role == "system")
         self.instructions: str = (task.setup and task.setup.value.get("system")) or "\n\n".join(own)
-
-
-def _opens_a_later_turn(entry: Entry, fork: Task) -> bool:
-    return isinstance(entry, Message) and entry.after_round > (fork.forked_after or 0)
 
 
 def _items(entry: Entry) -> list[Item]:
@@ -136,7 +133,10 @@ def _marked(left: str | None, right: str | None) -> list[list[tuple[str, str]]]:
     if left is None or right is None or left == right:
         return [[("same", text or "")] for text in (left, right)]
     pieces = changes_in_wording(left, right)
-    return [[piece for piece in pieces if piece[0] != others] for others in ("added", "removed")]
+    return [
+        [("marked" if kind == own else kind, text) for kind, text in pieces if kind in ("same", own)]
+        for own in ("removed", "added")
+    ]
 
 
 def _changed_in_results(left: str | None, right: str | None) -> list[dict[str, Any]]:

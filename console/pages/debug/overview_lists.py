@@ -24,7 +24,7 @@ DECISIONS = {
     "sent_back": "sent back",
     "rejected": "rejected",
     "policy": "approved by policy",
-    "pending": "waiting",
+    "pending": "pending",
     "expired": "expired",
     "cancelled": "cancelled",
     "decided": "decided by people",

@@ -48,7 +48,7 @@ def suite(request: HttpRequest, actor: Actor, suite_id: int) -> HttpResponse:
         "suite": found,
         "size": len(ids),
         "columns": runs[:_COLUMNS],
-        "chart": _chart(runs[::-1]),
+        "chart": _chart(runs),
         "rows": rows,
         "is_live": any(not each.run.ended_at for each in runs),
         **pager(start, _CASES_A_PAGE, len(ids)),
