@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from decimal import ROUND_HALF_UP, Decimal
 from itertools import combinations
 
+from loops.transcripts.arithmetic import Sums
+
 Span = tuple[int, int]
 
 _LONGEST = 24  # More digits than this make an identifier, not a quantity.
@@ -25,8 +27,8 @@ _DIGITS = re.compile(r"\d+")
 
 
 def unsupported(answer: str, sources: Iterable[str]) -> list[Span]:
-    """The (start, end) of each number or identifier in the answer that the sources give in no spelling."""
-    known = _Known(sources)
+    """The (start, end) of each number or identifier in the answer that the sources neither give nor add up to."""
+    known = _Known(list(sources))
     numbering = {mark.end() for mark in _LIST_MARK.finditer(answer)}
     examples = {lead.end() for lead in _EXAMPLE.finditer(answer)}
     claims = [
@@ -42,7 +44,8 @@ def unsupported(answer: str, sources: Iterable[str]) -> list[Span]:
 class _Known:
     """Everything that the sources state, in sets, so that each claim is one look-up."""
 
-    def __init__(self, sources: Iterable[str]) -> None:
+    def __init__(self, sources: list[str]) -> None:
+        self.sums = Sums(sources)
         self.tokens: set[str] = set()
         self.words: set[str] = set()
         spellings: set[str] = set()
@@ -92,9 +95,10 @@ class _Known:
             return all(map(self._has_run, _DIGITS.findall(spelling)))
         if not self.numbers.isdisjoint(readings) or readings == [0]:
             return True
-        if spelling.isdigit() and not _is_money(token):
-            return readings[0] <= _SMALL or spelling in self.endings
-        return False
+        if spelling.isdigit() and not _is_money(token) and (readings[0] <= _SMALL or spelling in self.endings):
+            return True
+        is_code = spelling.isdigit() and not _is_money(token) and (len(spelling) > 4 or spelling.startswith("0"))
+        return not is_code and any(map(self.sums.explain, readings))
 
     def _has_run(self, run: str) -> bool:
         return run.lstrip("0") in self.runs

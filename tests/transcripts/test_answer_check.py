@@ -52,3 +52,21 @@ def test_a_long_number_is_not_taken_for_list_numbering():
 def test_a_text_supports_itself(text):
     assert marked(text, text) == []
     assert all(0 <= start < end <= len(text) for start, end in unsupported(text, []))
+
+
+@pytest.mark.parametrize(
+    ("answer", "spans"),
+    [
+        ("Both come to $135.49, and the lamp costs $35.51 more.", []),
+        ("Everything comes to $147.74.", []),
+        ("It is 17 degrees warmer there.", []),
+        ("Both come to $135.94, and it is 19 degrees warmer.", ["135.94", "19"]),
+    ],
+)
+def test_a_sum_or_difference_of_returned_figures_is_not_marked(answer, spans):
+    items = '{"items": [{"price": 85.5}, {"price": "49.99"}, {"price": 12.25}]}'
+    assert marked(answer, items, "It is 89 in Rome.", '{"Oslo": 72}') == spans
+
+
+def test_a_sum_proves_nothing_where_any_number_would_be_one():
+    assert marked("That makes $251.", " ".join(map(str, range(100, 200)))) == ["251"]
