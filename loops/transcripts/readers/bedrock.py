@@ -32,8 +32,8 @@ def _add(block: Any, parts: Parts) -> None:
         parts.results.append(Result(call_id, None, text, result.get("status") == "error"))
     elif use or result:
         parts.extras.append(block)
-    elif reasoning := mapping(fields.get("reasoningContent")):
-        parts.add_reasoning(reasoning, mapping(reasoning.get("reasoningText")).get("text"))
+    elif (reasoning := fields.get("reasoningContent")) is not None:
+        parts.add_reasoning(reasoning, mapping(mapping(reasoning).get("reasoningText")).get("text"))
     elif isinstance(fields.get("text"), str):
         parts.text.append(fields["text"])
     else:

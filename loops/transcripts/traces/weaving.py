@@ -188,9 +188,9 @@ class _Thread:
             # After a handover, the history holds another agent's calls.
             others = (each for thread in self.threads.values() for each in thread.by_id.get(key, ()))
             same = self.by_id.get(key) or [each for each in others if each.arguments == call.arguments]
-        if not same:
+        if len(same) != 1:  # It has no id that we know, or its server gives one id to many calls.
             alike = self.by_arguments.get((call.tool, canonical(call.arguments)), [])
-            same = [each for each in alike if not (each.call_id and call.call_id)]
+            same = [each for each in alike if not call.call_id or each.call_id in (None, call.call_id)] or same
         return next((each for each in same if each not in taken), None)
 
     def _is_news(self, result: Result, known: dict[Call, Call], is_new: bool) -> bool:
