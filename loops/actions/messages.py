@@ -33,8 +33,6 @@ def require_sense(role: str, if_busy: str) -> None:
         raise Invalid("The role must be user or staff.")
     if if_busy not in ("reject", "queue", "interrupt"):
         raise Invalid("if_busy must be reject, queue or interrupt.")
-    if (role, if_busy) == ("staff", "interrupt"):
-        raise Invalid("What staff said asks no model, so it cannot interrupt one. Send it with if_busy=queue.")
 
 
 def open_with(task: Task, prompt: Message, uploads: Sequence[Upload]) -> None:
@@ -47,6 +45,8 @@ def add(actor: Actor, task: Task, message: Message, uploads: Sequence[Upload], i
     if task.is_under_way and if_busy == "reject":
         under_way = f"The task has not ended ({name_of_state(task.status).lower()})."
         raise Conflict(f"{under_way} It can go on only once it has, unless you queue the message.")
+    if task.is_under_way and (message.role, if_busy) == ("staff", "interrupt"):
+        raise Invalid("What staff said asks no model, so it cannot interrupt one. Send it with if_busy=queue.")
     if message.role == "user":
         settlement.tell_model_of_failures(task)
     message.waiting = True

@@ -174,8 +174,6 @@ def test_staff_ask_no_model_and_need_no_context(engine, provider, bank, say):
     task = engine.run()
     with pytest.raises(Forbidden):
         say(task, "Refund me.", by="lee")
-    with pytest.raises(Invalid):
-        say(task, "At noon.", "interrupt", by="lee", role="staff")
     assert (engine.work(say(task, "At noon.", by="lee", role="staff")).status, task.attempts) == ("completed", 1)
     assert verify().problems == []
     engine.work(say(task, "When?"))
@@ -183,6 +181,16 @@ def test_staff_ask_no_model_and_need_no_context(engine, provider, bank, say):
         ("assistant", "[lee, a member of staff, told the user:]\nAt noon."),
         ("user", "When?"),
     ]
+
+
+def test_staff_cannot_interrupt_but_on_an_ended_task_any_way_will_do(engine, bank, say):
+    task = engine.start()
+    with pytest.raises(Invalid):
+        say(task, "At noon.", "interrupt", role="staff")
+    engine.work(task)
+    for if_busy in ("reject", "queue", "interrupt"):
+        assert say(task, "At noon.", if_busy, role="staff").status == "completed"
+    assert task.messages.filter(role="staff", waiting=False).count() == 3
 
 
 def test_what_staff_queue_does_not_keep_a_task_going(engine, provider, bank, say):

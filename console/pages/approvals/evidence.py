@@ -108,7 +108,7 @@ class Evidence:
         pictured = known.exclude(attachments="").filter(id__lt=written[-1].pk) if written[MOST_MESSAGES - 1 :] else []
         replies = self.task.rounds.filter(number__range=(since, number), text__gt="", stop_reason__in=_SAID)
         latest_replies = replies.only("number", "text").order_by("-number")[: 2 * MOST_MESSAGES]
-        return [*map(self._said, in_order([*pictured, *written, *latest_replies])), *self.unseen_by_model]
+        return list(map(self._said, in_order([*pictured, *written, *latest_replies])))
 
     @cached_property
     def unseen_by_model(self) -> list[Said]:

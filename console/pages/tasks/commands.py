@@ -14,7 +14,7 @@ from console.pages.tasks.detail import context_for
 from console.pages.tasks.pictures import uploaded
 from console.pages.tasks.start import as_typed
 from loops.actions import access, decisions, tasks
-from loops.actions.errors import Conflict, Invalid, NotFound, TooMany
+from loops.actions.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, TooMany
 from loops.core.digests import digest
 from loops.models import Actor, Right
 
@@ -76,8 +76,12 @@ def _attempt(
 ) -> HttpResponse:
     try:
         deed()
-    except (Conflict, Invalid, TooMany) as refusal:
+    except (Conflict, Forbidden, Invalid, TooLarge, TooMany) as refusal:
+        if isinstance(refusal, Forbidden) and not typed.strip():
+            raise
         task = access.find_task(actor, task_id)
+        assert request.resolver_match
+        access.record_refusal(actor, refusal, f"POST /{request.resolver_match.route}", task=task.pk)
         problem = f"Nothing was changed. {task.mask.text(refusal.detail)}"
         if typed.strip():  # What was typed must not be lost, and is too long for a redirect to carry.
             shown = context_for(request, actor, task) | {"problem": problem, "typed": typed}

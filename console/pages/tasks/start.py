@@ -11,7 +11,7 @@ from django.shortcuts import redirect, render
 from console.pages.guard import page
 from console.pages.tasks.pictures import uploaded
 from loops.actions import access, tasks
-from loops.actions.errors import Forbidden, Invalid, Refusal, TooMany
+from loops.actions.errors import Forbidden, Invalid, Refusal, TooLarge, TooMany
 from loops.actions.pictures import Upload
 from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.digests import digest
@@ -79,7 +79,7 @@ def new_task(request: HttpRequest, actor: Actor) -> HttpResponse:
     if form.is_valid():
         try:
             return redirect("task", form.start(actor, uploaded(request)).pk)
-        except (Invalid, Forbidden, TooMany) as refusal:
+        except (Invalid, Forbidden, TooLarge, TooMany) as refusal:
             access.record_refusal(actor, refusal, "POST /tasks/new/")
             form.explain(refusal)
             status = refusal.status
