@@ -15,6 +15,7 @@ from loops.providers.shapes import Json, Unreadable, as_dict, as_list, as_text, 
 
 _MAX_RETRY_AFTER = 86400.0
 _NUMBER = r"[0-9]+(\.[0-9]+)?"
+_CODE_FIELDS = ("code", "type", "reason", "limit_source", "error_code", "error_type")
 _STOPS = {401: StopReason.PROVIDER_AUTH, 402: StopReason.PROVIDER_BALANCE, 403: StopReason.PROVIDER_AUTH}
 
 
@@ -71,8 +72,8 @@ def _classified(status: int, error: Json, words: str, rules: Profile, wait: floa
     if wait is None:  # Google puts it in the body, as "37s".
         delays = filter(None, (as_text(detail.get("retryDelay")) for detail in details))
         wait = retry_after(next(delays, "").removesuffix("s"))
-    places = [error, as_dict(error.get("metadata")), as_dict(error.get("innererror")), *details]
-    codes = {as_text(place.get(name)) or "" for place in places for name in ("code", "type", "reason", "limit_source")}
+    places = [error, *(as_dict(error.get(name)) for name in ("metadata", "innererror", "details")), *details]
+    codes = {as_text(place.get(name)) or "" for place in places for name in _CODE_FIELDS}
     for rule in rules.errors:
         if _fits(rule, status, codes, words, wait):
             return Failure(words, rule.stop_reason, wait)

@@ -25,7 +25,8 @@ class ErrorRule:
 # OpenAI's and Azure's codes, which servers of every kind have taken up.
 _USUAL_ERRORS = (
     ErrorRule(_BALANCE, code="insufficient_quota|billing_hard_limit_reached|billing_not_active"),
-    ErrorRule(_FILTERED, code="content_filter|content_policy_violation|ResponsibleAIPolicyViolation"),
+    ErrorRule(_BALANCE, code="credit_balance_exhausted|(organization|project|api_key)_(spend|usage)_limit_exceeded"),
+    ErrorRule(_FILTERED, code="content_filter|content_policy_violation|ResponsibleAIPolicyViolation|ContentFiltered"),
     ErrorRule(_REJECTED, code="context_length_exceeded|invalid_prompt|invalid_(base64_)?image.*|image_too_.*"),
     ErrorRule(_RETRY, code="tool_use_failed"),  # Groq reports the model's bad call as if the request were at fault.
 )
@@ -38,7 +39,10 @@ _OPENROUTER_ERRORS = (
     ErrorRule(_RETRY, 402, code="in_flight_budget_exhausted|openrouter_in_flight_budget"),
     ErrorRule(_BALANCE, code="weight_exceeds_budget|openrouter_(credits|key_limit|guardrail_budget|workspace_budget)"),
 )
-_ANTHROPIC_ERRORS = (ErrorRule(_BALANCE, 400, words="credit balance is too low"),)
+_ANTHROPIC_ERRORS = (
+    ErrorRule(_BALANCE, 400, words="credit balance is too low|reached your specified (workspace )?API usage limits"),
+    ErrorRule(_BALANCE, code="enforced_spend_limit_reached"),  # A 429 that lasts until the month ends.
+)
 _GEMINI_FINISHES = (
     (".*MALFORMED_FUNCTION_CALL|malformed_function_call", "aborted"),
     ("content_filter: .*|(IMAGE_)?(SAFETY|RECITATION|PROHIBITED_CONTENT)|BLOCKLIST|SPII", "content_filter"),
@@ -153,7 +157,14 @@ PROFILES = {
     # A gateway may front any of the others, so it gets back whichever of these it sent, and may pass on their errors.
     "generic": Profile(
         "OpenAI-compatible server",
-        errors=(*_GEMINI_ERRORS, *_GROQ_ERRORS, *_OPENROUTER_ERRORS, *_ANTHROPIC_ERRORS, *_USUAL_ERRORS),
+        errors=(
+            ErrorRule(_BALANCE, code="budget_exceeded"),  # LiteLLM's, under whichever status it is set to use.
+            *_GEMINI_ERRORS,
+            *_GROQ_ERRORS,
+            *_OPENROUTER_ERRORS,
+            *_ANTHROPIC_ERRORS,
+            *_USUAL_ERRORS,
+        ),
         finish_reasons=_GEMINI_FINISHES,
         echoed=("reasoning_content", "reasoning", "reasoning_details", "extra_content"),
     ),

@@ -24,6 +24,13 @@ ERRORS = [
     ("gemini", 400, {"details": [{"reason": "API_KEY_INVALID"}]}, "provider_auth"),
     ("gemini", 400, {"status": "INVALID_ARGUMENT"}, "provider_rejected"),
     ("anthropic", 400, {"message": "Your credit balance is too low to go on."}, "provider_balance"),
+    ("anthropic", 400, {"message": "You have reached your specified workspace API usage limits."}, "provider_balance"),
+    ("anthropic", 429, {"details": {"error_code": "enforced_spend_limit_reached"}}, "provider_balance"),
+    ("anthropic", 429, {"type": "rate_limit_error"}, None),
+    ("openai", 429, {"code": "credit_balance_exhausted"}, "provider_balance"),
+    ("openai", 429, {"code": "project_spend_limit_exceeded"}, "provider_balance"),
+    ("generic", 429, {"type": "budget_exceeded"}, "provider_balance"),
+    ("generic", 400, {"innererror": {"code": "ContentFiltered"}}, "content_filter"),
     ("anthropic", 529, {"type": "overloaded_error"}, None),
 ]
 

@@ -1,0 +1,50 @@
+"""A provider that hangs, asks for a long wait or sends odd ids, as the task and the overview then show it."""
+
+import secrets
+import threading
+
+import pytest
+
+from loops import Agent, Budget, Model
+from loops.models import Task
+from loops.runner import agent_registry
+from tests.support.bank import order_call, refund_call
+from tests.support.office import words
+from tests.support.provider import http_error, propose
+
+
+@pytest.fixture
+def hang():
+    over = threading.Event()
+    yield lambda _: over.wait(30) and http_error(500)
+    over.set()
+
+
+def assert_blamed_on_the_provider(engine, task, why):
+    assert (task.stop_reason, why in task.detail) == ("provider_unavailable", True)
+    operator = engine.api("operator")
+    assert "Retry Asks the provider again" in words(engine.client("operator").get(f"/tasks/{task.pk}/"))
+    assert operator.post(f"/api/v1/tasks/{task.pk}/retry").status_code == 200
+    assert engine.work(task).status == "completed"
+
+
+def test_a_provider_that_hangs_twice_until_the_time_is_up(engine, bank, hang):
+    engine.serve(*bank.tools, model={"timeout": 0.1})
+    task = engine.run(hang, hang)
+    Task.objects.filter(pk=task.pk).update(turn_seconds=Budget().seconds - 0.09)
+    assert_blamed_on_the_provider(engine, engine.hurry(task), "provider used up the 900 s")
+
+
+def test_a_wait_that_is_longer_than_the_working_time(engine, bank):
+    task = engine.run(http_error(429, **{"Retry-After": "3600"}))
+    assert_blamed_on_the_provider(engine, task, "a wait of 3,600 s")
+
+
+def test_a_thought_signature_in_a_calls_id_goes_back_whole(engine, provider, bank):
+    model = Model("gemini-flash", profile="generic", base_url=provider.url)
+    agent_registry.agents()["shop"] = Agent("shop", model=model, tools=bank.tools)
+    ids = [f"call_{number}__thought__{secrets.token_urlsafe(6000)}" for number in range(2)]  # No index compresses it.
+    task = engine.run(propose(order_call() | {"id": ids[0]}, refund_call() | {"id": ids[1]}))
+    assert engine.approve(task.operations.get()).state == "succeeded"
+    proposed, *results = provider.requests[-1]["messages"][-3:]
+    assert [call["id"] for call in proposed["tool_calls"]] == [result["tool_call_id"] for result in results] == ids
