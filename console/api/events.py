@@ -17,6 +17,7 @@ from console.api.auth import BearerToken, Request
 from console.api.documents import call_document, operation_document, round_document
 from console.api.schemas import problems
 from console.pages.tasks.draft import masked_draft
+from console.streams import tokens
 from console.streams.threads import in_thread
 from console.streams.watcher import watcher
 from loops.actions import access
@@ -32,7 +33,6 @@ from loops.models.transcript import answer_of, attach_proposals, result_of
 
 router = Router(tags=["tasks"])
 COMMENT_SECONDS = 15
-TOKEN_SECONDS = 5  # How long an idle stream may outlast its token.
 _ROUNDS_AT_ONCE = 50
 _MOST_OPEN = 200  # A recording may leave any number of calls unanswered, and an id must fit in a header.
 _ID = re.compile(r"([0-9]{1,9})-([0-9]{1,18})-([0-9a-f]{0,8})((?:-[0-9]{1,18}){0,200})")
@@ -150,12 +150,12 @@ def _line(data: dict[str, Any]) -> str:
     return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", jsontext.dumps(data))
 
 
-async def _stream(feed: Feed, task_id: str) -> AsyncIterator[str]:
-    commented = time.monotonic()
-    with watcher.listen(task_id) as listener:
+async def _stream(feed: Feed, *topics: str) -> AsyncIterator[str]:
+    commented, has_news = time.monotonic(), True
+    with watcher.listen(*topics) as listener:
         while not listener.must_end:
             try:
-                if events := await in_thread(feed.read):
+                if has_news and (events := await in_thread(feed.read)):
                     yield events
             except CONNECTION_LOST:  # Everyone is woken when the database is back.
                 feed.is_behind = False
@@ -164,8 +164,7 @@ async def _stream(feed: Feed, task_id: str) -> AsyncIterator[str]:
             if time.monotonic() - commented >= COMMENT_SECONDS:
                 commented = time.monotonic()
                 yield ": still here\n\n"
-            if not feed.is_behind:
-                await listener.changed(min(TOKEN_SECONDS, commented + COMMENT_SECONDS - time.monotonic()))
+            has_news = feed.is_behind or await listener.changed(commented + COMMENT_SECONDS - time.monotonic())
 
 
 @router.get("/tasks/{task_id}/events", response=problems(404), openapi_extra={"responses": {200: _STREAM}})
@@ -177,4 +176,5 @@ def task_events(
     task = access.find_task(request.auth, task_id)
     feed = Feed(request, task.pk, Sent.read(last_event_id) if last_event_id else Sent())
     unbuffered = {"X-Accel-Buffering": "no"}  # Or nginx holds the events back.
-    return StreamingHttpResponse(_stream(feed, task.pk), content_type="text/event-stream", headers=unbuffered)
+    stream = _stream(feed, task.pk, tokens.topic_of(request.auth))
+    return StreamingHttpResponse(stream, content_type="text/event-stream", headers=unbuffered)

@@ -14,14 +14,14 @@ from contextlib import contextmanager, suppress
 from django.conf import settings
 from django.db import connection
 
-from console.streams import topics
+from console.streams import tokens, topics
 from console.streams.threads import in_thread
 from loops.models.db import CONNECTION_LOST, release_connection
 
 log = logging.getLogger(__name__)
 LOOK_SECONDS = 0.03
-SHARED_SECONDS = 0.1  # The shared topics cost more to read, and only pages wait for them.
-CLOCK_SECONDS = 2  # Some change with no commit: a worker's sign of life runs out.
+SHARED_SECONDS = 0.1  # The shared topics and the tokens cost more to read, and are less urgent.
+CLOCK_SECONDS = 2  # Some change with no commit: a worker's sign of life, or a token, runs out.
 RETRY_SECONDS = 0.5
 
 
@@ -142,7 +142,8 @@ class Watcher:
         due = reader.due(self._listeners) | unread
         with self._lock:  # One who comes after this may have seen a newer version than is about to be read.
             listening = {topic: tuple(self._listeners[topic]) for topic in due if topic in self._listeners}
-        for topic, version in topics.versions(listening).items():
+        of_tokens = tokens.among(listening)
+        for topic, version in (topics.versions(listening.keys() - of_tokens) | tokens.versions(of_tokens)).items():
             for listener in listening[topic]:
                 if listener.seen[topic] != version:
                     listener.seen[topic] = version
@@ -160,10 +161,11 @@ class _Reader:
     def due(self, listened: dict[str, set[Listener]]) -> set[str]:
         mark, since = _commit_mark(), time.monotonic() - self._shared_at
         due = set(listened.copy()) - topics.SHARED.keys() if mark != self._mark else set()
+        due -= tokens.among(due)
         self._mark = mark
         if since >= (SHARED_SECONDS if mark != self._shared_mark else CLOCK_SECONDS):
             self._shared_mark, self._shared_at = mark, time.monotonic()
-            due |= topics.SHARED.keys()
+            due |= topics.SHARED.keys() | tokens.among(listened.copy())
         return due
 
 

@@ -2,13 +2,15 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 
 import httpx
 import pytest
+from django.utils import timezone
 
 from console.api import events
 from loops.actions import accounts, decisions
-from loops.models import SYSTEM, Token
+from loops.models import SYSTEM, Account, Token
 from tests.providers.loopback import delta
 from tests.support.bank import Bank, order_call, refund_call
 from tests.support.provider import answer, call, http_error, propose
@@ -94,12 +96,26 @@ def test_a_draft_is_masked_and_is_taken_back_when_its_attempt_fails(engine, api)
         working.result()
 
 
-def test_an_idle_stream_sends_comments_and_ends_with_its_token(engine, bank, api, monkeypatch):
-    monkeypatch.setattr(events, "COMMENT_SECONDS", 0.05)
+LOSSES = {
+    "revoked": lambda: accounts.revoke_token(SYSTEM, Token.objects.get()),
+    "expired": lambda: Token.objects.update(expires_at=timezone.now()),
+    "no role": lambda: Account.objects.update(roles=[]),
+    "deactivated": lambda: Account.objects.update(is_active=False),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_an_idle_stream_sends_comments_reads_nothing_and_ends_with_its_token(engine, bank, api, monkeypatch, loss):
+    reads, read = [], events.Feed.read
+    monkeypatch.setattr(events.Feed, "read", lambda feed: reads.append(1) or read(feed))
+    monkeypatch.setattr(events, "COMMENT_SECONDS", 0.03)
     with listening(api, engine.run(propose(refund_call()))) as coming:
-        until(coming, "comment")
-        accounts.revoke_token(SYSTEM, Token.objects.get())
-        assert {name for name, _, _ in coming} <= {"comment"}
+        for _ in range(8):
+            until(coming, "comment")
+        assert len(reads) <= 3  # At the start, and when the watcher first finds each of its two topics.
+        LOSSES[loss]()
+        assert {name for name, _, _ in islice(coming, 500)} <= {"comment"}
+        assert next(coming, None) is None
 
 
 def test_wait_holds_until_a_person_is_needed_or_the_time_is_up(engine, bank, api):
