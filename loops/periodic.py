@@ -8,6 +8,7 @@ from loops import indexing
 from loops.actions import limits, privacy
 from loops.audit import periodic as audit
 from loops.audit.compaction import compact
+from loops.ingest import recordings, spans, weaving
 from loops.outbox import periodic as outbox
 from loops.runner.writes import escalation, overruns, settlement
 
@@ -22,6 +23,9 @@ def apply_retention() -> None:
 # Each job, and the seconds between its runs.
 JOBS: dict[Callable[[], object], float] = {
     indexing.catch_up: 1,
+    weaving.weave_waiting: 0.2,
+    recordings.seal_quiet: 10,
+    spans.drop_strays: 600,
     escalation.escalate_due: 0.5,
     settlement.start_due_checks: 0.25,
     overruns.renew: overruns.RENEW_SECONDS,

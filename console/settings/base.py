@@ -27,6 +27,7 @@ INSTALLED_APPS = [
     "loops",
     "loops.audit",
     "loops.evals",
+    "loops.ingest",
     "loops.insight",
     "loops.outbox",
     "django.contrib.auth",

@@ -9,5 +9,11 @@ from typing import Any, cast
 from django.urls import URLPattern, path
 
 from console.streams.mcp_route import serve_mcp
+from console.streams.recording.proxy import proxy
+from console.streams.recording.traces import take_traces
 
-ROUTES: list[URLPattern] = [path("agents/<agent>/mcp", cast(Any, serve_mcp))]
+ROUTES: list[URLPattern] = [
+    path("agents/<agent>/mcp", cast(Any, serve_mcp)),
+    path("agents/<agent>/v1/<path:rest>", cast(Any, proxy)),
+    path("v1/traces", cast(Any, take_traces)),
+]

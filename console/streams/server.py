@@ -1,5 +1,6 @@
 """uvicorn, on a thread of its own, so that the main thread is left to hear signals."""
 
+import asyncio
 import socket
 import threading
 
@@ -7,6 +8,7 @@ import uvicorn
 
 from console.asgi import application
 from console.streams.gateway import SILENCE_SECONDS
+from console.streams.recording import recorder
 from console.streams.watcher import watcher
 
 _BACKLOG = 4096
@@ -38,7 +40,7 @@ class WebServer:
         )
         config.load()
         self._uvicorn = uvicorn.Server(config)
-        self._thread = threading.Thread(target=self._uvicorn.run, args=[self._sockets], name="uvicorn", daemon=True)
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()), name="uvicorn", daemon=True)
 
     def start(self) -> None:
         watcher.start()
@@ -55,6 +57,10 @@ class WebServer:
 
     def join(self) -> None:
         self._thread.join(_LAST_ANSWERS_SECONDS + 1)
+
+    async def _serve(self) -> None:
+        await self._uvicorn.serve(self._sockets)
+        await recorder.drain()
 
 
 def _listen(host: str, port: int) -> list[socket.socket]:

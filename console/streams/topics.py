@@ -15,6 +15,7 @@ from loops.audit.models import Head
 from loops.audit.wording import KINDS
 from loops.core.digests import digest
 from loops.evals.models import Run, Trial
+from loops.ingest.models import Recording
 from loops.models import Task, WorkerHeartbeat
 from loops.outbox.models import Delivery, Progress
 
@@ -64,7 +65,8 @@ def _presence() -> object:
 def _tasks() -> object:
     held = Task.objects.filter(lease_until__isnull=False).aggregate(Count("pk"), Max("updated_at"))
     due = Task.objects.filter(due_at__isnull=False).aggregate(Count("due_at"), Max("due_at"))
-    return held, due, Task.objects.aggregate(Max("pk")), list(Head.objects.values_list("length"))
+    growing = Recording.objects.filter(is_sealed=False).aggregate(Max("task__updated_at"))
+    return held, due, growing, Task.objects.aggregate(Max("pk")), list(Head.objects.values_list("length"))
 
 
 def _system() -> object:

@@ -2,9 +2,10 @@
 
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from operator import call
 
 from axes.utils import reset as forget_failures
 from django.apps import apps
@@ -181,15 +182,20 @@ def revoke_token(actor: AnyActor, token: Token) -> None:
             _revoke(actor, token)
 
 
-def authenticate_token(secret: str) -> Actor | None:
+def authenticate_token(secret: str, *, write: Callable[[Callable[[], None]], object] = call) -> Actor | None:
+    """`write` is handed the noting of the token's use. A caller that must not wait for the database puts it off."""
     token = Token.objects.select_related("account").filter(secret_hash=Token.hash(secret)).first()
     if token is None or not token.is_valid:
         return None
     now = timezone.now()
     if token.last_used_at is None or now - token.last_used_at > _LAST_USED_PRECISION:
-        with writing():
-            Token.objects.filter(pk=token.pk).update(last_used_at=now)
+        write(lambda: _note_use(token.pk, now))
     return Actor.of_token(token)
+
+
+def _note_use(token_id: int, now: datetime) -> None:
+    with writing():
+        Token.objects.filter(pk=token_id).update(last_used_at=now)
 
 
 def checked_roles(roles: Iterable[str]) -> list[str]:

@@ -11,9 +11,10 @@ from django.utils import timezone
 
 from loops.actions.errors import TooLarge, TooMany
 from loops.evals.models import Case, Trial
-from loops.models import Account, Message, Operation, Origin, Picture, Proposal, Round, Task, TeamUsage, ToolResult
+from loops.ingest.models import Spans
+from loops.models import Account, Message, Operation, Picture, Proposal, Round, Task, TeamUsage, ToolResult
 from loops.models.db import advisory_lock, writing
-from loops.models.tasks import EVALS
+from loops.models.tasks import EVALS, RAN_ELSEWHERE
 
 _MINUTE = timedelta(minutes=1)
 MEASURE_EVERY = timedelta(minutes=5)
@@ -25,6 +26,7 @@ _CONTENT: list[tuple[Any, str, list[str]]] = [
     (Round, "task__team", ["text", "reasoning", "message"]),
     (Proposal, "task__team", ["arguments"]),
     (ToolResult, "proposal__task__team", ["text"]),
+    (Spans, "team", ["data"]),
     (Case, "task__team", ["correction"]),
     (Trial, "case__task__team", ["differences"]),
     (Operation, "team", ["arguments", "runs_with", "summary", "changes", "settlement"]),
@@ -32,7 +34,7 @@ _CONTENT: list[tuple[Any, str, list[str]]] = [
 
 
 def admit_task(account: Account, team: str) -> None:
-    started = Task.objects.exclude(origin__in=[Origin.IMPORT, *EVALS])  # An eval must not use up live tasks' share.
+    started = Task.objects.exclude(origin__in=[*RAN_ELSEWHERE, *EVALS])  # They must not use up live tasks' share.
     # The sum keeps the database on the index by time, and off the one of all the account's tasks.
     own = started.alias(account=F("requester_id") + 0).filter(account=account.pk)
     _require_rate(own, settings.ACCOUNT_TASKS_PER_MINUTE, f"the account {account}")

@@ -15,8 +15,9 @@ from loops.audit import log as audit
 from loops.audit.chain import stamp
 from loops.audit.compaction import compact
 from loops.core.masking import Mask
-from loops.core.vocabulary import State
+from loops.core.vocabulary import State, Status
 from loops.evals import erasing as evals
+from loops.ingest import recordings
 from loops.insight import erasing as insight
 from loops.models import SYSTEM, Actor, AnyActor, Message, Operation, Origin, Proposal, Right, Round, Task
 from loops.models.db import writing
@@ -62,6 +63,7 @@ def erase_old() -> None:
     midnight = timezone.now().replace(hour=0, minute=0, second=0, microsecond=0)
     cutoff = midnight - timedelta(days=settings.RETENTION_DAYS)
     old = Q(ended_at__lt=cutoff) | Q(origin=Origin.IMPORT, created_at__lt=cutoff)
+    old |= Q(status=Status.RECORDED, updated_at__lt=cutoff)
     ids = list(Task.objects.filter(old, erased_at=None).order_by("pk").values_list("pk", flat=True))
     for start in range(0, len(ids), _AT_ONCE):
         _erase_those_at_rest(ids[start : start + _AT_ONCE], cutoff)
@@ -85,13 +87,15 @@ def _erase(actor: AnyActor, task_ids: Sequence[str], cause: str, ended_before: d
             if task.is_under_way:
                 status = task.status.replace("_", " ")
                 raise Conflict(f"Nothing was erased: {task} is {status}. Let it end, or have it cancelled.")
-            if ended_before and task.pk in task_ids and task.ended_at and task.ended_at >= ended_before:
+            rests_since = task.updated_at if task.is_recording else task.ended_at
+            if ended_before and task.pk in task_ids and rests_since and rests_since >= ended_before:
                 raise Conflict(f"{task} was continued meanwhile.")
         ids, now = [task.pk for task in tasks], timezone.now()
         _require_finished_writes(ids, is_retention=ended_before is not None)
         erasure.empty(ids)
         Task.objects.filter(pk__in=ids).update(erased_at=now, updated_at=now)
         insight.forget(ids)
+        recordings.forget(ids)
         evals.forget(ids)
         outbox.forget(ids)
         for task_id in ids:

@@ -15,6 +15,7 @@ from loops.core import jsontext, results
 from loops.core.budget import Stop
 from loops.core.digests import digest
 from loops.core.masking import Mask
+from loops.core.shortening import title_of
 from loops.core.vocabulary import PROVIDER_STOPS, StopReason
 from loops.models import Actor, AgentSnapshot, AnyActor, Message, Right, Task
 from loops.models.db import writing
@@ -28,7 +29,6 @@ MAX_REFERENCE = 200
 MAX_URL = 2000
 MAX_KEY = 255
 MAX_NAME = 150
-TITLE_LENGTH = 200
 CONTEXT_HOOK_SECONDS = 30
 
 
@@ -128,12 +128,6 @@ def cancel(actor: Actor, task_id: str) -> Task:
         if task.is_under_way:
             tasks.stop(task, Stop(StopReason.CANCELLED, f"Cancelled by {actor.name}."), actor)
     return task
-
-
-def title_of(prompt: str) -> str:
-    """Cut between words, so that no half of a sensitive value escapes its mask."""
-    words = " ".join(prompt[: 4 * TITLE_LENGTH].split())
-    return words if len(words) <= TITLE_LENGTH else (words[:TITLE_LENGTH].rpartition(" ")[0] or words[:40]) + "…"
 
 
 def find_steerable(actor: Actor, task_id: str) -> Task:

@@ -14,7 +14,9 @@ from loops.core.vocabulary import PROVIDER_STOPS, State
 from loops.models import Account, Decision, Operation, Revision, Task
 
 _TRANSCRIPT_KINDS = ("task.end", "task.staff_message")
-KINDS = ("decision", *_TRANSCRIPT_KINDS, "task.erase", *(f"operation.{move}" for move in ("propose", *Move)))
+_SEAL_KINDS = ("recording.seal", "recording.reopen")
+_MOVE_KINDS = tuple(f"operation.{move}" for move in ("propose", *Move))
+KINDS = ("decision", *_TRANSCRIPT_KINDS, *_SEAL_KINDS, "task.erase", *_MOVE_KINDS)
 
 
 class Said(NamedTuple):
@@ -66,6 +68,8 @@ class Batch:
             yield from self._check_operations(task, entries, bool(erasures))
             ends = [entry for entry in entries if entry.kind in _TRANSCRIPT_KINDS]
             yield from _check_transcript(task, self.transcripts[task.pk], ends, bool(erasures))
+            seals = [entry for entry in entries if entry.kind in _SEAL_KINDS]
+            yield from _check_seals(task, self.transcripts[task.pk], seals, bool(erasures))
         yield from pictures.problems([task.pk for task in self.tasks]) if self.tasks else ()
         for task_id, kind in erasure.leftovers(erased) if erased else ():
             yield f"Task {task_id} was erased, and content was put back in a row of the kind {kind}."
@@ -171,6 +175,17 @@ def _check_transcript(task: Task, items: list[transcripts.Item], ends: list[Said
             yield f"{what} has grown since it ended, at entry {last.number}."
     elif erased or not (grown or last.facts["stop_reason"] in PROVIDER_STOPS):
         yield f"Task {task} ended at entry {last.number}, and is under way though nobody continued it."
+
+
+def _check_seals(task: Task, items: list[transcripts.Item], seals: list[Said], erased: bool) -> Iterator[str]:
+    """A recording may change when it goes on, so only its last seal can be checked here. Each earlier one was then."""
+    what = f"The recording {task}"
+    for entry in seals:
+        if entry.kind == "recording.reopen" and not entry.facts["intact"]:
+            yield f"{what} had been altered since it was sealed, when it went on at entry {entry.number}."
+    if seals and seals[-1].kind == "recording.seal":
+        (found,) = transcripts.digests(task, items, [len(items)])
+        yield from differences(what, found, seals[-1].facts, seals[-1].number, erased)
 
 
 def _grouped(rows: Iterable[Any], key: str) -> dict[str, list[Any]]:

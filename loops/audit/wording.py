@@ -22,6 +22,8 @@ KINDS = {
     "operation.restore": "Found open in a backup",
     "task.end": "Task ended",
     "task.staff_message": "Staff reply added to an ended task",
+    "recording.seal": "Recording sealed",
+    "recording.reopen": "Recording went on",
     "task.erase": "Task erased",
     "task.reveal": "Masked values revealed",
     "task.export": "Task exported",

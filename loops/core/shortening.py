@@ -1,6 +1,7 @@
-"""An exception's text can be as large as whatever it quotes."""
+"""Long text, cut down for a title or a traceback."""
 
 MAX_TRACE = 20_000
+TITLE_LENGTH = 200
 
 
 def shortened(text: str, limit: int = MAX_TRACE) -> str:
@@ -10,3 +11,9 @@ def shortened(text: str, limit: int = MAX_TRACE) -> str:
     start, end = text[: limit // 2], text[-(limit // 2) :]
     start, end = start.rpartition(" ")[0] or start, end.partition(" ")[2] or end
     return f"{start} [{len(text) - len(start) - len(end):,} characters left out] {end}"
+
+
+def title_of(prompt: str) -> str:
+    """Cut between words, so that no half of a sensitive value escapes its mask."""
+    words = " ".join(prompt[: 4 * TITLE_LENGTH].split())
+    return words if len(words) <= TITLE_LENGTH else (words[:TITLE_LENGTH].rpartition(" ")[0] or words[:40]) + "…"

@@ -88,6 +88,7 @@ TASK_MOVES: dict[Status, frozenset[Status]] = {
     Status.COMPLETED: frozenset({Status.QUEUED}),
     Status.STOPPED: frozenset({Status.QUEUED}),
     Status.IMPORTED: frozenset(),
+    Status.RECORDED: frozenset(),
 }
 
 

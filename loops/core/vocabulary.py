@@ -12,10 +12,11 @@ class Status(StrEnum):
     COMPLETED = auto()
     STOPPED = auto()
     IMPORTED = auto()
+    RECORDED = auto()
 
 
 ENDED = frozenset({Status.COMPLETED, Status.STOPPED})
-UNDER_WAY = frozenset(Status) - ENDED - {Status.IMPORTED}
+UNDER_WAY = frozenset(Status) - ENDED - {Status.IMPORTED, Status.RECORDED}
 
 
 class StopReason(StrEnum):

@@ -1,89 +1,36 @@
-"""Turn a transcript into unsaved rows. `loops.ingest.importing` says what they mean."""
-
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any
-
-from django.db.models import Model
+"""A file's transcript as unsaved rows, with the file itself beside them."""
 
 from loops import transcripts
 from loops.core import jsontext
-from loops.core.completion import Usage
-from loops.core.vocabulary import Outcome
-from loops.ingest.bulk import Row, insert
-from loops.insight.models import Finding, Import, RawEntries, SubAgentMark
-from loops.models import Attempt, Message, Proposal, Round, Source, Task, ToolResult
+from loops.ingest.appender import Appender, Rows
+from loops.insight.models import Import, RawEntries
+from loops.models import Task
 
-_SAVING_ORDER: tuple[Any, ...] = (
-    Import,
-    RawEntries,
-    Message,
-    Round,
-    Attempt,
-    Proposal,
-    ToolResult,
-    Finding,
-    SubAgentMark,
-)
-_ROW_WEIGHT = 1000  # A row costs about as much to write as this many bytes.
 _RUN_BYTES = 200_000
-_LONGEST_MODEL = 200
-_OUR_ERROR = '{"ok": false, "error": '
-
-
-@dataclass
-class Rows:
-    """As much of one task as a transaction should write."""
-
-    task: Task
-    rows: list[Row] = field(default_factory=list)
-    weight: int = 0
-
-    @staticmethod
-    def save(parts: Iterable["Rows"]) -> None:
-        by_model = defaultdict(list)
-        for part in parts:
-            for row in part.rows:
-                by_model[row.model].append(row)
-        for model in _SAVING_ORDER:
-            insert(by_model[model])
 
 
 def lay_out(task: Task, transcript: transcripts.Transcript, source: str, heaviest: int) -> list[Rows]:
     """The rows in parts, to be saved in order. Sets the task's counters."""
-    layout = _Layout(task, transcript, heaviest)
-    layout.add_source(source)
+    appender = _FileAppender(task, transcript, heaviest)
+    appender.add_source(source)
     if transcript.request.instructions:
-        layout.add_message("system", transcript.request.instructions)
+        appender.add_message("system", transcript.request.instructions)
     for turn in transcript.turns():
-        layout.add_turn(turn)
+        appender.add_turn(turn)
     for finding in transcripts.lint(transcript):
-        layout.add_finding(finding)
-    return layout.parts
+        appender.add_finding(finding, appender.entries)
+    return appender.parts
 
 
-class _Layout:
+class _FileAppender(Appender):
     def __init__(self, task: Task, transcript: transcripts.Transcript, heaviest: int) -> None:
-        self.task, self.transcript, self.heaviest = task, transcript, heaviest
-        self.parts = [Rows(task)]
-        self.entries = transcript.entries
+        super().__init__(task, heaviest)
+        self.transcript, self.entries = transcript, transcript.entries
         around = [transcript.envelope, transcript.request.tools]
         self.envelope, self.tools, *self.raw = jsontext.dumps_each([*around, *(each.raw for each in self.entries)])
-        self.places: dict[object, dict[str, Row]] = {}  # A finding's keys, by call and by message index.
 
-    def add(self, model: type[Model], size: int, /, **values: Any) -> Row:
-        values["task_id"] = self.task.id
-        row, part = Row(model, values), self.parts[-1]
-        if part.weight > self.heaviest:
-            self.parts.append(part := Rows(self.task))
-        part.rows.append(row)
-        part.weight += _ROW_WEIGHT + size // 4
-        return row
-
-    def when(self, moment: datetime | None) -> datetime:
-        return moment or self.task.created_at
+    def raw_json(self, message: transcripts.Message) -> str:
+        return self.raw[message.index]
 
     def add_source(self, source: str) -> None:
         transcript, request = self.transcript, self.transcript.request
@@ -92,7 +39,7 @@ class _Layout:
         has_times = any(message.at for message in transcript.messages) or any(
             call.result and call.result.at for call in transcript.calls
         )
-        noted = {"notes": "\n".join(" ".join(note.split()) for note in transcript.notes), "has_times": has_times}
+        noted = {"notes": self.notes_of(transcript), "has_times": has_times}
         self.add(Import, len(tools) + len(envelope), tools=tools, envelope=envelope, **facts, **noted)
         first = size = 0
         for end, line in enumerate(self.raw, 1):
@@ -100,92 +47,3 @@ class _Layout:
             if size > _RUN_BYTES or end == len(self.raw):
                 self.add(RawEntries, size, first_index=first, lines="\n".join(self.raw[first:end]))
                 first, size = end, 0
-
-    def add_message(self, role: str, text: str, turn: transcripts.Turn | None = None, *keys: object) -> None:
-        when = self.when(turn.at if turn else None)
-        message = self.add(Message, len(text), after_round=self.task.requests, role=role, text=text, created_at=when)
-        if turn and turn.sub_agent:
-            self.add(SubAgentMark, 0, message_id=message, name=turn.sub_agent)
-        for key in keys:
-            self.places.setdefault(key, {"message_id": message})
-
-    def add_turn(self, turn: transcripts.Turn) -> None:
-        first = turn.messages[0]
-        index = first.index
-        if first.instructions:
-            self.add_message("system", first.instructions, turn)
-        if first.round is not None:
-            self.add_round(turn)
-        elif first.role in ("user", "system") and (first.text or not (first.extras or first.calls)):
-            self.add_message(turn.role, turn.text, turn, index)
-        if not (len(turn.messages) > 1 or first.results or first.calls or first.extras):
-            return
-        for result in turn.stray_results:
-            self.add_message("tool", result.text, turn, result.message_index)
-        for call in turn.calls if turn.round is None else ():
-            made = {"called_by": turn.role, "call_id": call.call_id, "tool": call.tool, "arguments": call.arguments}
-            made["result"] = call.result.text if call.result else None
-            self.add_message("other", jsontext.dumps(made), turn, call, index)
-        for extra in turn.extras:
-            self.add_message("other", jsontext.dumps(extra), turn, index)
-
-    def add_round(self, turn: transcripts.Turn) -> None:
-        self.task.requests += 1
-        # A sub-agent's reply may be kept outside the file's own list, and then has no entry.
-        entries = [self.raw[each.index] for each in turn.messages if not (each.continues and each.thread)] or ["{}"]
-        raw = entries[0] if len(entries) == 1 else f"[{', '.join(entries)}]"
-        said = {"text": turn.text or None, "reasoning": turn.reasoning or None, "message": raw}
-        round_ = self.add(Round, 2 * len(raw), number=self.task.requests, created_at=self.when(turn.at), **said)
-        self.add_attempt(turn)
-        if turn.sub_agent:
-            self.add(SubAgentMark, 0, round_id=round_, name=turn.sub_agent)
-        for message in turn.messages:
-            self.places.setdefault(message.index, {"round_id": round_})
-        for position, call in enumerate(turn.calls):
-            made = {"call_id": call.call_id, "tool": call.tool, "arguments": call.arguments}
-            proposal = self.add(Proposal, 0, round_id=round_, position=position, **made)
-            self.task.calls += 1
-            self.places[call] = {"round_id": round_, "proposal_id": proposal}
-            if result := call.result:
-                told = {"outcome": _outcome(result), "text": result.text, "source": Source.RECORDED}
-                timed = {"created_at": self.when(result.at), "seconds": _seconds(result.started_at, result.at)}
-                self.add(ToolResult, len(result.text), proposal_id=proposal, **told, **timed)
-
-    def add_attempt(self, turn: transcripts.Turn) -> None:
-        usage, seconds = turn.usage, _seconds(turn.started_at, turn.at)
-        if not (usage or turn.model or seconds is not None):
-            return
-        usage = usage or Usage()
-        self.task.attempts += 1
-        self.task.tokens += usage.total or 0
-        self.add(
-            Attempt,
-            0,
-            round_number=self.task.requests,
-            resolved_model=turn.model[:_LONGEST_MODEL],
-            started_at=self.when(turn.started_at or turn.at),
-            seconds=seconds,
-            input_tokens=usage.input,
-            cached_tokens=usage.cached_input,
-            output_tokens=usage.output,
-            reasoning_tokens=usage.reasoning,
-            total_tokens=usage.total,
-        )
-
-    def add_finding(self, found: transcripts.Finding) -> None:
-        at_call, at_entry = self.places.get(found.call), self.places.get(found.message_index)
-        # A second result, or an intruder, is a message of its own: the fault is there, and not at the call.
-        place = at_entry if at_entry and "message_id" in at_entry else at_call or at_entry
-        if not place and found.message_index is not None:
-            results = self.entries[found.message_index].results
-            place = next((self.places[result.call] for result in results if result.call in self.places), None)
-        words = {"rule": found.rule, "severity": found.severity, "cause": found.cause, "mend": found.mend}
-        self.add(Finding, 0, message_index=found.message_index, **words, **place or {})
-
-
-def _seconds(start: datetime | None, end: datetime | None) -> float | None:
-    return (end - start).total_seconds() if start and end and start <= end else None
-
-
-def _outcome(result: transcripts.Result) -> Outcome:
-    return Outcome.FAILED if result.is_error or result.text.startswith(_OUR_ERROR) else Outcome.SUCCEEDED

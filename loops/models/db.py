@@ -16,21 +16,34 @@ _thread = threading.local()
 
 
 @contextmanager
-def writing() -> Iterator[None]:
-    """A short write transaction. It must never span a call to a model, a tool or a hook."""
+def writing(*, durable: bool = True) -> Iterator[None]:
+    """A short write transaction. It must never span a call to a model, a tool or a hook.
+
+    If not `durable`, its commit does not wait for the disk. It outlives its process, but a power cut may undo it.
+    """
     with ExitStack() as turn:
         # SQLite's own wait for its one write lock sleeps up to 100 ms at a time, so threads queue here instead.
         if connection.vendor == "sqlite" and not connection.in_atomic_block:
             if gives_way():
                 turn.enter_context(_sqlite_line)
             turn.enter_context(_sqlite_writer)
+            if not durable:
+                _execute("PRAGMA synchronous=NORMAL")
+                turn.callback(_execute, "PRAGMA synchronous=FULL")
         try:
             with transaction.atomic():
                 transaction.on_commit(turn.close)  # Before the other commit hooks, which may write too.
+                if not (durable or connection.vendor == "sqlite" or connection.savepoint_ids):
+                    _execute("SET LOCAL synchronous_commit = off")
                 yield
         except CONNECTION_LOST:
             write_failed.set()
             raise
+
+
+def _execute(sql: str) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
 
 
 def give_way(on: bool) -> None:

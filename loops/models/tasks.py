@@ -77,9 +77,14 @@ class Origin(models.TextChoices):
     LIVE_EVAL = "live_eval"
     IMPORT = "import"
     GATE = "gate"  # A session: an external agent's calls, one in each round.
+    PROXY = "proxy"  # A recording, of the requests that passed through to a provider.
+    TRACES = "traces"  # A recording, of OpenTelemetry spans.
 
 
 EVALS = (Origin.EVAL, Origin.LIVE_EVAL)
+RECORDINGS = (Origin.PROXY, Origin.TRACES)
+RAN_ELSEWHERE = (Origin.IMPORT, *RECORDINGS)
+CUT = "cut"  # The finish reason of a recorded reply that did not arrive whole.
 
 
 def session_identity(origin: Origin, account: Account, agent: str, name: str) -> str:
@@ -183,6 +188,10 @@ class Task(models.Model):
             models.CheckConstraint(
                 name="task_imported_for_good", condition=Q(origin="import") ^ ~Q(status=Status.IMPORTED.value)
             ),
+            models.CheckConstraint(
+                name="task_recorded_for_good",
+                condition=Q(origin__in=[each.value for each in RECORDINGS]) ^ ~Q(status=Status.RECORDED.value),
+            ),
         ]
 
     def __str__(self) -> str:
@@ -212,6 +221,15 @@ class Task(models.Model):
     @property
     def is_session(self) -> bool:
         return self.origin == Origin.GATE
+
+    @property
+    def is_recording(self) -> bool:
+        return self.origin in RECORDINGS
+
+    @property
+    def ran_elsewhere(self) -> bool:
+        """An import or a recording: we judged and ran none of it."""
+        return self.origin in RAN_ELSEWHERE
 
     @property
     def cost(self) -> Decimal | None:
@@ -260,7 +278,7 @@ class Task(models.Model):
 class Message(models.Model):
     """What a "user" wrote, what "staff" told that user, or a "notice" from us to the model.
 
-    In an import also a system message, or an entry that no reader understood.
+    In an import also a system message, or an entry that no reader understood. In a recording also our own "mark".
     """
 
     task = models.ForeignKey(Task, models.CASCADE, related_name="messages")
@@ -352,7 +370,8 @@ class Proposal(models.Model):
     alias = models.CharField(max_length=16, blank=True)  # Sent back in place of an id that would not do.
     tool = ContentField()
     arguments = ContentField(null=True)
-    kind = models.CharField(max_length=8, blank=True)  # "read" or "write"; empty if the agent has no such tool.
+    # "read" or "write", or in a recording "outside". Empty if the agent has no such tool.
+    kind = models.CharField(max_length=8, blank=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["round", "position"], name="proposal_once")]

@@ -63,8 +63,7 @@ class _Connection(httpx.BaseTransport, httpcore.NetworkBackend):
 
     def __init__(self, url: httpx.URL) -> None:
         self._url = httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
-        with _ssl_lock:
-            context = _ssl_context() if url.scheme == "https" else None
+        context = ssl_context() if url.scheme == "https" else None
         self._pool = httpcore.ConnectionPool(
             context, _proxy_for(url), keepalive_expiry=_KEEP_ALIVE_SECONDS, network_backend=self
         )
@@ -166,6 +165,11 @@ class _Socket(httpcore.NetworkStream):
                 raise fault(error) from error
 
 
+def ssl_context() -> ssl.SSLContext:
+    with _ssl_lock:
+        return _ssl_context()
+
+
 @functools.cache
 def _ssl_context() -> ssl.SSLContext:
     try:
@@ -175,6 +179,14 @@ def _ssl_context() -> ssl.SSLContext:
 
 
 def _proxy_for(url: httpx.URL) -> httpcore.Proxy | None:
+    if not (address := proxy_address(url)):
+        return None
+    proxy = httpx.Proxy(address)
+    return httpcore.Proxy(str(proxy.url), auth=proxy.raw_auth)
+
+
+def proxy_address(url: httpx.URL) -> str | None:
+    """The one that the environment names for this URL."""
     if _is_loopback(url.raw_host.decode()):
         return None
     proxies = urllib.request.getproxies()
@@ -183,8 +195,7 @@ def _proxy_for(url: httpx.URL) -> httpcore.Proxy | None:
         return None
     if "://" in address and not address.startswith("http://"):
         raise httpcore.ProxyError("the proxy named in the environment must be an http:// one")
-    proxy = httpx.Proxy("http://" + address.removeprefix("http://"))
-    return httpcore.Proxy(str(proxy.url), auth=proxy.raw_auth)
+    return "http://" + address.removeprefix("http://")
 
 
 def _is_loopback(host: str) -> bool:

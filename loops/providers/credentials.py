@@ -21,7 +21,7 @@ class Credentials:
 
 
 def credentials_for(model: Model) -> Credentials:
-    key = _read(model.key_variable, "[!-~]+", "API key") if model.key_variable else ""
+    key = key_in(model.key_variable) if model.key_variable else ""
     headers = {name.lower(): (name, value) for name, value in model.wire_format.headers(model, key).items()}
     secrets, private = [key], []
     for name, variable in (model.headers_env or {}).items():
@@ -32,6 +32,10 @@ def credentials_for(model: Model) -> Credentials:
         else:
             private.append(value)
     return Credentials(dict(headers.values()), tuple(secrets), tuple(private))
+
+
+def key_in(variable: str) -> str:
+    return _read(variable, "[!-~]+", "API key")
 
 
 def _read(variable: str, pattern: str, what: str) -> str:

@@ -33,6 +33,35 @@ def scrub_draft(draft: Draft, key: str) -> Draft:
     return Draft(_held_back(_hide(draft.text, key), key), tuple(forming), draft.thinking)
 
 
+def without(data: bytes, key: str) -> bytes:
+    """The key gives way to as many bytes, so a Content-Length stays true."""
+    if len(key) >= _SHORTEST_SECRET:
+        for spelling in _spellings(key):
+            data = data.replace(spelling, HIDDEN.encode().ljust(len(spelling), b"*"))
+    return data
+
+
+class StreamScrubber:
+    """For a body that is passed on piece by piece. Only an ending that may be the key's start waits for the next."""
+
+    def __init__(self, key: str) -> None:
+        self._key, self._held = key, b""
+        self._spellings = _spellings(key) if len(key) >= _SHORTEST_SECRET else set()
+
+    def feed(self, piece: bytes, *, is_last: bool = False) -> bytes:
+        data = without(self._held + piece, self._key)
+        if is_last:
+            return data
+        starts = (each[:length] for each in self._spellings for length in range(1, len(each)))
+        self._held = max(filter(data.endswith, starts), key=len, default=b"")
+        return data.removesuffix(self._held)
+
+
+def _spellings(key: str) -> set[bytes]:
+    escaped = json.dumps(key)[1:-1]
+    return {each.encode() for each in (key, escaped, escaped.replace("/", "\\/"))}
+
+
 def _hide(text: str, key: str) -> str:
     if len(key) < _SHORTEST_SECRET:
         return text
@@ -68,8 +97,11 @@ def _completion(completion: Completion, key: str) -> Completion:
 
 
 def _message(text: str, key: str) -> str:
+    return jsontext.escape_unstorable(scrub_error(text[: _MAX_MESSAGE + len(key)], key))[:_MAX_MESSAGE]
+
+
+def scrub_error(text: str, key: str) -> str:
     """Error messages quote keys in part, too: their start, or their end behind a mask."""
-    text = text[: _MAX_MESSAGE + len(key)]
 
     def unmasked(found: re.Match[str]) -> str:
         start, _, end = found.groups()
@@ -83,4 +115,4 @@ def _message(text: str, key: str) -> str:
         text = _MASKED.sub(unmasked, text)
         echoed = {at for run in re.finditer(f"(?={runs})", text) for at in range(run.start(), run.start() + width)}
         text = "".join(c if at not in echoed else "" if at - 1 in echoed else HIDDEN for at, c in enumerate(text))
-    return jsontext.escape_unstorable(text)[:_MAX_MESSAGE]
+    return text

@@ -9,7 +9,7 @@ from typing import Any
 from loops.core.completion import ProposedCall
 from loops.core.masking import HIDDEN, Mask
 from loops.core.vocabulary import Code, Outcome, StopReason
-from loops.models import Message, Origin, Source, Task
+from loops.models import Message, Source, Task
 from loops.models.transcript import Entry, result_of, rounds_of
 from loops.providers import scripted
 from loops.providers.shapes import as_dict
@@ -49,7 +49,7 @@ def as_test(task: Task, entries: list[Entry], mask: Mask, agent: Agent, declared
     """`declared` is the agent's module and variable. The test expects what was decided then; of an import, today."""
     calls = [call for round_ in rounds_of(entries) for call in round_.proposed]
     mask = disguise(mask, calls_to(agent.tools, calls))
-    writer = _Writer(mask, agent, task.origin == Origin.IMPORT)
+    writer = _Writer(mask, agent, task.ran_elsewhere)
     turns = _turns(spoken(entries), {each.round.number: each for each in replay(task, entries, agent)})
     steps = [line for number, turn in enumerate(turns) for line in writer.play(turn, is_first=number == 0)]
     arguments = ["agent", repr(mask.text(turns[0].prompt)), *writer.replies, "live=False"]

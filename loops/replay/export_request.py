@@ -28,7 +28,7 @@ def as_request(task: Task, entries: list[Entry], mask: Mask) -> Json:
     for entry in entries:
         if isinstance(entry, Round):
             messages += _round(entry, mask, taken, thinks)
-        elif entry.role != "other":
+        elif entry.role not in ("other", "mark"):
             messages.append(_message(entry, mask, taken, thinks))
     return body | {"messages": messages}
 

@@ -10,7 +10,7 @@ from loops.core.completion import Completion, ProposedCall, Usage
 from loops.core.judge import judge
 from loops.core.results import Result
 from loops.core.vocabulary import Code, Outcome, StopReason
-from loops.models import Attempt, Message, Origin, Proposal, Round, Task, ToolResult
+from loops.models import Attempt, Message, Proposal, Round, Task, ToolResult
 from loops.models.transcript import Entry, operation_of, result_of, told
 from loops.providers.chat_reply import listed_calls, read_call
 from loops.providers.shapes import as_dict, stored
@@ -73,7 +73,7 @@ def replay(task: Task, entries: list[Entry], agent: Agent) -> list[ReplayedRound
 
 class _Replay:
     def __init__(self, task: Task, agent: Agent) -> None:
-        self.agent, self.imported = agent, task.origin == Origin.IMPORT
+        self.agent, self.imported = agent, task.ran_elsewhere
         self.history, self.copier = History(agent, task), Copier(task, agent, Task())
         self.requests = self.calls = self.tokens = 0
         self.cost: Decimal | None = None
@@ -145,7 +145,7 @@ def _recorded(proposal: Proposal, round_: Round) -> Ruling:
     screened_out = result and result.outcome == Outcome.REFUSED and not operation_of(proposal)
     if result and screened_out and result.code in (Code.UNKNOWN_TOOL, Code.INVALID_ARGUMENTS):
         return Ruling(result.code, _message(result))
-    return Ruling(kind=proposal.kind)
+    return Ruling(kind="" if proposal.kind == "outside" else proposal.kind)
 
 
 def _message(refusal: ToolResult) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from loops.core import results
 from loops.core.vocabulary import IN_DOUBT, Code, Outcome, StopReason
-from loops.models import Message, Origin, Proposal, Round, Source, Task, ToolResult
+from loops.models import Message, Proposal, Round, Source, Task, ToolResult
 from loops.models.transcript import Entry, operation_of, result_of
 from loops.providers import wire_id
 from loops.tools.agent import Agent
@@ -32,7 +32,7 @@ class Copier:
     """Makes unsaved rows for the task `into`. Operations and attempts are never copied."""
 
     def __init__(self, source: Task, agent: Agent, into: Task) -> None:
-        self.agent, self.into, self.imported = agent, into, source.origin == Origin.IMPORT
+        self.agent, self.into, self.imported = agent, into, source.ran_elsewhere
         self.wire_ids: set[str] = set()
 
     def copy(self, entry: Entry) -> Entry:
@@ -57,6 +57,8 @@ class Copier:
         proposal = Proposal(task=self.into, round=round_, **made)
         if tool := self.agent.tools.get(original.tool):
             proposal.kind = tool.kind
+        elif self.imported:
+            proposal.kind = ""
         if self.imported:
             proposal.tool = _NOT_IN_A_NAME.sub("_", original.tool[:64]) or "nameless"
         if round_.is_accepted:

@@ -6,7 +6,7 @@ from django.http import HttpRequest
 
 from loops.actions import access
 from loops.actions.errors import Invalid
-from loops.models import Actor, Origin, Task
+from loops.models import Actor, Task
 from loops.tools.agent import Agent
 
 EXCERPT_LENGTH = 4000
@@ -25,7 +25,7 @@ def agents_by_fit(actor: Actor, task: Task) -> list[Agent]:
 
 
 def is_own(agent: Agent, task: Task) -> bool:
-    return agent.name == task.agent and task.origin != Origin.IMPORT
+    return agent.name == task.agent and not task.ran_elsewhere
 
 
 def whole_number(request: HttpRequest, name: str) -> int | None:

@@ -13,7 +13,7 @@ from loops.actions import access
 from loops.actions.errors import NotFound
 from loops.actions.reveal import reveal
 from loops.core.masking import Mask
-from loops.models import Actor, Origin, Right, Task
+from loops.models import Actor, Right, Task
 
 # Each kind of long value: the task's rows that hold it, its column, and whether it is JSON.
 _VALUES = {
@@ -68,7 +68,7 @@ def exchange(request: HttpRequest, actor: Actor, task_id: str, number: int) -> H
         "mask": mask,
         "sent": sent and masked_wire(sent, mask),
         "reply": reply and masked_wire(reply, mask),
-        "imported": task.origin == Origin.IMPORT,
+        "imported": task.ran_elsewhere,
     }
     return _part(request, task, f"Round {number}", "tasks/_exchange.html", shown)
 

@@ -11,7 +11,7 @@ from console.pages.tasks.window import Window
 from console.pages.tasks.writes import Effect, Write
 from loops.core.vocabulary import Code, State, StopReason
 from loops.insight.models import Finding
-from loops.models import Account, Attempt, Decision, Message, Origin, Round, Task
+from loops.models import Account, Attempt, Decision, Message, Round, Task
 from loops.models.transcript import attach_proposals, in_order, operation_of
 
 _Findings = dict[tuple[str, int | None], list[Finding]]
@@ -35,7 +35,7 @@ class RoundRow:
 
     @property
     def is_answer(self) -> bool:
-        if self.task.origin == Origin.IMPORT:
+        if self.task.ran_elsewhere:
             return not self.calls and bool(self.round.text)
         return self.round.stop_reason == StopReason.FINAL_ANSWER
 
@@ -84,7 +84,7 @@ def load_rows(task: Task, window: Window, reader: Account) -> list[MessageRow | 
 def _calls(round_: Round, task: Task, reader: Account, findings: _Findings) -> list[Call]:
     calls = []
     for proposal in round_.proposed:
-        call = Call(proposal, task.origin == Origin.IMPORT, findings=findings["call", proposal.pk])
+        call = Call(proposal, task.ran_elsewhere, findings=findings["call", proposal.pk])
         if operation := operation_of(proposal):
             operation.task = task
             call.write = Write(operation, reader)
@@ -94,7 +94,7 @@ def _calls(round_: Round, task: Task, reader: Account, findings: _Findings) -> l
 
 def _findings(task: Task, window: Window) -> _Findings:
     placed: _Findings = defaultdict(list)
-    if task.origin == Origin.IMPORT:
+    if task.ran_elsewhere:
         shown = Q(round__number__range=(window.first, window.last)) | Q(
             message__after_round__range=window.messages_after
         )

@@ -19,7 +19,7 @@ from loops.actions.reveal import hides_something, may_reveal
 from loops.core.masking import Mask
 from loops.core.vocabulary import PROVIDER_STOPS, Status
 from loops.insight.models import Finding
-from loops.models import Account, AgentSnapshot, Attempt, Message, Origin, Right, Task
+from loops.models import Account, AgentSnapshot, Attempt, Message, Right, Task
 
 MOST_FINDINGS = 10
 _REFRESH_SECONDS = 30  # Waiting time and other tasks' writes change while this task does not.
@@ -43,7 +43,7 @@ class Meter:
 class TaskPage:
     def __init__(self, task: Task, reader: Account, window: Window, revealed: Mask | None = None) -> None:
         self.task, self.reader, self.window, self.version = task, reader, window, version_of(task)
-        self.imported = task.origin == Origin.IMPORT
+        self.imported = task.ran_elsewhere
         self.rows = load_rows(task, window, reader)
         self.rounds = [row for row in self.rows if isinstance(row, RoundRow)]
         self.effects = effects_of(task)

@@ -19,7 +19,16 @@ from loops.transcripts.traces.step import Step
 from loops.transcripts.traces.weaving import weave
 from loops.transcripts.transcript import Transcript
 
-__all__ = ["CONVERSATION_ATTRIBUTES", "from_spans", "is_trace", "outline_of", "read_documents", "spans_in", "step_of"]
+__all__ = [
+    "CONVERSATION_ATTRIBUTES",
+    "as_one",
+    "from_spans",
+    "is_trace",
+    "outline_of",
+    "read_documents",
+    "spans_in",
+    "step_of",
+]
 
 
 def step_of(span: dict[str, Any]) -> Step:
@@ -33,6 +42,12 @@ def from_spans(plain: Iterable[dict[str, Any]]) -> list[Transcript]:
     Give the spans around the models and tools too: they tell whose sub-agent a step is.
     """
     return list(_transcripts("otel", map(step_of, plain), by_conversation=True))
+
+
+def as_one(plain: Iterable[dict[str, Any]]) -> Transcript | None:
+    """Spans that are known to be of one conversation. None if no model or tool is among them."""
+    transcript = weave("otel", _each_once(map(step_of, plain)))
+    return transcript if transcript.messages else None
 
 
 def is_trace(value: Any) -> bool:
@@ -62,14 +77,19 @@ def read_documents(placed: Iterable[tuple[str, Any]]) -> Iterator[Transcript]:
         yield transcript
 
 
-def _transcripts(format_name: str, steps: Iterable[Step], by_conversation: bool) -> Iterator[Transcript]:
+def _each_once(steps: Iterable[Step]) -> list[Step]:
+    """In order."""
     unique: dict[tuple[str, str], Step] = {}
     for step in steps:
         other = unique.setdefault((step.trace, step.id), step)
         if other.raw is not step.raw and other.raw != step.raw:  # Sent again with more in it.
             unique[step.trace, step.id] = max(other, step, key=_fullness)
+    return sorted(unique.values(), key=Step.order)
+
+
+def _transcripts(format_name: str, steps: Iterable[Step], by_conversation: bool) -> Iterator[Transcript]:
     traces: dict[str, list[Step]] = defaultdict(list)
-    for step in sorted(unique.values(), key=Step.order):
+    for step in _each_once(steps):
         traces[step.trace].append(step)
     groups: dict[tuple[str, str], list[Step]] = defaultdict(list)
     for trace, members in traces.items():

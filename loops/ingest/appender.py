@@ -1,0 +1,190 @@
+"""Turns become a task's rows: the one way in for files, proxied requests and spans.
+
+`loops.ingest.importing` says what the rows mean.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Model
+
+from loops import transcripts
+from loops.core import jsontext
+from loops.core.completion import Usage
+from loops.core.vocabulary import Outcome
+from loops.ingest.bulk import Row, insert
+from loops.insight.models import Finding, Import, RawEntries, SubAgentMark
+from loops.models import Attempt, Message, Proposal, Round, Source, Task, ToolResult
+
+_SAVING_ORDER: tuple[Any, ...] = (
+    Import,
+    RawEntries,
+    Message,
+    Round,
+    Attempt,
+    Proposal,
+    ToolResult,
+    Finding,
+    SubAgentMark,
+)
+_ROW_WEIGHT = 1000  # A row costs about as much to write as this many bytes.
+_LONGEST_MODEL = 200
+_OUR_ERROR = '{"ok": false, "error": '
+Place = dict[str, Row | int]  # Where a finding stands: its keys, each a new row or the key of a stored one.
+
+
+@dataclass
+class Rows:
+    """As much of one task as a transaction should write."""
+
+    task: Task
+    rows: list[Row] = field(default_factory=list)
+    weight: int = 0
+
+    @staticmethod
+    def save(parts: Iterable["Rows"]) -> None:
+        by_model = defaultdict(list)
+        for part in parts:
+            for row in part.rows:
+                by_model[row.model].append(row)
+        for model in _SAVING_ORDER:
+            insert(by_model[model])
+
+
+class Appender:
+    """Adds to the end of a task, and moves its counters. The rows are in `parts`, to be saved in order."""
+
+    def __init__(self, task: Task, heaviest: float = math.inf) -> None:
+        self.task, self.heaviest = task, heaviest
+        self.parts = [Rows(task)]
+        self.size = 0  # About how many bytes of content were added.
+        self.places: dict[object, Place] = {}  # By call and by message index.
+
+    def save(self) -> None:
+        Rows.save(self.parts)
+
+    def raw_json(self, message: transcripts.Message) -> str:
+        return message.raw_json
+
+    def kind_of(self, call: transcripts.Call) -> str:
+        return ""
+
+    @staticmethod
+    def notes_of(transcript: transcripts.Transcript) -> str:
+        return "\n".join(" ".join(note.split()) for note in transcript.notes)
+
+    def add(self, model: type[Model], size: int, /, **values: Any) -> Row:
+        values["task_id"] = self.task.id
+        row, part = Row(model, values), self.parts[-1]
+        if part.weight > self.heaviest:
+            self.parts.append(part := Rows(self.task))
+        part.rows.append(row)
+        part.weight += _ROW_WEIGHT + size // 4
+        self.size += size
+        return row
+
+    def when(self, moment: datetime | None) -> datetime:
+        return moment or self.task.created_at
+
+    def add_message(self, role: str, text: str, turn: transcripts.Turn | None = None, *keys: object) -> None:
+        when = self.when(turn.at if turn else None)
+        message = self.add(Message, len(text), after_round=self.task.requests, role=role, text=text, created_at=when)
+        if turn and turn.sub_agent:
+            self.add(SubAgentMark, 0, message_id=message, name=turn.sub_agent)
+        for key in keys:
+            self.places.setdefault(key, {"message_id": message})
+
+    def add_turn(self, turn: transcripts.Turn) -> None:
+        first = turn.messages[0]
+        index = first.index
+        if first.instructions:
+            self.add_message("system", first.instructions, turn)
+        if first.round is not None:
+            self.add_round(turn)
+        elif first.role in ("user", "system") and (first.text or not (first.extras or first.calls)):
+            self.add_message(turn.role, turn.text, turn, index)
+        if not (len(turn.messages) > 1 or first.results or first.calls or first.extras):
+            return
+        for result in turn.stray_results:
+            self.add_message("tool", result.text, turn, result.message_index)
+        for call in turn.calls if turn.round is None else ():
+            made = {"called_by": turn.role, "call_id": call.call_id, "tool": call.tool, "arguments": call.arguments}
+            made["result"] = call.result.text if call.result else None
+            self.add_message("other", jsontext.dumps(made), turn, call, index)
+        for extra in turn.extras:
+            self.add_message("other", jsontext.dumps(extra), turn, index)
+
+    def add_round(self, turn: transcripts.Turn, finish_reason: str = "", request: dict[str, Any] | None = None) -> None:
+        """`request` holds further columns of its attempt."""
+        self.task.requests += 1
+        # A sub-agent's reply may be kept outside the file's own list, and then has no entry.
+        entries = [self.raw_json(each) for each in turn.messages if not (each.continues and each.thread)] or ["{}"]
+        raw = entries[0] if len(entries) == 1 else f"[{', '.join(entries)}]"
+        said = {"text": turn.text or None, "reasoning": turn.reasoning or None, "message": raw}
+        said["finish_reason"] = finish_reason
+        round_ = self.add(Round, 2 * len(raw), number=self.task.requests, created_at=self.when(turn.at), **said)
+        self.add_attempt(turn, self.task.requests, request or {})
+        if turn.sub_agent:
+            self.add(SubAgentMark, 0, round_id=round_, name=turn.sub_agent)
+        for message in turn.messages:
+            self.places.setdefault(message.index, {"round_id": round_})
+        for position, call in enumerate(turn.calls):
+            made = {"call_id": call.call_id, "tool": call.tool, "arguments": call.arguments}
+            made["kind"] = self.kind_of(call)
+            proposal = self.add(Proposal, len(call.arguments), round_id=round_, position=position, **made)
+            self.task.calls += 1
+            self.places[call] = {"round_id": round_, "proposal_id": proposal}
+            if call.result:
+                self.add_result(proposal, call.result)
+
+    def add_result(self, proposal: Row | int, result: transcripts.Result) -> None:
+        told = {"outcome": _outcome(result), "text": result.text, "source": Source.RECORDED}
+        timed = {"created_at": self.when(result.at), "seconds": _seconds(result.started_at, result.at)}
+        self.add(ToolResult, len(result.text), proposal_id=proposal, **told, **timed)
+
+    def add_attempt(self, turn: transcripts.Turn, round_number: int, request: dict[str, Any]) -> None:
+        usage, seconds = turn.usage, _seconds(turn.started_at, turn.at)
+        if not (request or usage or turn.model or seconds is not None):
+            return
+        usage = usage or Usage()
+        self.task.attempts += 1
+        self.task.tokens += usage.total or 0
+        self.add(
+            Attempt,
+            0,
+            round_number=round_number,
+            resolved_model=turn.model[:_LONGEST_MODEL],
+            started_at=self.when(turn.started_at or turn.at),
+            seconds=seconds,
+            input_tokens=usage.input,
+            cached_tokens=usage.cached_input,
+            output_tokens=usage.output,
+            reasoning_tokens=usage.reasoning,
+            total_tokens=usage.total,
+            **request,
+        )
+
+    def add_finding(self, found: transcripts.Finding, entries: list[transcripts.Message]) -> None:
+        words = {"rule": found.rule, "severity": found.severity, "cause": found.cause, "mend": found.mend}
+        self.add(Finding, 0, message_index=found.message_index, **words, **self.place_of(found, entries))
+
+    def place_of(self, found: transcripts.Finding, entries: list[transcripts.Message]) -> Place:
+        at_call, at_entry = self.places.get(found.call), self.places.get(found.message_index)
+        # A second result, or an intruder, is a message of its own: the fault is there, and not at the call.
+        place = at_entry if at_entry and "message_id" in at_entry else at_call or at_entry
+        if not place and found.message_index is not None:
+            results = entries[found.message_index].results
+            place = next((self.places[result.call] for result in results if result.call in self.places), None)
+        return place or {}
+
+
+def _seconds(start: datetime | None, end: datetime | None) -> float | None:
+    return (end - start).total_seconds() if start and end and start <= end else None
+
+
+def _outcome(result: transcripts.Result) -> Outcome:
+    return Outcome.FAILED if result.is_error or result.text.startswith(_OUR_ERROR) else Outcome.SUCCEEDED

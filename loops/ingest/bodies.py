@@ -1,0 +1,129 @@
+"""The bodies that pass through the proxy, read by lint's readers. Nothing here uses the database."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from loops import transcripts
+from loops.ingest import meaning
+from loops.transcripts import Message, Transcript, Turn, source, streams
+from loops.transcripts.assembly import Entries
+from loops.transcripts.pairing import number_rounds, pair
+from loops.transcripts.readers.facts import note_reply
+from loops.transcripts.readers.parts import listed, mapping, string
+from loops.transcripts.records import refusal_of, reply_of
+
+RESPONSES = "responses"
+_FORMATS = {"chat/completions": "chat", RESPONSES: "responses", "messages": "anthropic"}
+RECORDED_PATHS = frozenset(_FORMATS)
+_LONGEST_UNREAD = 65_536
+_LONGEST_ERROR = 2000
+
+
+class Request:
+    """`scope` stands for the account and the agent: it is in every digest, so no other's conversation can match."""
+
+    def __init__(self, scope: str, path: str, body: bytes) -> None:
+        self.scope, self.path = scope, path
+        fields, self.transcript = _read(path, body)
+        # Each reply is a round of its own, even where the provider joins them. Only Responses spreads one over items.
+        number_rounds(self.transcript.messages, merge_adjacent=path == RESPONSES)
+        self.turns = self.transcript.turns()
+        held = mapping(fields.get("conversation")).get("id") or fields.get("conversation")
+        self.previous_id = string(fields.get("previous_response_id")) if path == RESPONSES else ""
+        self.conversation_id = string(held) if path == RESPONSES else ""
+        self.said = [meaning.of_turn(turn) for turn in self.turns]
+        # The digest of the first n turns is `prefixes[n]`.
+        self.prefixes = [meaning.digest_of(scope, self.previous_id, self.conversation_id)]
+        for said in self.said:
+            self.prefixes.append(meaning.extended(self.prefixes[-1], said))
+
+    def landmark_of(self, provider_id: str) -> str:
+        return meaning.digest_of(self.scope, "id", provider_id)
+
+
+@dataclass
+class Ending:
+    """How a request ended, as the proxy saw it."""
+
+    started_at: datetime
+    at: datetime
+    status: int | None = None
+    body: bytes = b""
+    request_id: str = ""
+    fault: str = ""  # Why no whole body came.
+
+
+@dataclass
+class Reply:
+    messages: list[Message] = field(default_factory=list)
+    finish_reason: str = ""
+    error: str = ""  # Empty for a whole reply. Beside an error, the messages are what had arrived.
+    ids: list[str] = field(default_factory=list)  # Under which a Responses server keeps it and its items.
+
+    @property
+    def turn(self) -> Turn:
+        return Turn(self.messages)
+
+
+def read_reply(request: Request, ending: Ending) -> Reply:
+    """Its messages are numbered to follow the request's."""
+    text = ending.body.decode(errors="replace")
+    given, is_cut = streams.read_body(text)
+    body = mapping(given)
+    is_accepted = ending.status is not None and 200 <= ending.status < 300
+    choice = mapping(next(iter(listed(body.get("choices"))), None))
+    reply = Reply(_messages(request, body, ending) if is_accepted else [])
+    reply.finish_reason = string(choice.get("finish_reason") or body.get("stop_reason") or body.get("status"))[:80]
+    reply.ids = ids_in(body) if is_accepted and request.path == RESPONSES else []
+    if error := refusal_of(body) or refusal_of(choice):
+        reply.error = error
+    elif not is_accepted:
+        reply.error = ending.fault or string(body.get("message")) or text.strip() or f"HTTP {ending.status}"
+    elif is_cut or (ending.fault and not reply.messages):
+        reply.error = f"The reply was cut. {ending.fault or 'The provider’s stream ended early.'}"
+    elif not reply.messages:
+        reply.error = f"The reply holds no message that could be read: {text.strip() or 'it is blank.'}"
+    reply.error = reply.error if len(reply.error) <= _LONGEST_ERROR else _between_words(reply.error, _LONGEST_ERROR)
+    if reply.error and not (reply.turn.text or reply.turn.calls or reply.turn.reasoning):
+        reply.messages = []
+    return reply
+
+
+def ids_in(response: dict[str, Any]) -> list[str]:
+    items = (response, *map(mapping, listed(response.get("output"))))
+    return [found for item in items if (found := string(item.get("id")))]
+
+
+def _read(path: str, body: bytes) -> tuple[dict[str, Any], Transcript]:
+    text = body.decode("utf-8-sig", errors="replace")
+    try:
+        fields = mapping(source.decode(text))
+    except transcripts.UnreadableError:
+        fields = {}
+    if path == RESPONSES and fields and not isinstance(fields.get("input"), list):
+        fields["input"] = [{"role": "user", "content": given}] if (given := fields.get("input")) else []
+    if fields and (transcript := transcripts.read_exchange(fields, path=f"/v1/{path}")):
+        return fields, transcript
+    unread = Message("other", extras=(_between_words(text, _LONGEST_UNREAD),), unread=("the request's body",))
+    return fields, Transcript(_FORMATS[path], [unread])
+
+
+def _messages(request: Request, body: dict[str, Any], ending: Ending) -> list[Message]:
+    entries = Entries(keep_raw=True)
+    entries.count = request.transcript.messages[-1].index + 1 if request.turns else 0
+    for entry in reply_of(body):
+        entries.add({"role": "assistant", **entry} if request.path != RESPONSES and mapping(entry) else entry, True)
+    number = max((turn.round or 0 for turn in request.turns), default=0) + 1
+    for message in entries.messages:
+        message.round, message.started_at, message.at = number, ending.started_at, ending.at
+    if entries.messages:
+        note_reply(entries.messages[-1], body)
+        entries.messages[-1].model = entries.messages[-1].model or request.transcript.request.model
+    pair(entries.messages)
+    return entries.messages
+
+
+def _between_words(text: str, length: int) -> str:
+    """So that no half of a sensitive value escapes its mask."""
+    return text if len(text) <= length else text[:length].rpartition(" ")[0] + " …"

@@ -1,0 +1,69 @@
+"""Digests of what a conversation says, whatever a client did to its spelling.
+
+Clients send a reply back without its reasoning, with text as parts, with arguments written out afresh, or with calls
+and no text. None of that makes it another conversation. A call's id does count: it may be all that tells two apart.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from loops.core import jsontext
+from loops.transcripts import Message, Turn
+
+# The standard library's, which is ten times as quick as exact numbers. JavaScript rewrites 1.0 as 1 anyway.
+_loosely = json.JSONDecoder(parse_int=float).decode
+_sorted = json.JSONEncoder(sort_keys=True).encode
+
+
+def digest_of(*parts: object) -> str:
+    text = "\0".join(map(str, parts))
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+
+
+def of_turn(turn: Turn, *, with_ids: bool = True) -> list[str]:
+    """One digest for each thing that it says. A turn of reasoning alone says nothing."""
+    if turn.round is None:
+        return list(_of_entry(turn.messages[0]))
+    if calls := turn.calls:
+        return [digest_of(*(part for c in calls for part in (with_ids and c.call_id, c.tool, _plain(c.arguments))))]
+    return [digest_of("assistant", words)] if (words := _words(turn.text)) else []
+
+
+def of_reply(turn: Turn) -> list[str]:
+    """Where a server leaves ids out, or repeats one, its clients make up their own."""
+    ids = {call.call_id for call in turn.calls}
+    return of_turn(turn, with_ids=None not in ids and len(ids) == len(turn.calls))
+
+
+def extended(conversation: str, said: Iterable[str]) -> str:
+    """The digest of a conversation that has gone on."""
+    for each in said:
+        conversation = hashlib.blake2b((conversation + each).encode(), digest_size=16).hexdigest()
+    return conversation
+
+
+def _of_entry(message: Message) -> Iterator[str]:
+    for result in message.results:
+        yield digest_of("result", result.call_id, result.text.strip())
+    if message.text or not message.results:
+        yield digest_of(message.role, _words(message.text), *map(_attachment, message.extras))
+
+
+def _words(text: str) -> str:
+    return "".join(text.split())
+
+
+def _plain(arguments: str) -> str:
+    try:
+        return _sorted(_loosely(arguments or "{}") or {})
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def _attachment(part: Any) -> str:
+    """A cache's breakpoint moves on with every request."""
+    if isinstance(part, dict):
+        part = {key: value for key, value in part.items() if key != "cache_control" and value is not None}
+    return jsontext.dumps(part, sort_keys=True)

@@ -1,0 +1,75 @@
+"""What a recording needs in order to grow. Its transcript is in the ordinary tables."""
+
+from django.db import models
+from django.db.models import Q
+
+from loops.models import Account, Task
+
+
+class Recording(models.Model):
+    """Its digests are of content, so erasure deletes it."""
+
+    task = models.OneToOneField(Task, models.CASCADE, primary_key=True, related_name="recording")
+    diverged_from = models.ForeignKey(Task, models.SET_NULL, null=True, related_name="divergences")
+    merged_into = models.ForeignKey(Task, models.SET_NULL, null=True, related_name="+")
+    is_sealed = models.BooleanField(default=False)  # The audit log holds a digest of the transcript as it stands.
+    head = models.CharField(max_length=32, blank=True, db_index=True)  # The digest of the conversation so far.
+    is_unanswered = models.BooleanField(default=False)  # The last request has had no whole reply.
+    instructions = models.CharField(max_length=32, blank=True)  # A digest, to notice when they change.
+    tools = models.CharField(max_length=32, blank=True)  # Likewise, of the tools' names.
+    # Digests with spaces between: of a named session's latest turns, or of the rounds that spans have made.
+    outline = models.TextField(blank=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["task"], name="recording_unsealed", condition=Q(is_sealed=False))]
+
+    def __str__(self) -> str:
+        return f"recording of {self.task_id}"
+
+
+class Landmark(models.Model):
+    """A place in a recording that a later request may name: by the messages up to it, or by the provider's id."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="+")
+    digest = models.CharField(max_length=32, db_index=True)
+    round_number = models.PositiveIntegerField()
+
+    def __str__(self) -> str:
+        return f"landmark {self.pk} of {self.task_id}"
+
+
+class ProviderId(models.Model):
+    """The provider keeps something of this account's under an id. The digest of an id is no content, and stays."""
+
+    digest = models.CharField(max_length=32)
+    account = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["digest", "account"], name="provider_id_once")]
+
+    def __str__(self) -> str:
+        return self.digest
+
+
+class Spans(models.Model):
+    """Some spans of one trace. Once they are in a task, a trace has one row: a late span can change its meaning."""
+
+    account = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
+    agent = models.CharField(max_length=64)
+    team = models.CharField(max_length=64, blank=True)
+    # Digests that cover the three columns above: of the trace's id, and of the conversation that it names.
+    trace = models.CharField(max_length=64, db_index=True)
+    conversation = models.CharField(max_length=64, blank=True, db_index=True)
+    data = models.BinaryField()  # Compressed JSON. Empty once the task is erased.
+    count = models.PositiveIntegerField()
+    size = models.PositiveBigIntegerField()  # Before compression.
+    has_steps = models.BooleanField()  # A model, a tool or an agent is among them.
+    is_waiting = models.BooleanField(default=True)
+    task = models.ForeignKey(Task, models.CASCADE, null=True, related_name="+")
+    received_at = models.DateTimeField()
+
+    class Meta:
+        indexes = [models.Index(fields=["id"], name="spans_waiting", condition=Q(is_waiting=True))]
+
+    def __str__(self) -> str:
+        return f"spans {self.pk}"

@@ -1,0 +1,152 @@
+"""OTLP's two encodings become plain spans, in the shape that `transcripts.from_spans` reads."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.json_format import MessageToJson
+from google.protobuf.message import DecodeError
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
+
+from loops.transcripts import traces
+from loops.transcripts.readers.parts import first, listed, mapping
+from loops.transcripts.traces import spans
+
+Json = dict[str, Any]
+_TRACE_ID, _SPAN_ID = re.compile(r"(?!0+$)[0-9a-f]{32}"), re.compile(r"(?!0+$)[0-9a-f]{16}")
+
+
+class Malformed(ValueError):
+    """The message says why, and quotes nothing."""
+
+
+@dataclass(slots=True)
+class Received:
+    service: str
+    trace: str
+    is_step: bool  # Of a model, a tool or an agent.
+    conversation: str
+    plain: Json
+
+
+def read(body: bytes, is_json: bool) -> tuple[list[Received], int]:
+    """The spans, and how many more were rejected for their ids."""
+    try:
+        found = [spans.read(each) for each in (_from_json(body) if is_json else _from_protobuf(body))]
+    except RecursionError:
+        raise Malformed("The body is nested too deeply.") from None
+    sound = [span for span in found if _TRACE_ID.fullmatch(span.trace) and _SPAN_ID.fullmatch(span.id)]
+    return list(map(_received, sound)), len(found) - len(sound)
+
+
+def acknowledgement(rejected: int, is_json: bool) -> bytes:
+    response = ExportTraceServiceResponse()
+    if rejected:
+        response.partial_success.rejected_spans = rejected
+        response.partial_success.error_message = "A span needs a trace id of 16 bytes and a span id of 8, not all zero."
+    return _encoded(response, is_json)
+
+
+def refusal(code: int, message: str, is_json: bool) -> bytes:
+    """`code` is gRPC's."""
+    return _encoded(Status(code=code, message=message), is_json)
+
+
+def _encoded(message: Any, is_json: bool) -> bytes:
+    return MessageToJson(message, indent=None).encode() if is_json else message.SerializeToString()
+
+
+def _received(span: spans.Span) -> Received:
+    """Of a span with no model or tool in it, only its place in the tree is kept: that tells whose a step is."""
+    kind, conversation = traces.outline_of(span)
+    plain: Json = {"traceId": span.trace, "spanId": span.id, "parentSpanId": span.parent}
+    plain |= {
+        "start_time": span.started_at and span.started_at.isoformat(),
+        "end_time": span.at and span.at.isoformat(),
+    }
+    if kind == "other":
+        plain["attributes"] = {"session.id": conversation} if conversation else {}
+    else:
+        events = [{"name": name, "attributes": attributes} for name, attributes in span.events]
+        plain |= {"name": span.name, "attributes": span.attributes, "events": events}
+        plain["status"] = {"code": 2, "message": span.error} if span.error else {}
+    return Received(span.service, span.trace, kind != "other", conversation, plain)
+
+
+def _from_json(body: bytes) -> Iterator[Json]:
+    try:
+        document = json.loads(body, parse_constant=str, parse_float=lambda text: _finite(float(text)))
+    except json.JSONDecodeError as error:
+        raise Malformed(f"The body is not JSON: {error.msg}, at line {error.lineno}, column {error.colno}.") from None
+    except ValueError:
+        raise Malformed("The body is not JSON in UTF-8, or holds a number too large to read.") from None
+    if not isinstance(document, dict):
+        raise Malformed("The body must be an ExportTraceServiceRequest: an object with resourceSpans.")
+    for group in _objects(document, "resourceSpans", "resource_spans"):
+        resource = {"attributes": listed(mapping(group.get("resource")).get("attributes"))}
+        for scope in _objects(group, "scopeSpans", "scope_spans"):
+            for span in _objects(scope, "spans"):
+                # The reader would make up an id for a span that has none.
+                yield {**span, "spanId": first(span, "spanId", "span_id") or "0", "resource": resource}
+
+
+def _objects(holder: Json, *names: str) -> list[Json]:
+    found = first(holder, *names)
+    if found is not None and not (isinstance(found, list) and all(isinstance(each, dict) for each in found)):
+        raise Malformed(f"{names[0]} must be a list of objects.")
+    return found or []
+
+
+def _from_protobuf(body: bytes) -> Iterator[Json]:
+    """By hand, since `MessageToDict` takes several times as long, and its attributes would need turning again."""
+    try:
+        request = ExportTraceServiceRequest.FromString(body)
+    except DecodeError:
+        raise Malformed("The body is not an ExportTraceServiceRequest in protobuf.") from None
+    for group in request.resource_spans:
+        resource = {"attributes": {"service.name": _attributes(group.resource.attributes).get("service.name")}}
+        for scope in group.scope_spans:
+            for span in scope.spans:
+                yield {
+                    "traceId": span.trace_id.hex(),
+                    "spanId": span.span_id.hex() or "0",
+                    "parentSpanId": span.parent_span_id.hex(),
+                    "name": span.name,
+                    "startTimeUnixNano": span.start_time_unix_nano,
+                    "endTimeUnixNano": span.end_time_unix_nano,
+                    "attributes": _attributes(span.attributes),
+                    "events": [{"name": each.name, "attributes": _attributes(each.attributes)} for each in span.events],
+                    "status": {"code": span.status.code, "message": span.status.message},
+                    "resource": resource,
+                }
+
+
+def _attributes(pairs: Iterable[Any]) -> Json:
+    return {pair.key: pair.value.string_value or _value(pair.value) for pair in pairs}
+
+
+def _value(given: Any) -> Any:
+    match given.WhichOneof("value"):
+        case None:
+            return None
+        case "array_value":
+            return [_value(each) for each in given.array_value.values]
+        case "kvlist_value":
+            return _attributes(given.kvlist_value.values)
+        case "bytes_value":
+            return given.bytes_value.decode(errors="replace")
+        case "double_value":
+            return _finite(given.double_value)
+        case kind:
+            return getattr(given, kind)
+
+
+def _finite(number: float) -> float | str:
+    return number if math.isfinite(number) else str(number)

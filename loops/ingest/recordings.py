@@ -1,0 +1,126 @@
+"""What every recording shares, whether requests or spans make it grow.
+
+A recording never ends, so it has no `task.end` in the audit log. When it has been quiet for a minute, the log is given
+a digest of its transcript instead: it is sealed. If it grows again, the log first says whether that digest still held.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.db import connection
+from django.utils import timezone
+
+from loops import transcripts
+from loops.audit import log as audit
+from loops.audit import transcripts as digests
+from loops.audit.models import Entry
+from loops.core.checks import NAME
+from loops.core.shortening import title_of
+from loops.core.vocabulary import Status
+from loops.ingest.appender import Appender
+from loops.ingest.bulk import Row, insert
+from loops.ingest.models import Landmark, Recording, Spans
+from loops.insight.models import Change
+from loops.models import SYSTEM, Origin, Task
+from loops.models.db import writing
+from loops.models.plain_sql import update_where
+from loops.transcripts.transcript import Request
+
+QUIET = timedelta(minutes=1)
+LONGEST_REQUEST = timedelta(hours=1)  # A request that has had no end for so long was lost with its process.
+LONGEST_NAME = 200
+_SEALED_AT_ONCE = 200
+_GROWING = ("title", "sensitive", "requests", "attempts", "calls", "tokens", "asking_since", "updated_at")
+
+# What this process failed to record, by cause. It is not in the database, which is the likeliest cause.
+failures: Counter[str] = Counter()
+
+
+class RecordingAppender(Appender):
+    def __init__(self, task: Task, request: Request) -> None:
+        super().__init__(task)
+        self.offered = None if request.has_more_tools else request.tools
+
+    def kind_of(self, call: transcripts.Call) -> str:
+        """The overview counts a tool by its name, and erasure keeps that. Not so a name that the model made up."""
+        is_offered = self.offered is None or call.tool in self.offered or call.built_in
+        return "outside" if is_offered and NAME.fullmatch(call.tool) else ""
+
+
+def create(origin: Origin, account_id: int, agent: str, team: str, name: str, **more: Any) -> Task:
+    """A task with its `recording`."""
+    made = {"requester_id": account_id, "agent": agent, "team": team, "reference": name[:LONGEST_NAME], **more}
+    task = Task(origin=origin, status=Status.RECORDED, **made)
+    insert([Row(Task, vars(task))])
+    insert([Row(Recording, vars(Recording(task=task)))])
+    return task
+
+
+def title_for(messages: Iterable[transcripts.Message]) -> str:
+    return title_of(next((each.text for each in messages if each.role == "user" and each.text.strip()), ""))
+
+
+def opened(task_id: str) -> Task | None:
+    """The task with its `recording`, locked and ready to change. None if it was erased."""
+    lock = " FOR NO KEY UPDATE" * connection.features.has_select_for_update
+    # Plain SQL, since every proxied request comes here twice: the ORM takes three times as long.
+    tasks = list(Task.objects.raw(f"SELECT * FROM loops_task WHERE id = %s{lock}", [task_id]))
+    found = list(Recording.objects.raw("SELECT * FROM ingest_recording WHERE task_id = %s", [task_id]))
+    if not (tasks and found):
+        return None
+    tasks[0].recording = found[0]
+    return tasks[0]
+
+
+def unseal(task: Task) -> None:
+    """Call it before the transcript changes."""
+    if task.recording.is_sealed:
+        seal = Entry.objects.filter(task=task.pk, kind="recording.seal").order_by("number").last()
+        intact = seal is not None and _digests(task).items() <= seal.said.items()
+        audit.record("recording.reopen", SYSTEM, task=task.pk, intact=intact)
+        task.recording.is_sealed = False
+
+
+def save(task: Task, *, index: bool = True) -> None:
+    """Store the counters and the `recording`, and tell the pages. `index`: tell search and the overview too."""
+    task.updated_at = timezone.now()
+    update_where(Task, {"id": task.pk}, {name: getattr(task, name) for name in _GROWING}, "id")
+    kept = {name: value for name, value in vars(task.recording).items() if name not in ("_state", "task_id")}
+    update_where(Recording, {"task_id": task.pk}, kept, "task_id")
+    if index:
+        with connection.cursor() as cursor:  # Or the task would be indexed once for every request that has piled up.
+            cursor.execute("DELETE FROM insight_change WHERE task_id = %s", [task.pk])
+        insert([Row(Change, {"task_id": task.pk})])
+
+
+def seal_quiet() -> None:
+    now = timezone.now()
+    quiet = Recording.objects.filter(is_sealed=False, task__updated_at__lt=now - QUIET)
+    quiet = quiet.exclude(task__asking_since__gt=now - LONGEST_REQUEST)
+    while ids := list(quiet.values_list("pk", flat=True)[:_SEALED_AT_ONCE]):
+        for task_id in ids:
+            with writing():
+                if (task := opened(task_id)) and quiet.filter(pk=task_id).update(is_sealed=True):
+                    if task.asking_since:
+                        Task.objects.filter(pk=task_id).update(asking_since=None, updated_at=now)
+                        Change.objects.create(task=task)
+                    audit.record("recording.seal", SYSTEM, task=task_id, **_digests(task))
+
+
+def forget(task_ids: Sequence[str]) -> None:
+    """For erasure. A trace keeps an empty row, by which its late spans are known and dropped."""
+    Recording.objects.filter(task_id__in=task_ids).delete()
+    Landmark.objects.filter(task_id__in=task_ids).delete()
+    woven = Spans.objects.filter(task_id__in=task_ids)
+    Spans.objects.filter(task=None, trace__in=woven.values("trace")).delete()
+    Spans.objects.filter(task=None, conversation__in=woven.exclude(conversation="").values("conversation")).delete()
+    woven.update(data=b"", count=0, size=0)
+    # The name of a proxied session can be used afresh.
+    Task.objects.filter(pk__in=task_ids, origin=Origin.PROXY).update(identity=None, asking_since=None)
+
+
+def _digests(task: Task) -> dict[str, Any]:
+    items = digests.load([task.pk])[task.pk]
+    return next(digests.digests(task, items, [len(items)]))

@@ -1,0 +1,96 @@
+"""Bring a recording's rows into line with its transcript, from the first round that differs."""
+
+from collections import defaultdict
+
+from django.db.models import Model
+
+from loops import transcripts
+from loops.audit.models import Entry
+from loops.core import jsontext
+from loops.ingest import masks, meaning, recordings
+from loops.ingest.appender import Rows
+from loops.ingest.bulk import Row
+from loops.insight.models import Import
+from loops.models import Attempt, Message, Round, Task
+from loops.stats import tallies
+
+# The column that says which round a row belongs to. A message belongs to the round that it leads up to.
+_NUMBERED: dict[type[Model], tuple[str, int]] = {
+    Round: ("number", 0),
+    Attempt: ("round_number", 0),
+    Message: ("after_round", 1),
+}
+
+
+def rewrite(task: Task, transcript: transcripts.Transcript, findings: list[transcripts.Finding], is_new: bool) -> None:
+    """The task is opened."""
+    recordings.unseal(task)
+    task.requests = task.attempts = task.calls = task.tokens = 0
+    request = transcript.request
+    appender = recordings.RecordingAppender(task, request)
+    tools = jsontext.dumps(request.tools) if request.tools else ""
+    facts = {"format": transcript.format, "model": request.model, "notes": appender.notes_of(transcript)}
+    appender.add(Import, len(tools), source="", tools=tools, envelope="{}", has_times=True, **facts)
+    for turn in transcript.turns():
+        appender.add_turn(turn)
+    entries = transcript.entries
+    for finding in findings:
+        appender.add_finding(finding, entries)
+    by_round = _by_round(appender.parts[0].rows)
+    outline = [_digest(by_round[number]) for number in range(1, task.requests + 2)]
+    pairs = zip(outline, task.recording.outline.split(), strict=False)
+    kept = next((at for at, (new, old) in enumerate(pairs) if new != old), None)
+    kept = min(len(outline), len(task.recording.outline.split())) if kept is None else kept
+    if not is_new:
+        _delete_after(task, kept)
+    Rows.save([Rows(task, [row for number, rows in by_round.items() if not 0 < number <= kept for row in rows])])
+    task.recording.outline = " ".join(outline)
+    task.title = recordings.title_for(each for each in transcript.messages if not each.thread) or "Recorded trace"
+    task.sensitive = masks.widened(task.mask, task.agent, transcript.messages).dump()
+    recordings.save(task)
+
+
+def retire(task_id: str, merged_into: str | None) -> None:
+    """A late span has shown its traces to be part of another task. It stays, empty, only if something refers to it."""
+    if (task := recordings.opened(task_id)) is None:
+        return
+    if not (Entry.objects.filter(task=task_id).exists() or task.forks.exists() or task.cases.exists()):
+        tallies.replace([tallies.Counted(task_id, (task.created_at.date(), task.team, task.agent))])
+        task.delete()
+        return
+    recordings.unseal(task)
+    _delete_after(task, 0)
+    task.requests = task.attempts = task.calls = task.tokens = 0
+    task.title, task.recording.outline, task.recording.merged_into_id = "Merged recording", "", merged_into
+    # Erasure by reference must still find its forks.
+    task.reference = Task.objects.filter(pk=merged_into).values_list("reference", flat=True).first() or task.reference
+    task.identity = None
+    task.save(update_fields=["identity", "reference"])
+    recordings.save(task)
+
+
+def _by_round(rows: list[Row]) -> dict[int, list[Row]]:
+    """Under 0 are those about the whole task."""
+    numbers: dict[Row, int] = {}
+    by_round = defaultdict(list)
+    for row in rows:
+        if row.model in _NUMBERED:
+            column, ahead = _NUMBERED[row.model]
+            numbers[row] = row.values[column] + ahead
+        else:
+            numbers[row] = next((numbers[value] for value in row.values.values() if isinstance(value, Row)), 0)
+        by_round[numbers[row]].append(row)
+    return by_round
+
+
+def _digest(rows: list[Row]) -> str:
+    places = {row: at for at, row in enumerate(rows)}
+    values = (places[value] if isinstance(value, Row) else value for row in rows for value in row.values.values())
+    return meaning.digest_of(*values)[:16]
+
+
+def _delete_after(task: Task, kept: int) -> None:
+    for model, (column, ahead) in _NUMBERED.items():
+        model._default_manager.filter(task=task, **{f"{column}__gt": kept - ahead}).delete()
+    task.findings.filter(round=None, message=None).delete()
+    Import.objects.filter(task=task).delete()
