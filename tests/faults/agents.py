@@ -2,25 +2,42 @@
 
 import os
 import runpy
+import time
 from pathlib import Path
 
 import httpx
 
-from loops import Agent, Budget, Context, Model, Preview, ToolError, read_tool, write_tool
+from loops import (
+    Accepted,
+    Agent,
+    Allowance,
+    Budget,
+    Context,
+    ExternalAgent,
+    Model,
+    Preview,
+    ToolError,
+    read_tool,
+    write_tool,
+)
 
 TIMEOUT = float(os.environ["WRITE_TIMEOUT"])
 bank = httpx.Client(base_url=os.environ["BANK_URL"], trust_env=False, timeout=60, params={"pid": os.getpid()})
 
-if guard := os.environ.get("REMOVED_GUARD"):
+for guard in os.environ["REMOVED_GUARDS"].split():
     runpy.run_path(str(Path(__file__).with_name("sabotage.py")))["GUARDS"][guard]()
 
 
-def _pay(ctx, order, amount, ref):
+def _pay(ctx, order, amount, ref, route="/pay"):
     payment = {"operation": ctx.operation_id, "order": order, "amount": amount, "ref": ref}
-    reply = bank.post("/pay", json={**payment, "deadline": ctx.deadline.timestamp()})
+    reply = bank.post(route, json={**payment, "deadline": ctx.deadline.timestamp()})
+    if reply.status_code != 402:
+        reply.raise_for_status()
+    with Path("results").open("a") as results:  # From here on, this process knows what came of it.
+        results.write(f"{ctx.operation_id} {os.getpid()} {time.time()}\n")
     if reply.status_code == 402:
         raise ToolError("DECLINED", "The bank declined.")
-    return reply.raise_for_status().json()
+    return reply.json()
 
 
 @read_tool(retries=1)
@@ -47,8 +64,11 @@ def approvals(order: str, amount: int, ref: str) -> int:
 
 
 @refund.reconcile
-def find(ctx: Context, order: str, amount: int, ref: str) -> dict:
-    if bank.post("/find", json={"operation": ctx.operation_id}).json()["found"]:
+def find(ctx: Context, order: str, amount: int, ref: str) -> dict | Accepted:
+    answer = bank.post("/find", json={"operation": ctx.operation_id}).json()
+    if answer["under_way"]:
+        return Accepted(ref)
+    if answer["found"]:
         return {"paid": amount}
     raise ToolError("NOT_FOUND", "The bank has no such payment.")
 
@@ -59,5 +79,32 @@ def voucher(ctx: Context, order: str, amount: int, ref: str) -> dict:
     return _pay(ctx, order, amount, ref)
 
 
+@write_tool(timeout=TIMEOUT)
+def credit(ctx: Context, order: str, amount: int, ref: str) -> dict:
+    """Give a customer credit, which policy approves up to an allowance."""
+    return _pay(ctx, order, amount, ref)
+
+
+@credit.approvals
+def allowance(order: str, amount: int, ref: str) -> Allowance:
+    return Allowance("credits", spend=amount, limit=int(os.environ["ALLOWANCE"]), key=order)
+
+
+@write_tool(subject="order", timeout=TIMEOUT)
+def wire(ctx: Context, order: str, amount: int, ref: str) -> Accepted:
+    """Wire money. The bank accepts it at once, and some wires come back."""
+    _pay(ctx, order, amount, ref, "/wire")
+    return Accepted(ref)
+
+
+@write_tool(by_caller=True, subject="order", timeout=TIMEOUT)
+def transfer(order: str, amount: int, ref: str) -> dict:
+    """Send money from the outside agent's own process."""
+
+
+for tool in (credit, wire, transfer):
+    tool.reconcile(find)
+tools = [get_order, refund, voucher, credit, wire]
+desk = ExternalAgent("desk", tools=[*tools, transfer])
 model = Model("deepseek-flash", base_url=os.environ["PROVIDER_URL"], stream=True)
-shop = Agent("shop", model=model, tools=[get_order, refund, voucher], budget=Budget(retries=8))
+shop = Agent("shop", model=model, tools=tools, budget=Budget(retries=8))

@@ -15,7 +15,9 @@ def test_a_short_campaign_finds_nothing(tmp_path):
     assert report.violations == []
     assert report.figures["payments in the ledger"] > 10
     assert report.figures["outcomes that were unknown for a time"]
-    assert {"SIGKILL", "freeze", "Redis", "PostgreSQL", "provider"} == {name.split()[0] for name in report.faults}
+    assert report.figures["payments by outside agents"]
+    kinds = {"SIGKILL", "freeze", "Redis", "PostgreSQL", "provider", "caller"}
+    assert kinds == {name.split()[0] for name in report.faults}
 
 
 @pytest.mark.slow
@@ -47,3 +49,13 @@ def test_the_judge_sees_each_kind_of_harm(change, violation):
     found = judge.violations(case["ledger"], notes, [{"id": "op", "state": case["state"]}], tasks, 1)
     assert [text for text in found if violation is None or not text.startswith(violation)] == []
     assert bool(found) == bool(violation)
+
+
+@pytest.mark.parametrize(
+    ("told", "calls", "violation"),
+    [([True], 2, None), ([False], 2, "was told"), ([], 2, "0 heard"), ([True], 3, "with its two calls")],
+)
+def test_the_judge_sees_harm_to_an_outside_agent(told, calls, violation):
+    session = {"id": "t", "status": "awaiting_caller", "stop_reason": None, "used": {"calls": calls}}
+    found = judge.of_outsiders([PAYMENT], [{"ref": PAYMENT["ref"], "told": ok} for ok in told], [session], 1)
+    assert [violation in text for text in found] == ([True] if violation else [])

@@ -9,6 +9,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.provider import call, http_error
 
+ALLOWANCE = 300  # For the credits of one customer. Ten tasks in a row share one.
+BATCHES = ("refund", "refund", "voucher", "refund voucher", "credit", "credit", "credit", "wire", "wire voucher")
+
+
+def payment_of(dice, tool, number, orders, ref):
+    order = f"customer {number // 10}" if tool == "credit" else f"A{dice.randrange(orders)}"
+    return {"order": order, "amount": dice.randrange(1, 300), "ref": f"{ref} {tool}"}
+
 
 class Bank(ThreadingHTTPServer):
     """Like a real one, it refuses a payment whose deadline has passed. `on_visit` hears where each worker is."""
@@ -19,6 +27,7 @@ class Bank(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Teller)
         self.url, self.random = f"http://127.0.0.1:{self.server_port}", random.Random(seed)
         self.ledger, self.troubled, self.on_visit = [], True, lambda moment, pid: None
+        self.wires = {}  # When each arrives or comes back. Only those that will arrive are in the ledger.
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *_):
@@ -36,7 +45,12 @@ class Bank(ThreadingHTTPServer):
         return 200, {"paid": sum(payment["amount"] for payment in self.ledger if payment["order"] == body["order"])}
 
     def find(self, body, pid):
-        return 200, {"found": self.has_paid(body["operation"])}
+        under_way = time.time() < self.wires.get(body["operation"], 0)
+        return 200, {"found": self.has_paid(body["operation"]), "under_way": under_way}
+
+    def wire(self, body, pid):
+        self.wires[body["operation"]] = time.time() + self.random.uniform(0, 4)
+        return (200, {}) if body["amount"] % 3 == 0 else self.pay(body, pid)
 
     def pay(self, body, pid):
         luck = self.random.random() if self.troubled else 1
@@ -71,11 +85,14 @@ class Script:
     def __init__(self, seed, orders):
         self.seed, self.orders, self.random = seed, orders, random.Random(seed)
         self.faults, self.troubled = Counter(), True
+        self.heard = Counter()  # How often each message stood in one request, at the most.
 
     def __call__(self, request):
-        number = next(message["content"] for message in request["messages"] if message["role"] == "user")
+        number, *said = (message["content"] for message in request["messages"] if message["role"] == "user")
+        for text in said:
+            self.heard[text] = max(self.heard[text], said.count(text))
         rounds = sum(message["role"] == "assistant" for message in request["messages"])
-        events = _stream([*self._plan(number), []][rounds])
+        events = _stream([*self._plan(number), []][min(rounds, 2)])
         fault = self.random.choice(["429", "500", "cut stream"])
         if not self.troubled or self.random.random() > 0.1:
             return iter(events)
@@ -86,12 +103,9 @@ class Script:
 
     def _plan(self, number):
         dice = random.Random(f"{self.seed} {number}")
-        order = f"A{dice.randrange(self.orders)}"
-        writes = [
-            call(tool, {"order": order, "amount": dice.randrange(1, 300), "ref": f"{number} {tool}"})
-            for tool in dice.choice([["refund"], ["refund"], ["voucher"], ["refund", "voucher"]])
-        ]
-        return [call("get_order", {"order": order})], writes
+        tools = dice.choice(BATCHES).split()
+        writes = [call(tool, payment_of(dice, tool, int(number), self.orders, number)) for tool in tools]
+        return [call("get_order", {"order": "A0"})], writes
 
 
 def _stream(calls):

@@ -54,7 +54,7 @@ def add(task: Task, agent: ExternalAgent, setup: AgentSnapshot, call: GateCall, 
     twins: list[GateCall] = []
     if isinstance(tool, WriteTool) and refusal is None:
         call.open_writes = list(open_calls(task.pk).filter(kind="write").values_list("pk", flat=True))
-        twins = [] if tool.subject else list(unfinished_writes(task).filter(proposal__tool=tool.name))
+        twins = [] if tool.subject else list(_twins(task, call))
         call.twins = [twin.proposal_id for twin in twins]
     insert([round_, proposal, call, *([ToolResult.of(proposal, refusal)] if refusal else [])])
     for twin in twins:
@@ -68,6 +68,12 @@ def unfinished_writes(task: Task) -> QuerySet[GateCall]:
     """Those that are open, or that were put up for approval and whose end the caller has not heard of."""
     unheard = Q(proposal__result=None) | Q(proposal__operation__isnull=False, collected=False)
     return GateCall.objects.filter(unheard, proposal__task=task, proposal__kind="write").order_by("proposal_id")
+
+
+def _twins(task: Task, call: GateCall) -> QuerySet[GateCall]:
+    """A request that is made again stays a repeat, even though a person edited the arguments of the first."""
+    asked_before = GateCall.objects.filter(proposal__task=task, request_digest=call.request_digest)
+    return unfinished_writes(task).filter(proposal__tool=call.proposal.tool) | asked_before
 
 
 def unheard_of(task: Task, conversation: Sequence[Said]) -> Sequence[Said]:

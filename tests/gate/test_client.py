@@ -1,0 +1,135 @@
+"""The Python clients, against the real server, over a line that loses what a test tells it to."""
+
+import asyncio
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import httpx
+import pytest
+
+from loops import Accepted, ToolError
+from loops.actions import decisions
+from loops.client import AsyncClient, Client, GateError, Pending
+from loops.models import GateCall
+from tests.support.bank import raises
+from tests.support.product import eventually, free_port
+
+ABOUT = {"session": "s", "call_id": "1"}
+SHIP = {"order_id": "A1", "boxes": 9}
+
+
+@pytest.fixture
+def gate(live):
+    with Client(live.url, live.token, "desk") as gate:
+        yield gate
+
+
+def approved(live, gate, tool="ship", arguments=SHIP):
+    with pytest.raises(Pending) as raised:
+        gate.call(tool, arguments, timeout=0, **ABOUT)
+    assert raised.value.result["status"] == "pending"
+    live.approve(raised.value.result["request_id"])
+    return raised.value.result["request_id"]
+
+
+def on_answer(gate, hear):
+    gate._http.event_hooks["response"].append(lambda response: hear(response.url.path.rpartition("/")[2], response))
+
+
+def test_a_call_that_timed_out_is_resumed_and_keeps_its_numbers(live, gate, shop):
+    arguments = {"order_id": "A1", "amount": Decimal("0.100000000000000001")}
+    approved(live, gate, "refund", arguments)
+    assert gate.call("refund", arguments, **ABOUT) == {"ok": True, "data": {"refunded": "0.100000000000000001"}}
+    with pytest.raises(GateError, match=r"409: .*other arguments"):
+        gate.call("refund", '{"order_id": "A1", "amount": 1}', **ABOUT)
+    assert (len(shop.ledger), gate.tools()[0]["function"]["name"]) == (1, "get_order")
+
+
+def test_racing_callers_enter_the_function_once_with_the_edited_arguments(engine, live, gate):
+    entered = []
+    with ThreadPoolExecutor() as threads:
+        told = [
+            threads.submit(gate.call, "ship", SHIP, run=lambda **given: entered.append(given), **ABOUT) for _ in "abc"
+        ]
+        operation = live.operation(call := eventually(GateCall.objects.first).pk)
+        decisions.edit(engine.actor("approver"), operation.pk, operation.digest, json.dumps(SHIP | {"boxes": 2}))
+        live.approve(call)
+    assert ([each.result()["ok"] for each in told], entered) == ([True] * 3, [SHIP | {"boxes": 2}])
+
+
+@pytest.mark.parametrize(
+    ("run", "state"),
+    [
+        (lambda **_: object(), "succeeded"),
+        (lambda **_: Accepted("r1", {"eta": 2}), "accepted"),
+        (lambda **_: raises(ToolError("NO_STOCK", "None left."))(), "failed"),
+    ],
+)
+def test_how_the_function_ends_is_reported(live, gate, run, state):
+    call = approved(live, gate)
+    assert (gate.call("ship", SHIP, run=run, **ABOUT)["ok"], live.operation(call).state) == (state != "failed", state)
+
+
+def test_any_other_exception_is_unknown_until_someone_finds_out(live, gate, shop):
+    call, shop.on_ship_reconcile = approved(live, gate), lambda: {"found": True}
+    assert gate.call("ship", SHIP, run=lambda **_: 1 / 0, **ABOUT)["data"] == {"found": True}
+    assert live.operation(call).unknown_at
+
+
+def test_the_function_is_not_entered_past_the_deadline_by_the_servers_clock(live, gate):
+    approved(live, gate)
+    on_answer(gate, lambda _, response: response.headers.update({"date": "Fri, 01 Jan 2100 00:00:00 GMT"}))
+    assert gate.call("ship", SHIP, run=pytest.fail, **ABOUT)["error"]["code"] == "TIMEOUT"
+
+
+def test_lost_answers_cost_nothing(live, gate):
+    approved(live, gate)
+    lost, entered = set(), []
+
+    def lose_each_once(route, _):
+        if route != "claim" and route not in lost:
+            lost.add(route)
+            raise httpx.ReadError("Lost.")
+
+    on_answer(gate, lose_each_once)
+    assert gate.call("ship", SHIP, run=lambda **_: entered.append(1), **ABOUT)["ok"]
+    assert (lost, entered) == ({"calls", "report"}, [1])
+
+
+def test_a_report_that_could_not_be_sent_goes_with_the_next_call(live, gate):
+    call, reachable = approved(live, gate), gate._http.base_url
+
+    def ship(**_):
+        gate._http.base_url = f"http://127.0.0.1:{free_port()}"
+        return "L1"
+
+    with pytest.raises(Pending):
+        gate.call("ship", SHIP, run=ship, timeout=0, **ABOUT)
+    gate._http.base_url = reachable
+    assert live.operation(call).state == "dispatched"
+    assert gate.call("ship", SHIP, run=pytest.fail, **ABOUT)["data"] == "L1"
+
+
+def test_a_call_that_the_server_has_forgotten_is_not_made_again(live, gate, monkeypatch):
+    monkeypatch.setattr("loops.client.steps._FIRST_WAIT", 0)
+    routes = []
+
+    def forget(route, response):
+        routes.append(route)
+        gate._http.base_url = f"{live.url}/api/v1/forgotten/"
+
+    on_answer(gate, forget)
+    with pytest.raises(GateError) as raised:
+        gate.call("refund", {"order_id": "A1", "amount": 1}, **ABOUT)
+    assert (raised.value.status, routes) == (404, ["calls", GateCall.objects.get().pk])
+
+
+@pytest.mark.parametrize("is_async", [True, False])
+def test_the_async_client_does_the_same(live, gate, is_async):
+    approved(live, gate)
+    run = (lambda **given: asyncio.sleep(0, given)) if is_async else (lambda **given: time.sleep(0) or given)
+    client = AsyncClient(live.url, live.token, "desk")
+    assert len(asyncio.run(client.tools())) == 4
+    assert asyncio.run(client.call("ship", SHIP, run=run, **ABOUT)) == {"ok": True, "data": SHIP}

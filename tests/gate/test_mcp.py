@@ -1,0 +1,147 @@
+"""The MCP server, met by the official client and by plain HTTP."""
+
+import json
+from decimal import Decimal
+
+import httpx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loops import ToolError
+from loops.actions import accounts
+from loops.core import jsontext, raw_json
+from loops.models import SYSTEM, GateCall, Operation, Task, Token
+from tests.support.bank import raises
+from tests.support.product import eventually
+
+REFUND = {"order_id": "A1", "amount": 10}
+both_versions = pytest.mark.parametrize("mode", ["legacy", "auto"])
+
+
+def plain(live, arguments, tool="refund", path="desk/mcp?wait=0", timeout=60, **headers):
+    params = f'{{"name": "{tool}", "arguments": {arguments}}}'
+    body = f'{{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {params}}}'
+    usual = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
+    headers = {"Authorization": f"Bearer {live.token}", **usual, **headers}
+    return httpx.post(f"{live.url}/agents/{path}", content=body, headers=headers, trust_env=False, timeout=timeout)
+
+
+@both_versions
+def test_it_offers_what_can_run_here_and_marks_the_reads(live, mode):
+    tools = live.with_mcp(lambda client: client.list_tools(), mode=mode).tools
+    hints = {tool.name: tool.annotations.read_only_hint for tool in tools}
+    assert hints == {"get_order": True, "refund": False, "email": False, "check_request": True}
+    assert live.over_mcp("get_order", {"order_id": "A1"}, mode=mode)["data"]["paid"] == 1000
+    refused = live.over_mcp("ship", {"order_id": "A1", "boxes": 1}, mode=mode)
+    assert (refused["error"]["code"], refused["isError"], Operation.objects.exists()) == ("UNKNOWN_TOOL", True, False)
+
+
+def test_an_equal_write_joins_until_its_result_has_been_handed_over(live, shop):
+    first, again = live.over_mcp("refund", REFUND), live.over_mcp("refund", REFUND)
+    assert first.keys() == {"status", "request_id", "link", "message"} and "Nothing has happened" in first["message"]
+    assert again["request_id"] == first["request_id"] and again["joined"]
+    live.approve(first["request_id"])
+    eventually(lambda: live.operation(first["request_id"]).ended_at)
+    assert live.over_mcp("refund", REFUND).keys() == {"ok", "data", "joined"}
+    repeat = live.over_mcp("refund", REFUND)
+    assert (live.operation(repeat["request_id"]).repeated, len(shop.ledger)) == (True, 1)
+    assert live.over_mcp("check_request", {"request_id": first["request_id"]}) == {
+        "ok": True,
+        "data": {"refunded": "10"},
+    }
+
+
+def test_a_client_that_gave_up_has_not_been_handed_the_result(live, shop):
+    with httpx.Client(trust_env=False) as http:
+        request = plain(live, json.dumps(REFUND)).request
+        with http.stream(
+            "POST", request.url.copy_with(query=b"wait=60"), content=request.content, headers=request.headers
+        ):
+            pass
+    live.over_mcp("get_order", {"order_id": "A1"})
+    call = GateCall.objects.get(proposal__kind="write").pk
+    live.approve(call)
+    eventually(lambda: live.operation(call).ended_at)
+    live.over_mcp("get_order", {"order_id": "A1"})
+    assert live.over_mcp("refund", REFUND)["ok"]
+
+
+@both_versions
+def test_a_write_is_held_with_progress_until_it_has_its_result(live, mode):
+    heard = []
+
+    async def progress(*said):
+        import asyncio
+
+        if heard.append(said) or len(heard) == 1:
+            await asyncio.to_thread(lambda: live.approve(GateCall.objects.get().pk))
+
+    result = live.with_mcp(lambda c: c.call_tool("refund", REFUND, progress_callback=progress), wait=60, mode=mode)
+    assert heard and json.loads(result.content[0].text)["ok"]
+
+
+def test_only_what_is_worth_another_try_is_an_error(live, shop):
+    live.reject(request := live.over_mcp("refund", REFUND)["request_id"])
+    rejected = live.over_mcp("check_request", {"request_id": request})
+    assert (rejected["error"]["code"], "isError" in rejected) == ("REJECTED", False)
+    shop.on_read = raises(ToolError("DOWN", "Try later."))
+    for tool, arguments in [
+        ("get_order", {"order_id": "A1"}),
+        ("check_request", {}),
+        ("check_request", {"request_id": "c"}),
+    ]:
+        assert live.over_mcp(tool, arguments)["isError"]
+    shop.after_paying = raises(RuntimeError())
+    live.approve(request := live.over_mcp("refund", REFUND | {"order_id": "A2"})["request_id"])
+    eventually(lambda: live.operation(request).unknown_at)
+    unknown = live.over_mcp("check_request", {"request_id": request})
+    assert (unknown["status"], "isError" in unknown, "Nothing has" in unknown["message"]) == ("unknown", False, False)
+
+
+def test_arguments_are_taken_as_they_were_written(live):
+    assert "pending" in plain(live, '{"order_id": "A1", "amount": 10.100000000000000001}').text
+    assert "10.100000000000000001" in eventually(Operation.objects.first).arguments
+    assert "INVALID_ARGUMENTS" in plain(live, '{"order_id": "A1", "amount": 1, "amount": 900}').text
+
+
+def test_sessions_go_by_their_name_or_else_by_token_and_context(engine, live):
+    ways = [{}, {"Context": '{"c": 1}'}, {"Session": "a"}, {"Session": "b", "On_Behalf_Of": "dana"}]
+    requests = [live.over_mcp("refund", REFUND, **headers)["request_id"] for headers in ways * 2]
+    assert requests[:4] == requests[4:] and Task.objects.count() == 4
+    assert live.operation(requests[3]).on_behalf_of == "dana"
+    assert live.over_mcp("refund", REFUND, Session="a", Context='{"c": 1}')["error"]["code"] == "CONFLICT"
+    live.reject(requests[0])
+    engine.pass_time(1801)
+    eventually(lambda: live.session(requests[0]).has_ended)
+    assert live.session(live.over_mcp("refund", REFUND)["request_id"]) != live.session(requests[0])
+
+
+def test_a_request_is_refused_before_the_protocol_sees_it(live):
+    wrong = [
+        ({"Authorization": "Bearer no"}, 401),
+        ({"path": "other/mcp"}, 403),
+        ({"Origin": "http://127.0.0.1:1"}, 403),
+        ({"path": "desk/mcp?wait=nan"}, 422),
+        ({"Countersign-Context": "[]"}, 422),
+    ]
+    assert [plain(live, json.dumps(REFUND), **given).status_code for given, _ in wrong] == [
+        status for _, status in wrong
+    ]
+    assert 'isError":true' in plain(live, json.dumps(REFUND), **{"Countersign-Session": ""}).text
+    accounts.revoke_token(SYSTEM, Token.objects.get())
+    assert (plain(live, json.dumps(REFUND)).status_code, Task.objects.exists()) == (401, False)
+
+
+_VALUES = st.recursive(
+    st.none() | st.text() | st.integers() | st.decimals(allow_nan=False, allow_infinity=False),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["params", "arguments", '"}', ""]), inner),
+    max_leaves=8,
+)
+
+
+@given(_VALUES, _VALUES, st.sampled_from([None, 1]))
+def test_a_member_is_cut_from_json_text_unchanged(wanted, other, indent):
+    text = jsontext.dumps({"a": other, "params": {"b": other, "arguments": wanted, "c": other}, "d": 1}, indent=indent)
+    assert json.loads(raw_json.member(f" {text}", "params", "arguments"), parse_float=Decimal) == wanted
+    assert raw_json.member(text, "params", "absent") is raw_json.member(text, "d", "arguments") is None
