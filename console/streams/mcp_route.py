@@ -19,6 +19,7 @@ from loops.actions.errors import Forbidden, Invalid, Refusal
 from loops.core.arguments import ArgumentError, parse_arguments
 from loops.extras import missing_extra
 from loops.models import Actor
+from loops.models.db import CONNECTION_LOST, cause_of
 from loops.tools.agent import ExternalAgent
 
 DEFAULT_WAIT = 3  # Some clients give up after 5 seconds.
@@ -45,6 +46,8 @@ async def serve_mcp(scope: Scope, receive: Receive, send: Send) -> None:
         caller = await in_thread(_admit, scope)
     except Refusal as refusal:
         return await send_response(send, _problem(refusal.status, refusal.detail))
+    except CONNECTION_LOST as error:
+        return await send_response(send, _problem(503, cause_of(error)))
     if not find_spec("mcp"):
         return await send_response(send, _problem(501, missing_extra("The MCP server", "mcp")))
     server = await asyncio.to_thread(import_module, "console.streams.mcp_server")  # The SDK takes a second to load.

@@ -23,6 +23,7 @@ from loops.actions.errors import Invalid, NotFound, Refusal
 from loops.core import jsontext, raw_json, results, waiting
 from loops.core.vocabulary import Code
 from loops.models import GateCall
+from loops.models.db import CONNECTION_LOST, cause_of
 from loops.models.transcript import operation_of
 from loops.tools.agent import CHECK_REQUEST
 
@@ -31,6 +32,7 @@ _PROGRESS_SECONDS = 0.5
 _FINAL_WORDS = (Code.REJECTED, Code.SENT_BACK, Code.EXPIRED)  # Clients take an error as a cue to try again.
 _ADVICE = f"Use {CHECK_REQUEST} with this request_id to learn the result."
 _JOINED = "An equal request was made before, so this is the answer to that one. It is not carried out twice."
+_ASK_AGAIN = "The request may have been stored. Send exactly the same one again to find out."
 _CHECK_REQUEST = types.Tool(
     name=CHECK_REQUEST,
     description="Get the result of a request whose status was pending or unknown. It is safe to repeat.",
@@ -95,6 +97,8 @@ class _Handlers:
         except Refusal as refusal:
             code = Code.INVALID_ARGUMENTS if isinstance(refusal, Invalid) else HTTPStatus(refusal.status).name
             text, is_error = results.refusal(code, refusal.detail).text, True
+        except CONNECTION_LOST as error:
+            text, is_error = results.refusal("UNAVAILABLE", f"{cause_of(error)} {_ASK_AGAIN}").text, True
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
 
     def _make(self, tool: str) -> calls.Made:

@@ -182,7 +182,7 @@ class _Making:
     def _earlier(self, task: Task) -> Made | None:
         same = intake.request_digest(task, self.new.tool, self.new.arguments)
         if self.key is None:
-            call = intake.unfinished_writes(task).filter(request_digest=same).first()
+            call = intake.unfinished_writes(task).filter(request_digest=same).select_related("proposal").first()
         elif call := next(iter(GateCall.objects.filter(key=self.key).select_related("proposal")), None):
             if call.proposal.task_id != task.pk:  # Only erasure lets one name have a second session.
                 raise Gone(_ERASED)

@@ -30,7 +30,6 @@ def test_a_bad_value_names_its_variable_and_no_password(monkeypatch, variable, v
 
 
 def test_the_deployment_check_is_clean_only_behind_tls(product):
-    del product.env["DJANGO_ALLOW_ASYNC_UNSAFE"]
     assert product.command("check", "--deploy", "--fail-level", "WARNING").returncode == 1
     product.env["COUNTERSIGN_URL"] = "https://console.example.com"
     done = product.command("check", "--deploy", "--fail-level", "WARNING")

@@ -17,8 +17,9 @@ def desk(engine, shop):
 
 
 @pytest.fixture
-def live(desk, live_server):
+def live(desk, live_server, monkeypatch):
     """With real HTTP, and a worker beside it."""
+    monkeypatch.delenv("DJANGO_ALLOW_ASYNC_UNSAFE")  # It would hide a query on the server's event loop.
     desk.url = live_server.url
     with desk.with_worker():
         yield desk

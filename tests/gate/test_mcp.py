@@ -112,6 +112,7 @@ def test_sessions_go_by_their_name_or_else_by_token_and_context(engine, live):
     assert live.operation(requests[3]).on_behalf_of == "dana"
     assert live.over_mcp("refund", REFUND, Session="a", Context='{"c": 1}')["error"]["code"] == "CONFLICT"
     live.reject(requests[0])
+    eventually(lambda: live.session(requests[0]).status == "awaiting_caller")
     engine.pass_time(1801)
     eventually(lambda: live.session(requests[0]).has_ended)
     assert live.session(live.over_mcp("refund", REFUND)["request_id"]) != live.session(requests[0])

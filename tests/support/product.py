@@ -16,6 +16,7 @@ from tests.support import database, preloaded
 from tests.support.provider import Provider
 
 PROGRAM = str(Path(sys.executable).with_name("countersign"))
+_ONLY_FOR_TESTS = ("DJANGO_SETTINGS_MODULE", "DJANGO_ALLOW_ASYNC_UNSAFE", "DATABASE_URL")
 
 
 def eventually(condition, seconds=60):
@@ -41,7 +42,7 @@ class Product:
     def __init__(self, folder):
         self.folder, self.processes, self.port = folder, [], free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.env = {k: v for k, v in os.environ.items() if k not in ("DJANGO_SETTINGS_MODULE", "DATABASE_URL")}
+        self.env = {k: v for k, v in os.environ.items() if k not in _ONLY_FOR_TESTS}
         self.env.update(COUNTERSIGN_HOME=str(folder / "data"), COUNTERSIGN_URL=self.url, NO_PROXY="127.0.0.1")
 
     def __enter__(self):
