@@ -159,7 +159,7 @@ def _context(actor: AnyActor, task: Task, parent: Task, agent: Agent, given: dic
         return parent.context
     if actor.account is None and parent.requester:  # A command has no name of its own to give the hook.
         actor = Actor(parent.requester, "command")
-    if given is None and parent.origin not in (Origin.IMPORT, Origin.EVAL) and parent.agent == agent.name:
+    if given is None and not (parent.ran_elsewhere or parent.origin == Origin.EVAL) and parent.agent == agent.name:
         return parent.context
     first_given = jsontext.loads(parent.given_context or parent.context)
     return trusted_context(actor, agent, first_given if given is None else given)

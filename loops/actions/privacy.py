@@ -36,6 +36,9 @@ def find(actor: Actor, *, task_id: str = "", reference: str = "") -> list[Task]:
     else:  # Spaces around it do not count. Its case does: another customer's may differ in that alone.
         alike = Task.objects.filter(reads_as("reference", reference)).values_list("pk", "reference")
         ids = [pk for pk, stored in alike if stored.strip() == reference.strip()]
+        # A gate session's recording goes by the session's name, which need not be its reference.
+        named = Task.objects.filter(pk__in=ids, origin=Origin.GATE).values("identity")
+        ids += Task.objects.filter(recording__session__in=named).values_list("pk", flat=True)
     ids = _with_forks(ids)
     if not ids:
         raise NotFound("There is no such task." if task_id else "No task has this reference.")

@@ -13,6 +13,7 @@ from django.db.models.functions import Concat
 
 from loops import transcripts
 from loops.core import jsontext
+from loops.core.digests import digest
 from loops.core.masking import Mask
 from loops.ingest import masks, matching, meaning, recordings
 from loops.ingest.appender import Appender, Place
@@ -24,7 +25,7 @@ from loops.insight.models import Import
 from loops.models import Account, Attempt, Origin, Proposal, Round, Task
 from loops.models.db import advisory_lock
 from loops.models.fields import ContentField
-from loops.models.tasks import CUT, session_identity
+from loops.models.tasks import CUT
 from loops.tools.agent import ExternalAgent
 from loops.transcripts import Call, Finding, Result, Transcript, Turn
 
@@ -50,7 +51,7 @@ class Begun:
 def begin(request: Request, account: Account, agent: ExternalAgent, session: str, at: datetime, patient: bool) -> Begun:
     """Call it in a transaction. Raises `ReplyPending` if it is `patient`."""
     advisory_lock(request.scope)  # Or two requests that are alike could take one task.
-    identity = session_identity(Origin.PROXY, account, agent.name, session) if session else None
+    identity = digest([Origin.PROXY.value, request.scope, session]) if session else None
     if identity is None:
         match = matching.by_history(request, patient=patient)
     else:
@@ -104,7 +105,7 @@ def finish(begun: Begun, reply: Reply, ending: Ending) -> None:
         if task.identity:
             task.recording.outline = " ".join([*matching.outline(request), matching.outline_of(said, True)])
         named = map(request.landmark_of, filter(None, [*reply.ids, request.conversation_id]))
-        _add_landmarks(task, [(digest, task.requests) for digest in (task.recording.head, *named)])
+        _add_landmarks(task, [(each, task.requests) for each in (task.recording.head, *named)])
     task.asking_since = None
     _hide(task, whole.messages, len(transcript.messages))
     recordings.save(task)
@@ -236,7 +237,7 @@ def _place_earlier(appender: Appender, begun: Begun, indexes: list[int], entries
 
 
 def _add_landmarks(task: Task, places: list[tuple[str, int]]) -> None:
-    insert([Row(Landmark, {"task_id": task.pk, "digest": digest, "round_number": number}) for digest, number in places])
+    insert([Row(Landmark, {"task_id": task.pk, "digest": mark, "round_number": number}) for mark, number in places])
 
 
 def _hide(task: Task, messages: list[transcripts.Message], since: int) -> None:

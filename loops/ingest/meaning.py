@@ -27,7 +27,9 @@ def of_turn(turn: Turn, *, with_ids: bool = True) -> list[str]:
     if turn.round is None:
         return list(_of_entry(turn.messages[0]))
     if calls := turn.calls:
-        return [digest_of(*(part for c in calls for part in (with_ids and c.call_id, c.tool, _plain(c.arguments))))]
+        return [
+            digest_of(*(part for c in calls for part in (with_ids and c.call_id, c.tool, plain_arguments(c.arguments))))
+        ]
     return [digest_of("assistant", words)] if (words := _words(turn.text)) else []
 
 
@@ -55,7 +57,7 @@ def _words(text: str) -> str:
     return "".join(text.split())
 
 
-def _plain(arguments: str) -> str:
+def plain_arguments(arguments: str) -> str:
     try:
         return _sorted(_loosely(arguments or "{}") or {})
     except (ValueError, RecursionError):

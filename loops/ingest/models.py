@@ -12,6 +12,7 @@ class Recording(models.Model):
     task = models.OneToOneField(Task, models.CASCADE, primary_key=True, related_name="recording")
     diverged_from = models.ForeignKey(Task, models.SET_NULL, null=True, related_name="divergences")
     merged_into = models.ForeignKey(Task, models.SET_NULL, null=True, related_name="+")
+    session = models.CharField(max_length=64, blank=True, db_index=True)  # The `identity` of its gate session.
     is_sealed = models.BooleanField(default=False)  # The audit log holds a digest of the transcript as it stands.
     head = models.CharField(max_length=32, blank=True, db_index=True)  # The digest of the conversation so far.
     is_unanswered = models.BooleanField(default=False)  # The last request has had no whole reply.
@@ -65,6 +66,7 @@ class Spans(models.Model):
     size = models.PositiveBigIntegerField()  # Before compression.
     has_steps = models.BooleanField()  # A model, a tool or an agent is among them.
     is_waiting = models.BooleanField(default=True)
+    fault = models.CharField(max_length=16, blank=True)  # Why they were dropped. The empty row stays for the metrics.
     task = models.ForeignKey(Task, models.CASCADE, null=True, related_name="+")
     received_at = models.DateTimeField()
 

@@ -4,7 +4,6 @@ A recording never ends, so it has no `task.end` in the audit log. When it has be
 a digest of its transcript instead: it is sealed. If it grows again, the log first says whether that digest still held.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any
@@ -22,20 +21,22 @@ from loops.core.vocabulary import Status
 from loops.ingest.appender import Appender
 from loops.ingest.bulk import Row, insert
 from loops.ingest.models import Landmark, Recording, Spans
-from loops.insight.models import Change
-from loops.models import SYSTEM, Origin, Task
+from loops.insight.models import Change, Finding
+from loops.models import SYSTEM, Account, Attempt, Origin, Task
 from loops.models.db import writing
 from loops.models.plain_sql import update_where
+from loops.models.tasks import session_identity
 from loops.transcripts.transcript import Request
 
 QUIET = timedelta(minutes=1)
 LONGEST_REQUEST = timedelta(hours=1)  # A request that has had no end for so long was lost with its process.
 LONGEST_NAME = 200
+_ABOUT_THE_REQUEST = (400, 422)
 _SEALED_AT_ONCE = 200
 _GROWING = ("title", "sensitive", "requests", "attempts", "calls", "tokens", "asking_since", "updated_at")
 
 # What this process failed to record, by cause. It is not in the database, which is the likeliest cause.
-failures: Counter[str] = Counter()
+failures = dict.fromkeys(("backlog", "storage_limit", "database", "error"), 0)
 
 
 class RecordingAppender(Appender):
@@ -51,11 +52,19 @@ class RecordingAppender(Appender):
 
 def create(origin: Origin, account_id: int, agent: str, team: str, name: str, **more: Any) -> Task:
     """A task with its `recording`."""
-    made = {"requester_id": account_id, "agent": agent, "team": team, "reference": name[:LONGEST_NAME], **more}
+    made = {"requester_id": account_id, "agent": agent, "team": team, **more}
     task = Task(origin=origin, status=Status.RECORDED, **made)
+    task.recording = Recording()
+    give_name(task, name)
     insert([Row(Task, vars(task))])
-    insert([Row(Recording, vars(Recording(task=task)))])
+    insert([Row(Recording, vars(task.recording))])
     return task
+
+
+def give_name(task: Task, name: str) -> None:
+    """Not saved yet."""
+    task.reference = name[:LONGEST_NAME]
+    task.recording.session = name and session_identity(Origin.GATE, Account(pk=task.requester_id), task.agent, name)
 
 
 def title_for(messages: Iterable[transcripts.Message]) -> str:
@@ -93,6 +102,17 @@ def save(task: Task, *, index: bool = True) -> None:
         with connection.cursor() as cursor:  # Or the task would be indexed once for every request that has piled up.
             cursor.execute("DELETE FROM insight_change WHERE task_id = %s", [task.pk])
         insert([Row(Change, {"task_id": task.pk})])
+
+
+def fault_of(task: Task) -> Finding | None:
+    """If a recording's last request was refused: the likeliest cause among lint's findings."""
+    if not task.is_recording:
+        return None
+    last = Attempt.objects.filter(task=task, round_number=task.requests + 1).order_by("pk").last()
+    if last is None or not (last.status in _ABOUT_THE_REQUEST or task.origin == Origin.TRACES):
+        return None
+    newest = task.findings.order_by("-pk")
+    return newest.filter(severity="error").first() or newest.filter(rule="open_call").first()
 
 
 def seal_quiet() -> None:

@@ -13,6 +13,7 @@ from loops.ingest.bulk import Row
 from loops.insight.models import Import
 from loops.models import Attempt, Message, Round, Task
 from loops.stats import tallies
+from loops.transcripts import Turn
 
 # The column that says which round a row belongs to. A message belongs to the round that it leads up to.
 _NUMBERED: dict[type[Model], tuple[str, int]] = {
@@ -33,6 +34,8 @@ def rewrite(task: Task, transcript: transcripts.Transcript, findings: list[trans
     appender.add(Import, len(tools), source="", tools=tools, envelope="{}", has_times=True, **facts)
     for turn in transcript.turns():
         appender.add_turn(turn)
+    if transcript.refusal:
+        appender.add_attempt(Turn([transcripts.Message("assistant")]), task.requests + 1, {"error": transcript.refusal})
     entries = transcript.entries
     for finding in findings:
         appender.add_finding(finding, entries)
@@ -64,7 +67,7 @@ def retire(task_id: str, merged_into: str | None) -> None:
     task.title, task.recording.outline, task.recording.merged_into_id = "Merged recording", "", merged_into
     # Erasure by reference must still find its forks.
     task.reference = Task.objects.filter(pk=merged_into).values_list("reference", flat=True).first() or task.reference
-    task.identity = None
+    task.identity, task.recording.session = None, ""
     task.save(update_fields=["identity", "reference"])
     recordings.save(task)
 

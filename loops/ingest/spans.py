@@ -4,7 +4,7 @@ import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from django.db.models import Sum
@@ -78,6 +78,12 @@ def backlog(account_id: int | None = None) -> tuple[int, int]:
     waiting = Spans.objects.filter(is_waiting=True)
     sums = (waiting.filter(account_id=account_id) if account_id else waiting).aggregate(Sum("count"), Sum("size"))
     return sums["count__sum"] or 0, sums["size__sum"] or 0
+
+
+def dropped_since(moment: datetime) -> list[tuple[str, int]]:
+    """How many acknowledged spans could not be made part of a task, by cause."""
+    dropped = Spans.objects.filter(task=None, received_at__gte=moment).exclude(fault="")
+    return list(dropped.values_list("fault").annotate(Sum("count")))
 
 
 def drop_strays() -> None:

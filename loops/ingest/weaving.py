@@ -107,9 +107,8 @@ def _connected(keys: set[str]) -> list[Spans]:
 
 
 def _give_up(waiting: list[int], cause: str) -> None:
-    recordings.failures[cause] += 1
     with writing():
-        Spans.objects.filter(pk__in=waiting).delete()
+        Spans.objects.filter(pk__in=waiting).update(fault=cause, is_waiting=False, data=b"", trace="", conversation="")
 
 
 def _read(sender: Sender, rows: list[Spans]) -> list[Conversation]:
@@ -189,7 +188,8 @@ def _write(sender: Sender, conversation: Conversation, transcript: transcripts.T
     assert task is not None
     if task.identity != conversation.identity:  # A late span has named the conversation.
         recordings.unseal(task)
-        task.identity, task.reference = conversation.identity, conversation.name[: recordings.LONGEST_NAME]
+        task.identity = conversation.identity
+        recordings.give_name(task, conversation.name)
         task.save(update_fields=["identity", "reference"])
     rewriting.rewrite(task, transcript, conversation.findings, is_new=is_new)
     return task

@@ -106,7 +106,7 @@ def _listing(stored: list[Stored]) -> dict[str, Any]:
 @page(Right.DEBUG)
 def source(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     task = forks.find_material(actor, task_id)
-    imported = Import.objects.filter(task=task).first()
+    imported = None if task.is_recording else Import.objects.filter(task=task).first()
     if imported is None:
         raise NotFound("This task was not imported, so it has no source file.")
     start, mask = whole_number(request, "start") or 0, task.mask

@@ -1,4 +1,4 @@
-"""Prometheus metrics. They are read from the database, so any one web process speaks for all."""
+"""Prometheus metrics. All but `recording_failures` come from the database, so any one web process speaks for all."""
 
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
@@ -10,12 +10,13 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from console.pages.agents.policy_status import allowance_use, out_of_reach
 from console.pages.system.status import SystemStatus
 from loops.core.vocabulary import State
+from loops.ingest import recordings, spans
 from loops.models import Operation, Origin, Proposal, Purse, Task
 from loops.models.operations import UNACKNOWLEDGED
 
@@ -33,7 +34,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
 
 
 class _Figures(Collector):
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         status = SystemStatus()
         yield _gauge("workers", "Workers that are alive.", [], [[len(status.workers)]])
         yield _gauge("writes_paused", "1 while writes are paused.", [], [[status.switch.paused]])
@@ -46,6 +47,7 @@ class _Figures(Collector):
         yield _gauge("operation_age_seconds", "How long the oldest has waited for a person.", ["state"], waits)
         yield from _policy(status)
         yield from _recent(status)
+        yield from _recording(status)
 
 
 def _policy(status: SystemStatus) -> Iterator[GaugeMetricFamily]:
@@ -71,6 +73,17 @@ def _recent(status: SystemStatus) -> Iterator[GaugeMetricFamily]:
     calls = Proposal.objects.filter(task__in=ended, result__isnull=False).annotate(name=name)
     outcomes = calls.values_list("name", "result__outcome").annotate(Count("pk"))
     yield _gauge("recent_calls", "The calls of those tasks.", ["tool", "outcome"], outcomes)
+
+
+def _recording(status: SystemStatus) -> Iterator[Metric]:
+    yield _gauge("spans_waiting", "Acknowledged spans that wait for a worker.", [], [spans.backlog()[:1]])
+    meaning = "Spans of the last 15 minutes that could not be made part of a task."
+    yield _gauge("recent_spans_dropped", meaning, ["cause"], spans.dropped_since(status.now - WINDOW))
+    meaning = "Requests that this process passed to a provider, and failed to record."
+    failures = CounterMetricFamily("countersign_recording_failures", meaning, labels=["cause"])
+    for cause, count in recordings.failures.items():
+        failures.add_metric([cause], count)
+    yield failures
 
 
 def _wait(status: SystemStatus, state: State, since: str) -> tuple[str, float]:

@@ -29,6 +29,10 @@ _WITHOUT_RESULT: dict[str, Verdict] = {
     State.DISPATCHED: Verdict("busy", "Sent", "Waiting for the tool’s answer."),
     State.UNKNOWN: Verdict("doubt", "Outcome unknown", "It may or may not have happened, and it is never sent again."),
 }
+_IN_THE_CALLER: dict[str, Verdict] = {
+    State.APPROVED: Verdict("busy", "Not claimed yet", "The outside agent runs it, when it next asks."),
+    State.DISPATCHED: Verdict("busy", "Claimed", "Waiting for the outside agent’s report."),
+}
 _SOURCES: dict[str, str] = {
     Source.REPLAYED: "The stored result of the earlier call. Nothing ran.",
     Source.RECORDED: "Taken from the original task. Nothing ran.",
@@ -43,6 +47,9 @@ class Call:
     imported: bool
     write: Write | None = None
     findings: list[Finding] = field(default_factory=list)
+    recorded: bool = False
+    gated: "Call | None" = None  # In a recording: the same call in its gate session.
+    is_gated_otherwise: bool = False
 
     @property
     def anchor(self) -> str:
@@ -81,7 +88,7 @@ class Call:
         result = self.result
         if self.imported:
             if not result:
-                return Verdict("plain", "No result in the file")
+                return Verdict("plain", "No result recorded" if self.recorded else "No result in the file")
             return (
                 Verdict("bad", "Recorded as an error")
                 if result.outcome == Outcome.FAILED
@@ -89,6 +96,8 @@ class Call:
             )
         if not result:
             waiting = _WITHOUT_RESULT.get(self.write.operation.state) if self.write else None
+            if self.write and self.write.operation.by_caller:
+                waiting = _IN_THE_CALLER.get(self.write.operation.state, waiting)
             return waiting or Verdict("plain", "No result yet")
         if result.source == Source.SIMULATED:
             return Verdict("plain", "Not run")
@@ -113,6 +122,8 @@ class Call:
     def is_problem(self) -> bool:
         if any(finding.severity != "info" for finding in self.findings) or self.outcome.tone in ("bad", "doubt"):
             return True
+        if self.gated:
+            return self.is_gated_otherwise or self.gated.is_problem
         if self.write:
             return self.write.operation.contradicted or self.write.operation.state not in (
                 State.SUCCEEDED,

@@ -18,6 +18,13 @@ from loops.models.tasks import EVALS, WENT_WRONG
 _NEWEST = 2000  # Tasks that are tried one by one for a call, before the calls are scanned instead.
 _OF_TASK = ("agent", "status", "stop_reason", "origin")
 _OF_CALL = {"tool": "tool", "outcome": "result__outcome", "code": "result__code"}
+_ORIGINS = {origin: name_of_state(origin) for origin in Origin.values} | {
+    Origin.LIVE.value: "An agent that runs here",
+    Origin.IMPORT.value: "An imported file",
+    Origin.GATE.value: "The gate",
+    Origin.PROXY.value: "The proxy",
+    Origin.TRACES.value: "OpenTelemetry traces",
+}
 
 
 def _one_of(values: Iterable[str], label: str | None = None) -> forms.ChoiceField:
@@ -42,7 +49,7 @@ class TaskFilters(forms.Form):
     code = _free_text("codes", "Call code")
     stop_reason = _one_of(StopReason)
     finding = _free_text("rules")
-    origin = _one_of(Origin.values)
+    origin = forms.ChoiceField(choices=[("", "Any"), *_ORIGINS.items()], required=False, label="Came from")
     reference = forms.CharField(required=False, max_length=200, widget=forms.TextInput({"placeholder": "Any"}))
     since = _day("From (UTC)")
     until = _day("To (UTC)")

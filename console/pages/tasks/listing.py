@@ -1,5 +1,6 @@
 """The task list."""
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -21,6 +22,7 @@ def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
     found = filters.newest(visible, PAGE_SIZE + 1) if filters.is_valid() else []
     shown = {
         "filters": filters,
+        "public_url": settings.PUBLIC_URL,
         "tasks": found[:PAGE_SIZE],
         "older": found[PAGE_SIZE - 1].pk if len(found) > PAGE_SIZE else None,
     }

@@ -12,6 +12,7 @@ from console.pages.tasks.writes import Effect, Write
 from loops.core.vocabulary import Code, State, StopReason
 from loops.insight.models import Finding
 from loops.models import Account, Attempt, Decision, Message, Round, Task
+from loops.models.tasks import CUT
 from loops.models.transcript import attach_proposals, in_order, operation_of
 
 _Findings = dict[tuple[str, int | None], list[Finding]]
@@ -36,8 +37,12 @@ class RoundRow:
     @property
     def is_answer(self) -> bool:
         if self.task.ran_elsewhere:
-            return not self.calls and bool(self.round.text)
+            return bool(self.round.text) and not (self.calls or self.is_cut)
         return self.round.stop_reason == StopReason.FINAL_ANSWER
+
+    @property
+    def is_cut(self) -> bool:
+        return self.task.is_recording and self.round.finish_reason == CUT
 
     @property
     def is_copied(self) -> bool:
@@ -57,6 +62,8 @@ class RoundRow:
             return "wait", "Waits for a person"
         if not all(call.result for call in self.calls):
             return "busy", "Waits for the results"
+        if self.task.is_session:
+            return "plain", "Answered"
         cut_short = any(call.result and call.result.code == Code.NOT_RUN for call in self.calls)
         return "plain", "Cut short here" if cut_short and not self.task.is_fork else "Continues"
 
@@ -84,7 +91,7 @@ def load_rows(task: Task, window: Window, reader: Account) -> list[MessageRow | 
 def _calls(round_: Round, task: Task, reader: Account, findings: _Findings) -> list[Call]:
     calls = []
     for proposal in round_.proposed:
-        call = Call(proposal, task.ran_elsewhere, findings=findings["call", proposal.pk])
+        call = Call(proposal, task.ran_elsewhere, findings=findings["call", proposal.pk], recorded=task.is_recording)
         if operation := operation_of(proposal):
             operation.task = task
             call.write = Write(operation, reader)

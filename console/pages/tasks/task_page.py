@@ -8,7 +8,7 @@ from functools import cached_property
 
 from django.db.models import Case, Count, When, prefetch_related_objects
 
-from console.pages.tasks import answers
+from console.pages.tasks import answers, recording
 from console.pages.tasks.draft import masked_draft
 from console.pages.tasks.rows import MessageRow, RoundRow, load_rows
 from console.pages.tasks.timeline import recorded_timeline, timeline
@@ -18,6 +18,7 @@ from console.templatetags.task_page import LONGEST_PROSE
 from loops.actions.reveal import hides_something, may_reveal
 from loops.core.masking import Mask
 from loops.core.vocabulary import PROVIDER_STOPS, Status
+from loops.ingest import links, recordings
 from loops.insight.models import Finding
 from loops.models import Account, AgentSnapshot, Attempt, Message, Right, Task
 
@@ -50,6 +51,9 @@ class TaskPage:
         self.timeline = recorded_timeline(task) if self.imported else timeline(task)
         if self.imported:
             self._load_sub_agents()
+        self.kin = recording.kin_of(task)
+        if self.kin and self.kin.session:
+            recording.attach_gated((call for row in self.rounds for call in row.calls), task, self.kin.session, reader)
         self.is_revealed = revealed is not None
         self.mask = task.current_mask() if revealed is None else revealed
         self.draft = masked_draft(task.draft, self.mask)
@@ -79,7 +83,16 @@ class TaskPage:
     @property
     def is_live(self) -> bool:
         """A poll would bring the mask back, so a revealed page stands still."""
-        return self.task.is_under_way and not self.is_revealed
+        may_change = self.task.is_under_way or (self.task.is_recording and not self.task.erased_at)
+        return may_change and not self.is_revealed
+
+    @cached_property
+    def recordings(self) -> list[Task]:
+        return list(links.recordings_of(self.task))
+
+    @cached_property
+    def fault(self) -> Finding | None:
+        return recordings.fault_of(self.task)
 
     @property
     def may_steer(self) -> bool:
@@ -115,7 +128,7 @@ class TaskPage:
     @cached_property
     def meters(self) -> list[Meter]:
         task = self.task
-        if not task.setup:
+        if not task.setup or task.is_session:
             return []
         budget = task.setup.value["budget"]
         return [
@@ -134,8 +147,10 @@ class TaskPage:
 
     @property
     def awaits_the_model(self) -> bool:
+        if self.task.is_recording:
+            return bool(self.task.asking_since or self.failed_attempts)
         answered = all(call.result for row in self.rounds[-1:] for call in row.calls)
-        return self.task.is_under_way and answered
+        return self.task.is_under_way and answered and not self.task.is_session
 
     @cached_property
     def failed_attempts(self) -> list[Attempt]:

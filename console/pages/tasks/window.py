@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from django.http import QueryDict
 
+from loops.ingest import recordings
 from loops.models import Task
 
 SIZE = 50
@@ -21,13 +22,13 @@ class Window:
 
     @classmethod
     def asked(cls, task: Task, query: QueryDict) -> "Window":
-        """`from` names the first round, and `at` an anchor to include. Otherwise it is the end of the task."""
+        """`from` names the first round, and `at` an anchor to include. Otherwise: a refusal's cause, or the end."""
         total = task.requests
         if _NUMBER.fullmatch(given := query.get("from", "")):
             first = min(int(given), total)
         elif total <= SIZE:
             first = 1
-        elif (number := _round_of(task, query.get("at", ""))) is not None:
+        elif (number := _round_of(task, query.get("at") or _fault_of(task))) is not None:
             first = min(number - 2, total - SIZE + 1)
         else:
             first = 1 if task.origin == "import" else total - SIZE + 1
@@ -54,6 +55,10 @@ class Window:
     def messages_after(self) -> tuple[int, int]:
         """A message belongs with the round that answers it."""
         return self.first - 1, self.last if self.at_end else self.last - 1
+
+
+def _fault_of(task: Task) -> str:
+    return f"finding-{fault.pk}" if (fault := recordings.fault_of(task)) else ""
 
 
 def _round_of(task: Task, anchor: str) -> int | None:

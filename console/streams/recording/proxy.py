@@ -130,8 +130,8 @@ class _Relay:
 
         scope, passage = self.scope, self.passage
         if passage.path in RECORDED_PATHS:
-            session = header(scope, "countersign-session").encode("latin1").decode(errors="replace").strip()
-            self.recorder = Recorder(passage.caller, passage.path, passage.scrubbed(passage.readable), session)
+            session = passage.scrubbed(header(scope, "countersign-session").encode("latin1")).decode(errors="replace")
+            self.recorder = Recorder(passage.caller, passage.path, passage.scrubbed(passage.readable), session.strip())
         sent = headers.for_provider(scope["headers"], passage.token, passage.key)
         request = scope["method"], passage.caller.agent.upstream or "", passage.path, scope["query_string"]
         try:

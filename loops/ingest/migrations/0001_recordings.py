@@ -39,6 +39,7 @@ class Migration(migrations.Migration):
             name='Recording',
             fields=[
                 ('task', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='recording', serialize=False, to='loops.task')),
+                ('session', models.CharField(blank=True, db_index=True, max_length=64)),
                 ('is_sealed', models.BooleanField(default=False)),
                 ('head', models.CharField(blank=True, db_index=True, max_length=32)),
                 ('is_unanswered', models.BooleanField(default=False)),
@@ -65,6 +66,7 @@ class Migration(migrations.Migration):
                 ('size', models.PositiveBigIntegerField()),
                 ('has_steps', models.BooleanField()),
                 ('is_waiting', models.BooleanField(default=True)),
+                ('fault', models.CharField(blank=True, max_length=16)),
                 ('received_at', models.DateTimeField()),
                 ('account', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name='+', to=settings.AUTH_USER_MODEL)),
                 ('task', models.ForeignKey(null=True, on_delete=django.db.models.deletion.CASCADE, related_name='+', to='loops.task')),

@@ -1,0 +1,49 @@
+"""What the task page shows of a recording beyond its transcript: its kin, and what the gate made of its calls."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from django.db.models import Prefetch
+
+from console.pages.tasks.calls import Call
+from console.pages.tasks.writes import Write
+from loops.ingest import links
+from loops.ingest.meaning import plain_arguments
+from loops.ingest.models import Recording
+from loops.models import Account, Decision, Task
+from loops.models.transcript import operation_of
+
+_MOST_BRANCHES = 10
+
+
+@dataclass
+class Kin:
+    """The ids of other tasks of the same account and team."""
+
+    session: Task | None
+    diverged_from: str | None
+    merged_into: str | None
+    branches: list[str]
+
+
+def kin_of(task: Task) -> Kin | None:
+    if not (task.is_recording and hasattr(task, "recording")):
+        return None
+    branches = Recording.objects.filter(diverged_from=task).order_by("pk").values_list("pk", flat=True)
+    earlier, merged = task.recording.diverged_from_id, task.recording.merged_into_id
+    return Kin(links.session_of(task), earlier, merged, list(branches[:_MOST_BRANCHES]))
+
+
+def attach_gated(calls: Iterable[Call], task: Task, session: Task, reader: Account) -> None:
+    pairs = links.gated_calls(task, session)
+    shown = {pairs[call.proposal.pk]: call for call in calls if call.proposal.pk in pairs}
+    decisions = Prefetch("operation__decisions", Decision.objects.select_related("account"))
+    proposals = session.proposals.filter(pk__in=shown).select_related("round", "result", "operation")
+    for proposal in proposals.prefetch_related(decisions):
+        call = shown[proposal.pk]
+        call.gated = Call(proposal, imported=False)
+        asked, sent = (plain_arguments(each.arguments or "") for each in (call.proposal, proposal))
+        call.is_gated_otherwise = asked != sent
+        if operation := operation_of(proposal):
+            operation.task = session
+            call.gated.write = Write(operation, reader)
