@@ -5,6 +5,7 @@ spread over 30 days. Their digests are the originals', so the audit log of such 
 """
 
 import sys
+from contextlib import contextmanager
 from datetime import timedelta
 
 import django
@@ -27,6 +28,7 @@ from tests.support.provider import Provider, answer, call, completion, propose  
 
 DAYS = 30
 STRIDE = 1000  # More than any table holds of the originals.
+COPIES_AT_ONCE = 500  # So that they are sorted in memory.
 TOPICS = ["keyboard", "lamp", "chair", "monitor", "kettle", "cable", "desk", "speaker", "printer", "toaster"]
 ON_SQLITE = connection.vendor == "sqlite"
 
@@ -80,18 +82,43 @@ def copied(field, copied_models, age):
     return f"{column} || ' ticket' || n" if field.name == "terms" else column
 
 
-def copy(task_ids, first, count, seconds):
+def rows_of(task_ids):
+    """The keys of these tasks' rows, by model."""
+    found = {model: model.objects.filter(**{f"{path}__in": task_ids}) for model, path in paths_to_task().items()}
+    return {model: list(rows.values_list("pk", flat=True)) for model, rows in found.items()}
+
+
+def copy(rows, first, count, seconds):
     paths, last = paths_to_task(), first + count - 1
-    numbers = f"WITH RECURSIVE copies(n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM copies WHERE n < {last})"
-    for model, path in paths.items() if count > 0 else ():
-        keys = model.objects.filter(**{f"{path}__in": task_ids}).values_list("pk", flat=True)
+    for model, keys in rows.items() if count > 0 else ():
         if listed := ", ".join(map(repr, keys)):
             fields, table = model._meta.concrete_fields, model._meta.db_table
             values = ", ".join(copied(field, paths, f"({last} - n) * {seconds / count:f}") for field in fields)
             columns = ", ".join(f'"{field.column}"' for field in fields)
             key = f'"{model._meta.pk.column}"'
-            rows = f"SELECT {values} FROM copies, {table} WHERE {key} IN ({listed}) ORDER BY n, {key}"
-            connection.cursor().execute(f"INSERT INTO {table} ({columns}) {numbers} {rows}")
+            originals = f"originals AS MATERIALIZED (SELECT * FROM {table} WHERE {key} IN ({listed}))"
+            for start in range(first, last + 1, COPIES_AT_ONCE):
+                end = min(start + COPIES_AT_ONCE - 1, last)
+                numbers = f"copies(n) AS (SELECT {start} UNION ALL SELECT n + 1 FROM copies WHERE n < {end})"
+                made = f"WITH RECURSIVE {numbers}, {originals} SELECT {values} FROM copies, originals ORDER BY n, {key}"
+                connection.cursor().execute(f"INSERT INTO {table} ({columns}) {made}")
+
+
+@contextmanager
+def in_bulk(cursor):
+    """On PostgreSQL, check no foreign key and build the indexes last: row by row, both cost more than the copy."""
+    if ON_SQLITE:
+        yield
+        return
+    cursor.execute("SET LOCAL session_replication_role = replica; SET LOCAL jit = off")
+    cursor.execute("SET LOCAL work_mem = '128MB'; SET LOCAL maintenance_work_mem = '1GB'")
+    plain = "SELECT indexrelid::regclass, pg_get_indexdef(indexrelid) FROM pg_index WHERE NOT indisunique"
+    cursor.execute(f"{plain} AND indrelid::regclass::text = ANY(%s)", [[m._meta.db_table for m in paths_to_task()]])
+    indexes = cursor.fetchall()
+    cursor.execute(f"DROP INDEX {', '.join(name for name, _ in indexes)}")
+    yield
+    for _, definition in indexes:
+        cursor.execute(definition)
 
 
 def main(finished, waiting):
@@ -103,7 +130,8 @@ def main(finished, waiting):
     while indexing.take_batch():
         pass
     copies = max(finished // len(ended) - 1, 0)
-    with transaction.atomic(), connection.cursor() as cursor:
+    ended, open_ = rows_of(ended), rows_of(open_)
+    with transaction.atomic(), connection.cursor() as cursor, in_bulk(cursor):
         copy(ended, 1, copies, DAYS * 86400)
         copy(open_, copies + 1, waiting - 1, 3600)
         today = DailyTotal.objects.get()
