@@ -101,6 +101,14 @@ def measure_kept(options):
         print(f"  {page:<26}{taken:>10.1f}{taken / figures['task list']:>10.2f}")
 
 
+def compare_with_a_tenth(options):
+    for database in options.database or DATABASES:
+        tenth, whole = (measure_afresh(database, tasks, options) for tasks in (options.tasks // 10, options.tasks))
+        print(f"{database + ', p95 in ms':<28}{options.tasks // 10:>10,}{options.tasks:>10,}     ratio")
+        for page in whole:
+            print(f"  {page:<26}{tenth[page]:>10.1f}{whole[page]:>10.1f}{whole[page] / tenth[page]:>10.2f}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=100_000)
@@ -109,13 +117,7 @@ def main():
     parser.add_argument("--requests", type=int, default=100, help="for each page")
     parser.add_argument("--only", default="", metavar="WORD", help="the task list, and pages with this in their name")
     options = parser.parse_args()
-    if options.keep:
-        return measure_kept(options)
-    for database in options.database or DATABASES:
-        tenth, whole = (measure_afresh(database, tasks, options) for tasks in (options.tasks // 10, options.tasks))
-        print(f"{database + ', p95 in ms':<28}{options.tasks // 10:>10,}{options.tasks:>10,}     ratio")
-        for page in whole:
-            print(f"  {page:<26}{tenth[page]:>10.1f}{whole[page]:>10.1f}{whole[page] / tenth[page]:>10.2f}", flush=True)
+    (measure_kept if options.keep else compare_with_a_tenth)(options)
 
 
 if __name__ == "__main__":
