@@ -1,10 +1,11 @@
-"""What open tabs cost, and how soon a change is heard. Each stand-in for a tab has a connection of its own.
+"""What open tabs and event streams cost, and how soon a change is heard. Each has a connection of its own.
 
-Usage: python -m tests.benchmarks.listeners [--database sqlite]
+Usage: python -m tests.benchmarks.listeners [--database sqlite] [--part idle_streams]
 """
 
 import argparse
 import asyncio
+import itertools
 import json
 import re
 import resource
@@ -74,10 +75,30 @@ class Tabs:
             self.waiting = 0
 
 
+class EventStreams(Tabs):
+    """Each follows a task's events through the API."""
+
+    def __init__(self, port, authorization):
+        self.port, self.authorization, self.waiting = port, authorization, 0
+
+    async def tab(self, task, _):
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
+        head = f"Host: 127.0.0.1\r\nAuthorization: {self.authorization}"
+        try:
+            writer.write(f"GET /api/v1/tasks/{task}/events HTTP/1.1\r\n{head}\r\n\r\n".encode())
+            await reader.readuntil(b"event: status")
+            self.waiting += 1
+            await reader.readuntil(b"\r\n0\r\n\r\n")
+            raise AssertionError("The stream ended.")
+        finally:
+            writer.close()
+
+
 def task_ids(api):
+    """Of tasks that wait for a person, as those that are listened to do."""
     ids, cursor = [], None
     while len(ids) < LISTENERS:
-        page = api.get("/tasks", params={"cursor": cursor} if cursor else {}).json()
+        page = api.get("/tasks", params={"status": "awaiting_approval"} | ({"cursor": cursor} if cursor else {})).json()
         ids, cursor = ids + [task["id"] for task in page["items"]], page["next"]
     return ids[:LISTENERS]
 
@@ -107,31 +128,57 @@ def in_chromium(product, cookie, measure):
         )
 
 
-def measure(product, provider):
-    seed(product, finished=LISTENERS, waiting=0)
-    server = product.serve()
-    process = psutil.Process(server.pid)
+def open_tabs(product, provider, process, api, client):
+    tabs, versions = Tabs(product.port, client.cookies["sessionid"]), client.get("/changes/?system=&operations=").json()
+    alone = p95(client, ["/tasks/"])
+    with tabs.open(task_ids(api)[:TABS], versions):
+        busy = p95(client, ["/tasks/"])
+        yield f"with {TABS} tabs open the task list's p95 is {busy:.0f} ms, {busy / alone:.2f} times {alone:.0f} ms"
+        shown = in_chromium(product, tabs.cookie, lambda watch: delays(api, provider, watch))
+        told = delays(api, provider, lambda task, go: (go(), api.get(f"/tasks/{task}?wait=60"), time.time())[2])
+        yield f"a model's answer is on an open page after {shown}, and with a waiting caller after {told}"
+
+
+def idle_tabs(product, provider, process, api, client):
+    tabs, versions = Tabs(product.port, client.cookies["sessionid"]), client.get("/changes/?system=&operations=").json()
+    yield idle_cost("tabs", process, tabs.open(task_ids(api), versions))
+
+
+def idle_streams(product, provider, process, api, client):
+    streams = EventStreams(product.port, api.headers["Authorization"])
+    yield idle_cost("event streams", process, streams.open(task_ids(api), {}))
+
+
+def idle_cost(name, process, listening):
+    memory, rest = megabytes(process), process.cpu_percent(5)
+    with listening:
+        eventually(lambda: process.cpu_percent(1) < 20, 60)
+        share, grown = process.cpu_percent(30), megabytes(process)  # Long enough for each to be sent its keep-alive.
+    return (
+        f"{LISTENERS:,} idle {name} add {grown - memory:.0f} MB ({grown / memory:.2f} times {memory:.0f} MB) "
+        f"and {share - rest:.1f}% of a core (to {rest:.1f}% at rest)"
+    )
+
+
+PARTS = {part.__name__: part for part in (open_tabs, idle_tabs, idle_streams)}
+
+
+def measure(product, provider, part):
+    """Each part has a server of its own, which holds no memory that another has freed."""
+    seed(product, finished=0, waiting=LISTENERS)
+    process = psutil.Process(product.serve().pid)
     with product.api("demo") as api, browser(product, "demo") as client:
-        ids, tabs = task_ids(api), Tabs(product.port, client.cookies["sessionid"])
         eventually(lambda: process.cpu_percent(1) < 15, 300)
-        versions = client.get("/changes/?system=&operations=").json()
-        alone, memory, rest = p95(client, ["/tasks/"]), megabytes(server), process.cpu_percent(5)
-        with tabs.open(ids[:TABS], versions):
-            busy = p95(client, ["/tasks/"])
-            yield f"with {TABS} tabs open the task list's p95 is {busy:.0f} ms, {busy / alone:.2f} times {alone:.0f} ms"
-            shown = in_chromium(product, tabs.cookie, lambda watch: delays(api, provider, watch))
-            told = delays(api, provider, lambda task, go: (go(), api.get(f"/tasks/{task}?wait=60"), time.time())[2])
-            yield f"a model's answer is on an open page after {shown}, and with a waiting caller after {told}"
-        with tabs.open(ids, versions):
-            share = process.cpu_percent(26) - rest  # Long enough for each to be sent its keep-alive.
-            yield f"{LISTENERS:,} idle listeners add {megabytes(server) - memory:.0f} MB and {share:.1f}% of a core"
+        yield from part(product, provider, process, api, client)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--database", choices=DATABASES, action="append")
+    parser.add_argument("--part", choices=PARTS, action="append")
     resource.setrlimit(resource.RLIMIT_NOFILE, (2 * LISTENERS, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    for database in parser.parse_args().database or DATABASES:
-        with installation(database) as parts:
-            for line in measure(*parts):
+    options = parser.parse_args()
+    for database, name in itertools.product(options.database or DATABASES, options.part or PARTS):
+        with installation(database) as installed:
+            for line in measure(*installed, PARTS[name]):
                 print(f"{database}: {line}", flush=True)

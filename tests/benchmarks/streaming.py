@@ -10,7 +10,7 @@ import time
 from tests.benchmarks.installation import DATABASES, installation, percentile
 from tests.providers.loopback import delta
 
-WORDS = 400
+WORDS, GOAL = 400, 150
 
 
 def measure(product, provider):
@@ -34,9 +34,11 @@ def measure(product, provider):
                 if line.startswith('data: {"text"'):
                     now, words_heard = time.perf_counter(), json.loads(line.removeprefix("data: "))["text"].count(" ")
                     delays += [(now - at) * 1000 for at in sent[len(delays) : words_heard]]
-    figures = (percentile(delays, share) for share in (0.5, 0.95, 1))
-    return "a word arrives after {:.0f} ms at the median, {:.0f} ms at the 95th percentile, {:.0f} ms at worst".format(
-        *figures
+    assert len(delays) == WORDS, f"Only {len(delays)} words came as drafts."
+    median, most, worst = (percentile(delays, share) for share in (0.5, 0.95, 1))
+    return (
+        f"a word arrives after {median:.0f} ms at the median, {most:.0f} ms at the 95th percentile "
+        f"({most / GOAL:.2f} times the goal of {GOAL} ms) and {worst:.0f} ms at worst"
     )
 
 

@@ -9,7 +9,7 @@ import pytest
 from django.db import connections
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import initialize, invariant, rule, run_state_machine_as_test
 
 from loops import ToolError
 from loops.actions import decisions, settling, tasks
@@ -17,30 +17,15 @@ from loops.actions.errors import Refusal, TooMany
 from loops.audit.verify import problems_of
 from loops.core import jsontext
 from loops.models import Decision, Operation, Task
-from loops.runner import sweeper, worker
 from tests.runner.invariants import assert_trustworthy
-from tests.support.bank import Bank, order_call, raises, refund_call
-from tests.support.provider import answer, propose
+from tests.runner.machine import Machine, picks, reply
+from tests.support.bank import raises
 
-picks, amounts = st.integers(0, 5), st.sampled_from([10, 10, 600])
+amounts = st.sampled_from([10, 10, 600])
 people = st.sampled_from(["first", "second"])
 batches = st.lists(st.tuples(amounts, st.sampled_from("AB")), min_size=1, max_size=2)
 ways = st.sampled_from([("user", "queue"), ("user", "interrupt"), ("staff", "queue")])
 CAME_AFTER_APPROVAL = Counter()  # Over all runs, to show that the test met what it is about.
-runs = itertools.count()
-
-
-class Killed(BaseException):
-    pass
-
-
-def reply(request):
-    """A user's message may begin with the refunds to propose."""
-    last = request["messages"][-1]
-    if last["role"] != "user" or not last["content"].startswith("["):
-        return answer("Done.")
-    refunds = jsontext.loads(last["content"].partition("#")[0])
-    return propose(*(refund_call(*refund) for refund in refunds), order_call())
 
 
 def marks_in(request):
@@ -48,12 +33,10 @@ def marks_in(request):
     return re.findall(r"#(t_\w+)/(\d+)", jsontext.dumps(request))
 
 
-class Office(RuleBasedStateMachine):
+class Office(Machine):
     def __init__(self, engine):
-        super().__init__()
-        self.engine, self.bank, self.prefix, self.ids = engine, Bank(), next(runs), []
+        super().__init__(engine)
         self.seen = []  # Every version of every operation that anyone may still have on screen.
-        engine.serve(*self.bank.tools)
 
     @initialize(work=st.lists(batches, min_size=1, max_size=3))
     def start(self, work):
@@ -92,40 +75,6 @@ class Office(RuleBasedStateMachine):
             return jsontext.dumps(jsontext.loads(operation.arguments) | {"amount": amount})
 
         self.act(decisions.edit, who, pick, stale, arguments)
-
-    @rule(pick=picks)
-    def cancel(self, pick):
-        tasks.cancel(self.engine.actor("operator"), self.ids[pick % len(self.ids)])
-
-    @rule(seconds=st.sampled_from([1, 31, 61, 90_000]))
-    def time_passes(self, seconds):
-        self.engine.pass_time(seconds)
-        sweeper.recover_tasks()
-        sweeper.expire_operations()
-
-    @rule(pick=picks, times=st.integers(1, 2))
-    def deliver(self, pick, times):
-        """A wake-up that this rule never delivers is lost."""
-        for _ in range(times):
-            worker.work(self.ids[pick % len(self.ids)])
-
-    @rule(pick=picks, commits=st.integers(0, 6), before=st.booleans())
-    def crash(self, pick, commits, before):
-        connection, count = connections["default"], itertools.count()
-
-        def commit(commit=connection._commit):
-            dies = next(count) >= commits
-            if not (dies and before):
-                commit()
-            if dies:
-                connection._rollback()
-                raise Killed
-
-        connection._commit = commit
-        with suppress(Killed):
-            self.deliver(pick, 1)
-        del connection._commit
-        connection.run_on_commit = []
 
     @rule(when=st.sampled_from(["before_paying", "after_paying"]), error=st.sampled_from([None, OSError()]))
     def the_bank_wobbles(self, when, error):
