@@ -8,6 +8,7 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
+from console.pages.approvals.recorded import Recorded, recorded_conversation
 from loops.core import jsontext
 from loops.core.masking import Mask
 from loops.core.state_names import name_of_state
@@ -111,21 +112,25 @@ class Evidence:
         return list(map(self._said, in_order([*pictured, *written, *latest_replies])))
 
     @cached_property
+    def recorded(self) -> Recorded | None:
+        return recorded_conversation(self.operation, self.mask)
+
+    @cached_property
     def unseen_by_model(self) -> list[Said]:
         """All that was written while the write could still be stopped, and that the model did not have."""
         operation = self.operation
         later = self._messages.filter(Q(waiting=True) | Q(after_round__gte=operation.proposal.round.number))
         if until := operation.dispatched_at or operation.ended_at:
             later = later.filter(created_at__lte=until)
-        return list(map(self._said, later.order_by("id")))
+        return list(map(self._said, later.exclude(role="assistant").order_by("id")))
 
     @property
     def _messages(self) -> QuerySet[Message]:
-        return self.task.messages.filter(role__in=["user", "staff"]).select_related("author")
+        return self.task.messages.filter(role__in=["user", "staff", "assistant"]).select_related("author")
 
     def _said(self, entry: Message | Round) -> Said:
         text = ERASED if self.task.erased_at else self.mask.text(entry.text or "")
-        if isinstance(entry, Round):
+        if isinstance(entry, Round) or entry.role == "assistant":  # An outside agent reports its model's words.
             return Said("Assistant", text)
         return Said("Staff" if entry.role == "staff" else "Customer", text, entry)
 
