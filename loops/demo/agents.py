@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from loops import Agent, Budget, Model
+from loops import Agent, Budget, ExternalAgent, Model
 from loops.demo import script, tools
 from loops.demo.shop import CUSTOMER
 from loops.providers import ScriptedModel
@@ -29,5 +29,7 @@ def _agent(name: str, model: Model, instructions: str = _INSTRUCTIONS) -> Agent:
 # The example tasks belong to this one, so that they never cost anything.
 offline = _agent("support", ScriptedModel(script.reply))
 second = _agent("support-v2", ScriptedModel(script.reply), _SECOND_INSTRUCTIONS)
+# It runs elsewhere: the Agents page shows how to call it.
+desk = ExternalAgent("desk", tools=list(offline.tools.values()), context=_demo_customer)
 if os.environ.get("DEEPSEEK_API_KEY", "").strip():
     live = _agent("deepseek-support", Model("deepseek-flash"))

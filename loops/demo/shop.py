@@ -24,6 +24,8 @@ _ORDERS = [
     ("A-1009", CUSTOMER, "Office chair", "G700", "210.00", "delivered"),
     ("A-1010", CUSTOMER, "Cable tray", "H800", "18.00", "delivered"),
     ("A-1011", CUSTOMER, "Footrest", "J900", "58.00", "delivered"),
+    ("A-1012", CUSTOMER, "Laptop stand", "K110", "45.00", "delivered"),
+    ("A-1013", CUSTOMER, "Speakers", "L120", "96.00", "delivered"),
     ("B-2001", "another-demo-customer", "Standing desk", "C300", "640.00", "delivered"),
 ]
 # The payment service of these orders never answers, so their refunds have an unknown outcome.

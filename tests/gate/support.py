@@ -23,6 +23,7 @@ class Shop(Bank):
     def __init__(self, **options):
         super().__init__(**options)
         self.emails, self.on_ship_preview, self.on_ship_reconcile = [], lambda: None, lambda: None
+        self.email_approvals = 0
 
         @write_tool
         def email(ctx, text: str) -> dict:
@@ -35,7 +36,7 @@ class Shop(Bank):
             """Ship an order."""
             raise AssertionError("This body is never entered.")
 
-        email.approvals(lambda text: 0)
+        email.approvals(lambda text: self.email_approvals)
         ship.approvals(lambda order_id, boxes: self.on_ship_preview() or 1)
         ship.reconcile(lambda order_id, boxes: self.on_ship_reconcile())
         self.tools = *self.tools, email, ship

@@ -2,9 +2,11 @@
 
 import json
 from decimal import Decimal
+from unittest.mock import Mock
 
 import httpx
 import pytest
+from django.db import OperationalError
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -146,3 +148,10 @@ def test_a_member_is_cut_from_json_text_unchanged(wanted, other, indent):
     text = jsontext.dumps({"a": other, "params": {"b": other, "arguments": wanted, "c": other}, "d": 1}, indent=indent)
     assert json.loads(raw_json.member(f" {text}", "params", "arguments"), parse_float=Decimal) == wanted
     assert raw_json.member(text, "params", "absent") is raw_json.member(text, "d", "arguments") is None
+
+
+@pytest.mark.parametrize(("where", "said"), [("accounts.authenticate_token", "503"), ("calls.make", "UNAVAILABLE")])
+def test_a_database_that_is_away_is_named(live, monkeypatch, where, said):
+    monkeypatch.setattr(f"loops.actions.{where}", Mock(side_effect=OperationalError))
+    reply = plain(live, json.dumps(REFUND))
+    assert said in f"{reply.status_code} {reply.text}" and "The database does not answer" in reply.text

@@ -128,3 +128,14 @@ def test_a_cancel_waits_for_a_claimed_write_and_answers_the_rest(engine, desk):
     assert desk.report(claimed, ok=True).json()["outcome"] == "succeeded"
     assert desk.session(claimed).stop_reason == "cancelled"
     assert desk.get(desk.ask("n", "get_order", ORDER))["outcome"] == "succeeded"
+
+
+def test_a_request_made_again_is_a_repeat_though_the_first_was_edited(engine, desk, shop):
+    shop.email_approvals = 1
+    first = desk.operation(call := desk.ask("1", "email", {"text": "Hello"}))
+    decisions.edit(engine.actor("approver"), first.pk, first.digest, '{"text": "Good day"}')
+    desk.approve(call)
+    assert desk.get(call)["result"]["ok"]
+    shop.email_approvals = 0
+    again = desk.operation(desk.ask("2", "email", {"text": "Hello"}))
+    assert (again.state, list(again.repeats()), shop.emails) == ("pending", [first], ["Good day"])

@@ -156,6 +156,11 @@ class OperationView:
         match operation.state:
             case State.PENDING:
                 return self._pending(why)
+            case State.APPROVED if operation.by_caller:
+                waits = why or "The outside agent runs it when it next asks. Otherwise it expires."
+                return Report("busy", "Approved, not claimed yet", f"{approved} {waits}")
+            case State.DISPATCHED if operation.by_caller:
+                return Report("busy", "Claimed, and waiting for the outside agent’s report", approved)
             case State.APPROVED:
                 return Report("busy", "Approved, not sent yet", f"{approved} {why or self._turn()}".strip())
             case State.DISPATCHED:
@@ -192,6 +197,8 @@ class OperationView:
         return Report("wait", "Waiting for approval", self.approvals)
 
     def _turn(self) -> str:
+        if self.operation.task.is_session:
+            return "A session’s writes are sent one at a time."
         earlier = self.operation.task.operations.filter(state__in=OPEN, pk__lt=self.operation.pk)
         return "It waits for an earlier write of the same reply." if earlier.exists() else ""
 
