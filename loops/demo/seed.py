@@ -6,7 +6,7 @@ from django.conf import settings
 
 from loops.actions import accounts, decisions, evals, suites, tasks, trials
 from loops.core.vocabulary import Role, State, Status
-from loops.demo import agents, script
+from loops.demo import agents, gated, recorded, script
 from loops.keyfile import kept_secret
 from loops.models import SYSTEM, Account, Actor, Operation, Task
 from loops.runner import worker
@@ -66,6 +66,8 @@ def _run_examples() -> None:
         worker.work(task.pk)
     for accepted in Operation.objects.filter(state=State.ACCEPTED):
         settlement.check(accepted)
+    gated.run_examples(operator, approver)
+    recorded.run_example(operator.account)
     _run_suite()
     script.hurrying.clear()
 

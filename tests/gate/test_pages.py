@@ -72,6 +72,12 @@ def test_the_debuggers_pages_take_a_session(engine, desk, page):
     assert response.status_code == 200, words(response)
 
 
+def test_only_an_external_agent_has_lines_to_connect_with(engine, shop, read):
+    engine.serve(*shop.tools[:1])
+    page = read("/agents/")
+    assert "/agents/desk/mcp" in page and "--agent desk" in page and "--agent shop" not in page
+
+
 def test_the_lines_to_paste_work_as_they_stand(live, monkeypatch):
     python, mcp, curl = (lines.code for lines in gate_lines(agent_registry.agents()["desk"], f"{live.url}/"))
     monkeypatch.setenv("COUNTERSIGN_TOKEN", live.token)

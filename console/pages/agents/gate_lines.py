@@ -4,7 +4,7 @@ import json
 import shlex
 from typing import NamedTuple
 
-from loops.tools.agent import ExternalAgent
+from loops.tools.agent import BaseAgent, ExternalAgent
 
 _PYTHON = """\
 import os
@@ -28,9 +28,9 @@ class Lines(NamedTuple):
     code: str
 
 
-def gate_lines(agent: ExternalAgent, url: str) -> list[Lines]:
+def gate_lines(agent: BaseAgent, url: str) -> list[Lines]:
     """Each expects a token in COUNTERSIGN_TOKEN."""
-    if not agent.tools:
+    if not (isinstance(agent, ExternalAgent) and agent.tools):
         return []
     url = url.rstrip("/")
     headers = {"Authorization": "Bearer ${COUNTERSIGN_TOKEN}", "Countersign-Session": "ticket-7"}
@@ -40,18 +40,18 @@ def gate_lines(agent: ExternalAgent, url: str) -> list[Lines]:
     body = json.dumps({"session": "ticket-7", "call_id": "1", "tool": tool.name, "arguments": arguments})
     return [
         Lines(
-            "Python",
+            "Gate its calls from Python",
             "Use run_tool wherever your loop runs a call. It waits for approval, and a replayed step runs nothing "
             "again. The manual has recipes for LangGraph, the OpenAI Agents SDK and Pydantic AI.",
             _PYTHON.format(url=json.dumps(url), agent=json.dumps(agent.name)),
         ),
         Lines(
-            "An MCP client",
+            "Or from an MCP client",
             "Give each conversation a session of its own. If your client does not expand variables, write the token in.",
             json.dumps({"mcpServers": {agent.name: server}}, indent=2),
         ),
         Lines(
-            "Any other language",
+            "Or from any language",
             "Fill in the arguments. The same session and call_id always mean the same call, so it is safe to retry.",
             _CURL.format(url=shlex.quote(f"{url}/api/v1/agents/{agent.name}/calls?wait=30"), body=shlex.quote(body)),
         ),

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from console.pages.agents import policy_status
+from console.pages.agents.gate_lines import gate_lines
 from console.pages.guard import page
 from loops.actions import access
 from loops.models import Actor, Purse, Right
@@ -34,6 +36,8 @@ def agents(request: HttpRequest, actor: Actor) -> HttpResponse:
         "agents": [
             (agent, [ToolRow(t, list(_options(t))) for t in agent.tools.values()]) for agent in visible.values()
         ],
+        "gate_lines": [(name, lines) for name, a in visible.items() for lines in gate_lines(a, settings.PUBLIC_URL)],
+        "public_url": settings.PUBLIC_URL,
         "groups": policy_status.members_by_group(),
         "allowances": list(policy_status.allowance_use(Purse.objects.filter(account.visibility()))),
         "most_keys": policy_status.MOST_KEYS,
