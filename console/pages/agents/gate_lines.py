@@ -47,7 +47,7 @@ def gate_lines(agent: BaseAgent, url: str) -> list[Lines]:
         ),
         Lines(
             "Or from an MCP client",
-            "Give each conversation a session of its own. If your client does not expand variables, write the token in.",
+            "Give each conversation a session of its own. If the client expands no variables, write the token in.",
             json.dumps({"mcpServers": {agent.name: server}}, indent=2),
         ),
         Lines(
