@@ -5,8 +5,16 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def text_of(name):
+    return (ROOT / name).read_text()
+
+
+def blocks_of(name, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text_of(name), re.MULTILINE | re.DOTALL)
+
+
 def python_of(name):
-    return re.findall(r"^```python\n(.*?)^```", (ROOT / name).read_text(), re.MULTILINE | re.DOTALL)
+    return blocks_of(name, "python")
 
 
 def run_page(name):
@@ -20,5 +28,5 @@ def run_page(name):
 
 def python_under(name, heading):
     """The first block of Python after a heading."""
-    section = re.split(f"^#+ {re.escape(heading)}$", (ROOT / name).read_text(), flags=re.MULTILINE)[1]
+    section = re.split(f"^#+ {re.escape(heading)}$", text_of(name), flags=re.MULTILINE)[1]
     return re.search(r"^```python\n(.*?)^```", section, re.MULTILINE | re.DOTALL)[1]
