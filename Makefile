@@ -1,11 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP_OPTIONS := install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP_INSTALL := $(BIN)/pip $(PIP_OPTIONS)
+FRAMEWORKS := .venv/frameworks
+FRAMEWORKS_INSTALL := $(FRAMEWORKS)/bin/pip $(PIP_OPTIONS) --constraint tests/frameworks/constraints.txt
 # A file's tests stay on one worker, so that they share its fixtures.
 PARALLEL ?= --numprocesses logical --maxprocesses 8 --dist loadfile
-BENCHMARKS ?= rounds processes listeners burst pages long_task lint imports audit evals
+BENCHMARKS ?= rounds processes listeners burst pages long_task lint imports audit evals policy gate recording streaming
 
-.PHONY: install demo test test-all test-slow test-postgresql lint bench faults pins
+.PHONY: install frameworks demo test test-all test-slow test-postgresql lint bench faults pins
 
 install: .venv/.installed
 
@@ -14,6 +17,17 @@ install: .venv/.installed
 	$(PYTHON) -m venv .venv
 	$(PIP_INSTALL) hatchling editables
 	$(PIP_INSTALL) --no-build-isolation --editable '.[dev]'
+	touch $@
+
+# The agent frameworks that the tests gate and record are large, and only slow tests use them, so they live apart.
+frameworks: $(FRAMEWORKS)/.installed
+
+$(FRAMEWORKS)/.installed: .venv/.installed $(wildcard tests/frameworks/*.txt) tests/frameworks/package.json
+	$(PYTHON) -m venv $(FRAMEWORKS)
+	$(FRAMEWORKS_INSTALL) --requirement tests/frameworks/requirements.txt hatchling editables
+	$(FRAMEWORKS_INSTALL) --no-build-isolation --editable .
+	cp tests/frameworks/package.json $(FRAMEWORKS)
+	npm install --prefix $(FRAMEWORKS) --silent --ignore-scripts
 	touch $@
 
 demo: install

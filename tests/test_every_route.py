@@ -10,11 +10,15 @@ import pytest
 from django.test import Client
 from django.urls import get_resolver, reverse
 
-from loops import indexing
-from loops.actions import evals, imports, suites, trials
+from loops import ExternalAgent, indexing
+from loops.actions import calls, evals, imports, suites, trials
+from loops.actions.pictures import Upload
 from loops.core.vocabulary import Role
 from loops.models import Task
+from loops.models.calls import GateCall
 from loops.outbox.models import Delivery
+from loops.runner import agent_registry
+from tests.api.test_pictures import PNG
 from tests.support.bank import Bank
 from tests.support.provider import answer, call, propose
 
@@ -36,7 +40,7 @@ PAGES = {
     "password": (SIGNED_IN, SIGNED_IN),
     "api_reference": (SIGNED_IN, None),
     "agents": (SIGNED_IN, None),
-    **dict.fromkeys(["tasks", "task", "task_live", "search"], (READERS, None)),
+    **dict.fromkeys(["tasks", "task", "task_live", "task_picture", "search"], (READERS, None)),
     **dict.fromkeys(["task_round", "task_value"], (READERS, APPROVER | DEVELOPER)),
     **dict.fromkeys(["task_reveal", "operation_reveal"], (None, APPROVER | DEVELOPER)),
     "new_task": (STARTERS, STARTERS),
@@ -44,7 +48,8 @@ PAGES = {
     **dict.fromkeys(["approvals", "approvals_queue", "operation", "operation_standing"], (READERS, None)),
     "operation_next": (READERS, None),
     **dict.fromkeys(["task_approve", "task_reject", "operation_approve", "operation_reject"], (None, APPROVER)),
-    **dict.fromkeys(["operation_settle", "operation_check"], (None, APPROVER)),
+    **dict.fromkeys(["operation_settle", "operation_check", "operation_acknowledge"], (None, APPROVER)),
+    **dict.fromkeys(["operation_send_back", "operation_withdraw", "operation_comment"], (None, APPROVER)),
     "operation_edit": (APPROVER, APPROVER),
     **dict.fromkeys(["overview", "replay", "compare", "import_source"], (DEVELOPER, None)),
     **dict.fromkeys(["export_request", "export_test"], (DEVELOPER, None)),
@@ -71,9 +76,25 @@ API = {
     "reject": (APPROVER, WRONG_DIGEST | {"reason": "No."}),
     "edit": (APPROVER, WRONG_DIGEST | {"arguments": "{}"}),
     "settle": (APPROVER, {"happened": True, "evidence": "Seen."}),
+    "withdraw": (APPROVER, WRONG_DIGEST),
+    "send_back": (APPROVER, WRONG_DIGEST | {"message": "Why?"}),
+    "comment": (APPROVER, {"text": "Noted."}),
+    "acknowledge": (APPROVER, {"note": "Noted."}),
+    "check": (STARTERS | APPROVER, {}),
+    "retry_task": (STARTERS, {}),
+    **dict.fromkeys(["get_picture", "get_exchange", "task_events"], (READERS, None)),
+    **dict.fromkeys(["replay_task", "export_task"], (DEVELOPER, None)),
+    "fork_task": (DEVELOPER, {"round": 99}),
+    "export_content": (ADMIN, None),
+    "erase_task": (ADMIN, {}),
+    **dict.fromkeys(["list_tools", "get_call"], (STARTERS, None)),
+    "make_call": (STARTERS, {"session": "s", "call_id": "c", "tool": "unknown", "arguments": "{}"}),
+    **dict.fromkeys(["cancel_call", "claim_call"], (STARTERS, {})),
+    "report_call": (STARTERS, {"unknown": True}),
     "import_transcripts": (DEVELOPER, []),
     "get_usage": (DEVELOPER, None),
 }
+OWN_SESSION = {"get_call", "cancel_call", "claim_call", "report_call"}  # These are absent for any other account.
 ELSEWHERE = {"metrics": (set(), None)}  # It takes a token of its own, and no account's.
 NO_PAGE = {"api-root"}  # Ninja's name for the prefix, which answers 404.
 SECRET, TEAMS_OWN, THOUGHT = "masked-4000-0002", "only-for-billing", "a-private-thought"
@@ -100,7 +121,10 @@ def world(engine, settings, monkeypatch):
     asker = engine.actor("asker", "developer", teams=["billing"])
     ended = engine.run(reply, answer(f"Noted {SECRET} for {TEAMS_OWN}."), by=asker, prompt=f"{TEAMS_OWN} {SECRET}")
     engine.approve(ended.operations.get(), by=engine.actor("decider", "approver", teams=["billing"]).name)
-    task = engine.run(reply, by=asker, prompt=f"{TEAMS_OWN} {SECRET}")
+    task = engine.run(reply, by=asker, prompt=f"{TEAMS_OWN} {SECRET}", attachments=[Upload("a.png", PNG)])
+    spare = engine.run(answer("Nothing."), by=asker)
+    agent_registry.agents()["desk"] = ExternalAgent("desk", tools=Bank().tools, team="billing")
+    calls.make(asker, "desk", calls.NewCall("get_order", json.dumps({"order_id": TEAMS_OWN}), "s", "c"))
     transcript = io.BytesIO(json.dumps([{"role": "user", "content": TEAMS_OWN}]).encode())
     list(imports.import_file(asker, transcript, "a.json", team="billing"))
     imported = Task.objects.get(status="imported")
@@ -125,13 +149,19 @@ def world(engine, settings, monkeypatch):
         "suite_id": suite.pk,
         "case_id": suite.cases.get().pk,
         "run_id": run.pk,
+        "agent": "desk",
+        "call": GateCall.objects.get().pk,
     }
-    tasks = {"task_cancel": ended.pk, "cancel_task": ended.pk, "import_source": imported.pk}
+    picture = {"key": task.messages.get().pk, "number": 1}
+    instead = {
+        **{name: {"task_id": ended.pk} for name in ("task_cancel", "cancel_task", "task_events")},
+        **dict.fromkeys(["task_picture", "get_picture"], picture),
+        "import_source": {"task_id": imported.pk},
+        "erase_task": {"task_id": spare.pk},
+    }
 
     def address(route):
-        given = {name: values[name] for name in route.pattern.converters}
-        if route.name in tasks:
-            given["task_id"] = tasks[route.name]
+        given = {name: values[name] for name in route.pattern.converters} | instead.get(route.name, {})
         namespace = "api-1:" if route.name in API else ""
         query = {"search": "?q=billing", "compare": f"?with={ended.pk}", "privacy": f"?task={task.pk}"}.get(
             route.name, ""
@@ -165,7 +195,7 @@ def answer_to(response):
 
 
 def text_of(response):
-    return response.getvalue().decode()
+    return response.getvalue().decode(errors="replace")
 
 
 @pytest.mark.parametrize("role", [*Role, "nobody"])
@@ -174,6 +204,7 @@ def test_each_role_reaches_what_it_may_and_no_more(engine, world, role):
     wrong = []
     for name, method, allowed, response in visits(world, *clients):
         expected = "let in" if role in allowed else "sign in" if role == "nobody" else "forbidden"
+        expected = "absent" if name in OWN_SESSION and role in allowed else expected
         expected = "sign in" if name in ELSEWHERE else expected
         text, reveals = text_of(response), method == "post" and PAGES.get(name, [0, 0])[1] == APPROVER | DEVELOPER
         if answer_to(response) != expected:
@@ -190,7 +221,7 @@ def test_another_team_finds_nothing(engine, world):
     clients = [make("outsider", *roles, teams=["shipping"]) for make in (engine.client, engine.api)]
     wrong = []
     for name, method, allowed, response in visits(world, *clients):
-        names_theirs = name == "start_task" or re.search("/t_|/op_|/evals/.+/[0-9]", world[name])
+        names_theirs = name == "start_task" or re.search("/t_|/op_|/calls|/desk/|/evals/.+/[0-9]", world[name])
         expected = "forbidden" if allowed.isdisjoint(roles) else "absent" if names_theirs else "let in"
         expected = "sign in" if name in ELSEWHERE else expected
         if answer_to(response) != expected or TEAMS_OWN in text_of(response):

@@ -89,11 +89,15 @@ def of_proposal(operation: Operation) -> Facts:
         "tool": operation.tool,
         "tool_version": operation.tool_version,
         "fingerprint": operation.fingerprint,
-        "self_approval": bool(operation.self_approval),
         "by_caller": bool(operation.by_caller),
         "created_at": stamp(operation.created_at),
         "expires_at": stamp(operation.expires_at),
     }
+
+
+def of_spend(secret: str, purse_and_amount: str) -> str:
+    """It outlives erasure, as the spend does. A new secret would empty every purse, so it is bound in too."""
+    return keyed(secret, f"spend {purse_and_amount}")
 
 
 def of_revision(operation: Operation, revision: Revision) -> Facts:
@@ -109,6 +113,7 @@ def of_progress(operation: Operation) -> Facts:
     return {
         "state": str(operation.state),
         "flags": [flag for flag in _FLAGS if getattr(operation, flag)],
+        "self_approval": bool(operation.self_approval),
         "timeout": float(operation.timeout),
         "repeats_sent": operation.repeats_sent,
         "fallen_before": operation.earlier_failed_writes,

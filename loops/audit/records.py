@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from loops.audit import erasure, facts, pictures, transcripts
@@ -16,6 +17,7 @@ from loops.models import Account, Decision, Operation, Revision, Task
 _TRANSCRIPT_KINDS = ("task.end", "task.staff_message")
 _SEAL_KINDS = ("recording.seal", "recording.reopen")
 _MOVE_KINDS = tuple(f"operation.{move}" for move in ("propose", *Move))
+_CHANGED_ONLY_BY = {"escalated": "operation.escalate", "self_approval": "operation.ask_again"}
 KINDS = ("decision", *_TRANSCRIPT_KINDS, *_SEAL_KINDS, "task.erase", *_MOVE_KINDS)
 
 
@@ -104,7 +106,8 @@ def _check_operation(operation: Operation, moves: list[Said], erased: bool) -> I
     what, first, last = f"Operation {operation}", moves[0], moves[-1]
     yield from differences(what, facts.of_proposal(operation), first.facts, first.number)
     # Whoever logged the last move may not have known yet that the tool had ended.
-    logged = last.facts | {"tool_ended": any(entry.facts["tool_ended"] for entry in moves)}
+    at_first = {"self_approval": first.facts["self_approval"]}
+    logged = at_first | last.facts | {"tool_ended": any(entry.facts["tool_ended"] for entry in moves)}
     found = facts.of_terms(operation, operation) | facts.of_progress(operation) | {"tool_ended": operation.tool_ended}
     yield from differences(what, found, logged, last.number, erased)
     # A row that was changed between two moves is logged as it was found, so the moves must also follow each other.
@@ -114,6 +117,11 @@ def _check_operation(operation: Operation, moves: list[Said], erased: bool) -> I
         if (state, led_to) != (entry.facts.get("was", state), entry.facts["state"]):
             yield f"{what} was {state}, and then changed outside the log before entry {entry.number}."
         state = State(entry.facts["state"])
+    for before, entry in pairwise(moves):
+        was = at_first | facts.in_present_version(before.facts)
+        for name, kind in _CHANGED_ONLY_BY.items():
+            if entry.kind != kind and entry.facts.get(name, was[name]) != was[name]:
+                yield f"{what} had {name} changed outside the log before entry {entry.number}."
 
 
 def _check_revisions(

@@ -40,6 +40,13 @@ class Acceptance(Result):
     within: float
 
 
+def from_the_tool(outcome: str, text: str) -> str | None:
+    """The part of a result's text that may hold a tool's own fields. The keys around an error are ours."""
+    if outcome == Outcome.FAILED:
+        return text.split('"message":', 1)[-1]
+    return None if outcome == Outcome.REFUSED else text
+
+
 def serialise(value: Any) -> str:
     """A tool's value as JSON text, a Decimal as a string. Raises if there is no such text."""
     text = json.dumps(_with_text_keys(value), default=to_jsonable_python, ensure_ascii=False, allow_nan=False)

@@ -10,7 +10,11 @@ from loops.models.calls import GateCall
 from loops.models.operations import Operation
 from loops.models.tasks import Proposal
 
-_FAILED = Q(result__outcome__in=[Outcome.REFUSED, Outcome.FAILED]) | Q(operation__state=State.FAILED)
+_FAILED = (
+    Q(result__outcome__in=[Outcome.REFUSED, Outcome.FAILED])
+    | Q(operation__state=State.FAILED)
+    | Q(operation__contradicted=True)
+)
 
 
 def other_writes(operation: Operation) -> QuerySet[Proposal]:

@@ -12,14 +12,14 @@ from django.utils import timezone
 from loops.core.vocabulary import State
 from loops.models import batches
 from loops.models.accounts import Account, Right
-from loops.models.operations import Decision, Operation, Verdict
+from loops.models.operations import Decision, Operation, Revision, Verdict
 from loops.models.system import WriteSwitch
 from loops.models.tasks import Message, Task, name_mark
 from loops.policy import rights
 from loops.policy.declarations import Approvers
 from loops.policy.places import Places, entry_name, escalation_name
 from loops.policy.rights import Person
-from loops.policy.warnings import Others, Surroundings
+from loops.policy.warnings import VALUES_CHANGED, Others, Surroundings
 
 REPLAYS_LAST = timedelta(days=1)
 
@@ -80,10 +80,12 @@ class Review:
         alike = operation.on_same_subject().values(
             **{k: ExpressionWrapper(q, BooleanField()) for k, q in likeness.items()}
         )
-        others = [Others(*row) for row in alike.values_list(*likeness, "state").annotate(Count("pk")).order_by()]
+        kinds = alike.values_list(*likeness, "state", "contradicted").annotate(Count("pk")).order_by()
+        others = [Others._make([*likes, number, contradicted]) for *likes, contradicted, number in kinds]
         if not batch:
             return Surroundings(others)
-        edits = Decision.objects.filter(operation__proposal__in=batches.earlier_writes(operation), verdict=Verdict.EDIT)
+        changed = Q(editor__isnull=False) | Q(reason=VALUES_CHANGED, carried_from=None)
+        edits = Revision.objects.filter(changed, operation__proposal__in=batches.earlier_writes(operation))
         return Surroundings(others, batches.earlier_failed_writes(operation).count(), edits.count())
 
     @property
@@ -113,6 +115,8 @@ class Review:
 
     def escalations(self) -> dict[Approvers, datetime]:
         """When each open entry escalates, of those that have yet to. Its clock began when it was first asked for."""
+        if self.operation.approvals_needed == 0:  # Policy approves it, so nobody is asked.
+            return {}
         escalated = self.operation.escalated_needs
         ahead = [need for need in self.places.open_needs if need.escalate_to and escalation_name(need) not in escalated]
         first_asked: dict[str, datetime] = {}

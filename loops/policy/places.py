@@ -35,7 +35,8 @@ def entry_name(need: Approvers) -> str:
 
 
 def escalation_name(need: Approvers) -> str:
-    return f"{entry_name(need)}>{' '.join(sorted(need.escalate_to))}"
+    """With the delay in it, so that an edit cannot carry a quick escalation over to an entry with a slow one."""
+    return f"{entry_name(need)} after {need.escalate_after or 0:g}>{' '.join(sorted(need.escalate_to))}"
 
 
 def in_words(needs: Needs) -> str:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from loops.core.digests import digest
 from loops.core.vocabulary import SENT, UNDISPATCHED, State
 
+VALUES_CHANGED = "The values that the tool would run with changed after it was put up for approval."
+
 
 class Others(NamedTuple):
     """Some other writes on the same subject, or with the same arguments, that are alike in these ways."""
@@ -17,6 +19,7 @@ class Others(NamedTuple):
     in_batch: bool
     state: str
     number: int
+    is_contradicted: bool = False  # Its tool answered late, and not as it was settled. So it may have happened.
 
 
 class Caution(NamedTuple):
@@ -29,7 +32,7 @@ class Caution(NamedTuple):
 class Surroundings:
     others: Sequence[Others] = ()
     earlier_failed: int = 0  # Writes before it in its batch that did not happen.
-    earlier_edits: int = 0  # Edits of the writes before it in its batch.
+    earlier_edits: int = 0  # Changes to what the writes before it in its batch run with.
 
     @property
     def repeats(self) -> int:
@@ -45,7 +48,9 @@ class Surroundings:
 
     @property
     def sent_repeats(self) -> int:
-        return sum(others.number for others in self.others if others.is_repeat and others.state in SENT)
+        """Grows with each piece of news that a repeat may have run: its sending, and a contradiction after that."""
+        sent = (others for others in self.others if others.is_repeat and others.state in SENT)
+        return sum(others.number * (1 + others.is_contradicted) for others in sent)
 
     @property
     def is_likely_repeat(self) -> bool:
@@ -98,13 +103,13 @@ class Surroundings:
     def _count(self, phase: str, *, repeats: bool) -> int:
         """A related write of its own batch is left out: the batch is shown, and is meant to run before or after it."""
         shown = (o for o in self.others if o.is_repeat == repeats and not o.is_hidden and (repeats or not o.in_batch))
-        return sum(others.number for others in shown if _phase(others.state) == phase)
+        return sum(others.number for others in shown if _phase(others) == phase)
 
 
-def _phase(state: str) -> str:
-    if state in UNDISPATCHED:
+def _phase(others: Others) -> str:
+    if others.state in UNDISPATCHED:
         return "waiting"
-    return "sent" if state in SENT - {State.FAILED} else "void"
+    return "sent" if others.is_contradicted or others.state in SENT - {State.FAILED} else "void"
 
 
 def _writes(count: int) -> str:

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 from django.utils import timezone
 
 from loops.core.budget import Stop
-from loops.core.results import Result
-from loops.core.vocabulary import Outcome, Status, StopReason
+from loops.core.results import Result, from_the_tool
+from loops.core.vocabulary import Status, StopReason
 from loops.models import Operation, Proposal, Task, ToolResult
 from loops.models.db import give_way, writing
 from loops.models.plain_sql import insert
@@ -74,7 +74,7 @@ class BaseRun:
         """Inside `progress`, which otherwise does this last."""
         if self.unsaved:
             insert(self.unsaved)
-            self.task.note_sensitive(result.text for result in self.unsaved if result.outcome == Outcome.SUCCEEDED)
+            self.task.note_sensitive(from_the_tool(result.outcome, result.text) for result in self.unsaved)
             self.unsaved = []
 
     @contextmanager

@@ -97,10 +97,10 @@ def test_another_agents_hook_judges_the_context(engine, bank, fork):
     engine.serve(*bank.tools, context=lambda name, given: {"for": name})
     engine.serve(name="other", context=lambda name, given: {"was": given})
     engine.serve(name="strict", context=raises(ToolError("NO", "Not yours.")))
-    parent = engine.run()
+    parent = engine.run(context={"ticket": 7})
     assert json.loads(fork(parent, 1).context) == {"for": "operator"}
     assert json.loads(fork(parent, 1, context={"for": "anyone"}).context) == {"for": "developer"}
-    assert json.loads(fork(parent, 1, agent="other").context) == {"was": {"for": "operator"}}
+    assert json.loads(fork(parent, 1, agent="other").context) == {"was": {"ticket": 7}}
     typed = {"agent": "strict", "reads": "recorded", "message": "What I typed."}
     page = engine.client("developer").post(f"/tasks/{parent.pk}/fork/?round=1", typed)
     assert (page.status_code, "Not yours." in page.text, "What I typed." in page.text) == (403, True, True)

@@ -46,6 +46,8 @@ def test_a_refund_gives_two_signed_events(engine, outbox, receiver, bank, settin
         "summary": "Refund $10 on order A1",
         "digest": operation.digest,
         "approvals_needed": 1,
+        "needs": [{"groups": [], "count": 1}],
+        "on_behalf_of": None,
         "expires_at": operation.expires_at.isoformat(),
     }
     assert ended["data"] == about | {

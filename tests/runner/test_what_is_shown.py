@@ -194,3 +194,44 @@ def test_a_request_is_refreshed_when_its_twin_ends_and_needs_one_approval(engine
     with pytest.raises(Conflict, match="like this one was sent"):
         decisions.approve(sam, twin.pk, stale)
     assert engine.approve(twin).state == "succeeded"
+
+
+def test_an_edit_that_drops_a_null_is_an_edit(engine):
+    @write_tool
+    def patch(fields: dict[str, str | None]) -> dict:
+        """Null clears a field."""
+        return {}
+
+    engine.serve(patch)
+    op = engine.run(propose(call("patch", {"fields": {"name": "A", "email": None}}))).operations.get()
+    decide(decisions.edit, engine.actor("approver"), op, '{"fields": {"name": "A"}}')
+    assert "email" not in op.arguments
+
+
+def test_a_null_that_a_validator_adds_is_shown(engine):
+    got = []
+
+    @write_tool
+    def patch(fields: Annotated[dict[str, str | None], AfterValidator(lambda d: {"email": None} | d)]) -> dict:
+        """Null clears a field."""
+        got.append(fields)
+        return {}
+
+    engine.serve(patch)
+    op = engine.run(propose(call("patch", {"fields": {"name": "A"}})), answer("ok")).operations.get()
+    engine.approve(op)
+    assert "email" in op.exact_request, got
+
+
+def test_a_sensitive_value_in_an_error_is_hidden_where_it_is_echoed(engine):
+    @write_tool(sensitive=["iban"])
+    def pay(amount: int) -> dict:
+        """Pay."""
+        raise ToolError("NO", '{"iban": "DE89370400440532013000", "status": "closed"}')
+
+    engine.serve(pay)
+    op = engine.run(
+        propose(call("pay", {"amount": 1})), answer("The account DE89370400440532013000 is closed.")
+    ).operations.get()
+    engine.approve(op)
+    assert "DE8937" not in engine.api("operator").get(f"/api/v1/tasks/{op.task_id}").text

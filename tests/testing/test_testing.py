@@ -18,6 +18,12 @@ def test_a_users_suite_passes_and_leaves_their_installation_alone(tmp_path):
     assert not (tmp_path / "real.sqlite3").exists()
 
 
+@pytest.mark.slow
+def test_a_users_tests_of_policy_pass(tmp_path):
+    done = run_pytest(tmp_path, Path(__file__).with_name("users_policy_suite.py").read_text())
+    assert "4 passed" in done.stdout, done.stdout
+
+
 def test_it_refuses_a_database_that_it_did_not_make():
     with pytest.raises(RuntimeError, match="database of its own"):
         run(Agent("a", model=Model("m", base_url="http://127.0.0.1:9"), tools=[]), "Hello.", "Hello.")

@@ -11,9 +11,10 @@ from django.db.models import Q
 from django.utils import timezone
 
 from loops.audit import log as audit
+from loops.core import results
 from loops.core.results import Result
 from loops.core.transitions import IllegalMove, Move, after
-from loops.core.vocabulary import OPEN, SENT, Outcome, State
+from loops.core.vocabulary import OPEN, SENT, State
 from loops.models import SYSTEM, AnyActor, Decision, Operation, ToolResult, Verdict
 from loops.models.review import Review
 from loops.runner import signals
@@ -37,15 +38,14 @@ def answer_call(operation: Operation, result: Result, *, ran: bool = False) -> N
     seconds = (timezone.now() - operation.dispatched_at).total_seconds() if ran and operation.dispatched_at else None
     told = result.after_edit(operation.arguments) if operation.edited else result
     ToolResult.of(operation.proposal, told, seconds=seconds).save(force_insert=True)
-    if result.outcome in (Outcome.SUCCEEDED, Outcome.ACCEPTED):
-        operation.task.note_sensitive([result.text])
+    operation.task.note_sensitive([results.from_the_tool(result.outcome, result.text)])
 
 
 def move(operation: Operation, how: Move, actor: AnyActor = SYSTEM, guard: Q | None = None, **changes: Any) -> None:
     was = operation.state
     changes["state"] = state = after(was, how)
     has_spend = operation.allowance and (operation.by_policy or changes.get("by_policy"))
-    has_news = state in SENT - OPEN and state != was
+    has_news = state in SENT - OPEN and (state != was or "contradicted" in changes)
     if state not in OPEN or state == State.PENDING:
         changes["claim"] = None
     if state != State.PENDING:

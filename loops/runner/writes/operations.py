@@ -100,19 +100,18 @@ def comment(operation: Operation, actor: Actor, text: str) -> None:
 
 
 def edit(operation: Operation, actor: Actor, assessment: Assessment) -> None:
-    """What was approved after it in its batch may rest on what it said before, so that is asked again."""
     moves.decide(operation, Verdict.EDIT, actor)
     _revise(operation, Move.EDIT, _reassessed(operation, assessment), actor, edited=True)
-    later = operation.task.operations.filter(proposal__in=batches.later_writes(operation), state__in=UNDISPATCHED)
-    for other in later.select_related("proposal").order_by("id"):
-        if other.by_policy or other.approvals():
-            ask_again(other, f"{actor.name} edited an earlier write of the same reply.")
+    _ask_again_for_later_writes(operation, f"{actor.name} edited an earlier write of the same reply.")
 
 
 def ask_again(operation: Operation, reason: str, assessment: Assessment | None = None, **changes: Any) -> None:
     """Pending again, with a new digest and no approvals, on new terms if the hooks have run again."""
+    ran_with = operation.runs_with
     terms = _reassessed(operation, assessment) if assessment else _present_terms(operation)
     _revise(operation, Move.ASK_AGAIN, terms | {"reason": reason}, SYSTEM, **changes)
+    if operation.runs_with != ran_with:
+        _ask_again_for_later_writes(operation, "An earlier write of the same reply would now run with other values.")
 
 
 def escalate(operation: Operation) -> None:
@@ -168,6 +167,14 @@ def dispatch(operation: Operation, holder: str, timeout: float) -> None:
     repeated = operation.repeated or operation.repeats_sent > 0
     afresh: dict[str, Any] = {"reason": "", "tries": 0, "retry_at": None, "trace": ""}
     moves.move(operation, Move.DISPATCH, guard=guard, dispatched_at=now, timeout=timeout, repeated=repeated, **afresh)
+
+
+def _ask_again_for_later_writes(operation: Operation, reason: str) -> None:
+    """What was approved after it in its batch may rest on what it said before."""
+    later = operation.task.operations.filter(proposal__in=batches.later_writes(operation), state__in=UNDISPATCHED)
+    for other in later.select_related("proposal").order_by("id"):
+        if other.by_policy or other.approvals():
+            ask_again(other, reason)
 
 
 def _terms_of(operation: Operation, assessment: Assessment) -> dict[str, Any]:

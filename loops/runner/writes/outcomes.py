@@ -42,7 +42,7 @@ def record_tool_result(operation: Operation, result: Result | None, trace: str =
     elif operation.state == State.DISPATCHED:
         doubt(operation, "The tool broke off with an error, perhaps after it had taken effect.", trace=trace, **ended)
     elif result:
-        operation.task.note_sensitive([result.text])
+        operation.task.note_sensitive([results.from_the_tool(result.outcome, result.text)])
         said = "" if operation.task.erased_at else result.text
         if _contradicts(result, operation):
             ended |= {"contradicted": True, "acknowledged_at": None}

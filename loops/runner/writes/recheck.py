@@ -3,6 +3,7 @@
 from loops.models import Operation
 from loops.models.review import Review
 from loops.policy.places import in_words, same_needs
+from loops.policy.warnings import VALUES_CHANGED
 from loops.runner.writes import ledger, operations
 from loops.runner.writes.hooks import Assessment
 from loops.tools.tool import WriteTool
@@ -29,10 +30,10 @@ def reason_to_ask_again(operation: Operation, tool: WriteTool, assessment: Asses
 
 def change_of_terms(operation: Operation, assessment: Assessment, review: Review) -> str | None:
     ruling = assessment.ruling
+    if assessment.runs_with != operation.runs_with:
+        return VALUES_CHANGED
     if review.surroundings.sent_repeats != operation.repeats_sent:
         return "A write like this one was sent after this was put up for approval."
-    if assessment.runs_with != operation.runs_with:
-        return "The values that the tool would run with changed after it was put up for approval."
     if (assessment.summary, assessment.changes) != (operation.summary, operation.changes):
         return "The effect changed after it was put up for approval."
     if ledger.spend_of(operation, ruling.allowance) != operation.spend:

@@ -158,7 +158,7 @@ def test_a_form_sent_twice_approves_once_and_a_colleague_is_told_who_was_first(e
     decided = send(sam, page, "approve")
     assert (decided.status_code, "/approve/" in decided.text) == (200, False)
     engine.work()
-    assert "Done Approved by sam." in words(poll(sam, decided))
+    assert "Succeeded Approved by sam." in words(poll(sam, decided))
     late = send(lee, lees_page, "reject", reason="Too dear.")
     assert late.status_code == 409
     assert "This was approved by sam" in words(late)
@@ -345,7 +345,7 @@ def test_an_operation_whose_content_was_erased_can_still_be_opened(engine, bank,
     task = engine.run(propose(order_call()), propose(refund_call(), refund_call(5000, "B2")))
     operation = engine.approve(task.operations.get())
     privacy.erase(engine.actor("admin"), [task.pk])
-    assert "refund (erased) Done" in words(sam.get(address(operation)))
+    assert "refund (erased) Succeeded" in words(sam.get(address(operation)))
 
 
 def test_a_forms_address_opened_in_a_browser_leads_to_its_page_and_decides_nothing(engine, bank, sam):
