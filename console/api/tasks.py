@@ -19,6 +19,7 @@ from loops.actions.pictures import Upload
 from loops.actions.reveal import reveal as revealed
 from loops.core.vocabulary import Status
 from loops.models import Right, Task
+from loops.models.tasks import EVALS
 
 router = Router(tags=["tasks"])
 
@@ -52,11 +53,12 @@ def list_tasks(
     reference: str | None = None,
     cursor: Name | None = None,
 ) -> HttpResponse:
-    """The tasks that you may see, newest first, without their rounds. `next` is the following page's `cursor`."""
+    """The tasks that you may see, newest first, without their rounds. `next` is the following page's `cursor`.
+    The forks that an eval makes are left out."""
     access.require(request.auth, Right.READ)
     wanted = {"agent": agent, "status": status, "reference": reference, "id__lt": cursor}
     found = Task.objects.visible_to(request.auth.account).filter(**{k: v for k, v in wanted.items() if v})
-    return reply(page(found.select_related("requester").order_by("-id"), task_summary))
+    return reply(page(found.exclude(origin__in=EVALS).select_related("requester").order_by("-id"), task_summary))
 
 
 @router.get("/tasks/{task_id}", response={200: schemas.Task, **problems(404)})

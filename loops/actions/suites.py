@@ -166,7 +166,8 @@ def _lines(cases: Iterable[Case]) -> Iterator[str]:
         agents = sorted(agent_registry.agents().values(), key=lambda agent: agent.name == task.agent)
         tools = {name: tool for agent in agents for name, tool in agent.tools.items()}  # Its own agent's win.
         turns = {turn.message.pk: turn for turn in turns_of(task)}
-        yield from filter(None, (files.as_line(case, turns[case.message_id], tools) for case in of_task))
+        still_there = (case for case in of_task if case.message_id in turns)  # It may be erased during the download.
+        yield from filter(None, (files.as_line(case, turns[case.message_id], tools) for case in still_there))
 
 
 def import_cases(data: bytes) -> list[Case]:

@@ -8,8 +8,10 @@ from django.db.models import Count, Exists, F, Func, OuterRef, Prefetch, Q, Quer
 from django.db.models.functions import Cast, StrIndex
 from django.db.models.lookups import GreaterThan
 
+from loops.core.vocabulary import State
 from loops.models import Account, Decision, Operation, Revision, Task, Verdict
 from loops.models.lookups import reads_as
+from loops.models.operations import FLAGGED
 
 FLAGS = {
     "self_approved": "Self-approved",
@@ -24,6 +26,7 @@ FLAGS = {
     "escalated": "Escalated",
 }
 _FEW = 1000
+_QUICK_TO_COUNT = 20_000
 _CLOCKS_DIFFER_BY = timedelta(hours=6)
 _COLUMN_OF = {flag: flag for flag in FLAGS} | {"unknown": "unknown_at", "escalated": "escalated_needs"}
 _GROUPED = [flag for flag in FLAGS if flag != "unknown"]
@@ -38,7 +41,11 @@ def flags_of(operation: Operation) -> list[str]:
 @dataclass
 class Selection:
     operations: QuerySet[Operation]
-    is_slow_to_count: bool = False
+    is_joined_widely: bool = False
+
+    @property
+    def is_slow_to_count(self) -> bool:
+        return self.is_joined_widely or self.operations.order_by()[_QUICK_TO_COUNT:].exists()
 
     def keep(self, condition: Q) -> None:
         self.operations = self.operations.filter(condition)
@@ -48,7 +55,7 @@ class Selection:
         operations in turn, but a count has to try them all. `tried` is the same rows, as best asked for then."""
         if not rows.order_by()[_FEW:].exists():
             return Q(**{f"{column}__in": rows.values(theirs)})
-        self.is_slow_to_count = True
+        self.is_joined_widely = True
         return Q(Exists((rows if tried is None else tried).filter(**{theirs: OuterRef(column)})))
 
     def decided_by(self, account_id: int) -> Q:
@@ -83,6 +90,8 @@ def matching(
     """An operation belongs to the period in which it was proposed. An approver is whoever made any decision on it."""
     own = {"created_at__gte": since, "created_at__lt": until, "tool": tool, "state": state}
     found = Selection(Operation.objects.filter(named or Q(), **{name: value for name, value in own.items() if value}))
+    if tool and not state:  # The index that holds the tool begins with the state.
+        found.keep(Q(state__in=list(State)))
     if agent:
         found.keep(found.having(Task.objects.filter(agent=agent), "task", "pk"))
     if requester:
@@ -98,7 +107,7 @@ def matching(
     if flag:
         found.keep(_HAS[flag])
     if exceptions:
-        found.keep(Q(*_HAS.values(), _connector=Q.OR))
+        found.keep(FLAGGED)
     return found
 
 

@@ -24,6 +24,11 @@ FLAGS = (
     *("self_approved", "by_policy", "by_token", "edited", "repeated", "settled_by_person", "contradicted"),
     *("failed_late", "escalated_needs"),
 )
+FLAGGED = Q(
+    *(~Q(escalated_needs=[]) if flag == "escalated_needs" else Q(**{flag: True}) for flag in FLAGS),
+    unknown_at__isnull=False,
+    _connector=Q.OR,
+)
 UNACKNOWLEDGED = (Q(contradicted=True) | Q(failed_late=True)) & Q(acknowledged_at=None)
 
 
@@ -149,6 +154,8 @@ class Operation(Terms):
             models.Index(fields=["created_at"], name="operation_by_start"),
             models.Index(folded("on_behalf_of"), name="operation_on_behalf", condition=~Q(on_behalf_of="")),
             models.Index(fields=["ended_at"], name="operation_by_end"),
+            models.Index(fields=["team", "ended_at"], name="operation_by_team", condition=Q(ended_at__isnull=False)),
+            models.Index(fields=["created_at"], name="operation_flagged", condition=FLAGGED),
             models.Index(fields=["ended_at"], name="operation_unacknowledged", condition=UNACKNOWLEDGED),
             # The audit page counts from this alone, in its order.
             models.Index(fields=["state", "tool", *FLAGS, "unknown_at", "created_at", "task"], name="operation_totals"),

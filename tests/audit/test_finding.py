@@ -7,6 +7,7 @@ import re
 import pytest
 from django.urls import reverse
 
+from console.pages.audit import views
 from loops import indexing
 from loops.actions import auditing, privacy
 from loops.audit import history
@@ -96,3 +97,26 @@ def test_a_stray_space_hides_no_reference(engine, bank):
     stored = [engine.run(reference=reference) for reference in ("T-7", "T-7 ", "t-7", "T-77")]
     assert privacy.find(engine.actor("admin"), reference=" T-7") == stored[:2]
     assert engine.client("operator").get("/tasks/", {"reference": "t-7 "}).context["tasks"] == stored[2::-1]
+
+
+def test_many_operations_are_listed_at_once_and_counted_afterwards(engine, bank, monkeypatch):
+    for order in "AB":
+        ask(engine, order)
+    client = engine.client("auditor")
+    few = listed(client, tool="refund")
+    monkeypatch.setattr(history, "_QUICK_TO_COUNT", 1)
+    assert (listed(client, tool="refund"), len(few)) == (few, 2)
+    assert "Counting…" in words(client.get("/audit/"))
+    assert words(client.get("/audit/?count=1", headers={"HX-Request": "true"})).startswith("Operations 2 Outcome")
+
+
+@pytest.mark.parametrize("kind", ["operation", "decision", "task", "account", "writes"])
+def test_paging_through_a_kind_gives_all_its_entries_in_order(engine, bank, monkeypatch, kind):
+    for order in "ABC":
+        engine.approve(ask(engine, order))
+    monkeypatch.setattr(views, "PAGE_SIZE", 2)
+    client, numbers, before = engine.client("auditor"), [], ""
+    while before is not None:
+        shown = client.get(reverse("audit_log"), {"kind": kind, "before": before}).context
+        numbers, before = numbers + [entry.number for entry in shown["entries"]], shown["older"]
+    assert numbers == [entry.number for entry in Entry.objects.filter(kind__startswith=kind).order_by("-number")]

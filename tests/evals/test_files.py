@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from loops.actions import suites, tasks
+from loops.actions import privacy, suites, tasks
 from loops.actions.errors import Invalid
 from loops.audit.models import Entry
 from loops.evals.results import as_json, results_of
@@ -90,3 +90,20 @@ def test_a_case_ends_at_its_message_whatever_staff_or_a_notice_said_around_it(la
         assert lab.outcome(source) == ("passed", [])
         sent = "".join(message["content"] for message in lab.provider.requests[-1]["messages"])
         assert (lab.result.case.turn, "A refund failed." in sent, sent.endswith("Is it done?")) == (2, True, True)
+
+
+def test_a_task_that_is_erased_during_the_download_is_left_out(lab, engine):
+    kept, gone = lab.judged(), lab.judged("", answer("Hello."))
+    lines = suites.export(lab.developer, lab.suite(kept, gone).pk)
+    privacy.erase(engine.actor("admin"), [gone.pk])
+    assert [json.loads(line)["task"] for line in lines] == [kept.pk]
+
+
+def test_the_suite_says_how_many_cases_lose_a_picture_in_the_export(lab, engine):
+    task = lab.judged("", answer("Hello."))
+    tasks.follow_up(engine.actor("operator"), task.pk, "Look.")
+    engine.work()
+    client, address = engine.client("developer"), f"/evals/suites/{lab.suite(task).pk}/"
+    assert "a picture" not in client.get(address).text
+    task.messages.filter(text="Look.").update(attachments='[{"name": "dent.png"}]')
+    assert "1 holds a picture" in client.get(address).text

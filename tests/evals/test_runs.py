@@ -1,16 +1,20 @@
+import sys
 from decimal import Decimal
 
 import pytest
+from django.core.management import call_command
+from django.test import Client
 
+from console.management import base
 from loops import ToolError, indexing
-from loops.actions import evals, forks, privacy, suites, tasks, trials
+from loops.actions import accounts, evals, forks, privacy, suites, tasks, trials
 from loops.actions.errors import Conflict, Forbidden, Invalid, NotFound
 from loops.audit import verify
 from loops.evals import spending
 from loops.evals.models import Case, Trial
 from loops.evals.results import results_of
 from loops.insight.models import Document, Tally
-from loops.models import Task
+from loops.models import SYSTEM, Task
 from loops.runner import agent_registry, worker
 from tests.evals.lab import look, refund
 from tests.support.bank import raises
@@ -170,3 +174,20 @@ def test_teams_hold(lab, engine):
     lab.candidate(team="hr")
     with pytest.raises(Invalid, match="may not see"):
         lab.start(own, by=insider)
+
+
+def test_the_api_does_not_list_a_runs_forks_and_gives_each_by_its_id(lab, engine):
+    task = lab.judged()
+    lab.outcome(task)
+    secret = accounts.issue_token(SYSTEM, lab.developer.account, may_decide=False)
+    api = Client(headers={"Authorization": f"Bearer {secret}"})
+    assert [each["id"] for each in api.get("/api/v1/tasks").json()["items"]] == [task.pk]
+    assert api.get(f"/api/v1/tasks/{lab.result.telling_fork}").status_code == 200
+
+
+def test_a_command_that_crashes_does_not_exit_as_if_a_case_had_failed(lab, monkeypatch, capsys):
+    monkeypatch.setattr(base, "named_agent", raises(OSError("No space left on device")))
+    monkeypatch.setattr(sys, "stdout", sys.stdout)  # The command redirects it.
+    with pytest.raises(SystemExit, match="2"):
+        call_command("eval", "candidate", "--last", "1")
+    assert "No space left" in capsys.readouterr().err

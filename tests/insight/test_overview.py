@@ -4,15 +4,18 @@ import re
 from collections import Counter
 
 import pytest
+from django.urls import reverse
 from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
+from console.pages.debug import overview_lists
 from loops.actions import decisions, forks, privacy, tasks
 from loops.insight.models import DailyTotal
 from loops.models import Operation, Task
 from loops.stats import tallies
 from tests.support.bank import order_call, raises, refund_call
+from tests.support.pages import words
 from tests.support.provider import call, completion, propose
 from tests.support.transcripts import imported, user
 
@@ -114,3 +117,15 @@ def test_tokens_and_cost_by_agent_and_day_are_the_same_as_csv_and_in_the_api(eng
     assert api.get("/api/v1/usage", {"since": second, "until": first}).status_code == 422
     text = engine.client("developer").get("/overview/usage.csv").getvalue().decode("utf-8-sig")
     assert list(csv.reader(text.splitlines()))[1:] == [[str(cell or "") for cell in row] for row in wanted]
+
+
+def test_a_list_too_long_to_count_says_that_it_holds_only_the_newest(engine, bank, monkeypatch):
+    for prompt in ("Oldest.", "Middle.", "Latest."):
+        engine.run(prompt=prompt)
+    client, address = engine.client("developer"), f"{reverse('overview_tasks')}?since={timezone.now().date()}"
+    monkeypatch.setattr(overview_lists, "MOST_LISTED", 3)
+    assert re.search("Overview 3 tasks .* They used 300 tokens", words(client.get(address)))
+    monkeypatch.setattr(overview_lists, "MOST_LISTED", 2)
+    said = words(client.get(address))
+    assert "The newest 2 tasks" in said and "Middle." in said
+    assert "Oldest." not in said and "They used" not in said

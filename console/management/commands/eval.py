@@ -3,6 +3,7 @@ import logging
 import sys
 import threading
 import time
+import traceback
 from collections import Counter
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
@@ -61,6 +62,9 @@ class Command(base.Command):
         except CommandError as error:
             error.returncode = UNDECIDED
             raise
+        except Exception:
+            traceback.print_exc()
+            raise SystemExit(UNDECIDED) from None
 
     def handle(self, *, agent: str, junit: Path | None, as_json: bool, **options: Any) -> None:
         if options["of"] and not options["last"]:

@@ -18,6 +18,7 @@ _KINDS = {
     "task": "Tasks",
     "task.reveal": "Reveals",
     "task.erase": "Erasures",
+    "recording": "Recordings",
     "session": "Sign-ins",
     "access": "Refusals",
     "account": "Accounts",
@@ -54,7 +55,11 @@ def _choice(choices: dict[str, str], label: str | None = None) -> forms.ChoiceFi
     return forms.ChoiceField(label=label, required=False, choices={"": "Any", **choices})
 
 
-class Period(forms.Form):
+class Filters(forms.Form):
+    folded: tuple[str, ...] = ()  # The fields that stand under "More filters".
+
+
+class Period(Filters):
     """Whole days in UTC, so that a link means the same to everyone."""
 
     since = _day("From (UTC)")
@@ -83,6 +88,7 @@ class OperationFilters(Period):
     state = _choice({state.value: name_of_state(state) for state in State}, "Outcome")
     flag = _choice(FLAGS)
     field_order = ["q"]
+    folded = ("agent", "tool", "requester", "approver", "group", "allowance", "state", "flag")
 
 
 class EntryFilters(Period):
@@ -94,7 +100,7 @@ class EntryFilters(Period):
     before = forms.IntegerField(required=False, min_value=0, max_value=2**62, widget=forms.HiddenInput)
 
 
-class Day(forms.Form):
+class Day(Filters):
     on = _day("On (UTC)")
 
 

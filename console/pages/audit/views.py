@@ -1,11 +1,11 @@
 """The auditor's tabs: operations, exceptions, the raw log, and who held which role."""
 
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from django.conf import settings
 from django.db.models import QuerySet
-from django.forms import Form
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -19,6 +19,7 @@ from loops.actions import auditing
 from loops.audit import extracts, people
 from loops.audit import history as operations
 from loops.audit.models import Entry, Head, Verification
+from loops.audit.wording import KINDS
 from loops.core.vocabulary import State
 from loops.models import Account, Actor, Operation, Right, Verdict
 from loops.runner import agent_registry
@@ -35,7 +36,7 @@ def history(request: HttpRequest, actor: Actor, exceptions: bool = False) -> Htt
         with refusals_in(form):
             found = auditing.find_operations(actor, **form.cleaned_data, exceptions=exceptions)
     shown: dict[str, Any] = {"exceptions": exceptions}
-    if not found.is_slow_to_count or "count" in request.GET:  # Or else the page asks for them once it is shown.
+    if "count" in request.GET or not found.is_slow_to_count:  # Or else the page asks for them once it is shown.
         shown |= _totals(operations.totals(found.operations))
     if is_htmx(request):
         return render(request, "audit/totals.html", shown)
@@ -48,6 +49,7 @@ def history(request: HttpRequest, actor: Actor, exceptions: bool = False) -> Htt
         "older": rows[PAGE_SIZE - 1].pk if len(rows) > PAGE_SIZE else None,
         "agents": list(agent_registry.agents()),
         "suggestions": {"groups": spelling.groups(), "allowances": spelling.allowances()},
+        "tool_names": sorted({*_served_writes(), *(name for name, _ in shown.get("tools", []))}),
     }
     return _tab(request, "history", form, shown)
 
@@ -55,7 +57,7 @@ def history(request: HttpRequest, actor: Actor, exceptions: bool = False) -> Htt
 @page(Right.AUDIT)
 def raw_log(request: HttpRequest, actor: Actor) -> HttpResponse:
     form = forms.EntryFilters(request.GET)
-    entries = list(_entries(**form.cleaned_data)[: PAGE_SIZE + 1]) if form.is_valid() else []
+    entries = _newest_entries(**form.cleaned_data) if form.is_valid() else []
     older = entries[PAGE_SIZE - 1].number if len(entries) > PAGE_SIZE else None
     return _tab(request, "log", form, {"entries": entries[:PAGE_SIZE], "older": older})
 
@@ -77,11 +79,14 @@ def verify_now(request: HttpRequest, actor: Actor) -> HttpResponse:
     return redirect(back if back.startswith(reverse("audit")) and back.isprintable() else "audit")
 
 
-def _tab(request: HttpRequest, name: str, form: Form, shown: dict[str, Any]) -> HttpResponse:
+def _tab(request: HttpRequest, name: str, form: forms.Filters, shown: dict[str, Any]) -> HttpResponse:
     verification, passed_since = Verification.standing()
     length = Head.objects.values_list("length", flat=True).first() or 0
     shown |= {
         "form": form,
+        "in_sight": [field for field in form.visible_fields() if field.name not in form.folded],
+        "folded": [form[name] for name in form.folded],
+        "folded_in_use": sum(bool(request.GET.get(name)) for name in form.folded),
         "filtered": any(request.GET.get(field) for field in form.fields),
         "accounts": Account.objects.order_by("username").values_list("username", flat=True),
         "verification": verification,
@@ -90,6 +95,11 @@ def _tab(request: HttpRequest, name: str, form: Form, shown: dict[str, Any]) -> 
         "scheduled": bool(settings.CHECKPOINT_FOLDER),
     }
     return render(request, f"audit/{name}.html", shown, status=422 if form.errors else 200)
+
+
+def _served_writes() -> list[str]:
+    tools = (tool for agent in agent_registry.agents().values() for tool in agent.tools.values())
+    return [tool.name for tool in tools if tool.kind == "write"]
 
 
 def _totals(totals: operations.Totals) -> dict[str, Any]:
@@ -113,8 +123,20 @@ def _row(operation: Operation) -> dict[str, Any]:
     }
 
 
+def _newest_entries(kind: str, **filters: Any) -> list[Entry]:
+    """One more than a page. Each kind is read from its own stretch of the index, so a rare one is as quick as any."""
+    entries = _entries(**filters)
+    kinds = [each for each in ("decision", *KINDS) if each.startswith(kind)]
+    if kind and filters["task"]:
+        entries = entries.filter(kind__in=kinds)
+    elif kind:
+        of_each = (entries.filter(kind=each).values_list("number", flat=True)[: PAGE_SIZE + 1] for each in kinds)
+        entries = Entry.objects.filter(pk__in=list(chain(*of_each))).order_by("-number")
+    return list(entries[: PAGE_SIZE + 1])
+
+
 def _entries(
-    since: datetime | None, until: datetime | None, kind: str, actor: str, task: str, before: int | None
+    since: datetime | None, until: datetime | None, actor: str, task: str, before: int | None
 ) -> QuerySet[Entry]:
     numbers = extracts.span(since, until, 2**62 if before is None else before - 1)
     wanted = {"actor": actor, "task": task.lower()}
@@ -124,6 +146,4 @@ def _entries(
     entries = Entry.objects.filter(**{name: value for name, value in wanted.items() if value})
     if since or until or before is not None:
         entries = entries.filter(number__gte=numbers.start, number__lt=numbers.stop)
-    if kind:
-        entries = entries.filter(kind__startswith=kind)
     return entries.order_by("-number")

@@ -4,7 +4,7 @@ from decimal import Decimal
 from typing import Any
 
 from django import forms
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -13,7 +13,8 @@ from console.pages.guard import page
 from console.templatetags.ui import words
 from loops.actions.errors import Invalid
 from loops.core.vocabulary import ENDED, Outcome, StopReason
-from loops.models import Actor, Right
+from loops.models import Actor, Right, Task, ToolResult
+from loops.models.tasks import WENT_WRONG
 from loops.models.transcript import result_of
 from loops.stats.counted import BY_PEOPLE, UNDECIDED, Scope
 
@@ -32,6 +33,7 @@ DECISIONS = {
 }
 _SEVERAL = {"decided": BY_PEOPLE, "undecided": UNDECIDED}
 _ROWS_A_PAGE = 100
+MOST_LISTED = 10_000  # Past these nothing is counted, so that a list opens as fast among a million tasks.
 
 
 def _one_of(values: Any) -> forms.ChoiceField:
@@ -60,12 +62,9 @@ def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
         found = found.filter(stop_reason=given["stop_reason"])
     found = found.exclude(tokens=0) if given["having"] == "tokens" else found
     found = found.exclude(cost_text="") if given["having"] == "cost" else found
-    used = list(found.values_list("tokens", "cost_text"))
-    costs = [Decimal(cost) for _, cost in used if cost]
-    sums = {"tokens": sum(tokens for tokens, _ in used), "cost": sum(costs) if costs else None}
     how = [given["status"], given["stop_reason"] and f"ended as {words(given['stop_reason']).lower()}"]
     how.append(given["having"] and f"with their {given['having']} known")
-    return _render(request, scope, "task", how, found, about, sums)
+    return _render(request, scope, "task", how, found, about)
 
 
 @page(Right.DEBUG)
@@ -77,7 +76,8 @@ def calls(request: HttpRequest, actor: Actor) -> HttpResponse:
     if given["outcome"] == Outcome.UNKNOWN:
         found = found.filter(operation__unknown_at__isnull=False)
     elif given["outcome"]:
-        found = found.filter(result__outcome=given["outcome"])
+        indexed = Q() if given["outcome"] == Outcome.SUCCEEDED else WENT_WRONG
+        found = found.filter(pk__in=ToolResult.objects.filter(indexed, outcome=given["outcome"]).values("pk"))
     found = found.filter(result__seconds__isnull=False) if given["having"] == "time" else found
     outcome = "unknown, now or for a time" if given["outcome"] == Outcome.UNKNOWN else given["outcome"]
     how = [tool and ("to no such tool" if tool == NO_SUCH_TOOL else f"to {tool}"), outcome, given["having"] and "timed"]
@@ -103,12 +103,20 @@ def _read(request: HttpRequest, actor: Actor) -> tuple[Scope, dict[str, Any]]:
 
 
 def _render(
-    request: HttpRequest, scope: Scope, noun: str, how: list[Any], found: QuerySet[Any], row: Any, sums: Any = None
+    request: HttpRequest, scope: Scope, noun: str, how: list[Any], found: QuerySet[Any], row: Any
 ) -> HttpResponse:
-    start, count = whole_number(request, "start") or 0, found.count()
-    rows = list(map(row, found.order_by("-pk")[start : start + _ROWS_A_PAGE]))
+    start, counted = whole_number(request, "start") or 0, found.values("pk")[: MOST_LISTED + 1].count()
+    count = min(counted, MOST_LISTED)
+    rows = list(map(row, found.order_by("-pk")[:count][start : start + _ROWS_A_PAGE]))
     shown = {"scope": scope, "noun": noun, "how": ", ".join(filter(None, how)), "count": count, "rows": rows}
-    return render(request, "debug/overview_list.html", shown | {"sums": sums} | pager(start, _ROWS_A_PAGE, count))
+    shown |= {"more": counted > count, "sums": _sums(found) if found.model is Task and counted == count else None}
+    return render(request, "debug/overview_list.html", shown | pager(start, _ROWS_A_PAGE, count))
+
+
+def _sums(tasks: QuerySet[Task]) -> dict[str, Any]:
+    used = list(tasks.values_list("tokens", "cost_text"))
+    costs = [Decimal(cost) for _, cost in used if cost]
+    return {"tokens": sum(tokens for tokens, _ in used), "cost": sum(costs) if costs else None}
 
 
 def _call(call: Any) -> dict[str, Any]:

@@ -45,7 +45,12 @@ def run(request: HttpRequest, actor: Actor, run_id: int) -> HttpResponse:
     paged = {name: groups[name][start : start + _ROWS_A_GROUP] for name in names}
     results = {result.case.pk: result for result in results_of(found, [pk for ids in paged.values() for pk in ids])}
     sections = [
-        {"name": name, "heading": _GROUPS[name], "size": len(groups[name]), "rows": _rows(results, paged[name])}
+        {
+            "name": name,
+            "heading": _heading(name, groups),
+            "size": len(groups[name]),
+            "rows": _rows(results, paged[name]),
+        }
         for name in names
     ]
     tries = list(found.trials.values_list("verdict", flat=True))
@@ -79,6 +84,13 @@ def _group(verdict: str, before: str | None) -> str:
     if verdict == Verdict.FAILED:
         return {Verdict.PASSED.value: "newly-failed", Verdict.FAILED.value: "still-failed"}.get(before or "", "failed")
     return "mended" if (before, verdict) == (Verdict.FAILED, Verdict.PASSED) else verdict
+
+
+def _heading(name: str, groups: dict[str, list[int]]) -> str:
+    """The total at the top counts the mended cases as passed, and the new failures as failed."""
+    if name == "passed" and groups["mended"]:
+        return "Also passed"
+    return "Also fails" if name == "failed" and groups["newly-failed"] else _GROUPS[name]
 
 
 def _rows(results: dict[int, Result], ids: list[int]) -> list[dict[str, Any]]:

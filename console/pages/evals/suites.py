@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import Count
+from django.db.models import Count, Exists, OuterRef
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 
@@ -15,7 +15,7 @@ from console.pages.guard import is_htmx, page
 from loops.actions import suites
 from loops.evals.models import Suite
 from loops.evals.verdicts import Verdict
-from loops.models import Actor, Right
+from loops.models import Actor, Message, Right
 
 _COLUMNS, _CHARTED, _CASES_A_PAGE = 6, 24, 100
 _WORST_FIRST = (Verdict.FAILED, Verdict.INCONCLUSIVE)
@@ -47,6 +47,7 @@ def suite(request: HttpRequest, actor: Actor, suite_id: int) -> HttpResponse:
     shown = {
         "suite": found,
         "size": len(ids),
+        "with_pictures": _with_pictures(found),
         "columns": runs[:_COLUMNS],
         "chart": _chart(runs),
         "rows": rows,
@@ -54,6 +55,12 @@ def suite(request: HttpRequest, actor: Actor, suite_id: int) -> HttpResponse:
         **pager(start, _CASES_A_PAGE, len(ids)),
     }
     return render(request, "evals/_suite.html" if is_htmx(request) else "evals/suite.html", shown)
+
+
+def _with_pictures(suite: Suite) -> int:
+    """How many cases the export cannot give whole."""
+    earlier = Message.objects.filter(task=OuterRef("task"), pk__lte=OuterRef("message"))
+    return suite.cases.filter(Exists(earlier.exclude(attachments=""))).count()
 
 
 def _cell(column: Scored, case_id: int) -> dict[str, Any] | None:
