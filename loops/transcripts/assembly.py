@@ -18,8 +18,8 @@ MOST_STRANGERS = 50_000
 
 _APIS = {"messages": ("chat", "ollama", "anthropic", "bedrock"), "input": ("responses", "interactions")}
 _OLLAMA_KEYS = frozenset({"options", "think", "keep_alive", "done"})
-# A request's own keys, which declare tools and make no call; and where some agents repeat their history.
-_SETTINGS = frozenset({"model", "tools", "functions", "tool_choice", "function_call", "toolConfig", "trajectory"})
+# A request's own keys, which declare tools and make no call.
+_SETTINGS = frozenset({"model", "tools", "functions", "tool_choice", "function_call", "toolConfig", "system"})
 
 
 class Entries:
@@ -90,12 +90,14 @@ def from_record(record: Record, place: str = "", *, keep_raw: bool = True) -> Tr
     transcript.is_cut = record.is_cut
     if not record.reader and record.likely_format != "atif" and not record.envelope.keys() <= _SETTINGS:
         transcript.unread = _unread_around(record, transcript.messages)
+    transcript.unread += record.unread
     return transcript
 
 
 def _unread_around(record: Record, messages: list[Message]) -> tuple[str, ...]:
-    is_reply = any(entry is record.response for entry in record.reply)
-    around = {key: value for key, value in record.envelope.items() if not (is_reply and value is record.response)}
+    around = dict(record.envelope)
+    if record.reply and "response" in around:  # As it was read: a stream's pieces are no further calls.
+        around["response"] = None if record.reply[0] is record.response else record.response
     return unread_keys(around, _SETTINGS, messages, strictly=True)
 
 
@@ -110,8 +112,10 @@ def _is_ollama(record: Record, messages: list[Message], model: str) -> bool:
                 return False
             has_calls = True
     provider = provider_of(model) if has_calls else ""
-    by_name = provider == "deepseek" and any("by_tool_name" in message.quirks for message in messages)
-    return has_calls and (not provider or by_name)
+    if provider not in ("deepseek", "mistral"):  # It serves their open models under their own names.
+        return has_calls and not provider
+    results = [result for message in messages for result in message.results]
+    return bool(results) and not any(result.call_id for result in results)
 
 
 def _api(record: Record, format_name: str, model: str) -> str:
@@ -125,6 +129,14 @@ def _api(record: Record, format_name: str, model: str) -> str:
             return record.likely_format
     if not model and format_name != "bedrock":
         return ""
+    is_foreign = format_name in ("anthropic", "responses") and record.list_key == "messages"
+    if (
+        is_foreign
+        and record.likely_format == "chat"
+        and "max_tokens" not in record.body
+        and provider_of(model) == "openai"
+    ):
+        return "chat"  # Anthropic's API needs a limit, so this is no gateway that speaks it.
     if record.list_key == "input" and format_name == "chat" and "output" not in record.body:
         return "responses"
     return format_name if format_name in wanted else ""

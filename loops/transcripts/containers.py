@@ -9,13 +9,15 @@ from typing import Any
 from urllib.parse import unquote
 
 from loops.transcripts import inspect_logs
-from loops.transcripts.readers import atif
+from loops.transcripts.readers import read_entry
 from loops.transcripts.readers.facts import moment
 from loops.transcripts.readers.parts import decoded, listed, mapping, string
 from loops.transcripts.records import Record, unwrap
 from loops.transcripts.transcript import Message
+from loops.transcripts.unread import may_hold_a_call
 
 _MODEL_IN_ADDRESS = re.compile(r"/models?/([^/?]+?)(?::[a-zA-Z]+|/converse|/invoke)")
+_MESSAGE_KEYS = frozenset({"role", "parts", "call_id"})
 _PATHS = {"/api/chat": "ollama", "/v1/messages": "anthropic", "/chat/completions": "chat", "/converse": "bedrock"}
 
 
@@ -28,7 +30,7 @@ def members(value: Any) -> Iterable[Any] | None:
     if "eval" in value and isinstance(value.get("samples"), list):
         return [inspect_logs.record(mapping(sample), mapping(value["eval"])) for sample in value["samples"]]
     if "log" in value and isinstance(entries := mapping(value["log"]).get("entries"), list):
-        return [record for entry in entries if (record := _har_entry(mapping(entry)))]
+        return [record for number, entry in enumerate(entries) if (record := _har_entry(mapping(entry), number))]
     return None
 
 
@@ -62,7 +64,7 @@ def _simulations(value: dict[str, Any]) -> list[Any]:
     ]
 
 
-def _har_entry(entry: dict[str, Any]) -> Record | None:
+def _har_entry(entry: dict[str, Any], number: int) -> Record | None:
     request, content = mapping(entry.get("request")), mapping(mapping(entry.get("response")).get("content"))
     body, text = mapping(decoded(mapping(request.get("postData")).get("text"))), string(content.get("text"))
     if content.get("encoding") == "base64":
@@ -72,9 +74,10 @@ def _har_entry(entry: dict[str, Any]) -> Record | None:
             text = ""
     record = exchange(body, decoded(text), string(request.get("url")))
     # A browser records every request of a page, and an analytics call can have `events` or `items` too.
-    if not record or not any(
-        "role" in mapping(each) or "parts" in mapping(each) or "call_id" in mapping(each) for each in record.entries
-    ):
+    if not record or all(_MESSAGE_KEYS.isdisjoint(mapping(each)) for each in (*record.entries, *record.reply)):
+        is_script = "script" in string(content.get("mimeType"))
+        if may_hold_a_call(body) or (not is_script and may_hold_a_call(text)):
+            return Record([], envelope={"entry": number}, unread=(f"entry {number} of the HAR file",))
         return None
     started, lasted = moment(entry.get("startedDateTime")), entry.get("time")
 
@@ -105,9 +108,9 @@ def _sub_agents(trajectory: dict[str, Any], index: int, parent: str) -> Iterator
     """They are no entries of the file's own list, so they follow its last."""
     for number, inner in enumerate(map(mapping, listed(trajectory.get("subagent_trajectories"))), 1):
         thread, name = f"{parent}.{number}".lstrip("."), string(mapping(inner.get("agent")).get("name"))
-        for step in map(mapping, listed(inner.get("steps"))):
-            if first := atif.read(step):
-                for message in (first, *first.then):
-                    message.thread, message.sub_agent, message.index, message.continues = thread, name, index, True
-                    yield message
+        for step in listed(inner.get("steps")):
+            _, first = read_entry(step)
+            for message in (first, *first.then):
+                message.thread, message.sub_agent, message.index, message.continues = thread, name, index, True
+                yield message
         yield from _sub_agents(inner, index, thread)

@@ -8,8 +8,8 @@ from typing import IO, Any, Literal
 from loops.transcripts import containers, inspect_logs, streams, traces
 from loops.transcripts.assembly import Entries, from_record
 from loops.transcripts.readers import read_entry
-from loops.transcripts.readers.parts import decoded
-from loops.transcripts.records import Record, unwrap
+from loops.transcripts.readers.parts import decoded, mapping
+from loops.transcripts.records import Record, is_log_line, is_request, unwrap
 from loops.transcripts.source import NotJSONError, UnreadableError, rereadable, values, whole_text
 from loops.transcripts.transcript import Transcript
 
@@ -17,6 +17,7 @@ _UNKNOWN = (
     "not a transcript in a known format (a request or a list of messages for a provider or an agent framework, "
     "a coding agent's log, an evaluation log or a trace)"
 )
+_ERROR_KEYS = frozenset({"error", "type", "request_id"})
 _Depth = Literal["whole", "lint", "check"]  # How much of each transcript is wanted.
 Placed = Iterable[tuple[str, Any]]  # Values, each with words for where it stands.
 
@@ -78,12 +79,36 @@ def _json(file: IO[bytes], depth: _Depth) -> Iterator[Transcript]:
     first = list(islice(found, 2))
     if isinstance(first[0][1], str) and (len(first) == 1 or decoded(first[0][1]) is first[0][1]):
         raise NotJSONError(_UNKNOWN)
+    if _is_a_paste([value for _, value in first]):
+        raise NotJSONError(_UNKNOWN)
     if len(first) == 1:
         yield from _values([("", first[0][1])], depth)
     else:
         lines = ((f"line {line}", value) for line, value in chain(first, found))
         is_quoted = isinstance(first[0][1], str)  # Each line was dumped twice.
         yield from _values(((place, decoded(value)) for place, value in lines) if is_quoted else lines, depth)
+
+
+def _is_a_paste(start: list[Any]) -> bool:
+    """Whether valid JSON starts as only a paste does: with a logger's line, or a request and then what came back."""
+    first, last = start[0], start[-1]
+    if is_log_line(first) and unwrap(first) is None:
+        return True
+    came_back = streams.api_of(last) or (isinstance(last, dict) and "error" in last and last.keys() <= _ERROR_KEYS)
+    return (
+        bool(came_back)
+        and len(start) > 1
+        and not streams.api_of(first)
+        and (is_request(first) or isinstance(first, list))
+    )
+
+
+def _events(placed: Placed) -> Iterator[Any]:
+    for place, value in placed:
+        for event in value if isinstance(value, list) else [value]:
+            if not streams.api_of(event) and (is_request(event) or "role" in mapping(event)):
+                raise NotJSONError("a request or a message stands among the events of a stream", place)
+            yield event
 
 
 def _pasted(file: IO[bytes], start: int, as_json: NotJSONError, depth: _Depth) -> Iterator[Transcript]:
@@ -115,8 +140,7 @@ def _values(placed: Placed, depth: _Depth) -> Iterator[Transcript]:
     if traces.is_trace(sample):
         yield from traces.read_documents(chain(start, rest))
     elif streams.api_of(sample):
-        events = (event for _, each in chain(start, rest) for event in (each if isinstance(each, list) else [each]))
-        for reply, is_cut in streams.replies(events):
+        for reply, is_cut in streams.replies(_events(chain(start, rest))):
             if (record := unwrap({"response": reply})) and (transcript := _from_record(record, "", depth)):
                 transcript.taken_as, transcript.is_cut = "the events of a stream", is_cut
                 yield transcript

@@ -109,6 +109,7 @@ def _message(entry: Json) -> Message | None:
         # Inspect keeps no text for arguments that it could not parse, and the error stands in for them.
         arguments = string(call.get("parse_error")) or object_text(call.get("arguments"))
         parts.calls.append(Call(string(call.get("id")) or None, string(call.get("function")), arguments))
+    parts.note_others(entry, "content", "tool_calls", "metadata", "internal")
     message = parts.message(role)
     message.reply_id, message.model = string(entry.get("id")) or None, string(entry.get("model"))
     return message
@@ -129,7 +130,7 @@ def _add_events(sample: Json, attachments: Json, messages: list[Message]) -> lis
             runs[string(event.get("id"))].append(event)
     places = {message.reply_id: at for at, message in enumerate(messages) if message.reply_id}
     further: dict[int, list[Message]] = defaultdict(list)
-    at = 0
+    at, last = 0, None
     for event in events:
         output = mapping(event.get("output")) if event.get("event") == "model" else {}
         said = mapping(mapping(next(iter(listed(output.get("choices"))), None)).get("message"))
@@ -141,15 +142,21 @@ def _add_events(sample: Json, attachments: Json, messages: list[Message]) -> lis
             message.thread, message.sub_agent = string(agent.get("id")), string(agent.get("name"))
             message.index, message.continues = messages[at].index, True
             ran = [(call, runs[call.call_id].pop()) for call in message.calls if call.call_id and runs[call.call_id]]
-            message.results = tuple(
-                _timed(_result(call.call_id, run, _resolved(run.get("result"), attachments), Parts()), run)
-                for call, run in ran
-            )
+            message.results = tuple(_result_of_run(call, run, attachments) for call, run in ran)
             further[at].append(message)
+        elif said and not any(span.get("type") == "scorer" for span in _around(event, spans)):
+            last = event
+    # An agent that ends with a `submit` tool rewrites its last reply, under a new id.
+    if last and messages and messages[-1].role == "assistant" and not messages[-1].at:
+        _note_model(messages[-1], last)
     for result in (result for message in messages for result in message.results):
         if runs[result.call_id or ""]:
             _timed(result, runs[result.call_id or ""].pop())
     return [each for at, message in enumerate(messages) for each in (message, *further.get(at, ()))]
+
+
+def _result_of_run(call: Call, run: Json, attachments: Json) -> Result:
+    return _timed(_result(call.call_id, run, _resolved(run.get("result"), attachments), Parts()), run)
 
 
 def _note_model(message: Message, event: Json) -> None:
@@ -164,12 +171,18 @@ def _timed(result: Result, event: Json) -> Result:
 
 def _sub_agent(event: Json, spans: dict[str, Json]) -> Json | None:
     """The nearest agent around an event that a tool started. A scorer's calls to a model are in none."""
-    agent, span = None, spans.get(string(event.get("span_id")))
-    for _ in range(source.MAX_DEPTH):
-        if span is None:
-            break
+    agent = None
+    for span in _around(event, spans):
         if span.get("type") in ("tool", "handoff"):
             return agent or span
         agent = agent or (span if span.get("type") == "agent" else None)
-        span = spans.get(string(span.get("parent_id")))
     return None
+
+
+def _around(event: Json, spans: dict[str, Json]) -> Iterator[Json]:
+    span = spans.get(string(event.get("span_id")))
+    for _ in range(source.MAX_DEPTH):
+        if span is None:
+            return
+        yield span
+        span = spans.get(string(span.get("parent_id")))

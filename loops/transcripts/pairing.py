@@ -91,6 +91,6 @@ class _Calls:
 
 
 def _oldest_open(queue: deque[Call] | None) -> Call | None:
-    while queue and queue[0].result:
+    while queue and queue[0].result and not queue[0].result.is_partial:
         queue.popleft()
     return queue[0] if queue else None

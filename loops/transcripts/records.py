@@ -21,8 +21,20 @@ LISTS = {
     "conversation": "chat",
     "steps": "interactions",
     "prompt": "chat",
+    "data": "responses",
 }
-_INNER = ("request", "responses_create_params", "body", "params", "values", "json_data", "kwargs", "input", "inputs")
+_INNER = (
+    "request",
+    "responses_create_params",
+    "body",
+    "params",
+    "values",
+    "json_data",
+    "kwargs",
+    "input",
+    "inputs",
+    "inputBodyJson",
+)
 _REPLY_KEYS = frozenset({"choices", "candidates", "role", "output", "outputs", "steps", "done"})
 _ENTRY_KEYS = frozenset({"role", "call_id", "callId", "step_id"})
 
@@ -37,6 +49,7 @@ class Record:
     reply: list[Any] = field(default_factory=list)  # The model's messages in the response.
     is_cut: bool = False
     envelope: dict[str, Any] = field(default_factory=dict)
+    unread: tuple[str, ...] = ()
     model: str = ""  # Where the address names it, and the body does not.
     # For a format that is known by its wrapper: its reader, and what adds the facts that it keeps beside the entries.
     reader: Reader | None = None
@@ -53,6 +66,10 @@ def unwrap(value: Any) -> Record | None:
     given, is_cut = value.get("response"), False
     if isinstance(given, str):
         given, is_cut = streams.read_body(given)
+    elif isinstance(given, list):
+        given, is_cut = streams.joined_if_events(given)
+    elif given is None and isinstance(output := value.get("output"), dict):  # Bedrock's log of invocations.
+        given = streams.joined_if_events(output.get("outputBodyJson"))[0]
     response = (mapping(decoded(mapping(given).get("body"))) or mapping(given) or value) if given else value
     reply = reply_of(response)
     if record and record.list_key == "steps" and reply is record.entries:
@@ -64,14 +81,30 @@ def unwrap(value: Any) -> Record | None:
     return record
 
 
+def is_request(value: Any) -> bool:
+    return isinstance(value, dict) and bool((record := unwrap(value)) and record.list_key)
+
+
+def is_log_line(value: Any) -> bool:
+    """What a logger writes as JSON. A request may stand in any of its fields."""
+    keys = mapping(value).keys()
+    return not (keys.isdisjoint(("level", "levelname", "severity")) or keys.isdisjoint(("msg", "message", "event")))
+
+
 def _request(value: dict[str, Any]) -> Record | None:
     for key, likely_format in LISTS.items():
         if (entries := value.get(key)) is None:
             continue
         if key in ("input", "contents") and isinstance(entries, str) and ("model" in value or "tools" in value):
             entries = [{"role": "user", "content": entries}]
-        elif key == "contents" and isinstance(entries, dict):
+        elif isinstance(entries, dict) and (
+            key == "contents" or (key == "input" and "type" in entries and "model" in value)
+        ):
             entries = [entries]
+        elif key == "contents" and isinstance(entries, list):  # Google's SDK takes plain text among them.
+            entries = [{"role": "user", "content": each} if isinstance(each, str) else each for each in entries]
+        elif key == "data" and value.get("object") != "list":
+            continue
         elif key == "messages" and isinstance(entries, str):  # A column of a table, saved as JSON inside a string.
             entries = decoded(entries)
         if isinstance(entries, list):

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from loops.transcripts.findings import Finding, describe, finding, shorten
@@ -24,7 +25,7 @@ _ROLES = {
     "gemini": ("user", "model", "function", "tool"),
 }
 _LONGEST_ID = {"openai": 40, "mistral": 9, "responses": 64, "bedrock": 64}
-_IDS = {"mistral": "[a-zA-Z0-9]{9}", "anthropic": "[a-zA-Z0-9_-]+"}
+_IDS = {"mistral": "[a-zA-Z0-9]{9}", "anthropic": "[a-zA-Z0-9_-]+", "bedrock": "[a-zA-Z0-9_.:-]+"}
 _NAMES = {
     **dict.fromkeys(("openai", "deepseek", "bedrock"), "[a-zA-Z0-9_-]{1,64}"),
     **dict.fromkeys(("responses", "anthropic"), "[a-zA-Z0-9_-]{1,128}"),
@@ -52,7 +53,7 @@ def refusals(transcript: Transcript) -> Iterator[Finding]:
     if transcript.format == "responses":
         yield from _lone_reasoning(sent, bool(request.api))
     if request.api:
-        yield from _against_the_api(request, sent)
+        yield from _against_the_api(request, sent, transcript.format)
 
 
 def _is_thinking_deepseek(request: Request) -> bool:
@@ -62,7 +63,7 @@ def _is_thinking_deepseek(request: Request) -> bool:
     return model != "deepseek-chat" if request.thinking is None else request.thinking
 
 
-def _against_the_api(request: Request, sent: list[Message]) -> Iterator[Finding]:
+def _against_the_api(request: Request, sent: list[Message], format_name: str) -> Iterator[Finding]:
     server = provider_of(request.model) or "chat" if request.api == "chat" else request.api
     if request.api == "chat" and server in ("anthropic", "google"):  # Behind a gateway, which mends what it can.
         server = "chat"
@@ -74,14 +75,16 @@ def _against_the_api(request: Request, sent: list[Message]) -> Iterator[Finding]
             detail = f"it takes {', '.join(roles)}, and not {shorten(message.named_role, 40)}"
             yield finding("unknown_role", message.index, detail=detail)
         for call in message.calls:
-            yield from _call_faults(call, message, server)
+            yield from _call_faults(call, message, server, format_name)
+        if message.results:
+            yield from _result_faults(message, server)
     if server == "anthropic" and sent and sent[0].named_role == "system":
         yield finding("unknown_role", 0, detail="the first instructions go in the request's own system field")
     if request.api in ("gemini", "chat") and _SIGNING_MODEL.match(bare_name(request.model)):
         yield from _unsigned(sent)
 
 
-def _call_faults(call: Call, message: Message, server: str) -> Iterator[Finding]:
+def _call_faults(call: Call, message: Message, server: str, format_name: str) -> Iterator[Finding]:
     call_id, longest = call.call_id or "", _LONGEST_ID.get(server)
     if longest and len(call_id) > longest:
         yield finding(
@@ -89,7 +92,7 @@ def _call_faults(call: Call, message: Message, server: str) -> Iterator[Finding]
         )
     elif call_id and server in _IDS and not re.fullmatch(_IDS[server], call_id):
         yield finding("malformed_request", message.index, call, f"the id of {describe(call)} must match {_IDS[server]}")
-    if "object_arguments" in call.quirks and server != "ollama":
+    if "object_arguments" in call.quirks and server not in ("ollama", "mistral"):
         yield finding(
             "invalid_arguments", message.index, call, "they are an object, where the provider wants JSON text"
         )
@@ -98,6 +101,10 @@ def _call_faults(call: Call, message: Message, server: str) -> Iterator[Finding]
         problem = "has no type"
     elif server in _NEED_TYPES and server != "responses" and "flat" in call.quirks:
         problem = "must have its name and arguments under `function`"
+    elif server == "openai" and format_name != "chat":
+        problem = f"is in the {format_name} format, and Chat Completions wants it under tool_calls"
+    elif server in ("anthropic", "bedrock") and message.named_role == "user":
+        problem = "must be in an assistant message"
     elif server == "responses" and message.named_role:
         problem = "must be an item of its own, and not part of a message"
     elif call.tool and server in _NAMES and server != "gemini" and not re.fullmatch(_NAMES[server], call.tool):
@@ -106,7 +113,26 @@ def _call_faults(call: Call, message: Message, server: str) -> Iterator[Finding]
         yield finding("malformed_request", message.index, call, f"{describe(call)} {problem}")
 
 
+def _result_faults(message: Message, server: str) -> Iterator[Finding]:
+    problem = ""
+    if server in ("anthropic", "bedrock") and message.named_role == "assistant":
+        problem = "a result must be in a user message"
+    elif server in ("anthropic", "responses") and "object_result" in message.quirks:
+        problem = "a result must be text or a list of parts"
+    elif server == "gemini" and "object_wanted" in message.quirks:
+        problem = "a result's response must be an object"
+    if problem:
+        yield finding("malformed_request", message.index, detail=problem)
+    needs_name = server == "gemini" or (server == "openai" and message.named_role == "function")
+    if needs_name and not all(result.tool for result in message.results):
+        found = finding("missing_tool_name", message.index)
+        yield replace(found, cause="There is no tool's name on this result.", mend="Give it the name of its call.")
+
+
 def _tool_problems(request: Request, server: str) -> Iterator[str]:
+    chosen = request.forced_tool
+    if chosen and request.tools and chosen not in request.tools and not request.has_more_tools:
+        yield f"tool_choice names {shorten(chosen)}, which is not among the tools"
     if server in _NAMES:
         for name in request.tools or ():
             if not re.fullmatch(_NAMES[server], name):

@@ -11,6 +11,7 @@ _INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instruct
 _STORED_HISTORY = ("previous_response_id", "conversation", "cachedContent", "cached_content", "previous_interaction_id")
 _SCHEMAS = ("input_schema", "parametersJsonSchema", "parameters_json_schema", "parameters", "inputSchema")
 _GROUPS = ("functionDeclarations", "function_declarations", "tools")
+_GOOGLE_TOOLSETS = ("computerUse", "computer_use")
 _PROVIDERS = {
     "openai": re.compile(r"(ft:)?(gpt-\d|chatgpt-|codex-|o\d)"),
     "deepseek": re.compile(r"deepseek-"),
@@ -38,6 +39,8 @@ def read_request(body: dict[str, Any], entries: list[Any]) -> Request:
         body = {**mapping(body.get("config")), **body, **mapping(body.get("extra_body"))}
     request = Request(string(body.get("model") or body.get("modelId")))
     add_tools(request, _declarations(body), entries)
+    if isinstance(body.get("prompt"), dict):  # A stored prompt brings its own.
+        request.has_more_tools = True
     for key, value in body.items():
         if key in _INSTRUCTIONS and value:
             request.instructions = plain_text(value)
@@ -45,6 +48,8 @@ def read_request(body: dict[str, Any], entries: list[Any]) -> Request:
             request.history_at_provider = True
         elif key == "tool_choice":
             request.forces_call = _forces_call(value)
+            if mapping(value).get("type") in ("function", "tool"):
+                request.forced_tool = string(mapping(value.get("function", value)).get("name"))
     if request.model:
         request.thinking = _thinking(body)
     if "input" in body and any(mapping(entry).get("type") == "item_reference" for entry in entries):
@@ -88,11 +93,17 @@ def add_tools(request: Request, declarations: list[Any], entries: list[Any]) -> 
     if not declared:
         return
     request.tools = {}
+    request.has_more_tools |= len(declared) < len(declarations)  # An SDK also takes a Python function.
     for tool in (*declared, *_added_later(entries)):
         _declare(tool, request.tools)
         # A toolset's members have names that the request does not list.
         kind = string(tool.get("type"))
-        request.has_more_tools |= "toolset" in kind and kind != "mcp_toolset"
+        if (
+            ("toolset" in kind and kind != "mcp_toolset")
+            or kind == "computer_use"
+            or first(tool, *_GOOGLE_TOOLSETS) is not None
+        ):
+            request.has_more_tools = True
 
 
 def _added_later(entries: list[Any]) -> Iterator[dict[str, Any]]:
@@ -100,7 +111,9 @@ def _added_later(entries: list[Any]) -> Iterator[dict[str, Any]]:
     for entry in entries:
         if not isinstance(entry, dict):
             continue
-        if "tools" in entry:
+        if entry.get("type") == "configuration_update":
+            yield from ({"tools": mapping(entry.get("tools")).get(key)} for key in ("add", "replace"))
+        elif "tools" in entry:
             yield {"tools": entry["tools"]}
         elif isinstance(content := entry.get("content"), list):
             additions = (part for part in content if mapping(part).get("type") == "tool_addition")

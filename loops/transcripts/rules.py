@@ -145,8 +145,8 @@ def _interleaved(transcript: Transcript) -> Iterator[Finding]:
             if message.index < until and speaks and not is_sibling:
                 yield replace(finding("interleaved_message", message.index, awaited), call=None)
             elif "text_before_result" in message.quirks and transcript.format == "anthropic":
-                cause = f"Text stands before the result of {describe(awaited)}, in the same message."
-                mend = "Put every tool_result block first, and the text after them."
+                cause = f"Other content stands before the result of {describe(awaited)}, in the same message."
+                mend = "Put every tool_result block first, and the rest after them."
                 yield replace(finding("interleaved_message", message.index), cause=cause, mend=mend)
         for call in message.calls:
             if call.result and not call.may_wait and call.result.message_index > waits.get(message.thread, (0,))[0]:

@@ -55,6 +55,11 @@ class _RepeatedKeys(dict[str, Any]):
         return [value for _, value in self.pairs]
 
 
+def repeated_keys(value: dict[str, Any]) -> list[str]:
+    """The keys that an object gives again with another value."""
+    return [key for key, item in value.items() if item is not value[key] and item != value[key]]
+
+
 def make_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     value = dict(pairs)
     return value if len(value) == len(pairs) else _RepeatedKeys(pairs)

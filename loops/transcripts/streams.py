@@ -1,17 +1,23 @@
 """A recorded stream, as the reply that it would have been unstreamed. The providers' own assemblers do the joining."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from typing import Any
 
 from loops.providers.formats import FORMATS
 from loops.providers.shapes import Unreadable
 from loops.providers.sse import Events
+from loops.transcripts.joining import JOINERS
 from loops.transcripts.readers.parts import decoded, listed, mapping, string
 from loops.transcripts.source import UnreadableError, decode
+from loops.transcripts.unread import unread_keys
 
 Json = dict[str, Any]
 _ANTHROPIC_EVENTS = ("message_start", "message_delta", "message_stop", "content_block_start", "content_block_delta")
+_BEDROCK_EVENTS = frozenset(
+    {"messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop"}
+)
+_VERCEL_EVENTS = ("start-step", "text-start", "text-delta", "tool-input-start", "tool-input-available")
+_JOINED_KEYS = frozenset({"role", "content", "reasoning", "reasoning_content", "tool_calls", "function_call"})
 
 
 def api_of(event: Any) -> str:
@@ -26,6 +32,10 @@ def api_of(event: Any) -> str:
         return "responses"
     if kind in _ANTHROPIC_EVENTS:
         return "messages"
+    if not _BEDROCK_EVENTS.isdisjoint(fields):
+        return "bedrock"
+    if kind in _VERCEL_EVENTS and "textDelta" not in fields:
+        return "vercel"
     return "ollama" if fields.get("done") is False and "message" in fields else ""
 
 
@@ -52,13 +62,21 @@ def events_in(text: str) -> Iterator[Any]:
 def read_body(text: str) -> tuple[Any, bool]:
     """A response's body, streamed or not, and whether it was cut short. None if it is neither JSON nor a stream."""
     if (whole := decoded(text)) is not text:
-        return whole[0] if isinstance(whole, list) and len(whole) == 1 else whole, False
+        return joined_if_events(whole)
     events: list[Any] = []
     try:
-        events.extend(events_in(text))
+        events.extend(map(decode, filter(None, text.split("\n"))) if text.startswith("{") else events_in(text))
     except UnreadableError:
         return next(replies(events), (None, True))[0], True
     return next(replies(events), (None, False))
+
+
+def joined_if_events(body: Any) -> tuple[Any, bool]:
+    """A response may be saved as the list of its events, which is also how Gemini streams when not asked for SSE."""
+    if not isinstance(body, list):
+        return body, False
+    is_whole = len(body) == 1 and not api_of(body[0])
+    return (body[0], False) if is_whole else next(replies(body), (body, False))
 
 
 def replies(events: Iterable[Any]) -> Iterator[tuple[Json, bool]]:
@@ -80,7 +98,7 @@ def _streams(events: Iterable[Any]) -> Iterator[list[Json]]:
     finished = False
     for event in events:
         fields = mapping(event)
-        opens = fields.get("type") in ("message_start", "response.created")
+        opens = fields.get("type") in ("message_start", "response.created") or "messageStart" in fields
         is_next = finished and fields.get("choices") and fields.get("id") != stream[-1].get("id")
         if stream and (event is None or opens or is_next or stream[-1].get("done") is True):
             yield stream
@@ -93,17 +111,15 @@ def _streams(events: Iterable[Any]) -> Iterator[list[Json]]:
 
 
 def _joined(api: str, events: list[Json]) -> tuple[Json, bool]:
-    if api == "gemini":
-        return _gemini(events)
-    if api == "ollama":
-        return _ollama(events)
+    if api in JOINERS:
+        return JOINERS[api](events)
     assembler = FORMATS[api].stream()
     try:
         for event in events:
             assembler.take(event)
     except Unreadable as fault:
         raise UnreadableError(f"the stream {fault}") from None
-    reply = assembler.reply()
+    reply = _with_other_calls(assembler.reply(), events) if api == "chat" else assembler.reply()
     if api == "responses" and not reply.get("output"):  # The last event holds the output, and it did not come.
         draft, done = assembler.draft(), [e.get("item") for e in events if e.get("type") == "response.output_item.done"]
         said = [{"type": "message", "role": "assistant", "content": draft.text}] if draft.text else []
@@ -115,23 +131,14 @@ def _joined(api: str, events: list[Json]) -> tuple[Json, bool]:
     return {"role": "assistant", **reply} if api == "messages" else reply, assembler.finished
 
 
-def _gemini(events: list[Json]) -> tuple[Json, bool]:
-    """No provider here speaks this format or Ollama's. Both send each call whole, and only text in pieces."""
-    candidates = [mapping(next(iter(listed(event.get("candidates"))), None)) for event in events]
-    pieces = [mapping(part) for each in candidates for part in listed(mapping(each.get("content")).get("parts"))]
-    parts: list[Json] = []
-    for (is_text, _), group in groupby(pieces, lambda part: (isinstance(part.get("text"), str), part.get("thought"))):
-        run = list(group)
-        parts += [run[-1] | {"text": "".join(part["text"] for part in run)}] if is_text else run
-    candidate = candidates[-1] | {"content": {"role": "model", "parts": parts}}
-    return events[-1] | {"candidates": [candidate]}, any(each.get("finishReason") for each in candidates)
-
-
-def _ollama(events: list[Json]) -> tuple[Json, bool]:
-    pieces = [mapping(event.get("message")) for event in events]
-    message: Json = {key: "".join(string(piece.get(key)) for piece in pieces) for key in ("content", "thinking")}
-    message |= {
-        "role": "assistant",
-        "tool_calls": [call for piece in pieces for call in listed(piece.get("tool_calls"))],
-    }
-    return events[-1] | {"message": message}, events[-1].get("done") is True
+def _with_other_calls(reply: Json, events: list[Json]) -> Json:
+    """The assembler knows only `tool_calls`. A legacy call is joined here, and other spellings are kept unread."""
+    deltas = [mapping(mapping(choice).get("delta")) for event in events for choice in listed(event.get("choices"))]
+    message = reply["choices"][0]["message"]
+    if legacy := [mapping(delta["function_call"]) for delta in deltas if delta.get("function_call")]:
+        message["function_call"] = {
+            key: "".join(string(piece.get(key)) for piece in legacy) for key in ("name", "arguments")
+        }
+    if others := [delta for delta in deltas if unread_keys(delta, _JOINED_KEYS, ())]:
+        message["deltas"] = others
+    return reply

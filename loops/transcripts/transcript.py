@@ -157,6 +157,7 @@ class Request:
     api: str = ""  # The format of the API that it was written for. Empty for a log, a data set or a bare list.
     thinking: bool | None = None
     forces_call: bool = False
+    forced_tool: str = ""
     history_at_provider: bool = False
 
 

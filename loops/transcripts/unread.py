@@ -1,19 +1,30 @@
-"""Find calls and results under keys that no reader reads, so that lint does not call such input clean."""
+"""Find calls and results in what no reader reads, so that lint does not call such input clean."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from loops.transcripts.source import decode
 from loops.transcripts.transcript import Message
 
 _CALL_WORD = re.compile(
-    r"(tool|function|fn)s?[-_ ]?(call|use|invocation|request|result|response|output|execution)s?([-_ ]?(list|json))?$",
+    r"(tool|function|fn)s?[-_ ]?(call|use|invocation|request|result|response|output|execution)s?"
+    r"([-_ ]?(list|json|chunks))?$",
     re.IGNORECASE,
 )
 _LOOSE_WORD = re.compile(r"tool|function|call|invo[kc]|action|observation", re.IGNORECASE)
 _IDS = ("id", "call_id", "callId", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId")
-_NAMES = ("name", "tool", "tool_name", "toolName", "function")
-_ARGUMENTS = ("arguments", "args", "input", "params")
+_NAMES = ("name", "tool", "tool_name", "toolName", "function", "function_name")
+_ARGUMENTS = ("arguments", "args", "input", "params", "tool_input", "tool_args", "action_input")
+# Text that is data and not prose: JSON, a repr or a stream, perhaps cut short.
+_DATA = re.compile(r"""\s*+(?:[\[{]|[\w.]++\(|data:|event:|\w:[{"]|b['"]|\w++=)""")
+_CALL_IN_TEXT = re.compile(
+    r"""(?:[Tt]ool|[Ff]unction)[-_]?(?:[Cc]alls?|[Uu]se|[Rr]esult|[Rr]esponse|[Ii]nvocations?)(?:_id|Id)?"""
+    r"""(?:\\*+["']?\s?[:=]\s*+(?:\[\s*+[^\]\s]|\{\s*+[^}\s]|\\*+["']\w|[A-Z]\w*+\()|(?:Part|Block)?\(\s*+\w++=)"""
+    r"""|type\\*+["']?\s?[:=]\s?\\*+["'](?:tool|function)[-_](?:call|use|result)|Tool Calls:\n"""
+)
+_WORD = re.compile(r"[\w.|-]+(?::\w+)?")
+_NEARBY = 300  # Characters on each side of a call's sign, in which its id is looked for.
 
 
 def unread_keys(
@@ -30,13 +41,48 @@ def unread_keys(
     ]
     if not suspects:
         return ()
-    known = {name for message in messages for call in message.calls for name in (call.call_id, call.tool)}
-    known |= {name for message in messages for result in message.results for name in (result.call_id, result.tool)}
-    return tuple(f"the key {key}" for key, found in suspects if not all(_is_copy(each, known) for each in found))
+    known = Known(messages)
+    return tuple(f"the key {key}" for key, found in suspects if not all(map(known.has, found)))
 
 
-def may_hold_a_call(value: Any) -> bool:
-    return any(True for _ in _suspects("", value, strictly=True))
+def may_hold_a_call(value: Any, key: str = "") -> bool:
+    return any(True for _ in _suspects(key, value, strictly=True))
+
+
+def mentions_a_call(text: str) -> bool:
+    return _CALL_IN_TEXT.search(text) is not None
+
+
+def is_named_for_calls(name: str) -> bool:
+    return _LOOSE_WORD.search(name) is not None
+
+
+def is_itself_a_call(entry: dict[str, Any]) -> bool:
+    """Of a message in which no call was read: whether its own keys name a tool and what it is given."""
+    if str(entry.get("recipient")).startswith("functions."):
+        return True
+    return not entry.keys().isdisjoint(_ARGUMENTS) and any(entry.get(key) for key in (*_NAMES, "action"))
+
+
+class Known:
+    """The calls and results that were read."""
+
+    def __init__(self, messages: Iterable[Message]) -> None:
+        both = [each for message in messages for each in (*message.calls, *message.results)]
+        self.ids = {each.call_id for each in both}
+        self.tools = {each.tool for each in both}
+        self.marks = {each.call_id or each.tool for each in both}
+
+    def covers(self, key: str, value: Any) -> bool:
+        return all(map(self.has, _suspects(key, value, strictly=True)))
+
+    def has(self, suspect: Any) -> bool:
+        if isinstance(suspect, str):
+            return not self.marks.isdisjoint(_WORD.findall(suspect))
+        inner = suspect["function"] if isinstance(suspect.get("function"), dict) else suspect
+        if ids := [suspect[key] for key in _IDS if suspect.get(key) and isinstance(suspect[key], str)]:
+            return not self.ids.isdisjoint(ids)
+        return not self.tools.isdisjoint(inner[key] for key in _NAMES if isinstance(inner.get(key), str))
 
 
 def _suspects(key: str, value: Any, strictly: bool) -> Iterator[Any]:
@@ -45,8 +91,8 @@ def _suspects(key: str, value: Any, strictly: bool) -> Iterator[Any]:
             if isinstance(member, (dict, list, str)):
                 yield from _suspects(key, member, strictly)
     elif isinstance(value, str):
-        if value.startswith(("{", "[{")) and value != "{}" and _CALL_WORD.search(key):
-            yield value
+        if _DATA.match(value):
+            yield from _in_text(key, value, strictly)
     elif isinstance(value, dict) and value:
         if _looks_like_a_call(key, value, strictly):
             yield value
@@ -56,21 +102,27 @@ def _suspects(key: str, value: Any, strictly: bool) -> Iterator[Any]:
                 yield from _suspects(name, member, strictly)
 
 
+def _in_text(key: str, text: str, strictly: bool) -> Iterator[Any]:
+    is_named = _CALL_WORD.search(key)
+    if not (is_named or mentions_a_call(text)):
+        return
+    try:
+        value = decode(text)
+    except ValueError:
+        signs = (found.start() for found in _CALL_IN_TEXT.finditer(text))
+        yield from [text] if is_named else (text[max(at - _NEARBY, 0) : at + _NEARBY] for at in signs)
+    else:
+        yield from _suspects(key, value, strictly)
+
+
 def _looks_like_a_call(key: str, fields: dict[str, Any], strictly: bool) -> bool:
-    kind, has_name = fields.get("type"), any(name in fields for name in _NAMES)
-    if isinstance(kind, str) and _CALL_WORD.match(kind):
+    kind, has_name = fields.get("type"), not fields.keys().isdisjoint(_NAMES)
+    if (isinstance(kind, str) and _CALL_WORD.match(kind)) or (has_name and "tool_input" in fields):
         return True
     if _CALL_WORD.search(key) and not all(type(value) is int for value in fields.values()):  # Not a table of counts.
-        return not strictly or has_name or any(name in fields for name in _IDS)
+        return not strictly or has_name or not fields.keys().isdisjoint(_IDS)
     if strictly or not has_name:
         return False
-    return any(name in fields for name in _ARGUMENTS) or (bool(_LOOSE_WORD.search(key)) and key != "tools")
-
-
-def _is_copy(value: Any, known: set[str | None]) -> bool:
-    if not isinstance(value, dict):
-        return False
-    inner = value["function"] if isinstance(value.get("function"), dict) else value
-    ids = [value[key] for key in _IDS if value.get(key) and isinstance(value[key], str)]
-    names = ids or [inner[key] for key in _NAMES if isinstance(inner.get(key), str)]
-    return not known.isdisjoint(names)
+    if not fields.keys().isdisjoint(_ARGUMENTS):
+        return True
+    return "result" in fields if key == "tools" else is_named_for_calls(key)

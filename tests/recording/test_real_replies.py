@@ -43,7 +43,9 @@ def test_every_recording_passes_byte_for_byte_and_is_read(dana, upstream, subtes
             last = task.rounds.order_by("number").last()
             calls = list(last.proposals.order_by("position").values_list("tool", flat=True))
             assert (attempt.error, last.text or "") == ("", expected["content"])
-            assert [each["name"] for each in expected["tool_calls"]] == calls[len(calls) - len(expected["tool_calls"]) :]
+            assert [each["name"] for each in expected["tool_calls"]] == calls[
+                len(calls) - len(expected["tool_calls"]) :
+            ]
             assert attempt.output_tokens == (expected["usage"] or {}).get("completion_tokens")
 
 

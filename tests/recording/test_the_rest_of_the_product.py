@@ -11,7 +11,18 @@ from loops.ingest.models import Spans
 from loops.models import SYSTEM, Message, Task, TeamUsage
 from tests.evals.lab import Lab
 from tests.gate.support import Desk, Shop
-from tests.recording.support import Trace, as_json, call_part, outline, parcel_trace, result, said, text_part, user, weave
+from tests.recording.support import (
+    Trace,
+    as_json,
+    call_part,
+    outline,
+    parcel_trace,
+    result,
+    said,
+    text_part,
+    user,
+    weave,
+)
 from tests.support.pages import words
 from tests.support.provider import answer, call, propose
 
@@ -47,7 +58,14 @@ def record(request, dana, upstream):
 def test_every_page_shows_it_and_none_shows_a_sensitive_value(engine, record):
     task, client = record(), engine.client("developer")
     engine.serve(track)
-    tails = ["", "replay/?agent=shop", "fork/", f"compare/?with={task.pk}", "export/request/", "export/test/?agent=shop"]
+    tails = [
+        "",
+        "replay/?agent=shop",
+        "fork/",
+        f"compare/?with={task.pk}",
+        "export/request/",
+        "export/test/?agent=shop",
+    ]
     pages = {tail: client.get(f"/tasks/{task.pk}/{tail}") for tail in tails}
     pages["api"] = engine.api("developer").get(f"/api/v1/tasks/{task.pk}")
     assert {name: (page.status_code, "Zofia" in page.text) for name, page in pages.items()} == dict.fromkeys(
@@ -59,7 +77,10 @@ def test_every_page_shows_it_and_none_shows_a_sensitive_value(engine, record):
     assert [task.pk in client.get("/search/", {"q": q}).text for q in ("bay four", "Zofia")] == [True, False]
     assert [task.pk in client.get("/tasks/", {"origin": o}).text for o in (task.origin, "gate")] == [True, False]
     assert "track" in words(client.get("/overview/"))
-    assert f",{task.tokens - 20 if task.origin == 'proxy' else 14}," in client.get("/overview/usage.csv").getvalue().decode()
+    assert (
+        f",{task.tokens - 20 if task.origin == 'proxy' else 14},"
+        in client.get("/overview/usage.csv").getvalue().decode()
+    )
 
 
 def test_it_is_read_only(engine, record):

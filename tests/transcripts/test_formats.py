@@ -157,7 +157,7 @@ UNREAD = {
     "a typed part": ([{"role": "assistant", "parts": [{"type": "widget", "run": "x"}]}], 0),
     "a Gemini part": ([{"role": "model", "parts": [{"text": "x"}, {"novelCall": {"name": "f"}}]}], 0),
     "a key": ([USER, {**DONE, "actions": [{"name": "f", "args": {}}]}], 1),
-    "a key of another format": ([{"role": "model", "parts": [{"text": "x"}], **{"tool_calls": ASKS["tool_calls"]}}], 0),
+    "a key of another format": ([{"role": "model", "parts": [{"text": "x"}], "tool_calls": ASKS["tool_calls"]}], 0),
     "text under another key": ([USER, {"role": "assistant", "utterance": "Hi"}], 1),
     "an entry": ([USER, {"type": "teleport_call", "to": "Mars"}], 1),
     "a line of another log": ([USER, {"type": "toolUse", "uuid": "u", "name": "f"}], 1),

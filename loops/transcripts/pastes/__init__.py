@@ -11,7 +11,9 @@ from contextlib import suppress
 from loops.transcripts import streams
 from loops.transcripts.pastes import curl, literals
 from loops.transcripts.pastes.gathering import Paste, gather
-from loops.transcripts.pastes.scanning import Found, scan
+from loops.transcripts.pastes.margins import without_margins
+from loops.transcripts.pastes.scanning import OF_A_TRANSCRIPT, Found, scan
+from loops.transcripts.records import is_log_line, is_request
 from loops.transcripts.source import UnreadableError
 
 __all__ = ["MAX_BYTES", "Paste", "read"]
@@ -21,14 +23,24 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _FENCE = re.compile(r"^[ \t]*(?:```+|~~~+)[\w+-]*[ \t]*(?=$|[\[{])|```[ \t]*$", re.MULTILINE)
 _STREAM_LINE = r"(?:data|event|id|retry|):[^\n]*+"
 _WRAPPED = re.compile(
-    rf"^(?P<curl>[ \t]*(?:\$ |> )?curl(?:\.exe)?\s)"
+    rf"^(?P<curl>[ \t]*(?:[^\s$%#>]{{0,200}}+ ?[$%#>] )?curl(?:\.exe)?\s)"
     rf"|^(?P<stream>(?=data: ?[{{\[]|event: ?\w){_STREAM_LINE}(?:\n++{_STREAM_LINE})*+)",
     re.MULTILINE,
 )
 
 
 def read(text: str) -> Paste:
-    return gather(list(_found(_COLOURS.sub("", text), 1, depth=0)))
+    text = _COLOURS.sub("", text)
+    try:
+        return gather(list(_found(text, 1, depth=0)))
+    except UnreadableError:
+        # Only now: in a string of several lines, what looks like a margin is part of the text.
+        if (bare := without_margins(text)) != text:
+            with suppress(UnreadableError):
+                if (paste := gather(list(_found(bare, 1, depth=0)))).values:
+                    paste.taken_as += ", without the margin of its lines"
+                    return paste
+        raise
 
 
 def _found(text: str, line: int, depth: int) -> Iterator[Found]:
@@ -37,8 +49,24 @@ def _found(text: str, line: int, depth: int) -> Iterator[Found]:
         inner = literals.unquoted(piece.strip()) if depth < 3 else None
         for each in _unwrapped(piece, line) if inner is None else _found(inner, line, depth + 1):
             each.wrappers += ("inside a string",) * (inner is not None) + ("in a Markdown fence",) * (len(pieces) > 1)
-            yield each
+            yield from _inside(each, depth)
         line += piece.count("\n")
+
+
+def _inside(found: Found, depth: int) -> Iterator[Found]:
+    """The value itself, or what it wraps if it is a quoted string or a logger's line."""
+    is_line = is_log_line(found.value) and not is_request(found.value)
+    if depth >= 3 or not (is_line or isinstance(found.value, str)):
+        yield found
+        return
+    wrappers = (*found.wrappers, "in a log's JSON lines" if is_line else "inside a string")
+    for field in found.value.values() if is_line else [found.value]:
+        if not isinstance(field, str):
+            yield Found(field, found.kind, found.line, among_words=True, wrappers=wrappers)
+        elif not is_line or OF_A_TRANSCRIPT.search(field):
+            for each in _found(field, found.line, depth + 1):
+                each.wrappers, each.among_words = each.wrappers + wrappers, each.among_words or found.among_words
+                yield each
 
 
 def _unwrapped(text: str, line: int) -> Iterator[Found]:

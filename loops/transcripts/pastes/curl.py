@@ -14,6 +14,7 @@ _COMMAND = re.compile(rf"(?:{_QUOTED}|[\^`]\n++|[^\n])*+", re.DOTALL)
 _FOR_CMD = re.compile(r"(?:\^\n++|[^\n])*+")
 _PIECE = re.compile(_QUOTED, re.DOTALL)
 _PRINTED_BODY = re.compile(r"-d '\{'\w+':")  # LiteLLM prints a repr between quotes, which no shell would take.
+_APOSTROPHE = re.compile(r"\w'\w")
 _LONGEST_REST = 20_000
 
 
@@ -39,7 +40,9 @@ def bodies(command: str) -> list[Found]:
             try:
                 found.append(Found(literals.parse(body or "?", {})[0], "a curl command", address=address))
             except Damage as damage:
-                if '"' in body:  # Without any, the shell has eaten them, and the text itself is worth a scan.
+                # Without any quote, the shell has eaten them. An apostrophe ends the body early. Either way, the text
+                # itself is worth a scan.
+                if '"' in body and not _APOSTROPHE.search(command):
                     found.append(Found(None, "", damage=UnreadableError(f"in the curl command's body, {damage}")))
     return found
 

@@ -8,13 +8,15 @@ from typing import Any
 from loops.transcripts import containers, streams, traces
 from loops.transcripts.pastes.scanning import Found
 from loops.transcripts.readers import read_entry
-from loops.transcripts.readers.parts import listed, mapping, string
-from loops.transcripts.records import reply_of, unwrap
-from loops.transcripts.unread import may_hold_a_call
+from loops.transcripts.readers.parts import ROLES, decoded, listed, mapping, string
+from loops.transcripts.records import is_request, reply_of, unwrap
+from loops.transcripts.unread import may_hold_a_call, mentions_a_call
 
 _SECRET = re.compile(
     r"api_?key|secret|headers|password|credentials|authorization|(session|auth|ad)_token", re.IGNORECASE
 )
+# Where SDKs' logs and errors, `requests` and `fetch` keep a request's body, beside its headers and address.
+_BODIES = ("json_data", "json", "body", "requestBodyValues")
 
 
 @dataclass
@@ -48,7 +50,8 @@ def gather(found: list[Found]) -> Paste:
     used, unread = [], []
     exchanges: list[_Exchange] = []
     loose: list[Any] = []
-    for is_event, run in groupby(found, _is_event):
+    words = [item for item in found if item.words]
+    for is_event, run in groupby((item for item in found if not item.words), _is_event):
         items = list(run)
         if is_event:
             for reply, is_cut in streams.replies(item.value for item in items):
@@ -58,8 +61,12 @@ def gather(found: list[Found]) -> Paste:
         for item in items:
             if item.damage is None and _take(item, exchanges, loose):
                 used.append(item)
-            elif item.damage or may_hold_a_call(item.value):
+            elif item.damage or may_hold_a_call(item.value, item.label):
                 unread.append(item)
+    if not used and len(unread) == 1 and (reply := _bare_reply(unread[0].value)):
+        used, unread, loose = unread, [], [reply]
+    unread = [item for item in unread if not (item.is_code and exchanges)]
+    unread += [item for item in words if mentions_a_call(item.words)]
     # A log may print one more copy that cannot be read. Anywhere else, damage would change what lint says.
     for item in unread:
         if item.damage and not (item.among_words and any(isinstance(each.request, dict) for each in exchanges)):
@@ -70,7 +77,8 @@ def gather(found: list[Found]) -> Paste:
         unread += [item for item in used if not _is_whole(item.value)]
     else:
         values = _values(exchanges, loose)
-    return Paste(values, _words(used, bool(loose)), tuple(f"the value on line {item.line}" for item in unread[:20]))
+    places = tuple(f"the {'text from' if item.words else 'value on'} line {item.line}" for item in unread[:20])
+    return Paste(values, _words(used, bool(loose), bool(words)), places)
 
 
 def _is_event(item: Found) -> bool:
@@ -91,8 +99,7 @@ def _take(item: Found, exchanges: list[_Exchange], loose: list[Any]) -> bool:
     value, address, last = item.value, item.address, exchanges[-1] if exchanges else None
     if _is_whole(value):
         return True
-    if isinstance(mapping(value).get("json_data"), dict):  # The OpenAI and Anthropic SDKs log their request's options.
-        value, address = value["json_data"] | mapping(value.get("extra_json")), string(value.get("url"))
+    value, address = _body(value) or (_with_roles(value), address)
     record = unwrap(value)
     if record and record.list_key and any(map(_is_message, record.entries)):
         _add_request(exchanges, _Exchange(item.line, _without_secrets(value), record.entries, address))
@@ -100,11 +107,53 @@ def _take(item: Found, exchanges: list[_Exchange], loose: list[Any]) -> bool:
         _add_request(exchanges, _Exchange(item.line, value, value))
     elif (record and record.reply) or (last and last.request and reply_of(mapping(value)) and "stop_reason" in value):
         _add_reply(exchanges, value, item.line)
+    elif last and last.request and not last.response and mapping(mapping(value).get("error")).get("message"):
+        last.response = {"error": value["error"]}
+    elif added := _graph_update(value):
+        loose.extend(added)
     elif _is_message(value) or (loose and isinstance(value, dict) and not item.among_words):
         loose.append(value)
     else:
         return False
     return True
+
+
+def _body(value: Any) -> tuple[Any, str] | None:
+    fields = mapping(value)
+    for holder in (fields, mapping(fields.get("options"))) if "response" not in fields else ():
+        for key in _BODIES:
+            if is_request(body := decoded(holder.get(key))):
+                return body | mapping(holder.get("extra_json")), string(fields.get("url"))
+    return None
+
+
+def _with_roles(value: Any) -> Any:
+    """LangChain takes `("user", "Hi")` for a message."""
+    if isinstance(value, dict) and isinstance(value.get("messages"), list):
+        return value | {"messages": _with_roles(value["messages"])}
+    if not isinstance(value, list):
+        return value
+    return [
+        {"role": each[0], "content": each[1]}
+        if type(each) is list and len(each) == 2 and string(each[0]) in ROLES
+        else each
+        for each in value
+    ]
+
+
+def _bare_reply(value: Any) -> dict[str, Any] | None:
+    """Someone printed only a reply's `tool_calls`, or its `content`."""
+    members = [mapping(member) for member in listed(value)]
+    if members and all("function" in member for member in members):
+        return {"role": "assistant", "tool_calls": members}
+    return {"role": "assistant", "content": members} if any(m.get("type") == "tool_use" for m in members) else None
+
+
+def _graph_update(value: Any) -> list[Any]:
+    """LangGraph streams what each node adds, under the node's name."""
+    updates = [mapping(update) for update in mapping(value).values()]
+    added = listed(updates[0].get("messages")) if len(updates) == 1 else []
+    return added if any(map(_is_message, added)) else []
 
 
 def _is_message(value: Any) -> bool:
@@ -154,10 +203,10 @@ def _without_secrets(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _words(used: list[Found], is_loose: bool) -> str:
+def _words(used: list[Found], is_loose: bool, has_words: bool) -> str:
     kinds = list(dict.fromkeys(item.kind for item in used))
     wrappers = [wrapper for item in used for wrapper in item.wrappers]
-    if any(item.among_words for item in used):
+    if has_words:
         wrappers.append("among other text, which was left out")
     elif is_loose and len(used) > 1:
         wrappers.append("without its outer brackets")

@@ -8,7 +8,8 @@ from typing import Any
 import json5
 from simplejson import RawJSON
 
-from loops.transcripts.pastes.tokens import COMMENT, STRING, Damage
+from loops.core import jsontext
+from loops.transcripts.pastes.tokens import COMMENT, MOST_DUMPS, STRING, Damage
 from loops.transcripts.source import make_object
 
 LONGEST = 100_000  # In characters, less those of its strings: the library is slow.
@@ -17,9 +18,13 @@ _HABITS = re.compile(
     r"|(?P<null>\bundefined\b|\[(?:Async)?Function[^\]\n]{0,80}\]|\[Getter[^\]\n]{0,9}\])"
     r"|(?P<date>\b\d{4}-\d\d-\d\dT[\d:.]++Z)"
     r"|\b(?P<message>(?:Human|AI|System|Tool|Function)Message(?:Chunk)?) \{"
-    r"|(?P<prefix>(?:\b[A-Z_][\w$]*+|\[Object: null prototype\]|<ref \*\d++>) (?=[{\[]))",
+    r"|(?P<symbol>\[?Symbol\([^)\n]{0,80}\)\]?(?=:))|(?P<dump>\bJSON\.stringify\()|(?P<dumped>\))"
+    r"|(?<=\d)n\b|\bas const\b"
+    r"|(?P<prefix>(?:\b[A-Z_][\w$]*+(?:\(\d++\))?|\[Object: null prototype\]|<ref \*\d++>) (?=[{\[]))",
     re.DOTALL,
 )
+_DUMPED = "$stringify"
+_STAND_INS = {"null": "null", "symbol": "symbol", "dump": f"{{{_DUMPED}:", "dumped": "}"}
 _STRING = re.compile(STRING, re.DOTALL)
 _AS_JSON = re.compile(r"""\\x([0-9a-fA-F]{2})|\\(["\\/bfnrtu])|\\(.)|(")""", re.DOTALL)
 
@@ -35,13 +40,17 @@ def parse(text: str) -> Any:
         if token["message"]:
             strings.append(token["message"])
             return f'{{type: "#{len(strings) - 1}",'
-        return "null" if token["null"] else " "
+        return _STAND_INS.get(token.lastgroup or "", " ")
 
-    def filled(value: Any) -> Any:
+    def filled(value: Any, dumps: int = 0) -> Any:
         if isinstance(value, list):
-            return [filled(each) for each in value]
+            return [filled(each, dumps) for each in value]
+        if isinstance(value, tuple) and len(value) == 1 and value[0][0] == _DUMPED:
+            if dumps == MOST_DUMPS:
+                raise ValueError("dumped too often")
+            return jsontext.dumps(filled(value[0][1], dumps + 1))
         if isinstance(value, tuple):
-            return make_object([(filled(key), filled(each)) for key, each in value])
+            return make_object([(filled(key), filled(each, dumps)) for key, each in value])
         return strings[int(value[1:])] if isinstance(value, str) and value.startswith("#") else value
 
     try:

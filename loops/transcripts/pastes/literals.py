@@ -7,13 +7,14 @@ from typing import Any
 
 from loops.transcripts import source
 from loops.transcripts.pastes import javascript, python
-from loops.transcripts.pastes.tokens import COMMENT, STRING, Damage
+from loops.transcripts.pastes.tokens import COMMENT, STRING, Damage, OnlyCode
 
 LEFT_OUT = "part of it was left out where it says {}; paste it whole"
 _ESCAPED = re.compile(r'[\[{\s]++(?:\\n\s*+[\[{]?)*+\\"')
+_CSV_CELL = re.compile(r'"[\[{][\[{\s]*+""\w')
 _LEFT_OUT = re.compile(
     rf"{STRING}|{COMMENT}|(?P<gap>\[(?:Object|Array|Circular[^\]\n]{{0,9}})\]|<\.\.\.[^>\n]{{0,60}}>|<Max depth>"
-    r"|\.\.\.(?: ?\d+ more \w+)?|…)",
+    r"|\.\.\.(?: ?\d+ more \w+)?|…|\bArray\(\d++\)(?! \[))",
     re.DOTALL,
 )
 _COMMENTS_AND_COMMAS = re.compile(
@@ -21,6 +22,7 @@ _COMMENTS_AND_COMMAS = re.compile(
 )
 _EATEN_BACKSLASHES = re.compile(r""""\s*+:\s*+"[\[{]++\s*+"(?=[^,}\]\s])""")
 _BARE_KEY = re.compile(r"[{,]\s*+(?:role|content|messages|type):")
+_ENTITIES = re.compile(r"&(?:quot|#34|#39|#x27);(?:role|messages)&")
 _TYPOGRAPHIC_QUOTES = re.compile(r"[\[{,]\s*+[“‘]\w++[”’]\s*+:")
 
 
@@ -38,6 +40,8 @@ def parse(text: str, names: dict[str, Any]) -> tuple[Any, str]:
         return source.decode(plain), "JSON with comments or trailing commas"
     try:
         return python.parse(text, names), "a printed Python value" if text[0] in "[{" else "a Python call or object"
+    except OnlyCode:
+        raise
     except Damage as as_python:
         try:
             return javascript.parse(text), "a JavaScript value"
@@ -49,6 +53,8 @@ def _named(text: str) -> Damage | None:
     """The usual ways in which a copy is spoilt."""
     if found := _TYPOGRAPHIC_QUOTES.search(text):
         return Damage("an editor has turned its quotes into typographic ones; paste it as plain text", found.start())
+    if found := _ENTITIES.search(text):
+        return Damage("its quotes have been turned into HTML entities; copy it from its source", found.start())
     if found := _EATEN_BACKSLASHES.search(text):
         cause = "the quotes inside this string have lost their backslashes, as Markdown or a shell's echo eats them"
         return Damage(f"{cause}; copy it from its source", found.end() - 1)
@@ -59,6 +65,8 @@ def _named(text: str) -> Damage | None:
             return Damage("a string is broken over two lines, or has lost its closing quote", error.pos)
         if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
             return Damage("not valid JSON (it is cut short)", error.pos)
+        if error.msg.startswith("Expecting ','") and text[error.pos] in '{"' and text[error.pos - 1].isspace():
+            return Damage("a comma is missing", error.pos)
     except (ValueError, RecursionError):
         pass
     return None
@@ -66,6 +74,8 @@ def _named(text: str) -> Damage | None:
 
 def unquoted(text: str) -> str | None:
     """What a quoted string holds, if the whole text is one, or is the inside of one."""
+    if _CSV_CELL.match(text) and text.endswith('"'):
+        return text[1:-1].replace('""', '"')
     if _ESCAPED.match(text):
         text = f'"{text}"'
     if not text.startswith(('"', "'", "b'", 'b"')) or text[-1] not in "\"'":

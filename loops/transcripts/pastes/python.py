@@ -11,24 +11,24 @@ from typing import Any
 from simplejson import RawJSON
 
 from loops.core import jsontext
-from loops.transcripts.pastes.tokens import COMMENT, STRING, Damage
+from loops.transcripts.pastes.tokens import COMMENT, MOST_DUMPS, STRING, Damage, OnlyCode
 from loops.transcripts.source import make_object
 
 _CONSTANTS = {"true": True, "false": False, "null": None, "nan": RawJSON("NaN"), "inf": RawJSON("Infinity")}
 _UNSET = ("NOT_GIVEN", "NotGiven", "Omit", "omit", "UNSET", "Unset")
 # An enum prints as <Role.USER: 'user'>, and an object without a repr as <module.Class object at 0x...>.
 _ANGLED = re.compile(
-    rf"{STRING}|{COMMENT}|<[\w.]++: (?P<member>'[^'\n]*+'|\d++)>|(?P<opaque><[A-Za-z_][^<>\n]{{0,300}}+>)", re.DOTALL
+    rf"{STRING}|{COMMENT}|<[\w.]++: (?P<member>'[^'\n]*+'|\d++)>"
+    rf"|(?P<opaque><[A-Za-z_][^<>\n]{{0,300}}+>)(?P<json> JSON:)?",
+    re.DOTALL,
 )
 _LANGCHAIN = re.compile(r"(Human|AI|System|Tool|Function)Message(Chunk)?")
 _PYDANTIC_AI = {"ModelRequest": "request", "ModelResponse": "response"}
-_ESSENTIAL = ("messages", "input", "contents")
+_ESSENTIAL = ("messages", "input", "contents", "json")
 
 
 def parse(text: str, names: dict[str, Any]) -> Any:
-    text = _ANGLED.sub(
-        lambda token: (token["member"] or "None").ljust(len(token[0])) if token.lastgroup else token[0], text
-    )
+    text = _ANGLED.sub(_without_angles, text)
     try:
         with warnings.catch_warnings(action="ignore"):  # About escapes that Python does not know.
             tree = ast.parse(text, mode="eval").body
@@ -44,9 +44,19 @@ def parse(text: str, names: dict[str, Any]) -> Any:
         raise Damage("neither JSON nor Python that can be read") from None
 
 
+def _without_angles(token: re.Match[str]) -> str:
+    """In as many characters. An object without a repr becomes text, which no reader takes for nothing."""
+    if token["json"]:  # The first OpenAI SDK printed its objects as JSON, after such a name.
+        return " " * len(token[0])
+    if token["opaque"]:
+        return '"' + re.sub(r'["\\]', " ", token[0][1:-1]) + '"'
+    return token["member"].ljust(len(token[0])) if token["member"] else token[0]
+
+
 class _Reader:
     def __init__(self, text: str) -> None:
         self.data = text.encode()  # The tree's offsets are in bytes.
+        self.dumps = 0  # How many of them stand around the present value.
         self.starts = [0, *accumulate(map(len, self.data.splitlines(keepends=True)))]
 
     def whole(self, node: ast.expr, names: dict[str, Any]) -> Any:
@@ -61,7 +71,9 @@ class _Reader:
                     # Taken, and not copied: a short paste cannot then stand for an endless value.
                     value = names.pop(ast.unparse(each.value)) if is_known else self.value(each.value)
                     pairs.append((each.arg, value))
-            except Damage:
+            except Damage as damage:
+                if each.arg in _ESSENTIAL and isinstance(each.value, (ast.Name, ast.Attribute, ast.Subscript)):
+                    raise OnlyCode(str(damage), damage.at) from None
                 if each.arg in _ESSENTIAL:
                     raise
         return _tagged(_name(node.func), make_object(pairs))
@@ -85,6 +97,9 @@ class _Reader:
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float())):
                 number = self.value(node.operand)
                 return number.copy_negate() if isinstance(number, Decimal) else -number
+            case ast.BinOp(op=ast.Add(), right=ast.Constant(value=str(end))):
+                start = self.value(node.left)
+                return start + end if isinstance(start, str) else self._refuse(node)
             case ast.List() | ast.Tuple() | ast.Set():
                 return [self.value(each) for each in node.elts]
             case ast.Dict():
@@ -113,7 +128,7 @@ class _Reader:
         if len(node.args) == 1 and _LANGCHAIN.fullmatch(name):
             fields.append(("content", node.args[0]))
         elif len(node.args) == 1 and name == "dumps":
-            return jsontext.dumps(self.value(node.args[0]))
+            return self._dumped(node.args[0])
         elif len(node.args) == 1 and name[:1].isupper() and not fields:  # Decimal('9.99'), UUID('...') and their kin.
             inner = self.value(node.args[0])
             return Decimal(inner) if name == "Decimal" and isinstance(inner, str) and inner[-1:].isdigit() else inner
@@ -121,7 +136,16 @@ class _Reader:
             self._refuse(node)
         return _tagged(name, make_object([(key, self.value(value)) for key, value in fields]))
 
+    def _dumped(self, node: ast.expr) -> str:
+        self.dumps += 1
+        try:
+            return jsontext.dumps(self.value(node)) if self.dumps <= MOST_DUMPS else self._refuse(node)
+        finally:
+            self.dumps -= 1
+
     def _key(self, node: ast.expr | None) -> str:
+        if not isinstance(node, (ast.Constant, ast.UnaryOp, ast.Name)) and node:
+            return self._dumped(node)
         key = self.value(node)
         return key if isinstance(key, str) else jsontext.dumps(key)
 

@@ -7,18 +7,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from loops.transcripts.pastes import literals
-from loops.transcripts.pastes.tokens import COMMENT, STRING, Damage
+from loops.transcripts.pastes.tokens import COMMENT, STRING, Damage, OnlyCode
 from loops.transcripts.source import MAX_DEPTH, TOO_DEEP, UnreadableError
 
 # `[INFO]` and `(see below)` open nothing.
 _OPENING = re.compile(
-    r"""\{|\[(?=\n|\s*+(?:[\[{"'…]|\.\.\.|//|/\*|[A-Za-z_][\w.]*+(?:\(| \{)))"""
+    r"""\{|\[(?=\n|\s*+(?:[\[{"'…]|\(["'](?:system|user|human)|\.\.\.|//|/\*"""
+    r"""|[A-Za-z_][\w.]*+(?:\(| \{)))"""
     r"|(?<![\w.])(?:[A-Z]\w*Message(?:Chunk)?(?: \{|\()|[A-Za-z_][\w.]*+\((?=\s*+\w++\s*+=))"
+    r"""|(?P<quoted>(?<!\w)b'(?=[\[{]|data:)|"(?=[\[{]++(?:\\n| )*+\{?(?:\\n| )*+\\"))"""
 )
 _INSIDE = re.compile(rf"{STRING}|{COMMENT}|(?P<open>[\[{{(])|(?P<close>[\]}})])", re.DOTALL)
+_STRING = re.compile(STRING, re.DOTALL)
+_NEXT_FIELD = re.compile(rf"{STRING}|(?P<open>[\[{{(])|(?P<close>[\]}})])|(?P<gap>(?<![,\s]) (?=\w++=))", re.DOTALL)
 _LABEL = re.compile(r"""(\w+)["']?\s{0,4}(?::[\w\[\], .]{1,60})?[=:]\s{0,40}$""")
 _KEY_FIRST = re.compile(r"""\s*+["']?\w++["']?\s*+([:=])""")
-_OF_A_TRANSCRIPT = re.compile(
+OF_A_TRANSCRIPT = re.compile(
     r"""\b(?:role|messages|contents|tool_calls?|tool_call_id|call_id|choices)\\*["']?\s*[:=]|Message\b"""
 )
 _LOOSE_MEMBER = re.compile(r"""["'“”](?:role|content|tool_calls|tool_call_id|call_id|arguments)["'“”]\s*:""")
@@ -35,6 +39,8 @@ class Found:
     among_words: bool = False
     wrappers: tuple[str, ...] = ()
     damage: UnreadableError | None = None  # Then there is no value.
+    is_code: bool = False  # Its only damage is that it names its messages, as a line of a traceback does.
+    words: str = ""  # In place of a value: text between values, which is left out.
 
 
 def scan(text: str, line: int) -> Iterator[Found]:
@@ -49,34 +55,65 @@ def scan(text: str, line: int) -> Iterator[Found]:
         before = text[at : opening.start() if opening else None]
         if damage := _damage_between(before, is_first=at == 0):
             yield Found(None, "", damage=UnreadableError(str(damage), places.words(at + damage.at)))
+        if any(character.isalpha() for character in before):
+            among_words = True
+            places.words(at + len(before) - len(before.lstrip()))
+            yield Found(None, "", places.line, words=before)
         if opening is None:
             return
-        among_words = among_words or any(character.isalpha() for character in before)
-        start, at = opening.start(), _end(text, opening.start())
+        start = opening.start()
+        quoted = _STRING.match(text, start) if opening["quoted"] else None
+        at = quoted.end() if quoted else _end(text, start)
         label = found[1] if (found := _LABEL.search(before[-120:])) else ""
         try:
-            value, kind = literals.parse(text[start:at], names)
+            value, kind = (_unquoted(quoted[0]), "") if quoted else literals.parse(text[start:at], names)
         except Damage as damage:
-            if _OF_A_TRANSCRIPT.search(text, start, at) or (start == 0 and not text[at:].strip()):
+            if OF_A_TRANSCRIPT.search(text, start, at) or (start == 0 and not text[at:].strip()):
                 error = UnreadableError(str(damage), places.words(start + damage.at))
-                yield Found(None, "", places.line, among_words=among_words, damage=error)
+                yield Found(
+                    None, "", places.line, among_words=among_words, damage=error, is_code=type(damage) is OnlyCode
+                )
+            else:
+                places.words(start)
+                yield Found(None, "", places.line, words=text[start:at])
             continue
         names[label] = value
         places.words(start)
         yield Found(value, kind, places.line, label, among_words=among_words)
 
 
+def _unquoted(text: str) -> str:
+    if (inner := literals.unquoted(text)) is None:
+        raise Damage("the string that holds it is cut short, or its escapes are broken")
+    return inner
+
+
 def _fragment(text: str) -> Found | None:
     """The members of an object without its braces, or the keyword arguments of a call without the call."""
     if key := _KEY_FIRST.match(text):
         inside = text.strip().removesuffix("}") if text.count("}") > text.count("{") else text.strip()
-        whole = f"{{{inside}\n}}" if key[1] == ":" else f"dict({inside}\n)"
+        whole = f"{{{inside}\n}}" if key[1] == ":" else f"dict({_with_commas(inside)}\n)"
         if _end(whole, 0) == len(whole):
             with suppress(Damage):
                 value, kind = literals.parse(whole, {})
-                if len(value) > 1 or "messages" in value:
+                # A key that comes again belongs to another object, which the scan will find or name as damage.
+                if len(value) == len(value.items()) and (len(value) > 1 or value.keys() & {"messages", "tool_calls"}):
+                    if value.get("tool_calls") and value.keys().isdisjoint(("role", "type", "messages")):
+                        value = {"type" if "additional_kwargs" in value else "role": "assistant", **value}
                     return Found(value, kind, wrappers=("without its outer brackets",))
     return None
+
+
+def _with_commas(fields: str) -> str:
+    """`print` parts a Pydantic model's fields by spaces alone."""
+    depth = 0
+
+    def mended(token: re.Match[str]) -> str:
+        nonlocal depth
+        depth += (token.lastgroup == "open") - (token.lastgroup == "close")
+        return "," if token.lastgroup == "gap" and not depth else token[0]
+
+    return _NEXT_FIELD.sub(mended, fields)
 
 
 def _end(text: str, start: int) -> int:

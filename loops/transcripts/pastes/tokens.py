@@ -5,6 +5,7 @@ STRING = (
     r"""|"(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?|`(?:[^`\\]++|\\.)*+`?)"""
 )
 COMMENT = r"//[^\n]*+|#[^\n]*+|/\*.*?(?:\*/|\Z)"
+MOST_DUMPS = 3  # One within another. Each doubles the backslashes, so a short paste could stand for an endless value.
 
 
 class Damage(ValueError):
@@ -13,3 +14,7 @@ class Damage(ValueError):
     def __init__(self, reason: str, at: int = 0) -> None:
         super().__init__(reason)
         self.at = at
+
+
+class OnlyCode(Damage):
+    """A call that names its messages and does not give them."""

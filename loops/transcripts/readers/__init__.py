@@ -1,6 +1,8 @@
 """One reader for each format. A reader turns an entry of its own shape into a Message, and any other into None."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from loops.transcripts.readers import (
@@ -21,8 +23,9 @@ from loops.transcripts.readers import (
 )
 from loops.transcripts.readers.facts import moment, note_reply
 from loops.transcripts.readers.parts import first, named, string
+from loops.transcripts.source import repeated_keys
 from loops.transcripts.transcript import Message
-from loops.transcripts.unread import unread_keys
+from loops.transcripts.unread import is_itself_a_call, is_named_for_calls, may_hold_a_call, unread_keys
 
 Reader = Callable[[dict[str, Any]], Message | None]
 
@@ -31,8 +34,8 @@ Reader = Callable[[dict[str, Any]], Message | None]
 _READERS: tuple[tuple[str, Reader, frozenset[str] | None], ...] = (
     ("claude-code", claude_code.read, None),
     ("codex", codex.read, None),
-    ("atif", atif.read, None),
-    ("openhands", openhands.read, None),
+    ("atif", atif.read, atif.KEYS),
+    ("openhands", openhands.read, openhands.KEYS),
     ("pydantic-ai", pydantic_ai.read, frozenset({"parts"})),
     ("otel", genai.read, frozenset({"parts"})),
     ("vercel", vercel.read, vercel.KEYS),
@@ -45,13 +48,48 @@ _READERS: tuple[tuple[str, Reader, frozenset[str] | None], ...] = (
     ("chat", chat.read, chat.KEYS),
 )
 _PLAIN_KEYS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id", "reasoning_content"})
+_REPR = re.compile(r"\w*(?:Message|Block|Call|Item)\(\w+=")
+_LONGEST_REPR = 200_000
 _READ_SINCE_THE_FIRST_RELEASE = ("codex", "atif", "openhands", "otel", "vercel", "bedrock", "interactions")
 
 
 def read_entry(entry: Any) -> tuple[str | None, Message]:
     """The message, and its format if the entry gives that away: several formats share a role with plain text."""
+    if type(entry) is str or (type(entry) is dict and _has_printed_parts(entry)):
+        return _read_printed(entry)
+    return _read(entry)
+
+
+def _has_printed_parts(entry: dict[str, Any]) -> bool:
+    return type(parts := entry.get("content")) is list and str in map(type, parts) and "tool_call_id" not in entry
+
+
+def _read_printed(entry: Any) -> tuple[str | None, Message]:
+    """`json.dumps(messages, default=str)` saves an SDK's messages and parts as their reprs."""
+    parsed = _printed(entry) if type(entry) is str else entry | {"content": list(map(_printed, entry["content"]))}
+    format_name, message = _read(parsed)
+    message.misread_before |= parsed != entry and bool(message.calls or message.results)
+    if type(entry) is dict and any(type(part) is str and may_hold_a_call(part) for part in parsed["content"]):
+        message.unread += ("a part that was saved as text",)
+    return format_name, message
+
+
+def _printed(value: Any) -> Any:
+    if type(value) is str and len(value) < _LONGEST_REPR and _REPR.match(value):
+        from loops.transcripts.pastes import python  # The paste readers need these readers.
+
+        with suppress(ValueError):
+            return python.parse(value, {})
+    return value
+
+
+def _read(entry: Any) -> tuple[str | None, Message]:
     if not isinstance(entry, dict):
         return None, _unknown(entry)
+    if type(entry) is not dict and (twice := repeated_keys(entry)):
+        format_name, once = read_entry(dict(entry))
+        once.unread += (f"the key {twice[0]}, which is given twice",)
+        return format_name, once
     # Most entries can only be Chat Completions', which spares asking the other readers.
     is_plain = entry.keys() <= _PLAIN_KEYS and not isinstance(entry.get("content"), (list, dict))
     if is_plain and (message := chat.read_plain(entry)):
@@ -60,13 +98,14 @@ def read_entry(entry: Any) -> tuple[str | None, Message]:
         if message := read(entry):
             message.named_role = string(entry.get("role"))
             has_calls = bool(message.calls or message.results or message.then)
-            _complete(message, entry, keys)
+            if not is_plain:
+                _complete(message, entry, keys)
             message.misread_before |= has_calls and name in _READ_SINCE_THE_FIRST_RELEASE
             return (name if name != "chat" or has_calls else None), message
     message = _unknown(entry)
     if isinstance(entry.get("role"), str):  # A message all the same, and its calls still need their results.
         message.calls, message.aside, message.named_role = tuple(chat.read_calls(entry)), False, entry["role"]
-        if is_plain:
+        if is_plain and not is_named_for_calls(entry["role"]):
             message.unread = ()
     return None, message
 
@@ -78,6 +117,8 @@ def _complete(message: Message, entry: dict[str, Any], keys: frozenset[str] | No
         note_reply(message, entry)
     if keys is not None:
         message.unread += unread_keys(entry, keys, (message, *message.then))
+        if message.role == "assistant" and "role" in entry and not message.calls and is_itself_a_call(entry):
+            message.unread += (named("an entry", entry),)
 
 
 def _unknown(entry: Any) -> Message:

@@ -22,19 +22,21 @@ def read(entry: dict[str, Any]) -> Message | None:
 
 
 def read_blocks(role: Role, content: Any) -> Message:
-    parts, text_first = Parts(), False
-    for block in listed(content):
+    parts, quirks = Parts(), set()
+    for position, block in enumerate(listed(content)):
         kind = mapping(block).get("type")
         if kind == "tool_use":
             parts.calls.append(read_tool_use(block))
         elif kind == "tool_result":
-            text_first = text_first or bool(parts.text)
-            parts.results.append(_result(block, parts))
+            if position > len(parts.results):
+                quirks.add("text_before_result")
+            if not isinstance(block.get("content"), (str, list, type(None))):
+                quirks.add("object_result")
+            parts.results.append(read_tool_result(block, parts))
         else:
             parts.add_content([block])
     message = parts.message(role)
-    if text_first:
-        message.quirks = ("text_before_result",)
+    message.quirks = tuple(quirks)
     return message
 
 
@@ -48,7 +50,7 @@ def read_tool_use(block: dict[str, Any]) -> Call:
     return call
 
 
-def _result(block: dict[str, Any], parts: Parts) -> Result:
+def read_tool_result(block: dict[str, Any], parts: Parts) -> Result:
     text = "" if block.get("content") is None else parts.result_text(block["content"])
     failed = block.get("is_error") is True or block.get("status") == "failed"
     call_id = string(block.get("tool_use_id")) or None

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from loops.transcripts.readers.chat import read_call
 from loops.transcripts.readers.facts import moment, usage_of
 from loops.transcripts.readers.parts import Parts, listed, mapping, object_text, string
 from loops.transcripts.transcript import Call, Message, Result, Role
 
+KEYS = frozenset({"message", "reasoning_content", "tool_calls", "observation", "metrics", "extra"})
 _SOURCES: dict[str, Role] = {"system": "system", "user": "user", "agent": "assistant"}
 
 
@@ -18,7 +20,9 @@ def read(entry: dict[str, Any]) -> Message | None:
         parts.add_reasoning(entry, reasoning)
     for call in map(mapping, listed(entry.get("tool_calls"))):
         call_id, tool = string(call.get("tool_call_id")) or None, string(call.get("function_name"))
-        parts.calls.append(Call(call_id, tool, object_text(call.get("arguments"))))
+        parts.calls.append(
+            read_call(call) if "function" in call else Call(call_id, tool, object_text(call.get("arguments")))
+        )
     feedback = _add_results(listed(mapping(entry.get("observation")).get("results")), parts)
     message = parts.message(role)
     message.usage, message.at = usage_of(entry.get("metrics")), moment(entry.get("timestamp"))

@@ -36,6 +36,7 @@ def _add(block: Any, parts: Parts) -> None:
         parts.add_reasoning(reasoning, mapping(mapping(reasoning).get("reasoningText")).get("text"))
     elif isinstance(fields.get("text"), str):
         parts.text.append(fields["text"])
+        parts.note_others(fields, "text")
     else:
         parts.add_content([block])
 

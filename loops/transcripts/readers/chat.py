@@ -2,12 +2,23 @@
 
 from typing import Any
 
-from loops.transcripts.readers.parts import ROLES, Parts, argument_text, first, is_text_part, listed, mapping, string
+from loops.transcripts.readers.parts import (
+    ROLES,
+    Parts,
+    argument_text,
+    decoded,
+    first,
+    is_text_part,
+    listed,
+    mapping,
+    string,
+)
 from loops.transcripts.transcript import Call, Message, Result, Role
 
 _CAMEL_KEYS = frozenset({"toolCalls", "functionCall", "toolCallId"})
-_CALL_KEYS = frozenset({"tool_calls", "function_call", "tool_messages", "tool_call_id", "tool_call_ids"}) | _CAMEL_KEYS
-KEYS = _CALL_KEYS | {"content", "refusal", "audio", "reasoning_content", "reasoning", "thinking"}
+_CALL_KEYS = frozenset({"tool_calls", "toolCalls", "function_call", "functionCall"})
+_RESULT_KEYS = frozenset({"tool_messages", "tool_responses", "tool_call_id", "toolCallId", "tool_call_ids"})
+KEYS = _CALL_KEYS | _RESULT_KEYS | {"content", "refusal", "audio", "reasoning_content", "reasoning", "thinking"}
 
 
 def read(entry: dict[str, Any]) -> Message | None:
@@ -15,7 +26,9 @@ def read(entry: dict[str, Any]) -> Message | None:
     if role is None or ("content" not in entry and KEYS.isdisjoint(entry) and entry.keys() - {"role", "name", "id"}):
         return None
     message = _read_results(entry) if role == "tool" else _read_speech(entry, role)
-    if not _CAMEL_KEYS.isdisjoint(entry) or "tool_call_ids" in entry:
+    if not (misplaced := _CALL_KEYS if role == "tool" else _RESULT_KEYS).isdisjoint(entry):
+        message.unread += tuple(f"the key {key}" for key in entry if key in misplaced and entry[key])
+    if not _CAMEL_KEYS.isdisjoint(entry) or "tool_call_ids" in entry or "tool_responses" in entry:
         message.misread_before = bool(message.calls or message.results)
     return message
 
@@ -25,7 +38,7 @@ def read_plain(entry: dict[str, Any]) -> Message | None:
     named, text = entry.get("role"), entry.get("content")
     if type(text) is not str:
         return None
-    if len(entry) == 2 and named in ("user", "system", "assistant"):
+    if len(entry) == 2 and named in ("user", "system", "assistant") and not text.startswith("[{"):
         faults = ("missing_reasoning",) if named == "assistant" else ()
         return Message(named, text, named_role=named, wire_faults=faults)
     if len(entry) == 3 and named == "tool" and type(call_id := entry.get("tool_call_id")) is str:
@@ -35,30 +48,50 @@ def read_plain(entry: dict[str, Any]) -> Message | None:
 
 def _read_speech(entry: dict[str, Any], role: Role) -> Message:
     parts = Parts()
-    parts.add_content(entry.get("content"))
+    parts.calls = read_calls(entry, parts.unread)
+    if (content := entry.get("content")) is not None:
+        parts.add_content(_without_copies(content, parts.calls) if parts.calls else content)
     if refusal := entry.get("refusal"):
         parts.add_content(refusal)
     if reasoning := entry.get("reasoning_content") or entry.get("reasoning") or entry.get("thinking"):
         parts.add_reasoning(entry, reasoning)
     if audio := entry.get("audio"):
         parts.extras.append(audio)
-    parts.calls = read_calls(entry)
     message = parts.message(role)
     if role == "assistant":
         message.wire_faults = _assistant_faults(entry, parts)
     return message
 
 
-def read_calls(fields: dict[str, Any]) -> list[Call]:
-    calls = [read_call(call) for call in listed(fields.get("tool_calls") or fields.get("toolCalls") or None)]
-    if legacy := mapping(fields.get("function_call") or fields.get("functionCall")):
-        call = Call(None, string(legacy.get("name")), argument_text(legacy.get("arguments")), needs_id=False)
-        # Some gateways give the first call in both spellings.
-        if not any((other.tool, other.arguments) == (call.tool, call.arguments) for other in calls):
-            calls.append(call)
+def _without_copies(content: Any, calls: list[Call]) -> Any:
+    """Gateways to Anthropic leave each call among the parts too."""
+    ids = {call.call_id for call in calls}
+    return [p for p in listed(content) if not (mapping(p).get("type") == "tool_use" and string(p.get("id")) in ids)]
+
+
+def read_calls(fields: dict[str, Any], unread: list[str] | None = None) -> list[Call]:
+    """Words for a key whose value is text that cannot be read are added to `unread`."""
+    calls: list[Call] = []
+    for key in ("tool_calls", "toolCalls", "function_call", "functionCall"):
+        if not (given := fields.get(key)):
+            continue
+        if isinstance(given, str) and isinstance(given := decoded(given), str):  # A table's column holds JSON as text.
+            if unread is not None and given not in ("null", "None"):
+                unread.append(f"the key {key}")
+            continue
+        found = list(map(read_call if key[0] == "t" else _legacy_call, listed(given)))
+        if calls:  # Some gateways give a call in two spellings.
+            earlier = {(call.tool, call.arguments) for call in calls}
+            found = [call for call in found if (call.tool, call.arguments) not in earlier]
+        calls += found
     if calls and (fields.get("reasoning_details") or fields.get("extra_content")):
         calls[0].signed = True  # OpenRouter carries the signature beside the calls, and Google sometimes does.
     return calls
+
+
+def _legacy_call(call: Any) -> Call:
+    fields = mapping(call)
+    return Call(None, string(fields.get("name")), argument_text(first(fields, "arguments", "args")), needs_id=False)
 
 
 def read_call(call: Any) -> Call:
@@ -84,15 +117,13 @@ def read_call(call: Any) -> Call:
 
 def _read_results(entry: dict[str, Any]) -> Message:
     parts = Parts()
-    answers = [mapping(answer) for answer in listed(entry.get("tool_messages"))] or [entry]
+    answers = [mapping(answer) for answer in listed(first(entry, "tool_messages", "tool_responses"))] or [entry]
     if ids := listed(entry.get("tool_call_ids")):  # SWE-agent gives one observation for all the calls of a step.
         answers = [{**entry, "tool_call_id": call_id} for call_id in ids]
     parts.results = [_result(answer, parts) for answer in answers]
     message = parts.message("tool")
     if not all(map(_is_sendable_result, answers)):
         message.wire_faults = ("non_string_result",)
-    if "tool_name" in entry and "tool_call_id" not in entry:
-        message.quirks = ("by_tool_name",)
     return message
 
 
@@ -110,8 +141,12 @@ def _result(entry: dict[str, Any], parts: Parts) -> Result:
 def _is_sendable_result(entry: dict[str, Any]) -> bool:
     content = entry.get("content")
     if isinstance(content, list):
-        return bool(content) and all(map(is_text_part, content))
+        return bool(content) and all(is_text_part(part) or _is_cohere_document(part) for part in content)
     return isinstance(content, str) or (content is None and entry.get("role") == "function")
+
+
+def _is_cohere_document(part: Any) -> bool:
+    return mapping(part).get("type") == "document" and "data" in mapping(part.get("document"))
 
 
 def _assistant_faults(entry: dict[str, Any], parts: Parts) -> tuple[str, ...]:

@@ -6,15 +6,18 @@ from loops.transcripts.readers.anthropic import read_blocks
 from loops.transcripts.readers.facts import note_reply
 from loops.transcripts.readers.parts import named, string
 from loops.transcripts.transcript import Message
-from loops.transcripts.unread import may_hold_a_call
+from loops.transcripts.unread import may_hold_a_call, unread_keys
 
 _LINE_KEYS = frozenset({"sessionId", "uuid", "leafUuid", "isSnapshotUpdate"})
+_MESSAGE_KEYS = frozenset({"id", "type", "role", "model", "content", "stop_reason", "stop_sequence", "usage"})
 
 
 def read(entry: dict[str, Any]) -> Message | None:
     kind, inner = entry.get("type"), entry.get("message")
-    if kind in ("user", "assistant") and isinstance(inner, dict):
+    if kind in ("user", "assistant") and isinstance(inner, dict) and "parts" not in inner:
         message = read_blocks(kind, inner.get("content"))
+        if not inner.keys() <= _MESSAGE_KEYS:
+            message.unread += unread_keys(inner, _MESSAGE_KEYS, (message,))
         message.reply_id = string(inner.get("id")) or None
         note_reply(message, inner)
         if entry.get("isSidechain") is True or entry.get("parent_tool_use_id"):

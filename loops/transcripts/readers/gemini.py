@@ -20,7 +20,13 @@ def read(entry: dict[str, Any]) -> Message | None:
     parts = Parts()
     for part in listed(content["parts"]):
         _add(part, parts)
+    if content is entry and not isinstance(entry.get("content"), str):
+        parts.note_others({"content": entry.get("content")})
     message = parts.message(ROLES.get(string(content.get("role")), "assistant" if parts.calls else "user"))
+    if any(
+        not isinstance(_response(part).get("response", {}), (dict, type(None))) for part in listed(content["parts"])
+    ):
+        message.quirks = ("object_wanted",)
     if content is not entry:  # Each event is a reply of its own.
         message.reply_id = string(entry.get("id")) or None
     return message
@@ -30,6 +36,10 @@ def _is_own(part: Any) -> bool:
     return isinstance(part, str) or not _OWN_KEYS.isdisjoint(mapping(part)) or (bool(mapping(part)) and is_inert(part))
 
 
+def _response(part: Any) -> dict[str, Any]:
+    return mapping(first(mapping(part), "functionResponse", "function_response"))
+
+
 def _add(part: Any, parts: Parts) -> None:
     fields = mapping(part)
     text = part if isinstance(part, str) else fields.get("text")
@@ -37,15 +47,18 @@ def _add(part: Any, parts: Parts) -> None:
         arguments = "{}" if call.get("args") is None else jsontext.dumps(call["args"])
         call_id, signed = string(call.get("id")) or None, bool(first(fields, "thoughtSignature", "thought_signature"))
         parts.calls.append(Call(call_id, string(call.get("name")), arguments, needs_id=False, signed=signed))
-    elif result := mapping(fields.get("functionResponse") or fields.get("function_response")):
+    elif result := _response(part):
         call_id, tool = string(result.get("id")) or None, string(result.get("name")) or None
         response = result.get("response")
         failed = bool(mapping(response).get("error"))
-        parts.results.append(Result(call_id, tool, text_or_json(response), failed, needs_id=False))
+        goes_on = first(result, "willContinue", "will_continue") is True
+        parts.results.append(Result(call_id, tool, text_or_json(response), failed, needs_id=False, is_partial=goes_on))
         parts.extras.extend(listed(result.get("parts")))
     elif any(first(mapping(fields.get(key)), "toolType", "tool_type") for key in _RAN_AT_GOOGLE):
         parts.extras.append(part)
     elif not isinstance(text, str):
         parts.add_other(part)
+    else:
+        parts.note_others(fields, "text")
     if text and isinstance(text, str):
         (parts.reasoning if fields.get("thought") else parts.text).append(text)

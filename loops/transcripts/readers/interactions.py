@@ -8,8 +8,8 @@ from loops.transcripts.transcript import Call, Message, Result, Role
 
 _SPEAKERS: dict[str, Role] = {"user_input": "user", "model_output": "assistant", "system_input": "system"}
 _RAN_AT_GOOGLE = re.compile(
-    r"(code_execution|google_maps|google_search|mcp_server_tool|processing|retrieval|url_context)_(call|result)"
-    r"|(file|tool)_search_result"
+    r"(code_execution|file_search|google_maps|google_search|mcp_server_tool|processing|retrieval|url_context)_(call|result)"
+    r"|tool_search_result"
 )
 
 
@@ -34,6 +34,8 @@ def _is_own(block: Any) -> bool:
     kind = string(fields.get("type"))
     if kind == "function_call":  # A Responses item has a `call_id`, and its arguments are text.
         return "call_id" not in fields and "callId" not in fields and not isinstance(fields.get("arguments"), str)
+    if kind == "file_search_call":  # Responses has one too, with its queries.
+        return "queries" not in fields and "status" not in fields
     return kind in ("function_result", "thought") or bool(_RAN_AT_GOOGLE.fullmatch(kind))
 
 

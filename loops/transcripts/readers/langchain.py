@@ -3,7 +3,7 @@
 from typing import Any
 
 from loops.core import jsontext
-from loops.transcripts.readers.anthropic import read_tool_use
+from loops.transcripts.readers.anthropic import read_tool_result, read_tool_use
 from loops.transcripts.readers.chat import read_calls
 from loops.transcripts.readers.facts import note_reply, usage_of
 from loops.transcripts.readers.parts import ROLES, Parts, argument_text, listed, mapping, string
@@ -42,6 +42,8 @@ def read(entry: dict[str, Any]) -> Message | None:
         parts.extras.extend(listed(fields.get("artifact")))
     else:
         _add_speech(fields, parts)
+    if fields is not entry:
+        parts.note_others(fields, *KEYS)
     message = parts.message(role)
     if role == "assistant":
         note_reply(message, mapping(fields.get("response_metadata")))
@@ -51,10 +53,13 @@ def read(entry: dict[str, Any]) -> Message | None:
 
 def _add_speech(fields: dict[str, Any], parts: Parts) -> None:
     provider_fields = mapping(fields.get("additional_kwargs"))
-    spelled_again = read_calls(provider_fields)
+    spelled_again = read_calls(provider_fields, parts.unread)
+    parts.note_others(provider_fields, "tool_calls", "function_call", "reasoning_content", "tool_outputs")
     for block in listed(fields.get("content")):
         if mapping(block).get("type") == "tool_use":
             spelled_again.append(read_tool_use(block))
+        elif mapping(block).get("type") == "tool_result":
+            parts.results.append(read_tool_result(block, parts))
         elif mapping(block).get("type") == "tool_call":
             spelled_again.append(_call(block))
         elif mapping(block).get("type") == "function_call":
@@ -66,6 +71,8 @@ def _add_speech(fields: dict[str, Any], parts: Parts) -> None:
         parts.add_reasoning(provider_fields, reasoning)
     parts.calls = [_call(mapping(call)) for call in listed(fields.get("tool_calls"))]
     parts.calls += [_call(mapping(call), parsed=False) for call in listed(fields.get("invalid_tool_calls"))]
+    if not parts.calls:  # A chunk may not have been parsed yet.
+        parts.calls = [_call(mapping(call), parsed=False) for call in listed(fields.get("tool_call_chunks"))]
     # The provider's own spelling of a call often stands beside LangChain's.
     ids, tools = {call.call_id for call in parts.calls}, {call.tool for call in parts.calls}
     parts.calls += [call for call in spelled_again if not (call.call_id in ids if call.call_id else call.tool in tools)]

@@ -7,6 +7,9 @@ from loops.transcripts.readers.facts import note_reply
 from loops.transcripts.readers.parts import Parts, first, listed, mapping, object_text, string, text_or_json
 from loops.transcripts.transcript import Call, Message, Result
 
+KEYS = frozenset(
+    {"action", "args", "observation", "content", "message", "extras", "tool_call_metadata", "tool_call", "llm_message"}
+)
 _BOOKKEEPING = ("null", "recall", "change_agent_state", "agent_state_changed", "condensation", "condensation_request")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from loops.core import jsontext
 from loops.transcripts.source import decode
 from loops.transcripts.transcript import Call, Message, Result, Role
+from loops.transcripts.unread import may_hold_a_call, unread_keys
 
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -23,13 +24,16 @@ _TEXT_TYPES = ("text", "input_text", "output_text", "summary_text", "reasoning_t
 # Parts that hold no call for the caller to answer: media, citations, markers, and tools that the provider ran.
 _INERT_TYPE = re.compile(
     r"((input|output)_)?(image|audio|video|file|document)([-_](url|file|data|id))?|media|blob|uri|binary|text(-plain)?"
-    r"|refusal|search_result|source(-url|-document)?|data(-.*)?|compaction|container_upload|fallback|citations?"
-    r"|redacted_thinking|tool_(addition|removal|reference)|mcp_\w+|server_tool_\w+|\w+_tool_result|cache[-_]point"
+    r"|refusal|search_result|source(-url|-document)?|compaction|container_upload|fallback|citations?"
+    r"|redacted_thinking|tool_(addition|removal|reference)|mcp_\w+|server_tool_\w+|cache[-_]point"
+    r"|(advisor|\w*code_execution|tool_search|web_fetch|web_search)_tool_result|redacted-reasoning|reasoning-file"
     r"|tool-approval-(request|response)|reference|(web_search|file_search|code_interpreter|image_generation)_call"
 )
 _INERT_KEYS = frozenset(  # The same, where a part is named by its key and not by a type. In lower case, without "_".
     "image document video audio cachepoint guardcontent citationscontent searchresult inlinedata filedata "  # noqa: SIM905
-    "executablecode codeexecutionresult videometadata mediaresolution partmetadata thought thoughtsignature".split()
+    "executablecode codeexecutionresult videometadata mediaresolution partmetadata thought thoughtsignature "
+    "audiotranscription mediaprocessing speechmetadata documentmetadata spreadsheetmetadata audiometadata "
+    "imagemetadata".split()
 )
 
 
@@ -84,6 +88,8 @@ def is_inert(part: Any) -> bool:
     if not isinstance(part, dict):
         return not isinstance(part, list)
     if kind := string(part.get("type")):
+        if kind.startswith(("data", "custom")):  # An application's own data, which may be anything.
+            return kind.partition("-")[0] in ("data", "custom") and not may_hold_a_call(part)
         return bool(_INERT_TYPE.fullmatch(kind))
     return all(value is None or key.replace("_", "").lower() in _INERT_KEYS for key, value in part.items())
 
@@ -103,7 +109,7 @@ def is_text_part(part: Any) -> bool:
 class Parts:
     """Gathers the pieces of one message."""
 
-    __slots__ = ("calls", "extras", "reasoning", "results", "text", "unread")
+    __slots__ = ("beside", "calls", "extras", "reasoning", "results", "text", "unread")
 
     def __init__(self) -> None:
         self.text: list[str] = []
@@ -112,6 +118,7 @@ class Parts:
         self.results: list[Result] = []
         self.extras: list[Any] = []
         self.unread: list[str] = []
+        self.beside: list[dict[str, Any]] = []  # Keys that stood beside a part's own.
 
     def add_content(self, content: Any) -> None:
         for part in listed(content):
@@ -119,6 +126,8 @@ class Parts:
                 self.text.append(part)
             elif is_text_part(part):
                 self.text.append(part["text"])
+                if len(part) > 2:
+                    self.note_others(part, "text")
             elif mapping(part).get("type") in ("thinking", "reasoning"):
                 self.add_reasoning(part, part.get("thinking") or part.get("reasoning") or part.get("text"))
             else:
@@ -129,6 +138,11 @@ class Parts:
         self.extras.append(part)
         if not is_inert(part):
             self.unread.append(named("a part", part))
+
+    def note_others(self, fields: dict[str, Any], *read: str) -> None:
+        """The keys that were not read are searched for calls once the message's own are known."""
+        if others := {key: value for key, value in fields.items() if value and key not in read}:
+            self.beside.append(others)
 
     def add_reasoning(self, part: Any, content: Any) -> None:
         """Keep reasoning out of the extras, which more people may see, even when it is not plain text."""
@@ -147,4 +161,9 @@ class Parts:
             role = "tool"
         text, reasoning = "\n".join(self.text), "\n\n".join(self.reasoning)
         calls, results = tuple(self.calls), tuple(self.results)
-        return Message(role, text, reasoning, calls, results, tuple(self.extras), tuple(self.unread))
+        message = Message(role, text, reasoning, calls, results, tuple(self.extras), tuple(self.unread))
+        for others in self.beside:
+            message.unread += unread_keys(others, (), (message,))
+        if text.startswith("[{") and may_hold_a_call(text):
+            message.unread += ("content that was saved as JSON text",)
+        return message

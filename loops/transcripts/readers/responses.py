@@ -10,8 +10,19 @@ KEYS = frozenset({"content", "arguments", "input", "output", "action", "actions"
 _BUILT_IN = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
 _CALLS = ("function_call", "custom_tool_call", *_BUILT_IN)
 _OUTPUTS = tuple(f"{kind}_{word}" for kind in _CALLS for word in ("output", "result"))
-_NOTES = ("item_reference", "additional_tools", "tool_search_output", "program_output")
-_AT_THE_PROVIDER = ("web_search", "file_search", "code_interpreter", "image_generation", "mcp", "tool_search", "hosted")
+_EITHER_SIDE = ("tool_search", "video_metadata", "video_read")  # Each item says who runs it.
+_NOTES = ("item_reference", "additional_tools", "configuration_update", "reasoning_deadline", "current_time_reminder")
+_AT_THE_PROVIDER = (
+    "web_search",
+    "file_search",
+    "code_interpreter",
+    "image_generation",
+    "mcp",
+    "hosted",
+    "clock",
+    "program",
+    *_EITHER_SIDE,
+)
 
 
 def read(entry: dict[str, Any]) -> Message | None:
@@ -20,7 +31,7 @@ def read(entry: dict[str, Any]) -> Message | None:
     if message and (message.calls or message.results):
         message.misread_before = "call_id" not in entry or kind.startswith("tool_search")
         if not entry.get("type"):
-            message.quirks = ("no_type",)
+            message.quirks += ("no_type",)
     return message
 
 
@@ -31,11 +42,15 @@ def _read(kind: str, entry: dict[str, Any]) -> Message | None:
         parts.add_content(entry.get("content"))
         return parts.message(role)
     by_caller = "client" in (entry.get("execution"), mapping(entry.get("providerData")).get("execution"))
-    if kind in _CALLS or (kind == "tool_search_call" and by_caller):
+    by_caller = by_caller and kind.startswith(_EITHER_SIDE)
+    if kind in _CALLS or (by_caller and kind.endswith("_call")):
         return Message("assistant", calls=(_call(kind, entry),))
-    if kind in _OUTPUTS or (kind == "tool_search_output" and by_caller):
+    if kind in _OUTPUTS or (by_caller and kind.endswith("_output")):
         parts.results.append(_result(kind, entry, parts))
-        return parts.message("tool")
+        message = parts.message("tool")
+        if kind == "function_call_output" and not isinstance(entry.get("output"), (str, list)):
+            message.quirks = ("object_result",)
+        return message
     if kind == "tool_search_output" and _call_id(entry) and entry.get("execution") is None:
         parts.results.append(_result(kind, entry, parts))
         parts.results[0].may_stray = True  # Only its call says who ran the search.
@@ -47,7 +62,11 @@ def _read(kind: str, entry: dict[str, Any]) -> Message | None:
         return message
     if kind == "program" or (kind.endswith("_call") and kind.startswith(_AT_THE_PROVIDER)):
         return Message("assistant", extras=(entry,), aside=True)
-    if kind in _NOTES or kind.startswith(("mcp_", "compaction")):
+    if (
+        kind in _NOTES
+        or kind.startswith(("mcp_", "compaction"))
+        or (kind.startswith(_AT_THE_PROVIDER) and kind.endswith("_output"))
+    ):
         return Message("other", extras=(entry,), aside=True)
     return None
 

@@ -21,11 +21,14 @@ def read(entry: dict[str, Any]) -> Message | None:
             steps.append(Parts())
         if kind != "step-start":
             _add(kind, piece, steps[-1])
+    if pieces is not (content := entry.get("content")) and not isinstance(content, str):
+        steps[-1].note_others({"content": content})
     found = [
         step.message(role) for step in steps if step.text or step.reasoning or step.calls or step.results or step.extras
     ]
     message, *rest = found or [Message(role)]
     message.then = tuple(rest)
+    message.aside = role == "tool" and not message.results  # It only answers a request for approval.
     return message
 
 
@@ -80,7 +83,7 @@ def _add_ui_call(part: dict[str, Any], tool: str, parts: Parts) -> None:
     state = part.get("state")
     if state == "output-available":
         _answer(parts, parts.result_text(part.get("output")), failed=False)
-    elif state == "output-error":
+    elif state in ("output-error", "input-error"):
         _answer(parts, text_or_json(part.get("errorText", "")), failed=True)
     elif state == "output-denied":
         _answer(parts, string(mapping(part.get("approval")).get("reason")) or "Denied.", failed=True)

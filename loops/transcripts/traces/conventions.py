@@ -63,6 +63,12 @@ def step(span: Span) -> Step:
             fields |= more
     found = Step(span.trace, span.id, span.parent, span.raw, _kind(fields), started_at=span.started_at, at=span.at)
     found.conversation, found.service, found.error = fields.text(*CONVERSATION_ATTRIBUTES), span.service, span.error
+    # A request's content is read below, and a tool's arguments and result are only data.
+    found.beside = {
+        name: value
+        for name, value in fields.items()
+        if found.kind in ("other", "agent") or (found.kind == "model" and name.lower().endswith("calls"))
+    }
     if found.kind == "other":
         return found
     found.capture_hint = next(

@@ -20,7 +20,10 @@ def holds(value: Json) -> bool:
 def steps(value: Json) -> list[Step]:
     trace = mapping(value.get("trace")) or value
     observations = [each for each in listed(first(value, "observations", "data")) if isinstance(each, dict)]
-    return [_step(each, trace if observations else {}, number) for number, each in enumerate(observations or [value])]
+    found = [_step(each, trace if observations else {}, number) for number, each in enumerate(observations or [value])]
+    if observations:
+        found[0].beside["trace"] = [trace.get("input"), trace.get("output")]
+    return found
 
 
 def _step(given: Json, trace: Json, number: int) -> Step:
@@ -52,7 +55,9 @@ def _step(given: Json, trace: Json, number: int) -> Step:
         step.tools = (
             step.tools or [each["content"] for each in declared] or list(map(decoded, listed(metadata.get("tools"))))
         )
-    elif step.kind == "agent":
+    else:
+        step.beside = {"input": given.get("input"), "output": given.get("output")}
+    if step.kind == "agent":
         step.name = attributes.text("gen_ai.agent.name", "agent.name", "graph.node.id")
     return step
 

@@ -57,4 +57,6 @@ def _step(own: str, run: Json) -> Step:
         step.take_reply(outputs)
         if tools := listed(settings.get("tools")):
             step.tools, step.has_all_tools = tools, True
+    else:
+        step.beside = {"inputs": run.get("inputs"), "outputs": outputs}
     return step

@@ -42,6 +42,7 @@ class Step:
     call_id: str = ""
     arguments: str | None = None
     result: str | None = None
+    beside: dict[str, Any] = field(default_factory=dict)  # What was not read, to be searched for further calls.
     # Set by `tree`.
     thread: str = ""
     sub_agent: str = ""
@@ -60,9 +61,12 @@ class Step:
             if request.declarations:
                 self.tools, self.has_all_tools = request.declarations, True
         elif isinstance(value, dict) and "role" not in value and "type" not in value:
+            self.beside["input"] = value
             self.inputs = [*said("system", string(value.get("system"))), *said("user", string(value.get("prompt")))]
+        elif isinstance(value, str):
+            self.inputs, self.beside["input"] = said("user", value), value
         else:
-            self.inputs = said("user", value) if isinstance(value, str) else listed(value)
+            self.inputs = listed(value)
 
     def take_reply(self, value: Any) -> None:
         given, value = value, decoded(value)
@@ -74,6 +78,7 @@ class Step:
             self.outputs = [fields["content"]]
         else:
             self.outputs = reply_of(fields) or as_reply(given)
+        self.beside["choices"] = listed(first(fields, "choices", "candidates"))[1:]
         self.usage = self.usage or usage_of(first(fields, "usage", "usage_metadata", "usageMetadata"))
 
     def take_run(self, arguments: Any, result: Any) -> None:
@@ -99,14 +104,22 @@ def as_reply(given: Any) -> list[Any]:
     value = decoded(given)
     if value in (None, "", [], {}):
         return []
+    if mapping(value).keys() in ({"message"}, {"messages"}):
+        inner = listed(next(iter(value.values())))
+        value = inner if inner and all(read_entry(each)[1].role == "assistant" for each in inner) else value
     members = [mapping(member) for member in listed(value)]
+    if any("functionCall" in member for member in members):
+        return [{"role": "model", "parts": members}]
+    if isinstance(value, dict) and value.get("type") == "tool_use":
+        return said("assistant", [value])
     if all("tool.name" in member for member in members):
         members = [{"toolName": member["tool.name"], "args": member.get("tool.args")} for member in members]
     if all("toolName" in member or "function" in member for member in members):
         return [{"role": "assistant", "tool_calls": members}]
     if all(read_entry(member)[1].role == "assistant" for member in members):
         return members
-    if isinstance(value, dict) and not {"tool_calls", "toolCalls"}.isdisjoint(value):
+    has_blocks = isinstance(mapping(value).get("content"), list) and may_hold_a_call(value["content"])
+    if has_blocks or not {"tool_calls", "toolCalls"}.isdisjoint(mapping(value)):
         return [{"role": "assistant", **value}]
     is_parts = isinstance(value, list) and all(not {"type", "text", "toolUse"}.isdisjoint(each) for each in members)
     if not is_parts and may_hold_a_call(value):

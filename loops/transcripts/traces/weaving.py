@@ -1,6 +1,7 @@
 """Steps become one conversation. Each request repeats the history, and only what is new in it is added."""
 
 from collections import Counter, defaultdict, deque
+from itertools import islice
 from typing import Any
 
 from loops.transcripts.diff import canonical
@@ -10,6 +11,7 @@ from loops.transcripts.request import add_tools
 from loops.transcripts.traces.step import Step
 from loops.transcripts.traces.tree import arrange
 from loops.transcripts.transcript import Call, Message, Request, Result, Transcript
+from loops.transcripts.unread import Known
 
 
 def weave(format_name: str, steps: list[Step]) -> Transcript:
@@ -31,9 +33,22 @@ def weave(format_name: str, steps: list[Step]) -> Transcript:
     transcript.conversation = next((step.conversation for step in steps if step.conversation), "")
     transcript.service = next((step.service for step in steps if step.service), "")
     transcript.refusal = asked[-1].error if asked else ""
+    transcript.unread = _unread(steps, messages)
     if working and not any(_has_content(message) for message in messages):
         transcript.capture_hint = working[0].capture_hint or "Turn on the recording of inputs and outputs."
     return transcript
+
+
+def _unread(steps: list[Step], messages: list[Message]) -> tuple[str, ...]:
+    """The steps around the requests mostly repeat their calls, but may hold the only record of one."""
+    known = Known(messages)
+    found = (
+        f"the key {key} of the step {step.id}"
+        for step in steps
+        for key, value in step.beside.items()
+        if not known.covers(key, value)
+    )
+    return tuple(islice(found, 3))
 
 
 def _has_content(message: Message) -> bool:
