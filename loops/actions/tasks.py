@@ -20,7 +20,7 @@ from loops.core.vocabulary import PROVIDER_STOPS, StopReason
 from loops.models import Actor, AgentSnapshot, AnyActor, Message, Right, Task
 from loops.models.db import writing
 from loops.runner import agent_registry, invoke, tasks
-from loops.tools.agent import Agent
+from loops.tools.agent import AnyAgent
 from loops.tools.received import same_values
 
 log = logging.getLogger(__name__)
@@ -214,7 +214,7 @@ def _context_text(context: Any) -> str:
     return text
 
 
-def trusted_context(actor: AnyActor, agent: Agent, given: dict[str, Any]) -> str:
+def trusted_context(actor: AnyActor, agent: AnyAgent, given: dict[str, Any]) -> str:
     hook = agent.context
     if hook is None:
         return _context_text(given)

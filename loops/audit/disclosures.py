@@ -44,15 +44,15 @@ def is_masked(revision: Revision) -> bool:
 
 def _notes_by_digest(operations: set[Operation]) -> dict[str, dict[str, str]]:
     """One key serves all of an operation's notes. So if one of them is sensitive, it is given for none."""
-    written = defaultdict(list)
+    written: dict[str, list[str]] = defaultdict(list)
     for operation_id, note in Decision.objects.filter(operation__in=operations).values_list("operation", "note"):
         written[operation_id] += filter(None, [note])
-    reasons = defaultdict(list)
+    reasons: dict[str, list[str]] = defaultdict(list)
     for operation_id, *texts in Revision.objects.filter(operation__in=operations).values_list(
         "operation", "reason", "spend", "why_people"
     ):
         reasons[operation_id] += texts
-    found = {}
+    found: dict[str, dict[str, str]] = {}
     for operation in operations:
         own = (operation.reason, operation.late_result, operation.accepted_reference, operation.settlement)
         mask = operation.task.mask

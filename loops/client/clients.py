@@ -127,7 +127,8 @@ class AsyncClient(_Base):
     def __init__(self, url: str, token: str, agent: str) -> None:
         super().__init__(url, token, agent)
         # Connections belong to an event loop, and frameworks start a loop for each run, so none is kept.
-        self._http = httpx.AsyncClient(**self._options | {"limits": httpx.Limits(max_keepalive_connections=0)})
+        self._options["limits"] = httpx.Limits(max_keepalive_connections=0)
+        self._http = httpx.AsyncClient(**self._options)
 
     async def __aenter__(self) -> Self:
         return self

@@ -208,7 +208,7 @@ def _add_findings(appender: Appender, begun: Begun, whole: Transcript, is_refuse
         return
     entries = whole.entries
     _place_earlier(appender, begun, [each.message_index for each in found if each.message_index is not None], entries)
-    stored = set(task.findings.values_list("rule", "cause", "round_id"))
+    stored: set[tuple[str, str, int | None]] = set(task.findings.values_list("rule", "cause", "round_id"))
     for each in found:
         if not _is_stored(each, appender.place_of(each, entries).get("round_id"), stored):
             appender.add_finding(each, entries)
@@ -223,7 +223,7 @@ def _place_earlier(appender: Appender, begun: Begun, indexes: list[int], entries
     calls = _places_of_calls(begun.request.turns, begun.rounds)
     numbers = {begun.rounds.get(entries[index].round or 0) for index in indexes}
     numbers |= {calls[each.call][0] for index in indexes for each in entries[index].results if each.call in calls}
-    if not (wanted := numbers - {None}):
+    if not (wanted := {number for number in numbers if number is not None}):
         return
     round_ids = dict(Round.objects.filter(task=appender.task, number__in=wanted).values_list("number", "pk"))
     proposals = Proposal.objects.filter(round_id__in=round_ids.values()).values_list("round_id", "position", "pk")

@@ -1,6 +1,7 @@
 """Which recording a request continues, and where in the request its news begins."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from django.db import connection
 
@@ -84,7 +85,7 @@ def _by_head(request: Request, ends: dict[str, int], patient: bool) -> Match | N
             f"JOIN loops_task ON id = task_id WHERE head IN ({', '.join(['%s'] * len(ends))})",
             list(ends),
         )
-        found = sorted(((ends[head], *rest) for head, *rest in cursor.fetchall()), reverse=True)
+        found: list[Any] = sorted(((ends[head], *rest) for head, *rest in cursor.fetchall()), reverse=True)
     for start, is_idle, task_id, is_unanswered in found:  # The longest first, and among equals the newest idle one.
         if not is_idle and not _replies_at(request, start):
             continue  # The same request is under way: these are two conversations.

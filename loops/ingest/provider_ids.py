@@ -73,7 +73,8 @@ def owners(named: Named, account: Account) -> tuple[bool, bool]:
     asked = [
         each for each in named.required | named.repeated | named.conversations if (each, account.pk) not in _recent
     ]
-    own, known = set(), set()
+    own: set[str] = set()
+    known: set[str] = set()
     for start in range(0, len(asked), _AT_ONCE):
         rows = ProviderId.objects.filter(digest__in=asked[start : start + _AT_ONCE])
         for digest, account_id in rows.values_list("digest", "account_id"):

@@ -171,7 +171,7 @@ def _store(sender: Sender, keys: set[str], rows: list[Spans], conversations: lis
                 row.data, row.size, row.count = b"", 0, 0
         elif each.transcript:
             renamed = None if task_id else next((pk for pk in each.earlier_tasks if pk in unused), None)
-            unused.pop(renamed, None)
+            unused.pop(renamed or "", None)
             task_id = _write(sender, each, each.transcript, task_id or renamed).pk
         for row in each.rows:
             row.pk, row.task_id = None, task_id

@@ -33,7 +33,7 @@ _WAITS_FOR_A_PERSON: dict[str | None, Status] = {
     State.PENDING: Status.AWAITING_APPROVAL,
     State.UNKNOWN: Status.NEEDS_RECONCILIATION,
 }
-_LET_GO = {"holder": "", "lease_until": None, "asking_since": None, "draft": ""}
+_LET_GO: dict[str, Any] = {"holder": "", "lease_until": None, "asking_since": None, "draft": ""}
 
 
 @contextmanager
@@ -105,12 +105,14 @@ def reopen(task: Task) -> None:
 
 def add_call(task: Task) -> None:
     """A session has gained a round, with one call."""
-    counts = {"requests": task.requests + 1, "calls": task.calls + 1}
+    counts: dict[str, Any] = {"requests": task.requests + 1, "calls": task.calls + 1}
     if task.has_ended:
         _change(task, **counts)
         reopen(task)
+    elif task.status == Status.AWAITING_CALLER:
+        _make_due(task, status=Status.QUEUED, **counts)
     else:
-        _make_due(task, **counts, **({"status": Status.QUEUED} if task.status == Status.AWAITING_CALLER else {}))
+        _make_due(task, **counts)
 
 
 def give_up_identity(task: Task) -> None:

@@ -76,7 +76,8 @@ def _require_valid(schema: Schema) -> None:
     if not isinstance(schema, dict) or schema.get("type", "object") != "object":
         raise ValueError("its schema must be that of an object, as a Chat Completions tool's 'parameters' is")
     try:
-        validator_for(schema, Draft202012Validator).check_schema(schema, format_checker=_PATTERNS)
+        validator: Any = validator_for(schema, Draft202012Validator)  # Its stubs lack `format_checker`.
+        validator.check_schema(schema, format_checker=_PATTERNS)
     except SchemaError as error:
         raise ValueError(f"its schema is not valid JSON Schema: {error.message[:200]}") from None
 

@@ -62,7 +62,7 @@ class Tool(Generic[P, R]):
         if not (inspect.isroutine(function) or (isinstance(function, functools.partial) and name and schema)):
             raise TypeError(f"A tool is made from a function, not from {function!r}")
         functools.update_wrapper(self, function)
-        self.name = function.__name__ if name is None else name
+        self.name = getattr(function, "__name__", "") if name is None else name
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"Tool {self.name!r} must return its result, not yield it")
         if not (isinstance(self.name, str) and _NAME.fullmatch(self.name)):

@@ -63,7 +63,7 @@ class Entries:
         elif format_name in ("chat", "ollama") and _is_ollama(record, messages, request.model):
             format_name = "ollama"
             for message in messages:
-                for each in (*message.calls, *message.results):
+                for each in message.calls_and_results:
                     each.needs_id = False
         request.api = _api(record, format_name, request.model)
         number_rounds(messages, merge_adjacent=format_name in JOINING_FORMATS)

@@ -83,7 +83,7 @@ def _har_entry(entry: dict[str, Any], number: int) -> Record | None:
 
     def add_times(messages: list[Message]) -> list[Message]:
         for message in messages:
-            if message.in_reply and started and type(lasted) in (int, Decimal) and 0 <= lasted < 10**9:
+            if message.in_reply and started and isinstance(lasted, int | Decimal) and 0 <= lasted < 10**9:
                 message.started_at, message.at = started, started + timedelta(milliseconds=float(lasted))
         return messages
 

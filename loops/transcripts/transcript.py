@@ -72,6 +72,10 @@ class Message:
     raw: Any = None
 
     @property
+    def calls_and_results(self) -> tuple[Call | Result, ...]:
+        return (*self.calls, *self.results)
+
+    @property
     def raw_json(self) -> str:
         return jsontext.dumps(self.raw)
 

@@ -68,7 +68,7 @@ class Known:
     """The calls and results that were read."""
 
     def __init__(self, messages: Iterable[Message]) -> None:
-        both = [each for message in messages for each in (*message.calls, *message.results)]
+        both = [each for message in messages for each in message.calls_and_results]
         self.ids = {each.call_id for each in both}
         self.tools = {each.tool for each in both}
         self.marks = {each.call_id or each.tool for each in both}

@@ -104,9 +104,9 @@ class Command(base.Command):
         counts = Counter(result.verdict for result in found)
         facts = [", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict)]
         if run.repeat > 1:
-            passed, tries = sum(result.tries_passed for result in found), len(found) * run.repeat
-            facts.append(f"{passed:,} of {tries:,} tries passed ({passed * 100 // tries}%)")
-        facts += filter(None, [run.tokens and f"{run.tokens:,} tokens", money(run.cost), duration(run.seconds)])
+            passed, made = sum(result.tries_passed for result in found), len(found) * run.repeat
+            facts.append(f"{passed:,} of {made:,} tries passed ({passed * 100 // made}%)")
+        facts += filter(None, [f"{run.tokens:,} tokens" if run.tokens else "", money(run.cost), duration(run.seconds)])
         self.stdout.write(" · ".join(facts))
         if is_kept:
             self.stdout.write(f"{settings.PUBLIC_URL}{reverse('eval_run', args=[run.pk])}")

@@ -62,7 +62,7 @@ def out_of_reach() -> list[Stuck]:
     alike = pending.values("team", "needs", "approvals_needed", "open_to").annotate(number=Count("pk"), first=Min("pk"))
     stuck: Counter[tuple[str, str]] = Counter()
     for kind in alike.order_by():
-        number, sample = kind.pop("number"), pending.filter(pk=kind.pop("first")).first()
+        number, sample = kind["number"], pending.filter(pk=kind["first"]).first()
         if sample is None:
             continue
         sample.self_approval, name = True, (sample.team, in_words(sample.needed))

@@ -91,7 +91,8 @@ class Row:
         said = [item if isinstance(item, Message | Round) else None for item in self.items]
         marked = _marked(*(excerpt(mask.text(item.text or "")) if item else None for item in said))
         return [
-            item and {"speaker": _speaker(item), "pieces": pieces} for item, pieces in zip(said, marked, strict=True)
+            {"speaker": _speaker(item), "pieces": pieces} if item else None
+            for item, pieces in zip(said, marked, strict=True)
         ]
 
     def _calls(self, mask: Mask, result_differs: bool) -> list[dict[str, Any] | None]:

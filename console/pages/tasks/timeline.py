@@ -54,9 +54,9 @@ def recorded_timeline(task: Task) -> list[Lane]:
     """
     attempts = Attempt.objects.filter(task=task, seconds__gt=0).values_list("round_number", "started_at", "seconds")
     runs = ToolResult.objects.filter(proposal__task=task, seconds__gt=0)
-    timed = [(n, start.timestamp(), start.timestamp() + (seconds or 0), "model") for n, start, seconds in attempts]
-    for number, end, seconds in runs.values_list("proposal__round__number", "created_at", "seconds"):
-        timed.append((number, end.timestamp() - (seconds or 0), end.timestamp(), "tools"))
+    timed = [(n, asked.timestamp(), asked.timestamp() + (seconds or 0), "model") for n, asked, seconds in attempts]
+    for number, returned, seconds in runs.values_list("proposal__round__number", "created_at", "seconds"):
+        timed.append((number, returned.timestamp() - (seconds or 0), returned.timestamp(), "tools"))
     if not any(end > start for _, start, end, _ in timed):
         return []
     marks = dict(SubAgentMark.objects.filter(task=task, round__isnull=False).values_list("round__number", "name"))

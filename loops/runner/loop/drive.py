@@ -1,5 +1,6 @@
 """The loop: answer every call of the last round, then ask the model again."""
 
+from loops.core.budget import Stop
 from loops.models import AgentSnapshot, Task
 from loops.models.transcript import load_transcript, result_of
 from loops.runner import messages, reads, signals
@@ -39,5 +40,5 @@ def _hear_messages(run: Run, history: History) -> None:
 
 def _stop_if_its_eval_has(run: Run) -> None:
     for _, why in signals.eval_asking.send(Task, task=run.task):
-        if why:
+        if isinstance(why, Stop):
             run.stop(why)

@@ -63,8 +63,8 @@ def gather(found: list[Found]) -> Paste:
                 used.append(item)
             elif item.damage or may_hold_a_call(item.value, item.label):
                 unread.append(item)
-    if not used and len(unread) == 1 and (reply := _bare_reply(unread[0].value)):
-        used, unread, loose = unread, [], [reply]
+    if not used and len(unread) == 1 and (bare := _bare_reply(unread[0].value)):
+        used, unread, loose = unread, [], [bare]
     unread = [item for item in unread if not (item.is_code and exchanges)]
     unread += [item for item in words if mentions_a_call(item.words)]
     # A log may print one more copy that cannot be read. Anywhere else, damage would change what lint says.

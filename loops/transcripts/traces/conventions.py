@@ -161,7 +161,7 @@ def _openinference(fields: Attributes, prefix: str) -> list[Any]:
         message = mapping(mapping(item).get("message"))
         parts = [mapping(mapping(part).get("message_content")) for part in listed(message.get("contents"))]
         calls = [mapping(mapping(call).get("tool_call")) for call in listed(message.get("tool_calls"))]
-        entry = {key: message[key] for key in ("role", "name", "tool_call_id") if key in message}
+        entry: dict[str, Any] = {key: message[key] for key in ("role", "name", "tool_call_id") if key in message}
         # A call may be listed among the parts too.
         entry["content"] = (
             message.get("content") or [part for part in parts if part.get("type") not in (None, "tool_use")] or ""
@@ -187,7 +187,8 @@ def _from_events(fields: Attributes, span: Span) -> tuple[list[Any], list[Any]]:
     inside = [
         (string(mapping(each).get("event.name")), mapping(each)) for each in listed(decoded(fields.get("events")))
     ]
-    inputs, outputs = [], []
+    inputs: list[Any] = []
+    outputs: list[Any] = []
     for name, given in (*span.events, *inside):
         body = mapping(decoded(first(given, "gen_ai.event.content", "event.body", "body"))) or given
         if name == "gen_ai.choice":

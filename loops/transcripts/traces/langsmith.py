@@ -45,7 +45,7 @@ def _step(own: str, run: Json) -> Step:
     step.kind, step.error = _KINDS.get(string(run.get("run_type")), "other"), string(run.get("error"))
     step.started_at, step.at = moment(run.get("start_time")), moment(run.get("end_time"))
     step.conversation = string(first(metadata, "thread_id", "session_id", "conversation_id"))
-    outputs = run.get("outputs")
+    outputs: Any = run.get("outputs")
     if mapping(outputs).keys() == {"output"}:
         outputs = outputs["output"]
     if step.kind == "tool":

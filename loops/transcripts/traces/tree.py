@@ -97,8 +97,9 @@ def _are_twins(outer: Step, inner: Step) -> bool:
     if not one or not other:
         return bool(one or other) and outer.usage is not None and outer.usage == inner.usage
     ids, other_ids = ({each for _, _, some in said for each in some} for said in (one, other))
-    same_words = ["".join(each[at] for each in one) == "".join(each[at] for each in other) for at in (0, 1)]
-    return all(same_words) and (ids == other_ids or not ids or not other_ids)
+    texts = {"".join(text for text, _, _ in said) for said in (one, other)}
+    tools = {"".join(names for _, names, _ in said) for said in (one, other)}
+    return len(texts) == len(tools) == 1 and (ids == other_ids or not ids or not other_ids)
 
 
 def _said(step: Step) -> list[tuple[str, str, list[str]]]:

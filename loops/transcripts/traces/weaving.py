@@ -25,7 +25,7 @@ def weave(format_name: str, steps: list[Step]) -> Transcript:
         (threads[step.thread].add_run if step.kind == "tool" else threads[step.thread].add_request)(step)
     for index, message in enumerate(messages):
         message.index, message.misread_before = index, False
-        for each in (*message.calls, *message.results):
+        for each in message.calls_and_results:
             each.needs_id, each.message_index = False, index
     number_rounds(messages, merge_adjacent=False)
     asked = [step for step in working if step.kind != "tool"]
