@@ -195,7 +195,7 @@ def answer_to(response):
 
 
 def text_of(response):
-    return response.getvalue().decode(errors="replace")
+    return (b"".join(response) if response.streaming else response.content).decode(errors="replace")
 
 
 @pytest.mark.parametrize("role", [*Role, "nobody"])
@@ -211,7 +211,7 @@ def test_each_role_reaches_what_it_may_and_no_more(engine, world, role):
             wrong.append((name, method, answer_to(response)))
         if (SECRET in text and not reveals) or (THOUGHT in text and role != "developer"):
             wrong.append((name, method, "shows too much"))
-        if TEAMS_OWN in text and role not in READERS:
+        if TEAMS_OWN in text and role not in READERS and name != "export_content":  # That is for the customer.
             wrong.append((name, method, "shows a task"))
     assert wrong == []
 
@@ -221,7 +221,7 @@ def test_another_team_finds_nothing(engine, world):
     clients = [make("outsider", *roles, teams=["shipping"]) for make in (engine.client, engine.api)]
     wrong = []
     for name, method, allowed, response in visits(world, *clients):
-        names_theirs = name == "start_task" or re.search("/t_|/op_|/calls|/desk/|/evals/.+/[0-9]", world[name])
+        names_theirs = name == "start_task" or re.search("/t_|/op_|v1/calls|/desk/|/evals/.+/[0-9]", world[name])
         expected = "forbidden" if allowed.isdisjoint(roles) else "absent" if names_theirs else "let in"
         expected = "sign in" if name in ELSEWHERE else expected
         if answer_to(response) != expected or TEAMS_OWN in text_of(response):

@@ -19,7 +19,9 @@ Json = dict[str, Any]
 def as_request(task: Task, entries: list[Entry], mask: Mask) -> Json:
     """It holds every call and result, those of a stopped round too. An open call stays open."""
     body, messages = _imported_settings(task, mask), []
-    if task.setup:
+    if task.setup and task.is_session:  # Its model and instructions are the outside agent's own.
+        body = {"tools": [{"type": "function", "function": vars(spec)} for spec in task.setup.specs]}
+    elif task.setup:
         model = replace(task.setup.model, api="chat", stream=False, web_search=False, tool_choice=None)
         body = model.wire_format.opening(model, "", task.setup.specs, "")
         messages.append({"role": "system", "content": task.setup.value["system"]})

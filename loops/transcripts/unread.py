@@ -24,6 +24,7 @@ _CALL_IN_TEXT = re.compile(
     r"""|type\\*+["']?\s?[:=]\s?\\*+["'](?:tool|function)[-_](?:call|use|result)|Tool Calls:\n"""
 )
 _WORD = re.compile(r"[\w.|-]+(?::\w+)?")
+_CALL_ID = re.compile(r"(?:call|toolu|tooluse|fc)_(?!id$)")
 _NEARBY = 300  # Characters on each side of a call's sign, in which its id is looked for.
 
 
@@ -78,7 +79,9 @@ class Known:
 
     def has(self, suspect: Any) -> bool:
         if isinstance(suspect, str):
-            return not self.marks.isdisjoint(_WORD.findall(suspect))
+            words = _WORD.findall(suspect)
+            # Long arguments put the id out of sight, and then the tool's name must do.
+            return not (self.marks if any(map(_CALL_ID.match, words)) else self.marks | self.tools).isdisjoint(words)
         inner = suspect["function"] if isinstance(suspect.get("function"), dict) else suspect
         if ids := [suspect[key] for key in _IDS if suspect.get(key) and isinstance(suspect[key], str)]:
             return not self.ids.isdisjoint(ids)

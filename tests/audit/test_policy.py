@@ -140,7 +140,7 @@ def test_a_bundle_proves_it_all(engine, large):
     entries, shown = verified(bundle(), pem())
     of_kind = {entry["kind"]: entry for entry in entries}
     assert of_kind["operation.propose"]["facts"]["on_behalf_of"] == "Dana"
-    assert of_kind["operation.escalate"]["facts"]["escalated"] == ["supervisors>managers"]
+    assert of_kind["operation.escalate"]["facts"]["escalated"] == ["supervisors after 1800>managers"]
     assert of_kind["decision"]["facts"]["groups"] == ["finance"]
     assert all("5000" in preview["runs_with"] for preview in shown.values())
     notes = [preview["notes"] for preview in shown.values() if "notes" in preview]

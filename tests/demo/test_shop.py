@@ -38,7 +38,7 @@ units = st.sampled_from(list(MILLIMETRES))
 def demo(engine, settings, tmp_path):
     settings.HOME = tmp_path
     agent_registry.agents()["support"] = agents.offline
-    agent_registry.agents()["support-v2"] = agents.second
+    agent_registry.agents().update({"support-v2": agents.second, "desk": agents.desk})
     script.hurrying.set()
     yield
     script.hurrying.clear()

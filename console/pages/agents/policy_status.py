@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 from functools import cache
+from typing import Any
 
 from django.db.models import Count, Min, QuerySet
 from django.utils import timezone
@@ -61,8 +62,9 @@ def out_of_reach() -> list[Stuck]:
     pending, approvers = Operation.objects.filter(state=State.PENDING), cache(approvers_for)
     alike = pending.values("team", "needs", "approvals_needed", "open_to").annotate(number=Count("pk"), first=Min("pk"))
     stuck: Counter[tuple[str, str]] = Counter()
-    for kind in alike.order_by():
-        number, sample = kind["number"], pending.filter(pk=kind["first"]).first()
+    for row in alike.order_by():
+        kind: dict[str, Any] = dict(row)
+        number, sample = kind.pop("number"), pending.filter(pk=kind.pop("first")).first()
         if sample is None:
             continue
         sample.self_approval, name = True, (sample.team, in_words(sample.needed))

@@ -18,7 +18,7 @@ class Sources:
     """What the model had been given before a round: results, people's messages and the system message."""
 
     def __init__(self, task: Task, before: int) -> None:
-        self._system = task.setup.value["system"] if task.setup else ""
+        self._system = task.setup.value.get("system", "") if task.setup else ""
         self._results = ToolResult.objects.filter(proposal__task=task, proposal__round__number__lt=before)
         self._messages = Message.objects.filter(task=task, after_round__lt=before, waiting=False).exclude(role="other")
 
