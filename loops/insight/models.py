@@ -3,7 +3,7 @@
 from django.db import models
 
 from loops.models import Message, Proposal, Round, Task
-from loops.models.fields import ContentField
+from loops.models.fields import CompressedTextField, ContentField
 
 
 class Finding(models.Model):
@@ -84,7 +84,7 @@ class Document(models.Model):
     task = models.OneToOneField(Task, models.CASCADE, related_name="+")
     mask_digest = models.CharField(max_length=64)
     terms = models.TextField()
-    passages = models.TextField()  # What snippets are cut from: a label, a tab and its text on each line.
+    passages = CompressedTextField(null=True)  # For snippets: a label, a tab and its text on each line.
 
     def __str__(self) -> str:
         return f"document of {self.task_id}"

@@ -4,6 +4,7 @@ import re
 import secrets
 import threading
 import time
+import zlib
 from typing import Any
 
 from django.db import models
@@ -29,6 +30,16 @@ class ContentField(models.TextField):
         if value is None or _ESCAPE not in value:
             return value
         return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
+
+
+class CompressedTextField(models.BinaryField):
+    """For long text that no query looks into. SQLite compresses nothing by itself."""
+
+    def get_prep_value(self, value: str | None) -> bytes | None:
+        return None if value is None else zlib.compress(value.encode(), level=1)
+
+    def from_db_value(self, value: bytes | None, expression: Any, connection: Any) -> str | None:
+        return None if value is None else zlib.decompress(value).decode()
 
 
 def new_task_id() -> str:

@@ -51,7 +51,7 @@ class BaseRun:
         return self.agent.budget.seconds - (time.monotonic() - self._clock_zero)
 
     @contextmanager
-    def progress(self, executions: int = 0, **changes: Any) -> Iterator[None]:
+    def progress(self, executions: int = 0, *, durable: bool = True, **changes: Any) -> Iterator[None]:
         """A transaction that records work. `executions` counts the tools that are about to be entered."""
         if self.task.is_eval:
             pacing.let_live_work_pass()
@@ -60,7 +60,7 @@ class BaseRun:
         changes["turn_seconds"] = time.monotonic() - self._clock_zero
         if executions:
             changes["executions"] = self.task.executions + executions
-        with writing():
+        with writing(durable=durable):
             if not tasks.advance(self.task, self.lease.holder, **changes):
                 raise Released
             yield

@@ -69,7 +69,8 @@ def test_every_record_reads_as_it_did(old):
         page = browser.get(path)
         assert (page.status_code, "4111-1111" in page.text) == (200, False), path
     assert "Refund $20 on edited" in words(browser.get(f"/tasks/{tasks['edited']}/"))
-    assert tasks["import"] in browser.get("/search/", params={"q": "parcels"}).text
+    found = browser.get("/search/", params={"q": "parcels"}).text
+    assert tasks["import"] in found and "<mark>parcels</mark>" in found
 
     browser.cookies.clear()
     form = {"username": "reader", "password": old.PASSWORD}

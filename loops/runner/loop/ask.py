@@ -38,7 +38,8 @@ def ask(run: Run, history: History, setup: AgentSnapshot) -> Round | None:
         run.stop(why)
     if task.turn_requests >= budget.requests:  # The budget was lowered while the task waited.
         run.stop(Stop(StopReason.REQUEST_BUDGET, f"All {budget.requests} requests are used."))
-    run.save(attempts=task.attempts + 1, asking_since=timezone.now(), setup_id=setup.pk, due_at=None)
+    # A power cut may undo this, and then reads run again. The reply's commit waits for the disk, for both.
+    run.save(durable=False, attempts=task.attempts + 1, asking_since=timezone.now(), setup_id=setup.pk, due_at=None)
     if task.has_waiting_messages:  # They came since the last commit, and belong in this request.
         run.save(attempts=task.attempts - 1, asking_since=None)
         return None
@@ -128,10 +129,9 @@ def _show(run: Run, draft: Draft) -> None:
         {"call_id": call.call_id, "name": call.name, "arguments": (call.arguments or "")[:_DRAFT_LENGTH]}
         for call in draft.calls[: run.agent.budget.batch]
     ]
+    shown = {"text": draft.text[:_DRAFT_TEXT_LENGTH], "calls": calls, "thinking": draft.thinking}
     try:
-        run.save(
-            draft=jsontext.dumps({"text": draft.text[:_DRAFT_TEXT_LENGTH], "calls": calls, "thinking": draft.thinking})
-        )
+        run.save(durable=False, draft=jsontext.dumps(shown))
     except Released:
         run.lease.interrupted.set()
     release_connection()
