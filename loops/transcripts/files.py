@@ -139,7 +139,7 @@ def _values(placed: Placed, depth: _Depth) -> Iterator[Transcript]:
     sample = value[0] if isinstance(value, list) and value else value
     if traces.is_trace(sample):
         yield from traces.read_documents(chain(start, rest))
-    elif streams.api_of(sample):
+    elif streams.api_of(sample) or ((len(start) > 1 or sample is not value) and streams.may_open_a_stream(sample)):
         for reply, is_cut in streams.replies(_events(chain(start, rest))):
             if (record := unwrap({"response": reply})) and (transcript := _from_record(record, "", depth)):
                 transcript.taken_as, transcript.is_cut = "the events of a stream", is_cut

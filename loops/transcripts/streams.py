@@ -39,6 +39,14 @@ def api_of(event: Any) -> str:
     return "ollama" if fields.get("done") is False and "message" in fields else ""
 
 
+def may_open_a_stream(value: Any) -> bool:
+    """An event that is only known for one when more follow: Vercel's first, or a reply of Gemini's with no end."""
+    candidates = [mapping(each) for each in listed(mapping(value).get("candidates"))]
+    is_unfinished = bool(candidates) and not (candidates[0].get("finishReason") or candidates[0].get("finish_reason"))
+    is_start = mapping(value).get("type") == "start" and value.keys() <= {"type", "messageId", "messageMetadata"}
+    return is_start or (is_unfinished and "contents" not in value)
+
+
 def events_in(text: str) -> Iterator[Any]:
     """The data of each server-sent event. Only the last may be cut short: one in the middle could hold a digit."""
     splitter, damaged = Events(), ""
@@ -100,7 +108,7 @@ def _streams(events: Iterable[Any]) -> Iterator[list[Json]]:
         fields = mapping(event)
         opens = fields.get("type") in ("message_start", "response.created") or "messageStart" in fields
         is_next = finished and fields.get("choices") and fields.get("id") != stream[-1].get("id")
-        if stream and (event is None or opens or is_next or stream[-1].get("done") is True):
+        if stream and (event is None or opens or is_next or _is_last(stream[-1], fields)):
             yield stream
             stream, finished = [], False
         if fields:
@@ -108,6 +116,11 @@ def _streams(events: Iterable[Any]) -> Iterator[list[Json]]:
             finished = finished or any(mapping(each).get("finish_reason") for each in listed(fields.get("choices")))
     if stream:
         yield stream
+
+
+def _is_last(event: Json, following: Json) -> bool:
+    has_ended = any(mapping(each).get("finishReason") for each in listed(event.get("candidates")))
+    return event.get("done") is True or (has_ended and may_open_a_stream(following))
 
 
 def _joined(api: str, events: list[Json]) -> tuple[Json, bool]:

@@ -159,6 +159,11 @@ UNREAD = {
     "a key": ([USER, {**DONE, "actions": [{"name": "f", "args": {}}]}], 1),
     "a key of another format": ([{"role": "model", "parts": [{"text": "x"}], "tool_calls": ASKS["tool_calls"]}], 0),
     "text under another key": ([USER, {"role": "assistant", "utterance": "Hi"}], 1),
+    "calls as text that is no JSON": ([USER, {**DONE, "tool_calls": "track(P-1)"}], 1),
+    "parts saved as text": ([USER, {"role": "assistant", "content": '[{"type": "tool_use", "name": "f"}]'}], 1),
+    "a message that is itself a call": ([USER, {**DONE, "tool": "track", "arguments": TEXT}], 1),
+    "a key beside a part's text": ([USER, says({"type": "text", "text": "x", "tool_calls": ASKS["tool_calls"]})], 1),
+    "a key given twice": ('[{"role": "assistant", "tool_calls": [{}], "content": "x", "tool_calls": null}]', 0),
     "an entry": ([USER, {"type": "teleport_call", "to": "Mars"}], 1),
     "a line of another log": ([USER, {"type": "toolUse", "uuid": "u", "name": "f"}], 1),
     "an item of a rollout": ([*CODEX, item(9, type="teleport_call")], 8),
@@ -273,6 +278,49 @@ def test_a_stream_whole_or_cut_with_its_request_or_without(load, path, stream):
         )
     reply = whole.turns()[-1]
     assert (reply.model, reply.usage.input, reply.usage.total, reply.messages[0].in_reply) == ("m-1", 7, 9, True)
+
+
+OTHER_STREAMS = {
+    "gemini": [
+        {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": reason}]}
+        for part, reason in [
+            ({"text": "One "}, None),
+            ({"text": "moment."}, None),
+            ({"functionCall": {"name": "track", "args": ARGUMENTS}}, None),
+            ({"text": ""}, "STOP"),
+        ]
+    ],
+    "ollama": [
+        {"message": {"role": "assistant", "content": "One "}, "done": False},
+        {
+            "message": {"content": "moment.", "tool_calls": [{"function": {**FUNCTION, "arguments": ARGUMENTS}}]},
+            "done": False,
+        },
+        {"message": {"content": ""}, "done": True},
+    ],
+    "bedrock": [
+        {"messageStart": {"role": "assistant"}},
+        *({"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"text": text}}} for text in ("One ", "moment.")),
+        {"contentBlockStart": {"contentBlockIndex": 1, "start": {"toolUse": {"toolUseId": "c", "name": "track"}}}},
+        {"contentBlockDelta": {"contentBlockIndex": 1, "delta": {"toolUse": {"input": TEXT}}}},
+        {"messageStop": {"stopReason": "tool_use"}},
+    ],
+    "vercel": [
+        {"type": "start"},
+        *({"type": "text-delta", "id": "t", "delta": text} for text in ("One ", "moment.")),
+        {"type": "tool-input-available", **VERCEL, "input": ARGUMENTS},
+        {"type": "finish"},
+    ],
+}
+
+
+@pytest.mark.parametrize("stream", OTHER_STREAMS.values(), ids=OTHER_STREAMS)
+def test_the_streams_of_other_apis(load, stream):
+    for given, is_cut in ((stream, False), (stream[:-1], True)):
+        for text in (events(*given), "\n".join(map(json.dumps, given))):
+            [transcript] = load(text)
+            assert [(call.tool, call.arguments) for call in transcript.calls] == [("track", TEXT)]
+            assert (transcript.messages[0].text, transcript.is_cut) == ("One moment.", is_cut)
 
 
 def test_a_refusal_is_kept():

@@ -1,6 +1,7 @@
 import json
 import pprint
 import shlex
+import textwrap
 
 import pytest
 from hypothesis import given, settings
@@ -49,6 +50,13 @@ SAME_REQUEST = {
     "curl for cmd": (f'curl ^"http://localhost/v1^" ^\n  --data-raw ^"{FOR_CMD}^"', "curl"),
     "here document": (f"curl $URL -d @- <<'EOF'\n{INDENTED}\nEOF", "among other text"),
     "node": (NODE, "a JavaScript value"),
+    "quoted reply": (textwrap.indent(INDENTED, "> "), "without the margin"),
+    "Docker Compose": (textwrap.indent(INDENTED, "web-1  | "), "without the margin"),
+    "line numbers": ("\n".join(f"{n:3} {line}" for n, line in enumerate(INDENTED.split("\n"), 1)), "margin"),
+    "JSON log": (json.dumps({"level": "debug", "msg": f"sending {TEXT}"}), "in a log's JSON lines"),
+    "CSV cell": ('"' + TEXT.replace('"', '""') + '"', "inside a string"),
+    "fetch": (f"await fetch(url, {{ method: 'POST', body: JSON.stringify({NODE}) }})", "a JavaScript value"),
+    "requests": (f"requests.post(url=URL, headers={{'api-key': 'sk-secret'}}, json={REQUEST!r})", "call"),
     "SDK log": (
         "[2026-01-02 03:04:05 - openai._base_client:453 - DEBUG] Request options: "
         f"{{'url': '/chat/completions', 'headers': {{'Authorization': 'sk-secret'}}, 'timeout': Timeout(connect=5.0), "
@@ -84,6 +92,11 @@ OBJECTS = {
     "pydantic ai": "[ModelRequest(parts=[UserPromptPart(content='Hi', timestamp=datetime.datetime(2026, 1, 2, 3, 4, "
     "tzinfo=datetime.timezone.utc))]), ModelResponse(parts=[ToolCallPart(tool_name='refund', args={}, "
     "tool_call_id='c1')]), ModelRequest(parts=[UserPromptPart(content='Well?')])]",
+    "tuples": f"[('user', 'Hi'), {MESSAGES[1]!r}, ('user', 'Well?')]",
+    "saved with default=str": json.dumps(
+        [MESSAGES[0], f"ChatCompletionMessage(content=None, role='assistant', tool_calls=[{CALL!r}])", MESSAGES[2]]
+    ),
+    "LangGraph's updates": "\n".join(repr({"node": {"messages": [message]}}) for message in MESSAGES),
     "gemini": "[Content(parts=[Part(text='Hi')], role=<Role.USER: 'user'>), Content(parts=[Part(function_call="
     "FunctionCall(args={}, name='refund'), thought_signature=b'\\x12')], role='model'), "
     'Content(parts=[Part(text="""Well?""")], role="user")]',
@@ -116,6 +129,21 @@ def test_a_log_joins_a_request_to_its_reply(load):
     ]
 
 
+@pytest.mark.parametrize("text", [repr([CALL]), f"content=None role='assistant' tool_calls=[{CALL!r}]"])
+def test_a_reply_printed_in_part(load, text):
+    assert [call.tool for call in load(text)[0].calls] == ["refund"]
+
+
+def test_a_call_in_the_words_between_values_is_said_to_be_unread(load):
+    [transcript] = load(f"sent {REQUEST!r}\ngot tool_call_id='c9' back")
+    assert [found.rule for found in lint(transcript) if "line 2" in found.cause] == ["unread_content"]
+
+
+def test_nested_dumps_cannot_grow_without_end(load):
+    with pytest.raises(UnreadableError):
+        load("[{'role': 'user', 'content': " + "json.dumps(" * 40 + "'\"'" + ")" * 40 + "}]")
+
+
 def test_what_a_log_holds_unread_is_said(load):
     [transcript] = load(f"sent {REQUEST!r}\nthen {{'messages': [{{'role': oops}}]}}")
     assert "line 2" in lint(transcript)[0].cause
@@ -135,6 +163,8 @@ DAMAGED = [
     ("[{'role': 'user', 'content': question}]", "the name question"),
     ("curl $URL -d @body.json", "give that file"),
     ('data: {"choices": [{"delta": {"content": "1\n\ndata: {"choices": []}\n', "event 1 of the stream is damaged"),
+    (TEXT.replace('"', "&quot;"), "HTML entities"),
+    (INDENTED.replace('"gpt-4o",', '"gpt-4o"').replace('"user",', '"user"'), "a comma is missing"),
     ("Nothing to see here.", "not valid JSON"),
     ("x " + "[" * 300, "200 levels"),
 ]

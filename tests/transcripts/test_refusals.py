@@ -66,6 +66,14 @@ TEXT, THOUGHT = [{"type": "text", "text": "Here:"}], {"type": "reasoning", "id":
 ASKING = {"role": "user", "parts": [{"text": "Go on."}]}
 SIGNED = {"extra_content": {"google": {"thought_signature": "s"}}}
 CASES = {
+    "a choice of no tool": (
+        {**anthropic(USER), "tool_choice": {"type": "tool", "name": "g"}},
+        "malformed_request@None",
+    ),
+    "an object as a result": (anthropic(use("a"), used("a", content={"n": 1})), "malformed_request@1"),
+    "an object as an output": (responses(item("a"), output("a") | {"output": {}}), "malformed_request@1"),
+    "a result from the assistant": (anthropic(use("a"), used("a") | {"role": "assistant"}), "malformed_request@1"),
+    "a picture before a result": (anthropic(use("a"), used("a", before=[{"type": "image"}])), "interleaved_message@1"),
     "no name": (chat("any", name=""), "missing_tool_name@2"),
     "40 characters": (chat("gpt-4o", "c" * 40), ""),
     "41 characters": (chat("openai/gpt-4o", "c" * 41), "call_id_too_long@2"),

@@ -61,7 +61,7 @@ def gather(found: list[Found]) -> Paste:
         for item in items:
             if item.damage is None and _take(item, exchanges, loose):
                 used.append(item)
-            elif item.damage or may_hold_a_call(item.value, item.label):
+            elif item.damage or may_hold_a_call(item.value, item.label) or _bare_reply(item.value):
                 unread.append(item)
     if not used and len(unread) == 1 and (bare := _bare_reply(unread[0].value)):
         used, unread, loose = unread, [], [bare]
@@ -144,7 +144,7 @@ def _with_roles(value: Any) -> Any:
 def _bare_reply(value: Any) -> dict[str, Any] | None:
     """Someone printed only a reply's `tool_calls`, or its `content`."""
     members = [mapping(member) for member in listed(value)]
-    if members and all("function" in member for member in members):
+    if members and all("arguments" in mapping(member.get("function")) for member in members):
         return {"role": "assistant", "tool_calls": members}
     return {"role": "assistant", "content": members} if any(m.get("type") == "tool_use" for m in members) else None
 
