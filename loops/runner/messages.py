@@ -37,6 +37,7 @@ def deliver(task: Task) -> list[Message]:
     if user_waits(task):
         settlement.tell_model_of_failures(task)
         tasks.begin_turn(task)
+    task.refresh_from_db(fields=["on_behalf_of", "acted_for"])  # A worker read these before the messages came.
     waiting = task.messages.filter(waiting=True)
     delivered = list(waiting.select_related("author").order_by("pk"))
     waiting.update(waiting=False, after_round=task.requests)

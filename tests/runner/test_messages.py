@@ -199,3 +199,9 @@ def test_what_staff_queue_does_not_keep_a_task_going(engine, provider, bank, say
     worker.work(task.pk)
     assert (engine.work(task).status, task.attempts, task.messages.filter(waiting=True).count()) == ("completed", 1, 0)
     assert verify().problems == []
+
+
+def test_a_write_is_for_whom_the_message_before_it_named(engine, bank, say):
+    task = engine.start(propose(order_call()), propose(refund_call()), on_behalf_of="dana")
+    bank.on_read = once(lambda: say(task, "Refund it.", on_behalf_of="lee"))
+    assert engine.work(task).operations.get().on_behalf_of == "lee"
