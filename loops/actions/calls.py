@@ -161,7 +161,7 @@ class _Making:
         task.title = new.session or f"MCP client with {actor.credential}"
         task.reference, task.url = new.reference or new.session or "", new.url or ""
         task.context = starting.trusted_context(actor, agent, new.context or {})
-        task.sensitive = Mask().learn(agent.sensitive, task.context).dump()
+        task.sensitive = Mask().learn(agent.sensitive, task.context).learn((), jsontext.dumps(self.given)).dump()
         with writing():
             limits.admit_task(actor.account, task.team)
             task.save(force_insert=True)

@@ -209,3 +209,10 @@ def test_a_result_is_unmasked_for_the_caller_alone(engine):
     desk.approve(call)
     assert desk.get(call)["result"]["edited_arguments"]["note"] == "DE89370400440532"
     assert "DE8937" not in engine.api("auditor").get(f"/api/v1/tasks/{desk.session(call).pk}").text
+
+
+def test_a_sensitive_value_that_the_context_hook_drops_is_still_masked(engine):
+    Shop(sensitive=["note"]).serve(context=lambda user, given: {"customer": "C7"})
+    desk, said = Desk(engine), [{"role": "user", "content": "Pay it to DE89370400440532."}]
+    call = desk.ask("r", "get_order", ORDER, context={"note": "DE89370400440532"}, messages=said)
+    assert "DE8937" not in engine.api("auditor").get(f"/api/v1/tasks/{desk.session(call).pk}").text
