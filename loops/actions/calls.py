@@ -15,6 +15,7 @@ from loops.actions.errors import Conflict, Gone, Invalid, NotFound, TooMany, req
 from loops.core import jsontext, results
 from loops.core.digests import digest
 from loops.core.jsontext import byte_size
+from loops.core.judge import MAX_LENIENT_ID_LENGTH
 from loops.core.masking import Mask
 from loops.core.results import Result
 from loops.core.vocabulary import State
@@ -28,7 +29,8 @@ from loops.tools.agent import ExternalAgent
 from loops.tools.tool import WriteTool
 
 log = logging.getLogger(__name__)
-MAX_NAME = 200  # Of a session, a call or a tool.
+MAX_NAME = 200  # Of a session or a tool.
+MAX_CALL_ID = MAX_LENIENT_ID_LENGTH + MAX_NAME  # A provider's id, with what the caller joins to it.
 MAX_OPEN = 100
 _OTHER_TEAM = "The agent has changed team since this session began. Start a new session."
 _ERASED = "This call was made before, and its record has been erased. It is not run again."
@@ -120,9 +122,10 @@ def cancel(actor: Actor, call_id: str) -> None:
 class _Making:
     def __init__(self, actor: Actor, agent: ExternalAgent, new: NewCall) -> None:
         self.actor, self.agent, self.new = actor, agent, new
-        for field, name in {"session": new.session, "call_id": new.call_id}.items():
-            if name is not None:
-                require_text(field, name, MAX_NAME)
+        if new.session is not None:
+            require_text("session", new.session, MAX_NAME)
+        if new.call_id is not None:
+            require_text("call_id", new.call_id, MAX_CALL_ID)
         require_short("tool", new.tool, MAX_NAME)
         require_short("reference", new.reference or "", starting.MAX_REFERENCE)
         starting._check_url(new.url or "")

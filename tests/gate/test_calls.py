@@ -216,3 +216,9 @@ def test_a_sensitive_value_that_the_context_hook_drops_is_still_masked(engine):
     desk, said = Desk(engine), [{"role": "user", "content": "Pay it to DE89370400440532."}]
     call = desk.ask("r", "get_order", ORDER, context={"note": "DE89370400440532"}, messages=said)
     assert "DE8937" not in engine.api("auditor").get(f"/api/v1/tasks/{desk.session(call).pk}").text
+
+
+def test_a_call_id_may_hold_a_thought_signature(desk):
+    long = f"3-call_1__thought__{'A' * 4500}"
+    assert desk.refund(long) == desk.refund(long) != desk.refund(f"{long}B")
+    assert desk.send("x" * (calls.MAX_CALL_ID + 1), "get_order", ORDER).status_code == 422
