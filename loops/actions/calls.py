@@ -2,6 +2,7 @@
 
 import copy
 import io
+import json
 import logging
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from loops import transcripts
 from loops.actions import access, limits
 from loops.actions import tasks as starting
 from loops.actions.errors import Conflict, Gone, Invalid, NotFound, TooMany, require_short, require_text
-from loops.core import jsontext, results
+from loops.core import jsontext
 from loops.core.digests import digest
 from loops.core.jsontext import byte_size
 from loops.core.judge import MAX_LENIENT_ID_LENGTH
@@ -219,9 +220,11 @@ def _conversation(messages: Any) -> list[intake.Said]:
     """What the customer and the model said. The calls that matter are those that came through the gate."""
     if not messages:
         return []
-    text = messages if isinstance(messages, str) else results.serialise(messages)
     try:
+        text = (
+            messages if isinstance(messages, str) else json.dumps(messages)
+        )  # Frameworks write NaN in their metadata.
         turns = [turn for read in transcripts.read(io.BytesIO(text.encode(errors="replace"))) for turn in read.turns()]
-    except transcripts.UnreadableError as error:
+    except (transcripts.UnreadableError, RecursionError) as error:
         raise Invalid(f"The messages cannot be read as a conversation: {error}") from None
     return [(turn.role, turn.text) for turn in turns if turn.role in ("user", "assistant") and turn.text.strip()]

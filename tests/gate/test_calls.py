@@ -222,3 +222,9 @@ def test_a_call_id_may_hold_a_thought_signature(desk):
     long = f"3-call_1__thought__{'A' * 4500}"
     assert desk.refund(long) == desk.refund(long) != desk.refund(f"{long}B")
     assert desk.send("x" * (calls.MAX_CALL_ID + 1), "get_order", ORDER).status_code == 422
+
+
+@pytest.mark.parametrize(("metadata", "status"), [("NaN", 200), ("[" * 600 + "]" * 600, 422)], ids=["nan", "deep"])
+def test_odd_metadata_in_the_conversation_is_read_or_refused(desk, metadata, status):
+    messages = [CHAT[1] | {"metadata": json.loads(metadata)}]
+    assert desk.send("r", "get_order", ORDER, messages=messages).status_code == status
