@@ -2,6 +2,8 @@
 
 import asyncio
 import inspect
+import json
+import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -17,6 +19,7 @@ from loops.tools.signature import exact_json
 
 _SECONDS_TO_ANSWER = 10  # Beyond the time for which the server is asked to hold its answer.
 _SECONDS_TO_CHECK = 300  # A claim runs the tool's hooks, and to give up on it would leave the write unknown.
+_FILE = re.compile(r'(?<=[",])[A-Za-z0-9+/_=-]{10000,}+(?=\\?")')  # Base64, alone or in a data URL.
 
 
 class _Base:
@@ -39,10 +42,16 @@ class _Base:
         self, tool: str, arguments: Any, run: Callable[..., Any] | None, timeout: float | None, **fields: Any
     ) -> Steps:
         text = arguments if isinstance(arguments, str) else jsontext.dumps(exact_json(arguments))
-        fields["messages"] = to_jsonable_python(fields["messages"], fallback=str)
+        fields["messages"] = _without_files(fields["messages"])
         given = {name: value for name, value in fields.items() if value is not None}
         body = results.serialise({"tool": tool, "arguments": text, **given})
         return Calling(run, timeout, self._unreported).steps(f"{self._agent}/calls", body)
+
+
+def _without_files(messages: Any) -> Any:
+    """Only words are stored. A photo would go with every later call, and could push each past the limit on its size."""
+    text = json.dumps(to_jsonable_python(messages, fallback=str, bytes_mode="base64"))
+    return json.loads(_FILE.sub("", text), parse_constant=str)
 
 
 def _for_httpx(request: Request) -> dict[str, Any]:

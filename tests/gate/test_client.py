@@ -133,3 +133,18 @@ def test_the_async_client_does_the_same(live, gate, is_async):
     client = AsyncClient(live.url, live.token, "desk")
     assert len(asyncio.run(client.tools())) == 4
     assert asyncio.run(client.call("ship", SHIP, run=run, **ABOUT)) == {"ok": True, "data": SHIP}
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{'A' * 200_000}"}},
+        {"type": "image", "data": b"\x89PNG\xff" * 40_000, "score": float("nan")},
+    ],
+    ids=["base64", "bytes"],
+)
+def test_a_photo_in_the_conversation_does_not_stop_a_call(live, gate, settings, part):
+    settings.REQUEST_BYTES = 100_000
+    messages = [{"role": "user", "content": [{"type": "text", "text": "It came like this."}, part]}]
+    assert gate.call("get_order", {"order_id": "A1"}, messages=messages, **ABOUT)["ok"]
+    assert "It came like this." in GateCall.objects.get().proposal.task.messages.get().text
