@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 _FIRST_WAIT = 2
 _LONGEST_WAIT = 25  # Proxies tend to end a silent request after 30 or 60 seconds.
 _LARGEST_RESULT = 1_000_000
+_LONGEST_CODE = 200  # The server refuses a report with a longer one, or with none.
+_NO_ACCESS = (401, 403)  # Access may be given back, and the report is still true then.
 _UNREACHED = "The request may or may not have reached its server, which does not answer. Do not say that it is done."
 Call = dict[str, Any]
 
@@ -91,7 +93,8 @@ class Calling:
         while call["result"] is None or call["id"] in self._unreported:
             if call["id"] in self._unreported:
                 response = yield from self._send(f"{path}/report", self._unreported[call["id"]])
-                self._unreported.pop(call["id"], None)
+                if response.status_code not in _NO_ACCESS:
+                    self._unreported.pop(call["id"], None)
             elif call["claimable"] and (yield from self._claim(call)):
                 continue
             else:
@@ -110,12 +113,16 @@ class Calling:
     def _pause(self, tries: int) -> Pause:
         return Pause(min(back_off(tries, first=0.1, longest=2), self._left))
 
+    def _is_passing(self, status: int) -> bool:
+        """A new call may be over a limit of ours. Once it is stored, a 429 can only be a proxy's."""
+        return status >= 500 or status == 408 or (status == 429 and self._seen is not None)
+
     def _send(self, path: str, body: str | None, wait: float = 0) -> Steps:
         """Every request is safe to send again. A claim whose answer was lost gets 409, and nothing is entered."""
         for tries in count(1):
             self._sent_at = time.monotonic()
             answer = yield Request(path, body, min(wait, self._left))
-            if isinstance(answer, httpx.Response) and answer.status_code < 500 and answer.status_code != 408:
+            if isinstance(answer, httpx.Response) and not self._is_passing(answer.status_code):
                 return answer
             if tries == 1:
                 log.warning("Countersign does not answer, and will be asked again: %r", answer)
@@ -144,7 +151,7 @@ class Calling:
         try:
             report = _report((yield Enter(enter)))
         except ToolError as error:
-            report = results.failure(error.code, error.message).text
+            report = results.failure(error.code[:_LONGEST_CODE] or Code.TOOL_ERROR, error.message).text
         except Exception:
             log.exception("%s broke off, so its outcome is reported as unknown", call["tool"])
             report = '{"unknown": true}'

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from decimal import Decimal
 
 import httpx
@@ -65,6 +66,8 @@ def test_racing_callers_enter_the_function_once_with_the_edited_arguments(engine
         (lambda **_: object(), "succeeded"),
         (lambda **_: Accepted("r1", {"eta": 2}), "accepted"),
         (lambda **_: raises(ToolError("NO_STOCK", "None left."))(), "failed"),
+        (lambda **_: raises(ToolError("", "None left."))(), "failed"),
+        (lambda **_: raises(ToolError("The depot said " * 20, "None left."))(), "failed"),
     ],
 )
 def test_how_the_function_ends_is_reported(live, gate, run, state):
@@ -148,3 +151,15 @@ def test_a_photo_in_the_conversation_does_not_stop_a_call(live, gate, settings, 
     messages = [{"role": "user", "content": [{"type": "text", "text": "It came like this."}, part]}]
     assert gate.call("get_order", {"order_id": "A1"}, messages=messages, **ABOUT)["ok"]
     assert "It came like this." in GateCall.objects.get().proposal.task.messages.get().text
+
+
+@pytest.mark.parametrize("status", [429, 403])
+def test_a_report_that_is_turned_away_is_not_lost(live, gate, monkeypatch, status):
+    approved(live, gate)
+    send, refusals = gate._http.request, [httpx.Response(status, json={"detail": "Not now."})]
+    monkeypatch.setattr(
+        gate._http, "request", lambda **r: refusals.pop() if refusals and "report" in r["url"] else send(**r)
+    )
+    with nullcontext() if status == 429 else pytest.raises(GateError):
+        gate.call("ship", SHIP, run=lambda **_: "L1", **ABOUT)
+    assert gate.call("ship", SHIP, run=pytest.fail, timeout=1, **ABOUT)["data"] == "L1"
