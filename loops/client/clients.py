@@ -1,11 +1,12 @@
 """The two clients. They carry out the steps of a call, one by blocking and one by awaiting."""
 
 import asyncio
-import inspect
 import json
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -65,6 +66,18 @@ def _for_httpx(request: Request) -> dict[str, Any]:
     }
 
 
+def _run_to_its_end(work: Coroutine[Any, Any, None]) -> None:
+    """In a notebook or an async framework, this thread already has a loop, and cannot start another."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(copy_context().run, asyncio.run, work).result()
+    return asyncio.run(work)
+
+
 class Client(_Base):
     """Threads may share one."""
 
@@ -107,23 +120,20 @@ class Client(_Base):
         """
         about = {"context": context, "reference": reference, "url": url, "on_behalf_of": on_behalf_of}
         steps = self._steps(tool, arguments, run, timeout, session=session, call_id=call_id, messages=messages, **about)
-        resume, outcome = steps.send, None
+        outcome = None
         while True:
             try:
-                step = resume(outcome)
+                step = steps.send(outcome)
             except StopIteration as end:
                 return end.value
-            try:
-                resume, outcome = steps.send, self._do(step)
-            except Exception as error:
-                resume, outcome = steps.throw, error
+            outcome = self._do(step)
 
     def _do(self, step: Request | Pause | Enter) -> Any:
         if isinstance(step, Pause):
             return time.sleep(step.seconds)
         if isinstance(step, Enter):
-            value = step.function()
-            return asyncio.run(value) if inspect.iscoroutine(value) else value
+            rest = step.function()
+            return _run_to_its_end(rest) if rest else None
         try:
             return self._http.request(**_for_httpx(step))
         except httpx.TransportError as error:
@@ -168,23 +178,20 @@ class AsyncClient(_Base):
     ) -> dict[str, Any]:
         about = {"context": context, "reference": reference, "url": url, "on_behalf_of": on_behalf_of}
         steps = self._steps(tool, arguments, run, timeout, session=session, call_id=call_id, messages=messages, **about)
-        resume, outcome = steps.send, None
+        outcome = None
         while True:
             try:
-                step = resume(outcome)
+                step = steps.send(outcome)
             except StopIteration as end:
                 return end.value
-            try:
-                resume, outcome = steps.send, await self._do(step)
-            except Exception as error:
-                resume, outcome = steps.throw, error
+            outcome = await self._do(step)
 
     async def _do(self, step: Request | Pause | Enter) -> Any:
         if isinstance(step, Pause):
             return await asyncio.sleep(step.seconds)
         if isinstance(step, Enter):
-            value = await asyncio.to_thread(step.function)
-            return await value if inspect.isawaitable(value) else value
+            rest = await asyncio.to_thread(step.function)
+            return await rest if rest else None
         try:
             return await self._http.request(**_for_httpx(step))
         except httpx.TransportError as error:

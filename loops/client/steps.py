@@ -1,10 +1,12 @@
 """One call, from the first request to its result, as steps that do no I/O. Both clients carry out the same steps."""
 
+import inspect
 import json
 import logging
 import math
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -70,9 +72,9 @@ class Pause:
 
 @dataclass(frozen=True)
 class Enter:
-    """Call this and await what it gives, if need be. Resume with the value, or throw in what it raised."""
+    """Call this, and run the coroutine if it gives one. It notes its own report, since its thread outlasts a cancel."""
 
-    function: Callable[[], Any]
+    function: Callable[[], Coroutine[Any, Any, None] | None]
 
 
 Steps = Generator[Request | Pause | Enter, Any, Any]
@@ -143,20 +145,32 @@ class Calling:
         context = Context(task_id=call["task"], deadline=deadline, operation_id=claim["operation_id"])
         is_late = _lateness(deadline, response, self._sent_at)
 
-        def enter() -> Any:
-            if is_late():  # This process was frozen, and by now someone may have settled the write.
-                raise ToolError(Code.TIMEOUT, "The write's time ran out before it could be started.")
-            return run(context, arguments)
+        def enter() -> Coroutine[Any, Any, None] | None:
+            with self._noting_failure(call):
+                if is_late():  # This process was frozen, and by now someone may have settled the write.
+                    raise ToolError(Code.TIMEOUT, "The write's time ran out before it could be started.")
+                if inspect.isawaitable(value := run(context, arguments)):
+                    return finish(value)
+                self._unreported[call["id"]] = _report(value)
+            return None
 
+        async def finish(value: Awaitable[Any]) -> None:
+            with self._noting_failure(call):
+                self._unreported[call["id"]] = _report(await value)
+
+        yield Enter(enter)
+        return True
+
+    @contextmanager
+    def _noting_failure(self, call: Call) -> Iterator[None]:
         try:
-            report = _report((yield Enter(enter)))
+            yield
         except ToolError as error:
-            report = results.failure(error.code[:_LONGEST_CODE] or Code.TOOL_ERROR, error.message).text
+            code = error.code[:_LONGEST_CODE] or Code.TOOL_ERROR
+            self._unreported[call["id"]] = results.failure(code, error.message).text
         except Exception:
             log.exception("%s broke off, so its outcome is reported as unknown", call["tool"])
-            report = '{"unknown": true}'
-        self._unreported[call["id"]] = report
-        return True
+            self._unreported[call["id"]] = '{"unknown": true}'
 
 
 def document(response: httpx.Response) -> Any:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -163,3 +164,39 @@ def test_a_report_that_is_turned_away_is_not_lost(live, gate, monkeypatch, statu
     with nullcontext() if status == 429 else pytest.raises(GateError):
         gate.call("ship", SHIP, run=lambda **_: "L1", **ABOUT)
     assert gate.call("ship", SHIP, run=pytest.fail, timeout=1, **ABOUT)["data"] == "L1"
+
+
+class Lazy:
+    """An awaitable that is no coroutine, as aiohttp's requests and some drivers' queries are."""
+
+    def __await__(self):
+        return asyncio.sleep(0, "L1").__await__()
+
+
+@pytest.mark.parametrize("run", [lambda **_: Lazy(), lambda **_: asyncio.sleep(0, "L1")], ids=["lazy", "coroutine"])
+def test_the_blocking_client_awaits_the_function_even_inside_a_loop(live, gate, run):
+    async def notebook():
+        return gate.call("ship", SHIP, run=run, timeout=10, **ABOUT)
+
+    approved(live, gate)
+    assert asyncio.run(notebook()) == {"ok": True, "data": "L1"}
+
+
+def test_a_function_that_outlasts_a_cancelled_call_is_reported_by_the_next(live, gate):
+    approved(live, gate)
+    client, entered, cancelled = AsyncClient(live.url, live.token, "desk"), threading.Event(), threading.Event()
+
+    def ship(**_):
+        entered.set()
+        cancelled.wait(30)
+        return "L1"
+
+    async def give_up():
+        calling = asyncio.create_task(client.call("ship", SHIP, run=ship, **ABOUT))
+        await asyncio.to_thread(entered.wait, 30)
+        calling.cancel()
+        await asyncio.wait([calling])
+        cancelled.set()
+
+    asyncio.run(give_up())
+    assert asyncio.run(client.call("ship", SHIP, run=pytest.fail, timeout=1, **ABOUT))["data"] == "L1"
