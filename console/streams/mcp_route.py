@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -36,9 +38,9 @@ class Caller:
     wait: float
     fields: dict[str, Any]  # Of a new call.
 
-    def actor(self) -> Actor:
-        """Asked anew at each step, since a token may be revoked during a wait."""
-        return _actor(self.scope)
+    def acting(self) -> AbstractContextManager[Actor]:
+        """The token is checked anew at each step, since it may be revoked during a wait."""
+        return _acting(self.scope)
 
 
 async def serve_mcp(scope: Scope, receive: Receive, send: Send) -> None:
@@ -55,12 +57,8 @@ async def serve_mcp(scope: Scope, receive: Receive, send: Send) -> None:
 
 
 def _admit(scope: Scope) -> Caller:
-    actor = _actor(scope)
-    try:
+    with _acting(scope) as actor:
         agent = access.find_external_agent(actor, scope["path_params"]["agent"])
-    except Refusal as refusal:
-        access.record_refusal(actor, refusal, "POST agents/<agent>/mcp")
-        raise
     origin = header(scope, "origin")
     if origin and origin.partition("://")[2] not in (header(scope, "host"), urlsplit(settings.PUBLIC_URL).netloc):
         raise Forbidden("A web page of another origin cannot call this server.")  # As the protocol demands.
@@ -68,6 +66,16 @@ def _admit(scope: Scope) -> Caller:
     return Caller(
         scope, agent, _wait(scope), {"session": session, "on_behalf_of": on_behalf_of, "context": _context(context)}
     )
+
+
+@contextmanager
+def _acting(scope: Scope) -> Iterator[Actor]:
+    actor = _actor(scope)
+    try:
+        yield actor
+    except Refusal as refusal:
+        access.record_refusal(actor, refusal, "POST agents/<agent>/mcp")
+        raise
 
 
 def _actor(scope: Scope) -> Actor:

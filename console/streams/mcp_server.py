@@ -105,18 +105,21 @@ class _Handlers:
         """The arguments are cut from the body as they stand: the SDK's parser rounds numbers, and takes a key twice."""
         given = raw_json.member(self._body.decode(json.detect_encoding(self._body)), "params", "arguments")
         new = calls.NewCall(tool, "{}" if given in (None, "null") else str(given), **self._caller.fields)
-        return calls.make(self._caller.actor(), self._caller.agent.name, new)
+        with self._caller.acting() as actor:
+            return calls.make(actor, self._caller.agent.name, new)
 
     def _find(self, arguments: dict[str, Any]) -> GateCall:
         if arguments.keys() != {"request_id"} or not isinstance(arguments["request_id"], str):
             raise Invalid(f"{CHECK_REQUEST} takes one argument: request_id, as it was given in a pending answer.")
-        call = calls.find(self._caller.actor(), arguments["request_id"])
+        with self._caller.acting() as actor:
+            call = calls.find(actor, arguments["request_id"])
         if call.proposal.task.agent != self._caller.agent.name:
             raise NotFound("There is no such call.")
         return call
 
     def _answer(self, call_id: str, joined: bool) -> tuple[dict[str, Any], bool]:
-        call = calls.collect(self._caller.actor(), call_id)
+        with self._caller.acting() as actor:
+            call = calls.collect(actor, call_id)
         document, operation = call_document(call), operation_of(call.proposal)
         if (told := document["result"]) is None:
             is_running = call.proposal.kind == "read" or (operation and operation.dispatched_at)

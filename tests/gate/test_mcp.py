@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 
 from loops import ToolError
 from loops.actions import accounts
+from loops.audit.models import Entry
 from loops.core import jsontext, raw_json
 from loops.models import SYSTEM, GateCall, Operation, Task, Token
+from tests.gate.support import Desk
 from tests.support.bank import raises
 from tests.support.product import eventually
 
@@ -155,3 +157,12 @@ def test_a_database_that_is_away_is_named(live, monkeypatch, where, said):
     monkeypatch.setattr(f"loops.actions.{where}", Mock(side_effect=OperationalError))
     reply = plain(live, json.dumps(REFUND))
     assert said in f"{reply.status_code} {reply.text}" and "The database does not answer" in reply.text
+
+
+def test_a_refusal_inside_a_tool_call_is_logged(engine, live, shop):
+    request = live.over_mcp("refund", REFUND)["request_id"]
+    stranger = Desk(engine, url=live.url, account="colleague")
+    shop.serve(context=raises(ToolError("NO", "Not your ticket.")))
+    told = [stranger.over_mcp("check_request", {"request_id": request}), stranger.over_mcp("refund", REFUND)]
+    assert [each["error"]["code"] for each in told] == ["NOT_FOUND", "FORBIDDEN"]
+    assert Entry.objects.filter(kind="access.refused").count() == 2
