@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 _NO_MARKS = str.maketrans("", "", _OPEN + _CLOSE)
 _MARKED = re.compile(f"{_OPEN}([^<{_CLOSE}]*)")
-_LINKABLE = re.compile(r"https?://[\w.-]+(:\d+)?([/?#]|$)|mailto:", re.ASCII | re.IGNORECASE)
+_LINKABLE = re.compile(r"https?://[\w.-]+(:\d+)?([/?#]|$)|mailto:(?!/)", re.ASCII | re.IGNORECASE)
 
 
 def render(pieces: Iterable[tuple[str, bool]]) -> SafeString:

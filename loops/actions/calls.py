@@ -129,9 +129,9 @@ class _Making:
             require_text("call_id", new.call_id, MAX_CALL_ID)
         require_short("tool", new.tool, MAX_NAME)
         require_short("reference", new.reference or "", starting.MAX_REFERENCE)
-        starting._check_url(new.url or "")
+        starting.check_url(new.url or "")
         self.on_behalf_of = starting.checked_on_behalf_of(new.on_behalf_of or "")
-        self.given = jsontext.loads(starting._context_text(new.context or {}))
+        self.given = jsontext.loads(starting.context_text(new.context or {}))
         self.conversation = _conversation(new.messages)
         self.key = None if new.call_id is None else digest([actor.account.pk, agent.name, new.session, new.call_id])
         self.identity = (
@@ -220,10 +220,8 @@ def _conversation(messages: Any) -> list[intake.Said]:
     """What the customer and the model said. The calls that matter are those that came through the gate."""
     if not messages:
         return []
-    try:
-        text = (
-            messages if isinstance(messages, str) else json.dumps(messages)
-        )  # Frameworks write NaN in their metadata.
+    try:  # With `json`, because frameworks write NaN in their metadata.
+        text = messages if isinstance(messages, str) else json.dumps(messages)
         turns = [turn for read in transcripts.read(io.BytesIO(text.encode(errors="replace"))) for turn in read.turns()]
     except (transcripts.UnreadableError, RecursionError) as error:
         raise Invalid(f"The messages cannot be read as a conversation: {error}") from None

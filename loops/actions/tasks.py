@@ -49,9 +49,9 @@ def start(
     agent, account = access.find_agent(actor, agent_name), actor.account
     message = messages.composed("prompt", prompt, attachments)
     require_short("reference", reference, MAX_REFERENCE)
-    _check_url(url)
+    check_url(url)
     context = {} if context is None else context
-    given = _context_text(context)  # What cannot be stored is refused before a hook sees it.
+    given = context_text(context)  # What cannot be stored is refused before a hook sees it.
     message.author, message.on_behalf_of = account, checked_on_behalf_of(on_behalf_of)
     task = Task(agent=agent.name, team=agent.team or "", requester=account, reference=reference, url=url)
     if isinstance(actor, Actor) and idempotency_key is not None:
@@ -191,7 +191,7 @@ def _started_before(actor: Actor, task: Task) -> Task | None:
     return access.find_task(actor, earlier.pk) if earlier else None
 
 
-def _check_url(url: str) -> None:
+def check_url(url: str) -> None:
     require_short("url", url, MAX_URL)
     try:
         parts = urlsplit(url)
@@ -202,7 +202,7 @@ def _check_url(url: str) -> None:
         raise Invalid("The url must be an http or https address.", fields={"url": "Give an http or https address."})
 
 
-def _context_text(context: Any) -> str:
+def context_text(context: Any) -> str:
     try:
         if not isinstance(context, dict):
             raise TypeError(f"it is {type(context).__name__}")
@@ -217,10 +217,10 @@ def _context_text(context: Any) -> str:
 def trusted_context(actor: AnyActor, agent: AnyAgent, given: dict[str, Any]) -> str:
     hook = agent.context
     if hook is None:
-        return _context_text(given)
+        return context_text(given)
     match invoke.call(lambda: hook(actor.name, given), CONTEXT_HOOK_SECONDS, f"{agent.name}.context"):
         case invoke.Returned(value):
-            return _context_text(value)
+            return context_text(value)
         case invoke.Declined(_, message):
             raise Forbidden(message)
         case failed:

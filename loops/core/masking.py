@@ -111,7 +111,8 @@ class Mask:
         amounts = set(map(Decimal, self.amounts))
         secrets = [value for value in self.values if not (_NUMBER.fullmatch(value) and Decimal(value) in amounts)]
         escaped = (encode(value)[1:-1] for value in secrets for encode in (json.dumps, _as_json_string))
-        return Echoes([*secrets, *escaped]) if secrets else None
+        in_markdown = (re.sub(r"[_*]", r"\\\g<0>", value) for value in secrets)
+        return Echoes([*secrets, *escaped, *in_markdown]) if secrets else None
 
 
 def _restored(edited: Any, stored: Any, shown: Any) -> Any:

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from console.templatetags._markdown import render
-from tests.support.bank import order_call
+from tests.support.bank import Bank, order_call
 from tests.support.provider import answer, call, propose
 
 ALLOWED = {"p", "br", "strong", "em", "s", "code", "pre", "ul", "ol", "li", "blockquote", "hr", "a", "span", "mark"}
@@ -30,6 +30,12 @@ def test_what_is_being_approved_stays_literal(engine, bank):
         assert "**all** of it" in engine.client("approver").get(address).text
 
 
+def test_markdowns_escapes_do_not_spell_out_a_masked_value(engine):
+    engine.serve(*Bank(sensitive=["order_id"]).tools)
+    task = engine.run(propose(order_call("jane_doe@example.com")), answer(r"Sent to jane\_doe@example.com"))
+    assert "doe@example.com" not in engine.client("operator").get(f"/tasks/{task.pk}/").text
+
+
 def test_a_link_shows_where_it_leads_and_an_image_is_only_a_link():
     link = '<a href="https://a.example/x" rel="noreferrer nofollow">bank</a> <span class="muted">(a.example)</span>'
     assert html("[bank](https://a.example/x)") == f"<p>{link}</p>\n"
@@ -37,7 +43,9 @@ def test_a_link_shows_where_it_leads_and_an_image_is_only_a_link():
     assert render([("[bank](https://a.example/", False), ("x", True), (")", False)]) == f"<p>{link}</p>\n"
 
 
-@pytest.mark.parametrize("to", ["javascript:alert(1)", "data:image/png;base64,AA", "/logout/", "https://a@b.example"])
+@pytest.mark.parametrize(
+    "to", ["javascript:alert(1)", "data:image/png;base64,AA", "/logout/", "https://a@b.example", "mailto://[a:b]/x"]
+)
 def test_other_links_stay_text(to):
     assert html(f"[here]({to})") == f"<p>[here]({to})</p>\n"
 
