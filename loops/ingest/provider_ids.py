@@ -22,6 +22,7 @@ from loops.transcripts import streams
 from loops.transcripts.readers.parts import mapping
 
 _MAY_NAME = re.compile(rb'(?i)previous_response_id|conversation|item_reference|"id"|\\u00')
+_CONVERSATION = "conversation"  # In their digests, or claiming a conversation would claim a response of that id.
 _REMEMBERED = 50_000
 _AT_ONCE = 5000
 # The latest, so that a conversation goes on while the database cannot be written.
@@ -58,7 +59,7 @@ def named_in(body: bytes, query: str) -> Named | None:
     fields = _Pairs([*(request if isinstance(request, _Pairs) else ()), *parse_qsl(query)])
     named = Named(_digests(fields.all("previous_response_id")))
     for held in fields.all("conversation"):
-        named.conversations |= _digests(held.all("id") if isinstance(held, _Pairs) else [held])
+        named.conversations |= _digests(held.all("id") if isinstance(held, _Pairs) else [held], _CONVERSATION)
     for given in fields.all("input"):
         for item in [given] if isinstance(given, _Pairs) else given if isinstance(given, list) else ():
             if isinstance(item, _Pairs):
@@ -105,5 +106,6 @@ def _store(digests: Iterable[str], account: Account) -> None:
             insert(rows, skip_conflicts=True)
 
 
-def _digests(ids: Iterable[Any]) -> set[str]:
-    return {digest_of(each) for each in ids if each != ""}
+def _digests(ids: Iterable[Any], *kind: str) -> set[str]:
+    """Quoted, so that no id can spell out the kind of another."""
+    return {digest_of(*kind, repr(each)) for each in ids if each != ""}

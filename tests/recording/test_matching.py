@@ -161,3 +161,10 @@ def test_no_request_names_a_response_that_is_not_its_accounts(dana, outsider, up
     assert eve.post("responses?previous_response_id=resp_1", {}).status_code == 404
     assert eve.post("responses", b'{"previous_response_id": "resp_1"} x').status_code == 400
     assert len(upstream.seen) == 1
+
+
+def test_naming_a_response_as_a_conversation_does_not_make_it_ones_own(dana, upstream, monkeypatch):
+    monkeypatch.setattr(proxy, "_NEW_ID_SECONDS", 0)
+    dana.post("responses", {"conversation": "resp_elsewhere"}, as_json({"error": {"message": "Unknown."}}, 404))
+    assert dana.post("responses", {"previous_response_id": "resp_elsewhere"}, FOUND).status_code == 404
+    assert len(upstream.seen) == 1
