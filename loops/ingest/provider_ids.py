@@ -84,8 +84,10 @@ def owners(named: Named, account: Account) -> tuple[bool, bool]:
 
 
 def claim_conversations(named: Named, account: Account) -> None:
-    if new := [each for each in named.conversations if (each, account.pk) not in _recent]:
-        _store(new, account)
+    """Only a conversation's first request writes, so the rest go on while the database cannot be written."""
+    for digest in named.conversations:
+        if not ProviderId.objects.filter(digest=digest, account=account).exists():
+            _store([digest], account)
 
 
 def remember(body: bytes, account: Account) -> None:

@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from django.db import OperationalError
 
 from console.streams.recording import proxy
 from loops.ingest import provider_ids
@@ -168,3 +169,13 @@ def test_naming_a_response_as_a_conversation_does_not_make_it_ones_own(dana, ups
     dana.post("responses", {"conversation": "resp_elsewhere"}, as_json({"error": {"message": "Unknown."}}, 404))
     assert dana.post("responses", {"previous_response_id": "resp_elsewhere"}, FOUND).status_code == 404
     assert len(upstream.seen) == 1
+
+
+def test_a_conversation_goes_on_while_the_database_cannot_be_written(dana, monkeypatch):
+    def full():
+        raise OperationalError
+
+    body, reply = {"input": "Hi", "conversation": "conv_1"}, FOUND | {"id": ""}
+    task_of(dana.post("responses", body, reply))
+    monkeypatch.setattr(provider_ids, "writing", full)
+    assert dana.post("responses", body, reply).status_code == 200
