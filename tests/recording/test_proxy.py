@@ -3,6 +3,7 @@
 import gzip
 import json
 import threading
+import time
 
 import httpx
 import pytest
@@ -116,10 +117,15 @@ def test_a_client_that_hangs_up_closes_the_upstream_request_and_the_start_is_kep
     assert (first.error.endswith("hung up. What had arrived: Once upon"), second.error) == (True, "")
 
 
-def test_a_stream_that_breaks_reaches_the_client_as_broken(dana):
-    with pytest.raises(httpx.RemoteProtocolError):
-        dana.post(CHAT, HELLO, chunked([delta(content="Once")], cut=True))
+def test_a_stream_that_breaks_reaches_the_client_as_far_as_it_came(dana, upstream, monkeypatch):
+    begin, arrived = exchanges.begin, bytearray()
+    monkeypatch.setattr(exchanges, "begin", lambda *given: time.sleep(0.2) or begin(*given))  # The break comes first.
+    upstream.replies.append(chunked([delta(content="Once")], cut=True))
+    with dana.http.stream("POST", f"/agents/desk/v1/{CHAT}", json=HELLO) as got:
+        with pytest.raises(httpx.RemoteProtocolError):
+            any(map(arrived.extend, got.iter_raw()))
     settle()
+    assert arrived == delta(content="Once")
     assert Task.objects.get().rounds.get().finish_reason == "cut"
 
 

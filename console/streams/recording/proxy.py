@@ -148,10 +148,12 @@ class _Relay:
             self._end("The client hung up.")
 
     async def _pass_on(self, response: "ClientResponse") -> None:
+        from console.streams.recording.upstream import next_piece
+
         await self._send_head(response.status, headers.for_client(response.raw_headers))
         scrubber = StreamScrubber(self.passage.key)
         while True:
-            piece = await response.content.readany()
+            piece = await next_piece(response)
             if self.recorder and len(self.arrived) < _LONGEST_RECORDED_REPLY:
                 self.arrived += piece
             if response.content.at_eof():

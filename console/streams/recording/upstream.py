@@ -56,6 +56,12 @@ async def exchange(
         raise Refused(502, "The connection to the provider broke.") from None
 
 
+async def next_piece(response: aiohttp.ClientResponse) -> bytes:
+    """What came before a break is given first. aiohttp would raise at once, and has no public way to the rest."""
+    content = response.content
+    return (content.exception() and content._read_nowait(-1)) or await content.readany()
+
+
 @cache
 def _base(upstream: str) -> str:
     return str(URL(upstream)).rstrip("/")
