@@ -170,3 +170,8 @@ def test_a_compressed_request_passes_as_it_is_unless_it_expands_too_far(dana, up
     assert dana.post(CHAT, vast, Content_Encoding="gzip").status_code == 413
     assert outline(task_of(dana.post(CHAT, small, answer("Hi"), Content_Encoding="gzip")))[0] == "user: Hello"
     assert [seen.body for seen in upstream.seen] == [small]
+
+
+def test_an_odd_header_in_either_direction_fails_no_request(dana):
+    got = dana.post(CHAT, HELLO, as_json(answer("Hi"), x_route="r" * 9000), X_Title="a\x7f")
+    assert (got.status_code, len(got.headers["x-route"])) == (200, 9000)

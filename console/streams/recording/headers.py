@@ -1,5 +1,6 @@
 """Which headers cross the proxy, in each direction."""
 
+import re
 from collections.abc import Iterable
 
 from console.streams.recording.incoming import bearer
@@ -18,6 +19,7 @@ _NOR_THOSE_STARTING = (
     b"x-http-",
     b"x-host",
 )
+_UNSENDABLE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")  # HTTP forbids these, and aiohttp raises.
 _NOT_TO_THE_CLIENT = frozenset({*KEY_HEADERS, *b"set-cookie set-cookie2 date countersign-task".split()})
 
 
@@ -32,6 +34,7 @@ def for_provider(headers: Headers, token: str, key: str) -> list[tuple[str, str]
         (name.decode("latin1"), value.decode(errors="replace"))
         for name, value in _end_to_end(headers)
         if name not in _NOT_TO_THE_PROVIDER and not name.startswith(_NOR_THOSE_STARTING) and token.encode() not in value
+        if not _UNSENDABLE.search(value)
     ]
     carriers = {name for name, value in headers if name in KEY_HEADERS and _token(name, value) == token}
     keyed = {b"authorization": f"Bearer {key}", b"x-api-key": key}

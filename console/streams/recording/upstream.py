@@ -19,6 +19,7 @@ from loops.providers.connections import proxy_address, ssl_context
 
 CONNECT_SECONDS = 20
 SILENCE_SECONDS = 600  # A model that thinks may send nothing for minutes.
+_LONGEST_HEADER = 65_536  # aiohttp's own 8 kB would refuse replies that the providers' SDKs take.
 _sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, asyncio.Task[None]]] = {}
 
 
@@ -79,6 +80,8 @@ def _session() -> aiohttp.ClientSession:
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
+            max_field_size=_LONGEST_HEADER,
+            max_line_size=_LONGEST_HEADER,
             skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
         )
         _sessions[loop] = session, loop.create_task(_close_with_the_loop(session))
