@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from loops.actions import recording
 from loops.ingest import weaving
 from loops.ingest.models import Spans
+from loops.ingest.spans import plain_in
 from loops.insight.models import SubAgentMark
 from loops.models import Attempt, Task, ToolResult
 from tests.recording.support import PARCEL, Trace, call_part, outline, parcel_trace, result_part, text_part, weave
@@ -190,3 +191,9 @@ def test_the_page_says_which_setting_captures_content_and_what_the_provider_refu
     pages = {task.agent: engine.client("operator").get(f"/tasks/{task.pk}/") for task in Task.objects.all()}
     assert "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT" in words(pages["bare"])
     assert "The provider said: 400: a call has no result" in words(pages["refused"])
+
+
+def test_the_senders_token_is_not_stored_with_its_spans(dana):
+    dana.export(parcel_trace(told=f"OPENAI_API_KEY={dana.token}").spans)
+    stored = str(plain_in(Spans.objects.get()))
+    assert ("OPENAI_API_KEY=[key]" in stored, dana.token in stored) == (True, False)

@@ -14,6 +14,7 @@ from loops.actions.errors import Refusal, TooMany
 from loops.ingest import otlp
 from loops.models import Actor
 from loops.models.db import CONNECTION_LOST, cause_of
+from loops.providers.scrubbing import without
 
 log = logging.getLogger(__name__)
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
@@ -28,11 +29,12 @@ async def take_traces(scope: Scope, receive: Receive, send: Send) -> None:
     try:
         if scope["method"] != "POST":
             raise Refused(405, "Send traces with POST.")
-        actor = await in_thread(_admit, bearer(header(scope, "authorization")))
+        token = bearer(header(scope, "authorization"))
+        actor = await in_thread(_admit, token)
         if media_type not in (JSON, PROTOBUF):
             raise Refused(415, f"The Content-Type must be {PROTOBUF} or {JSON}.")
         body = await whole_body(receive)
-        response = await on(_readers, partial(_accept, actor, scope, body, is_json))
+        response = await on(_readers, partial(_accept, actor, token, scope, body, is_json))
     except ClientGone:
         return
     except Refusal as refusal:
@@ -51,9 +53,11 @@ def _admit(token: str) -> Actor:
     return actor
 
 
-def _accept(actor: Actor, scope: Scope, body: bytes, is_json: bool) -> HttpResponse:
+def _accept(actor: Actor, token: str, scope: Scope, body: bytes, is_json: bool) -> HttpResponse:
+    # Instrumentation captures a client's headers and settings. The length stays, as protobuf needs.
+    body = without(expanded(body, header(scope, "content-encoding")), token)
     try:
-        received, rejected = otlp.read(expanded(body, header(scope, "content-encoding")), is_json)
+        received, rejected = otlp.read(body, is_json)
     except otlp.Malformed as fault:
         raise Refused(400, str(fault)) from None
     with on_the_record(actor, ROUTE):
