@@ -1,8 +1,10 @@
 """Bring a recording's rows into line with its transcript, from the first round that differs."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
-from django.db.models import Model
+from django.db.models import F, Model
+from django.db.models.functions import Abs
 
 from loops import transcripts
 from loops.audit.models import Entry
@@ -44,9 +46,12 @@ def rewrite(task: Task, transcript: transcripts.Transcript, findings: list[trans
     pairs = zip(outline, task.recording.outline.split(), strict=False)
     kept = next((at for at, (new, old) in enumerate(pairs) if new != old), None)
     kept = min(len(outline), len(task.recording.outline.split())) if kept is None else kept
+    # A case would go with its message, so those messages stay until their successors are stored.
+    asked = [] if is_new else list(task.messages.filter(after_round__gte=kept, pk__in=task.cases.values("message")))
     if not is_new:
-        _delete_after(task, kept)
+        _delete_after(task, kept, asked)
     Rows.save([Rows(task, [row for number, rows in by_round.items() if not 0 < number <= kept for row in rows])])
+    _hand_on_cases(task, asked)
     task.recording.outline = " ".join(outline)
     task.title = recordings.title_for(each for each in transcript.messages if not each.thread) or "Recorded trace"
     task.sensitive = masks.widened(task.mask, task.agent, transcript.messages).dump()
@@ -92,8 +97,18 @@ def _digest(rows: list[Row]) -> str:
     return meaning.digest_of(*values)[:16]
 
 
-def _delete_after(task: Task, kept: int) -> None:
+def _hand_on_cases(task: Task, replaced: list[Message]) -> None:
+    """To the nearest message that says the same."""
+    for old in replaced:
+        alike = task.messages.filter(role="user", text=old.text).exclude(pk__in=[each.pk for each in replaced])
+        if new := alike.order_by(Abs(F("after_round") - old.after_round), "pk").first():
+            task.cases.filter(message=old).update(message=new)
+    task.messages.filter(pk__in=[each.pk for each in replaced]).delete()
+
+
+def _delete_after(task: Task, kept: int, spared: Sequence[Message] = ()) -> None:
     for model, (column, ahead) in _NUMBERED.items():
-        model._default_manager.filter(task=task, **{f"{column}__gt": kept - ahead}).delete()
+        later = model._default_manager.filter(task=task, **{f"{column}__gt": kept - ahead})
+        later.exclude(pk__in=[each.pk for each in spared if model is Message]).delete()
     task.findings.filter(round=None, message=None).delete()
     Import.objects.filter(task=task).delete()

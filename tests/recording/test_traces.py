@@ -11,7 +11,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from loops.actions import recording
+from loops.actions import recording, suites
 from loops.ingest import weaving
 from loops.ingest.models import Spans
 from loops.ingest.spans import plain_in
@@ -197,3 +197,16 @@ def test_the_senders_token_is_not_stored_with_its_spans(dana):
     dana.export(parcel_trace(told=f"OPENAI_API_KEY={dana.token}").spans)
     stored = str(plain_in(Spans.objects.get()))
     assert ("OPENAI_API_KEY=[key]" in stored, dana.token in stored) == (True, False)
+
+
+def test_a_late_span_leaves_a_suite_its_case(dana, engine):
+    first, late, last = parcel_trace().spans
+    dana.export([first, last])
+    weave()
+    task, developer = Task.objects.get(), engine.actor("developer")
+    suite = suites.create(developer, "parcels")
+    suites.add(developer, suite.pk, [task.pk])
+    case = suite.cases.get()
+    dana.export([late])
+    weave()
+    assert (suite.cases.get(), suite.cases.get().message, outline(task)) == (case, task.messages.get(), PARCEL)
