@@ -77,9 +77,13 @@ class Outsider:
         return task_of(self.post("chat/completions", body, reply, Countersign_Session=session))
 
     def export(self, spans, service="desk", **headers):
-        resource = {"attributes": _pairs({"service.name": service})}
-        body = {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": spans}]}]}
+        body = as_request(spans, service)
         return self.http.post("/v1/traces", json=body, headers={k.replace("_", "-"): v for k, v in headers.items()})
+
+
+def as_request(spans, service="desk"):
+    resource = {"attributes": _pairs({"service.name": service})}
+    return {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": spans}]}]}
 
 
 def settle():

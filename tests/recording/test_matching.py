@@ -8,8 +8,9 @@ import pytest
 from django.db import OperationalError
 
 from console.streams.recording import proxy
+from loops.actions import accounts
 from loops.ingest import provider_ids
-from loops.models import Attempt, Task
+from loops.models import SYSTEM, Attempt, Task
 from tests.recording.support import as_json, outline, result, said, settle, task_of, user
 from tests.support.provider import answer, call, completion, propose
 
@@ -61,8 +62,7 @@ def test_nobody_continues_the_conversation_of_another_account_agent_or_team(dana
         dana.post("chat/completions", going_on, answer("Found."), agent="other", Countersign_Session=session),
     ]
     upstream.serve(team="billing")
-    dana.actor.account.teams = ["billing"]
-    dana.actor.account.save()
+    accounts.set_access(SYSTEM, dana.actor.account, ["operator"], ["billing"])
     strangers.append(dana.post("chat/completions", going_on, answer("Found."), Countersign_Session=session))
     assert [task_of(each).recording.diverged_from for each in strangers] == [None] * 3
     assert (Task.objects.count(), outline(first)[-1]) == (4, "track a -> None")

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import socket
 import threading
 import time
 
@@ -117,13 +118,27 @@ def test_a_client_that_hangs_up_closes_the_upstream_request_and_the_start_is_kep
     assert (first.error.endswith("hung up. What had arrived: Once upon"), second.error) == (True, "")
 
 
+def test_a_client_that_gives_up_before_any_reply_closes_the_upstream_request(dana, upstream):
+    closed = threading.Event()
+    upstream.replies.append(lambda handler: (until_hung_up(handler), closed.set()))
+    with socket.create_connection(("127.0.0.1", dana.http.base_url.port)) as client:
+        body = json.dumps(HELLO)
+        head = f"Host: 127.0.0.1\r\nx-api-key: {dana.token}\r\nContent-Length: {len(body)}"
+        client.sendall(f"POST /agents/desk/v1/{CHAT} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+        eventually(lambda: upstream.seen)
+    assert closed.wait(60)
+    settle()
+    assert Attempt.objects.get().error == "The client hung up."
+    assert dana.chat(HELLO["messages"], answer("Hi")) == Task.objects.get()
+
+
 def test_a_stream_that_breaks_reaches_the_client_as_far_as_it_came(dana, upstream, monkeypatch):
     begin, arrived = exchanges.begin, bytearray()
     monkeypatch.setattr(exchanges, "begin", lambda *given: time.sleep(0.2) or begin(*given))  # The break comes first.
     upstream.replies.append(chunked([delta(content="Once")], cut=True))
-    with dana.http.stream("POST", f"/agents/desk/v1/{CHAT}", json=HELLO) as got:
-        with pytest.raises(httpx.RemoteProtocolError):
-            any(map(arrived.extend, got.iter_raw()))
+    streamed = dana.http.stream("POST", f"/agents/desk/v1/{CHAT}", json=HELLO)
+    with streamed as got, pytest.raises(httpx.RemoteProtocolError):
+        any(map(arrived.extend, got.iter_raw()))
     settle()
     assert arrived == delta(content="Once")
     assert Task.objects.get().rounds.get().finish_reason == "cut"
