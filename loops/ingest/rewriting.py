@@ -70,6 +70,7 @@ def retire(task_id: str, merged_into: str | None) -> None:
     _delete_after(task, 0)
     task.requests = task.attempts = task.calls = task.tokens = 0
     task.title, task.recording.outline, task.recording.merged_into_id = "Merged recording", "", merged_into
+    task.sensitive = ""  # A mask holds the values that it hides.
     # Erasure by reference must still find its forks.
     task.reference = Task.objects.filter(pk=merged_into).values_list("reference", flat=True).first() or task.reference
     task.identity, task.recording.session = None, ""

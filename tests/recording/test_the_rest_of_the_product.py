@@ -216,3 +216,19 @@ def test_the_empty_list_shows_how_to_send_the_first_one(engine, settings):
     page = words(engine.client("operator").get("/tasks/"))
     assert f"{settings.PUBLIC_URL}/v1/traces" in page
     assert f"{settings.PUBLIC_URL}/agents/desk/v1" in page
+
+
+def test_a_trace_that_joins_a_conversation_leaves_nothing_behind(engine, dana, upstream):
+    upstream.serve(tools=[track])
+    dana.export(parcel_trace("s").spans)
+    later = parcel_trace(told=TOLD)
+    dana.export(later.spans)
+    weave()
+    engine.pass_time(120)
+    recordings.seal_quiet()  # The audit log now names both, so neither can be deleted.
+    dana.export([later.span({"session.id": "s"})])
+    weave()
+    emptied = Task.objects.get(recording__merged_into__isnull=False)
+    assert engine.client("developer").get(f"/tasks/{emptied.pk}/").status_code == 200
+    privacy.erase(SYSTEM, [emptied.recording.merged_into_id])
+    assert "Zofia" not in everything_stored()
