@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from decimal import Decimal
 from itertools import islice
 
+from django.db.models import Q
 from django.utils import timezone
 
 from loops.actions import access, forks, suites, trials
 from loops.actions.errors import Conflict, Invalid, NotFound
 from loops.evals.cases import cases_of
 from loops.evals.models import SEVERAL_TEAMS, Case, Run, Suite, Trial
-from loops.models import AgentSnapshot, AnyActor, Right, Task
+from loops.models import AgentSnapshot, AnyActor, Origin, Right, Task
 from loops.models.db import advisory_lock, writing
 from loops.runner import agent_registry
 from loops.tools.agent import Agent
@@ -34,6 +35,8 @@ def cases_in(actor: AnyActor, task_ids: Sequence[str]) -> list[Case]:
 def latest_cases(actor: AnyActor, agent_name: str, count: int) -> list[Case]:
     """Those of the agent's newest tasks. A task that holds no case is passed over."""
     newest = suites.visible(actor, Task.objects.filter(agent=agent_name, parent=None, erased_at=None)).order_by("-pk")
+    if (agent := agent_registry.agents().get(agent_name)) and agent.team:
+        newest = newest.filter(Q(team=agent.team) | ~Q(origin=Origin.TRACES))  # Anyone's trace may bear its name.
     ids = list(newest.values_list("pk", flat=True)[: 2 * suites.MAX_CASES])
     holding = filter(None, (cases_of(Task.objects.get(pk=task_id)) for task_id in ids))
     return [turn.as_case() for turns in reversed(list(islice(holding, count))) for turn in turns]

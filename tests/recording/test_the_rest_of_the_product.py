@@ -232,3 +232,11 @@ def test_a_trace_that_joins_a_conversation_leaves_nothing_behind(engine, dana, u
     assert engine.client("developer").get(f"/tasks/{emptied.pk}/").status_code == 200
     privacy.erase(SYSTEM, [emptied.recording.merged_into_id])
     assert "Zofia" not in everything_stored()
+
+
+def test_an_outsiders_trace_under_an_agents_name_is_not_among_its_newest_cases(engine, dana):
+    lab = Lab(engine)
+    lab.serve(team="billing")
+    dana.export(parcel_trace().spans, "shop").raise_for_status()
+    weave()
+    assert evals.latest_cases(SYSTEM, "shop", 5) == []
