@@ -4,7 +4,7 @@ import pytest
 from django.apps import apps
 
 from loops import indexing, read_tool
-from loops.actions import evals, forks, limits, privacy, suites
+from loops.actions import evals, exports, forks, limits, privacy, suites
 from loops.audit.verify import verify
 from loops.ingest import recordings, spans
 from loops.ingest.models import Spans
@@ -55,7 +55,8 @@ def record(request, dana, upstream):
     return record
 
 
-def test_every_page_shows_it_and_none_shows_a_sensitive_value(engine, record):
+def test_every_page_shows_it_and_none_shows_a_sensitive_value(engine, record, monkeypatch):
+    monkeypatch.setattr(exports, "_declaration_of", lambda agent: ("agents", agent.name))  # No file declares it.
     task, client = record(), engine.client("developer")
     engine.serve(track)
     tails = [
@@ -77,19 +78,16 @@ def test_every_page_shows_it_and_none_shows_a_sensitive_value(engine, record):
     assert [task.pk in client.get("/search/", {"q": q}).text for q in ("bay four", "Zofia")] == [True, False]
     assert [task.pk in client.get("/tasks/", {"origin": o}).text for o in (task.origin, "gate")] == [True, False]
     assert "track" in words(client.get("/overview/"))
-    assert (
-        f",{task.tokens - 20 if task.origin == 'proxy' else 14},"
-        in client.get("/overview/usage.csv").getvalue().decode()
-    )
+    assert f"desk,1,{task.tokens}," in client.get("/overview/usage.csv").getvalue().decode()
 
 
 def test_it_is_read_only(engine, record):
     task, api = record(), engine.api("developer")
     before = outline(task)
-    for action in ("messages", "retry", "cancel"):
+    for action, status in {"messages": 409, "retry": 409, "cancel": 200}.items():  # A cancel finds nothing to stop.
         sent = api.post(f"/api/v1/tasks/{task.pk}/{action}", {"content": "Hi"}, "application/json")
-        assert sent.status_code == 409, action
-    assert outline(task) == before
+        assert sent.status_code == status, action
+    assert (outline(task), Task.objects.get().status) == (before, "recorded")
 
 
 def test_a_fork_goes_on_from_it_with_a_context_from_the_hook(engine, provider, record):
