@@ -86,5 +86,7 @@
 
   const row = document.querySelector("#rows [aria-current]");
   if (row) row.parentNode.scrollTop = row.offsetTop - row.parentNode.offsetTop - row.parentNode.clientHeight / 2;
-  document.querySelector("#edit input[autofocus]")?.select();
+  const faulty = document.querySelector("#edit input[autofocus]");
+  faulty?.focus(); // Selecting alone would focus it without scrolling there.
+  faulty?.select();
 })();

@@ -117,7 +117,9 @@ def _require_finished_writes(task_ids: list[str], *, is_retention: bool) -> None
 
 
 def _with_forks(task_ids: Sequence[str]) -> list[str]:
-    found, newest = set(task_ids), set(task_ids)
+    """A recording that was merged into another may have had forks before that."""
+    found = {*task_ids, *Task.objects.filter(recording__merged_into__in=task_ids).values_list("pk", flat=True)}
+    newest = set(found)
     while newest := set(Task.objects.filter(parent__in=newest).values_list("pk", flat=True)) - found:
         found |= newest
     return sorted(found)

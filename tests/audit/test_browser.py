@@ -1,5 +1,7 @@
 """The pages in Chromium, on the demo's data."""
 
+import re
+
 from tests.support.pages import assert_accessible
 
 
@@ -25,8 +27,8 @@ def test_an_auditor_verifies_and_an_admin_erases(product, sign_in):
     page.goto(f"/accounts/privacy/?task={task}")
     assert_accessible(page)
     page.get_by_label("to confirm").fill("erase")
-    page.get_by_role("button", name="Erase 1 task").click()
-    page.get_by_text("Erased the content of 1 task.").wait_for()
+    page.get_by_role("button", name=re.compile(r"Erase \d task")).click()
+    page.get_by_text(re.compile(r"Erased the content of \d task")).wait_for()
     page.goto(receipt)
     assert "headset" not in page.content().lower()
 

@@ -27,7 +27,8 @@ def test_a_worker_logs_its_settings_and_makes_checkpoints_with_the_key_given(pro
     assert (done.returncode, "up to entry 1." in done.stdout) == (0, True)
     with closing(sqlite3.connect(product.folder / "data" / "countersign.sqlite3")) as database:
         (said,) = database.execute("SELECT facts FROM audit_entry WHERE kind = 'settings.change'").fetchone()
-    assert json.loads(said) == {"signing_key": signing.key_id(public), "retention_days": 30, "checkpoint_seconds": 0.1}
+    settings = {"signing_key": signing.key_id(public), "retention_days": 30, "checkpoint_seconds": 0.1}
+    assert json.loads(said) == {"version": 2, **settings}
 
 
 def test_no_wreck_of_a_database_gives_a_traceback(product):

@@ -94,7 +94,7 @@ def test_check_warns_of_a_write_without_hooks(shop):
     [
         (["adduser", "x", "--role", "operator", "--password-stdin"], "too short"),
         (["adduser", "x", "--role", "operator"], "--password-stdin"),
-        (["token", "nobody"], "no active account"),
+        (["token", "nobody"], "There is no Countersign data"),
         (["run", "nope", "Hi"], "It has: shop"),
         (["run", "shop", "Hi", "--context", "[]"], "one JSON object"),
         (["serve", "--demo", "--host", "0.0.0.0"], "loopback only"),

@@ -14,7 +14,10 @@ from tests.support.product import eventually
 from tests.support.servers import Postgres
 
 SHOW_LIMITS = """
+import django
 from django.db import connection, transaction
+
+django.setup()
 
 def show():
     print(connection.cursor().execute("SHOW idle_in_transaction_session_timeout").fetchone()[0])

@@ -95,18 +95,18 @@ def test_a_frozen_process_loses_its_locks(deployed, shop):
     shop.open()
     task = shop.wait(shop.start("A1"), "awaiting_approval")
     freeze = "print('HELD', flush=True); signal.raise_signal(signal.SIGSTOP)"
-    deployed.spawn("shell", "-c", f"import signal, loops.runner.tasks as t\nwith t.locked({task!r}): {freeze}")
+    deployed.spawn_python(f"import signal, loops.runner.tasks as t\nwith t.locked({task!r}): {freeze}")
     eventually(lambda: "HELD" in deployed.log)
     shop.wait(shop.approve(task))
 
 
-def test_hosts_that_start_together_migrate_in_turn(deployed):
+def test_hosts_that_start_together_migrate_in_turn(deployed, shop):
     hosts = []
     for number in range(3):
         deployed.env["COUNTERSIGN_HOME"] = str(deployed.folder / f"host-{number}")
-        hosts.append(deployed.spawn("token", "nobody"))
+        hosts.append(deployed.spawn("run", "nobody", "Hi"))
     assert [host.wait(120) for host in hosts] == [1, 1, 1]
-    assert deployed.log.count("no active account") == 3, deployed.log
+    assert deployed.log.count("It has: shop") == 3, deployed.log
 
 
 def test_sweepers_do_not_flood_a_queue_that_nobody_reads(deployed, shop, redis_server):
@@ -114,7 +114,7 @@ def test_sweepers_do_not_flood_a_queue_that_nobody_reads(deployed, shop, redis_s
     for _ in range(20):
         shop.start()
     sweeps = "from loops.runner.sweeper import Sweeper\nfor _ in range(60): Sweeper().sweep()"
-    assert deployed.command("shell", "--command", sweeps).returncode == 0
+    assert deployed.spawn_python(sweeps).wait(120) == 0
     assert redis_server.command("LLEN", "countersign.shop") == 500
 
 

@@ -8,7 +8,7 @@ from tests.faults.people import Notes
 
 PAYMENT = {"operation": "op", "order": "A1", "amount": 250, "ref": "1 refund"}
 CREDITS = [{"operation": f"op{n}", "order": "c", "amount": 200, "ref": f"{n} credit"} for n in (1, 2)]
-# Each guard, and the harm that only its removal does. So one campaign can be the control of them all.
+# Each guard, and the harm that only its removal does.
 HARM = {
     "at-most-once": "paid twice: operation",
     "reservation": "paid past an allowance",
@@ -36,8 +36,14 @@ def test_a_short_campaign_finds_nothing(tmp_path):
 
 @pytest.mark.slow
 def test_it_fails_without_each_guard(tmp_path):
-    found = Campaign(tmp_path, seed=1, tasks=80, faults=3, without=list(HARM)).run().violations
-    assert [guard for guard, harm in HARM.items() if not any(text.startswith(harm) for text in found)] == []
+    """One missing guard can hide another's harm, and a fault can miss. So those not yet seen get further campaigns."""
+    unseen = list(HARM)
+    for seed in range(1, 6):
+        (folder := tmp_path / str(seed)).mkdir()
+        found = Campaign(folder, seed=seed, tasks=60, faults=3, without=unseen).run().violations
+        if not (unseen := [guard for guard in unseen if not any(text.startswith(HARM[guard]) for text in found)]):
+            break
+    assert unseen == []
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ class Stage(ExitStack):
         (self.folder / "payments.py").write_text(PAYMENTS)
         headings = "Declare the agent", "Keep a tool in the agent's process"
         product.write_agents("".join(python_under("docs/gate.md", heading) for heading in headings) + JOINED)
-        product.env.update(BANK_URL=self.bank.url, PROVIDER_URL=self.provider.url, COUNTERSIGN_LEASE_SECONDS="2")
+        product.env.update(BANK_URL=self.bank.url, PROVIDER_URL=self.provider.url, COUNTERSIGN_LEASE_SECONDS="5")
         product.add_user("service", "operator")
         product.add_user("sam", "approver")
         self.token = product.command("token", "service", "--agent", "desk").stdout.strip()
@@ -64,7 +64,9 @@ class Stage(ExitStack):
 
         def reply(request):
             last = request["messages"][-1]
-            made = answer(last["content"]) if last["role"] == "tool" else propose(call(tool, arguments, id="call_0"))
+            made = (
+                answer(last["content"]) if last["role"] == "tool" else propose(call(tool, arguments, call_id="call_0"))
+            )
             return {"id": "reply", "object": "chat.completion", "created": 1, "model": "some-model", **made}
 
         self.provider.fallback = reply

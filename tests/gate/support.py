@@ -139,7 +139,8 @@ class Desk:
                 async with mcp.Client(transport, mode=mode) as client:
                     return await use(client)
 
-        return asyncio.run(connect())
+        with ThreadPoolExecutor(1) as thread:  # Playwright leaves an event loop running on this one.
+            return thread.submit(asyncio.run, connect()).result()
 
     def over_mcp(self, tool, arguments, **options):
         """What the model reads, with `isError` added if it is set."""

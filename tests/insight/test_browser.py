@@ -49,7 +49,7 @@ def assert_accessible(page):
 
 
 def paste(page, text):
-    page.get_by_label("Paste JSON").fill(text)
+    page.get_by_label("Paste what you have").fill(text)
     page.get_by_role("button", name="Import and check").click()
 
 
@@ -59,7 +59,7 @@ def test_a_pasted_request_opens_at_the_guilty_message(page):
     page.goto("/import/")
     paste(page, text[:-1])
     expect(page.get_by_role("alert")).to_contain_text("cut short")
-    expect(page.get_by_label("Paste JSON")).to_have_value(text[:-1])
+    expect(page.get_by_label("Paste what you have")).to_have_value(text[:-1])
     assert_accessible(page)
     paste(page, text)
     guilty = page.locator(".finding:target")
@@ -103,7 +103,7 @@ def test_fork_with_an_edited_result_and_compare(console, page, provider):
     assert_accessible(page)
     page.get_by_role("row", name=re.compile("Forked from this")).get_by_role("link").click()
     expect(page.locator("#first-divergence")).to_contain_text("Result differs")
-    expect(page.locator("mark")).to_have_text("7")
+    expect(page.locator("#first-divergence").get_by_text("data.paid7").locator("mark")).to_have_text("7")
     assert_accessible(page)
     page.goto(f"/tasks/{task}/replay/")
     assert_accessible(page)

@@ -230,6 +230,7 @@ def test_a_trace_that_joins_a_conversation_leaves_nothing_behind(engine, dana, u
     assert engine.client("developer").get(f"/tasks/{emptied.pk}/").status_code == 200
     privacy.erase(SYSTEM, [emptied.recording.merged_into_id])
     assert "Zofia" not in everything_stored()
+    assert Task.objects.get(pk=emptied.pk).erased_at
 
 
 def test_an_outsiders_trace_under_an_agents_name_is_not_among_its_newest_cases(engine, dana):

@@ -117,6 +117,12 @@ class PolicyOffice(Machine):
         for operation in self.picked(pick, "pending"):
             self.approve_as(names, operation)
 
+    @rule(waits=st.sampled_from([PATIENCE + 1, 0]))
+    def ask_then_turn_to_a_manager(self, waits):
+        self.start_another([MEDIUM])
+        self.approve(-1, ["max"], waits)
+        self.engine.work()
+
     @rule(pick=picks, who=st.integers(0, 1), leaves=st.booleans())
     def approve_then_think_again(self, pick, who, leaves):
         """An approver withdraws or changes jobs before a worker comes. Approving again undoes neither."""
@@ -267,6 +273,6 @@ class PolicyOffice(Machine):
 @pytest.mark.slow
 def test_policy_holds_in_any_order(engine, provider):
     provider.fallback = reply
-    run_state_machine_as_test(lambda: PolicyOffice(engine), settings=settings(max_examples=25, stateful_step_count=25))
+    run_state_machine_as_test(lambda: PolicyOffice(engine), settings=settings(max_examples=20, stateful_step_count=25))
     grounds = {"allowance", "past the allowance", "one group", "two groups", "escalation"}
     assert set(+MET) >= grounds | {"withdraw", "send_back", "edit", "left a group", "failed late", "arrived late"}

@@ -66,7 +66,7 @@ def test_ten_tabs_share_one_connection_and_each_hears_of_its_task(engine, bank, 
 def test_a_quiet_page_asks_for_nothing(engine, bank, live_server, sign_in):
     task = engine.run(propose(refund_call()))
     page = sign_in(live_server.url, engine.actor("operator").name)
-    with page.expect_response(lambda response: response.status == 204):
+    with page.expect_response(lambda response: "/live/" in response.url):
         page.goto(f"/tasks/{task.pk}/")
     asked = []
     page.on("request", lambda request: "/live/" in request.url and asked.append(request.url))
@@ -81,7 +81,7 @@ def test_behind_a_proxy_that_buffers(engine, bank, live_server, sign_in, shares_
         page = sign_in(url, engine.actor("operator").name)
         if not shares_workers:
             page.add_init_script("delete window.SharedWorker")
-        with page.expect_response(lambda response: response.status == 204):
+        with page.expect_response(lambda response: "/live/" in response.url):
             page.goto(f"/tasks/{task.pk}/")
         engine.work()
         expect(page.get_by_text("Through the proxy.")).to_be_visible(**SOON)

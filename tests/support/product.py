@@ -63,9 +63,17 @@ class Product:
         return subprocess.run([PROGRAM, *map(str, args)], input=stdin, **options)
 
     def spawn(self, *args):
+        return self._spawn(PROGRAM, *args)
+
+    def spawn_python(self, source):
+        """Run the source with the program's settings."""
+        set_up = "import os, django; os.environ['DJANGO_SETTINGS_MODULE'] = 'console.settings'; django.setup()"
+        return self._spawn(sys.executable, "-c", f"{set_up}\n{source}")
+
+    def _spawn(self, *command):
         with (self.folder / "log").open("ab") as log:
             options = {"env": self.env, "cwd": self.folder, "stdout": log, "stderr": log, "start_new_session": True}
-            self.processes.append(subprocess.Popen([PROGRAM, *map(str, args)], **options))
+            self.processes.append(subprocess.Popen(list(map(str, command)), **options))
         return self.processes[-1]
 
     def serve(self, *flags):

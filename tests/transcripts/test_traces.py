@@ -187,6 +187,12 @@ def test_a_server_that_gives_every_call_one_id():
         assert [call.result.text for call in from_spans(spans)[0].calls] == ["Łódź", "Leeds"]
 
 
+def test_a_failed_request_with_an_empty_reply_is_no_round():
+    failed = openinference(1, [USER], {"role": "assistant"}) | {"status": {"code": 2, "message": "Refused."}}
+    [transcript] = from_spans([failed])
+    assert ([message.role for message in transcript.messages], transcript.refusal) == (["user"], "Refused.")
+
+
 def test_faults_in_a_history_are_found():
     [transcript] = from_spans([genai(1, [USER], ASKS), genai(3, [USER, ASKS, USER], DONE)])
     assert [found.rule for found in lint(transcript)] == ["unanswered_call"]

@@ -96,6 +96,8 @@ class _Thread:
     def add_request(self, step: Step) -> None:
         self._add_history(_read(step.inputs), step)
         replies = _read(step.outputs)
+        if step.error:  # Some tracers give a failed request an empty reply.
+            replies = [reply for reply in replies if reply.text or reply.calls or reply.reasoning or reply.unread]
         if not replies and (step.error or (step.inputs and not step.usage)):
             return
         replies = replies or [Message("assistant", raw={})]
