@@ -79,7 +79,8 @@ class Stage(ExitStack):
         env = self.product.env | NO_TRACING | {"COUNTERSIGN_TOKEN": self.token, "PYTHONPATH": str(ROOT)}
         command = [PYTHON, "-m", "tests.frameworks.caller", framework]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": sys.__stderr__, "text": True}
-        with subprocess.Popen(command, cwd=self.folder, env=env, start_new_session=True, **pipes) as process:
+        (own := self.folder / "caller").mkdir(exist_ok=True)  # Our agents.py would hide the Agents SDK.
+        with subprocess.Popen(command, cwd=own, env=env, start_new_session=True, **pipes) as process:
             try:
                 yield Caller(process)
             finally:
