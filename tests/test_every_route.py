@@ -199,6 +199,7 @@ def text_of(response):
 
 
 @pytest.mark.parametrize("role", [*Role, "nobody"])
+@pytest.mark.slow
 def test_each_role_reaches_what_it_may_and_no_more(engine, world, role):
     clients = [Client() if role == "nobody" else make(role, teams=["billing"]) for make in (engine.client, engine.api)]
     wrong = []

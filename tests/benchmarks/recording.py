@@ -9,70 +9,28 @@ That folder's README says how to install each peer, and how to keep Phoenix's gR
 
 import argparse
 import json
-import os
 import secrets
 import shlex
-import signal
-import sqlite3
 import statistics
-import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 
 import httpx
 
-from tests.benchmarks.installation import DATABASES, ROOT, installation
+from tests.benchmarks.installation import DATABASES, installation
+from tests.benchmarks.outside import megabytes, mock_model, running, workload
 from tests.support.database import FILE_NAME
-from tests.support.product import eventually, free_port
+from tests.support.product import free_port
 
-PEERS = ROOT.parent / "shared" / "peers"
-_LOCAL = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
-OFFLINE = {
-    **{f"LITELLM_LOCAL_{name}": "True" for name in _LOCAL},
-    "LITELLM_TELEMETRY_DISABLED": "true",
-    "PHOENIX_TELEMETRY_ENABLED": "false",
-    "PHOENIX_ALLOW_EXTERNAL_RESOURCES": "false",
-    "NO_PROXY": "127.0.0.1",
-    "PYTHONDONTWRITEBYTECODE": "1",
-}
-_SIZES = ("page_count", "freelist_count", "page_size")
 # A span counts once it is a round or a call, and search and the overview know of it.
 STORED_SPANS = "SELECT SUM(requests + calls) FROM loops_task WHERE id NOT IN (SELECT task_id FROM insight_change)"
 
 
 @contextmanager
-def running(command, url, folder, **env):
-    with (folder / "peers.log").open("ab") as log:
-        options = {"env": os.environ | OFFLINE | env, "cwd": folder, "stdout": log, "stderr": log}
-        process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
-
-    def answers():
-        assert process.poll() is None, (folder / "peers.log").read_text()
-        with suppress(httpx.TransportError):
-            return httpx.get(url, trust_env=False)
-
-    try:
-        eventually(answers, 240)
-        yield process
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
-def workload(script, *arguments):
-    command = [sys.executable, PEERS / script, *map(str, arguments)]
-    return json.loads(subprocess.run(command, env=os.environ | OFFLINE, stdout=subprocess.PIPE, check=True).stdout)
-
-
-@contextmanager
 def ours(database):
     """The product, its process, a token, and the address of the model behind the agent `desk`."""
-    model = f"http://127.0.0.1:{(port := free_port())}/v1"
-    with (
-        installation(database) as (product, _),
-        running([sys.executable, PEERS / "mock_server.py", "--port", port], model, product.folder),
-    ):
+    with installation(database) as (product, _), mock_model(product.folder) as model:
         product.write_agents(f"from loops import ExternalAgent\ndesk = ExternalAgent('desk', upstream={model!r})")
         token = product.command("token", "demo").stdout.strip()
         yield product, product.serve(), token, model
@@ -106,7 +64,7 @@ def proxy(options):
 def traces(options):
     def measure(name, url, process, done_when, file, *more):
         given = "--convention", options.convention, "--pid", process.pid, "--done-when", done_when, *more
-        found = workload("otlp_intake.py", f"{url}/v1/traces", *given) | {"database_mb": megabytes(file)}
+        found = workload("otlp_intake.py", f"{url}/v1/traces", *given) | {"database_mb": round(megabytes(file), 1)}
         print(name, json.dumps(found), flush=True)
         return found
 
@@ -153,13 +111,6 @@ def _loop(http, addresses, rounds):
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": secrets.token_hex(512)})
 
 
-def megabytes(file):
-    """Of the pages in use."""
-    with closing(sqlite3.connect(file)) as database:
-        pages, free, size = (database.execute(f"PRAGMA {name}").fetchone()[0] for name in _SIZES)
-    return round((pages - free) * size / 1e6, 1)
-
-
 def ratios(own, theirs, *names):
     print("ours over theirs:", ", ".join(f"{name} {own[name] / theirs[name]:.2f}" for name in names))
 
@@ -167,13 +118,14 @@ def ratios(own, theirs, *names):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     benchmarks = {each.__name__: each for each in (proxy, traces, growth)}
-    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("benchmark", choices=benchmarks, nargs="?", help="without one, all three run")
     parser.add_argument("--database", choices=DATABASES, default="sqlite")
     parser.add_argument("--convention", choices=["genai", "openinference"], default="genai")
     parser.add_argument("--litellm", metavar="PROGRAM")
     parser.add_argument("--phoenix", metavar="PROGRAM")
     options = parser.parse_args()
-    benchmarks[options.benchmark](options)
+    for name in [options.benchmark] if options.benchmark else benchmarks:
+        benchmarks[name](options)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,9 @@
 import subprocess
 import sys
 
-import pytest
-
 from tests.support.product import eventually
 
 
-@pytest.mark.quick
 def test_a_newcomer_with_no_key_gets_passing_tests_and_approves_a_refund(product):
     product.from_nothing = True
     done = product.command("init")

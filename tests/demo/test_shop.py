@@ -126,6 +126,7 @@ def test_the_offline_model_answers_from_what_it_is_told(engine, demo):
         )
     )
 )
+@pytest.mark.slow
 def test_the_offline_model_copes_with_any_prompt(engine, demo, words):
     task = engine.run(agent="support", prompt=" ".join(["Hi", *words]))
     assert task.stop_reason in ("", "final_answer", "request_budget", "batch_limit"), task.trace

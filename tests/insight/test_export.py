@@ -125,6 +125,7 @@ checked = Agent("checked", model=Model("deepseek-flash", base_url="URL"), tools=
 """
 
 
+@pytest.mark.slow
 def test_an_exported_test_passes_where_a_sensitive_value_has_a_form(engine, provider, settings, tmp_path):
     path = tmp_path / "checked_agents.py"
     path.write_text(CHECKED.replace("URL", provider.url))

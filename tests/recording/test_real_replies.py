@@ -27,6 +27,7 @@ def played(name):
     return raw, chunked(pieces) if expected["stream"] else as_json(raw, expected["http_status"])
 
 
+@pytest.mark.slow
 def test_every_recording_passes_byte_for_byte_and_is_read(dana, upstream, subtests):
     for name, expected in RECORDED.items():
         with subtests.test(name):
@@ -103,6 +104,7 @@ def messages_loop(url, token, stream):
         (messages_loop, "anthropic_stream_thinking_call", "anthropic_stream_max_tokens"),
     ],
 )
+@pytest.mark.slow
 def test_an_sdks_loop_is_one_task(dana, upstream, loop, first, second):
     upstream.replies += [played(first)[1], played(second)[1]]
     loop(dana.url, dana.token, RECORDED[first]["stream"])

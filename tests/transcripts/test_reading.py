@@ -163,6 +163,7 @@ JUNK = st.recursive(
 @settings(derandomize=True, max_examples=12, deadline=None, database=None)
 @given(junk=JUNK)
 @example(junk=float("nan"))
+@pytest.mark.slow
 def test_a_wrong_type_anywhere_is_read_or_refused(load, samples, name, junk):
     data = copy.deepcopy(samples[name])
     for holder, key in list(slots(data)):
