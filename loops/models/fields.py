@@ -32,8 +32,11 @@ class ContentField(models.TextField):
         return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
 
 
-class CompressedTextField(models.BinaryField):
+class CompressedTextField(models.TextField):
     """For long text that no query looks into. SQLite compresses nothing by itself."""
+
+    def get_internal_type(self) -> str:
+        return "BinaryField"
 
     def get_prep_value(self, value: str | None) -> bytes | None:
         return None if value is None else zlib.compress(value.encode(), level=1)

@@ -76,7 +76,7 @@ def _candidates(tasks: QuerySet[Task], query: Query, before: int | None, at_once
 
 def _confirmed(document: Document, query: Query) -> str | None:
     """Its passages, unless the index was wrong about it."""
-    task, passages = document.task, document.passages
+    task, passages = document.task, document.passages or ""
     if document.mask_digest == digest(task.sensitive):
         return passages if query.phrases_are_in(passages) else None
     passages = task.mask.text(passages)  # The task went on, and hides more than when it was indexed.

@@ -32,7 +32,7 @@ def record(run: Run, history: History, completion: Completion, attempt: Attempt,
     accepted = 0 if why else len(round_.proposed)
     counts = {"calls": task.calls + accepted, "turn_calls": task.turn_calls + accepted, "failures": 0, "crashes": 0}
     entering = 0 if why else reads.first_wave(run, round_.proposed)
-    with run.progress(entering, requests=round_.number, turn_requests=requests, **counts, **spent):
+    with run.progress(entering, durable=True, requests=round_.number, turn_requests=requests, **counts, **spent):
         insert([attempt, round_, *round_.proposed])
         task.note_sensitive((proposal.arguments for proposal in round_.proposed), run.agent.sensitive)
         run.unsaved += decided
