@@ -79,8 +79,9 @@ def product(tmp_path):
         yield product
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def chromium():
+    """Playwright holds this thread's event loop while it is open, so it must not outlast the file that uses it."""
     path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not path:
         pytest.skip("there is no chromium on PATH")

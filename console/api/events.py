@@ -36,7 +36,8 @@ COMMENT_SECONDS = 15
 _ROUNDS_AT_ONCE = 50
 _MOST_OPEN = 200  # A recording may leave any number of calls unanswered, and an id must fit in a header.
 _ID = re.compile(r"([0-9]{1,9})-([0-9]{1,18})-([0-9a-f]{0,8})((?:-[0-9]{1,18}){0,200})")
-_STREAM = {"description": "Server-sent events", "content": {"text/event-stream": {"schema": {"type": "string"}}}}
+_EVENT = {"type": "object", "properties": {name: {"type": "string"} for name in ("event", "id", "data")}}
+_STREAM = {"description": "Server-sent events of JSON", "content": {"text/event-stream": {"schema": _EVENT}}}
 
 
 @dataclass

@@ -30,6 +30,7 @@ def serve_reloading(folder: Path, arguments: list[str], say: Callable[[str], Non
                 Path(cache_from_source(path)).unlink()
 
     is_python = PythonFilter()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts its background jobs with it ignored.
     logging.getLogger("watchfiles").setLevel(logging.ERROR)
     say(f"Watching the Python files in {folder}")
     with suppress(KeyboardInterrupt):

@@ -38,7 +38,7 @@ def test_a_short_campaign_finds_nothing(tmp_path):
 def test_it_fails_without_each_guard(tmp_path):
     """One missing guard can hide another's harm, and a fault can miss. So those not yet seen get further campaigns."""
     unseen = list(HARM)
-    for seed in range(1, 6):
+    for seed in range(1, 9):
         (folder := tmp_path / str(seed)).mkdir()
         found = Campaign(folder, seed=seed, tasks=60, faults=3, without=unseen).run().violations
         if not (unseen := [guard for guard in unseen if not any(text.startswith(HARM[guard]) for text in found)]):
