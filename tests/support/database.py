@@ -16,9 +16,10 @@ from functools import cache
 from pathlib import Path
 
 import django
+import psycopg
 from django.conf import settings
 from django.db import connection, connections
-from django.test.utils import setup_databases, teardown_databases
+from django.test.utils import setup_databases
 from filelock import FileLock
 
 from tests.flushing import triggers
@@ -81,7 +82,7 @@ def _refuse_to_wait(status, *_):
 @contextmanager
 def on_postgresql():
     """Yields the function that resets the database. On small tables DELETE is far quicker than TRUNCATE."""
-    created = setup_databases(verbosity=0, interactive=False, serialized_aliases=())
+    setup_databases(verbosity=0, interactive=False, serialized_aliases=())
     tables = connection.introspection.django_table_names(only_existing=True)
     statements = [f"DELETE FROM {table}" for table in tables]
     with connection.cursor() as cursor:
@@ -98,4 +99,6 @@ def on_postgresql():
         connections.close_all()
 
     yield reset
-    teardown_databases(created, verbosity=0)
+    # By force, since a live server's idle threads keep their connections.
+    with psycopg.connect(os.environ["TEST_DATABASE_URL"], autocommit=True) as server:
+        server.execute(f"DROP DATABASE {connection.settings_dict['NAME']} WITH (FORCE)")
