@@ -19,4 +19,4 @@ def read_page(key: str) -> str:
 
 reader = Agent("reader", model=shop.model, tools=[read_page], budget=Budget(requests=101, calls=200))
 desk = ExternalAgent("desk", tools=[read_page, *bank.tools])
-talker = Agent("talker", model=Model("deepseek-flash", base_url=os.environ["PROVIDER_URL"], stream=True))
+talker = Agent("talker", model=Model("deepseek-flash", base_url=os.environ["PROVIDER_URL"], stream=True), tools=[])

@@ -76,7 +76,7 @@ class Copier:
             if entry.kind == "task.end":
                 self.append(entry, task.pk, "", next(transcripts.digests(task, items, [len(items)])))
                 continue
-            said = facts.of_terms(operation, operation) | {"notes": facts.of_standing(operation)["notes"]}
+            said = facts.of_terms(operation, operation) | {"notes": facts.of_progress(operation)["notes"]}
             if entry.kind == "decision":
                 said |= facts.of_decision(operation, last[Decision])
             elif entry.kind == "operation.propose":

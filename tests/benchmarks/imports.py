@@ -13,7 +13,6 @@ import time
 
 import django
 
-from loops.models import SYSTEM
 from tests.benchmarks.lint import SHAPES, generate
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
@@ -25,7 +24,7 @@ from django.db import connection  # noqa: E402
 from django.utils import timezone  # noqa: E402
 
 from loops.actions import imports  # noqa: E402
-from loops.models import WorkerHeartbeat  # noqa: E402
+from loops.models import SYSTEM, WorkerHeartbeat  # noqa: E402
 from loops.models.db import writing  # noqa: E402
 
 

@@ -19,7 +19,7 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 from tests.benchmarks.installation import DATABASES, installation, percentile, seed
-from tests.benchmarks.pages import browser, p95
+from tests.benchmarks.pages import browser
 from tests.benchmarks.processes import megabytes, start
 from tests.support.product import eventually
 from tests.support.provider import answer
@@ -116,6 +116,11 @@ def delays(api, provider, watch):
     return f"{percentile(found, 0.5):.0f} ms (at most {max(found):.0f})"
 
 
+def task_list_p95(client):
+    pages = [client.get("/tasks/").raise_for_status() for _ in range(100)]
+    return percentile([page.elapsed.total_seconds() * 1000 for page in pages], 0.95)
+
+
 def in_chromium(product, cookie, measure):
     seen = """() => new Promise((resolve) => new MutationObserver(() => {
         if (document.body.textContent.includes("The news.")) resolve(Date.now() / 1000);
@@ -130,9 +135,9 @@ def in_chromium(product, cookie, measure):
 
 def open_tabs(product, provider, process, api, client):
     tabs, versions = Tabs(product.port, client.cookies["sessionid"]), client.get("/changes/?system=&operations=").json()
-    alone = p95(client, ["/tasks/"])
+    alone = task_list_p95(client)
     with tabs.open(task_ids(api)[:TABS], versions):
-        busy = p95(client, ["/tasks/"])
+        busy = task_list_p95(client)
         yield f"with {TABS} tabs open the task list's p95 is {busy:.0f} ms, {busy / alone:.2f} times {alone:.0f} ms"
         shown = in_chromium(product, tabs.cookie, lambda watch: delays(api, provider, watch))
         told = delays(api, provider, lambda task, go: (go(), api.get(f"/tasks/{task}?wait=60"), time.time())[2])
