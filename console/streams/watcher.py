@@ -20,6 +20,7 @@ from loops.models.db import CONNECTION_LOST, release_connection
 
 log = logging.getLogger(__name__)
 LOOK_SECONDS = 0.03
+FIRST_LOOK_SECONDS = 0.002  # Many a wait is short, such as a gated read's. From here the looks slow down.
 SHARED_SECONDS = 0.1  # The shared topics and the tokens cost more to read, and are less urgent.
 CLOCK_SECONDS = 2  # Some change with no commit: a worker's sign of life, or a token, runs out.
 RETRY_SECONDS = 0.5
@@ -60,6 +61,7 @@ class Watcher:
         self._unread: set[str] = set()  # The topics with a listener that is new since the last look.
         self._thread: threading.Thread | None = None
         self._stopping = threading.Event()
+        self._pause = LOOK_SECONDS
         self.is_failing = False  # The last look did not reach the database.
 
     @contextmanager
@@ -85,7 +87,7 @@ class Watcher:
 
     async def until(self, task_id: str, condition: Callable[[], object], seconds: float) -> bool:
         """Ask `condition`, on a thread, at the start and whenever the task changes. False if the time ran out."""
-        end = time.monotonic() + seconds
+        end, self._pause = time.monotonic() + seconds, FIRST_LOOK_SECONDS
         with self.listen(task_id) as listener:
             while await listener.changed(end - time.monotonic()):
                 with suppress(*CONNECTION_LOST):  # Everyone is woken when the database is back.
@@ -126,7 +128,8 @@ class Watcher:
                 self._wake_everyone()
             if settings.DATABASE_CONNECTIONS < 4:  # Otherwise it keeps its own, and never queues behind the workers.
                 release_connection()
-            time.sleep(max(LOOK_SECONDS - (time.monotonic() - began), LOOK_SECONDS / 2))
+            taken, self._pause = time.monotonic() - began, min(self._pause * 1.2, LOOK_SECONDS)
+            time.sleep(max(self._pause - taken, min(2 * taken, LOOK_SECONDS / 2)))  # Slow looks leave time for others.
         connection.close()
 
     def _is_needed(self) -> bool:

@@ -34,9 +34,10 @@ def answer_requests(share):
         engine.serve(*bank.tools)
         paid, *waiting = (office.ask(engine, amount) for amount in (1, 50, 900))
         client = engine.client("staff", "approver", groups=["tier1"])
+    spent, open_ = seed.rows_of([paid.task_id]), seed.rows_of([each.task_id for each in waiting])
     with transaction.atomic():
-        seed.copy([paid.task_id], 1, SPENDS // share - 1, allowance.seconds)  # So spends keep leaving the window.
-        seed.copy([each.task_id for each in waiting], SPENDS, WAITING // share // 2 - 1, 3600)
+        seed.copy(spent, 1, SPENDS // share - 1, allowance.seconds)  # So spends keep leaving the window.
+        seed.copy(open_, SPENDS, WAITING // share // 2 - 1, 3600)
         Purse.objects.update(total_text=Spend.objects.count())
     connection.cursor().execute("ANALYZE" if seed.ON_SQLITE else "VACUUM ANALYZE")
     for step in map(str.strip, sys.stdin):
