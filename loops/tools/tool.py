@@ -45,6 +45,7 @@ class BoundToJson(Bound):
 
 class Tool(Generic[P, R]):
     kind: ClassVar[str]
+    do_not_call_in_templates = True  # Django calls whatever a template names, and that would run the tool.
 
     def __init__(
         self,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from console.pages.approvals.operation_view import OperationView
-from loops.core.vocabulary import OPEN, Code, Outcome, State
+from loops.core.vocabulary import OPEN, UNDISPATCHED, Code, Outcome, State
 from loops.models import Decision, Operation, Proposal, Source, Task, Verdict
 from loops.models.transcript import operation_of, result_of
 
@@ -74,6 +74,8 @@ def _fate(proposal: Proposal, task: Task) -> tuple[str, str]:
     operation, result = operation_of(proposal), result_of(proposal)
     if operation and operation.contradicted:
         return "doubt", "Contradicted"
+    if operation and operation.state in UNDISPATCHED:
+        return "wait", "Not run yet"
     if not result or (operation and operation.state in OPEN):
         return "doubt", "Not known yet"
     if operation and operation.accepted_at:
