@@ -65,7 +65,9 @@ class Handler(ASGIHandler):
     def resolve_request(self, request: HttpRequest) -> ResolverMatch:
         if held := vars(request).get("held"):
             return ResolverMatch(csrf_exempt(lambda _: held.answer()), (), {})  # It was checked on the way in.
-        return super().resolve_request(request)
+        match = super().resolve_request(request)
+        match.tried = None  # Only for Django's debug page, and a quarter of a waiting request's memory.
+        return match
 
 
 async def _send_stream(response: StreamingHttpResponse, send: Send) -> None:

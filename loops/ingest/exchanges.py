@@ -25,7 +25,7 @@ from loops.insight.models import Import
 from loops.models import Account, Attempt, Origin, Proposal, Round, Task
 from loops.models.db import advisory_lock
 from loops.models.fields import ContentField
-from loops.models.tasks import CUT
+from loops.models.rounds import CUT
 from loops.tools.agent import ExternalAgent
 from loops.transcripts import Call, Finding, Result, Transcript, Turn
 

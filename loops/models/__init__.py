@@ -5,8 +5,9 @@ from loops.models.allowances import Purse, Spend
 from loops.models.calls import GateCall
 from loops.models.operations import Decision, Operation, Revision, Verdict
 from loops.models.pictures import Picture
+from loops.models.rounds import Attempt, Message, Proposal, Round, Source, ToolResult
 from loops.models.system import TeamUsage, WorkerHeartbeat, WriteSwitch
-from loops.models.tasks import AgentSnapshot, Attempt, Message, Origin, Proposal, Round, Source, Task, ToolResult
+from loops.models.tasks import AgentSnapshot, Origin, Task
 
 __all__ = [
     "SYSTEM",

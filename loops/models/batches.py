@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 from loops.core.vocabulary import Outcome, State
 from loops.models.calls import GateCall
 from loops.models.operations import Operation
-from loops.models.tasks import Proposal
+from loops.models.rounds import Proposal
 
 _FAILED = (
     Q(result__outcome__in=[Outcome.REFUSED, Outcome.FAILED])

@@ -4,7 +4,7 @@ from django.db import models
 from django.utils import timezone
 
 from loops.models.fields import new_call_id
-from loops.models.tasks import Proposal
+from loops.models.rounds import Proposal
 
 
 class GateCall(models.Model):

@@ -14,7 +14,8 @@ from loops.models.accounts import Account, Right
 from loops.models.calls import GateCall
 from loops.models.fields import ContentField, new_operation_id
 from loops.models.lookups import folded
-from loops.models.tasks import Proposal, Task
+from loops.models.rounds import Proposal
+from loops.models.tasks import Task
 from loops.policy.declarations import Approvers, Needs
 from loops.policy.places import load_needs
 

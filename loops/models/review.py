@@ -13,8 +13,9 @@ from loops.core.vocabulary import State
 from loops.models import batches
 from loops.models.accounts import Account, Right
 from loops.models.operations import Decision, Operation, Revision, Verdict
+from loops.models.rounds import Message
 from loops.models.system import WriteSwitch
-from loops.models.tasks import Message, Task, name_mark
+from loops.models.tasks import Task, name_mark
 from loops.policy import rights
 from loops.policy.declarations import Approvers
 from loops.policy.places import Places, entry_name, escalation_name

@@ -11,7 +11,8 @@ from loops.core.completion import AnsweredCall, AssistantTurn, Picture, StaffTur
 from loops.core.vocabulary import Outcome, State, Status, StopReason
 from loops.models.operations import Operation
 from loops.models.pictures import Attachment
-from loops.models.tasks import Message, Proposal, Round, Source, Task, ToolResult
+from loops.models.rounds import Message, Proposal, Round, Source, ToolResult
+from loops.models.tasks import Task
 
 Entry = Message | Round
 

@@ -14,7 +14,7 @@ from console.templatetags.ui import words
 from loops.actions.errors import Invalid
 from loops.core.vocabulary import ENDED, Outcome, StopReason
 from loops.models import Actor, Right, Task, ToolResult
-from loops.models.tasks import WENT_WRONG
+from loops.models.rounds import WENT_WRONG
 from loops.models.transcript import result_of
 from loops.stats.counted import BY_PEOPLE, UNDECIDED, Scope
 

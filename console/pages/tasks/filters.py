@@ -13,7 +13,8 @@ from loops.core.vocabulary import Outcome, Status, StopReason
 from loops.insight.models import Finding
 from loops.models import Origin, Proposal, Task, ToolResult
 from loops.models.lookups import reads_as
-from loops.models.tasks import EVALS, WENT_WRONG
+from loops.models.rounds import WENT_WRONG
+from loops.models.tasks import EVALS
 
 _NEWEST = 2000  # Tasks that are tried one by one for a call, before the calls are scanned instead.
 _OF_TASK = ("agent", "status", "stop_reason", "origin")

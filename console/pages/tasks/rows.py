@@ -12,7 +12,7 @@ from console.pages.tasks.writes import Effect, Write
 from loops.core.vocabulary import Code, State, StopReason
 from loops.insight.models import Finding
 from loops.models import Account, Attempt, Decision, Message, Round, Task
-from loops.models.tasks import CUT
+from loops.models.rounds import CUT
 from loops.models.transcript import attach_proposals, in_order, operation_of
 
 _Findings = dict[tuple[str, int | None], list[Finding]]

@@ -1,0 +1,163 @@
+"""The rows of a task's transcript. It is append-only, and each message is stored once."""
+
+from typing import Self
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from loops.core.results import Result
+from loops.core.vocabulary import Outcome, StopReason
+from loops.models.accounts import Account
+from loops.models.fields import ContentField
+from loops.models.pictures import Attachment, from_list
+from loops.models.tasks import AgentSnapshot, Task
+
+CUT = "cut"  # The finish reason of a recorded reply that did not arrive whole.
+
+
+class Message(models.Model):
+    """What a "user" wrote, what "staff" told that user, or a "notice" from us to the model.
+
+    In an import also a system message, or an entry that no reader understood. In a recording also our own "mark".
+    """
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="messages")
+    after_round = models.PositiveIntegerField()
+    role = models.CharField(max_length=16, default="user")
+    author = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
+    text = ContentField()
+    on_behalf_of = models.CharField(max_length=150, blank=True)
+    # Digests: of the account, the task and the Idempotency-Key; and of the request's body.
+    identity = models.CharField(max_length=64, blank=True)
+    request_digest = models.CharField(max_length=64, blank=True)
+    attachments = ContentField(blank=True)  # JSON: the list of its pictures.
+    # Not yet part of the transcript. `after_round` is set anew when it is delivered.
+    waiting = models.BooleanField(default=False)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"message {self.pk} of {self.task_id}"
+
+    @property
+    def attached(self) -> list[Attachment]:
+        return from_list(self.attachments)
+
+    @property
+    def speaker(self) -> str:
+        return self.on_behalf_of or (self.author.username if self.author else "")
+
+
+class Round(models.Model):
+    """One completion, and the verdict on it."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="rounds", db_index=False)
+    number = models.PositiveIntegerField()
+    setup = models.ForeignKey(AgentSnapshot, models.PROTECT, null=True, related_name="+", db_index=False)
+    finish_reason = ContentField()
+    text = ContentField(null=True)
+    reasoning = ContentField(null=True)  # For developers only.
+    message = ContentField(default="{}")  # The reply whole, reasoning and all: for developers only.
+    provider_calls = ContentField(blank=True)  # JSON: what ran at the provider.
+    stop_reason = models.CharField(max_length=32, blank=True)  # Empty for an accepted tool round.
+    detail = ContentField(blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    proposed: list["Proposal"]  # Set by `load_transcript`.
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["task", "number"], name="round_once")]
+
+    def __str__(self) -> str:
+        return f"round {self.number} of {self.task_id}"
+
+    @property
+    def is_accepted(self) -> bool:
+        """Only accepted rounds are sent back to the model."""
+        return self.stop_reason in ("", StopReason.FINAL_ANSWER)
+
+
+class Attempt(models.Model):
+    """One request for a round. Its last attempt brought the round, if the round exists."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="+")
+    round_number = models.PositiveIntegerField()
+    status = models.PositiveIntegerField(null=True)
+    error = ContentField(blank=True)
+    possibly_billed = models.BooleanField(default=False)
+    request_id = ContentField(blank=True)
+    resolved_model = ContentField(blank=True)
+    started_at = models.DateTimeField()
+    seconds = models.FloatField(null=True)
+    input_tokens = models.PositiveBigIntegerField(null=True)
+    cached_tokens = models.PositiveBigIntegerField(null=True)
+    output_tokens = models.PositiveBigIntegerField(null=True)
+    reasoning_tokens = models.PositiveBigIntegerField(null=True)
+    total_tokens = models.PositiveBigIntegerField(null=True)
+    cache_write_tokens = models.PositiveBigIntegerField(null=True)
+    cost_text = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"attempt {self.pk} of {self.task_id}"
+
+
+class Proposal(models.Model):
+    """One call as the model made it. Its key is its round and position; the provider's id only correlates."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="proposals")
+    round = models.ForeignKey(Round, models.CASCADE, related_name="proposals", db_index=False)
+    position = models.PositiveIntegerField()
+    call_id = ContentField(null=True)
+    alias = models.CharField(max_length=16, blank=True)  # Sent back in place of an id that would not do.
+    tool = ContentField()
+    arguments = ContentField(null=True)
+    # "read" or "write", or in a recording "outside". Empty if the agent has no such tool.
+    kind = models.CharField(max_length=8, blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["round", "position"], name="proposal_once")]
+
+    def __str__(self) -> str:
+        return f"proposal {self.pk} of {self.task_id}"
+
+    @property
+    def wire_id(self) -> str:
+        return self.alias or self.call_id or ""
+
+
+class Source(models.TextChoices):
+    """Where a result came from, if not from judging or running its own call."""
+
+    OWN = ""
+    REPLAYED = "replayed"  # From an earlier call with the same id and text.
+    RECORDED = "recorded"  # From the task that this one was forked from, or from an imported file.
+    SIMULATED = "simulated"  # A write in a fork.
+    EDITED = "edited"  # Typed in by whoever made the fork.
+
+
+WENT_WRONG = ~Q(outcome=Outcome.SUCCEEDED.value, code="")
+
+
+class ToolResult(models.Model):
+    """The primary key holds every call to one result."""
+
+    proposal = models.OneToOneField(Proposal, models.CASCADE, primary_key=True, related_name="result")
+    outcome = models.CharField(max_length=16)
+    code = ContentField(blank=True)
+    text = ContentField()  # Exactly what the model is told.
+    trace = ContentField(blank=True)  # For developers only.
+    source = models.CharField(max_length=16, choices=Source, blank=True)
+    seconds = models.FloatField(null=True)  # How long the tool ran.
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        indexes = [models.Index(fields=["outcome", "proposal"], name="result_went_wrong", condition=WENT_WRONG)]
+
+    def __str__(self) -> str:
+        return f"result {self.pk}"
+
+    @classmethod
+    def of(cls, proposal: Proposal, result: Result, *, source: str = "", seconds: float | None = None) -> Self:
+        """An unsaved row, which `proposal.result` returns from now on."""
+        told = {"outcome": result.outcome, "text": result.text, "code": result.code, "trace": result.trace}
+        return cls(proposal=proposal, source=source, seconds=seconds, **told)
