@@ -8,6 +8,7 @@ class LoopsConfig(AppConfig):
         from loops import indexing
         from loops.runner import pacing, signals
 
-        signals.task_ended.connect(indexing.note_end)
+        signals.task_ended.connect(indexing.note_task)
+        signals.call_added.connect(indexing.note_task)
         signals.operation_changed.connect(indexing.note_wait)
         signals.operation_changed.connect(pacing.note_live_work)

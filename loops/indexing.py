@@ -17,7 +17,7 @@ _ROUNDS_AT_ONCE = 2000
 _SECONDS_AT_ONCE = 1  # The worker's other threads need the processor, and SQLite's write lock.
 
 
-def note_end(task: Task, **_: Any) -> None:
+def note_task(task: Task, **_: Any) -> None:
     if not task.is_eval:  # Each run would bury a search's hits under copies of them.
         Change.objects.create(task=task)
 

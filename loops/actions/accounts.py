@@ -25,7 +25,8 @@ from loops.models.db import writing
 from loops.runner import agent_registry
 from loops.tools.agent import NAME
 
-USERNAME = re.compile(r"\w[\w.@!#$%&'*+/=?^`{|}~-]{0,149}")  # What an e-mail address may hold.
+_NO_BLANKS = r"(?!.*[\u115f\u1160\u3164\uffa0])"  # With these unseen letters, one name could pass for another.
+USERNAME = re.compile(_NO_BLANKS + r"\w[\w.@!#$%&'*+/=?^`{|}~-]{0,149}")  # What an e-mail address may hold.
 MAX_TOKEN_NAME = 100
 _LAST_USED_PRECISION = timedelta(minutes=1)  # So that reading through the API is not a write each time.
 

@@ -1,8 +1,10 @@
 """Find any of many values in a text, in any letter case, in a time that does not grow with their number."""
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 SHORTEST = 3  # Hunting for shorter values in prose would blot out ordinary words and numbers.
 _SHORTEST_INSIDE_A_WORD = 6
@@ -29,6 +31,19 @@ class Echoes:
                         done = start + len(piece)
                         yield start, done
                         break
+
+    def cut_off_at(self, text: str) -> int | None:
+        """Where a value begins that the text's end has cut in two. Give it only a short text."""
+        text = _folded(text)
+        for start in range(len(text) - SHORTEST + 1):
+            place = bisect_right(self._in_order, tail := text[start:])
+            if any(value.startswith(tail) for value in self._in_order[place : place + 1]):
+                return start
+        return None
+
+    @cached_property
+    def _in_order(self) -> list[str]:
+        return sorted(self._values)
 
 
 def _stands_alone(text: str, start: int, piece: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 from loops.core import jsontext
 from loops.core.echoes import SHORTEST, Echoes
+from loops.core.shortening import may_be_cut_title
 
 HIDDEN = "••••••"
 _LONGEST_AMOUNT = 10**7  # A longer number is more likely that of a card or an account.
@@ -58,7 +59,13 @@ class Mask:
     def text(self, text: str) -> str:
         if '"' in text and self.fields:
             text = _without_values_under(self.fields, text)
-        return _with_hidden(text, self._echoes.spans(text), HIDDEN) if self._echoes else text
+        if not self._echoes:
+            return text
+        spans = list(self._echoes.spans(text))
+        if may_be_cut_title(text) and (cut := self._echoes.cut_off_at(text[:-1])) is not None:
+            cut = min([cut, *(start for start, end in spans if end > cut)])
+            spans = [*(span for span in spans if span[1] <= cut), (cut, len(text) - 1)]
+        return _with_hidden(text, spans, HIDDEN)
 
     def json(self, text: str) -> str:
         """JSON text with the sensitive fields and their echoes hidden. Text that hides nothing stays as it was."""
@@ -73,11 +80,11 @@ class Mask:
 
     def value(self, value: Any) -> Any:
         match value:
-            case {"ok": False, "error": {"code": str(code), "message": str(message), **more}, **rest} if not more:
+            case {"ok": False, "error": {"code": str(), "message": str(), **more}} if not more:
                 # Our own words for an error, whatever a tool calls its fields.
-                return {"ok": False, "error": {"code": self.text(code), "message": self.text(message)}} | self.value(
-                    rest
-                )
+                ours = {"ok": False, "error": {key: self.text(said) for key, said in value["error"].items()}}
+                parts = ({key: ours[key]} if key in ours else self.value({key: item}) for key, item in value.items())
+                return dict(pair for part in parts for pair in part.items())  # In their order: exports pair them up.
         if isinstance(value, dict):
             return {self.text(k): HIDDEN if k in self.fields else self.value(v) for k, v in value.items()}
         if isinstance(value, list):
@@ -112,7 +119,8 @@ class Mask:
         secrets = [value for value in self.values if not (_NUMBER.fullmatch(value) and Decimal(value) in amounts)]
         escaped = (encode(value)[1:-1] for value in secrets for encode in (json.dumps, _as_json_string))
         in_markdown = (re.sub(r"[_*]", r"\\\g<0>", value) for value in secrets)
-        return Echoes([*secrets, *escaped, *in_markdown]) if secrets else None
+        in_titles = (spelled for value in secrets if len(spelled := " ".join(value.split())) >= SHORTEST)
+        return Echoes([*secrets, *escaped, *in_markdown, *in_titles]) if secrets else None
 
 
 def _restored(edited: Any, stored: Any, shown: Any) -> Any:

@@ -14,6 +14,10 @@ def shortened(text: str, limit: int = MAX_TRACE) -> str:
 
 
 def title_of(prompt: str) -> str:
-    """Cut between words, so that no half of a sensitive value escapes its mask."""
+    """On one line, and cut between words. A mask knows a sensitive value in that form too."""
     words = " ".join(prompt[: 4 * TITLE_LENGTH].split())
     return words if len(words) <= TITLE_LENGTH else (words[:TITLE_LENGTH].rpartition(" ")[0] or words[:40]) + "…"
+
+
+def may_be_cut_title(text: str) -> bool:
+    return text.endswith("…") and len(text) <= TITLE_LENGTH + 1

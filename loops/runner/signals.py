@@ -5,6 +5,7 @@ from django.dispatch import Signal
 # Sent inside the transaction that makes the change, so that what a receiver writes commits with it.
 operation_changed = Signal()  # operation, and move (None when it is put up)
 task_ended = Signal()  # task
+call_added = Signal()  # task, which is a session
 
 # Sent before each request of an eval's fork. A receiver may return a Stop.
 eval_asking = Signal()  # task

@@ -120,3 +120,12 @@ def test_paging_through_a_kind_gives_all_its_entries_in_order(engine, bank, monk
         shown = client.get(reverse("audit_log"), {"kind": kind, "before": before}).context
         numbers, before = numbers + [entry.number for entry in shown["entries"]], shown["older"]
     assert numbers == [entry.number for entry in Entry.objects.filter(kind__startswith=kind).order_by("-number")]
+
+
+def test_an_empty_result_still_suggests_tools_and_says_that_the_index_is_behind(engine, bank):
+    engine.run(propose(refund_call(5, "A-1003")))
+    client = engine.client("auditor")
+    page = client.get("/audit/?q=A-1003&tool=ref").text
+    assert '<option value="refund">' in page and "still being indexed" in page
+    indexing.take_batch()
+    assert "still being indexed" not in client.get("/audit/?q=A-1003").text

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 
 from loops.core import jsontext
 from loops.core.masking import HIDDEN, Mask
+from loops.core.shortening import title_of
 
 
 def test_a_value_is_hidden_under_its_name_and_where_it_is_echoed():
@@ -60,3 +62,17 @@ def test_an_amount_stays_readable_though_a_secret_equals_it():
 def test_each_of_many_values_is_found_in_any_letter_case(values, picks):
     echoed = [sorted(values)[pick % len(values)].replace("a", "A") for pick in picks]
     assert Mask(frozenset("f"), frozenset(values)).text(" - ".join(echoed)) == " - ".join([HIDDEN] * len(picks))
+
+
+@given(st.integers(150, 205), st.sampled_from([" ", "\n", "\t", "  "]))
+def test_a_title_shows_no_part_of_a_value_wherever_it_is_cut(before, gap):
+    secret = gap.join(["4111", "5222", "6333", "7444"])
+    mask = Mask().learn(["card"], json.dumps({"card": secret}))
+    shown = mask.text(title_of(f"{'x' * (before % 7 + 1)} {'the my ' * (before // 7)}{secret} thanks"))
+    assert "the my" in shown and not any(map(str.isdigit, shown))
+
+
+def test_a_result_that_looks_like_our_error_keeps_the_order_of_its_fields():
+    result = {"pin": "42", "error": {"message": "m", "code": "X"}, "ok": False}
+    shown = Mask().learn(["pin", "code"]).value(result)
+    assert json.dumps(shown) == json.dumps(result | {"pin": HIDDEN})

@@ -11,6 +11,7 @@ from loops import ToolError, indexing
 from loops.actions import decisions, forks, privacy, tasks
 from loops.actions.errors import Refusal
 from loops.models import Operation, Task
+from tests.gate.support import Desk, Shop
 from tests.support.bank import order_call, raises, refund_call
 from tests.support.provider import answer, call, completion, http_error, propose
 from tests.support.transcripts import imported, user
@@ -92,3 +93,15 @@ def test_every_figure_equals_its_list(engine, bank, seed):
             assert client.get(html.unescape(url)).text.count(" data-item>") == int(figure), url
             kinds |= {url.split("/")[2]} if int(figure) else set()
     assert kinds == {"tasks", "calls", "writes"}
+
+
+def test_the_reads_of_an_open_session_are_counted_and_found(engine):
+    Shop().serve()
+    desk, client = Desk(engine), engine.client("developer")
+    for count in (1, 2):
+        desk.ask(str(count), "get_order", {"order_id": f"Z{count}77"})
+        for _ in ("before it is indexed", "and after"):
+            figures = FIGURE.findall(client.get("/overview/").text)
+            assert str(count) in {figure for url, figure in figures if "/calls/" in url}
+            indexing.take_batch()
+        assert f"<mark>Z{count}77</mark>" in client.get(f"/search/?q=Z{count}77").text

@@ -22,3 +22,8 @@ def test_it_names_and_describes_each_tool_and_runs_none(engine):
     assert ran == []
     assert "count_orders Read Count the open orders. 30 seconds to answer" in page
     assert "refund_everyone Write Refund every customer. One approval" in page
+
+
+def test_a_group_may_be_named_like_a_method(engine, bank):
+    engine.actor("sue", "approver", groups=["items"])
+    assert "Groups items sue" in words(engine.client("operator").get("/agents/"))

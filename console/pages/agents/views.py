@@ -38,7 +38,7 @@ def agents(request: HttpRequest, actor: Actor) -> HttpResponse:
         ],
         "gate_lines": [(name, lines) for name, a in visible.items() for lines in gate_lines(a, settings.PUBLIC_URL)],
         "public_url": settings.PUBLIC_URL,
-        "groups": policy_status.members_by_group(),
+        "groups": list(policy_status.members_by_group().items()),
         "allowances": list(policy_status.allowance_use(Purse.objects.filter(account.visibility()))),
         "most_keys": policy_status.MOST_KEYS,
         "stuck": [s for s in policy_status.out_of_reach() if is_admin or sees_all or account.works_for(s.team)],

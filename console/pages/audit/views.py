@@ -21,6 +21,7 @@ from loops.audit import history as operations
 from loops.audit.models import Entry, Head, Verification
 from loops.audit.wording import KINDS
 from loops.core.vocabulary import State
+from loops.insight.models import Change
 from loops.models import Account, Actor, Operation, Right, Verdict
 from loops.runner import agent_registry
 
@@ -49,6 +50,7 @@ def history(request: HttpRequest, actor: Actor, exceptions: bool = False) -> Htt
         "older": rows[PAGE_SIZE - 1].pk if len(rows) > PAGE_SIZE else None,
         "agents": list(agent_registry.agents()),
         "suggestions": {"groups": spelling.groups(), "allowances": spelling.allowances()},
+        "behind": bool(request.GET.get("q")) and Change.objects.exists(),
         "tool_names": sorted({*_served_writes(), *(name for name, _ in shown.get("tools", []))}),
     }
     return _tab(request, "history", form, shown)
@@ -114,7 +116,7 @@ def _totals(totals: operations.Totals) -> dict[str, Any]:
 def _row(operation: Operation) -> dict[str, Any]:
     summary = operation.task.mask.text(operation.summary)
     decided = (decision for decision in operation.decisions.all() if decision.verdict != Verdict.COMMENT)
-    deciders = ("policy" if d.verdict == Verdict.POLICY else str(d.account) for d in decided)
+    deciders = ("the policy" if d.verdict == Verdict.POLICY else str(d.account) for d in decided)
     return {
         "operation": operation,
         "summary": summary if len(summary) <= _LONGEST_SUMMARY else f"{summary[:_LONGEST_SUMMARY]}…",

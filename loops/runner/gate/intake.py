@@ -15,7 +15,7 @@ from loops.core.vocabulary import UNDISPATCHED, Code
 from loops.models import Actor, AgentSnapshot, GateCall, Message, Proposal, Round, Task, ToolResult
 from loops.models.plain_sql import insert
 from loops.models.transcript import operation_of, result_of
-from loops.runner import tasks
+from loops.runner import signals, tasks
 from loops.runner.writes import operations
 from loops.tools.agent import ExternalAgent
 from loops.tools.screening import screen
@@ -62,6 +62,7 @@ def add(task: Task, agent: ExternalAgent, setup: AgentSnapshot, call: GateCall, 
     GateCall.objects.bulk_update(twins, ["twins"])
     task.note_sensitive([proposal.arguments], agent.sensitive)
     tasks.add_call(task)
+    signals.call_added.send(Task, task=task)
 
 
 def unfinished_writes(task: Task) -> QuerySet[GateCall]:
