@@ -165,6 +165,8 @@ class Task(models.Model):
             models.Index(fields=["due_at"], name="task_due", condition=Q(due_at__isnull=False)),
             models.Index(fields=["lease_until"], name="task_leased", condition=Q(lease_until__isnull=False)),
             models.Index(fields=["status", "id"], name="task_by_status"),
+            models.Index(fields=["stop_reason", "id"], name="task_by_stop_reason"),
+            models.Index(fields=["origin", "id"], name="task_by_origin"),
             models.Index(fields=["agent", "id"], name="task_by_agent"),
             models.Index(fields=["requester", "id"], name="task_by_requester"),
             models.Index(fields=["reference"], name="task_by_reference"),

@@ -58,11 +58,11 @@ def _candidates(tasks: QuerySet[Task], query: Query, before: int | None, at_once
     """A common word fills a page from the newest documents, and a rare one has few among the rest."""
     lookup, high = Lookup(query), 2**62 if before is None else before
     keys = Document.objects.order_by("-pk").values_list("pk", flat=True)
-    edge = keys.filter(pk__lt=high)[_NEWEST:].first()
+    newest = list(keys.filter(pk__lt=high)[: _NEWEST + 1])
     keys = keys.filter(Exists(tasks.filter(pk=OuterRef("task_id"))))
     documents = Document.objects.select_related("task__requester").defer("terms").order_by("-pk")
-    for low in (edge, 0) if edge else (0,):
-        if edge and not low and not tasks.order_by()[_NEWEST:].exists():  # Narrow filters: start from their tasks.
+    for step, low in enumerate(_ever_further_back(newest)):
+        if step == 1 and not tasks.order_by()[_NEWEST:].exists():  # Narrow filters: start from their tasks.
             keys = keys.filter(task__in=tasks.values("pk"))
         wanted = at_once
         while found := list(keys.filter(lookup.between(low, high))[:wanted]):
@@ -72,6 +72,15 @@ def _candidates(tasks: QuerySet[Task], query: Query, before: int | None, at_once
                 break
             high, wanted = found[-1], MOST_CANDIDATES  # Some were passed over, as happens with a phrase.
         high = low
+
+
+def _ever_further_back(newest: list[int]) -> Iterator[int]:
+    """The lowest key of each stretch to look in, down to 0. A word that was common last week fills its page early."""
+    reach = newest[0] - newest[-1] if len(newest) > _NEWEST else None
+    while reach and reach < newest[0]:
+        yield newest[0] - reach
+        reach *= 8
+    yield 0
 
 
 def _confirmed(document: Document, query: Query) -> str | None:

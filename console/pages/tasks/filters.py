@@ -5,7 +5,7 @@ from datetime import UTC, datetime, time
 from typing import Any
 
 from django import forms
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet, Subquery
 
 from console.pages import spelling
 from loops.core.state_names import name_of_state
@@ -55,7 +55,9 @@ class TaskFilters(forms.Form):
     since = _day("From (UTC)")
     until = _day("To (UTC)")
     status = forms.ChoiceField(choices=[(s.value, s.value) for s in Status], required=False, widget=forms.HiddenInput)
-    before = forms.CharField(required=False, max_length=32, widget=forms.HiddenInput)  # The page: ids below this.
+    before = forms.CharField(
+        required=False, max_length=32, widget=forms.HiddenInput
+    )  # The last task of the page before.
 
     def clean_agent(self) -> str:
         return spelling.of_agent(self.cleaned_data["agent"])
@@ -77,7 +79,10 @@ class TaskFilters(forms.Form):
         return wanted
 
     def newest(self, tasks: QuerySet[Task], count: int) -> list[Task]:
-        tasks = self._narrowed(tasks).order_by("-id")
+        tasks, before = self._narrowed(tasks), self.cleaned_data["before"]
+        if self.cleaned_data["until"] and not self.of_call:
+            return list(_by_start(tasks, before)[:count])
+        tasks = (tasks.filter(id__lt=before) if before else tasks).order_by("-id")
         if not self.of_call:
             return list(tasks[:count])
         # A common call fills the page from the newest tasks. A rare one is quicker to find from the calls' side.
@@ -108,4 +113,12 @@ class TaskFilters(forms.Form):
             tasks = tasks.filter(created_at__lte=datetime.combine(given["until"], time.max, UTC))
         if given["finding"]:
             tasks = tasks.filter(id__in=Finding.objects.filter(rule=given["finding"]).values("task_id"))
-        return tasks.filter(id__lt=given["before"]) if given["before"] else tasks
+        return tasks
+
+
+def _by_start(tasks: QuerySet[Task], before: str) -> QuerySet[Task]:
+    """In the order of ids, the database would pass over every later task to reach an old day."""
+    if before:
+        start = Subquery(Task.objects.filter(pk=before).values("created_at"))
+        tasks = tasks.filter(created_at__lte=start).exclude(created_at=start, id__gte=before)
+    return tasks.order_by("-created_at", "-id")

@@ -18,6 +18,17 @@ def listed(response):
     return re.findall(r'<tr id="(t_\w+)"', response.text)
 
 
+def test_paging_back_from_a_day_lists_each_task_once_by_its_start(engine, bank, monkeypatch):
+    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
+    days = {engine.start().pk: day for day in (3, 1, 9, 3, 3, 2)}
+    for task, day in days.items():
+        Task.objects.filter(pk=task).update(created_at=datetime(2020, 5, day, tzinfo=UTC))
+    client, found = engine.client("auditor"), [""]
+    while page := listed(client.get(f"/tasks/?until=2020-05-08&before={found[-1]}")):
+        found += page
+    assert found[1:] == sorted((task for task in days if days[task] < 9), key=lambda task: (days[task], task))[::-1]
+
+
 @pytest.mark.parametrize("newest", [1, 2000])
 def test_each_filter_finds_its_tasks(engine, bank, monkeypatch, newest):
     monkeypatch.setattr(filters, "_NEWEST", newest)
