@@ -55,9 +55,7 @@ class TaskFilters(forms.Form):
     since = _day("From (UTC)")
     until = _day("To (UTC)")
     status = forms.ChoiceField(choices=[(s.value, s.value) for s in Status], required=False, widget=forms.HiddenInput)
-    before = forms.CharField(
-        required=False, max_length=32, widget=forms.HiddenInput
-    )  # The last task of the page before.
+    before = forms.CharField(required=False, max_length=32, widget=forms.HiddenInput)  # The last task already listed.
 
     def clean_agent(self) -> str:
         return spelling.of_agent(self.cleaned_data["agent"])
