@@ -32,7 +32,8 @@ _PROGRESS_SECONDS = 0.5
 _FINAL_WORDS = (Code.REJECTED, Code.SENT_BACK, Code.EXPIRED)  # Clients take an error as a cue to try again.
 _ADVICE = f"Use {CHECK_REQUEST} with this request_id to learn the result."
 _JOINED = "An equal request was made before, so this is the answer to that one. It is not carried out twice."
-_ASK_AGAIN = "The request may have been stored. Send exactly the same one again to find out."
+_CANNOT_TELL = "What came of this request cannot be told now, so do not say that it failed or that it is done."
+_ASK_AGAIN = "Send exactly the same one again to find out."
 _CHECK_REQUEST = types.Tool(
     name=CHECK_REQUEST,
     description="Get the result of a request whose status was pending or unknown. It is safe to repeat.",
@@ -84,6 +85,7 @@ class _Handlers:
     async def call_tool(
         self, context: ServerRequestContext, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
+        call = None
         try:
             if params.name == CHECK_REQUEST:
                 call, joined = await in_thread(self._find, params.arguments or {}), False
@@ -96,9 +98,10 @@ class _Handlers:
             text = jsontext.dumps(told)
         except Refusal as refusal:
             code = Code.INVALID_ARGUMENTS if isinstance(refusal, Invalid) else HTTPStatus(refusal.status).name
-            text, is_error = results.refusal(code, refusal.detail).text, True
+            text = _cannot_tell(refusal.detail, call) if call else results.refusal(code, refusal.detail).text
+            is_error = True
         except CONNECTION_LOST as error:
-            text, is_error = results.refusal("UNAVAILABLE", f"{cause_of(error)} {_ASK_AGAIN}").text, True
+            text, is_error = _cannot_tell(cause_of(error), call), True
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
 
     def _make(self, tool: str) -> calls.Made:
@@ -126,6 +129,13 @@ class _Handlers:
             told = waiting.no_result_yet(document, waiting.UNDER_WAY if is_running else waiting.NOT_YET, _ADVICE)
         is_error = told.get("ok") is False and document["code"] not in _FINAL_WORDS
         return told | ({"joined": _JOINED} if joined else {}), is_error
+
+
+def _cannot_tell(cause: str, call: GateCall | None) -> str:
+    """Never `ok: false`, which says that it did not happen: the write may have been stored, and even paid."""
+    known = {"request_id": call.pk} if call else {}
+    message = f"{cause} {_CANNOT_TELL} {_ADVICE if call else _ASK_AGAIN}"
+    return jsontext.dumps({"status": "unknown", "code": "UNAVAILABLE", **known, "message": message})
 
 
 async def _wait(context: ServerRequestContext, call: GateCall, seconds: float) -> None:

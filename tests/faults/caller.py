@@ -110,7 +110,7 @@ def converse(number):
         gate.call("get_order", {"order": payment["order"]}, session=session, call_id="1")
         told = gate.call(tool, payment, session=session, call_id="2", run=transfer)
     says_nothing = told.get("pending") or REPEAT in json.dumps(told)  # Of whether the money has moved.
-    note(ref=payment["ref"], told=None if says_nothing else told["ok"])
+    note(ref=payment["ref"], told=None if says_nothing else told["ok"], error=told.get("error"))
 
 
 url, token = os.environ["COUNTERSIGN_URL"], os.environ["COUNTERSIGN_TOKEN"]

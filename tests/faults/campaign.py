@@ -15,6 +15,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
 import psycopg
@@ -146,7 +147,8 @@ class Campaign(ExitStack):
         return Report(self.chaos.done + self.script.faults + self.outsiders.faults, figures, found)
 
     def _figures(self, tasks, operations, log):
-        figures = Counter(f"tasks: {task['stop_reason']}" for task in tasks)
+        ends = ("lost five workers" if judge.lost_too_many_workers(task) else task["stop_reason"] for task in tasks)
+        figures = Counter(f"tasks: {end}" for end in ends)
         figures.update(f"operations: {operation['state']}" for operation in operations)
         figures.update(f"payments: {_way_in(payment['ref'])}" for payment in self.bank.ledger)
         figures.update(
@@ -186,7 +188,8 @@ def main():
     for counts in (report.faults, report.figures):
         print(*(f"{count:>6}  {name}" for name, count in sorted(counts.items())), sep="\n", end="\n\n")
     kinds = Counter(violation.partition(":")[0] for violation in report.violations)
-    print(*report.violations[:30], *(f"{count:>6}  {kind}" for kind, count in kinds.items()), sep="\n")
+    examples = (islice((text for text in report.violations if text.startswith(kind)), 10) for kind in kinds)
+    print(*chain.from_iterable(examples), *(f"{count:>6}  {kind}" for kind, count in kinds.items()), sep="\n")
     print(f"{len(report.violations)} violations in {time.monotonic() - began:.0f} s")
     if report.violations:
         sys.exit(f"The processes' log is {folder / 'log'}")

@@ -159,6 +159,19 @@ def test_a_database_that_is_away_is_named(live, monkeypatch, where, said):
     assert said in f"{reply.status_code} {reply.text}" and "The database does not answer" in reply.text
 
 
+@pytest.mark.parametrize("where", ["make", "collect"])
+def test_a_paid_write_is_never_called_failed_while_the_database_is_away(live, shop, monkeypatch, where):
+    request_id = live.over_mcp("refund", REFUND)["request_id"]
+    live.approve(request_id)
+    eventually(lambda: live.operation(request_id).ended_at)
+    with monkeypatch.context() as outage:
+        outage.setattr(f"loops.actions.calls.{where}", raises(OperationalError()))
+        told = live.over_mcp("refund", REFUND)
+    assert ("ok" in told, told["status"]) == (False, "unknown")
+    assert told.get("request_id") == (request_id if where == "collect" else None)
+    assert (live.over_mcp("refund", REFUND)["ok"], len(shop.ledger)) == (True, 1)
+
+
 def test_a_refusal_inside_a_tool_call_is_logged(engine, live, shop):
     request = live.over_mcp("refund", REFUND)["request_id"]
     stranger = Desk(engine, url=live.url, account="colleague")
