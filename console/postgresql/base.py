@@ -52,6 +52,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
         )
         if not connection.is_shared:
             self._limit_silence(connection, "SESSION")
+            connection.execute("SET jit = off")  # On large tables it spends 70 ms compiling a query that takes 5.
         return super()._configure_connection(connection)  # type: ignore[misc]
 
     def _set_autocommit(self, autocommit: bool) -> None:
