@@ -25,6 +25,8 @@ from loops.models.db import CONNECTION_LOST, cause_of
 from loops.tools.agent import ExternalAgent
 
 DEFAULT_WAIT = 3  # Some clients give up after 5 seconds.
+CANNOT_TELL = "What came of this request cannot be told now, so do not say that it failed or that it is done."
+ASK_AGAIN = "Send exactly the same one again to find out."
 
 
 class NoToken(Refusal):
@@ -49,7 +51,7 @@ async def serve_mcp(scope: Scope, receive: Receive, send: Send) -> None:
     except Refusal as refusal:
         return await send_response(send, _problem(refusal.status, refusal.detail))
     except CONNECTION_LOST as error:
-        return await send_response(send, _problem(503, cause_of(error)))
+        return await send_response(send, _problem(503, f"{cause_of(error)} {CANNOT_TELL} {ASK_AGAIN}"))
     if not find_spec("mcp"):
         return await send_response(send, _problem(501, missing_extra("The MCP server", "mcp")))
     server = await asyncio.to_thread(import_module, "console.streams.mcp_server")  # The SDK takes a second to load.

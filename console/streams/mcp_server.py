@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from console.api.calls import call_document
 from console.api.waiting import LONGEST_WAIT
-from console.streams.mcp_route import Caller
+from console.streams.mcp_route import ASK_AGAIN, CANNOT_TELL, Caller
 from console.streams.protocol import Message, Receive, Scope, Send
 from console.streams.threads import in_thread
 from console.streams.watcher import watcher
@@ -32,8 +32,8 @@ _PROGRESS_SECONDS = 0.5
 _FINAL_WORDS = (Code.REJECTED, Code.SENT_BACK, Code.EXPIRED)  # Clients take an error as a cue to try again.
 _ADVICE = f"Use {CHECK_REQUEST} with this request_id to learn the result."
 _JOINED = "An equal request was made before, so this is the answer to that one. It is not carried out twice."
-_CANNOT_TELL = "What came of this request cannot be told now, so do not say that it failed or that it is done."
-_ASK_AGAIN = "Send exactly the same one again to find out."
+_ASK_A_PERSON = "If the request_id is right, ask a person to find out."
+_UNAVAILABLE = "UNAVAILABLE"
 _CHECK_REQUEST = types.Tool(
     name=CHECK_REQUEST,
     description="Get the result of a request whose status was pending or unknown. It is safe to repeat.",
@@ -98,10 +98,11 @@ class _Handlers:
             text = jsontext.dumps(told)
         except Refusal as refusal:
             code = Code.INVALID_ARGUMENTS if isinstance(refusal, Invalid) else HTTPStatus(refusal.status).name
-            text = _cannot_tell(refusal.detail, call) if call else results.refusal(code, refusal.detail).text
-            is_error = True
+            text, is_error = results.refusal(code, refusal.detail).text, True
+            if call or (params.name == CHECK_REQUEST and not isinstance(refusal, Invalid)):
+                text = _cannot_tell(code, refusal.detail, call)
         except CONNECTION_LOST as error:
-            text, is_error = _cannot_tell(cause_of(error), call), True
+            text, is_error = _cannot_tell(_UNAVAILABLE, cause_of(error), call), True
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
 
     def _make(self, tool: str) -> calls.Made:
@@ -131,11 +132,11 @@ class _Handlers:
         return told | ({"joined": _JOINED} if joined else {}), is_error
 
 
-def _cannot_tell(cause: str, call: GateCall | None) -> str:
+def _cannot_tell(code: str, cause: str, call: GateCall | None) -> str:
     """Never `ok: false`, which says that it did not happen: the write may have been stored, and even paid."""
     known = {"request_id": call.pk} if call else {}
-    message = f"{cause} {_CANNOT_TELL} {_ADVICE if call else _ASK_AGAIN}"
-    return jsontext.dumps({"status": "unknown", "code": "UNAVAILABLE", **known, "message": message})
+    advice = _ADVICE if call else ASK_AGAIN if code == _UNAVAILABLE else _ASK_A_PERSON
+    return jsontext.dumps({"status": "unknown", "code": code, **known, "message": f"{cause} {CANNOT_TELL} {advice}"})
 
 
 async def _wait(context: ServerRequestContext, call: GateCall, seconds: float) -> None:

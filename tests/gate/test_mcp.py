@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loops import ToolError
-from loops.actions import accounts
+from loops.actions import accounts, privacy, tasks
 from loops.audit.models import Entry
 from loops.core import jsontext, raw_json
 from loops.models import SYSTEM, GateCall, Operation, Task, Token
@@ -157,6 +157,21 @@ def test_a_database_that_is_away_is_named(live, monkeypatch, where, said):
     monkeypatch.setattr(f"loops.actions.{where}", Mock(side_effect=OperationalError))
     reply = plain(live, json.dumps(REFUND))
     assert said in f"{reply.status_code} {reply.text}" and "The database does not answer" in reply.text
+    assert "do not say that it failed" in reply.text
+
+
+def test_a_paid_write_that_cannot_be_found_is_never_called_failed(engine, live, shop):
+    request_id = live.over_mcp("refund", REFUND)["request_id"]
+    live.approve(request_id)
+    eventually(lambda: live.operation(request_id).ended_at)
+    session = live.operation(request_id).task_id
+    tasks.cancel(engine.actor("operator"), session)
+    eventually(lambda: Task.objects.get(pk=session).has_ended)
+    privacy.erase(SYSTEM, [session])
+    for asked, code in (request_id, "GONE"), (request_id[:-1], "NOT_FOUND"):
+        told = live.over_mcp("check_request", {"request_id": asked})
+        assert ("ok" in told, told["status"], told["code"]) == (False, "unknown", code)
+        assert "ask a person" in told["message"]
 
 
 @pytest.mark.parametrize("where", ["make", "collect"])
@@ -177,5 +192,5 @@ def test_a_refusal_inside_a_tool_call_is_logged(engine, live, shop):
     stranger = Desk(engine, url=live.url, account="colleague")
     shop.serve(context=raises(ToolError("NO", "Not your ticket.")))
     told = [stranger.over_mcp("check_request", {"request_id": request}), stranger.over_mcp("refund", REFUND)]
-    assert [each["error"]["code"] for each in told] == ["NOT_FOUND", "FORBIDDEN"]
+    assert (told[0]["code"], told[1]["error"]["code"]) == ("NOT_FOUND", "FORBIDDEN")
     assert Entry.objects.filter(kind="access.refused").count() == 2
