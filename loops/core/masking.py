@@ -57,12 +57,13 @@ class Mask:
         return self if found <= self.amounts else Mask(self.fields, self.values, self.amounts | found)
 
     def text(self, text: str) -> str:
+        is_cut = may_be_cut_title(text)  # Before hiding makes it longer.
         if '"' in text and self.fields:
             text = _without_values_under(self.fields, text)
         if not self._echoes:
             return text
         spans = list(self._echoes.spans(text))
-        if may_be_cut_title(text) and (cut := self._echoes.cut_off_at(text[:-1])) is not None:
+        if is_cut and text.endswith("…") and (cut := self._echoes.cut_off_at(text[:-1])) is not None:
             cut = min([cut, *(start for start, end in spans if end > cut)])
             spans = [*(span for span in spans if span[1] <= cut), (cut, len(text) - 1)]
         return _with_hidden(text, spans, HIDDEN)

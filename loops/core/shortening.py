@@ -15,7 +15,7 @@ def shortened(text: str, limit: int = MAX_TRACE) -> str:
 
 def title_of(prompt: str) -> str:
     """On one line, and cut between words. A mask knows a sensitive value in that form too."""
-    words = " ".join(prompt[: 4 * TITLE_LENGTH].split())
+    words = " ".join(prompt.split(maxsplit=TITLE_LENGTH)[:TITLE_LENGTH])
     return words if len(words) <= TITLE_LENGTH else (words[:TITLE_LENGTH].rpartition(" ")[0] or words[:40]) + "…"
 
 

@@ -17,6 +17,7 @@ from loops.core.arguments import field_path
 
 _MAX_REFERENCES = 20_000  # For one call. References that fan out can take exponential time.
 _MAX_CACHED = 512
+_LONGEST_WITH_VALUE = 200
 _OF_A_VALUE = frozenset({"type", "description", "title", "default"})
 _OF_AN_OBJECT = _OF_A_VALUE | {"properties", "required", "additionalProperties"}
 _TYPES = {str: ("string",), int: ("integer", "number"), Decimal: ("number",), bool: ("boolean",)}
@@ -71,7 +72,10 @@ class _Checker:
         if not self.is_sound:
             return None
         error = best_match(errors)
-        rule = re.sub(r"Decimal\('([^']*)'\)", r"\1", error.message)
+        rule, quoted = error.message, repr(error.instance)
+        if len(rule) > _LONGEST_WITH_VALUE:  # A finding is cut to length, and a mask would not know half of a value.
+            rule = rule.replace(quoted, "the value", 1)
+        rule = re.sub(r"Decimal\('([^']*)'\)", r"\1", rule)
         return f"{field_path(error.absolute_path)}: {rule}" if error.absolute_path else rule
 
 

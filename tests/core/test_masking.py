@@ -72,6 +72,13 @@ def test_a_title_shows_no_part_of_a_value_wherever_it_is_cut(before, gap):
     assert "the my" in shown and not any(map(str.isdigit, shown))
 
 
+@pytest.mark.parametrize("start", ['{"cvv": 123} ' + "x" * 168, "Hello," + " " * 778])
+def test_a_title_that_masking_lengthens_or_blanks_shorten_shows_no_part_of_a_value(start):
+    mask = Mask().learn(["card", "cvv"], '{"card": "4111 5222 6333 7444"}')
+    shown = mask.text(title_of(f"{start} 4111 5222 6333 7444 thanks"))
+    assert HIDDEN in shown and not any(map(str.isdigit, shown))
+
+
 def test_a_result_that_looks_like_our_error_keeps_the_order_of_its_fields():
     result = {"pin": "42", "error": {"message": "m", "code": "X"}, "ok": False}
     shown = Mask().learn(["pin", "code"]).value(result)

@@ -126,6 +126,16 @@ def test_an_import_hides_what_a_served_tool_calls_sensitive(engine):
         assert "swordfish" not in engine.client("developer").get(f"/tasks/{task.pk}/{page}").text, page
 
 
+@pytest.mark.parametrize("words", [5, 50])
+def test_a_finding_quotes_no_part_of_a_sensitive_value(engine, words):
+    engine.serve(*Bank(sensitive=["note"]).tools)
+    refund = {"name": "refund", "parameters": {"properties": {"note": {"maxLength": 20}}}}
+    made = calls(("a", "refund", {"note": " ".join(["swordfish"] * words)}))
+    task = imported(user("Go."), made, tools=[{"type": "function", "function": refund}])
+    page = engine.client("auditor").get(f"/tasks/{task.pk}/").text
+    assert "is too long" in page and "swordfish" not in page
+
+
 def test_the_page_keeps_a_bad_paste_and_imports_the_good_file_beside_it(engine):
     good = SimpleUploadedFile("good.json", json.dumps([user("Fine.")]).encode())
     page = engine.client("developer").post("/import/", {"text": '{"messages": [</textarea>', "files": good})
