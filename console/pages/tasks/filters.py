@@ -5,7 +5,7 @@ from datetime import UTC, datetime, time
 from typing import Any
 
 from django import forms
-from django.db.models import Exists, OuterRef, QuerySet, Subquery
+from django.db.models import Exists, OuterRef, QuerySet
 
 from console.pages import spelling
 from loops.core.state_names import name_of_state
@@ -116,7 +116,8 @@ class TaskFilters(forms.Form):
 
 def _by_start(tasks: QuerySet[Task], before: str) -> QuerySet[Task]:
     """In the order of ids, the database would pass over every later task to reach an old day."""
-    if before:
-        start = Subquery(Task.objects.filter(pk=before).values("created_at"))
+    if start := Task.objects.filter(pk=before).values_list("created_at", flat=True).first():
         tasks = tasks.filter(created_at__lte=start).exclude(created_at=start, id__gte=before)
+    elif before:  # It was a recording, which has since been merged into another.
+        tasks = tasks.filter(id__lt=before)
     return tasks.order_by("-created_at", "-id")

@@ -29,6 +29,11 @@ def test_paging_back_from_a_day_lists_each_task_once_by_its_start(engine, bank, 
     assert found[1:] == sorted((task for task in days if days[task] < 9), key=lambda task: (days[task], task))[::-1]
 
 
+def test_paging_back_from_a_day_goes_on_after_a_task_that_is_gone(engine, bank):
+    older, last, _ = sorted(engine.start().pk for _ in range(3))
+    assert listed(engine.client("auditor").get(f"/tasks/?until=2999-01-01&before={last}0")) == [last, older]
+
+
 @pytest.mark.parametrize("newest", [1, 2000])
 def test_each_filter_finds_its_tasks(engine, bank, monkeypatch, newest):
     monkeypatch.setattr(filters, "_NEWEST", newest)
