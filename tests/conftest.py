@@ -15,6 +15,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support import database  # noqa: E402
 from tests.support.bank import Bank  # noqa: E402
+from tests.support.browser import close_context  # noqa: E402
 from tests.support.engine import Engine  # noqa: E402
 from tests.support.product import Product  # noqa: E402
 from tests.support.provider import Provider  # noqa: E402
@@ -109,6 +110,7 @@ def sign_in(chromium):
         return page
 
     yield sign_in
+    during_the_test = list(errors)
     for context in contexts:
-        context.close()
-    assert not errors
+        close_context(context)
+    assert not during_the_test
