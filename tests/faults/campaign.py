@@ -131,8 +131,15 @@ class Campaign(ExitStack):
         in_workers = {operation for operation, pid, at in results if self.chaos.could_store(int(pid), float(at))}
         return in_workers | {note["reported"] for note in self.outsiders.notes if "reported" in note}
 
+    def _tasks_of(self, agent):
+        """A list does not say what an internal error was, so such a task is read whole."""
+        return [
+            self.operator.insist(f"/tasks/{task['id']}") if task["stop_reason"] == "internal_error" else task
+            for task in self.operator.everything(f"/tasks?agent={agent}")
+        ]
+
     def _report(self):
-        tasks, sessions = (self.operator.everything(f"/tasks?agent={agent}") for agent in ("shop", "desk"))
+        tasks, sessions = self._tasks_of("shop"), self._tasks_of("desk")
         ledger, operations, known = self.bank.ledger, self._operations(), self._known_results()
         found = judge.of_payments(ledger, self.notes) + judge.of_records(ledger, operations, known)
         found += judge.of_tasks(tasks, len(self.started), self.notes, self.script.heard)
