@@ -98,9 +98,11 @@ class _Handlers:
             text = jsontext.dumps(told)
         except Refusal as refusal:
             code = Code.INVALID_ARGUMENTS if isinstance(refusal, Invalid) else HTTPStatus(refusal.status).name
-            text, is_error = results.refusal(code, refusal.detail).text, True
             if call or (params.name == CHECK_REQUEST and not isinstance(refusal, Invalid)):
                 text = _cannot_tell(code, refusal.detail, call)
+            else:
+                text = results.refusal(code, refusal.detail).text
+            is_error = True
         except CONNECTION_LOST as error:
             text, is_error = _cannot_tell(_UNAVAILABLE, cause_of(error), call), True
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)

@@ -72,9 +72,9 @@ class _Checker:
         if not self.is_sound:
             return None
         error = best_match(errors)
-        rule, quoted = error.message, repr(error.instance)
+        rule = error.message
         if len(rule) > _LONGEST_WITH_VALUE:  # A finding is cut to length, and a mask would not know half of a value.
-            rule = rule.replace(quoted, "the value", 1)
+            rule = rule.replace(repr(error.instance), "the value", 1)
         rule = re.sub(r"Decimal\('([^']*)'\)", r"\1", rule)
         return f"{field_path(error.absolute_path)}: {rule}" if error.absolute_path else rule
 

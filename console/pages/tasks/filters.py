@@ -116,7 +116,7 @@ class TaskFilters(forms.Form):
 
 def _by_start(tasks: QuerySet[Task], before: str) -> QuerySet[Task]:
     """In the order of ids, the database would pass over every later task to reach an old day."""
-    if start := Task.objects.filter(pk=before).values_list("created_at", flat=True).first():
+    if before and (start := Task.objects.filter(pk=before).values_list("created_at", flat=True).first()):
         tasks = tasks.filter(created_at__lte=start).exclude(created_at=start, id__gte=before)
     elif before:  # It was a recording, which has since been merged into another.
         tasks = tasks.filter(id__lt=before)
