@@ -56,6 +56,7 @@ class Worker:
             self._sweeper.send_heartbeat: versions.heartbeat_seconds(),
             trials.tend_all: SWEEP_SECONDS,
             clock.catch_up: 2,
+            sweeper.wake_queued_writes: 2,
             sweeper.stop_orphans: 5,
             **periodic.JOBS,
         }

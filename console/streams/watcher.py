@@ -16,7 +16,7 @@ from django.db import connection
 
 from console.streams import tokens, topics
 from console.streams.threads import in_thread
-from loops.models.db import CONNECTION_LOST, release_connection
+from loops.models.db import CONNECTION_LOST, commit_mark, release_connection
 
 log = logging.getLogger(__name__)
 LOOK_SECONDS = 0.03
@@ -162,7 +162,7 @@ class _Reader:
         self._shared_at = 0.0
 
     def due(self, listened: dict[str, set[Listener]]) -> set[str]:
-        mark, since = _commit_mark(), time.monotonic() - self._shared_at
+        mark, since = commit_mark(), time.monotonic() - self._shared_at
         due = set(listened.copy()) - topics.SHARED.keys() if mark != self._mark else set()
         due -= tokens.among(due)
         self._mark = mark
@@ -170,13 +170,6 @@ class _Reader:
             self._shared_mark, self._shared_at = mark, time.monotonic()
             due |= topics.SHARED.keys() | tokens.among(listened.copy())
         return due
-
-
-def _commit_mark() -> object:
-    """Differs after any other connection's commit."""
-    with connection.cursor() as cursor:
-        cursor.execute("PRAGMA data_version" if connection.vendor == "sqlite" else "SELECT pg_current_snapshot()::text")
-        return cursor.fetchone()
 
 
 watcher = Watcher()

@@ -75,6 +75,13 @@ def advisory_lock(name: str) -> None:
             cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
 
 
+def commit_mark() -> object:
+    """A value that differs after any other connection's commit. Asking for it costs almost nothing."""
+    with connection.cursor() as cursor:
+        cursor.execute("PRAGMA data_version" if connection.vendor == "sqlite" else "SELECT pg_current_snapshot()::text")
+        return cursor.fetchone()
+
+
 def release_connection() -> None:
     """Give this thread's pooled connection back before a wait. SQLite's connections cost nothing to keep."""
     if connection.vendor != "sqlite" and not connection.in_atomic_block:

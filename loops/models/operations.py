@@ -110,6 +110,7 @@ class Operation(Terms):
     retry_at = models.DateTimeField(null=True)  # When its hooks are due: to refresh it, before dispatch, or after.
     checked_at = models.DateTimeField(null=True)  # When the reconcile hook last could not tell.
     tool_ended = models.BooleanField(default=False)
+    queued_at = models.DateTimeField(null=True)  # Set while it sleeps behind a pause, its subject or a hung tool.
     running_until = models.DateTimeField(null=True)  # Renewed by a process whose tool has overrun its timeout.
     late_result = ContentField(blank=True)  # What the tool said after its outcome had been settled.
     trace = ContentField(blank=True)  # For developers only.

@@ -23,6 +23,13 @@ def watch(tool: str, call: Future[Any], seconds: float) -> None:
     call.add_done_callback(forget)
 
 
+def tools() -> list[str]:
+    """Those that must not be called now."""
+    with _lock:
+        names = list(_deadlines)
+    return [name for name in names if problem(name)]
+
+
 def problem(tool: str) -> str | None:
     """Why the tool must not be called now."""
     now = time.monotonic()

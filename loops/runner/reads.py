@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from concurrent import futures
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import Any
 
 from loops.core import results
 from loops.core.results import Result
@@ -22,7 +23,7 @@ from loops.tools.signature import Arguments
 from loops.tools.tool import ReadTool
 
 log = logging.getLogger(__name__)
-_GLANCE_SECONDS = 0.1  # How soon a slow read's finished siblings are shown, and a cancel is noticed.
+_GLANCE_SECONDS = 0.1  # A read that takes longer is slow, and its finished siblings are stored without it.
 
 
 @dataclass
@@ -60,6 +61,7 @@ def run_reads(run: BaseRun, proposals: Sequence[Proposal], counted: int = 0) -> 
             running[_enter(run, read)] = read
         soonest = min((read.until for read in running.values()), default=0) - time.monotonic()
         done, _ = futures.wait(running, max(min(soonest, _GLANCE_SECONDS), 0), futures.FIRST_COMPLETED)
+        under_way = len(running)
         for future, read in list(running.items()):
             if future.done() or read.until <= time.monotonic():
                 del running[future]
@@ -70,6 +72,15 @@ def run_reads(run: BaseRun, proposals: Sequence[Proposal], counted: int = 0) -> 
             if run.unsaved and running:
                 run.save()
                 release_connection()
+            if len(running) == under_way:  # Otherwise one ran out of time, and another may take its place.
+                _sleep(run, running)
+
+
+def _sleep(run: BaseRun, running: dict[futures.Future[Ending], _Read]) -> None:
+    """Until a read ends or runs out of time, or the run is interrupted."""
+    seconds = min(read.until for read in running.values()) - time.monotonic()
+    awaited: list[futures.Future[Any]] = [*running, run.lease.interruption]
+    futures.wait(awaited, max(seconds, 0), futures.FIRST_COMPLETED)
 
 
 def _prepare(run: BaseRun, proposal: Proposal) -> _Read | None:

@@ -8,15 +8,15 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import Error as DatabaseError
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from loops.core.budget import Stop
 from loops.core.vocabulary import UNDISPATCHED, State, StopReason
-from loops.models import Operation, Task, WorkerHeartbeat
+from loops.models import Operation, Task, WorkerHeartbeat, WriteSwitch
 from loops.models.db import CONNECTION_LOST, release_connection, writing
 from loops.models.tasks import EVALS
-from loops.runner import agent_registry, broker, capacity, leases, slots, tasks
+from loops.runner import agent_registry, broker, capacity, hung, leases, slots, tasks
 from loops.runner.capacity import by_agent
 from loops.runner.slots import Lane
 from loops.runner.writes import operations, versions
@@ -35,6 +35,24 @@ def expire_operations() -> None:
                 operations.expire(operation)
             if expired:
                 tasks.resume(task)
+
+
+def wake_queued_writes() -> None:
+    """Wake the writes that sleep behind something that is gone, as after a crash between a resume and its wake-up.
+
+    One query looks for them all, so a queued write needs no timer of its own.
+    """
+    if WriteSwitch.is_paused():
+        return
+    others = Operation.objects.exclude(pk=OuterRef("pk"))
+    held = Exists(others.filter(claim=OuterRef("subject_key")))
+    in_doubt = Exists(others.filter(state=State.UNKNOWN, subject_key=OuterRef("subject_key")))
+    queued = Operation.objects.filter(state=State.APPROVED, queued_at__isnull=False)
+    free = queued.filter(Q(subject_key="") | Q(claim__isnull=False) | (~held & ~in_doubt)).exclude(
+        tool__in=hung.tools()
+    )
+    if ids := list(free.values_list("pk", flat=True)[:_AT_ONCE]):
+        tasks.wake_approved_writes(pk__in=ids)
 
 
 def recover_tasks(lapsed: Iterable[tuple[str, datetime | None]] | None = None) -> None:

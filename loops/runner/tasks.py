@@ -208,8 +208,11 @@ def wake_approved_writes(**which: Any) -> None:
     waiting = Operation.objects.filter(state=State.APPROVED, **which)
     # A session may wait for a person about one write while another is ready to go.
     ready = Q(status__in=[Status.QUEUED, Status.RUNNING]) | Q(origin=Origin.GATE, status__in=UNDER_WAY)
-    for task_id, agent in waiting.order_by("id").values_list("task_id", "task__agent"):
-        if Task.objects.filter(ready, pk=task_id).update(due_at=timezone.now()):
+    for task_id, agent in dict(waiting.order_by("id").values_list("task_id", "task__agent")).items():
+        with locked(task_id):
+            waiting.filter(task=task_id).update(queued_at=None)
+            is_woken = Task.objects.filter(ready, pk=task_id).update(due_at=timezone.now())
+        if is_woken:
             broker.wake(task_id, agent, write=True)
 
 

@@ -152,6 +152,7 @@ class ScriptedTask:
         self.world.pass_time(seconds)
         with self._acting(self._user):
             sweeper.expire_operations()
+            sweeper.wake_queued_writes()
             escalation.escalate_due()
 
     def say(self, text: str) -> None:

@@ -97,7 +97,7 @@ UNCHECKED = {
     "Task": "sensitive identity request_digest stopping trace draft requests attempts calls executions tokens cost_text"
     " turn_requests turn_calls turn_seconds failures due_at holder lease_until crashes asking_since"
     " runs_on updated_at setup",
-    "Operation": "claim tries retry_at checked_at trace escalate_at open_to running_until model_was_told",
+    "Operation": "claim tries retry_at queued_at checked_at trace escalate_at open_to running_until model_was_told",
     "Message": "identity request_digest",
     "ToolResult": "trace seconds",
 }

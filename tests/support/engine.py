@@ -62,6 +62,7 @@ class Engine:
         """Do what is due now, as a worker would. Returns the task, refreshed."""
         sweeper.recover_tasks()
         sweeper.expire_operations()
+        sweeper.wake_queued_writes()
         escalation.escalate_due()
         for accepted in settlement.due():
             settlement.check(accepted)

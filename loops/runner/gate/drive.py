@@ -15,7 +15,7 @@ from django.utils import timezone
 
 from loops.core.budget import Stop
 from loops.core.vocabulary import State, Status, StopReason
-from loops.models import Operation, Proposal, Task
+from loops.models import Operation, Proposal
 from loops.models.db import release_connection
 from loops.models.transcript import operation_of
 from loops.runner import reads, tasks
@@ -29,7 +29,6 @@ from loops.runner.writes.propose import propose
 from loops.runner.writes.reconcile import reconcile
 
 IDLE = timedelta(minutes=30)
-_GLANCE_SECONDS = 0.02  # How soon a new call is noticed while others run.
 _threads = futures.ThreadPoolExecutor(1000, thread_name_prefix="gate")  # A thread is made only when all are busy.
 
 
@@ -45,7 +44,7 @@ def drive(run: BaseRun) -> None:
         session.drive()
     finally:
         if session.running:  # The lease is kept until a write that is under way has been recorded.
-            run.lease.interrupted.set()
+            run.lease.interrupt()
             release_connection()
             futures.wait(session.running)
 
@@ -63,12 +62,15 @@ class _Session:
             with self.run.locked():
                 claims.drop(self.run.task)
         while True:
+            looked_at = timezone.now()
             calls = list(open_calls(self.run.task.pk))
             self._is_idle &= not (calls or self._news)
             if not self.run.lease.interrupted.is_set():
                 self._start(calls)
             if self.running:
-                self._watch(self._next_time(calls))
+                # What was due already and got no job must wait for a job to end, so its time wakes nobody.
+                later = [time for time in self._due_times(calls) if time > looked_at]
+                self._watch(min(later, default=None))
             else:
                 self.run.yield_if_interrupted()
                 self._rest(calls)
@@ -82,42 +84,43 @@ class _Session:
                 self.running[_threads.submit(_do, Job(self.run, step.proposal), step.work)] = step, self._news
 
     def _watch(self, until: datetime | None) -> None:
-        """Returns once a job has ended, there is news, or something is due."""
-        while True:
-            release_connection()
-            done, _ = futures.wait(self.running, _GLANCE_SECONDS, futures.FIRST_COMPLETED)
-            for future in done:
-                step, news = self.running.pop(future)
-                try:
-                    future.result()
-                except Waits as waits:
-                    if news == self._news:  # Otherwise what it waits for may have come meanwhile.
-                        self._waiting[step.proposal.pk] = waits
-            if done or (until and until <= timezone.now()):
-                return None
-            if Task.objects.filter(pk=self.run.task.pk, holder=self.run.lease.holder, due_at__isnull=False).exists():
-                with self.run.locked():
-                    tasks.take_news(self.run.task)
-                return self._hear()
+        """Sleep until a job has ended, there is news, or something is due. The sleep asks the database nothing."""
+        release_connection()
+        lease = self.run.lease
+        seconds = None if until is None else max((until - timezone.now()).total_seconds(), 0)
+        done, _ = futures.wait([*self.running, lease.news], seconds, futures.FIRST_COMPLETED)
+        for future in done & self.running.keys():
+            step, news = self.running.pop(future)
+            try:
+                future.result()
+            except Waits as waits:
+                if news == self._news:  # Otherwise what it waits for may have come meanwhile.
+                    self._waiting[step.proposal.pk] = waits
+        if lease.news.done():
+            lease.await_more_news()
+            with self.run.locked():
+                has_news = tasks.take_news(self.run.task)
+            if has_news:
+                self._hear()
 
     def _hear(self) -> None:
         self._news += 1
         self._waiting.clear()
 
-    def _next_time(self, calls: Sequence[Proposal]) -> datetime | None:
-        """The soonest time at which a call that has no job now will need one."""
+    def _due_times(self, calls: Sequence[Proposal]) -> list[datetime]:
+        """The times at which the calls that have no job now will need one."""
         busy = {step.proposal.pk for step, _ in self.running.values()}
         times = [self._waiting[call.pk].due_at for call in calls if call.pk in self._waiting]
         for operation in line.operations_of([call for call in calls if call.pk not in busy]):
             if operation.state == State.DISPATCHED and operation.by_caller:
                 times.append(operation.deadline)
-        return min(filter(None, times), default=None)
+        return [time for time in times if time]
 
     def _rest(self, calls: Sequence[Proposal]) -> None:
         """Let the task go. This returns only if there is news."""
         if calls:
             status, detail = self._standing(calls)
-            return self.run.wait(status, self._next_time(calls), detail)
+            return self.run.wait(status, min(self._due_times(calls), default=None), detail)
         task = self.run.task
         if not self._is_idle:
             return self.run.wait(Status.AWAITING_CALLER, timezone.now() + IDLE)

@@ -133,5 +133,5 @@ def _show(run: Run, draft: Draft) -> None:
     try:
         run.save(durable=False, draft=jsontext.dumps(shown))
     except Released:
-        run.lease.interrupted.set()
+        run.lease.interrupt()
     release_connection()

@@ -14,14 +14,12 @@ from loops.models import Operation, WriteSwitch
 from loops.runner import hung, invoke
 from loops.runner.invoke import Crashed, TimedOut
 from loops.runner.run import BaseRun
-from loops.runner.writes import hooks, operations, outcomes, overruns, recheck, versions
+from loops.runner.writes import hooks, moves, operations, outcomes, overruns, recheck, versions
 from loops.runner.writes.hooks import Assessment
 from loops.runner.writes.recording import record_ending
 from loops.tools.contract import ToolError
 from loops.tools.signature import Arguments
 from loops.tools.tool import WriteTool
-
-LOOK_AGAIN_SECONDS = 5  # A waiter is woken sooner when its subject comes free.
 
 
 class Overtaken(Exception):
@@ -49,14 +47,14 @@ def dispatch(run: BaseRun, operation: Operation) -> None:
     if operation.retry_at and operation.retry_at > timezone.now():
         return run.wait(Status.QUEUED, operation.retry_at, "The check before sending failed, and will be tried again.")
     if WriteSwitch.is_paused():
-        return _queue(run, "An admin has paused all writes.")
+        return _queue(run, operation, "An admin has paused all writes.")
     if problem := hung.problem(tool.name):
-        return _queue(run, problem)
+        return _queue(run, operation, problem)
     run.stop_if_out_of_time()
     with locked_if_unchanged(run, operation):
         claimed = operations.claim_subject(operation)
     if not claimed:
-        return _queue(run, _why_subject_is_held(operation, tool))
+        return _queue(run, operation, _why_subject_is_held(operation, tool))
     match hooks.assess_stored(tool, operation):
         case Result() as refusal:
             _refuse(run, operation, refusal)
@@ -82,8 +80,11 @@ def _why_subject_is_held(operation: Operation, tool: WriteTool) -> str:
     return f"Another write on the same {tool.subject} must finish first.{theirs}"
 
 
-def _queue(run: BaseRun, why: str) -> None:
-    run.wait(Status.QUEUED, invoke.in_seconds(LOOK_AGAIN_SECONDS), why)
+def _queue(run: BaseRun, operation: Operation, why: str) -> None:
+    """Sleep until what holds the write back is gone. Whoever removes it wakes the task, or else the sweeper does."""
+    with locked_if_unchanged(run, operation):
+        moves.note(operation, queued_at=timezone.now())
+    run.wait(Status.QUEUED, None, why)
 
 
 def _refuse(run: BaseRun, operation: Operation, refusal: Result) -> None:
