@@ -165,6 +165,7 @@ class Appender:
             output_tokens=usage.output,
             reasoning_tokens=usage.reasoning,
             total_tokens=usage.total,
+            cache_write_tokens=usage.cache_write,
             **request,
         )
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from loops.core import jsontext
-from loops.core.completion import AssistantTurn, Completion, Failure, Picture, ToolSpec, Usage
+from loops.core.completion import AssistantTurn, Completion, Failure, Picture, ToolSpec
 from loops.providers.chat_reply import first_choice, listed_calls, read_call, said
 from loops.providers.chat_stream import ChatStream
 from loops.providers.profiles import Profile
 from loops.providers.shapes import Json, as_dict, as_list, as_text, stored, without_none
-from loops.providers.wire import advertised, bearer, data_url, read_usage, replayed_arguments, system_entries
+from loops.providers.wire import advertised, bearer, data_url, replayed_arguments, system_entries
 
 if TYPE_CHECKING:
     from loops.providers.model import Model
@@ -88,9 +88,6 @@ class ChatFormat:
         text, reasoning = said(message)
         calls = tuple(map(read_call, listed_calls(message)))
         return Completion(meant, text, calls, reasoning, message=jsontext.dumps(message))
-
-    def usage(self, reply: Json) -> Usage:
-        return read_usage(reply.get("usage"), "prompt_tokens", "completion_tokens")
 
 
 def _echoed(model: "Model", original: Json) -> Json:

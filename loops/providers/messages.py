@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from simplejson import RawJSON
 
 from loops.core import jsontext
-from loops.core.completion import AnsweredCall, AssistantTurn, Completion, Failure, Picture, ToolSpec, Usage
+from loops.core.completion import AnsweredCall, AssistantTurn, Completion, Failure, Picture, ToolSpec
 from loops.providers.messages_stream import MessagesStream, read_call
 from loops.providers.profiles import Profile
-from loops.providers.shapes import Json, as_count, as_dict, as_list, as_text, parts_of, stored, text_of, without_none
+from loops.providers.shapes import Json, as_dict, as_list, as_text, parts_of, stored, text_of, without_none
 from loops.providers.wire import advertised, bearer, object_text
 
 if TYPE_CHECKING:
@@ -89,18 +89,6 @@ class MessagesFormat:
         searches = tuple(stored(jsontext.dumps(block)) for block in parts_of(blocks, "server_tool_use"))
         message = jsontext.dumps({"role": "assistant", "content": as_list(blocks)})
         return Completion(_FINISH_REASONS.get(stop, stop), text or None, calls, reasoning or None, searches, message)
-
-    def usage(self, reply: Json) -> Usage:
-        """Here `input_tokens` leaves out what was read from the cache or written to it."""
-        usage = as_dict(reply.get("usage"))
-        fresh, read, written, output = (
-            as_count(usage.get(f"{kind}_tokens"))
-            for kind in ("input", "cache_read_input", "cache_creation_input", "output")
-        )
-        tokens_in = None if fresh is None else fresh + (read or 0) + (written or 0)
-        total = None if tokens_in is None or output is None else tokens_in + output
-        thinking = as_count(as_dict(usage.get("output_tokens_details")).get("thinking_tokens"))
-        return Usage(tokens_in, read, output, thinking, total, written or None)
 
 
 def _replayed(turn: AssistantTurn) -> list[Json]:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from loops.core.completion import Draft, Exchange, Failure
+from loops.core.usage import read_usage
 from loops.providers import failures
 from loops.providers.formats import FORMATS
 from loops.providers.profiles import PROFILES, Profile
@@ -59,7 +60,7 @@ class Reading:
             outcome or self._format.read(reply, self._rules),
             request_id=as_text(reply.get("id")) or "",
             resolved_model=as_text(reply.get("model")) or "",
-            usage=self._format.usage(reply),
+            usage=read_usage(reply.get("usage")),
         )
 
     def _whole_reply(self) -> Json:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from loops.core import jsontext
-from loops.core.completion import AssistantTurn, Completion, Draft, Failure, Picture, ProposedCall, ToolSpec, Usage
+from loops.core.completion import AssistantTurn, Completion, Draft, Failure, Picture, ProposedCall, ToolSpec
 from loops.providers.profiles import Profile
 from loops.providers.shapes import (
     Json,
@@ -20,7 +20,7 @@ from loops.providers.shapes import (
     text_of,
     without_none,
 )
-from loops.providers.wire import advertised, bearer, data_url, read_usage, replayed_arguments, system_entries
+from loops.providers.wire import advertised, bearer, data_url, replayed_arguments, system_entries
 
 if TYPE_CHECKING:
     from loops.providers.model import Model
@@ -108,9 +108,6 @@ class ResponsesFormat:
         text, reasoning = ("\n\n".join(filter(None, texts)) or None for texts in (messages, thoughts))
         searches = tuple(stored(jsontext.dumps(item)) for item in parts_of(output, "web_search_call"))
         return Completion(finish, text, calls, reasoning, searches, jsontext.dumps(output))
-
-    def usage(self, reply: Json) -> Usage:
-        return read_usage(reply.get("usage"), "input_tokens", "output_tokens")
 
 
 def _is_proposal(item: Json) -> bool:

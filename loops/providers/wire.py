@@ -1,12 +1,12 @@
 """What a wire format must do, and what the formats share. `formats.py` lists them."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from loops.core.arguments import ArgumentError, parse_arguments
-from loops.core.completion import AnsweredCall, AssistantTurn, Completion, Draft, Failure, Picture, ToolSpec, Usage
+from loops.core.completion import AnsweredCall, AssistantTurn, Completion, Draft, Failure, Picture, ToolSpec
 from loops.providers.profiles import Profile
-from loops.providers.shapes import Json, as_count, as_dict
+from loops.providers.shapes import Json
 from loops.providers.strict import narrow
 
 if TYPE_CHECKING:
@@ -57,8 +57,6 @@ class WireFormat(Protocol):
 
     def read(self, reply: Json, rules: Profile) -> Completion | Failure: ...
 
-    def usage(self, reply: Json) -> Usage: ...
-
 
 def bearer(key: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
@@ -93,19 +91,3 @@ def object_text(arguments: str) -> str:
     except ArgumentError:
         return "{}"
     return arguments
-
-
-def read_usage(usage: Any, sent: str, made: str) -> Usage:
-    """`sent` and `made` are the format's names for input and output tokens."""
-    usage = as_dict(usage)
-    details = as_dict(usage.get(f"{sent}_details"))
-    tokens_in, tokens_out = as_count(usage.get(sent)), as_count(usage.get(made))
-    cached = as_count(usage.get("prompt_cache_hit_tokens"))
-    if cached is None:
-        cached = as_count(details.get("cached_tokens"))
-    written = as_count(details.get("cache_write_tokens")) or as_count(usage.get("cache_creation_input_tokens"))
-    total = as_count(usage.get("total_tokens"))
-    if total is None and tokens_in is not None and tokens_out is not None:
-        total = tokens_in + tokens_out
-    reasoning = as_count(as_dict(usage.get(f"{made}_details")).get("reasoning_tokens"))
-    return Usage(tokens_in, cached, tokens_out, reasoning, total, written or None)

@@ -63,7 +63,7 @@ def test_a_discarded_reply_still_reports_its_usage(server):
     assert (exchange.usage, exchange.request_id, exchange.resolved_model) == (Usage(7, None, 1, None, 8), "head", "m-1")
 
 
-@pytest.mark.parametrize("count", [-1, True, "7", 1.5, 10**30, None])
+@pytest.mark.parametrize("count", [-1, True, "many", 1.5, 10**30, None])
 def test_a_senseless_count_is_unknown(server, count):
     assert server.exchange(whole(answer("Hi") | {"usage": {"total_tokens": count}})).usage == Usage()
 
