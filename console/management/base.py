@@ -17,6 +17,7 @@ from loops.actions import access
 from loops.actions.errors import Refusal
 from loops.models import SYSTEM, Task
 from loops.runner import agent_registry
+from loops.runner.writes import restore_guard
 from loops.tools.agent import Agent, AnyAgent
 from loops.tools.registry import AgentsError, missing_key
 
@@ -44,10 +45,12 @@ class Command(BaseCommand):
 
 
 def migrate() -> None:
+    """Make the database ready to work from: bring it up to this release, and see that it has not gone back in time."""
     with _alone():
         executor = MigrationExecutor(connection)
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, skip_checks=True)
+    restore_guard.check_at_start()
 
 
 def require_installation() -> None:

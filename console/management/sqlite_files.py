@@ -9,11 +9,12 @@ from pathlib import Path
 from django.core.management import CommandError
 
 from loops.models import Task
+from loops.models.file_marks import Mark
 
 
 @contextmanager
 def copying(source: Path, target: Path) -> Iterator[Path]:
-    """Yields a checked copy, which then becomes `target`. Nothing is ever overwritten."""
+    """Yields a checked copy that is marked as a backup, which then becomes `target`. Nothing is ever overwritten."""
     if not source.is_file():
         raise CommandError(f"{source} is not a file.")
     # SQLite would apply an old write-ahead log to the new file.
@@ -42,3 +43,4 @@ def _copy(source: Path, copy: Path) -> None:
             raise CommandError(f"{source} is damaged: {verdict}")
         if not new.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [Task._meta.db_table]).fetchone():
             raise CommandError(f"{source} is not a Countersign database.")
+        new.execute(Mark.BACKUP.statement)

@@ -50,8 +50,8 @@ class Frame:
         return WorkerHeartbeat.objects.filter(alive_until__gt=timezone.now()).exists()
 
     @cached_property
-    def writes_paused(self) -> bool:
-        return WriteSwitch.is_paused()
+    def pause(self) -> WriteSwitch | None:
+        return WriteSwitch.objects.filter(paused=True).first()
 
     @cached_property
     def contradicted(self) -> list[Operation]:

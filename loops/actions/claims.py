@@ -12,7 +12,7 @@ from loops.models.transcript import operation_of
 from loops.runner import tasks
 from loops.runner.gate import claims, intake, line
 from loops.runner.invoke import Crashed, Ending
-from loops.runner.writes import operations
+from loops.runner.writes import operations, restore_guard
 
 UNKNOWN = Crashed("", under_way=True)
 
@@ -46,7 +46,10 @@ def outcome(claim: Claim) -> Operation:
         claims.drop(task, pk=claim.call.pk, claimant=claim.claimant)
         operation = operations.of_task(task, claim.call.proposal.operation.pk)
         is_ours = GateCall.objects.filter(pk=claim.call.pk, claimant=claim.claimant).exists()
-    if not is_ours or operation.state != State.DISPATCHED:
+        is_granted = is_ours and operation.state == State.DISPATCHED
+        if is_granted:  # The worker notes it too, but the caller must not be able to start before that is done.
+            restore_guard.note_dispatch(operation)
+    if not is_granted:
         raise Conflict(_why_not(operation))
     return operation
 
@@ -76,8 +79,8 @@ def _why_not(operation: Operation) -> str:
         return f"This call cannot be claimed: it is {operation.state.replace('_', ' ')}."
     if operation.expires_at <= timezone.now():
         return "This call cannot be claimed: it has expired."
-    if WriteSwitch.is_paused():
-        return "An admin has paused all writes. Claim it again later."
+    if pause := WriteSwitch.why_paused():
+        return f"{pause} Claim it again later."
     if operation.retry_at:
         return "The check before sending failed. Claim it again shortly."
     return "Another write or claim came first, or no worker is running. Claim it again shortly."

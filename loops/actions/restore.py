@@ -2,25 +2,27 @@
 
 from django.utils import timezone
 
-from loops.actions import switch
 from loops.audit import log as audit
 from loops.core.vocabulary import UNDER_WAY, State
 from loops.models import SYSTEM, Task, WorkerHeartbeat, WriteSwitch
 from loops.models.db import writing
 from loops.runner import tasks
-from loops.runner.writes import outcomes
+from loops.runner.writes import outcomes, restore_guard
 
 
 def recover(*, keep_pending: bool = False) -> int:
     """No server or worker may be running. Returns how many operations became unknown; running it twice is harmless."""
     with writing():
-        switch.set_paused(SYSTEM, True)
+        restore_guard.pause_until_restored("A restore of this database was begun, and has not finished.")
         WriteSwitch.objects.update(restored_at=timezone.now())
         WorkerHeartbeat.objects.all().delete()
         audit.record("database.restore", SYSTEM, kept_pending=keep_pending)
     states = [State.APPROVED, State.DISPATCHED, *([] if keep_pending else [State.PENDING])]
     under_way = list(Task.objects.filter(status__in=UNDER_WAY).values_list("pk", flat=True))
-    return sum(_recover_task(task_id, states) for task_id in under_way)
+    doubted = sum(_recover_task(task_id, states) for task_id in under_way)
+    with writing():
+        WriteSwitch.objects.update(needs_restore="")  # What is left is an ordinary pause, which a resume ends.
+    return doubted
 
 
 def _recover_task(task_id: str, states: list[State]) -> int:

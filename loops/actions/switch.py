@@ -10,6 +10,7 @@ from loops.core.vocabulary import State
 from loops.models import AnyActor, Operation, Right, WriteSwitch
 from loops.models.db import writing
 from loops.runner import tasks
+from loops.runner.writes import restore_guard
 
 
 def approved_writes() -> list[str]:
@@ -21,8 +22,12 @@ def set_paused(actor: AnyActor, paused: bool, *, counted: str | None = None) -> 
     """Once a pause returns, nothing more is dispatched. False if the switch already stood so.
     `counted` is the digest of the `approved_writes` that whoever resumes was told of."""
     access.require(actor, Right.MANAGE)
+    if not paused:
+        restore_guard.check_at_start()
     with writing():
         switch = WriteSwitch.locked()
+        if switch.needs_restore and not paused:
+            raise Conflict(f"{WriteSwitch.why_paused()} A resume could send writes a second time.")
         if switch.paused == paused:
             return False
         if not paused and counted is not None and counted != digest(approved_writes()):

@@ -25,7 +25,9 @@ class GateCall(models.Model):
     # For a by_caller write: the request that gets the arguments if the write is dispatched, and how long it waits.
     claimant = models.CharField(max_length=32, blank=True)
     claim_until = models.DateTimeField(null=True)
-    report_digest = models.CharField(max_length=64, blank=True)
+    # Digests of what the caller has reported, so that the same report can be sent again.
+    acceptance_digest = models.CharField(max_length=64, blank=True)
+    report_digest = models.CharField(max_length=64, blank=True)  # Its last word: the write succeeded, or failed.
 
     def __str__(self) -> str:
         return self.id

@@ -35,6 +35,7 @@ class WriteSwitch(models.Model):
     paused = models.BooleanField(default=False)
     changed_at = models.DateTimeField(null=True)
     restored_at = models.DateTimeField(null=True)  # When the database was last restored from a backup.
+    needs_restore = models.TextField(blank=True)  # How we know that it went back in time. Only a restore clears this.
 
     def __str__(self) -> str:
         return "paused" if self.paused else "running"
@@ -47,3 +48,13 @@ class WriteSwitch(models.Model):
     @classmethod
     def is_paused(cls) -> bool:
         return cls.objects.filter(paused=True).exists()
+
+    @classmethod
+    def why_paused(cls) -> str:
+        """What to tell whoever waits for a write. It is empty if writes are not paused."""
+        switch = cls.objects.filter(paused=True).first()
+        if switch is None:
+            return ""
+        if switch.needs_restore:
+            return f"{switch.needs_restore} All writes are paused until an admin runs 'countersign restore'."
+        return "An admin has paused all writes."

@@ -28,6 +28,8 @@ _RESEND_SECONDS = 2
 
 def expire_operations() -> None:
     overdue = Operation.objects.filter(state__in=UNDISPATCHED, expires_at__lte=timezone.now())
+    # In a database that has gone back in time they may have run, so they must stay open for the restore to find.
+    overdue = overdue.filter(~Exists(WriteSwitch.objects.exclude(needs_restore="")))
     for task_id in dict.fromkeys(overdue.values_list("task_id", flat=True)[:_AT_ONCE]):
         with tasks.locked(task_id) as task:
             expired = list(task.operations.filter(pk__in=overdue.filter(task=task)).order_by("id"))

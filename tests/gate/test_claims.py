@@ -100,9 +100,10 @@ def test_the_same_report_again_changes_nothing_and_another_is_refused(desk, repo
     desk.claim(call := desk.approved_shipment())
     first, again = desk.report(call, **report).json(), desk.report(call, **report).json()
     assert first == again and first["outcome"] == outcome
-    assert [desk.report(call, **other).status_code for other in ({"ok": True, "data": 2}, {"unknown": True})] == [
-        409
-    ] * 2
+    others = [{"accepted": {"reference": "r2"}}, {"unknown": True}]
+    if outcome != "accepted":
+        others.append({"ok": True, "data": 2})
+    assert {desk.report(call, **other).status_code for other in others} == {409}
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from django.core.management import CommandError, CommandParser
 
 from console.management import base
 from console.pages.system.status import SystemStatus
+from loops.models import WriteSwitch
 from loops.runner import broker, outages
 
 
@@ -19,6 +20,7 @@ class Command(base.Command):
         status = SystemStatus()
         lines = [
             f"Writes: {status.switch}",
+            *([WriteSwitch.why_paused()] if status.switch.needs_restore else []),
             f"Tasks: {_counts(status.tasks)}",
             f"Operations: {_counts(status.operations)}",
             *(f"Worker {worker}: {', '.join(worker.agents)}" for worker in status.workers),

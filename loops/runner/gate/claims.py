@@ -8,6 +8,7 @@ import secrets
 from contextlib import suppress
 
 from loops.core.digests import digest
+from loops.core.results import Acceptance
 from loops.core.vocabulary import State
 from loops.models import GateCall, Operation, Task
 from loops.runner import invoke, tasks
@@ -62,18 +63,28 @@ def give_up_on(job: Job, operation: Operation) -> None:
 
 
 def hear_report(task: Task, operation: Operation, ending: Ending) -> bool:
-    """With the task locked. False if the caller has said something else before. "Unknown" is no last word."""
+    """With the task locked. False if the report disagrees with one that the caller has made before.
+
+    A caller may say "unknown", then "accepted", and then how the write ended. It may leave out either of the first two.
+    """
     call, setup = operation.proposal.gate, operation.proposal.round.setup
     assert setup
     result = outcomes.result_of_ending(ending, setup.budget.result_bytes)
-    said = digest([task.salt, vars(result)]) if result else ""
-    if call.report_digest:
-        return call.report_digest == said
-    if result or operation.state == State.DISPATCHED:
-        GateCall.objects.filter(pk=call.pk).update(report_digest=said)
-        if result:
-            outcomes.record_tool_result(operation, result)
-        else:
+    if result is None:
+        if operation.state == State.DISPATCHED:
             outcomes.doubt(operation, "The outside agent ran it, and reported that it does not know what came of it.")
-        tasks.resume(task)
+            tasks.resume(task)
+        return not (call.acceptance_digest or call.report_digest)
+    said = digest([task.salt, vars(result)])
+    if said in (call.acceptance_digest, call.report_digest):
+        return True
+    is_acceptance = isinstance(result, Acceptance)
+    if call.report_digest or (is_acceptance and call.acceptance_digest):
+        return False
+    if is_acceptance:
+        GateCall.objects.filter(pk=call.pk).update(acceptance_digest=said)
+    else:
+        GateCall.objects.filter(pk=call.pk).update(report_digest=said)
+    outcomes.record_tool_result(operation, result)
+    tasks.resume(task)
     return True

@@ -14,7 +14,7 @@ from loops.models import Operation, WriteSwitch
 from loops.runner import hung, invoke
 from loops.runner.invoke import Crashed, TimedOut
 from loops.runner.run import BaseRun
-from loops.runner.writes import hooks, moves, operations, outcomes, overruns, recheck, versions
+from loops.runner.writes import hooks, moves, operations, outcomes, overruns, recheck, restore_guard, versions
 from loops.runner.writes.hooks import Assessment
 from loops.runner.writes.recording import record_ending
 from loops.tools.contract import ToolError
@@ -46,8 +46,9 @@ def dispatch(run: BaseRun, operation: Operation) -> None:
         return _refuse(run, operation, results.stale_tool())
     if operation.retry_at and operation.retry_at > timezone.now():
         return run.wait(Status.QUEUED, operation.retry_at, "The check before sending failed, and will be tried again.")
-    if WriteSwitch.is_paused():
-        return _queue(run, operation, "An admin has paused all writes.")
+    restore_guard.check()
+    if pause := WriteSwitch.why_paused():
+        return _queue(run, operation, pause)
     if problem := hung.problem(tool.name):
         return _queue(run, operation, problem)
     run.stop_if_out_of_time()
@@ -107,6 +108,7 @@ def _commit_dispatch(run: BaseRun, operation: Operation, tool: WriteTool, assess
             operations.dispatch(operation, run.lease.holder, tool.timeout)
         except IllegalMove:  # It expired, or the lease ran out, this very moment.
             raise Overtaken from None
+        restore_guard.note_dispatch(operation)
         run.save(executions=1)
     return True
 
@@ -122,12 +124,13 @@ def _enter(run: BaseRun, operation: Operation, tool: WriteTool, arguments: Argum
 
     future = invoke.start(enter)
     hung.watch(tool.name, future, operation.timeout)
+    overruns.watch(operation.pk, future)
     ending = invoke.wait_for(future, (deadline - timezone.now()).total_seconds())
     if isinstance(ending, TimedOut):
         future.add_done_callback(lambda done: record_ending(operation, done.result(), limit))
         with locked_if_unchanged(run, operation):
             reason = f"The tool did not answer within {operation.timeout:g} s."
-            outcomes.doubt(operation, reason, running_until=overruns.watch(operation.pk, future))
+            outcomes.doubt(operation, reason, **overruns.still_running())
     else:
         run.charge(-record_ending(operation, ending, limit))  # An outage is not working time.
     run.save()

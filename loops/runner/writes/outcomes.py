@@ -37,8 +37,7 @@ def record_tool_result(operation: Operation, result: Result | None, trace: str =
     ended: dict[str, Any] = {"tool_ended": True, "running_until": None}
     is_news = operation.state == State.ACCEPTED and not isinstance(result, Acceptance)
     if result and (operation.state in IN_DOUBT or is_news):
-        late = "" if operation.state == State.DISPATCHED else "The tool's own result arrived late."
-        conclude(operation, result, late, **ended)
+        conclude(operation, result, _how_it_was_heard(operation), **ended)
     elif operation.state == State.DISPATCHED:
         doubt(operation, "The tool broke off with an error, perhaps after it had taken effect.", trace=trace, **ended)
     elif result:
@@ -120,3 +119,11 @@ def _contradicts(result: Result, operation: Operation) -> bool:
     if isinstance(result, Acceptance):
         return operation.state == State.FAILED and not operation.accepted_at
     return (result.outcome == Outcome.SUCCEEDED) != (operation.state == State.SUCCEEDED)
+
+
+def _how_it_was_heard(operation: Operation) -> str:
+    if operation.state == State.DISPATCHED:
+        return ""
+    if operation.state == State.ACCEPTED and operation.by_caller:
+        return "The outside agent reported how it ended."
+    return "The tool's own result arrived late."

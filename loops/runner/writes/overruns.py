@@ -1,33 +1,36 @@
-"""Writes whose tools have passed their timeout in this process, and have still not returned.
+"""Say on an operation that its tool is still running in this process, after its outcome was called unknown.
 
-A thread cannot be stopped, so such a tool may yet take effect. For as long as this process lives it says so on the
-operation, and nobody is told that the write is no longer on its way.
+That happens when a tool passes its timeout, or when its worker stalls and loses the task. A thread cannot be stopped,
+so the tool may yet take effect, and for as long as this process says so, nobody may conclude that it did not happen.
 """
 
 from concurrent.futures import Future
-from datetime import datetime
 from typing import Any
 
+from loops.core.vocabulary import State
 from loops.models import Operation
 from loops.models.db import writing
 from loops.runner.invoke import in_seconds
 
 RENEW_SECONDS = 3
-_running: dict[str, Future[Any]] = {}
+_running: set[str] = set()
 
 
-def watch(operation_id: str, tool: Future[Any]) -> datetime:
-    """Returns the operation's first `running_until`."""
-    _running[operation_id] = tool
-    tool.add_done_callback(lambda _: _running.pop(operation_id, None))
-    return _known_until()
+def watch(operation_id: str, tool: Future[Any]) -> None:
+    """Call it as the tool is entered."""
+    _running.add(operation_id)
+    tool.add_done_callback(lambda _: _running.discard(operation_id))
+
+
+def still_running() -> dict[str, Any]:
+    """The columns that say so. They lapse unless they are renewed, as when this process is restarted."""
+    return {"running_until": in_seconds(4 * RENEW_SECONDS)}
 
 
 def renew() -> None:
-    if running := list(_running):
+    if not _running:
+        return
+    given_up_on = Operation.objects.filter(pk__in=_running.copy(), tool_ended=False).exclude(state=State.DISPATCHED)
+    if given_up_on.exists():
         with writing():
-            Operation.objects.filter(pk__in=running, running_until__isnull=False).update(running_until=_known_until())
-
-
-def _known_until() -> datetime:
-    return in_seconds(4 * RENEW_SECONDS)
+            given_up_on.filter(pk__in=_running.copy()).update(**still_running())
