@@ -7,18 +7,6 @@
 (() => {
   const { all, on } = countersign;
 
-  // A key that is held down, perhaps since the page before, presses nothing.
-  document.addEventListener(
-    "keydown",
-    (event) => {
-      const presses = ["Enter", " "].includes(event.key) && event.target.matches("a, button, input[type=checkbox]");
-      const sends = event.key === "Enter" && (event.target.matches("input") || event.ctrlKey || event.metaKey);
-      if (!event.repeat || !(presses || sends)) return;
-      event.preventDefault();
-      event.stopPropagation();
-    },
-    true,
-  );
   on("click", ".deciding :is(a, button)", (_, event) => event.detail > 1 && event.preventDefault());
 
   function disarm() {
@@ -44,7 +32,7 @@
     location.assign(row.querySelector("[data-item-link]").href);
   }
 
-  on("item-reached", "#rows li", (row) => isBesideList() && open(row));
+  on("item-reached", "#rows li", (row) => isBesideList() && keys.unlessTyping(() => open(row)));
   on("click", "#rows li", (row, event) => {
     if (!isBesideList() || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
     event.preventDefault();
@@ -56,9 +44,9 @@
     (event) => {
       const row = event.target.closest?.("#rows li:not([aria-current])");
       const acts = all("#operation [data-key]").some((control) => control.dataset.key === event.key);
-      if (!row || !acts || !isBesideList() || event.ctrlKey || event.metaKey || event.altKey) return;
+      if (!row || !acts || !isBesideList() || !keys.isShortcut(event)) return;
       event.preventDefault();
-      open(row);
+      keys.unlessTyping(() => open(row));
     },
     true,
   );

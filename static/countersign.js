@@ -1,13 +1,10 @@
 /* What every page does. Pages ask for it in their markup:
 
    data-copy[="#id"]   a button that copies that element's text, or else the nearest <pre> before it
-   data-key="x"        the key x clicks this button or link, or focuses this field; with data-key-focus it only focuses
-   data-item           j and k move the focus among these (to the data-item-link inside, if there is one)
-   data-problem        e moves to the next of these
    data-submit         a field that sends its form when it changes
    data-fills="id"     a link that puts its text into that field
    data-opens="id"     a button that opens that dialog
-   Ctrl+Enter in a textarea sends its form. List a page's keys in its `keys` block, as <dt> and <dd>. */
+   The keyboard is in keys.js. */
 "use strict";
 
 const countersign = (() => {
@@ -86,50 +83,13 @@ const countersign = (() => {
   document.addEventListener("click", (event) => {
     for (const menu of all("details.menu[open]")) if (!menu.contains(event.target)) menu.open = false;
   });
+  document.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") for (const menu of all("details.menu[open]")) menu.open = false;
+  });
 
   function reveal(element) {
     for (let fold = element?.closest("details"); fold; fold = fold.parentNode.closest("details")) fold.open = true;
   }
-
-  // Keys
-
-  const keysOn = document.getElementById("keys-on");
-  if (keysOn) {
-    keysOn.checked = localStorage.getItem("keys") !== "off";
-    keysOn.addEventListener("change", () => localStorage.setItem("keys", keysOn.checked ? "on" : "off"));
-  }
-
-  function step(selector, forward, wrap) {
-    const items = all(selector).filter((item) => item.checkVisibility());
-    const here = document.activeElement.closest("[data-item]") ?? document.querySelector("[data-item]:target, [data-item][aria-current]");
-    const side = forward ? Node.DOCUMENT_POSITION_FOLLOWING : Node.DOCUMENT_POSITION_PRECEDING;
-    const beyond = here ? items.filter((item) => here.compareDocumentPosition(item) & side) : items;
-    const next = beyond.at(forward || !here ? 0 : -1) ?? (wrap ? items[0] : null);
-    if (!next) return;
-    const target = next.querySelector("[data-item-link]") ?? next;
-    if (target.tabIndex < 0) target.tabIndex = -1;
-    target.focus({ preventScroll: true });
-    next.scrollIntoView({ block: "nearest" });
-    next.dispatchEvent(new CustomEvent("item-reached", { bubbles: true }));
-  }
-
-  const moves = { j: ["[data-item]", true], k: ["[data-item]", false], e: ["[data-problem]", true, true] };
-
-  document.addEventListener("keydown", (event) => {
-    const { target, key } = event;
-    if (key === "Enter" && (event.ctrlKey || event.metaKey) && target.matches("textarea")) return target.form?.requestSubmit();
-    if (key === "Escape") for (const menu of all("details.menu[open]")) menu.open = false;
-    const busy = target.closest("input, textarea, select, dialog") || event.ctrlKey || event.metaKey || event.altKey;
-    if (busy || !keysOn?.checked || event.defaultPrevented) return;
-    const control = all("[data-key]").find((element) => element.dataset.key === key);
-    if (control) {
-      event.preventDefault();
-      if (control.matches("input, textarea, select, [data-key-focus]")) {
-        reveal(control);
-        control.focus();
-      } else if (!event.repeat) control.click();
-    } else if (Object.hasOwn(moves, key)) step(...moves[key]);
-  });
 
   // A page that shows part of a long record is asked for the part that holds a missing anchor.
 
@@ -151,5 +111,5 @@ const countersign = (() => {
     document.title = (count ? `(${count}) ` : "") + document.title.replace(/^\(\d+\) /, "");
   });
 
-  return { all, on, localise };
+  return { all, on, localise, reveal };
 })();

@@ -141,7 +141,7 @@ def test_a_held_key_or_a_double_click_never_approves_the_next_one(desk):
         page.keyboard.down(key)
     page.keyboard.up("Enter")
     expect(page.locator("#report")).to_contain_text("Succeeded")
-    go(page, "n")
+    go(page, "Escape", "n")
     approve_button(page).hover()
     with page.expect_navigation():
         page.mouse.down()

@@ -195,6 +195,7 @@ def test_keys_move_between_rows_and_problems(engine, bank, visit):
         page.keyboard.press(key)
         reached.append(page.evaluate("document.activeElement.id"))
     assert reached[1:] == ["call-1-1", "call-1-2", "call-2-1", "call-1-2", "text-3", "call-1-2", "text-3"]
+    page.keyboard.press("Escape")  # Or so quick a key would count as typing.
     page.keyboard.press("?")
     expect(page.get_by_role("dialog")).to_contain_text("Next problem")
     page.keyboard.press("Escape")
