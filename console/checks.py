@@ -22,11 +22,13 @@ def check_agents(**_: Any) -> list[checks.CheckMessage]:
     models = {name: agent.model for name, agent in agent_registry.model_agents().items()}
     headers = filter(None, (_missing_header(name, model) for name, model in models.items()))
     profiles = filter(None, (_wrong_profile(name, model) for name, model in models.items()))
+    searches = filter(None, (_ignored_search(name, model) for name, model in models.items()))
     hooks = dict.fromkeys(problem for agent in agents for problem in missing_hooks(agent))
     return [
         *(checks.Error(problem, obj=settings.AGENTS, id="agents.E002") for problem in (*keys, *headers)),
         *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W001") for problem in hooks),
         *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W002") for problem in profiles),
+        *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W010") for problem in searches),
     ]
 
 
@@ -39,3 +41,12 @@ def _wrong_profile(agent: str, model: Model) -> str | None:
     if not (likelier := model.likelier_profile):
         return None
     return f"agent {agent!r} asks {model.name!r} in DeepSeek's dialect, which is the default: add profile={likelier!r}"
+
+
+def _ignored_search(agent: str, model: Model) -> str | None:
+    if not model.web_search or model.api != "responses":
+        return None
+    return (
+        f"agent {agent!r} asks for web_search over DeepSeek's Responses API, which ignores it: "
+        "use api='messages' and base_url='https://api.deepseek.com/anthropic/v1'"
+    )

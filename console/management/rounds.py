@@ -7,7 +7,7 @@ from django.conf import settings
 from django.core.management.base import OutputWrapper
 
 from console.management.terminal import printable
-from console.pages.tasks.stop_reasons import EXPLANATIONS
+from console.pages.tasks.stop_reasons import explain
 from loops.core import jsontext
 from loops.models import Task
 from loops.models.transcript import operation_of, result_of
@@ -39,7 +39,7 @@ class RoundPrinter:
             ending = f"{why}. {task['detail'] or ''}".strip() + "\nTo go on, open it while 'countersign serve' runs."
         else:
             ending = f"Stopped: {task['stop_reason']}. {task['detail'] or ''}".strip()
-            if (explained := EXPLANATIONS.get(task["stop_reason"])) and explained.advice:
+            if (explained := explain(task["stop_reason"], task["detail"])) and explained.advice:
                 ending += f"\nTry: {explained.advice}"
         self._out.write(printable(f"\n{ending}\n\n{settings.PUBLIC_URL}/tasks/{task['id']}/", keep="\n"))
 

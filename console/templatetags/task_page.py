@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from console.pages.tasks.stop_reasons import EXPLANATIONS, Explanation
+from console.pages.tasks.stop_reasons import Explanation, explain
 from console.templatetags import _markdown, _tree, ui
 from loops.core.jsontext import byte_size
 from loops.core.masking import Mask
@@ -58,8 +58,8 @@ def status_badge(task: Task) -> SafeString:
 
 
 @register.filter
-def explanation(stop_reason: str) -> Explanation | None:
-    return EXPLANATIONS.get(stop_reason)
+def explanation(stop_reason: str, detail: str = "") -> Explanation | None:
+    return explain(stop_reason, detail)
 
 
 @register.simple_tag(takes_context=True)

@@ -25,7 +25,7 @@ CONTENT: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
     (Task, "pk", ("title", "reference", "url", "context", "sensitive", "detail", "trace", "draft")),
     (Task, "pk", ("salt", "given_context", "request_digest")),
     (Message, "task_id", ("text", "attachments", "request_digest")),
-    (Round, "task_id", ("text", "reasoning", "message", "provider_calls", "detail")),
+    (Round, "task_id", ("text", "reasoning", "message", "reasoning_scope", "provider_calls", "detail")),
     (Attempt, "task_id", ("error", "request_id")),
     (Proposal, "task_id", ("call_id", "arguments")),
     (ToolResult, "proposal__task_id", ("text", "trace")),

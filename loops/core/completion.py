@@ -39,6 +39,7 @@ class Completion:
     reasoning: str | None = None
     provider_calls: tuple[dict[str, Any], ...] = ()  # Ran at the provider: shown and replayed, never dispatched.
     message: str = "{}"  # The whole assistant message, or the list of output items, as JSON text.
+    refusal: str = ""  # Why the provider withheld the reply, if it says.
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,7 @@ class AssistantTurn:
     calls: tuple[AnsweredCall, ...] = ()
     reasoning: str | None = None
     message: str = "{}"  # Completion.message, for its opaque fields. It may stem from another API, or be "{}".
+    reasoning_scope: str = ""  # `Conversation.reasoning_scope` when the model was asked for this round.
 
 
 Turn = UserTurn | StaffTurn | AssistantTurn

@@ -52,7 +52,7 @@ def _finish_fault(completion: Completion, usage: BudgetUsage) -> Stop | None:
         case "length", _:
             return Stop(StopReason.TRUNCATED)
         case "content_filter", _:
-            return Stop(StopReason.CONTENT_FILTER)
+            return Stop(StopReason.CONTENT_FILTER, completion.refusal)
     calls = "with calls" if completion.calls else "without calls"
     return Stop(StopReason.INCONSISTENT_COMPLETION, f"The reply ended as {completion.finish_reason[:80]!r}, {calls}.")
 

@@ -32,6 +32,7 @@ class Message(models.Model):
     identity = models.CharField(max_length=64, blank=True)
     request_digest = models.CharField(max_length=64, blank=True)
     attachments = ContentField(blank=True)  # JSON: the list of its pictures.
+    unseen_pictures = models.PositiveSmallIntegerField(default=0)  # How many a request to the model had to leave out.
     # Not yet part of the transcript. `after_round` is set anew when it is delivered.
     waiting = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)
@@ -58,6 +59,8 @@ class Round(models.Model):
     text = ContentField(null=True)
     reasoning = ContentField(null=True)  # For developers only.
     message = ContentField(default="{}")  # The reply whole, reasoning and all: for developers only.
+    # A digest of what its reasoning is valid for: see `loops.providers.conversation`.
+    reasoning_scope = models.CharField(max_length=64, blank=True)
     provider_calls = ContentField(blank=True)  # JSON: what ran at the provider.
     stop_reason = models.CharField(max_length=32, blank=True)  # Empty for an accepted tool round.
     detail = ContentField(blank=True)

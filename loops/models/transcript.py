@@ -13,6 +13,7 @@ from loops.models.operations import Operation
 from loops.models.pictures import Attachment
 from loops.models.rounds import Message, Proposal, Round, Source, ToolResult
 from loops.models.tasks import Task
+from loops.providers.pictures import sendable_picture
 
 Entry = Message | Round
 
@@ -67,7 +68,7 @@ def turns(entries: Iterable[Entry], *, with_pictures: bool = False) -> Iterator[
                 yield StaffTurn(entry.speaker, entry.text)
         elif entry.is_accepted:
             calls = tuple(map(_answered, entry.proposed))
-            yield AssistantTurn(entry.text, calls, entry.reasoning, entry.message)
+            yield AssistantTurn(entry.text, calls, entry.reasoning, entry.message, entry.reasoning_scope)
 
 
 def picture_in_base64(message: Message, attachment: Attachment) -> str:
@@ -75,8 +76,10 @@ def picture_in_base64(message: Message, attachment: Attachment) -> str:
 
 
 def _picture(message: Message, attachment: Attachment, whole: bool) -> Picture:
-    data = picture_in_base64(message, attachment) if whole else f"({attachment.size:,} bytes, left out here)"
-    return Picture(attachment.media_type, data)
+    if whole:
+        data = message.task.pictures.get(digest=attachment.digest).data
+        return sendable_picture(attachment.media_type, bytes(data))
+    return Picture(attachment.media_type, f"({attachment.size:,} bytes, left out here)")
 
 
 def _answered(call: Proposal) -> AnsweredCall:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from loops.providers.model import Model
 
 _GAVE_UP = ("insufficient_system_resource", "aborted", "error")
+# Gemini 3 refuses a round of calls without a thought signature. This one stands for "another model made this call".
+_UNSIGNED_CALL = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
 class ChatFormat:
@@ -59,6 +61,8 @@ class ChatFormat:
             message["reasoning_content"] = turn.reasoning or ""
         if turn.calls:
             originals = dict(enumerate(as_list(original.get("tool_calls"))))
+            if not original and model.rules.signs_calls:
+                originals = {0: _UNSIGNED_CALL}
             message["tool_calls"] = [
                 {
                     "id": call.wire_id,

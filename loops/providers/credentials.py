@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from loops.providers.model import Model
 
+MISSING_CREDENTIAL = "The environment variable"  # How the message of a `MissingCredential` starts.
 _NAMES_A_SECRET = re.compile("auth|key|token|secret|cookie|password", re.IGNORECASE)
 
 
@@ -42,5 +43,5 @@ def _read(variable: str, pattern: str, what: str) -> str:
     value = os.environ.get(variable, "").strip()
     if not re.fullmatch(pattern, value):
         fault = f"holds characters that no {what} has" if value else "is not set"
-        raise MissingCredential(f"The environment variable {variable} {fault}.")
+        raise MissingCredential(f"{MISSING_CREDENTIAL} {variable} {fault}.")
     return value

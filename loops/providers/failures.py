@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
@@ -31,6 +32,16 @@ def from_status(status: int, body: bytes, rules: Profile, wait: float | None) ->
     error = reply.get("error") or reply
     words = _words(error) if error else body.strip().decode(errors="replace")
     return _classified(status, as_dict(error), words or f"HTTP {status}", rules, wait)
+
+
+def as_advised(failure: Failure, headers: Mapping[str, str]) -> Failure:
+    """Anthropic and OpenAI may say outright whether another attempt can succeed, whatever the status."""
+    advice = headers.get("x-should-retry")
+    if advice == "true":
+        return replace(failure, stop_reason=None)
+    if advice == "false" and failure.stop_reason is None:
+        return replace(failure, stop_reason=StopReason.PROVIDER_UNAVAILABLE)
+    return failure
 
 
 def inside(reply: Json, rules: Profile) -> Failure | None:
@@ -77,7 +88,7 @@ def _classified(status: int, error: Json, words: str, rules: Profile, wait: floa
     for rule in rules.errors:
         if _fits(rule, status, codes, words, wait):
             return Failure(words, rule.stop_reason, wait)
-    if status in (408, 429) or not 400 <= status < 500:
+    if status in (408, 409, 429) or not 400 <= status < 500:
         return Failure(words, None, wait)
     return Failure(words, _STOPS.get(status, StopReason.PROVIDER_REJECTED), wait)
 

@@ -43,19 +43,24 @@ class MessagesFormat:
 
     def opening(self, model: "Model", system: str, tools: Sequence[ToolSpec], user_key: str) -> Json:
         rules = model.rules
-        thinking = "adaptive" if model.thinking else None
+        thinking: Json | None = None
         if rules.thinking_switch:
-            thinking = "enabled" if model.thinking else "disabled"
+            thinking = {"type": "enabled" if model.thinking else "disabled"}
+        elif model.thinking:  # Unless they are asked for it, current models leave out the text of their thinking.
+            thinking = {"type": "adaptive", "display": "summarized"}
+        offered = [advertised(model, spec, "input_schema") for spec in tools]
+        if model.web_search:
+            offered.append({"type": "web_search_20250305", "name": "web_search"})
         # One mark keeps the tools and instructions for all tasks. The other moves along with this conversation.
         cached = {"cache_control": _CACHED} if rules.caches_on_request else {}
         fields = {
             "model": model.name,
             "max_tokens": model.max_tokens or DEFAULT_MAX_TOKENS,
-            "thinking": {"type": thinking} if thinking else None,
+            "thinking": thinking,
             "output_config": {"effort": model.reasoning_effort} if model.reasoning_effort else None,
             "stream": model.stream or None,
             "metadata": {"user_id": user_key} if rules.names_user and user_key else None,
-            "tools": [advertised(model, spec, "input_schema") for spec in tools] or None,
+            "tools": offered or None,
             "system": [block | cached for block in _text_blocks(system)] or None,
         }
         return without_none(fields) | cached
@@ -88,7 +93,13 @@ class MessagesFormat:
         calls = tuple(map(read_call, parts_of(blocks, "tool_use", None)))
         searches = tuple(stored(jsontext.dumps(block)) for block in parts_of(blocks, "server_tool_use"))
         message = jsontext.dumps({"role": "assistant", "content": as_list(blocks)})
-        return Completion(_FINISH_REASONS.get(stop, stop), text or None, calls, reasoning or None, searches, message)
+        finish, refusal = _FINISH_REASONS.get(stop, stop), _refusal(as_dict(reply.get("stop_details")))
+        return Completion(finish, text or None, calls, reasoning or None, searches, message, refusal)
+
+
+def _refusal(details: Json) -> str:
+    category, explanation = as_text(details.get("category")), as_text(details.get("explanation"))
+    return " ".join(filter(None, [explanation, category and f"(Category: {category})"]))
 
 
 def _replayed(turn: AssistantTurn) -> list[Json]:

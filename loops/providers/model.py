@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 
 from loops.core.completion import ToolSpec, Usage
 from loops.providers.formats import FORMATS
+from loops.providers.known_models import needs_responses_api, refuses_forced_calls
 from loops.providers.profiles import PROFILES, Profile
 from loops.providers.shapes import encode
-from loops.providers.strict import narrow
+from loops.providers.strict import check_strict
 from loops.providers.wire import WireFormat
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class Model:
     profile: str = _Default("deepseek")
     base_url: str | None = None
     api_key_env: str | None = None
-    api: str = ""  # Left out, it is the profile's.
+    api: str = ""  # Left out, it is the one that the model needs, or else the profile's.
     stream: bool = False
     thinking: bool = False
     strict: bool = False
@@ -63,7 +64,7 @@ class Model:
     def __post_init__(self) -> None:
         _need_one_of(self.profile, "profile", tuple(PROFILES))
         if self.api == "":
-            object.__setattr__(self, "api", self.rules.api)
+            object.__setattr__(self, "api", self._default_api())
         self._check_values()
         self._check_address()
         self._check_combinations()
@@ -108,6 +109,14 @@ class Model:
         return self.tool_choice not in (None, "none")
 
     @property
+    def signs_history(self) -> bool:
+        """Whether its reasoning may be signed over all that came before it, as Claude's is.
+
+        A gateway may call Claude by any name. DeepSeek imitates Claude's API, and signs nothing.
+        """
+        return "claude" in self.name.lower() or (self.api == "messages" and not self.rules.thinking_switch)
+
+    @property
     def url(self) -> str:
         base = urlsplit(self.base_url or self.rules.base_url or "")
         path = base.path.rstrip("/")
@@ -141,12 +150,22 @@ class Model:
                 raise ValueError(f"Tool {spec.name!r}: a name is 1 to 64 ASCII letters, digits, _ or -.")
             if names[spec.name] > 1:
                 raise ValueError(f"Two tools are named {spec.name}.")
-            if self.strict:
-                narrow(spec)
+        if self.strict:
+            check_strict(specs, self.rules.strict_limits)
+        if self.web_search and self.api == "messages":
+            _need("web_search" not in names, "web_search", "cannot be offered beside a tool of that name")
+        if self.forces_call and self.api == "messages":
+            rule = f"cannot force a call: {self.name} refuses that. Ask for the call in the instructions"
+            _need(not refuses_forced_calls(self.name), "tool_choice", rule)
         if self.tool_choice == "required":
             _need(specs, "tool_choice", "is 'required', but there are no tools")
         elif self.forces_call:
             _need(self.tool_choice in names, "tool_choice", f"names {self.tool_choice!r}, but there is no such tool")
+
+    def _default_api(self) -> str:
+        if self.profile == "openai" and needs_responses_api(str(self.name), self.reasoning_effort):
+            return "responses"
+        return self.rules.api
 
     def _check_values(self) -> None:
         _need(isinstance(self.name, str) and self.name.strip(), "name", "must be the model's name at the provider")
@@ -185,8 +204,8 @@ class Model:
             rule = f"cannot force a call with thinking=True: {self.rules.label} refuses it"
             _need(not (self.thinking and self.forces_call), "tool_choice", rule)
         if self.web_search:
-            offered = self.rules.web_search and self.api == "responses"
-            _need(offered, "web_search", "needs profile='deepseek' and api='responses'")
+            offered = self.rules.web_search and self.api in ("messages", "responses")
+            _need(offered, "web_search", "needs profile='deepseek' and api='messages'")
 
     def _check_extra_body(self, extra: Mapping[str, Any]) -> None:
         _need(isinstance(extra, Mapping), "extra_body", "must be a dict")

@@ -1,7 +1,9 @@
-"""A live check of a model's settings: one round trip with a harmless tool and a made-up question."""
+"""A live check of a model's settings, with a harmless tool and a made-up question, and of its agent's schemas."""
 
+import re
 import secrets
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from loops.core import jsontext
@@ -10,6 +12,7 @@ from loops.core.completion import AnsweredCall, AssistantTurn, Completion, Excha
 from loops.core.vocabulary import StopReason
 from loops.providers.conversation import Conversation, wire_id
 from loops.providers.model import Model
+from loops.providers.profiles import REFUSED_REGION
 from loops.providers.sending import send
 
 _SKU = "A100"
@@ -29,8 +32,30 @@ class Finding:
     advice: str = ""
 
 
-def probe(model: Model) -> list[Finding]:
-    """At most two requests. None of the agent's own tools or instructions is sent, and nothing is stored."""
+def probe(model: Model, tools: Sequence[ToolSpec] = ()) -> list[Finding]:
+    """A round trip with the built-in tool, and then one request that offers the agent's own `tools`.
+
+    No tool runs, the agent's instructions are not sent, and nothing is stored.
+    """
+    findings = _round_trip(model)
+    if tools and findings[0].ok:
+        findings.append(_offer(model, tools))
+    return findings
+
+
+def _offer(model: Model, tools: Sequence[ToolSpec]) -> Finding:
+    """Only the server knows all its limits on schemas. They are sent alone, since one more tool might pass a limit."""
+    conversation = Conversation(model, "", tools, "probe")
+    conversation.add(UserTurn("This is a test of the connection. Answer with one word."))
+    exchange = _ask(model, conversation, first=True)
+    finding = _reached("Offer the agent's own tools", model, exchange)
+    if isinstance(exchange.outcome, Failure) and exchange.outcome.stop_reason == StopReason.PROVIDER_REJECTED:
+        advice = "Simplify the schema that the message names" + (", or turn strict off." if model.strict else ".")
+        return replace(finding, advice=advice)
+    return finding
+
+
+def _round_trip(model: Model) -> list[Finding]:
     if model.forces_call and model.tool_choice != "required":
         model = replace(model, tool_choice=_TOOL.name)
     conversation = Conversation(model, "Use the tool to answer.", [_TOOL], "probe")
@@ -62,13 +87,15 @@ def _reached(tried: str, model: Model, exchange: Exchange) -> Finding:
 
 
 def _advice(model: Model, failure: Failure, status: int | None) -> str:
+    if re.search(REFUSED_REGION, failure.message, re.IGNORECASE):
+        return "The provider does not serve the region that this machine is in. Another key will not help."
     if failure.stop_reason == StopReason.PROVIDER_AUTH:
         if not model.key_variable:
             return "The server wants a key. Name its environment variable in api_key_env."
         return f"Set {model.key_variable} to a valid key for this server."
     if failure.stop_reason == StopReason.PROVIDER_BALANCE:
         return "The key is valid, but its account has no balance. Top it up at the provider."
-    if failure.stop_reason is None:
+    if failure.stop_reason in (None, StopReason.PROVIDER_UNAVAILABLE):
         return "The server is busy or failing. Try again later." if status else "Check base_url and the network."
     if status in (404, 405):
         return f"Check base_url (many servers need /v1), the model's name, and that it offers the {model.api} API."
@@ -112,7 +139,8 @@ def _return_result(model: Model, conversation: Conversation, reply: Completion) 
     for call in reply.calls:
         call_id = wire_id(model, call.call_id, calls)
         calls[call_id] = AnsweredCall(call_id, _TOOL.name, call.arguments, result)
-    conversation.add(AssistantTurn(reply.text, tuple(calls.values()), reply.reasoning, reply.message))
+    scope = conversation.reasoning_scope
+    conversation.add(AssistantTurn(reply.text, tuple(calls.values()), reply.reasoning, reply.message, scope))
     exchange = _ask(model, conversation, first=False)
     findings = [_reached("Send the result back", model, exchange)]
     if isinstance(final := exchange.outcome, Completion):

@@ -6,6 +6,10 @@ from loops.core.judge import MAX_LENIENT_ID_LENGTH
 from loops.core.vocabulary import StopReason
 
 _ID_CHARACTER = r"[^\x00-\x20\x7f\ud800-\udfff]"
+# How OpenAI, Anthropic, Gemini and OpenRouter say that they do not serve the place that a request came from.
+REFUSED_REGION = (
+    "country, region, or territory|unsupported countries|location is not supported|not available in your region"
+)
 _RETRY = None
 _AUTH, _BALANCE = StopReason.PROVIDER_AUTH, StopReason.PROVIDER_BALANCE
 _REJECTED, _FILTERED = StopReason.PROVIDER_REJECTED, StopReason.CONTENT_FILTER
@@ -50,6 +54,17 @@ _GEMINI_FINISHES = (
 
 
 @dataclass(frozen=True)
+class StrictLimits:
+    """What a server's strict mode takes. The counts are for all the tools of a request together."""
+
+    tools: int | None = None
+    unions: int | None = None  # Parameters that have more than one type, null included.
+    bounds: bool = True  # A number's minimum and maximum.
+    all_patterns: bool = True  # Lookarounds, backreferences and word boundaries.
+    beside_any_of: bool = True  # Keywords such as `type` in the same object as `anyOf`.
+
+
+@dataclass(frozen=True)
 class Profile:
     label: str
     base_url: str | None = None
@@ -64,11 +79,12 @@ class Profile:
     thinking_switch: bool = False  # It is told whether to think, and wants its reasoning back on every message.
     names_user: bool = False
     strict_path: str = ""  # Where Chat Completions' strict mode is served.
-    strict_bounds: bool = True  # Its strict mode takes a number's minimum and maximum.
+    strict_limits: StrictLimits = StrictLimits()
     caches_on_request: bool = False  # It caches only the prompts that are marked for it.
     max_tokens_field: str = "max_tokens"
     asks_stream_usage: bool = True
     echoed: tuple[str, ...] = ()  # Fields of a message or call that go back as they came.
+    signs_calls: bool = False  # It wants a thought signature on the first call of each round.
     parses_history: bool = True  # Past arguments that are no JSON object fail every later request.
     user_may_follow_result: bool = True
     seals_reasoning: bool = False  # Responses: reasoning can be replayed only in encrypted form.
@@ -106,7 +122,7 @@ PROFILES = {
         call_id="[A-Za-z0-9_-]{1,200}",
         efforts=("low", "medium", "high", "xhigh", "max"),
         names_user=True,
-        strict_bounds=False,
+        strict_limits=StrictLimits(tools=20, unions=16, bounds=False, all_patterns=False, beside_any_of=False),
         caches_on_request=True,
     ),
     "openai": Profile(
@@ -127,6 +143,7 @@ PROFILES = {
         errors=(*_GEMINI_ERRORS, *_USUAL_ERRORS),
         finish_reasons=_GEMINI_FINISHES,
         echoed=("extra_content",),
+        signs_calls=True,
     ),
     "groq": Profile("Groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY", errors=(*_GROQ_ERRORS, *_USUAL_ERRORS)),
     "mistral": Profile(
@@ -149,6 +166,7 @@ PROFILES = {
             ErrorRule(_RETRY, 402, asks_to_wait=True),
             ErrorRule(_RETRY, 402, words="in-flight requests"),
             ErrorRule(_BALANCE, 403, words="(key|budget) limit exceeded"),
+            ErrorRule(_AUTH, 403, words=REFUSED_REGION),
             ErrorRule(_FILTERED, 403),  # A bad key is always a 401 there.
             *_USUAL_ERRORS,
         ),

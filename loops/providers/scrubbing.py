@@ -93,6 +93,7 @@ def _completion(completion: Completion, key: str) -> Completion:
         completion.reasoning and _hide(completion.reasoning, key),
         tuple(stored(_hide(jsontext.dumps(item), key)) or {} for item in completion.provider_calls),
         _hide(completion.message, key),
+        _message(completion.refusal, key),
     )
 
 

@@ -120,6 +120,7 @@ class _Attempt:
         if not response.is_success:
             rules = self._model.rules
             outcome = failures.from_status(response.status_code, self._error_body, rules, failures.wait_asked(headers))
+            outcome = failures.as_advised(outcome, headers)
         elif isinstance(outcome, Failure) and outcome.retry_after is None:
             outcome = replace(outcome, retry_after=failures.wait_asked(headers))
         request_id = next(filter(None, map(headers.get, _REQUEST_ID_HEADERS)), exchange.request_id)

@@ -74,7 +74,7 @@ def advertised(model: "Model", spec: ToolSpec, schema_field: str = "parameters")
     function = {"name": spec.name, "description": spec.description, schema_field: spec.parameters}
     if not model.strict:
         return function
-    return function | {schema_field: narrow(spec, bounds=model.rules.strict_bounds), "strict": True}
+    return function | {schema_field: narrow(spec, model.rules.strict_limits), "strict": True}
 
 
 def replayed_arguments(model: "Model", call: AnsweredCall) -> str:

@@ -48,7 +48,7 @@ class Copier:
             round_.finish_reason = "tool_calls" if original.proposed else "stop"
             round_.stop_reason = "" if original.proposed else StopReason.FINAL_ANSWER
         else:
-            round_.message = original.message
+            round_.message, round_.reasoning_scope = original.message, original.reasoning_scope
         round_.proposed = [self._proposal(proposal, round_) for proposal in original.proposed]
         return round_
 

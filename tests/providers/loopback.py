@@ -2,9 +2,10 @@
 
 import json
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from loops.core.completion import AssistantTurn
 from loops.providers import Model, send
 
 KEY = "sk-4f9c07d1be2a4c58a3e6d0b7715f92ce"
@@ -102,3 +103,8 @@ def delta(finish=None, **fields):
 def fragment(index, arguments, call_id=None, name=None, **fields):
     call = {"index": index, "id": call_id, "function": {"name": name, "arguments": arguments}, **fields}
     return delta(tool_calls=[call])
+
+
+def as_its_own(conversation, turn):
+    """The turn as if this conversation's model had just written it."""
+    return replace(turn, reasoning_scope=conversation.reasoning_scope) if isinstance(turn, AssistantTurn) else turn

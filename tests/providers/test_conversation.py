@@ -7,6 +7,7 @@ import pytest
 from loops.core.completion import AnsweredCall, AssistantTurn, Picture, StaffTurn, ToolSpec, UserTurn
 from loops.providers import Conversation, Model, wire_id
 from loops.providers.profiles import PROFILES
+from tests.providers.loopback import as_its_own
 
 ECHO = ToolSpec("echo", "Repeat.", {"type": "object", "properties": {"n": {"type": "number"}}})
 ASK = UserTurn("Hello")
@@ -23,7 +24,7 @@ def answered(call_id="a", arguments='{"n":  1.10}'):
 def request(*turns, first=True, tools=(ECHO,), **options):
     conversation = Conversation(model(**options), "Be brief.", tools, "hash")
     for turn in turns:
-        conversation.add(turn)
+        conversation.add(as_its_own(conversation, turn))
     return json.loads(conversation.body(first=first).decode(), parse_float=Decimal)
 
 

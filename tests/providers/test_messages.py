@@ -9,7 +9,7 @@ import pytest
 from loops.core.completion import AnsweredCall, AssistantTurn, ToolSpec, UserTurn
 from loops.providers import Conversation, Model
 from loops.providers.reading import Reading
-from tests.providers.loopback import KEY, chunked, data, whole
+from tests.providers.loopback import KEY, as_its_own, chunked, data, whole
 
 FOLDER = Path(__file__).parents[3] / "shared" / "data" / "anthropic"
 RECORDED = json.loads((FOLDER / "expected.json").read_text()) if FOLDER.is_dir() else {}
@@ -29,7 +29,7 @@ def replay(server, name):
 def request(*turns, first=True, **options):
     conversation = Conversation(Model("m", **{"profile": "anthropic", **options}), "Be brief.", [COUNT], "hash")
     for turn in turns:
-        conversation.add(turn)
+        conversation.add(as_its_own(conversation, turn))
     return json.loads(conversation.body(first=first), parse_float=Decimal)
 
 
@@ -79,7 +79,7 @@ def test_a_whole_request():
     assert request(*turns, thinking=True, reasoning_effort="low") == cached | {
         "model": "m",
         "max_tokens": 16000,
-        "thinking": {"type": "adaptive"},
+        "thinking": {"type": "adaptive", "display": "summarized"},
         "output_config": {"effort": "low"},
         "metadata": {"user_id": "hash"},
         "tools": [{"name": "count", "description": "Count.", "input_schema": COUNT.parameters}],
@@ -145,3 +145,8 @@ def test_a_stream_assembles_to_the_unstreamed_reply():
     reading = Reading("messages")
     reading.feed(b"".join(calling('{"n"', ": 2}")))
     assert reading.reply()["content"] == [{"type": "tool_use", "id": "a", "name": "count", "input": {"n": 2}}]
+
+
+def test_deepseek_is_offered_its_search_as_a_server_tool():
+    sent = request(UserTurn("Hi"), profile="deepseek", api="messages", base_url="http://localhost", web_search=True)
+    assert sent["tools"][-1] == {"type": "web_search_20250305", "name": "web_search"}

@@ -128,3 +128,32 @@ def test_a_name_of_another_profile_is_noticed_only_under_the_default():
     names |= {"deepseek-flash": None, "gpt-oss-120b": None, "qwen3": None}
     assert {name: Model(name).likelier_profile for name in names} == names
     assert Model("claude-sonnet-5", profile="deepseek").likelier_profile is None
+
+
+@pytest.mark.parametrize(
+    "name, options, api",
+    [
+        *((name, {}, "responses") for name in ("gpt-5.6", "gpt-5.6-luna", "gpt-5.10", "gpt-6-astra", "gpt-6.2-sol")),
+        *((name, {}, "responses") for name in ("gpt-5.2-pro", "gpt-5.1-codex-max", "o3-pro")),
+        *((name, {}, "chat") for name in ("gpt-5.5", "gpt-5", "gpt-4o", "gpt-35-turbo", "gpt-oss-120b", "o3", "mine")),
+        ("gpt-5.4", {"reasoning_effort": "low"}, "responses"),
+        ("gpt-5.2", {"reasoning_effort": "low"}, "chat"),
+        ("gpt-5.6", {"reasoning_effort": "none"}, "chat"),
+        ("gpt-5.6", {"api": "chat"}, "chat"),
+        ("gpt-5.6", {"profile": "generic", "base_url": "http://localhost"}, "chat"),
+    ],
+)
+def test_an_openai_model_gets_the_api_that_takes_its_tools(name, options, api):
+    assert Model(name, **{"profile": "openai"} | options).api == api
+
+
+def test_a_call_cannot_be_forced_on_a_claude_model_that_refuses_it():
+    def declare(name, choice):
+        Model(name, profile="anthropic", tool_choice=choice).check_tools([tool("a")])
+
+    for name in ("claude-opus-5", "claude-sonnet-4-6", "claude-opus-4-20250514", "claude-fable-5", "claude-haiku-4-5"):
+        declare(name, "required")
+    for name in ("claude-opus-5-5", "claude-sonnet-5-6", "claude-fable-5-1", "us.anthropic.claude-opus-6"):
+        declare(name, "none")
+        with pytest.raises(ValueError, match=f"cannot force a call: {name} refuses"):
+            declare(name, "a")

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from loops.core.completion import ToolSpec
 from loops.providers import probe
 from loops.providers.scripted import answer, call, completion, propose
 from tests.providers.loopback import KEY, whole
@@ -63,3 +64,12 @@ def test_missing_usage_and_an_invented_answer_are_found(server):
 def test_a_server_that_ignores_none_is_found(server):
     assert not failed(server, whole(answer("I cannot look.") | USAGE), tool_choice="none")
     assert "ignored" in failed(server, whole(propose(STOCK) | USAGE), tool_choice="none")[0].detail
+
+
+def test_the_agents_own_schemas_are_put_to_the_server(server):
+    refund = ToolSpec("refund", "Pay.", {"type": "object", "properties": {"amount": {"type": "number"}}})
+    server.replies += [whole(propose(STOCK) | USAGE), report_stock, whole({"error": "Bad schema: refund"}, 400)]
+    *others, last = probe(server.model(strict=True), [refund])
+    assert [tool["function"]["name"] for tool in server.seen[-1].body["tools"]] == ["refund"]
+    assert all(finding.ok for finding in others)
+    assert (last.ok, last.detail, "strict off" in last.advice) == (False, "HTTP 400: Bad schema: refund", True)

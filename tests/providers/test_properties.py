@@ -157,7 +157,8 @@ def test_send_never_raises_and_any_completion_can_be_sent_back(server, api, prop
     if isinstance(outcome := exchange.outcome, Completion):
         calls = tuple(AnsweredCall(f"c{n}", "echo", c.arguments, "{}") for n, c in enumerate(outcome.calls))
         conversation = Conversation(server.model(profile="generic", api=api), "", [], "")
-        conversation.add(AssistantTurn(outcome.text, calls, outcome.reasoning, outcome.message))
+        scope = conversation.reasoning_scope
+        conversation.add(AssistantTurn(outcome.text, calls, outcome.reasoning, outcome.message, scope))
         assert json.loads(conversation.body(first=False).decode(), parse_constant=pytest.fail)["model"]
     else:
         assert b"\x00" not in outcome.message.encode()

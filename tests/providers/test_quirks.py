@@ -17,6 +17,7 @@ ERRORS = [
     ("openrouter", 402, {"code": 402}, "provider_balance"),
     ("openrouter", 403, {"metadata": {"reasons": ["violence"], "flagged_input": "..."}}, "content_filter"),
     ("openrouter", 403, {"metadata": {"limit_source": "openrouter_key_limit"}}, "provider_balance"),
+    ("openrouter", 403, {"message": "This model is not available in your region."}, "provider_auth"),
     ("openai", 403, {}, "provider_auth"),
     ("groq", 498, {}, None),
     ("deepseek", 498, {}, "provider_rejected"),
@@ -80,3 +81,11 @@ def test_a_header_that_cannot_be_sent_names_its_variable(server, monkeypatch, va
     monkeypatch.setenv("GATE", value)
     failure = server.exchange(whole({}), headers_env={"X-Gate": "GATE"}).outcome
     assert (failure.stop_reason, "GATE" in failure.message, server.seen) == ("provider_auth", True, [])
+
+
+@pytest.mark.parametrize(
+    "status, advice, reason",
+    [(400, "true", None), (503, "false", "provider_unavailable"), (401, "false", "provider_auth"), (503, "?", None)],
+)
+def test_the_servers_advice_on_retrying_is_obeyed(server, status, advice, reason):
+    assert server.exchange(whole({"error": "No."}, status, x_should_retry=advice)).outcome.stop_reason == reason

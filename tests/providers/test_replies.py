@@ -20,7 +20,7 @@ STATUSES = {
     "provider_auth": (401, 403),
     "provider_balance": (402,),
     "provider_rejected": (400, 404, 413, 422),
-    None: (408, 429, 500, 503, 529),
+    None: (408, 409, 429, 500, 503, 529),
 }
 
 

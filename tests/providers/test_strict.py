@@ -81,3 +81,35 @@ def test_what_cannot_be_expressed_is_refused_with_its_path(annotation, words):
 def test_a_reference_to_another_document_is_refused():
     with pytest.raises(ValueError, match=r"at a: .* the reference other\.json"):
         narrow(ToolSpec("pay", "", closed(a={"$ref": "other.json"})))
+
+
+TEXT = {"type": "string"}
+OPTIONAL = {"anyOf": [TEXT, {"type": "null"}]}
+
+
+def tools_of(*schemas):
+    return [ToolSpec(f"t{number}", "", closed(a=schema)) for number, schema in enumerate(schemas)]
+
+
+@pytest.mark.parametrize(
+    "tools, words",
+    [
+        (tools_of(*[TEXT] * 21), "at most 20 tools, not 21"),
+        (tools_of(*[OPTIONAL] * 16, {"type": "array", "items": {"type": ["string", "null"]}}), "not 17: 1 in t0, "),
+        (tools_of(TEXT | {"pattern": "^(?!0)[0-9]+$"}), "t0, at a: .* a lookaround"),
+        (tools_of({"anyOf": [TEXT | {"pattern": "(?<=a)b"}]}), "a lookaround"),
+        (tools_of(TEXT | {"pattern": r"(a)\1"}), "a backreference"),
+        (tools_of(TEXT | {"pattern": r"\bA"}), "a word boundary"),
+        (tools_of(TEXT | OPTIONAL), "'type' beside 'anyOf'"),
+    ],
+)
+def test_what_only_anthropic_refuses_is_refused_only_there(tools, words):
+    Model("m", profile="openai", strict=True).check_tools(tools)
+    Model("m", profile="anthropic").check_tools(tools)
+    with pytest.raises(ValueError, match=words):
+        Model("m", profile="anthropic", strict=True).check_tools(tools)
+
+
+def test_what_is_just_within_anthropics_limits_passes():
+    harmless = (TEXT | {"pattern": pattern} for pattern in (r"\(?=", r"[(?=\b]", r"\\b", "(?:a)(?<name>b)"))
+    Model("m", profile="anthropic", strict=True).check_tools(tools_of(*[OPTIONAL] * 16, *harmless))

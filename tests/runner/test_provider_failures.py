@@ -48,3 +48,26 @@ def test_a_thought_signature_in_a_calls_id_goes_back_whole(engine, provider, ban
     assert engine.approve(task.operations.get()).state == "succeeded"
     proposed, *results = provider.requests[-1]["messages"][-3:]
     assert [call["id"] for call in proposed["tool_calls"]] == [result["tool_call_id"] for result in results] == ids
+
+
+@pytest.mark.parametrize(
+    "variable, reply, said",
+    [
+        ("NO_SUCH_KEY", None, "the worker has no API key"),
+        (None, http_error(403, "Country, region, or territory not supported"), "does not serve the region"),
+        (None, http_error(401, "Incorrect API key provided."), "refused the API key"),
+    ],
+)
+def test_each_cause_of_provider_auth_has_its_own_words(engine, bank, variable, reply, said):
+    engine.serve(*bank.tools, model={"api_key_env": variable})
+    task = engine.run(reply)
+    page = words(engine.client("operator").get(f"/tasks/{task.pk}/"))
+    assert (task.stop_reason, said in page) == ("provider_auth", True)
+    assert ("refused the API key" in page) == (said == "refused the API key")
+
+
+def test_a_refusal_keeps_its_details(engine, bank):
+    engine.serve(*bank.tools, model={"profile": "anthropic", "api_key_env": "DEEPSEEK_API_KEY"})
+    details = {"type": "refusal", "category": "cyber", "explanation": "This could do harm."}
+    task = engine.run({"stop_reason": "refusal", "content": [], "stop_details": details})
+    assert (task.stop_reason, task.detail) == ("content_filter", "This could do harm. (Category: cyber)")

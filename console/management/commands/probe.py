@@ -8,17 +8,18 @@ from loops.providers import ScriptedModel, probe
 
 
 class Command(base.Command):
-    help = "Try an agent's model settings against its provider. Sends two small requests, with a harmless tool."
+    help = "Try an agent's model settings against its provider. Sends three small requests, and runs no tool."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("agent")
 
     def handle(self, *, agent: str, **_: Any) -> None:
-        model = base.named_agent(agent).model
+        served = base.named_agent(agent)
+        model = served.model
         if isinstance(model, ScriptedModel):
             raise CommandError(f"A script plays the model of {agent!r}, so there is no provider to probe.")
         self.stdout.write(f"{model.name} at {model.url}")
-        findings = probe(model)
+        findings = probe(model, [tool.spec for tool in served.tools.values()])
         for finding in findings:
             self.stdout.write(printable(f"{'ok' if finding.ok else 'FAILED':<8}{finding.tried}: {finding.detail}"))
             if finding.advice:

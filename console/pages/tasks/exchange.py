@@ -1,9 +1,11 @@
 """A round's request, rebuilt from the stored messages by the code that sent it."""
 
+import base64
 from typing import Any, NamedTuple
 
 from loops.actions.errors import NotFound
 from loops.core import jsontext
+from loops.core.completion import Picture, UserTurn
 from loops.core.masking import Mask
 from loops.models import Account, AgentSnapshot, Attempt, Message, Right, Round, Task
 from loops.models.transcript import attach_proposals, in_order, result_of, turns
@@ -38,10 +40,16 @@ def request_for(task: Task, number: int, setup: AgentSnapshot) -> str | None:
         return None
     entries: list[Message | Round] = in_order([*task.messages.filter(after_round__lt=number, waiting=False), *rounds])
     conversation = Conversation(setup.model, setup.value["system"], setup.specs, user_key(task))
-    for turn in turns(entries):
+    pictures: list[Picture] = []
+    for turn in turns(entries, with_pictures=setup.model.vision):  # Which reasoning was sent depends on them too.
         conversation.add(turn)
+        if isinstance(turn, UserTurn) and setup.model.vision:
+            pictures += turn.pictures
     first = any(isinstance(e, Message) and (e.role, e.after_round) == ("user", number - 1) for e in entries)
-    return conversation.body(first=first).decode()
+    sent = conversation.body(first=first).decode()
+    for picture in pictures:
+        sent = sent.replace(picture.data, f"({len(base64.b64decode(picture.data)):,} bytes, left out here)")
+    return sent
 
 
 def masked_wire(text: str, mask: Mask) -> str:

@@ -1,8 +1,11 @@
 """Why a task stopped, and what to try, in a sentence each."""
 
+import re
 from typing import NamedTuple
 
 from loops.core.vocabulary import StopReason as Why
+from loops.providers.credentials import MISSING_CREDENTIAL
+from loops.providers.profiles import REFUSED_REGION
 
 
 class Explanation(NamedTuple):
@@ -77,7 +80,8 @@ EXPLANATIONS: dict[str, Explanation] = {
         "The provider gave no usable reply in any attempt.", "Retry once it is back. No tool runs again."
     ),
     Why.PROVIDER_AUTH: Explanation(
-        "The provider refused the API key.", "Correct the key in the workers’ environment, restart them and retry."
+        "The provider refused the API key, or does not let it make this request.",
+        "Read its message. Correct the key in the workers’ environment, restart them and retry.",
     ),
     Why.PROVIDER_BALANCE: Explanation("The account at the provider is out of credit.", "Top it up, then retry."),
     Why.PROVIDER_REJECTED: Explanation(
@@ -100,3 +104,21 @@ EXPLANATIONS: dict[str, Explanation] = {
         "Follow up to go on. A developer can read the traceback here, if there is one, and report it.",
     ),
 }
+_NO_KEY = Explanation(
+    "Nothing was sent, because the worker has no API key or header to send with it.",
+    "Set that variable in the workers’ environment, restart them and retry.",
+)
+_REFUSED_REGION = Explanation(
+    "The provider does not serve the region that the request came from.",
+    "Another key will not help. Run the workers in a region that it serves, or use another provider, then retry.",
+)
+
+
+def explain(stop_reason: str, detail: str | None) -> Explanation | None:
+    """Some causes share a stop reason and need different remedies. The stop's detail tells them apart."""
+    detail = detail or ""
+    if stop_reason == Why.PROVIDER_AUTH and detail.startswith(MISSING_CREDENTIAL):
+        return _NO_KEY
+    if stop_reason in (Why.PROVIDER_AUTH, Why.PROVIDER_REJECTED) and re.search(REFUSED_REGION, detail, re.IGNORECASE):
+        return _REFUSED_REGION
+    return EXPLANATIONS.get(stop_reason)

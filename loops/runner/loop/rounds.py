@@ -28,6 +28,7 @@ def record(run: Run, history: History, completion: Completion, attempt: Attempt,
     if why and why.reason == StopReason.FINAL_ANSWER and run.agent.verify:
         why, trace = _verified(run, completion.text or "") or (why, "")
     round_ = _round(run, completion, why)
+    round_.reasoning_scope = history.conversation.reasoning_scope
     decided = [] if why else _screened(run, history, round_)
     accepted = 0 if why else len(round_.proposed)
     counts = {"calls": task.calls + accepted, "turn_calls": task.turn_calls + accepted, "failures": 0, "crashes": 0}
