@@ -1,0 +1,160 @@
+"""Find what is new in a conversation that an outside agent reports.
+
+An agent reports its whole history again and again, and seldom twice in the same shape. It may cut off the start, put a
+summary or the time of day there, leave out what the model said on the way, or lag behind what another source has told
+us already. So the two histories are lined up by the customer's turns, and whatever follows the last turn that both hold
+is new.
+
+A turn is known by its message id if it has one, and otherwise by its words. Customers repeat themselves, so what the
+model had just said counts as evidence too: "Yes" to another question is another turn. Where the evidence is even, a
+turn is new, because a needless second look costs less than a missed "Do not refund".
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from loops.core.digests import digest
+
+MOST_TURNS = 400  # Only so many of the latest turns are compared or kept, which bounds the work for any report.
+_SAME_ID = 3  # An id weighs more than equal words after an equal question, which score 2.
+
+
+@dataclass(frozen=True)
+class Turn:
+    is_customer: bool  # Otherwise the model said it.
+    text: str
+    id: str = ""
+    brought_by: str = ""  # Of a known turn: the `fingerprint` of the report that it came in.
+
+
+class Comparison(NamedTuple):
+    new: list[int]  # The positions in the report of the turns to add to what is known.
+    last_shared: int | None  # The position in the known history of the last customer's turn that the report holds.
+
+
+class _Asked(NamedTuple):
+    """A customer's turn, ready to be compared."""
+
+    position: int
+    words: str
+    id: str
+    after: frozenset[str]  # The model's words since the customer's turn before.
+
+
+class _Run(NamedTuple):
+    """Turns that follow each other in both histories. The indexes are those of the last pair."""
+
+    score: int
+    in_known: int
+    in_report: int
+
+
+def compare(known: Sequence[Turn], report: Sequence[Turn], *, may_be_old: bool) -> Comparison:
+    """`may_be_old` says that the report may date from any earlier time, as a recording or a replayed call does."""
+    ours, theirs = _customers_turns(known), _customers_turns(report)
+    same_report = fingerprint(report)
+    brought = [turn.position for turn in ours if known[turn.position].brought_by == same_report]
+    # A report that came before adds nothing. A fresh report of one turn may be the customer saying it again, though.
+    if brought and (may_be_old or len(theirs) > 1):
+        return Comparison([], brought[-1])
+    run = _last_shared_run(ours, theirs)
+    if run and not may_be_old and _is_said_again(run, ours, theirs):
+        run = None
+    if run is None:
+        return Comparison(_new_without_overlap(report, theirs, is_first=not ours), None)
+    last_known, last_reported = ours[run.in_known].position, theirs[run.in_report].position
+    lags = run.in_known < len(ours) - 1 and run.in_report == len(theirs) - 1
+    return Comparison([] if lags else _new_after(known[last_known + 1 :], report, last_reported + 1), last_known)
+
+
+def fingerprint(report: Sequence[Turn]) -> str:
+    return digest([[turn.is_customer, turn.text, turn.id] for turn in report[-MOST_TURNS:]])
+
+
+def _customers_turns(history: Sequence[Turn]) -> list[_Asked]:
+    asked, since = [], set()
+    for position in range(max(len(history) - MOST_TURNS, 0), len(history)):
+        turn = history[position]
+        if turn.is_customer:
+            asked.append(_Asked(position, _words(turn), turn.id, frozenset(since)))
+            since = set()
+        else:
+            since.add(_words(turn))
+    return asked
+
+
+def _words(turn: Turn) -> str:
+    """Formats differ in how they join the parts of a message, so spacing does not count."""
+    return "".join(turn.text.split())
+
+
+def _last_shared_run(ours: list[_Asked], theirs: list[_Asked]) -> _Run | None:
+    """The best run, and then the best of what follows it in both, since either side may hold turns of its own."""
+    runs = [run for run in _runs(ours, theirs) if run.score > 0]
+    last = None
+    while runs:
+        # Of equal runs, take the one that is latest in what we know and leaves most of the report new.
+        last = best = max(runs, key=lambda run: (run.score, run.in_known, -run.in_report))
+        runs = [run for run in runs if run.in_known > best.in_known and run.in_report > best.in_report]
+    return last
+
+
+def _runs(ours: list[_Asked], theirs: list[_Asked]) -> Iterator[_Run]:
+    candidates = defaultdict(list)
+    for index, turn in enumerate(ours):
+        candidates["words", turn.words].append(index)
+        if turn.id:
+            candidates["id", turn.id].append(index)
+    # Some frameworks make up new ids for every report, so ids decide only if one of them is known.
+    ids_last = any(("id", turn.id) in candidates for turn in theirs)
+    scores: dict[tuple[int, int], int] = {}
+    for in_report, turn in enumerate(theirs):
+        for in_known in {*candidates.get(("words", turn.words), ()), *candidates.get(("id", turn.id), ())}:
+            score = _likeness(ours[in_known], turn, ids_last=ids_last, is_latest=in_report == len(theirs) - 1)
+            if score is not None:
+                scores[in_known, in_report] = scores.get((in_known - 1, in_report - 1), 0) + score
+    for (in_known, in_report), score in scores.items():
+        if (in_known + 1, in_report + 1) not in scores:
+            yield _Run(score, in_known, in_report)
+
+
+def _likeness(ours: _Asked, theirs: _Asked, *, ids_last: bool, is_latest: bool) -> int | None:
+    """How much speaks for two turns being one. None if they cannot be."""
+    if ours.id and ours.id == theirs.id:
+        was_edited = is_latest and ours.words != theirs.words  # An approver must read what the customer now says.
+        return None if was_edited else _SAME_ID
+    ids_differ = bool(ours.id and theirs.id)
+    if ids_differ and ids_last:
+        return None
+    score = 0 if ids_differ else 1
+    if ours.after and theirs.after:
+        score += -1 if ours.after.isdisjoint(theirs.after) else 1
+    return score
+
+
+def _is_said_again(run: _Run, ours: list[_Asked], theirs: list[_Asked]) -> bool:
+    """A fresh report of one turn, which matches only some words from the middle, is the customer repeating them."""
+    return len(theirs) == 1 and run.score == 1 and 0 < run.in_known < len(ours) - 1
+
+
+def _new_without_overlap(report: Sequence[Turn], theirs: list[_Asked], *, is_first: bool) -> list[int]:
+    """A first report is kept whole. Of a later one, only the customer's last turn is new, with the question before."""
+    if not theirs:
+        return []
+    if is_first or len(theirs) == 1:
+        return list(range(max(len(report) - MOST_TURNS, 0), len(report)))
+    return list(range(theirs[-2].position + 1, len(report)))
+
+
+def _new_after(known_since: Sequence[Turn], report: Sequence[Turn], start: int) -> list[int]:
+    """All from `start` on, but for the model's replies to the last shared turn that are known already."""
+    replies = {_words(turn) for turn in known_since if not turn.is_customer}
+    new = []
+    for position in range(start, len(report)):
+        if report[position].is_customer:
+            replies = set()
+        if _words(report[position]) not in replies:
+            new.append(position)
+    return new
