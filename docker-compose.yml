@@ -35,6 +35,7 @@ services:
     <<: [*countersign, *running]
     command: [serve, --no-worker, --host, 0.0.0.0, --port, "8000"]
     ports: ["127.0.0.1:8000:8000"] # For a TLS proxy on this host.
+    stop_grace_period: 310s # It stops as soon as the replies that it is proxying have ended.
     healthcheck:
       test: [CMD, python, -c, "from urllib import request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8000/healthz')"]
       interval: 10s

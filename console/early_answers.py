@@ -1,4 +1,4 @@
-"""What is answered before any view: the health probe, a request that is too large, and a lost database."""
+"""What is answered before any view: health and metrics, a request that is too large, and a lost database."""
 
 import logging
 from collections.abc import Callable
@@ -8,10 +8,12 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from console.pages.system.health import healthz
+from console.pages.system.metrics import metrics
+from loops.actions.errors import Busy, Refusal
 from loops.models.db import CONNECTION_LOST, cause_of, write_failed
 
 log = logging.getLogger(__name__)
-_IMPORT_ROUTES = ("import", "imports")
+IMPORT_PATHS = ("/import/", "/api/v1/imports")
 
 
 class EarlyAnswers:
@@ -19,8 +21,14 @@ class EarlyAnswers:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
-        if request.path == "/healthz":  # A load balancer probes by address, which is not among the allowed hosts.
+        # A load balancer or a scraper asks by address, or by a container's name. Those are no allowed hosts.
+        if request.path == "/healthz":
             return healthz(request)
+        if request.path == "/metrics" and settings.METRICS_TOKEN:
+            try:
+                return metrics(request)
+            except CONNECTION_LOST as error:
+                return database_lost(request.path, error)
         return self.get_response(request)
 
     def process_view(self, request: HttpRequest, *_: Any) -> HttpResponse | None:
@@ -29,22 +37,34 @@ class EarlyAnswers:
         return too_large(request.path, int(length)) if length.isdecimal() else None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        if not isinstance(error, CONNECTION_LOST):
-            return None
-        write_failed.set()  # Django itself writes too, such as a session.
-        log.error("a request failed. %s", cause_of(error), exc_info=error)
-        response = refusal(request.path, 503, f"{cause_of(error)} Look again shortly to see what was saved.")
-        response["Retry-After"] = "5"
-        return response
+        return database_lost(request.path, error) if isinstance(error, CONNECTION_LOST) else None
+
+
+def database_lost(path: str, error: Exception) -> HttpResponse:
+    write_failed.set()  # Django itself writes too, such as a session.
+    log.error("a request failed. %s", cause_of(error), exc_info=error)
+    response = refusal(path, 503, f"{cause_of(error)} Look again shortly to see what was saved.")
+    response["Retry-After"] = "5"
+    return response
 
 
 def too_large(path: str, length: int, *, so_far: bool = False) -> HttpResponse | None:
     """Django's own limit leaves uploaded files out, and answers 400."""
-    imports = path.rstrip("/").rpartition("/")[2] in _IMPORT_ROUTES
-    limit = settings.IMPORT_REQUEST_BYTES if imports else settings.REQUEST_BYTES
+    limit = settings.IMPORT_REQUEST_BYTES if path in IMPORT_PATHS else settings.REQUEST_BYTES
     if length <= limit:
         return None
     return refusal(path, 413, f"The request has {'at least ' * so_far}{length:,} bytes, and the limit is {limit:,}.")
+
+
+def refused_early(method: str, path: str, refused: Refusal) -> HttpResponse:
+    response = refusal(path, refused.status, refused.detail)
+    if refused.status == 401:
+        response["WWW-Authenticate"] = "Bearer"
+    if isinstance(refused, Busy):
+        response["Retry-After"] = refused.retry_after
+        if method == "GET":
+            response["Refresh"] = refused.retry_after  # A browser then asks again by itself.
+    return response
 
 
 def refusal(path: str, status: int, detail: str) -> HttpResponse:

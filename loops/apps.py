@@ -12,3 +12,4 @@ class LoopsConfig(AppConfig):
         signals.call_added.connect(indexing.note_task)
         signals.operation_changed.connect(indexing.note_wait)
         signals.operation_changed.connect(pacing.note_live_work)
+        signals.operation_changed.connect(pacing.end_urgency_at_dispatch)

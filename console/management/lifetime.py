@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 CTRL_C_SECONDS = 3
+REPLY_SECONDS = 300  # How long a deploy waits for the models' replies that the proxy is passing on.
+# A thread that comes back from the database waits this long for a busy one. Python's own 5 ms, paid after each of a
+# decision's statements, would add up to a third of a second.
+_SWITCH_SECONDS = 0.001
 
 
 def allow_many_files() -> None:
@@ -31,8 +35,12 @@ def allow_many_files() -> None:
 
 
 def run_until_stopped(worker: Worker | None, server: "WebServer | None" = None) -> NoReturn:
-    """On SIGTERM a write under way gets its whole timeout; on Ctrl-C, a few seconds. A second signal kills."""
+    """On SIGTERM the writes and proxied replies under way may finish; Ctrl-C gives them a few seconds.
+
+    A second signal kills.
+    """
     received: list[int] = []
+    sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # What is loaded by now stays, and a collector that walks it all would stall a request.
 
     def stop(number: int, frame: FrameType | None) -> None:
@@ -47,7 +55,7 @@ def run_until_stopped(worker: Worker | None, server: "WebServer | None" = None) 
     if not received:
         log.critical("the web server has ended, so this process stops")
     if server:
-        server.stop()
+        server.stop(0 if signal.SIGINT in received else REPLY_SECONDS)
     if worker:
         timeouts = [tool.timeout for agent in agent_registry.agents().values() for tool in agent.tools.values()]
         is_ctrl_c = signal.SIGINT in received and "WATCHFILES_CHANGES" not in os.environ  # `--reload` sends it too.

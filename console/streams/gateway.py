@@ -1,14 +1,17 @@
 """What stands before every route, Django's or not: who the client is, and how much it may send."""
 
 import asyncio
+import time
 
 from django.conf import settings
 from django.http import HttpResponse
 
 from console.early_answers import refusal, too_large
 from console.streams.protocol import App, Message, Receive, Scope, Send, header, send_response
+from console.streams.threads import current_lane, lane_for
 
 SILENCE_SECONDS = 120  # How long a client may pause in the middle of a body, or between two requests.
+SLOWEST_BODY = 1000  # Bytes a second. Each 1,000 bytes earn a body one second more than SILENCE_SECONDS in all.
 
 
 class _BodyRefused(BaseException):
@@ -21,6 +24,7 @@ class _BodyRefused(BaseException):
 def guarded(app: App) -> App:
     async def gateway(scope: Scope, receive: Receive, send: Send) -> None:
         _believe_proxy(scope)
+        current_lane.set(lane_for(scope["method"], scope["path"]))
         if response := too_large(scope["path"], int(header(scope, "content-length") or 0)):
             return await send_response(send, response)
         try:
@@ -43,17 +47,19 @@ def _believe_proxy(scope: Scope) -> None:
 
 def _capped(path: str, receive: Receive) -> Receive:
     """A chunked body says nothing of its length beforehand."""
-    received, is_whole = 0, False
+    received, is_whole, waited = 0, False, 0.0
 
     async def capped() -> Message:
-        nonlocal received, is_whole
+        nonlocal received, is_whole, waited
         if is_whole:
             return await receive()
+        began, earned = time.monotonic(), received / SLOWEST_BODY
         try:
-            async with asyncio.timeout(SILENCE_SECONDS):
+            async with asyncio.timeout(min(SILENCE_SECONDS, SILENCE_SECONDS + earned - waited)):
                 message = await receive()
         except TimeoutError:
             raise _BodyRefused(refusal(path, 408, "The rest of the request did not arrive.")) from None
+        waited += time.monotonic() - began
         received, is_whole = received + len(message.get("body", b"")), not message.get("more_body")
         if response := too_large(path, received, so_far=not is_whole):
             raise _BodyRefused(response)

@@ -1,4 +1,4 @@
-"""Django under ASGI, with its views on a bounded pool of threads.
+"""Django under ASGI, with its views on the bounded threads of `threads`.
 
 Django's own handler starts a thread, and so a database connection, for every request, however many there are. It also
 reads a synchronous stream whole before it sends any of it."""
@@ -18,9 +18,13 @@ from django.http import FileResponse, HttpRequest, HttpResponse, StreamingHttpRe
 from django.urls import ResolverMatch
 from django.views.decorators.csrf import csrf_exempt
 
+from console.early_answers import database_lost, refused_early
+from console.streams import uploads
 from console.streams.holding import Held
 from console.streams.protocol import Receive, Scope, Send, send_head, send_response, while_connected
-from console.streams.threads import in_thread, on
+from console.streams.threads import admit, current_lane, in_thread, on
+from loops.actions.errors import Refusal
+from loops.models.db import CONNECTION_LOST
 
 
 class Handler(ASGIHandler):
@@ -29,15 +33,15 @@ class Handler(ASGIHandler):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:  # type: ignore[override]
         try:
-            body = await self.read_body(receive)  # type: ignore[arg-type]
+            current_lane.get().require_room()  # Its body is not read for nothing.
+            async with uploads.admitted(scope):
+                request, response = await self._read_and_respond(scope, receive)
         except RequestAborted:
             return
-        with body:
-            request, response = self.create_request(dict(scope), body)
-            if request:
-                request.META["CONTENT_LENGTH"] = str(body.seek(0, os.SEEK_END))  # A chunked request has none.
-                body.seek(0)
-                response = await in_thread(self._respond, request)
+        except Refusal as refused:
+            request, response = None, refused_early(scope["method"], scope["path"], refused)
+        except CONNECTION_LOST as error:
+            request, response = None, database_lost(scope["path"], error)
         if isinstance(response, Held):
             assert request
             await while_connected(receive, self._send_when_ready(request, response, send))
@@ -46,6 +50,15 @@ class Handler(ASGIHandler):
         else:
             assert isinstance(response, HttpResponse)
             await send_response(send, response)
+
+    async def _read_and_respond(self, scope: Scope, receive: Receive) -> tuple[HttpRequest | None, Any]:
+        with await self.read_body(receive) as body:  # type: ignore[arg-type]
+            request, response = self.create_request(dict(scope), body)
+            if request:
+                request.META["CONTENT_LENGTH"] = str(body.seek(0, os.SEEK_END))  # A chunked request has none.
+                body.seek(0)
+                response = await admit(self._respond, request)
+        return request, response
 
     def _respond(self, request: HttpRequest) -> Any:
         signals.request_started.send(sender=type(self))

@@ -15,9 +15,9 @@ from django.http import HttpResponse, JsonResponse, QueryDict
 
 from console.api.waiting import LONGEST_WAIT
 from console.streams.protocol import Receive, Scope, Send, header, send_response
-from console.streams.threads import in_thread
+from console.streams.threads import admit
 from loops.actions import access, accounts
-from loops.actions.errors import Forbidden, Invalid, Refusal
+from loops.actions.errors import Busy, Forbidden, Invalid, Refusal
 from loops.core.arguments import ArgumentError, parse_arguments
 from loops.extras import missing_extra
 from loops.models import Actor
@@ -47,7 +47,11 @@ class Caller:
 
 async def serve_mcp(scope: Scope, receive: Receive, send: Send) -> None:
     try:
-        caller = await in_thread(_admit, scope)
+        caller = await admit(_admit, scope)
+    except Busy as busy:  # An earlier request for the same thing may have been taken, so this is no "it failed".
+        response = _problem(503, f"The server is busy. {CANNOT_TELL} {ASK_AGAIN}")
+        response["Retry-After"] = busy.retry_after
+        return await send_response(send, response)
     except Refusal as refusal:
         return await send_response(send, _problem(refusal.status, refusal.detail))
     except CONNECTION_LOST as error:

@@ -7,8 +7,9 @@ import threading
 import uvicorn
 
 from console.asgi import application
+from console.streams.connection import Connection
 from console.streams.gateway import SILENCE_SECONDS
-from console.streams.recording import recorder
+from console.streams.recording import proxy, recorder
 from console.streams.watcher import watcher
 
 _BACKLOG = 4096
@@ -25,7 +26,7 @@ class WebServer:
         config = uvicorn.Config(
             application(),
             loop="asyncio",
-            http="h11",
+            http=Connection,
             ws="none",
             lifespan="off",
             workers=1,
@@ -36,10 +37,10 @@ class WebServer:
             backlog=_BACKLOG,
             h11_max_incomplete_event_size=_HEAD_BYTES,
             timeout_keep_alive=SILENCE_SECONDS,
-            timeout_graceful_shutdown=_LAST_ANSWERS_SECONDS,
         )
         config.load()
         self._uvicorn = uvicorn.Server(config)
+        self._reply_seconds = 0.0
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()), name="uvicorn", daemon=True)
 
     def start(self) -> None:
@@ -50,17 +51,38 @@ class WebServer:
     def is_alive(self) -> bool:
         return self._thread.is_alive()
 
-    def stop(self) -> None:
-        """Take no more requests, and answer those who wait with what there is."""
+    def stop(self, reply_seconds: float = 0) -> None:
+        """Take no more requests, and answer those who wait with what there is.
+
+        Requests that are under way get a few seconds. A model's reply gets `reply_seconds` more: it is paid for, and
+        its client cannot take it up again elsewhere.
+        """
+        self._reply_seconds = reply_seconds
         self._uvicorn.should_exit = True
         watcher.stop()
 
     def join(self) -> None:
-        self._thread.join(_LAST_ANSWERS_SECONDS + 1)
+        self._thread.join(_LAST_ANSWERS_SECONDS + self._reply_seconds + recorder.PATIENCE_SECONDS + 1)
 
     async def _serve(self) -> None:
+        cutting_off = asyncio.create_task(self._cut_off_when_time_is_up())
         await self._uvicorn.serve(self._sockets)
+        cutting_off.cancel()
         await recorder.drain()
+
+    async def _cut_off_when_time_is_up(self) -> None:
+        """uvicorn's own limit is one for all requests, so a stalled upload would get as long as a model's reply."""
+        while not self._uvicorn.should_exit:
+            await asyncio.sleep(0.25)
+        await asyncio.sleep(_LAST_ANSWERS_SECONDS)
+        await proxy.let_finish(self._reply_seconds)
+        await asyncio.sleep(0.1)  # The last bytes leave their buffers.
+        state = self._uvicorn.server_state
+        for connection in list(state.connections):
+            connection.transport.abort()
+        await asyncio.sleep(0.1)  # Most requests end by themselves once their connection has gone.
+        for task in state.tasks:
+            task.cancel()
 
 
 def _listen(host: str, port: int) -> list[socket.socket]:

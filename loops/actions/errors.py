@@ -44,6 +44,12 @@ class TooMany(Refusal):
         self.retry_after = retry_after  # Seconds.
 
 
+class Busy(TooMany):
+    """The server has too much of this kind of work. It says nothing about the caller's own limits."""
+
+    status = 503
+
+
 def require_text(field: str, text: str, longest: int) -> None:
     if not text.strip():
         raise Invalid(f"The {field} is empty.", fields={field: "This is required."})

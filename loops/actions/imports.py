@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from os import SEEK_END
-from typing import IO
+from typing import IO, Any, cast
 
 from django.db.models.base import ModelState
 
@@ -10,6 +10,7 @@ from loops import transcripts
 from loops.actions import access, limits
 from loops.actions.errors import Invalid, TooLarge, require_short
 from loops.actions.tasks import MAX_REFERENCE
+from loops.core import urgency
 from loops.core.digests import digest
 from loops.core.masking import Mask
 from loops.core.vocabulary import Status
@@ -32,6 +33,7 @@ def import_file(
     if team and not NAME.fullmatch(team):
         raise Invalid("A team's name is 1 to 64 letters, digits, '_', '.' or '-'.")
     require_short("reference", reference, MAX_REFERENCE)
+    file = cast(IO[bytes], _GivingWay(file))
     size = _checked_size(file, name)
     with writing():
         limits.admit_bytes(team, size)
@@ -48,6 +50,20 @@ def import_file(
         (_task(shared, transcript), transcript, f"{name}, {transcript.place}" if transcript.place else name)
         for transcript in transcripts.read(file)
     )
+
+
+class _GivingWay:
+    """A file whose reading pauses for decisions. Parsing it is most of an import's work."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def read(self, size: int = -1) -> bytes:
+        urgency.let_it_pass()
+        return self._file.read(size)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
 
 
 def _checked_size(file: IO[bytes], name: str) -> int:

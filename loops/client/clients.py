@@ -13,7 +13,7 @@ from urllib.parse import quote
 import httpx
 from pydantic_core import to_jsonable_python
 
-from loops.client.steps import Calling, Enter, Pause, Request, Steps, document
+from loops.client.steps import Calling, Enter, Pause, Request, Steps, fetching
 from loops.core import jsontext, results
 from loops.core.checks import is_base_url, is_loopback
 from loops.tools.signature import exact_json
@@ -96,7 +96,7 @@ class Client(_Base):
 
     def tools(self) -> list[dict[str, Any]]:
         """The agent's tools, as Chat Completions takes them."""
-        return document(self._http.get(f"{self._agent}/tools"))["items"]
+        return self._follow(fetching(f"{self._agent}/tools"))["items"]
 
     def call(
         self,
@@ -120,6 +120,9 @@ class Client(_Base):
         """
         about = {"context": context, "reference": reference, "url": url, "on_behalf_of": on_behalf_of}
         steps = self._steps(tool, arguments, run, timeout, session=session, call_id=call_id, messages=messages, **about)
+        return self._follow(steps)
+
+    def _follow(self, steps: Steps) -> Any:
         outcome = None
         while True:
             try:
@@ -159,7 +162,7 @@ class AsyncClient(_Base):
         await self._http.aclose()
 
     async def tools(self) -> list[dict[str, Any]]:
-        return document(await self._http.get(f"{self._agent}/tools"))["items"]
+        return (await self._follow(fetching(f"{self._agent}/tools")))["items"]
 
     async def call(
         self,
@@ -178,6 +181,9 @@ class AsyncClient(_Base):
     ) -> dict[str, Any]:
         about = {"context": context, "reference": reference, "url": url, "on_behalf_of": on_behalf_of}
         steps = self._steps(tool, arguments, run, timeout, session=session, call_id=call_id, messages=messages, **about)
+        return await self._follow(steps)
+
+    async def _follow(self, steps: Steps) -> Any:
         outcome = None
         while True:
             try:

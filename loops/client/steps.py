@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 # A write is soon asked for by its id alone: after a restore, the same post would be a new proposal.
 _FIRST_WAIT = 2
 _LONGEST_WAIT = 25  # Proxies tend to end a silent request after 30 or 60 seconds.
+_LONGEST_RETRY_AFTER = 30
 _LARGEST_RESULT = 1_000_000
 _LONGEST_CODE = 200  # The server refuses a report with a longer one, or with none.
 _NO_ACCESS = (401, 403)  # Access may be given back, and the report is still true then.
@@ -112,8 +113,8 @@ class Calling:
     def _left(self) -> float:
         return max(self._end - time.monotonic(), 0)
 
-    def _pause(self, tries: int) -> Pause:
-        return Pause(min(back_off(tries, first=0.1, longest=2), self._left))
+    def _pause(self, tries: int, at_least: float = 0) -> Pause:
+        return Pause(min(at_least + back_off(tries, first=0.1, longest=2), self._left))
 
     def _is_passing(self, status: int) -> bool:
         """A new call may be over a limit of ours. Once it is stored, a 429 can only be a proxy's."""
@@ -130,7 +131,7 @@ class Calling:
                 log.warning("Countersign does not answer, and will be asked again: %r", answer)
             if self._left <= 0:
                 raise Pending(self._seen)
-            yield self._pause(tries)
+            yield self._pause(tries, _asked_to_wait(answer))
 
     def _claim(self, call: Call) -> Steps:
         """False if the claim was refused. Otherwise the function has had its one chance, and a report is due."""
@@ -171,6 +172,25 @@ class Calling:
         except Exception:
             log.exception("%s broke off, so its outcome is reported as unknown", call["tool"])
             self._unreported[call["id"]] = '{"unknown": true}'
+
+
+def fetching(path: str) -> Steps:
+    """Get a document. A busy server is asked again for a while, and any other failure is raised."""
+    give_up_at = time.monotonic() + _LONGEST_RETRY_AFTER
+    for tries in count(1):
+        answer = yield Request(path)
+        if isinstance(answer, Exception):
+            raise answer
+        seconds = _asked_to_wait(answer)
+        if answer.status_code != 503 or not seconds or time.monotonic() + seconds > give_up_at:
+            return document(answer)
+        yield Pause(seconds + back_off(tries, first=0.1, longest=2))
+
+
+def _asked_to_wait(answer: httpx.Response | Exception) -> float:
+    """The seconds of a Retry-After header, or 0."""
+    seconds = answer.headers.get("Retry-After", "") if isinstance(answer, httpx.Response) else ""
+    return min(float(seconds), _LONGEST_RETRY_AFTER) if seconds.isdecimal() else 0
 
 
 def document(response: httpx.Response) -> Any:

@@ -38,9 +38,10 @@ from loops.models.db import writing
 from loops.transcripts import Transcript
 
 UNFINISHED = "This import is not finished. If it stays so, import the file again."
-BATCH_WEIGHT = 2_000_000  # In bytes of entries: about a tenth of a second of writing.
-_TASKS_AT_ONCE = 500
+BATCH_WEIGHT = 400_000  # In bytes of entries: about 20 ms of writing, which an approved write may have to wait for.
+_TASKS_AT_ONCE = 100
 _BREATH_SECONDS = 0.11  # Another process that waits for SQLite's write lock looks every 100 ms.
+_PARTS_A_BREATH = 5
 
 
 @dataclass(frozen=True)
@@ -119,11 +120,11 @@ def _store_in_parts(parts: list[Rows]) -> Stored:
         task.save(force_insert=True)
     unerased = Task.objects.filter(pk=task.pk, erased_at=None)
     try:
-        for rows in parts:
+        for number, rows in enumerate(parts, 1):
             with writing():
                 if unerased.update(detail=UNFINISHED):
                     Rows.save([rows])
-            if connection.vendor == "sqlite":
+            if connection.vendor == "sqlite" and number % _PARTS_A_BREATH == 0:
                 time.sleep(_BREATH_SECONDS)
         with writing():
             unerased.update(identity=identity, detail="")

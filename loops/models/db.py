@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
 
+from loops.core import urgency
+
 # PostgreSQL reports a session that it ended for idling in a transaction as an InternalError.
 CONNECTION_LOST = (OperationalError, InterfaceError, InternalError)
 DISK_FULL = "The database's disk is full, so nothing can be saved."
@@ -22,10 +24,13 @@ def writing(*, durable: bool = True) -> Iterator[None]:
     If not `durable`, its commit does not wait for the disk. It outlives its process, but a power cut may undo it.
     """
     with ExitStack() as turn:
-        # SQLite's own wait for its one write lock sleeps up to 100 ms at a time, so threads queue here instead.
-        if connection.vendor == "sqlite" and not connection.in_atomic_block:
-            if gives_way():
+        is_outermost, is_sqlite = not connection.in_atomic_block, connection.vendor == "sqlite"
+        if is_outermost and gives_way():
+            if is_sqlite:
                 turn.enter_context(_sqlite_line)
+            urgency.let_it_pass()
+        # SQLite's own wait for its one write lock sleeps up to 100 ms at a time, so threads queue here instead.
+        if is_outermost and is_sqlite:
             turn.enter_context(_sqlite_writer)
             if not durable:
                 _execute("PRAGMA synchronous=NORMAL")
@@ -33,7 +38,7 @@ def writing(*, durable: bool = True) -> Iterator[None]:
         try:
             with transaction.atomic():
                 transaction.on_commit(turn.close)  # Before the other commit hooks, which may write too.
-                if not (durable or connection.vendor == "sqlite" or connection.savepoint_ids):
+                if not (durable or is_sqlite) and is_outermost:
                     _execute("SET LOCAL synchronous_commit = off")
                 yield
         except CONNECTION_LOST:

@@ -7,9 +7,15 @@ import threading
 import time
 from typing import Any
 
+from django.db import transaction
+
+from loops.core import urgency
+from loops.core.transitions import Move
+
 _QUIET_SECONDS = 0.05  # After a live step, the next is expected within this time.
 _LONGEST_WAIT = 0.25  # So that on a server that is never quiet an eval is slow, and still ends.
 _GAP_SECONDS = 0.004  # Those that waited go on one by one.
+_ENTERING_SECONDS = 0.005  # From a dispatch until its tool is entered.
 _line = threading.Lock()
 _busy_until = 0.0
 
@@ -17,6 +23,11 @@ _busy_until = 0.0
 def note_live_work(**_: Any) -> None:
     global _busy_until
     _busy_until = time.monotonic() + _QUIET_SECONDS
+
+
+def end_urgency_at_dispatch(move: Move | None, **_: Any) -> None:
+    if move == Move.DISPATCH:
+        transaction.on_commit(lambda: urgency.end(linger=_ENTERING_SECONDS))
 
 
 def let_live_work_pass() -> None:

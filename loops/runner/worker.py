@@ -7,6 +7,7 @@ from django.conf import settings
 from django.db import connection
 from django.db.models import FilteredRelation, Q
 
+from loops.core import urgency
 from loops.core.budget import Stop
 from loops.core.shortening import shortened
 from loops.core.vocabulary import State, StopReason
@@ -59,12 +60,16 @@ def _work_on(task_id: str) -> None:
         with slots.taken(slot) as admitted:
             if admitted:
                 _claim_and_drive(task_id, slot)
+        if slot.lane == Lane.WRITE:
+            urgency.end()
 
 
 def _claim_and_drive(task_id: str, slot: Slot | None) -> None:
     lease, agents, lane = leases.Lease(task_id), agent_registry.agents(), slot.lane if slot else Lane.LIVE
     release_connection()
     give_way(lane != Lane.WRITE)
+    if lane == Lane.WRITE:
+        urgency.begin()  # It ends once the write is dispatched, or cannot be.
     if not (task := tasks.claim(task_id, lease.holder, list(agents), lane)):
         return
     with leases.kept(lease):

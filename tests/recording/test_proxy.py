@@ -5,11 +5,13 @@ import json
 import socket
 import threading
 import time
+from contextlib import suppress
 
 import httpx
 import pytest
 from django.db import OperationalError
 
+from console.streams import server
 from console.streams.recording import upstream as connections
 from loops.audit.models import Entry
 from loops.ingest import exchanges
@@ -190,3 +192,19 @@ def test_a_compressed_request_passes_as_it_is_unless_it_expands_too_far(dana, up
 def test_an_odd_header_in_either_direction_fails_no_request(dana):
     got = dana.post(CHAT, HELLO, as_json(answer("Hi"), x_route="r" * 9000), X_Title="a\x7f")
     assert (got.status_code, len(got.headers["x-route"])) == (200, 9000)
+
+
+@pytest.mark.parametrize(("seconds", "error"), [(60, ""), (0, "Countersign was stopped before the reply had ended.")])
+def test_a_deploy_lets_a_reply_finish_or_says_who_cut_it(dana, upstream, live_server, monkeypatch, seconds, error):
+    monkeypatch.setattr(server, "_LAST_ANSWERS_SECONDS", 0)
+    rest = [lambda _: time.sleep(1), delta(content=" a time."), delta("stop"), DONE]
+    upstream.replies.append(chunked([delta(content="Once upon"), *(rest if seconds else [until_hung_up])]))
+    with dana.http.stream("POST", f"/agents/desk/v1/{CHAT}", json=HELLO) as got, suppress(httpx.TransportError):
+        pieces = got.iter_raw()
+        next(pieces)
+        live_server.stop(seconds)
+        assert b"[DONE]" in b"".join(pieces)
+    live_server.join()
+    stored = Attempt.objects.get().error
+    assert (error in stored, bool(stored)) == (True, bool(error))
+    assert task_of(got).rounds.get().text == ("Once upon a time." if seconds else "Once upon")

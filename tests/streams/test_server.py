@@ -89,7 +89,7 @@ def listeners(task):
 
 
 def test_more_callers_wait_than_there_are_threads_and_all_hear(engine, http, ask):
-    task, many = engine.start(answer("Done.")), 2 * threads.WEB_THREADS
+    task, many = engine.start(answer("Done.")), 2 * threads.PAGES.threads
     with ThreadPoolExecutor(many) as callers:
         held = [callers.submit(ask, task, 60) for _ in range(many)]
         eventually(lambda: listeners(task) == many)

@@ -26,6 +26,7 @@ def live_server(transactional_db):
 
 def _finish_requests():
     """A view may outlast its client, and must not meet the next test's database."""
-    everyone = threading.Barrier(threads.WEB_THREADS)
-    for done in [threads._pool.submit(everyone.wait) for _ in range(threads.WEB_THREADS)]:
-        done.result()
+    for lane in threads.LANES:
+        everyone = threading.Barrier(lane.threads)
+        for done in [lane.pool.submit(everyone.wait) for _ in range(lane.threads)]:
+            done.result()

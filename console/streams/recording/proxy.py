@@ -14,9 +14,9 @@ from console.streams.protocol import Receive, Scope, Send, header, send_response
 from console.streams.recording import headers
 from console.streams.recording.incoming import EXPANDABLE, ClientGone, Refused, expanded, on_the_record, whole_body
 from console.streams.recording.recorder import Recorder, aside
-from console.streams.threads import in_thread
+from console.streams.threads import admit, in_thread
 from loops.actions import accounts, recording
-from loops.actions.errors import Refusal
+from loops.actions.errors import Refusal, TooMany
 from loops.ingest import provider_ids
 from loops.ingest.bodies import RECORDED_PATHS, RESPONSES, Ending
 from loops.models import Actor
@@ -34,6 +34,7 @@ _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_
 _LONGEST_ERROR = 1_000_000
 _LONGEST_RECORDED_REPLY = 64_000_000
 _NEW_ID_SECONDS = 1.5  # How long an unknown response's id is waited for: another process may be storing it.
+_under_way: set["_Relay"] = set()
 
 
 async def proxy(scope: Scope, receive: Receive, send: Send) -> None:
@@ -47,7 +48,21 @@ async def proxy(scope: Scope, receive: Receive, send: Send) -> None:
         log.error("a request was not passed on. %s", cause_of(error))
         await send_response(send, _error(scope, Refused(503, f"{cause_of(error)} The token cannot be checked.")))
     else:
-        await while_connected(receive, _Relay(scope, send, passage).run())
+        relay = _Relay(scope, send, passage)
+        _under_way.add(relay)
+        try:
+            await while_connected(receive, relay.run())
+        finally:
+            _under_way.discard(relay)
+
+
+async def let_finish(seconds: float) -> None:
+    """The server is stopping. Wait for the replies that are on their way, and say of the rest who cut them off."""
+    give_up_at = time.monotonic() + seconds
+    while _under_way and time.monotonic() < give_up_at:
+        await asyncio.sleep(0.1)
+    for relay in _under_way:
+        relay.end("Countersign was stopped before the reply had ended.")
 
 
 @dataclass
@@ -68,9 +83,7 @@ class _Passage:
 
 async def _admit(scope: Scope, receive: Receive) -> _Passage:
     path = scope["path_params"]["rest"]
-    token, actor, caller = await in_thread(
-        _authorise, headers.tokens_in(scope["headers"]), scope["path_params"]["agent"]
-    )
+    token, actor, caller = await admit(_authorise, headers.tokens_in(scope["headers"]), scope["path_params"]["agent"])
     if (scope["method"], path) not in _ROUTES:
         known = ", ".join(f"{method} {each}" for method, each in sorted(_ROUTES))
         raise Refused(404, f"The proxy passes on only these: {known}.")
@@ -141,11 +154,11 @@ class _Relay:
                 self.ending.request_id = scrub_error(request_id, passage.key)[:200]
                 await (self._pass_on(response) if response.status < 300 else self._pass_error(response))
         except Refused as failure:
-            self._end(failure.detail)
+            self.end(failure.detail)
             if not self.has_answered:  # Otherwise the server drops the connection, and the client sees the cut too.
                 await send_response(self.send, await self._named(_error(scope, failure)))
         finally:
-            self._end("The client hung up.")
+            self.end("The client hung up.")
 
     async def _pass_on(self, response: "ClientResponse") -> None:
         from console.streams.recording.upstream import next_piece
@@ -159,7 +172,7 @@ class _Relay:
             if response.content.at_eof():
                 break
             await self.send({"type": "http.response.body", "body": scrubber.feed(piece), "more_body": True})
-        self._end()
+        self.end()
         if self.passage.path == RESPONSES:
             await in_thread(provider_ids.remember, self.ending.body, self.passage.caller.account)
         await self.send({"type": "http.response.body", "body": scrubber.feed(piece, is_last=True)})
@@ -175,7 +188,7 @@ class _Relay:
             body = scrubbed.encode(errors="surrogateescape")
             head = [(name, value) for name, value in head if name not in (b"content-encoding", b"content-length")]
             self.arrived, self.encoding = bytearray(body), ""
-        self._end()
+        self.end()
         if self.recorder:
             await self.recorder.stored()
         await self._send_head(response.status, head)
@@ -193,7 +206,7 @@ class _Relay:
             response["Countersign-Task"] = task_id
         return response
 
-    def _end(self, fault: str = "") -> None:
+    def end(self, fault: str = "") -> None:
         if self.recorder and not self.recorder.has_ended:
             self.ending.fault, self.ending.body = fault, self.passage.scrubbed(self._plain_reply())
             self.recorder.end(self.ending)
@@ -211,6 +224,7 @@ def _error(scope: Scope, refusal: Refusal) -> HttpResponse:
     status, path = refusal.status, scope["path_params"]["rest"]
     kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
     error = {"type": kind, "message": refusal.detail}
+    wait = {"Retry-After": str(refusal.retry_after)} if isinstance(refusal, TooMany) else None
     if path.startswith("messages") or header(scope, "anthropic-version"):
-        return JsonResponse({"type": "error", "error": error}, status=status)
-    return JsonResponse({"error": error | {"param": None, "code": None}}, status=status)
+        return JsonResponse({"type": "error", "error": error}, status=status, headers=wait)
+    return JsonResponse({"error": error | {"param": None, "code": None}}, status=status, headers=wait)

@@ -1,14 +1,12 @@
 """`POST /v1/traces`: OTLP over HTTP, with the replies of its specification."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 from django.http import HttpResponse
 
 from console.streams.protocol import Receive, Scope, Send, header, send_response
 from console.streams.recording.incoming import ClientGone, Refused, bearer, expanded, on_the_record, whole_body
-from console.streams.threads import in_thread, on
+from console.streams.threads import admit
 from loops.actions import accounts, recording
 from loops.actions.errors import Refusal, TooMany
 from loops.ingest import otlp
@@ -20,7 +18,6 @@ log = logging.getLogger(__name__)
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 ROUTE = "v1/traces"
 _RPC_CODES = {401: 16, 403: 7, 405: 12, 413: 8, 429: 8, 503: 14}  # Any other is 3, INVALID_ARGUMENT.
-_readers = ThreadPoolExecutor(2, thread_name_prefix="traces")  # A large batch must not take the pages' threads.
 
 
 async def take_traces(scope: Scope, receive: Receive, send: Send) -> None:
@@ -30,11 +27,11 @@ async def take_traces(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] != "POST":
             raise Refused(405, "Send traces with POST.")
         token = bearer(header(scope, "authorization"))
-        actor = await in_thread(_admit, token)
+        actor = await admit(_admit, token)
         if media_type not in (JSON, PROTOBUF):
             raise Refused(415, f"The Content-Type must be {PROTOBUF} or {JSON}.")
         body = await whole_body(receive)
-        response = await on(_readers, partial(_accept, actor, token, scope, body, is_json))
+        response = await admit(_accept, actor, token, scope, body, is_json)
     except ClientGone:
         return
     except Refusal as refusal:
