@@ -167,6 +167,10 @@ class Operation(BaseModel):
     reason: str | None
     summary: str
     changes: dict[str, Any] = Field(description="Each label's value before and after.")
+    amount: str | None = Field(description="The money that it moves, as an exact decimal in whole units.")
+    currency: str | None = Field(description="The amount's ISO 4217 code.")
+    service_reference: str | None = Field(description="What the service knows the write by.")
+    rules: str | None = Field(description="The digest of the rules under which it was last judged.")
     context: dict[str, Any]
     requester: str | None
     expires_at: str

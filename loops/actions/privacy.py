@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from loops.actions import access, sessions
 from loops.actions.errors import Conflict, NotFound
-from loops.audit import erasure
+from loops.audit import books, erasure
 from loops.audit import log as audit
 from loops.audit.chain import stamp
 from loops.audit.compaction import compact
@@ -95,6 +95,7 @@ def _erase(actor: AnyActor, task_ids: Sequence[str], cause: str, ended_before: d
                 raise Conflict(f"{task} was continued meanwhile.")
         ids, now = [task.pk for task in tasks], timezone.now()
         _require_finished_writes(ids, is_retention=ended_before is not None)
+        books.erase_sensitive_references(ids, actor)
         erasure.empty(ids)
         Task.objects.filter(pk__in=ids).update(erased_at=now, updated_at=now)
         insight.forget(ids)
@@ -182,11 +183,14 @@ def _operation(operation: Operation, mask: Mask) -> dict[str, Any]:
         "reason": mask.text(operation.reason),
         "late_result": mask.json(operation.late_result),
         "accepted_reference": mask.text(operation.accepted_reference),
+        "service_reference": operation.shown_reference(mask),
         "settlement": mask.json(operation.settlement),
         "revisions": [
             {
                 "summary": mask.text(r.summary),
                 "changes": mask.json(r.changes),
+                "amount": r.amount or None,
+                "currency": r.currency or None,
                 "arguments": mask.json(r.arguments),
                 "runs_with": mask.json(r.runs_with),
             }

@@ -26,7 +26,7 @@ def sha256(text: str) -> str:
 
 
 def keyed(key: str, text: str) -> str:
-    return hmac.new(key.encode(), text.encode(), "sha256").hexdigest()
+    return hmac.new(key.encode(), text.encode(errors="surrogatepass"), "sha256").hexdigest()
 
 
 class Link(NamedTuple):

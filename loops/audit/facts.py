@@ -11,7 +11,7 @@ from loops.models import Account, Decision, Operation, Revision, Token
 from loops.models.operations import Terms
 
 Facts = dict[str, Any]
-VERSION = 2  # An entry that names no version has version 1.
+VERSION = 3  # An entry that names no version has version 1.
 # The fields that each version added, with the value that they must have in a record that was logged before it.
 _ADDED: dict[int, Facts] = {
     2: {
@@ -29,6 +29,7 @@ _ADDED: dict[int, Facts] = {
         "only_agent": "",
         "by_caller": False,
     },
+    3: {"amount_digest": "", "reference_digest": "", "rules": ""},
 }
 SALTED = ("preview", "notes", "content", "undelivered_content")  # These cannot be worked out again after an erasure.
 _FLAGS = (
@@ -64,6 +65,17 @@ def shown(operation: Operation, terms: Terms) -> tuple[str, str]:
     return key_for(task.salt, f"preview {operation.pk} {terms.revision}"), canonical(text)
 
 
+def amount(operation: Operation, terms: Terms) -> tuple[str, str]:
+    """The key and the text behind an amount's digest."""
+    return key_for(operation.amount_salt, f"amount {operation.pk}"), f"{terms.amount} {terms.currency}"
+
+
+def reference(operation: Operation) -> tuple[str, str]:
+    """The key and the text behind the digest of the service's reference."""
+    purpose = f"reference {operation.pk} {operation.reference_field}"  # The field's name decides whether it is masked.
+    return key_for(operation.reference_salt, purpose), operation.service_reference
+
+
 def of_terms(operation: Operation, terms: Terms) -> Facts:
     return {
         "revision": terms.revision,
@@ -74,6 +86,7 @@ def of_terms(operation: Operation, terms: Terms) -> Facts:
         "allowance": terms.allowance,
         "carried_from": terms.carried_from,
         "preview": keyed(*shown(operation, terms)),
+        "amount_digest": keyed(*amount(operation, terms)) if terms.amount or terms.currency else "",
     }
 
 
@@ -126,6 +139,8 @@ def of_progress(operation: Operation) -> Facts:
         "overdue_at": stamp(operation.overdue_at),
         "acknowledged_at": stamp(operation.acknowledged_at),
         "notes": keyed(*progress_notes(operation)),
+        "reference_digest": keyed(*reference(operation)) if operation.service_reference else "",
+        "rules": operation.rules,
     }
 
 

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from loops.audit.wording import KINDS
 from loops.models import Verdict
+from loops.models.fields import ContentField
 
 
 class Head(models.Model):
@@ -75,6 +76,16 @@ class Entry(models.Model):
         if self.kind == "decision" and self.said.get("verdict") in Verdict.values:
             return Verdict(self.said["verdict"]).label.capitalize()
         return KINDS.get(self.kind, self.kind)
+
+
+class RulesVersion(models.Model):
+    """The text behind a `rules.change` entry. It is kept outside the log, so that an admin can blank it."""
+
+    digest = models.CharField(primary_key=True, max_length=64)
+    text = ContentField(blank=True)
+
+    def __str__(self) -> str:
+        return self.digest[:12]
 
 
 class Verification(models.Model):

@@ -18,7 +18,8 @@ _TRANSCRIPT_KINDS = ("task.end", "task.staff_message")
 _SEAL_KINDS = ("recording.seal", "recording.reopen")
 _MOVE_KINDS = tuple(f"operation.{move}" for move in ("propose", *Move))
 _CHANGED_ONLY_BY = {"escalated": "operation.escalate", "self_approval": "operation.ask_again"}
-KINDS = ("decision", *_TRANSCRIPT_KINDS, *_SEAL_KINDS, "task.erase", *_MOVE_KINDS)
+_MOVES_WITH_RESULTS = ("operation.accept", "operation.succeed", "operation.fail", "operation.hear_late")
+KINDS = ("decision", *_TRANSCRIPT_KINDS, *_SEAL_KINDS, "task.erase", "reference.erase", *_MOVE_KINDS)
 
 
 class Said(NamedTuple):
@@ -82,14 +83,15 @@ class Batch:
             operation.task = task
             self._attach(task, "requester")
             own = logged.pop(operation.pk, [])
-            moves = [entry for entry in own if entry.kind != "decision"]
+            moves = [entry for entry in own if entry.kind in _MOVE_KINDS]
             if not moves or moves[0].kind != "operation.propose":
                 yield f"Operation {operation} is not in the log."
                 continue
             revisions = {r.revision: self._attach(r, "editor") for r in self.revisions[operation.pk]}
             terms = {number: facts.of_terms(operation, revision) for number, revision in revisions.items()}
             decisions = [self._attach(decision, "account") for decision in self.decisions[operation.pk]]
-            yield from _check_operation(operation, moves, erased)
+            reference_erased = any(entry.kind == "reference.erase" for entry in own)
+            yield from _check_operation(operation, moves, erased, reference_erased)
             yield from _check_revisions(operation, revisions, terms, moves, erased)
             yield from _check_decisions(operation, decisions, terms, [e for e in own if e.kind == "decision"], erased)
         for operation_id, own in logged.items():
@@ -102,12 +104,14 @@ class Batch:
         return row
 
 
-def _check_operation(operation: Operation, moves: list[Said], erased: bool) -> Iterator[str]:
+def _check_operation(operation: Operation, moves: list[Said], erased: bool, reference_erased: bool) -> Iterator[str]:
     what, first, last = f"Operation {operation}", moves[0], moves[-1]
     yield from differences(what, facts.of_proposal(operation), first.facts, first.number)
     # Whoever logged the last move may not have known yet that the tool had ended.
     at_first = {"self_approval": first.facts["self_approval"]}
     logged = at_first | last.facts | {"tool_ended": any(entry.facts["tool_ended"] for entry in moves)}
+    if reference_erased:
+        logged["reference_digest"] = ""
     found = facts.of_terms(operation, operation) | facts.of_progress(operation) | {"tool_ended": operation.tool_ended}
     yield from differences(what, found, logged, last.number, erased)
     # A row that was changed between two moves is logged as it was found, so the moves must also follow each other.
@@ -122,6 +126,9 @@ def _check_operation(operation: Operation, moves: list[Said], erased: bool) -> I
         for name, kind in _CHANGED_ONLY_BY.items():
             if entry.kind != kind and entry.facts.get(name, was[name]) != was[name]:
                 yield f"{what} had {name} changed outside the log before entry {entry.number}."
+        keeps_reference = entry.kind not in _MOVES_WITH_RESULTS and not reference_erased
+        if keeps_reference and entry.facts.get("reference_digest", "") != was["reference_digest"]:
+            yield f"{what} had its reference changed outside the log before entry {entry.number}."
 
 
 def _check_revisions(

@@ -12,7 +12,7 @@ from django.db import Error as DatabaseError
 from django.db import connection, transaction
 from django.db.models import Exists, OuterRef
 
-from loops.audit import checkpoints, ledger, people, records, signing
+from loops.audit import checkpoints, ledger, people, records, rules, signing
 from loops.audit.chain import Link, sha256
 from loops.audit.models import Entry, Head, Verification
 from loops.models import Account, Decision, Operation, Revision, Task
@@ -78,6 +78,8 @@ class _Run:
         yield from _strays()
         self.reading = "The allowances"
         yield from ledger.problems()
+        self.reading = "The rules"
+        yield from rules.problems()
 
     def _follow_chain(self, register: people.Register) -> Iterator[str]:
         head = Head.objects.filter(pk=1).first()

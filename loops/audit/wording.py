@@ -25,6 +25,7 @@ KINDS = {
     "recording.seal": "Recording sealed",
     "recording.reopen": "Recording went on",
     "task.erase": "Task erased",
+    "reference.erase": "Sensitive reference erased",
     "task.reveal": "Masked values revealed",
     "task.export": "Task exported",
     "audit.export": "Audit export",
@@ -47,4 +48,8 @@ KINDS = {
     "delivery.retry": "Deliveries retried",
     "access.refused": "Request refused",
     "settings.change": "Settings recorded",
+    "rules.change": "Rules changed",
+    "rules.blank": "Text of the rules blanked",
+    "audit.sample": "Sample drawn",
+    "audit.statement": "Statement checked",
 }

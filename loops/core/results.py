@@ -1,7 +1,7 @@
 """What the model is told of a call."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -21,6 +21,7 @@ class Result:
     text: str
     code: str = ""
     trace: str = ""  # For developers only.
+    returned: Any = field(default=None, compare=False, repr=False)  # A write's whole value. It is never stored.
 
     @property
     def message(self) -> str:
@@ -94,9 +95,10 @@ def of_write(value: Any, limit: int) -> Result:
     """A write that returned has happened, whatever is wrong with its value."""
     result = of_read(value, limit)
     if result.outcome == Outcome.SUCCEEDED:
-        return result
+        return replace(result, returned=value)
     flaw = "is too large to show" if result.code == Code.RESULT_TOO_LARGE else "cannot be written as JSON"
-    return replace(success({"note": f"The write happened, but its result {flaw}."}), trace=result.trace)
+    stand_in = success({"note": f"The write happened, but its result {flaw}."})
+    return replace(stand_in, trace=result.trace, returned=value)
 
 
 def of_acceptance(reference: str, data: Any, within: float, limit: int) -> Acceptance:

@@ -7,19 +7,20 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from loops.core import jsontext
+from loops.core import jsontext, money
 from loops.core.digests import digest
+from loops.core.masking import Mask
 from loops.core.vocabulary import SENT, State
 from loops.models.accounts import Account, Right
 from loops.models.calls import GateCall
-from loops.models.fields import ContentField, new_operation_id
+from loops.models.fields import ContentField, new_operation_id, new_salt
 from loops.models.lookups import folded
 from loops.models.rounds import Proposal
 from loops.models.tasks import Task
 from loops.policy.declarations import Approvers, Needs
 from loops.policy.places import load_needs
 
-DIGEST_VERSION = 2
+DIGEST_VERSION = 3
 _SENT = sorted(map(str, SENT))
 FLAGS = (
     *("self_approved", "by_policy", "by_token", "edited", "repeated", "settled_by_person", "contradicted"),
@@ -41,6 +42,8 @@ class Terms(models.Model):
     runs_with = ContentField(blank=True)  # JSON: what the tool gets, if its validators change a value.
     summary = ContentField()
     changes = ContentField(default="{}")  # JSON: label -> [before, after].
+    amount = models.CharField(max_length=64, blank=True)  # An exact decimal, or empty if the preview gave none.
+    currency = models.CharField(max_length=3, blank=True)
     approvals_needed = models.PositiveIntegerField()  # 0: policy approves.
     needs = models.TextField(blank=True)  # JSON: who must approve, unless policy does. Read it as `needed`.
     allowance = models.CharField(max_length=64, blank=True)  # The one that the hook named, whether or not it sufficed.
@@ -57,6 +60,10 @@ class Terms(models.Model):
     @property
     def changes_by_label(self) -> dict[str, list[Any]]:
         return jsontext.loads(self.changes or "{}")
+
+    @property
+    def amount_in_words(self) -> str:
+        return money.in_words(self.amount, self.currency) if self.amount else ""
 
     @property
     def exact_request(self) -> str:
@@ -123,6 +130,13 @@ class Operation(Terms):
     failed_late = models.BooleanField(default=False)
     model_was_told = models.BooleanField(default=False)  # Of the late failure.
     acknowledged_at = models.DateTimeField(null=True)  # A late failure or a contradiction has been dealt with.
+
+    # The books. An erasure keeps the amount, and a reference that is not sensitive, so each has a salt of its own.
+    amount_salt = models.CharField(max_length=64, default=new_salt)
+    service_reference = ContentField(blank=True)  # Show it through `shown_reference`.
+    reference_field = ContentField(blank=True)  # The name under which the tool's results give it.
+    reference_salt = models.CharField(max_length=64, blank=True)
+    rules = models.CharField(max_length=64, blank=True)  # The digest of the rules under which it was last judged.
 
     created_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField()
@@ -195,7 +209,20 @@ class Operation(Terms):
         shown = [terms.arguments, terms.summary, terms.changes, terms.approvals_needed]
         if terms.digest_version > 1:
             shown += [terms.runs_with, terms.needs, terms.allowance, terms.spend, terms.carried_from]
+        if terms.digest_version > 2:
+            shown += [terms.amount, terms.currency]
         return digest([self.id, terms.revision, self.fingerprint, self.task.salt, self.task.context, *shown])
+
+    def shown_reference(self, mask: Mask) -> str:
+        """The service's reference, masked as it would be in the tool's result."""
+        if not self.service_reference:
+            return ""
+        (shown,) = mask.value({self.reference_field: self.service_reference}).values()
+        return shown
+
+    @property
+    def has_sensitive_reference(self) -> bool:
+        return self.shown_reference(self.task.mask) != self.service_reference
 
     def is_repeated_by(self) -> Q:
         """A filter for the operations that count as its repeats. In a session, see `GateCall.twins`."""

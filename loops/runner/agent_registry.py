@@ -1,11 +1,20 @@
-"""The agents that this process serves."""
+"""The agents that this process serves, and the rules that they stand for."""
 
-from functools import cache
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 from django.conf import settings
 
+from loops.audit import rules as history
+from loops.audit.chain import sha256
+from loops.tools import rulebook
 from loops.tools.agent import Agent, AnyAgent
-from loops.tools.registry import load_agents
+from loops.tools.registry import file_digest, load_agents
+
+
+class Rules(NamedTuple):
+    text: str
+    digest: str
 
 
 @cache
@@ -17,3 +26,18 @@ def agents() -> dict[str, AnyAgent]:
 def model_agents() -> dict[str, Agent]:
     """Those whose loop runs here. An external agent has no model."""
     return {name: agent for name, agent in agents().items() if isinstance(agent, Agent)}
+
+
+def rules() -> Rules:
+    return _rules_of(tuple(agents().values()))
+
+
+def record_rules() -> None:
+    """Call it when a process starts that will judge writes, before it judges any."""
+    history.record(rules().text)
+
+
+@lru_cache(maxsize=1)  # The rules are read once: a file that is edited later does not change what this process does.
+def _rules_of(served: tuple[AnyAgent, ...]) -> Rules:
+    text = rulebook.describe(served, file_digest(settings.AGENTS) if settings.AGENTS else "")
+    return Rules(text, sha256(text))

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from loops.core.checks import require_seconds
+from loops.core.money import require_amount
 
-_LONGEST_REFERENCE = 2000
+LONGEST_REFERENCE = 2000
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,15 @@ class LostContact(Exception):
 
 @dataclass(frozen=True)
 class Preview:
-    """A write's effect in plain words. `changes` maps a label to its value before and after."""
+    """A write's effect in plain words. `changes` maps a label to its value before and after.
+
+    `amount` is the money that it moves, in whole units of `currency`, which is an ISO 4217 code.
+    """
 
     summary: str
     changes: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
+    amount: Decimal | int | None = None
+    currency: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.summary, str) or not self.summary.strip():
@@ -54,6 +61,8 @@ class Preview:
         for label, pair in self.changes.items():
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise ValueError(f"Preview changes[{label!r}] must be a pair: (before, after)")
+        if self.amount is not None or self.currency is not None:
+            require_amount("Preview", self.amount, self.currency)
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,6 @@ class Accepted:
     within: float = 86400
 
     def __post_init__(self) -> None:
-        if self.reference is None or not 0 < len(str(self.reference)) <= _LONGEST_REFERENCE:
-            raise ValueError(f"Accepted needs the service's reference, of 1 to {_LONGEST_REFERENCE} characters")
+        if self.reference is None or not 0 < len(str(self.reference)) <= LONGEST_REFERENCE:
+            raise ValueError(f"Accepted needs the service's reference, of 1 to {LONGEST_REFERENCE} characters")
         require_seconds("Accepted: within", self.within)

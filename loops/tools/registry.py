@@ -1,5 +1,6 @@
 """Load the agents that a module or file declares."""
 
+import hashlib
 import importlib
 import os
 import sys
@@ -30,6 +31,13 @@ def load_agents(source: str) -> dict[str, AnyAgent]:
     if not agents:
         raise AgentsError(f"{source}: no Agent is assigned to a name at the top level")
     return agents
+
+
+def file_digest(source: str) -> str:
+    """The SHA-256 of the file from which the agents were loaded. It is empty if there is no such file."""
+    name = source if source.endswith(".py") else getattr(sys.modules.get(source), "__file__", None)
+    path = Path(name or "").expanduser()
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
 
 
 def missing_key(agent: AnyAgent) -> str | None:

@@ -154,6 +154,11 @@ class ReadTool(Tool[P, R]):
 
 class WriteTool(Tool[P, R]):
     kind = "write"
+    # The options that the history of the rules records.
+    OPTIONS = (
+        *("version", "subject", "self_approval", "expires", "timeout", "by_caller", "sensitive", "free_text"),
+        "service_reference",
+    )
 
     def __init__(
         self,
@@ -165,6 +170,7 @@ class WriteTool(Tool[P, R]):
         self_approval: bool = True,
         by_caller: bool = False,
         free_text: Iterable[str] = (),
+        service_reference: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__(function, signature, **options)
@@ -179,6 +185,9 @@ class WriteTool(Tool[P, R]):
         self.free_text = frozenset([free_text] if isinstance(free_text, str) else free_text)
         if unknown := self.free_text - self.signature.schema.get("properties", {}).keys():
             raise ValueError(f"Tool {self.name!r}: free_text names {min(unknown)!r}, which is not one of its arguments")
+        if service_reference is not None and not (isinstance(service_reference, str) and service_reference):
+            raise ValueError(f"Tool {self.name!r}: service_reference must be the name of a field of its result")
+        self.service_reference = service_reference
         self.hooks: dict[str, Bound] = {}
 
     def bind(self, text: str) -> Arguments:
@@ -258,6 +267,7 @@ def write_tool(
     self_approval: bool = ...,
     by_caller: bool = ...,
     free_text: Iterable[str] = ...,
+    service_reference: str | None = ...,
 ) -> Callable[[Callable[P, R]], WriteTool[P, R]]: ...
 def write_tool(function: Any = None, /, **options: Any) -> Any:
     """Declare a tool that changes something. It waits for approval, and is entered at most once."""

@@ -101,6 +101,8 @@ def test_erasure_knows_every_column_of_content():
         "AgentSnapshot.text",
         "Round.finish_reason",
         "Attempt.resolved_model",
+        "Operation.reference_field",
+        "Operation.service_reference",
         "Proposal.tool",
         "ToolResult.code",
     }

@@ -101,6 +101,8 @@ UNCHECKED = {
     "Message": "identity request_digest",
     "ToolResult": "trace seconds",
 }
+# These count only beside an amount or a reference, where test_amounts.py changes them.
+UNCHECKED["Operation"] += " amount_salt reference_field reference_salt"
 
 
 def test_a_change_to_any_other_column_is_noticed(refund):

@@ -15,7 +15,7 @@ from loops.actions import accounts, tasks
 from loops.core import jsontext
 from loops.core.vocabulary import State, Status
 from loops.models import SYSTEM, Actor, Task
-from loops.runner import leases, sweeper, worker
+from loops.runner import agent_registry, leases, sweeper, worker
 
 _GLANCE_SECONDS = 0.1
 
@@ -38,6 +38,7 @@ class Command(base.Command):
         sys.stdout = sys.stderr  # What the agents file and its tools print is not part of our output.
         base.named_agent(agent)
         base.migrate()
+        agent_registry.record_rules()
         logging.getLogger("loops").setLevel(logging.WARNING)
         task = tasks.start(Actor(accounts.find(user), "command") if user else SYSTEM, agent, prompt, context=given)
         printer = RoundPrinter(self.stdout)

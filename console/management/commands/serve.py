@@ -42,6 +42,7 @@ class Command(base.Command):
         if not env.text("COUNTERSIGN_URL"):
             settings.PUBLIC_URL = url
         base.migrate()
+        agent_registry.record_rules()
         lines = [f"Countersign is at {url}/"]
         if demo:
             from loops.demo.seed import prepare_demo

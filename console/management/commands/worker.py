@@ -19,6 +19,7 @@ class Command(base.Command):
         base.warn_of_missing_keys(*agent_registry.agents().values())
         allow_many_files()
         base.migrate()
+        agent_registry.record_rules()
         release_connection()
         worker = Worker()
         worker.start()

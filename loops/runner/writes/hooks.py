@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from loops.core import jsontext, results
+from loops.core import jsontext, money, results
 from loops.core.arguments import ArgumentError
 from loops.core.backoff import back_off
 from loops.core.digests import sameness
@@ -29,6 +29,8 @@ class Assessment:
     runs_with: str
     summary: str
     changes: str
+    amount: str  # Empty if the preview gives none.
+    currency: str
     ruling: Ruling
     subject_key: str
     repeat_key: str
@@ -68,8 +70,17 @@ def assess(tool: WriteTool, operation: Operation, arguments: Arguments) -> Asses
         ruling = Ruling.of(approvals.value)
     except ValueError as error:
         return Crashed(f"The approvals hook of {tool.name} returned something senseless: {error}.")
-    keys = subject_key(tool, arguments), repeat_key(tool, arguments)
-    return Assessment(jsontext.dumps(arguments.final), runs_with, preview.value.summary, changes, ruling, *keys)
+    return Assessment(
+        arguments=jsontext.dumps(arguments.final),
+        runs_with=runs_with,
+        summary=preview.value.summary,
+        changes=changes,
+        amount="" if preview.value.amount is None else money.as_text(preview.value.amount),
+        currency=(preview.value.currency or "").upper(),
+        ruling=ruling,
+        subject_key=subject_key(tool, arguments),
+        repeat_key=repeat_key(tool, arguments),
+    )
 
 
 def assess_stored(tool: WriteTool, operation: Operation) -> tuple[Arguments, Assessment] | Result | Crashed | TimedOut:

@@ -18,10 +18,12 @@ from loops.models import SYSTEM, Actor, AnyActor, Operation, Revision, Task, Ver
 from loops.models.operations import DIGEST_VERSION, Terms
 from loops.models.review import Review
 from loops.policy.places import dump_needs, escalation_name
+from loops.runner import agent_registry
 from loops.runner.writes import ledger, moves
 from loops.runner.writes.hooks import Assessment
 
 _TERMS = [field.name for field in Terms._meta.fields]
+_SHOWN = ("arguments", "runs_with", "summary", "changes", "amount", "currency")
 
 
 def of_task(task: Task, operation_id: str) -> Operation:
@@ -44,6 +46,7 @@ def propose(operation: Operation, assessment: Assessment, *, has_twin: bool) -> 
     vars(operation).update({name: getattr(revision, name) for name in _TERMS})
     around = Review(operation).surroundings
     operation.repeated, operation.repeats_sent = around.repeats > 0, around.sent_repeats
+    operation.rules = agent_registry.rules().digest
     operation.save(force_insert=True)
     revision.save()
     _note_sensitive(operation)
@@ -166,6 +169,7 @@ def dispatch(operation: Operation, holder: str, timeout: float) -> None:
     guard = Q(expires_at__gt=now, task__holder=holder, task__lease_until__gt=now, task__stopping="")
     repeated = operation.repeated or operation.repeats_sent > 0
     afresh: dict[str, Any] = {"reason": "", "tries": 0, "retry_at": None, "trace": ""}
+    afresh["rules"] = agent_registry.rules().digest  # The hooks have just judged it again.
     moves.move(operation, Move.DISPATCH, guard=guard, dispatched_at=now, timeout=timeout, repeated=repeated, **afresh)
 
 
@@ -180,7 +184,7 @@ def _ask_again_for_later_writes(operation: Operation, reason: str) -> None:
 def _terms_of(operation: Operation, assessment: Assessment) -> dict[str, Any]:
     ruling = assessment.ruling
     return {
-        **{name: getattr(assessment, name) for name in ("arguments", "runs_with", "summary", "changes")},
+        **{name: getattr(assessment, name) for name in _SHOWN},
         "approvals_needed": sum(need.count for need in ruling.needs),
         "needs": dump_needs(ruling.needs),
         "allowance": ruling.allowance.name if ruling.allowance else "",
@@ -192,11 +196,12 @@ def _reassessed(operation: Operation, assessment: Assessment) -> dict[str, Any]:
     """Once a write has gone to people it stays with them, whatever the hook says now."""
     stays = operation.why_people or "It has changed since it was proposed."
     keys = {"subject_key": assessment.subject_key, "repeat_key": assessment.repeat_key}
+    keys["rules"] = agent_registry.rules().digest
     return _terms_of(operation, assessment) | keys | {"why_people": stays if assessment.ruling.by_policy else ""}
 
 
 def _present_terms(operation: Operation) -> dict[str, Any]:
-    kept = ("arguments", "runs_with", "summary", "changes", "needs", "allowance", "spend", "why_people")
+    kept = (*_SHOWN, "needs", "allowance", "spend", "why_people")
     return {name: getattr(operation, name) for name in kept} | {
         "approvals_needed": sum(need.count for need in operation.needed)
     }
@@ -210,7 +215,7 @@ def _next_revision(operation: Operation, terms: dict[str, Any]) -> Revision:
 
 def _revise(operation: Operation, how: Move, terms: dict[str, Any], actor: AnyActor, **changes: Any) -> None:
     """New terms, which wait for people."""
-    keys: dict[str, Any] = {name: terms.pop(name) for name in ("subject_key", "repeat_key") if name in terms}
+    keys: dict[str, Any] = {name: terms.pop(name) for name in ("subject_key", "repeat_key", "rules") if name in terms}
     vars(operation).update(keys)
     revision = _next_revision(operation, terms)
     revision.editor = actor.account if how == Move.EDIT else None

@@ -14,7 +14,7 @@ from loops.core.transitions import Move
 from loops.core.vocabulary import IN_DOUBT, UNSETTLED, Code, Outcome, State
 from loops.models import SYSTEM, Actor, AnyActor, Operation, Verdict
 from loops.runner.invoke import Declined, Ending, Returned
-from loops.runner.writes import moves
+from loops.runner.writes import moves, references
 from loops.tools.contract import Accepted
 
 
@@ -45,7 +45,7 @@ def record_tool_result(operation: Operation, result: Result | None, trace: str =
         said = "" if operation.task.erased_at else result.text
         if _contradicts(result, operation):
             ended |= {"contradicted": True, "acknowledged_at": None}
-        moves.move(operation, Move.HEAR_LATE, late_result=said, **ended)
+        moves.move(operation, Move.HEAR_LATE, late_result=said, **ended, **references.learn_from(operation, result))
     else:
         trace = "" if operation.task.erased_at else trace
         retry_at = timezone.now() if operation.state in UNSETTLED else None
@@ -74,6 +74,7 @@ def doubt_after_restore(operation: Operation) -> None:
 
 def conclude(operation: Operation, result: Result, reason: str, actor: AnyActor = SYSTEM, **changes: Any) -> None:
     """A call has one result. So for a write that was accepted, the end is kept beside it and not in its place."""
+    changes |= references.learn_from(operation, result)
     if operation.state != State.ACCEPTED:
         moves.answer_call(operation, result, ran=changes.get("tool_ended", False))
     elif not isinstance(result, Acceptance):

@@ -1,5 +1,6 @@
 """Whether what a write's approvers were shown still holds."""
 
+from loops.core import money
 from loops.models import Operation
 from loops.models.review import Review
 from loops.policy.places import in_words, same_needs
@@ -36,6 +37,8 @@ def change_of_terms(operation: Operation, assessment: Assessment, review: Review
         return "A write like this one was sent after this was put up for approval."
     if (assessment.summary, assessment.changes) != (operation.summary, operation.changes):
         return "The effect changed after it was put up for approval."
+    if not money.same_amount(assessment.amount, operation.amount) or assessment.currency != operation.currency:
+        return "The amount changed after it was put up for approval."
     if ledger.spend_of(operation, ruling.allowance) != operation.spend:
         return "The allowance that it counts against, or its spend, changed."
     if operation.approvals_needed and not same_needs(ruling.needs, operation.needed):

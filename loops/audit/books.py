@@ -1,0 +1,18 @@
+"""What an erasure leaves of a write, since the books must keep it: its amount, currency and service's reference."""
+
+from collections.abc import Sequence
+
+from loops.audit import log
+from loops.models import AnyActor, Operation
+
+
+def erase_sensitive_references(task_ids: Sequence[str], actor: AnyActor) -> None:
+    """Call it before the tasks are emptied, while their masks still say what is sensitive.
+
+    Each such erasure is logged, so that verification can tell it from a reference that somebody removed.
+    """
+    referenced = Operation.objects.filter(task_id__in=task_ids).exclude(service_reference="").select_related("task")
+    for operation in referenced.order_by("pk"):
+        if operation.has_sensitive_reference:
+            Operation.objects.filter(pk=operation.pk).update(service_reference="", reference_salt="")
+            log.record("reference.erase", actor, task=operation.task_id, operation=operation.pk)

@@ -1,0 +1,150 @@
+"""Write down the rules that a set of agents stands for, as text that an auditor can read and compare.
+
+The same agents must give the same text in every process, so nothing here depends on an address in memory, on the order
+of a set, or on where a file lies. Of the values that a hook names, only numbers and approvers are written down, because
+a text may well be a key.
+"""
+
+import ast
+import functools
+import inspect
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from loops.policy.declarations import Allowance, Approvers
+from loops.tools.agent import BaseAgent
+from loops.tools.tool import Tool, WriteTool
+
+_NUMBERS = (int, float, Decimal, Fraction, timedelta, Approvers)
+_MOST_ITEMS = 300  # A table of limits by currency fits. Anything larger is data, and no rule.
+_DEEPEST = 3
+
+
+def describe(agents: Iterable[BaseAgent], file_digest: str) -> str:
+    lines = []
+    for agent in sorted(agents, key=lambda agent: agent.name):
+        lines += [f"agent {agent.name}", f"  team: {agent.team or '(none)'}"]
+        for name in sorted(agent.tools):
+            lines += [f"  {line}".rstrip() for line in _describe_tool(agent.tools[name])]
+        lines.append("")
+    lines.append(f"SHA-256 of the agents file: {file_digest or '(no file)'}")
+    return "\n".join(lines)
+
+
+def describe_hook(tool: WriteTool) -> str:
+    """The source of a write's `approvals` hook and of the functions of its module that it calls, and then the numbers
+    that they name. It is empty if there is no hook."""
+    if "approvals" not in tool.hooks:
+        return ""
+    hook = tool.hooks["approvals"].function
+    numbers: dict[str, str] = {}
+    if isinstance(hook, functools.partial):
+        numbers |= _numbers_among({**hook.keywords, "(arguments)": hook.args})
+        hook = hook.func
+    functions, sources = [hook], []
+    for function in functions:  # The list grows as the functions that these call are found.
+        source = _source_of(function)
+        named = _values_named(function, source)
+        sources.append(source)
+        numbers |= _numbers_among(named)
+        for value in named.values():
+            if _is_own_function(value, hook) and value not in functions:
+                functions.append(value)
+    return "\n".join([*sources, *(f"# {name} = {numbers[name]}" for name in sorted(numbers))])
+
+
+def _describe_tool(tool: Tool[..., Any]) -> Iterator[str]:
+    yield f"{tool.kind} {tool.name}"
+    if not isinstance(tool, WriteTool):
+        return
+    for option in tool.OPTIONS:
+        value = getattr(tool, option)
+        yield f"  {option}: {sorted(value) if isinstance(value, frozenset) else value}"
+    hook = describe_hook(tool)
+    yield "  approvals:" if hook else "  approvals: 1, since it has no hook"
+    yield from textwrap.indent(hook, "    ").splitlines()
+
+
+def _source_of(function: Callable[..., Any]) -> str:
+    try:
+        return textwrap.dedent(inspect.getsource(function)).rstrip()
+    except (OSError, TypeError):
+        return f"# The source of {getattr(function, '__qualname__', type(function).__qualname__)} is not available."
+
+
+def _is_own_function(value: object, hook: object) -> bool:
+    if not (inspect.isfunction(value) or inspect.ismethod(value)):
+        return False
+    return value.__module__ == getattr(hook, "__module__", None)
+
+
+def _values_named(function: Callable[..., Any], source: str) -> dict[str, Any]:
+    """What the names in a function stand for outside it, with dotted ones such as `limits.REFUND`."""
+    owner = getattr(function, "__self__", None)
+    function = inspect.unwrap(getattr(function, "__func__", function))
+    if not inspect.isfunction(function):
+        return {}
+    code = function.__code__
+    scope = {name: value for name, value in function.__globals__.items() if name not in code.co_varnames}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The variable has no value.
+            scope[name] = cell.cell_contents
+    if owner is not None and code.co_argcount:
+        scope[code.co_varnames[0]] = owner
+    found = {}
+    for name in _names_in(source) or code.co_names:
+        first, *attributes = name.split(".")
+        value = scope.get(first)
+        for attribute in attributes:
+            value = _attribute(value, attribute)
+        found[name] = value
+    parameters = inspect.signature(function).parameters.values()
+    return found | {parameter.name: parameter.default for parameter in parameters}
+
+
+def _attribute(owner: object, name: str) -> object:
+    try:
+        return getattr(owner, name, None)
+    except Exception:  # A property may need a request or a database, and no process may fail to start for that.
+        return None
+
+
+def _names_in(source: str) -> list[str]:
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:  # The lines of a lambda need not be a whole statement.
+        return []
+    spelled = {ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Name | ast.Attribute)}
+    return sorted(name for name in spelled if all(part.isidentifier() for part in name.split(".")))
+
+
+def _numbers_among(values: Mapping[str, Any]) -> dict[str, str]:
+    spelled = {name: _spell(value) for name, value in values.items()}
+    return {name: text for name, text in spelled.items() if text}
+
+
+def _spell(value: object, depth: int = 0) -> str:
+    """A number, or a small table that holds only numbers, as text. It is empty for anything else."""
+    if isinstance(value, _NUMBERS):
+        return repr(value)
+    if isinstance(value, Allowance):
+        return f"Allowance({value.name!r}, limit={value.limit}, seconds={value.seconds}, otherwise={value.otherwise})"
+    if not isinstance(value, Mapping | list | tuple | set | frozenset):
+        return ""
+    if depth == _DEEPEST or not 0 < len(value) <= _MOST_ITEMS:
+        return ""
+    items = [_spell(item, depth + 1) for item in (value.values() if isinstance(value, Mapping) else value)]
+    if not all(items):
+        return ""
+    if isinstance(value, Mapping):
+        if not all(isinstance(key, (str, *_NUMBERS)) for key in value):
+            return ""
+        items = [f"{key!r}: {item}" for key, item in zip(value, items, strict=True)]
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(items)}]"
+    return f"{{{', '.join(sorted(items))}}}"
