@@ -13,6 +13,7 @@ from loops.actions import access
 from loops.actions.errors import Refusal, TooMany
 from loops.core.arguments import field_path
 
+_MOST_PROBLEMS = 20
 api = NinjaAPI(title="Countersign", version="1", auth=BearerToken(), docs_url=None)
 api.add_router("", tasks.router)
 api.add_router("", events.router)
@@ -49,7 +50,10 @@ def _invalid(request: HttpRequest, error: ValidationError) -> HttpResponse:
         where, *path = problem["loc"]
         return field_path(path[1:] if where == "body" else path) or where  # A body's path starts with a Python name.
 
-    return _problem(422, "; ".join(f"{field(problem)}: {problem['msg']}" for problem in error.errors))
+    named = [f"{field(problem)}: {problem['msg']}" for problem in error.errors[:_MOST_PROBLEMS]]
+    if len(error.errors) > _MOST_PROBLEMS:
+        named.append(f"and {len(error.errors) - _MOST_PROBLEMS:,} more")
+    return _problem(422, "; ".join(named))
 
 
 @api.exception_handler(HttpError)

@@ -20,13 +20,33 @@ _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 _NO_MARKS = str.maketrans("", "", _OPEN + _CLOSE)
 _MARKED = re.compile(f"{_OPEN}([^<{_CLOSE}]*)")
 _LINKABLE = re.compile(r"https?://[\w.-]+(:\d+)?([/?#]|$)|mailto:(?!/)", re.ASCII | re.IGNORECASE)
+# Prose takes a tenth of a step for each character, and a table of single digits two.
+_STEPS_A_CHARACTER, _STEPS_FOR_ANY_TEXT = 3, 500
+_DEEPEST = 90  # The parser silently drops what lies below 100 levels.
+
+
+class TooCostly(Exception):
+    """The text would take the parser far longer than its length warrants, or nests deeper than it reads."""
 
 
 def render(pieces: Iterable[tuple[str, bool]]) -> SafeString:
-    """The pieces are one text. Those that come with True are marked as unsupported."""
+    """The pieces are one text. Those that come with True are marked as unsupported. Raises TooCostly."""
     plain = ((escape_unstorable(text).translate(_NO_MARKS), marked) for text, marked in pieces)
-    html = _parser().render("".join(f"{_OPEN}{text}{_CLOSE}" if marked else text for text, marked in plain))
+    source = "".join(f"{_OPEN}{text}{_CLOSE}" if marked else text for text, marked in plain)
+    html = _parser().render(source, {"steps_left": _STEPS_FOR_ANY_TEXT + _STEPS_A_CHARACTER * len(source)})
     return SafeString(_MARKED.sub(r'<mark title="In no result or message">\1</mark>', html).translate(_NO_MARKS))
+
+
+def _count_step(state: Any, *_: Any) -> bool:
+    """A rule that matches nothing, and that the parser tries first at each line, row and piece of markup.
+
+    A few characters can stand for much work: one under a header of 250 columns makes 250 cells. So the tokens that
+    were made count too.
+    """
+    state.env["steps_left"] -= 1
+    if len(state.tokens) > state.env["steps_left"] or state.level >= _DEEPEST:
+        raise TooCostly
+    return False
 
 
 @cache
@@ -35,6 +55,9 @@ def _parser() -> "MarkdownIt":
 
     # An entity could spell out a masked value, and a reference's definition would vanish from the page.
     parser = MarkdownIt("js-default", {"html": False, "breaks": True}).disable(["image", "entity", "reference"])
+    ends_a_block = ["paragraph", "blockquote", "list"]  # Such rules are also tried at each line inside one.
+    parser.block.ruler.before("table", "count", _count_step, {"alt": ends_a_block})
+    parser.inline.ruler.before("text", "count", _count_step)
     vars(parser)["validateLink"] = lambda url: bool(_LINKABLE.match(_unmarked(url)))
     fixed = {
         "heading_open": '<p class="heading">',  # The page's own headings stay its outline.

@@ -1,5 +1,6 @@
 """The task page's own tags. They read `task`, `mask` and `revealed` from the page's context."""
 
+from contextlib import suppress
 from typing import Any
 
 from django import template
@@ -73,9 +74,10 @@ def prose(context: template.Context, text: str | None, kind: str, key: int) -> s
 
 @register.filter
 def markdown(pieces: list[tuple[str, bool]]) -> SafeString:
-    """A checked answer. A very long one stays as it was written."""
+    """A checked answer. One that is very long, or very costly to format, stays as it was written."""
     if sum(len(text) for text, _ in pieces) <= LONGEST_MARKDOWN:
-        return format_html('<div class="markdown">{}</div>', _markdown.render(pieces))
+        with suppress(_markdown.TooCostly):
+            return format_html('<div class="markdown">{}</div>', _markdown.render(pieces))
     marked = '<mark title="In no result or message">{}</mark>'
     literal = (format_html(marked if unsupported else "{}", ui.text(text)) for text, unsupported in pieces)
     return format_html('<div class="prose">{}</div>', SafeString("".join(literal)))

@@ -1,16 +1,32 @@
 """Check, store and hand out the pictures that people attach."""
 
 import io
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from loops.actions import access, limits
 from loops.actions.errors import Invalid, NotFound
 from loops.models import Actor, Message, Picture, Task
 from loops.models.pictures import Attachment, digest_of, listed
 
+if TYPE_CHECKING:
+    from PIL.ImageFile import ImageFile
+
 MOST_PICTURES = 8
-MOST_PIXELS = 50_000_000
+# A few bytes can declare a huge picture, so each format is held to about 150 MB of memory while it is decoded. An
+# ordinary JPEG is read at a fraction of its size, and WebP's decoder keeps four copies.
+MOST_PIXELS = {
+    "JPEG": 50_000_000,
+    "progressive JPEG": 25_000_000,
+    "PNG": 25_000_000,
+    "GIF": 25_000_000,
+    "WebP": 9_000_000,
+}
+MOST_SCANS = 100  # Of a progressive JPEG. Each is a pass over all its pixels, and a usual one has ten.
+_START_OF_SCAN = b"\xff\xda"
+_decoding = threading.Lock()  # One at a time, so that many requests take no more memory than one.
 MAX_NAME = 255
 # By Pillow's names. A phone's JPEG with a second image in it is an MPO.
 MEDIA_TYPES = {"PNG": "image/png", "JPEG": "image/jpeg", "MPO": "image/jpeg", "WEBP": "image/webp", "GIF": "image/gif"}
@@ -69,20 +85,28 @@ def _media_type(upload: Upload) -> str:
     """A provider refuses a damaged picture, and with it every later request of the task."""
     from PIL import Image  # It is slow to import, and most commands see no picture.
 
-    too_large = _invalid(f"{upload.name!r} has more than {MOST_PIXELS:,} pixels.")
     try:
-        with Image.open(io.BytesIO(upload.data), formats=["PNG", "JPEG", "WEBP", "GIF"]) as image:
-            if fits := image.width * image.height <= MOST_PIXELS:
-                image.draft(None, (64, 64))
-                image.load()
-            kind = str(image.format)
+        with _decoding, Image.open(io.BytesIO(upload.data), formats=["PNG", "JPEG", "WEBP", "GIF"]) as image:
+            _require_cheap_to_decode(upload, image)
+            image.draft(None, (64, 64))
+            image.load()
+            return MEDIA_TYPES[str(image.format)]
+    except Invalid:
+        raise
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise _invalid(f"{upload.name!r} has more than {max(MOST_PIXELS.values()):,} pixels.") from None
     except Exception:  # Each decoder has errors of its own.
         raise _invalid(f"{upload.name!r} is no PNG, JPEG, WebP or GIF picture, or it is damaged.") from None
-    if not fits:
-        raise too_large
-    return MEDIA_TYPES[kind]
+
+
+def _require_cheap_to_decode(upload: Upload, image: "ImageFile") -> None:
+    kind = {"MPO": "JPEG", "WEBP": "WebP"}.get(str(image.format), str(image.format))
+    if kind == "JPEG" and image.info.get("progressive"):
+        kind = "progressive JPEG"
+        if upload.data.count(_START_OF_SCAN) > MOST_SCANS:
+            raise _invalid(f"{upload.name!r} is a progressive JPEG with more than {MOST_SCANS} scans. Save it anew.")
+    if image.width * image.height > MOST_PIXELS[kind]:
+        raise _invalid(f"{upload.name!r} has more than {MOST_PIXELS[kind]:,} pixels, which is the limit for a {kind}.")
 
 
 def _invalid(problem: str) -> Invalid:

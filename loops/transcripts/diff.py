@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, field_path, parse_arguments
+from loops.core.bounded_matcher import BoundedMatcher
 
 ABSENT: Any = object()
 
@@ -100,7 +100,7 @@ def _match(
         yield left[common], right[common]
         common += 1
     left, right = left[common:], right[common:]
-    matcher = SequenceMatcher(None, left_keys[left.start : left.stop], right_keys[right.start : right.stop], False)
+    matcher = BoundedMatcher(left_keys[left.start : left.stop], right_keys[right.start : right.stop])
     for tag, left_start, left_end, right_start, right_end in matcher.get_opcodes():
         ones, others = left[left_start:left_end], right[right_start:right_end]
         yield from zip(ones, others, strict=True) if tag == "equal" else _match(ones, others, columns[1:])

@@ -1,7 +1,8 @@
 """How the wording of a text has changed."""
 
 import re
-from difflib import SequenceMatcher
+
+from loops.core.bounded_matcher import BoundedMatcher
 
 _MOST_WORDS = 2000  # Past this, texts are compared line by line: difflib is quadratic.
 _CONTEXT = 160  # Characters that are kept on each side of a change.
@@ -17,7 +18,7 @@ def changes_in_wording(old: str, new: str) -> list[tuple[str, str]]:
     if max(len(before), len(after)) > _MOST_WORDS:
         return [("removed", old), ("added", new)]
     pieces: list[tuple[str, str]] = []
-    matcher = SequenceMatcher(None, [each.strip() for each in before], [each.strip() for each in after], False)
+    matcher = BoundedMatcher([each.strip() for each in before], [each.strip() for each in after])
     for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         removed, added = "".join(before[old_start:old_end]), "".join(after[new_start:new_end])
         if tag != "equal":

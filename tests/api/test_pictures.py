@@ -14,9 +14,9 @@ from tests.support.bank import refund_call
 from tests.support.provider import propose
 
 
-def drawn(kind="PNG", size=(40, 30)):
+def drawn(kind="PNG", size=(40, 30), **options):
     file = io.BytesIO()
-    Image.effect_noise(size, 60).convert("RGB").save(file, kind)
+    Image.effect_noise(size, 60).convert("RGB").save(file, kind, **options)
     return file.getvalue()
 
 
@@ -50,7 +50,17 @@ def test_a_picture_comes_back_whole_and_only_to_those_who_may_read_the_task(engi
     assert engine.api("outsider", "operator").get(listed["url"]).status_code == 404
 
 
+def declaring(side):
+    """A lossless WebP of one colour, whose header says that it is this large."""
+    file = io.BytesIO()
+    Image.new("RGB", (1, 1)).save(file, "WEBP", lossless=True)
+    size = (side - 1 | side - 1 << 14).to_bytes(4, "little")
+    return file.getvalue()[:21] + size + file.getvalue()[25:]
+
+
 BAD = {
+    "9,000,000 pixels, which is the limit for a WebP": [attached(declaring(7000), "image/webp")],
+    "more than 100 scans": [attached(drawn("JPEG", progressive=True) + b"\xff\xda" * 100, "image/jpeg")],
     "is no PNG": [attached(b"<svg/>")],
     "or GIF picture": [attached(drawn("BMP"), "image/bmp")],
     "damaged": [attached(drawn("JPEG")[:-200], "image/jpeg")],
@@ -64,7 +74,7 @@ BAD = {
 
 @pytest.mark.parametrize("cause", BAD)
 def test_what_is_no_picture_is_refused_with_its_cause(engine, bank, monkeypatch, cause):
-    monkeypatch.setattr(pictures, "MOST_PIXELS", 10_000)
+    monkeypatch.setitem(pictures.MOST_PIXELS, "PNG", 10_000)
     refused = start(engine, *BAD[cause])
     assert (refused.status_code, cause in refused.json()["detail"], Picture.objects.count()) == (422, True, 0)
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
 
 from console.pages.approvals.fields import ABSENT, label_of
 from loops.core import jsontext
+from loops.core.bounded_matcher import BoundedMatcher
 from loops.core.masking import HIDDEN, Mask
 
 _PROSE_FROM = 80  # Characters.
@@ -28,7 +28,7 @@ class Change:
         old, new = (re.findall(r"\S+\s*|\s+", text) for text in (self.before, self.after))
         return [
             ("".join(old[a:b]), "", "") if tag == "equal" else ("", "".join(old[a:b]), "".join(new[c:d]))
-            for tag, a, b, c, d in SequenceMatcher(None, old, new).get_opcodes()
+            for tag, a, b, c, d in BoundedMatcher(old, new).get_opcodes()
         ]
 
 
@@ -60,7 +60,7 @@ def _changes(old: Any, new: Any, path: tuple[str | int, ...], mask: Mask) -> Ite
 
 def _paired_rows(old: list[Any], new: list[Any]) -> Iterator[tuple[int, Any, Any]]:
     """Taking out the first row changes no other. A row has its number in the new list, or in the old if it went."""
-    matcher = SequenceMatcher(None, list(map(_identity, old)), list(map(_identity, new)))
+    matcher = BoundedMatcher(list(map(_identity, old)), list(map(_identity, new)))
     for _, a, b, c, d in matcher.get_opcodes():
         went, came = list(range(a, b)), list(range(c, d))
         # Where rows went or came beside one that was changed, it is the one most like its other version.

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from console.templatetags._markdown import render
+from console.templatetags._markdown import TooCostly, render
 from tests.support.bank import Bank, order_call
 from tests.support.provider import answer, call, propose
 
@@ -59,3 +59,22 @@ def test_no_text_brings_a_tag_or_an_attribute_of_its_own(pieces):
     attributes = {name for _, rest in tags for name in re.findall(r'(\w+)="[^"]*"', rest)}
     assert attributes <= {"href", "rel", "class", "title", "start"}
     assert shown.count("<mark") == shown.count("</mark>")
+
+
+COSTLY = {
+    "wide tables": ("|a" * 255 + "\n" + "|-" * 255 + "\n" + "b\n" * 255 + "\n") * 5,
+    "lazy quotes": ">" * 80 + "a\n" + "b\n" * 3000,
+    "deep quotes": ">" * 200 + " the end",
+}
+
+
+@pytest.mark.parametrize("kind", COSTLY)
+def test_markdown_that_costs_far_more_than_its_length_is_shown_as_written(engine, bank, kind):
+    with pytest.raises(TooCostly):
+        html(COSTLY[kind])
+    page = engine.client("operator").get(f"/tasks/{engine.run(answer(COSTLY[kind])).pk}/").text
+    assert COSTLY[kind].strip().replace(">", "&gt;") in page
+
+
+def test_the_densest_honest_table_is_formatted():
+    assert html("|a" * 20 + "|\n" + "|-" * 20 + "|\n" + ("|1" * 20 + "|\n") * 100).count("<td>") == 2000
