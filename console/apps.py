@@ -7,5 +7,7 @@ class ConsoleConfig(AppConfig):
 
     def ready(self) -> None:
         from console.checks import check_agents
+        from console.deploy_checks import check_deployment
 
         checks.register(check_agents, "agents")
+        checks.register(check_deployment, "deployment", deploy=True)

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from loops.actions import access
 from loops.actions.errors import Refusal
-from loops.models import SYSTEM, Task
+from loops.models import SYSTEM, Task, file_marks
 from loops.runner import agent_registry
 from loops.runner.writes import restore_guard
 from loops.tools.agent import Agent, AnyAgent
@@ -46,14 +46,35 @@ class Command(BaseCommand):
 
 def migrate() -> None:
     """Make the database ready to work from: bring it up to this release, and see that it has not gone back in time."""
+    refuse_if_moved()
+    apply_migrations()
+    restore_guard.check_at_start()
+
+
+def apply_migrations() -> None:
     with _alone():
         executor = MigrationExecutor(connection)
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, skip_checks=True)
-    restore_guard.check_at_start()
+
+
+def refuse_if_moved() -> None:
+    """The old file still holds the writes that waited, and could send them a second time."""
+    mark = file_marks.read()
+    if mark == file_marks.Mark.MOVED:
+        destination = file_marks.read_destination()
+        raise CommandError(f"This installation was moved to PostgreSQL, at {destination}. Point DATABASE_URL there.")
+    if mark == file_marks.Mark.MOVING:
+        destination = file_marks.read_destination()
+        raise CommandError(f"A move to {destination} was cut off. Run 'countersign move' again, with that address.")
 
 
 def require_installation() -> None:
+    require_data()
+    refuse_if_moved()
+
+
+def require_data() -> None:
     """Pausing or backing up a new, empty database would look like success."""
     name = connection.settings_dict["NAME"]
     if connection.vendor != "sqlite":

@@ -10,12 +10,12 @@ from django.core.exceptions import ImproperlyConfigured
 from console import environment as env
 
 
-def _url(name: str, example: str, *schemes: str) -> SplitResult:
+def _url(name: str, value: str, example: str, *schemes: str) -> SplitResult:
     """The error never quotes the value, which may hold a password."""
     try:
-        parts = urlsplit(env.text(name))
+        parts = urlsplit(value)
         _ = parts.port  # Raises unless it is a number.
-        if not env.text(name) or (parts.scheme in schemes and "@" not in parts.path + parts.fragment):
+        if not value or (parts.scheme in schemes and "@" not in parts.path + parts.fragment):
             return parts
     except ValueError:
         pass
@@ -29,11 +29,11 @@ def _count(name: str, default: int, least: int = 1) -> int:
     return int(value)
 
 
-def _database() -> dict[str, Any]:
-    _url("DATABASE_URL", "postgresql://USER:PASSWORD@HOST:5432/NAME", "postgres", "postgresql", "sqlite")
+def database_settings(url: str) -> dict[str, Any]:
+    _url("DATABASE_URL", url, "postgresql://USER:PASSWORD@HOST:5432/NAME", "postgres", "postgresql", "sqlite")
     database: dict[str, Any] = {"ENGINE": "django.db.backends.sqlite3", "NAME": env.home() / "countersign.sqlite3"}
-    if env.text("DATABASE_URL"):
-        database = dict(dj_database_url.parse(env.text("DATABASE_URL")))
+    if url:
+        database = dict(dj_database_url.parse(url))
     if database["NAME"] in ("", ":memory:"):
         raise ImproperlyConfigured("DATABASE_URL must end with the database's name.")
     if "sqlite" in database["ENGINE"]:
@@ -42,7 +42,8 @@ def _database() -> dict[str, Any]:
                 f"This Python has SQLite {sqlite3.sqlite_version}, and Countersign needs 3.35 or later. "
                 "Use a newer Python, or set DATABASE_URL to a PostgreSQL database."
             )
-        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
+        # On macOS a commit reaches the disk only with fullfsync. Other systems ignore that setting.
+        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON"
         options = {"init_command": pragmas, "transaction_mode": "IMMEDIATE", "timeout": 20}
         return database | {"OPTIONS": options, "CONN_MAX_AGE": None}
     return database | {"ENGINE": "console.postgresql", "OPTIONS": _postgresql_options(database.get("OPTIONS", {}))}
@@ -63,9 +64,9 @@ def _postgresql_options(given: dict[str, Any]) -> dict[str, Any]:
 LEASE_SECONDS = env.number("COUNTERSIGN_LEASE_SECONDS", 30)
 WORKER_THREADS = _count("COUNTERSIGN_WORKER_THREADS", 256)  # Started as needed; tasks mostly wait.
 DATABASE_CONNECTIONS = _count("COUNTERSIGN_DATABASE_CONNECTIONS", 10, least=2)  # The heartbeat keeps one.
-DATABASES = {"default": _database()}
-_url("REDIS_URL", "redis://:PASSWORD@HOST:6379/0", "redis", "rediss")
+DATABASES = {"default": database_settings(env.text("DATABASE_URL"))}
 REDIS_URL = env.text("REDIS_URL")
+_url("REDIS_URL", REDIS_URL, "redis://:PASSWORD@HOST:6379/0", "redis", "rediss")
 METRICS_TOKEN = env.text("COUNTERSIGN_METRICS_TOKEN")
 
 # A limit of 0 is none.
@@ -77,7 +78,7 @@ EVAL_CASES_AT_ONCE = _count("COUNTERSIGN_EVAL_CASES_AT_ONCE", 32)
 REQUEST_BYTES = DATA_UPLOAD_MAX_MEMORY_SIZE = _count("COUNTERSIGN_REQUEST_BYTES", 10_000_000)
 IMPORT_REQUEST_BYTES = max(250_000_000, REQUEST_BYTES)
 
-_public = _url("COUNTERSIGN_URL", "https://countersign.example.com", "http", "https")
+_public = _url("COUNTERSIGN_URL", env.text("COUNTERSIGN_URL"), "https://countersign.example.com", "http", "https")
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.words("COUNTERSIGN_ALLOWED_HOSTS")]
 if _public.hostname:
     ALLOWED_HOSTS.append(f"[{_public.hostname}]" if ":" in _public.hostname else _public.hostname)

@@ -45,6 +45,7 @@ KINDS = {
     "writes.pause": "Writes paused",
     "writes.resume": "Writes resumed",
     "database.restore": "Backup restored",
+    "database.move": "Moved to PostgreSQL",
     "delivery.retry": "Deliveries retried",
     "access.refused": "Request refused",
     "settings.change": "Settings recorded",

@@ -1,6 +1,8 @@
 """The procedures of docs/operations.md, on both databases."""
 
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
@@ -72,6 +74,38 @@ def test_nothing_that_ran_after_the_backup_runs_again(database, request, product
     succeeds(product.command("resume"))
     assert shop.operation(shop.wait(never_ran, "needs_reconciliation"))["state"] == "unknown"
     assert len(shop.ledger) == 3
+    succeeds(product.command("verify"))
+
+
+@pytest.mark.parametrize("kind", ["backup", "snapshot"])
+def test_a_copy_that_is_put_back_by_hand_sends_nothing_until_it_is_restored(kind, product, shop):
+    data, copy = product.folder / "data", product.folder / "copy"
+    shop.open()
+    task = shop.wait(shop.start("A1"), "awaiting_approval")
+    assert "no sign of having gone back" in product.command("restore").stderr
+    if kind == "backup":
+        succeeds(product.command("backup", copy))
+    else:
+        with closing(sqlite3.connect(data / "countersign.sqlite3")) as live, closing(sqlite3.connect(copy)) as snapshot:
+            live.backup(snapshot)
+    shop.wait(shop.approve(task))
+    product.kill()
+    # A backup carries its own mark, so it is known even in a new data folder.
+    for file in [*data.glob("countersign.sqlite3*"), *data.glob("last-dispatch-*" if kind == "backup" else "none")]:
+        file.unlink()
+    copy.rename(data / "countersign.sqlite3")
+
+    product.serve()
+    shop.approve(task)
+    eventually(lambda: "countersign restore" in (shop.operation(task)["reason"] or ""))
+    assert "countersign restore" in product.command("resume").stderr
+    product.kill()
+    assert "now unknown: 1" in succeeds(product.command("restore"))
+    succeeds(product.command("resume"))
+    product.serve()
+    shop.wait(task)
+    shop.wait(shop.approve(shop.start("A2")))
+    assert len(shop.ledger) == 2
     succeeds(product.command("verify"))
 
 

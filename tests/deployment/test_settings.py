@@ -1,9 +1,12 @@
 import runpy
+import sqlite3
+from contextlib import closing
 
 import httpx
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
+from console.deploy_checks import check_deployment, has_wal_reset_bug
 from console.settings import deployment
 
 
@@ -29,11 +32,32 @@ def test_a_bad_value_names_its_variable_and_no_password(monkeypatch, variable, v
     assert "hunter2" not in str(raised.value)
 
 
-def test_the_deployment_check_is_clean_only_behind_tls(product):
-    assert product.command("check", "--deploy", "--fail-level", "WARNING").returncode == 1
-    product.env["COUNTERSIGN_URL"] = "https://console.example.com"
+def test_the_deployment_check_is_clean_only_behind_tls_and_with_checkpoints(product):
     done = product.command("check", "--deploy", "--fail-level", "WARNING")
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, "security.W" in done.stderr, "No checkpoints" in done.stderr) == (1, True, True)
+    product.env.update(COUNTERSIGN_URL="https://console.example.com", COUNTERSIGN_CHECKPOINT_FOLDER="checkpoints")
+    product.env["DATABASE_URL"] = "postgresql://127.0.0.1:1/unused"  # This Python's SQLite may earn a warning.
+    done = product.command("check", "--deploy", "--fail-level", "WARNING")
+    assert (done.returncode, "lasting folder" in done.stderr) == (0, True), done.stderr
+
+
+def test_the_deployment_check_names_each_agent_whose_writes_trust_any_context(engine, bank):
+    engine.serve(*bank.tools, name="guarded", context=lambda user, given: given)
+    engine.serve(bank.tools[0], name="reader")
+    (warning,) = (message.msg for message in check_deployment() if message.id == "deploy.W003")
+    assert "'shop'" in warning
+
+
+def test_the_versions_of_sqlite_that_can_corrupt_a_database():
+    flawed = [(3, 35, 0), (3, 44, 5), (3, 45, 0), (3, 50, 6), (3, 51, 0), (3, 51, 2)]
+    mended = [(3, 44, 6), (3, 50, 7), (3, 51, 3), (3, 53, 0)]
+    assert [version for version in flawed + mended if has_wal_reset_bug(version)] == flawed
+
+
+def test_sqlite_waits_for_the_disk_on_macos_too():
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(deployment.database_settings("")["OPTIONS"]["init_command"])
+        assert database.execute("PRAGMA fullfsync").fetchone() == (1,)
 
 
 @pytest.mark.parametrize("trusted", ["", "127.0.0.1"])
