@@ -75,7 +75,8 @@ class Appender:
 
     @staticmethod
     def notes_of(transcript: transcripts.Transcript) -> str:
-        return "\n".join(" ".join(note.split()) for note in transcript.notes)
+        refused = [f"The provider answered with an error: {transcript.refusal}"] if transcript.refusal else []
+        return "\n".join(" ".join(note.split()) for note in [*refused, *transcript.notes])
 
     def add(self, model: type[Model], size: int, /, **values: Any) -> Row:
         values["task_id"] = self.task.id

@@ -2,6 +2,7 @@
 
     for transcript in read(binary_file):    # Raises UnreadableError, perhaps after some transcripts.
         findings = lint(transcript)
+        error = explain(transcript, findings)   # The provider's own, if one was recorded.
 
 `read_exchange` reads one request with its response, and `from_spans` any collection of OpenTelemetry spans.
 
@@ -29,6 +30,7 @@ before storing it. `transcript.digest()` is the same however the file was encode
 
 from loops.transcripts.files import check, read, read_exchange
 from loops.transcripts.findings import Finding
+from loops.transcripts.refusals import ProviderError, explain, what_was_checked
 from loops.transcripts.rules import lint
 from loops.transcripts.source import UnreadableError
 from loops.transcripts.traces import from_spans
@@ -38,13 +40,16 @@ __all__ = [
     "Call",
     "Finding",
     "Message",
+    "ProviderError",
     "Result",
     "Transcript",
     "Turn",
     "UnreadableError",
     "check",
+    "explain",
     "from_spans",
     "lint",
     "read",
     "read_exchange",
+    "what_was_checked",
 ]

@@ -127,6 +127,8 @@ def _api(record: Record, format_name: str, model: str) -> str:
         is_openai_shaped = any("function" in mapping(tool) for tool in listed(record.body.get("tools")))
         if format_name in ("chat", record.likely_format) and not is_openai_shaped:
             return record.likely_format
+    if record.list_key == "messages" and format_name == "chat" and _is_plain_claude(record, model):
+        return "anthropic"
     if not model and format_name != "bedrock":
         return ""
     is_foreign = format_name in ("anthropic", "responses") and record.list_key == "messages"
@@ -140,6 +142,18 @@ def _api(record: Record, format_name: str, model: str) -> str:
     if record.list_key == "input" and format_name == "chat" and "output" not in record.body:
         return "responses"
     return format_name if format_name in wanted else ""
+
+
+def _is_plain_claude(record: Record, model: str) -> bool:
+    """A request to Anthropic that holds only text looks like Chat Completions, but for its model and its limit."""
+    if not model.startswith("claude-") or "max_tokens" not in record.body or record.body.get("tools"):
+        return False
+    for entry in map(mapping, record.entries):
+        if entry.get("role") not in ("user", "assistant") or not entry.keys() <= {"role", "content"}:
+            return False
+        if any(mapping(part).get("type") == "image_url" for part in listed(entry.get("content"))):
+            return False
+    return True
 
 
 def _spread_facts(messages: list[Message]) -> None:

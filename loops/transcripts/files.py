@@ -9,7 +9,7 @@ from loops.transcripts import containers, inspect_logs, streams, traces
 from loops.transcripts.assembly import Entries, from_record
 from loops.transcripts.readers import read_entry
 from loops.transcripts.readers.parts import decoded, mapping
-from loops.transcripts.records import Record, is_log_line, is_request, unwrap
+from loops.transcripts.records import Record, is_log_line, is_request, refusal_of, unwrap
 from loops.transcripts.source import NotJSONError, UnreadableError, rereadable, values, whole_text
 from loops.transcripts.transcript import Transcript
 
@@ -94,7 +94,9 @@ def _is_a_paste(start: list[Any]) -> bool:
     first, last = start[0], start[-1]
     if is_log_line(first) and unwrap(first) is None:
         return True
-    came_back = streams.api_of(last) or (isinstance(last, dict) and "error" in last and last.keys() <= _ERROR_KEYS)
+    answer = mapping(last[0] if isinstance(last, list) and len(last) == 1 else last)
+    is_error = refusal_of(answer) and ("error" not in answer or answer.keys() <= _ERROR_KEYS)
+    came_back = streams.api_of(last) or is_error
     return (
         bool(came_back)
         and len(start) > 1

@@ -6,7 +6,7 @@ from typing import Any
 
 from loops.transcripts import streams
 from loops.transcripts.readers import Reader
-from loops.transcripts.readers.parts import decoded, listed, mapping, string, text_or_json
+from loops.transcripts.readers.parts import decoded, first, listed, mapping, string, text_or_json
 from loops.transcripts.transcript import Message
 
 # The key that holds the list, and the format to assume if no message gives it away.
@@ -36,6 +36,9 @@ _INNER = (
     "inputBodyJson",
 )
 _REPLY_KEYS = frozenset({"choices", "candidates", "role", "output", "outputs", "steps", "done"})
+_ERROR_KEYS = frozenset(
+    {"message", "Message", "name", "object", "type", "__type", "param", "code", "status", "$fault", "$metadata"}
+)
 _ENTRY_KEYS = frozenset({"role", "call_id", "callId", "step_id"})
 
 
@@ -66,6 +69,8 @@ def unwrap(value: Any) -> Record | None:
     given, is_cut = value.get("response"), False
     if isinstance(given, str):
         given, is_cut = streams.read_body(given)
+    elif isinstance(given, list) and len(given) == 1 and "error" in mapping(given[0]):  # As Gemini sends one.
+        given = given[0]
     elif isinstance(given, list):
         given, is_cut = streams.joined_if_events(given)
     elif given is None and isinstance(output := value.get("output"), dict):  # Bedrock's log of invocations.
@@ -145,6 +150,16 @@ def reply_of(response: dict[str, Any]) -> list[Any]:
 
 
 def refusal_of(response: dict[str, Any]) -> str:
-    """The provider's words, if the response is an error."""
-    error = response.get("error") or response.get("detail")
-    return string(mapping(error).get("message")) or (text_or_json(error) if error else "")
+    """The provider's words, if the response is an error, with the place that it names."""
+    error = first(response, "error", "Error", "detail")
+    if not error and _ERROR_KEYS.issuperset(response):  # Bedrock and Mistral do not wrap theirs.
+        error = response if string(first(response, "message", "Message")) else None
+    if not error:
+        return ""
+    fields = mapping(error)
+    words = string(first(fields, "message", "Message")) or text_or_json(error)
+    passed_on = string(mapping(fields.get("metadata")).get("raw"))  # OpenRouter's own words say nothing.
+    if passed_on:
+        words = f"{words}: {refusal_of(mapping(decoded(passed_on))) or passed_on}"
+    place = string(fields.get("param"))
+    return words if place in words else f"{words} (at {place})"

@@ -37,7 +37,7 @@ def bare_name(model: str) -> str:
 def read_request(body: dict[str, Any], entries: list[Any]) -> Request:
     if "config" in body or "extra_body" in body:  # The keyword arguments of an SDK's call.
         body = {**mapping(body.get("config")), **body, **mapping(body.get("extra_body"))}
-    request = Request(string(body.get("model") or body.get("modelId")))
+    request = Request(string(body.get("model") or body.get("modelId")), entries=entries, settings=body)
     add_tools(request, _declarations(body), entries)
     if isinstance(body.get("prompt"), dict):  # A stored prompt brings its own.
         request.has_more_tools = True

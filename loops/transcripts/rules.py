@@ -1,5 +1,6 @@
 """The lint rules. Each makes one pass over a paired transcript."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
@@ -8,7 +9,7 @@ from typing import Any
 from loops.core.arguments import ArgumentError, parse_object
 from loops.core.markup import has_call_markup
 from loops.transcripts.diff import canonical
-from loops.transcripts.findings import OPEN_REQUEST, Finding, describe, finding, shorten
+from loops.transcripts.findings import Finding, describe, finding, shorten
 from loops.transcripts.pairing import JOINING_FORMATS
 from loops.transcripts.refusals import refusals
 from loops.transcripts.transcript import Call, Message, Request, Result, Transcript
@@ -18,18 +19,27 @@ _LOGS = ("claude-code", "codex", "openhands")
 
 
 def lint(transcript: Transcript, since: int = 0) -> list[Finding]:
-    """Every finding, in the order of the messages, after those about the whole request.
+    """Every finding: first those that a provider refuses, and then the rest, each in the order of the messages.
 
     For a conversation that grows: the arguments of calls before the message `since` are not checked again.
     """
-    findings = [*_unread(transcript), *refusals(transcript), *_ids(transcript), *_arguments(transcript, since)]
+    findings = [*_unread(transcript), *refusals(transcript, since)]
+    refused_ids = {found.call for found in findings if found.kind == "call_id_used_before"}
+    findings += [found for found in _ids(transcript) if found.call not in refused_ids]
+    findings += _arguments(transcript, since)
     findings += [*_unanswered(transcript), *_results(transcript), *_interleaved(transcript), *_markup(transcript)]
     findings += _repeated(transcript, since)
-    findings.sort(key=lambda found: -1 if found.message_index is None else found.message_index)
+    findings.sort(key=_order)
     return findings
 
 
+def _order(found: Finding) -> tuple[bool, int]:
+    return not found.is_refused, -1 if found.message_index is None else found.message_index
+
+
 def _unread(transcript: Transcript) -> Iterator[Finding]:
+    for attribute in transcript.cut_attributes:
+        yield finding("cut_attribute", None, detail=attribute)
     if transcript.unread:
         yield finding("unread_content", None, detail=" or ".join(transcript.unread))
     for message in transcript.messages:
@@ -69,10 +79,26 @@ def _arguments(transcript: Transcript, since: int) -> Iterator[Finding]:
         try:
             arguments = parse_object(call.arguments)
         except ArgumentError as error:
-            yield finding("invalid_arguments", call.message_index, call, str(error).removeprefix("arguments: "))
+            problem = str(error).removeprefix("arguments: ")
+            yield finding(_why_unusable(call.arguments), call.message_index, call, problem)
             continue
-        if tools and not call.built_in and (problem := _schema_check()(tools.get(call.tool), arguments)):
-            yield finding("schema_violation", call.message_index, call, problem)
+        if tools and not call.built_in and (violation := _schema_check()(tools.get(call.tool), arguments)):
+            yield finding("schema_violation", call.message_index, call, violation)
+
+
+def _why_unusable(arguments: str) -> str:
+    """The cause, of those under `invalid_arguments`."""
+    if not arguments.strip():
+        return "empty_arguments"
+    try:
+        value = json.loads(arguments, parse_int=len)
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Unterminated") or error.pos >= len(arguments.rstrip()):
+            return "cut_arguments"
+        return "joined_arguments" if error.msg == "Extra data" else "invalid_arguments"
+    except RecursionError:
+        return "invalid_arguments"
+    return "invalid_arguments" if isinstance(value, dict) else "arguments_not_an_object"
 
 
 @cache
@@ -101,10 +127,7 @@ def _unanswered(transcript: Transcript) -> Iterator[Finding]:
             if message.thread in gone_on and not call.may_wait:
                 yield finding("unanswered_call", message.index, call)
             elif transcript.request.api and not (message.in_reply or call.may_wait):
-                cause = OPEN_REQUEST.format(call=describe(call))
-                yield replace(
-                    finding("open_call", message.index, call), cause=cause, mend="Add the result, then send it."
-                )
+                yield finding("open_request", message.index, call)
             else:
                 yield finding("open_call", message.index, call)
 
@@ -124,11 +147,10 @@ def _results(transcript: Transcript) -> Iterator[Finding]:
 
 
 def _orphan(result: Result, request: Request) -> Finding:
-    found = finding("orphan_result", result.message_index, detail=shorten(result.call_id or result.tool or "no id"))
+    name, call_id = shorten(result.call_id or result.tool or "no id"), result.call_id or ""
     if not request.history_at_provider:
-        return found
-    mend = "The provider holds the earlier history, so nothing needs mending if the call is there."
-    return replace(found, severity="info", mend=mend)
+        return finding("orphan_result", result.message_index, detail=name, subject=call_id)
+    return replace(finding("result_of_stored_call", result.message_index, None, name, call_id), severity="info")
 
 
 def _interleaved(transcript: Transcript) -> Iterator[Finding]:
@@ -145,9 +167,7 @@ def _interleaved(transcript: Transcript) -> Iterator[Finding]:
             if message.index < until and speaks and not is_sibling:
                 yield replace(finding("interleaved_message", message.index, awaited), call=None)
             elif "text_before_result" in message.quirks and transcript.format == "anthropic":
-                cause = f"Other content stands before the result of {describe(awaited)}, in the same message."
-                mend = "Put every tool_result block first, and the rest after them."
-                yield replace(finding("interleaved_message", message.index), cause=cause, mend=mend)
+                yield replace(finding("content_before_result", message.index, awaited), call=None)
         for call in message.calls:
             if call.result and not call.may_wait and call.result.message_index > waits.get(message.thread, (0,))[0]:
                 waits[message.thread] = call.result.message_index, call, message

@@ -158,6 +158,8 @@ class Request:
     tools: dict[str, Any] | None = None  # Each name's JSON Schema, or None for a tool without one.
     has_more_tools: bool = False  # Beside those: a toolset's members, or what a trace left out.
     declarations: list[Any] = field(default_factory=list)  # The tools as they were written.
+    entries: list[Any] = field(default_factory=list)  # So were its messages, if it has a list of them.
+    settings: dict[str, Any] = field(default_factory=dict)  # And its other keys.
     api: str = ""  # The format of the API that it was written for. Empty for a log, a data set or a bare list.
     thinking: bool | None = None
     forces_call: bool = False
@@ -174,6 +176,7 @@ class Transcript:
     place: str = ""  # "line 3" or "record 2", where a file holds records.
     taken_as: str = ""  # How input that was not plain JSON was read: "a curl command".
     unread: tuple[str, ...] = ()  # As on a message, for what stands around the messages.
+    cut_attributes: tuple[str, ...] = ()  # Words for each attribute of a trace that a length limit has cut.
     refusal: str = ""  # The provider's error, where one was recorded.
     is_cut: bool = False  # The reply is a stream that ends early.
     reply_id: str = ""  # The provider's id for the recorded reply.
@@ -191,7 +194,6 @@ class Transcript:
         """What a reader should know beside the findings, in sentences."""
         notes = [
             self.taken_as and f"Read as {self.taken_as}.",
-            self.refusal and f"The provider answered with an error: {self.refusal}",
             "The reply's stream ends early, so this is only what had arrived." if self.is_cut else "",
             self.capture_hint and f"The trace does not hold what was said. {self.capture_hint}",
         ]

@@ -23,8 +23,12 @@ def faulty(tmp_path):
 
 
 def test_a_clean_file_from_a_pipe():
+    checked = (
+        "Checked the pairing of calls and results, their arguments against the tools' schemas, "
+        "and the format of Chat Completions. The model's name points to no provider's own rules.\n"
+    )
     done = run("/dev/stdin", input=SAMPLE.read_text())
-    assert (done.returncode, done.stdout, done.stderr) == (0, "1 transcript, 2 calls: no findings.\n", "")
+    assert (done.returncode, done.stdout, done.stderr) == (0, f"1 transcript, 2 calls: no findings.\n{checked}", "")
 
 
 def test_the_report_names_the_fault_and_cannot_steer_the_terminal(faulty):
@@ -46,7 +50,8 @@ def test_other_files_are_reported_beside_an_unreadable_one(tmp_path, faulty):
 
 def test_an_ignored_rule_fails_nothing(faulty):
     done = run(faulty, "--ignore", "unanswered_call", "--ignore", "open_call,reused_call_id")
-    assert (done.returncode, done.stdout) == (0, "1 transcript, 120 calls: no findings. Ignored: 120 findings.\n")
+    assert done.returncode == 0
+    assert done.stdout.startswith("1 transcript, 120 calls: no findings. Ignored: 120 findings.\n")
     done = run(faulty, "--ignore", "unanswered")
     assert (done.returncode, "No rule is called 'unanswered'" in done.stderr) == (2, True)
 

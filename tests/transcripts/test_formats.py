@@ -325,7 +325,7 @@ def test_the_streams_of_other_apis(load, stream):
 
 def test_a_refusal_is_kept():
     transcript = read_exchange({"model": "m", "messages": [USER]}, b'{"error": {"message": "No."}}')
-    assert (transcript.notes, len(transcript.messages)) == (["The provider answered with an error: No."], 1)
+    assert (transcript.refusal, len(transcript.messages)) == ("No.", 1)
     assert read_exchange({"model": "m", "messages": [USER]}, b"<html>").refusal == ""
     assert read_exchange({"model": "m"}, b"{}") is None
 
@@ -341,7 +341,8 @@ def test_a_har_file_gives_its_exchanges_and_none_of_their_keys(load):
             "response": {"content": content},
         }
 
-    gemini = {"contents": [{"role": "model", "parts": [{"functionCall": {"name": "f"}}]}]}
+    asking = {"role": "user", "parts": [{"text": "Hi"}]}
+    gemini = {"contents": [asking, {"role": "model", "parts": [{"functionCall": {"name": "f"}}]}]}
     entries = [
         entry({"events": [{"name": "click"}]}, "", "http://localhost/analytics"),
         entry({"model": "m", "messages": [USER]}, events(*STREAMS["/v1/chat/completions"]), "http://localhost/chat"),

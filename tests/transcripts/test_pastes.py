@@ -144,9 +144,17 @@ def test_nested_dumps_cannot_grow_without_end(load):
         load("[{'role': 'user', 'content': " + "json.dumps(" * 40 + "'\"'" + ")" * 40 + "}]")
 
 
+def test_no_break_spaces_are_spaces_only_where_they_have_replaced_the_layout(load):
+    call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"n": 1}'}}
+    messages = [{"role": "user", "content": "10\xa0€"}, {"role": "assistant", "tool_calls": [call]}]
+    text = json.dumps(messages, indent=2, ensure_ascii=False)
+    assert load(text.replace(" ", "\xa0"))[0].calls[0].arguments == '{"n": 1}'
+    assert load(f"```json\n{text}\n```")[0].messages[0].text == "10\xa0€"
+
+
 def test_what_a_log_holds_unread_is_said(load):
     [transcript] = load(f"sent {REQUEST!r}\nthen {{'messages': [{{'role': oops}}]}}")
-    assert "line 2" in lint(transcript)[0].cause
+    assert "line 2" in lint(transcript)[-1].cause
 
 
 DAMAGED = [

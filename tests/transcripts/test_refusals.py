@@ -5,6 +5,7 @@ import pytest
 from loops.transcripts import lint
 
 USER = {"role": "user", "content": "Go on."}
+TOOL = {"name": "f", "input_schema": {"type": "object"}}
 
 
 def chat(model, call_id="abcdefghi", name="f", arguments="{}", role="system", **call):
@@ -25,7 +26,7 @@ def used(*ids, before=(), after=(), **more):
     }
 
 
-def anthropic(*messages, tools=({"name": "f", "input_schema": {}},)):
+def anthropic(*messages, tools=(TOOL,)):
     return {"model": "claude-opus-5", "max_tokens": 9, "system": "Hi", "messages": messages, "tools": tools}
 
 
@@ -58,8 +59,8 @@ def responding(count=1):
 
 def bedrock(call_id, name="f"):
     asks = {"role": "assistant", "content": [{"toolUse": {"toolUseId": call_id, "name": name, "input": {}}}]}
-    tools = [{"toolSpec": {"name": name, "inputSchema": {"json": {"required": ["n"]}}}}]
-    return {"messages": [asks], "toolConfig": {"tools": tools}}
+    tools = [{"toolSpec": {"name": name, "inputSchema": {"json": {"type": "object", "required": ["n"]}}}}]
+    return {"messages": [{"role": "user", "content": [{"text": "Hi"}]}, asks], "toolConfig": {"tools": tools}}
 
 
 TEXT, THOUGHT = [{"type": "text", "text": "Here:"}], {"type": "reasoning", "id": "rs_1", "summary": []}
@@ -83,7 +84,7 @@ CASES = {
     "long id in Responses": (responses(item("c" * 65), output("c" * 65)), "call_id_too_long@0"),
     "Bedrock": (
         bedrock("c" * 65, "a.b"),
-        "malformed_request@None call_id_too_long@0 malformed_request@0 schema_violation@0 open_call@0",
+        "malformed_request@None call_id_too_long@1 malformed_request@1 open_call@1 schema_violation@1",
     ),
     "developer for DeepSeek": (chat("deepseek/deepseek-flash", role="developer"), "unknown_role@0"),
     "developer for OpenAI": (chat("o3", role="developer"), ""),
@@ -108,7 +109,7 @@ CASES = {
     "a tool role for Anthropic": (anthropic(*chat("")["messages"][1:]), "unknown_role@2"),
     "system first for Anthropic": (anthropic({"role": "system", "content": "Hi"}, USER), "unknown_role@0"),
     "a dotted id for Anthropic": (anthropic(use("f.0"), used("f.0")), "malformed_request@0"),
-    "one name twice": (anthropic(USER, tools=[{"name": "f", "input_schema": {}}] * 2), "malformed_request@None"),
+    "one name twice": (anthropic(USER, tools=[TOOL] * 2), "malformed_request@None"),
     "text before a result": (anthropic(use("a"), used("a", before=TEXT)), "interleaved_message@1"),
     "text after a result": (anthropic(use("a"), used("a", after=TEXT)), ""),
     "text between results": (anthropic(use("a"), use("b"), used("a", after=TEXT), used("b")), "interleaved_message@2"),
@@ -118,13 +119,13 @@ CASES = {
     "unsigned": (gemini(ASKING, calling("s"), responding(), calling(None), responding()), "missing_signature@3"),
     "parallel calls": (gemini(ASKING, calling("s", None), responding(2)), ""),
     "model turns in a row": (gemini(ASKING, calling("s"), calling(None), responding(2)), ""),
-    "an earlier turn": (gemini(calling(None), responding(), ASKING), ""),
+    "an earlier turn": (gemini(ASKING, calling(None), responding(), ASKING), ""),
     "Gemini 2": (gemini(ASKING, calling(None), responding(), model="gemini-2.5-pro"), ""),
     "assistant for Gemini": (gemini({**ASKING, "role": "assistant"}), "unknown_role@0"),
     "unsigned in chat": (chat("google/gemini-3-flash"), "missing_signature@2"),
     "signed in chat": (chat("gemini-3-flash", **SIGNED), ""),
-    "lone reasoning": (responses(USER, THOUGHT, USER, THOUGHT), "lone_reasoning@1 lone_reasoning@3"),
-    "reasoning with its call": (responses(THOUGHT, THOUGHT, item("a"), output("a")), ""),
+    "lone reasoning": (responses(USER, THOUGHT, USER, THOUGHT | {"id": "rs_2"}), "lone_reasoning@1 lone_reasoning@3"),
+    "reasoning with its call": (responses(THOUGHT, THOUGHT | {"id": "rs_2"}, item("a"), output("a")), ""),
     "a cut reply's reasoning": ({"request": responses(USER), "response": {"output": [THOUGHT]}}, ""),
     "async": (
         responses(item("a", **{"async": True}), USER, item("b", **{"async": True}), USER, output("a")),

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from loops.transcripts import lint
-from loops.transcripts.findings import RULES
+from loops.transcripts.causes import RULES
 
 USER, DONE = {"role": "user", "content": "Go on."}, {"role": "assistant", "content": "Done."}
 TOOLS = [{"type": "function", "function": {"name": "f"}}]
@@ -190,4 +190,4 @@ def test_a_remote_reference_is_never_fetched(causes):
 
 def test_the_manual_lists_every_rule():
     manual = (Path(__file__).parents[2] / "docs" / "lint.md").read_text()
-    assert [rule for rule, (severity, *_) in RULES.items() if f"| `{rule}` | {severity} |" not in manual] == []
+    assert [rule for rule, severity in RULES.items() if f"| `{rule}` | {severity} |" not in manual] == []

@@ -261,3 +261,25 @@ def test_a_wrong_type_anywhere_is_read_or_refused(load, saved):
             for transcript in transcripts:
                 assert all(found.message_index in (None, *range(len(transcript.entries))) for found in lint(transcript))
         holder[key] = original
+
+
+@pytest.mark.parametrize(("in_reply", "in_history"), [("call_1", "fc_1"), ("fc_1", "call_1")])
+def test_a_call_with_an_item_id_and_a_call_id_is_one_call(load, in_reply, in_history):
+    def asks(call_id):
+        return {"role": "assistant", "parts": [{"type": "tool_call", "id": call_id, "name": "f", "arguments": {}}]}
+
+    def chat(number, inputs, output):
+        said = {"gen_ai.input.messages": json.dumps(inputs), "gen_ai.output.messages": json.dumps([output])}
+        return {"trace_id": "t", "span_id": f"s{number}", "name": "chat", "attributes": said}
+
+    user, done = ({"role": role, "parts": [{"type": "text", "content": "Hi"}]} for role in ("user", "assistant"))
+    told = {"role": "tool", "parts": [{"type": "tool_call_response", "id": "call_1", "response": "ok"}]}
+    [transcript] = load([chat(1, [user], asks(in_reply)), chat(2, [user, asks(in_history), told], done)])
+    assert [(call.call_id, call.result.text) for call in transcript.calls] == [("call_1", "ok")]
+    assert lint(transcript) == []
+
+
+def test_a_root_run_that_gives_back_only_what_it_added(load):
+    inputs, outputs = ({"messages": [{"type": kind, "content": kind}]} for kind in ("human", "ai"))
+    [transcript] = load([{"id": "r", "run_type": "chain", "inputs": inputs, "outputs": outputs}])
+    assert [message.text for message in transcript.messages] == ["human", "ai"]

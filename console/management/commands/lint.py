@@ -11,10 +11,11 @@ from django.core.management.base import BaseCommand, CommandError
 
 from console.management.folders import passed_over, transcript_files
 from console.management.terminal import printable
-from loops.transcripts import Finding, Transcript, UnreadableError, lint, read
-from loops.transcripts.findings import RULES, shorten
+from loops.transcripts import Finding, ProviderError, Transcript, UnreadableError, explain, lint, read, what_was_checked
+from loops.transcripts.causes import RULES
+from loops.transcripts.findings import shorten
 
-Checked = Iterator[tuple[str, Transcript, list[Finding]]]
+Checked = Iterator[tuple[str, Transcript, list[Finding], ProviderError | None]]
 
 
 class Command(BaseCommand):
@@ -55,7 +56,8 @@ class Command(BaseCommand):
                         for finding in findings:
                             self.counts["ignored" if finding.rule in ignored else finding.severity] += 1
                             self.counts["unread"] += finding.rule == "unread_content"
-                        yield name, transcript, [finding for finding in findings if finding.rule not in ignored]
+                        shown = [finding for finding in findings if finding.rule not in ignored]
+                        yield name, transcript, shown, explain(transcript, findings)
             except (OSError, UnreadableError) as error:
                 self.unreadable(name, error)
 
@@ -81,26 +83,42 @@ class Command(BaseCommand):
             self.stdout.write(batch, ending="")
 
     def print_report(self, checked: Checked) -> None:
-        for name, transcript, findings in checked:
+        checks: dict[str, None] = {}
+        for name, transcript, findings, error in checked:
             self.counts["transcript"] += 1
             self.counts["call"] += len(transcript.calls)
             notes = transcript.notes
-            if findings or notes:
+            if not findings:
+                checks[what_was_checked(transcript)] = None
+            if findings or notes or error:
                 place = f", {transcript.place}" if transcript.place else ""
                 heading = self.style.MIGRATE_LABEL(printable(f"{name}{place} ({transcript.format})"))
                 said = [f"  {printable(shorten(note, 500))}" for note in notes]
+                if error:
+                    self.counts["refused"] += 1
+                    said.insert(0, self.describe_error(error))
                 self.stdout.write("\n".join([heading, *said, *map(self.describe, findings), "\n"]))
         if self.counts["transcript"]:
             self.stdout.write(self.summary())
+        if not (self.counts["error"] or self.counts["warning"]):
+            for sentence in checks:
+                self.stdout.write(sentence)
+
+    def describe_error(self, error: ProviderError) -> str:
+        lines = [f"  {self.style.ERROR('The provider answered with an error:')} {printable(shorten(error.words, 500))}"]
+        if error.finding:
+            lines.append(f"    It is about {where(error.finding)}: {printable(error.cause)}")
+        else:
+            lines.append(f"    {error.cause}")
+        return "\n".join([*lines, f"    Mend: {printable(error.mend)}"])
 
     def describe(self, finding: Finding) -> str:
         paint = {"error": self.style.ERROR, "warning": self.style.WARNING}.get(finding.severity, str)
-        where = "request" if finding.message_index is None else f"message {finding.message_index}"
         return (
-            f"  {where}: {paint(finding.severity)} {finding.rule}\n"
+            f"  {where(finding).removeprefix('the ')}: {paint(finding.severity)} {finding.rule}\n"
             f"    {printable(finding.cause)}\n"
             f"    Mend: {finding.mend}"
-        )
+        ) + (f"\n    Source: {finding.source}" if finding.source else "")
 
     def summary(self) -> str:
         def count(noun: str, key: str = "") -> str:
@@ -110,6 +128,8 @@ class Command(BaseCommand):
         kinds = [("error", "error"), ("warning", "warning"), ("note", "info"), ("unreadable file", "unreadable file")]
         found = ", ".join(count(noun, key) for noun, key in kinds if self.counts[key]) or "no findings"
         text = f"{count('transcript')}, {count('call')}: {found}."
+        if self.counts["refused"]:
+            text += f" The provider refused {count('request', 'refused')}."
         if self.counts["ignored"]:
             text += f" Ignored: {count('finding', 'ignored')}."
         if self.counts["unread"]:
@@ -117,16 +137,31 @@ class Command(BaseCommand):
         return text
 
 
+def where(finding: Finding) -> str:
+    return "the request" if finding.message_index is None else f"message {finding.message_index}"
+
+
 def json_pieces(checked: Checked) -> Iterator[str]:
     yield '{"transcripts": ['
-    for number, (name, transcript, findings) in enumerate(checked):
+    for number, (name, transcript, findings, error) in enumerate(checked):
         yield f'{"," if number else ""}\n{{"file": {json.dumps(name)}, "format": "{transcript.format}", "calls": ['
         for at, call in enumerate(transcript.calls):
             fields = {"call_id": call.call_id, "tool": call.tool, "result": call.result.text if call.result else None}
             yield (", " if at else "") + json.dumps(fields)
         yield '], "findings": ['
         for at, each in enumerate(findings):
-            note = {"rule": each.rule, "severity": each.severity, "message_index": each.message_index}
-            yield (", " if at else "") + json.dumps({**note, "text": each.text})
-        yield f'], "notes": {json.dumps(notes) if (notes := transcript.notes) else "[]"}}}'
+            note: dict[str, Any] = {"rule": each.rule, "severity": each.severity, "message_index": each.message_index}
+            note |= {"text": each.text, "refused": each.is_refused, "source": each.source}
+            yield (", " if at else "") + json.dumps(note)
+        notes = transcript.notes
+        if error:
+            notes = [f"The provider answered with an error: {error.words}", *notes]
+        rest = {"notes": notes, "checked": what_was_checked(transcript), "provider_error": error and error_json(error)}
+        yield "], " + json.dumps(rest).removeprefix("{")
     yield "]}\n"
+
+
+def error_json(error: ProviderError) -> dict[str, Any]:
+    rule = error.finding.rule if error.finding else None
+    named = {"message": error.words, "place": error.place, "message_index": error.message_index}
+    return named | {"rule": rule, "text": f"{error.cause} {error.mend}"}

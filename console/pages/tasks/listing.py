@@ -9,7 +9,7 @@ from console.pages.tasks.filters import TaskFilters
 from loops.actions import access
 from loops.core.vocabulary import Code, Status
 from loops.models import Actor, Right, Task
-from loops.transcripts.findings import RULES
+from loops.transcripts.causes import RULES
 
 PAGE_SIZE = 50
 _UNSHOWN = ("context", "detail", "trace", "draft", "url")

@@ -21,6 +21,7 @@ __all__ = ["MAX_BYTES", "Paste", "read"]
 MAX_BYTES = 5_000_000
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _FENCE = re.compile(r"^[ \t]*(?:```+|~~~+)[\w+-]*[ \t]*(?=$|[\[{])|```[ \t]*$", re.MULTILINE)
+_NO_BREAK_LAYOUT = re.compile(r"""^ *+\xa0|["'][:,] ?\xa0[\xa0 ]*+["'\[{]""", re.MULTILINE)
 _STREAM_LINE = r"(?:data|event|id|retry|):[^\n]*+"
 _WRAPPED = re.compile(
     rf"^(?P<curl>[ \t]*(?:[^\s$%#>]{{0,200}}+ ?[$%#>] )?curl(?:\.exe)?\s)"
@@ -31,6 +32,9 @@ _WRAPPED = re.compile(
 
 def read(text: str) -> Paste:
     text = _COLOURS.sub("", text)
+    # A web page or a chat turns spaces into no-break ones. If it did so to the layout, it did so inside strings too.
+    if _NO_BREAK_LAYOUT.search(text):
+        text = text.replace("\xa0", " ")
     try:
         return gather(list(_found(text, 1, depth=0)))
     except UnreadableError:

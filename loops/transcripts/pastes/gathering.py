@@ -9,7 +9,7 @@ from loops.transcripts import containers, streams, traces
 from loops.transcripts.pastes.scanning import Found
 from loops.transcripts.readers import read_entry
 from loops.transcripts.readers.parts import ROLES, decoded, listed, mapping, string
-from loops.transcripts.records import is_request, reply_of, unwrap
+from loops.transcripts.records import is_request, refusal_of, reply_of, unwrap
 from loops.transcripts.unread import may_hold_a_call, mentions_a_call
 
 _SECRET = re.compile(
@@ -17,6 +17,11 @@ _SECRET = re.compile(
 )
 # Where SDKs' logs and errors, `requests` and `fetch` keep a request's body, beside its headers and address.
 _BODIES = ("json_data", "json", "body", "requestBodyValues")
+_PRINTED_ERROR = re.compile(
+    r"(?:\(ValidationException\) when calling the \w+ operation|ValidationException|BadRequestError|AI_APICallError"
+    r"|API Error): (?:400 )?(?!Error code)([^\n]{10,2000})"
+)
+_ADDRESS = re.compile(r"https?://\S+")  # It may hold a key.
 
 
 @dataclass
@@ -72,6 +77,7 @@ def gather(found: list[Found]) -> Paste:
         if item.damage and not (item.among_words and any(isinstance(each.request, dict) for each in exchanges)):
             raise item.damage
     _add_tools(found, exchanges)
+    _add_printed_error(exchanges, words)
     if whole := [item.value for item in used if _is_whole(item.value)]:
         values = [("", value) for value in whole]
         unread += [item for item in used if not _is_whole(item.value)]
@@ -107,8 +113,8 @@ def _take(item: Found, exchanges: list[_Exchange], loose: list[Any]) -> bool:
         _add_request(exchanges, _Exchange(item.line, value, value))
     elif (record and record.reply) or (last and last.request and reply_of(mapping(value)) and "stop_reason" in value):
         _add_reply(exchanges, value, item.line)
-    elif last and last.request and not last.response and mapping(mapping(value).get("error")).get("message"):
-        last.response = {"error": value["error"]}
+    elif last and last.request and not last.response and (error := _error_in(value)):
+        last.response = {"error": {"message": error}}
     elif added := _graph_update(value):
         loose.extend(added)
     elif _is_message(value) or (loose and isinstance(value, dict) and not item.among_words):
@@ -116,6 +122,21 @@ def _take(item: Found, exchanges: list[_Exchange], loose: list[Any]) -> bool:
     else:
         return False
     return True
+
+
+def _error_in(value: Any) -> str:
+    fields = mapping(value[0] if isinstance(value, list) and len(value) == 1 else value)
+    return "" if "role" in fields else refusal_of(fields)
+
+
+def _add_printed_error(exchanges: list[_Exchange], words: list[Found]) -> None:
+    """An SDK's exception may give the provider's words without the JSON that they came in."""
+    if not exchanges or exchanges[-1].response:
+        return
+    for item in words:
+        printed = _PRINTED_ERROR.search(item.words)
+        if printed:
+            exchanges[-1].response = {"error": {"message": _ADDRESS.sub("…", printed[1].strip())}}
 
 
 def _body(value: Any) -> tuple[Any, str] | None:

@@ -35,6 +35,10 @@ _RESULT = (
     *("gen_ai.tool.call.result", "gen_ai.output", "tool_response", "gcp.vertex.agent.tool_response"),
     *("ai.toolCall.result", "ai.toolCall.output", *_OUTPUT),
 )
+_WRITTEN_AS_JSON = (
+    *("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.tool.definitions", "gen_ai.system_instructions"),
+    *("ai.prompt.messages", "ai.response.toolCalls", "gcp.vertex.agent.llm_request", "gcp.vertex.agent.llm_response"),
+)
 _HIDDEN = ("__REDACTED__", "<elided>")
 # By the start of an attribute's name that gives the tracer away.
 _CAPTURE_HINTS = {
@@ -71,6 +75,9 @@ def step(span: Span) -> Step:
     }
     if found.kind == "other":
         return found
+    found.cut = [name for name in _always_json(fields, found.kind) if _is_cut(fields.get(name))]
+    for name in found.cut:  # Or half of its JSON would be shown as what somebody said.
+        del fields[name]
     found.capture_hint = next(
         hint for start, hint in _CAPTURE_HINTS.items() if any(n.startswith(start) for n in fields)
     )
@@ -81,6 +88,22 @@ def step(span: Span) -> Step:
     if found.kind == "agent":
         found.name = fields.text("gen_ai.agent.name", "agent.name", "graph.node.id", "traceloop.entity.name")
     return found
+
+
+def _always_json(fields: Attributes, kind: Kind) -> list[str]:
+    """The attributes that the tracer itself wrote as JSON. Broken JSON elsewhere may be the model's own."""
+    names = list(_WRITTEN_AS_JSON)
+    for side in ("input", "output"):
+        if kind == "model" and fields.get(f"{side}.mime_type") == "application/json":
+            is_repeated = any(name.startswith(f"llm.{side}_messages") for name in fields)
+            names += [] if is_repeated else [f"{side}.value"]
+    return names
+
+
+def _is_cut(value: Any) -> bool:
+    if not isinstance(value, str) or not value.startswith(("[{", "{", "[\n")):
+        return False
+    return not value.rstrip().endswith(("]", "}")) or decoded(value) is value
 
 
 def _kind(fields: Attributes) -> Kind:

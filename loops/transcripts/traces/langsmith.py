@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from loops.transcripts.readers import read_entry
 from loops.transcripts.readers.facts import moment, usage_of
 from loops.transcripts.readers.parts import first, listed, mapping, string
 from loops.transcripts.traces.step import Kind, Step
@@ -25,7 +26,23 @@ def steps(documents: list[Json]) -> list[Step]:
             for key, value in run.items()
             if value and key != "operation" and not (key == "extra" and key in whole)
         }
-    return [_step(own, run) for own, run in runs.items()]
+    found = [_step(own, run) for own, run in runs.items()]
+    detailed = {step.trace for step in found if step.kind != "other"}
+    for step in found:
+        if step.trace not in detailed and not step.parent:
+            _read_root(step)
+    return found
+
+
+def _read_root(step: Step) -> None:
+    """An export may hold only the root run. A graph's state, as that run left it, is then the whole conversation."""
+    given = listed(mapping(step.beside["inputs"]).get("messages"))
+    state = listed(mapping(step.beside["outputs"]).get("messages"))
+    if not (given or state):
+        return
+    # A chain gives back only what it added, which starts with the model's reply.
+    is_whole = bool(state) and read_entry(state[0])[1].role in ("user", "system")
+    step.kind, step.inputs, step.beside = "model", state if is_whole else given + state, {}
 
 
 def _runs(value: Json, inherited: Json) -> Iterator[Json]:

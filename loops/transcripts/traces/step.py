@@ -42,6 +42,7 @@ class Step:
     call_id: str = ""
     arguments: str | None = None
     result: str | None = None
+    cut: list[str] = field(default_factory=list)  # The attributes that a length limit has cut.
     beside: dict[str, Any] = field(default_factory=dict)  # What was not read, to be searched for further calls.
     # Set by `tree`.
     thread: str = ""

@@ -34,7 +34,11 @@ def weave(format_name: str, steps: list[Step]) -> Transcript:
     transcript.service = next((step.service for step in steps if step.service), "")
     transcript.refusal = asked[-1].error if asked else ""
     transcript.unread = _unread(steps, messages)
-    if working and not any(_has_content(message) for message in messages):
+    cut = Counter(name for step in working for name in step.cut)
+    transcript.cut_attributes = tuple(
+        f"the attribute {name} of {count} span{'' if count == 1 else 's'}" for name, count in cut.items()
+    )
+    if working and not cut and not any(_has_content(message) for message in messages):
         transcript.capture_hint = working[0].capture_hint or "Turn on the recording of inputs and outputs."
     return transcript
 
@@ -79,6 +83,14 @@ def _words(text: str) -> str:
     return "".join(text.split())
 
 
+def _may_be_one(repeated: Call, own: Call) -> bool:
+    """Of two calls with the same tool and arguments: whether their ids allow one to be a repeat of the other."""
+    if not repeated.call_id or own.call_id in (None, repeated.call_id):
+        return True
+    # A Responses call has two ids, and OpenLLMetry writes the item's in one place and the call's in another.
+    return repeated.call_id.startswith("fc_") != (own.call_id or "").startswith("fc_")
+
+
 class _Thread:
     """The conversation of the main agent, or of one run of a sub-agent."""
 
@@ -98,7 +110,7 @@ class _Thread:
         replies = _read(step.outputs)
         if step.error:  # Some tracers give a failed request an empty reply.
             replies = [reply for reply in replies if reply.text or reply.calls or reply.reasoning or reply.unread]
-        if not replies and (step.error or (step.inputs and not step.usage)):
+        if not replies and not step.cut and (step.error or (step.inputs and not step.usage)):
             return
         replies = replies or [Message("assistant", raw={})]
         for message in replies:
@@ -192,6 +204,8 @@ class _Thread:
                     known[call], last = own, at
                     taken.add(own)
                     self._name(own, call.call_id)
+                    if own.call_id and own.call_id.startswith("fc_") and call.call_id != own.call_id:
+                        self._rename(own, call.call_id)
             if message.role == "assistant" and message.text:
                 key = "assistant", _words(message.text)
                 seen[key] += 1
@@ -207,7 +221,7 @@ class _Thread:
             same = self.by_id.get(key) or [each for each in others if each.arguments == call.arguments]
         if len(same) != 1:  # It has no id that we know, or its server gives one id to many calls.
             alike = self.by_arguments.get((call.tool, canonical(call.arguments)), [])
-            same = [each for each in alike if not call.call_id or each.call_id in (None, call.call_id)] or same
+            same = [each for each in alike if _may_be_one(call, each)] or same
         return next((each for each in same if each not in taken), None)
 
     def _is_news(self, result: Result, known: dict[Call, Call], is_new: bool) -> bool:
@@ -251,6 +265,12 @@ class _Thread:
         self.by_arguments[call.tool, canonical(call.arguments)].append(call)
         if call.call_id:
             self.by_id[call.call_id, call.tool].append(call)
+
+    def _rename(self, call: Call, call_id: str | None) -> None:
+        """The reply gave the item's id, and results will give this one."""
+        if call_id:
+            call.call_id = None
+            self._name(call, call_id)
 
     def _name(self, call: Call, call_id: str | None) -> None:
         """Some tracers leave the id off a reply, and give it later."""

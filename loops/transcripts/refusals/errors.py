@@ -1,0 +1,123 @@
+"""A provider's own error: the place that it names, and the finding that is about the same thing, if there is one.
+
+A wrong explanation sends people further astray than none. So a finding explains an error only if providers refuse its
+cause in those words, and the error names no other call, tool or message than the finding's.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+
+from loops.transcripts.causes import CAUSES
+from loops.transcripts.findings import Finding
+from loops.transcripts.readers.parts import first, listed, mapping, string
+from loops.transcripts.refusals.table import refusals_anywhere
+from loops.transcripts.transcript import Transcript
+
+_LONGEST_READ = 4000
+_PATH = r"(?:\.\w+|\.?\[\w+\])*"
+_MESSAGE = re.compile(rf"\b(?:messages|input|contents)(?:\.?\[(\d{{1,9}})\]|\.(\d{{1,9}})){_PATH}", re.IGNORECASE)
+_MESSAGE_IN_WORDS = re.compile(r"\bmessage (?:at )?index (\d{1,9})")
+_TOOL = re.compile(rf"\b(?:tools|functions)(?:\.?\[(\d{{1,9}})\]|\.(\d{{1,9}})){_PATH}")
+_GEMINI_FUNCTION = re.compile(r"function_declarations\[(\d{1,9})\]")
+_WORD = re.compile(r"[\w:.-]*\w")
+# Providers place these at the call, at its result, or at whatever stands between them.
+_SPREAD_RULES = ("unanswered_call", "open_call", "interleaved_message", "duplicate_result", "missing_call_id")
+
+
+@dataclass(frozen=True)
+class ProviderError:
+    words: str
+    place: str = ""  # As the error spells it: "messages.3.content.0".
+    message_index: int | None = None  # The message that it names, or else the finding's.
+    finding: Finding | None = None
+
+    @property
+    def cause(self) -> str:
+        if self.finding:
+            return self.finding.cause
+        return "Lint cannot explain this error: none of its rules is about the same thing."
+
+    @property
+    def mend(self) -> str:
+        if self.finding:
+            return self.finding.mend
+        return f"Start at {self.place}, which the error names." if self.place else "Go by the provider's own words."
+
+
+def explain(transcript: Transcript, findings: Iterable[Finding]) -> ProviderError | None:
+    """None if no error of the provider's was recorded. `findings` are lint's."""
+    if not transcript.refusal:
+        return None
+    words = " ".join(transcript.refusal[:_LONGEST_READ].split())
+    place, index = _named_message(transcript, words)
+    tool_place, tool = _named_tool(transcript, words)
+    mentioned = set(_WORD.findall(words))
+    ids = mentioned & _ids_in(transcript)
+    for found in chain(findings, refusals_anywhere(transcript)):
+        pattern = CAUSES[found.kind].error
+        if pattern and re.search(pattern, words) and _is_about(found, transcript, index, ids, tool):
+            named = found.message_index if index is None else index
+            return ProviderError(transcript.refusal, place or tool_place, named, found)
+    if index is None:
+        index = next((call.message_index for call in transcript.calls if call.call_id in ids), None)
+    return ProviderError(transcript.refusal, place or tool_place, index)
+
+
+def _is_about(found: Finding, transcript: Transcript, index: int | None, ids: set[str], tool: str) -> bool:
+    if found.message_index is None:
+        return index is None and (not tool or not found.subject or found.subject == tool)
+    if tool:
+        return False
+    if ids and found.subject:
+        # An id can come back in a later round, so a message that the error names must fit as well.
+        is_same_call = found.subject in ids or found.rule == "interleaved_message"
+        return is_same_call and (index is None or _is_near(found, transcript, index))
+    return index is None or _is_near(found, transcript, index)
+
+
+def _is_near(found: Finding, transcript: Transcript, index: int) -> bool:
+    if index == found.message_index:
+        return True
+    if found.rule not in _SPREAD_RULES and found.kind != "split_results":
+        return False
+    low, high = sorted((index, found.message_index or 0))
+    between = (message for message in transcript.messages if low < message.index < high)
+    return all(message.role == "tool" for message in between)
+
+
+def _ids_in(transcript: Transcript) -> set[str]:
+    """Those of the calls, the results and the items. A very short one could be any word of the error."""
+    ids = {each.call_id or "" for message in transcript.messages for each in message.calls_and_results}
+    ids.update(string(mapping(entry).get("id")) for entry in transcript.request.entries)
+    return {each for each in ids if len(each) > 1 and not each.isdecimal()}
+
+
+def _named_message(transcript: Transcript, words: str) -> tuple[str, int | None]:
+    match = _MESSAGE.search(words) or _MESSAGE_IN_WORDS.search(words)
+    if match is None:
+        return "", None
+    index = int(next(number for number in match.groups() if number))
+    # A trace numbers its messages afresh, so a place in one of its requests means nothing here.
+    is_known = index < len(transcript.request.entries)
+    return match[0], index if is_known else None
+
+
+def _named_tool(transcript: Transcript, words: str) -> tuple[str, str]:
+    """The place as the error spells it, and the name of the tool that stands there."""
+    request = transcript.request
+    match = _TOOL.search(words)
+    place = match[0] if match else ""
+    quoted = re.search(r"for function '([^']+)'", words)
+    if quoted and quoted[1] in (request.tools or ()):
+        return place or f"the tool {quoted[1]}", quoted[1]
+    if match is None:
+        return "", ""
+    number = int(match[1] or match[2])
+    tool = request.declarations[number] if number < len(request.declarations) else {}
+    member = _GEMINI_FUNCTION.search(place)
+    if member:
+        functions = listed(first(tool, "functionDeclarations", "function_declarations"))
+        tool = mapping(functions[int(member[1])]) if int(member[1]) < len(functions) else {}
+    return place, string((mapping(first(tool, "function", "toolSpec")) or tool).get("name"))
