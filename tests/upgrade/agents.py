@@ -1,4 +1,4 @@
-"""An agents file written against the first release. Both releases serve it. An order's name says how the bank acts."""
+"""An agents file written against the first release. Every release serves it. An order's name says how the bank acts."""
 
 import os
 import threading

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tarfile
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import httpx
@@ -17,7 +18,7 @@ from tests.support.product import Product
 from tests.support.provider import answer, call, http_error, propose
 from tests.support.receiver import SECRET, Receiver
 
-FIRST_RELEASE = "4fd3c21"
+RELEASES = {"0.1.0": "4fd3c21", "0.2.0": "9303432"}
 HERE = Path(__file__).parent
 
 
@@ -44,12 +45,13 @@ class Installation(Product):
 
     from_nothing = True
 
-    def __init__(self, folder, provider, receiver, postgres, template="template1"):
+    def __init__(self, folder, provider, receiver, release, postgres, template="template1"):
         super().__init__(folder)
-        self.provider, self.receiver, self.postgres = provider, receiver, postgres
+        self.provider, self.receiver, self.release, self.postgres = provider, receiver, release, postgres
         provider.reset()
         provider.fallback = model
-        self.write_agents((HERE / "agents.py").read_text(), provider)
+        shutil.copy(HERE / "agents.py", folder / "first_agents.py")
+        self.write_agents((HERE / ("agents.py" if release == "0.1.0" else "later_agents.py")).read_text(), provider)
         self.env.update(COUNTERSIGN_WEBHOOK_URLS=f"support={receiver.url}", COUNTERSIGN_WEBHOOK_SECRET=SECRET)
         if postgres:
             self.env["DATABASE_URL"] = postgres.new_database(template)
@@ -57,7 +59,7 @@ class Installation(Product):
     def copy(self, folder):
         shutil.copytree(self.folder, folder, dirs_exist_ok=True)
         name = self.env.get("DATABASE_URL", "").rpartition("/")[2]
-        return Installation(folder, self.provider, self.receiver, self.postgres, name)
+        return Installation(folder, self.provider, self.receiver, self.release, self.postgres, name)
 
     @property
     def notes(self):
@@ -76,34 +78,49 @@ class Installation(Product):
             return connection.execute(statement).fetchall()
 
 
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """The first release's source. It runs on today's libraries, without its web server."""
-    command = ["git", "archive", FIRST_RELEASE, "console", "loops", "templates", "static"]
+def check_out(commit, folder):
+    """A release's source. It runs on today's libraries, without its web server."""
+    command = ["git", "archive", commit, "console", "loops", "templates", "static"]
     if not shutil.which("git") or (archive := subprocess.run(command, cwd=ROOT, capture_output=True)).returncode:
-        pytest.skip(f"there is no git history that holds {FIRST_RELEASE}")
-    folder = tmp_path_factory.mktemp("release")
+        pytest.skip(f"there is no git history that holds {commit}")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
-    return folder
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def left_by_the_release(request, release, running_provider, tmp_path_factory):
-    postgres = request.getfixturevalue("postgres") if request.param == "postgresql" else None
-    with Receiver() as receiver:
-        old = Installation(tmp_path_factory.mktemp("old"), running_provider, receiver, postgres)
+@pytest.fixture(scope="module")
+def upgraded(running_provider, tmp_path_factory, request):
+    """Gives what a release left in a database, after today's `migrate`. Each is made once, since that takes long."""
+
+    @cache
+    def source_of(release):
+        check_out(RELEASES[release], folder := tmp_path_factory.mktemp("release"))
+        return folder
+
+    @cache
+    def upgraded(release, database):
+        postgres = request.getfixturevalue("postgres") if database == "postgresql" else None
+        old = Installation(tmp_path_factory.mktemp("old"), running_provider, receiver, release, postgres)
         shutil.copy(ROOT / "tests/transcripts/samples/chat.json", old.folder / "transcript.json")
-        env = old.env | {"PYTHONPATH": str(release), "DJANGO_SETTINGS_MODULE": "console.settings"}
+        env = old.env | {"PYTHONPATH": str(source_of(release)), "DJANGO_SETTINGS_MODULE": "console.settings"}
         env |= {"PASSWORD": old.PASSWORD, "COUNTERSIGN_LEASE_SECONDS": "5"}
-        command = [sys.executable, HERE / "first_release.py"]
+        command = [sys.executable, HERE / "leave_data.py", release]
         done = subprocess.run(command, env=env, cwd=old.folder, capture_output=True, text=True, timeout=300)
         assert done.returncode == -signal.SIGKILL, done.stderr[-3000:]
-        yield old
+        done = old.command("migrate")
+        assert done.returncode == 0, done.stderr[-3000:]
+        return old
+
+    with Receiver() as receiver:
+        yield upgraded
 
 
-@pytest.fixture
-def old(left_by_the_release, tmp_path):
-    """Today's program on its own copy of the release's data, which it has not opened yet."""
-    with left_by_the_release.copy(tmp_path) as installation:
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return request.param
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def old(request, release, upgraded, tmp_path):
+    """Today's program, on its own copy of the release's data."""
+    with upgraded(release, request.param).copy(tmp_path) as installation:
         yield installation

@@ -1,5 +1,6 @@
-"""What the first release stored opens whole, and goes on."""
+"""What each earlier release stored opens whole, and goes on."""
 
+import json
 import sqlite3
 from decimal import Decimal
 
@@ -16,6 +17,7 @@ STATUSES = {"queued", "running", "awaiting_approval", "needs_reconciliation", "c
 STATES = {"pending", "approved", "dispatched", "succeeded", "failed", "unknown", "rejected", "expired", "cancelled"}
 PAID_BEFORE = dict.fromkeys(["paid", "erased", "unanswered-settled", "unanswered", "killed-after-paying"], "30.10")
 PAID_BEFORE |= {"automatic": "1", "approved-twice": "600", "edited": "20"}
+PAID_THROUGH_THE_GATE = {"0.1.0": {}, "0.2.0": {"voucher": "150", "unanswered-AB7": "30"}}
 PAID_AFTER = dict.fromkeys(["pending", "approved", "queued", "killed-reading"], "30.10") | {"half-approved": "600"}
 TAMPERING = {
     "UPDATE loops_decision SET verdict = 'approve' WHERE verdict = 'reject'": "Decision",
@@ -26,9 +28,9 @@ TAMPERING = {
 
 
 def without_additions(today, then):
-    """A later release may add fields to a document."""
+    """A later release may add fields to a document. It may also add warnings, and `seen` stands for those."""
     if isinstance(today, dict) and isinstance(then, dict):
-        return {key: without_additions(value, then[key]) for key, value in today.items() if key in then}
+        return {key: then[key] if key == "seen" else without_additions(today[key], then[key]) for key in then}
     if isinstance(today, list) and isinstance(then, list) and len(today) == len(then):
         return list(map(without_additions, today, then))
     return today
@@ -42,14 +44,16 @@ def assert_intact(old, *flags):
 def assert_paid_once(old, amounts):
     ledger = [line.split() for line in (old.folder / "ledger").read_text().splitlines()]
     paid = sorted((order, Decimal(amount)) for order, amount, _ in ledger)
-    assert paid == sorted((order, Decimal(amount)) for order, amount in amounts.items())
+    assert paid == sorted(
+        (order, Decimal(amount)) for order, amount in (PAID_THROUGH_THE_GATE[old.release] | amounts).items()
+    )
 
 
 def test_every_record_reads_as_it_did(old):
     documents, tasks = old.notes["documents"], old.notes["tasks"]
     operations = documents["/operations"]["items"]
-    assert {task["status"] for task in documents["/tasks"]["items"]} == STATUSES
-    assert {operation["state"] for operation in operations} == STATES
+    assert {task["status"] for task in documents["/tasks"]["items"]} >= STATUSES
+    assert {operation["state"] for operation in operations} >= STATES
     old.serve("--no-worker")
     api = old.old_api("reader")
     for path, then in documents.items():
@@ -68,6 +72,10 @@ def test_every_record_reads_as_it_did(old):
     for path in pages:
         page = browser.get(path)
         assert (page.status_code, "4111-1111" in page.text) == (200, False), path
+    if "recording" in tasks:
+        (gated,) = (each["id"] for each in operations if each["task"] == tasks["gated"])
+        assert "The teapot came cracked." in words(browser.get(f"/approvals/{gated}/"))
+        assert "refunds" in words(browser.get("/evals/"))
     assert "Refund $20 on edited" in words(browser.get(f"/tasks/{tasks['edited']}/"))
     found = browser.get("/search/", params={"q": "parcels"}).text
     assert tasks["import"] in found and "<mark>parcels</mark>" in found
@@ -114,13 +122,51 @@ def test_open_work_goes_on_and_pays_once(old):
     assert "Traceback" not in old.log
 
 
-def test_old_proofs_hold(old):
-    assert old.command("migrate").returncode == 0
-    assert_intact(old, "--checkpoint", "checkpoint.json")
-    assert_intact(old, "--bundle", "bundle.jsonl", "--public-key", "public-key.pem", "--checkpoint", "checkpoint.json")
-    with pytest.raises((sqlite3.Error, psycopg.Error), match="append-only"):
-        old.sql("UPDATE audit_entry SET actor = 'eve'")
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_sessions_spends_holds_and_accepted_writes_go_on(old):
+    old.serve()
+    calls, caller, approver = old.notes["calls"], old.old_api("asker"), old.old_api("second")
 
+    def operation(call):
+        operation_id = eventually(lambda: caller.get(f"/calls/{call['id']}").json()["operation"])
+        return approver.get(f"/operations/{operation_id}").json()
+
+    def approve(call):
+        shown = operation(call)
+        body = {"digest": shown["digest"], "seen": shown["seen"]}
+        approver.post(f"/operations/{shown['id']}/approve", json=body).raise_for_status()
+
+    def new_call(tool, order, **more):
+        body = {"session": f"new {order}", "call_id": "1", "tool": tool}
+        return caller.post("/agents/desk/calls", json=body | {"arguments": json.dumps({"order": order, **more})}).json()
+
+    approve(calls["gated"])
+    again = caller.post("/agents/desk/calls?wait=60", json=calls["gated"]["body"]).json()
+    assert (again["id"], again["outcome"]) == (calls["gated"]["id"], "succeeded")
+
+    assert operation(new_call("voucher", "too-much", amount=51))["state"] == "pending"
+    within = new_call("voucher", "within", amount=50)
+    eventually(lambda: operation(within)["state"] == "succeeded")
+
+    approve(repeat := new_call("refund", "unanswered-AB7", amount=30, card="4111-1111"))
+    assert operation(repeat)["repeats"] == [operation(calls["unanswered-AB7"])["id"]]
+    eventually(lambda: "must finish first" in (operation(repeat)["reason"] or ""))
+
+    (old.folder / "settled").touch()
+    approver.post(f"/operations/{operation(calls['wired'])['id']}/check", json={}).raise_for_status()
+    eventually(lambda: operation(calls["wired"])["state"] == "succeeded")
+    for report in ({"accepted": {"reference": "L1"}}, {"ok": True}):
+        caller.post(f"/calls/{calls['shipped']['id']}/report", json=report).raise_for_status()
+    assert operation(calls["shipped"])["state"] == "succeeded"
+
+    eventually(lambda: "approved" in (old.folder / "ledger").read_text().split())
+    assert_paid_once(old, PAID_BEFORE | {"approved": "30.10", "gated": "30", "within": "50"})
+    assert_intact(old, "--checkpoint", "checkpoint.json")
+
+
+def test_an_old_bundle_still_proves_what_it_did(release, upgraded, tmp_path):
+    old = upgraded(release, "sqlite").copy(tmp_path)
+    assert_intact(old, "--bundle", "bundle.jsonl", "--public-key", "public-key.pem", "--checkpoint", "checkpoint.json")
     bundle = old.folder / "bundle.jsonl"
     bundle.write_text(bundle.read_text().replace("A duplicate.", "A gift card."))
     done = old.command("verify", "--bundle", bundle, "--public-key", "public-key.pem")
@@ -128,7 +174,8 @@ def test_old_proofs_hold(old):
 
 
 def test_tampering_with_old_records_is_found(old):
-    assert old.command("migrate").returncode == 0
+    with pytest.raises((sqlite3.Error, psycopg.Error), match="append-only"):
+        old.sql("UPDATE audit_entry SET actor = 'eve'")
     for statement in TAMPERING:
         old.sql(statement)
     done = old.command("verify")

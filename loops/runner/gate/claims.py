@@ -8,7 +8,7 @@ import secrets
 from contextlib import suppress
 
 from loops.core.digests import digest
-from loops.core.results import Acceptance
+from loops.core.results import Acceptance, Result
 from loops.core.vocabulary import State
 from loops.models import GateCall, Operation, Task
 from loops.runner import invoke, tasks
@@ -75,7 +75,7 @@ def hear_report(task: Task, operation: Operation, ending: Ending) -> bool:
             outcomes.doubt(operation, "The outside agent ran it, and reported that it does not know what came of it.")
             tasks.resume(task)
         return not (call.acceptance_digest or call.report_digest)
-    said = digest([task.salt, vars(result)])
+    said = _digest_of_report(task, result)
     if said in (call.acceptance_digest, call.report_digest):
         return True
     is_acceptance = isinstance(result, Acceptance)
@@ -88,3 +88,16 @@ def hear_report(task: Task, operation: Operation, ending: Ending) -> bool:
     outcomes.record_tool_result(operation, result)
     tasks.resume(task)
     return True
+
+
+def _digest_of_report(task: Task, result: Result) -> str:
+    """Digests are stored, so the fields are named here: one that is added to `Result` must not change them."""
+    said: dict[str, object] = {
+        "outcome": result.outcome,
+        "text": result.text,
+        "code": result.code,
+        "trace": result.trace,
+    }
+    if isinstance(result, Acceptance):
+        said |= {"reference": result.reference, "within": result.within}
+    return digest([task.salt, said])
