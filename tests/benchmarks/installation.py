@@ -1,6 +1,7 @@
 """A fresh installation to measure."""
 
 import io
+import os
 import signal
 import subprocess
 import sys
@@ -14,7 +15,14 @@ from tests.support.provider import Provider
 from tests.support.servers import Postgres, Redis
 
 ROOT = Path(__file__).parents[2]
-DATABASES = ("sqlite", "postgresql")
+IS_TINY = bool(os.environ.get("TINY_BENCHMARKS"))  # A test then runs them, only to see that they still work.
+
+
+def sized(full, tiny):
+    return tiny if IS_TINY else full
+
+
+DATABASES = sized(("sqlite", "postgresql"), ("sqlite",))
 
 
 @contextmanager
