@@ -24,6 +24,7 @@ FIRST_LOOK_SECONDS = 0.002  # Many a wait is short, such as a gated read's. From
 SHARED_SECONDS = 0.1  # The shared topics and the tokens cost more to read, and are less urgent.
 CLOCK_SECONDS = 2  # Some change with no commit: a worker's sign of life, or a token, runs out.
 RETRY_SECONDS = 0.5
+LINGER_SECONDS = 2  # A new thread needs a new connection, which costs more than a whole gated read.
 
 
 class Listener:
@@ -61,6 +62,7 @@ class Watcher:
         self._unread: set[str] = set()  # The topics with a listener that is new since the last look.
         self._thread: threading.Thread | None = None
         self._stopping = threading.Event()
+        self._has_newcomer = threading.Event()
         self._pause = LOOK_SECONDS
         self.is_failing = False  # The last look did not reach the database.
 
@@ -73,6 +75,7 @@ class Watcher:
             for topic in listener.seen:
                 self._listeners.setdefault(topic, set()).add(listener)
             self._unread.update(listener.seen)
+            self._has_newcomer.set()
             if not self._thread:
                 self._thread = threading.Thread(target=self._watch, name="watcher", daemon=True)
                 self._thread.start()
@@ -98,6 +101,7 @@ class Watcher:
     def stop(self) -> None:
         """End every wait, now and until `start`."""
         self._stopping.set()
+        self._has_newcomer.set()  # Or its thread would linger.
         self._wake_everyone()
 
     def start(self) -> None:
@@ -110,7 +114,7 @@ class Watcher:
             listener.wake()
 
     def _watch(self) -> None:
-        """The thread ends with the last listener, so a process that nobody waits on asks nothing."""
+        """The thread ends soon after the last listener, so a process that nobody waits on asks nothing."""
         reader = _Reader()
         while self._is_needed():
             began = time.monotonic()
@@ -133,6 +137,9 @@ class Watcher:
         connection.close()
 
     def _is_needed(self) -> bool:
+        self._has_newcomer.clear()
+        if not self._listeners and not self._stopping.is_set():
+            self._has_newcomer.wait(LINGER_SECONDS)
         with self._lock:
             if not self._listeners:
                 self._thread = None

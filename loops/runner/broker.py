@@ -26,12 +26,16 @@ app.conf.update(
     broker_connection_max_retries=None,
     broker_connection_retry_on_startup=True,
     broker_channel_error_retry=True,
-    broker_transport_options=(
-        {"max_retries": 0, "socket_connect_timeout": 1, "socket_timeout": 2, "socket_keepalive": True}
-        if settings.REDIS_URL
-        else {"polling_interval": 0.02}
-    ),
 )
+if settings.REDIS_URL:
+    app.conf.broker_transport_options = {
+        "max_retries": 0,
+        "socket_connect_timeout": 1,
+        "socket_timeout": 2,
+        "socket_keepalive": True,
+    }
+else:
+    app.conf.broker_transport = "loops.runner.memory_broker:Transport"
 if settings.REDIS_URL.startswith("rediss:") and "ssl_" not in urlsplit(settings.REDIS_URL).query:
     app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}  # Celery's default checks no certificate.
 

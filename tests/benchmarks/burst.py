@@ -8,13 +8,13 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.benchmarks.installation import DATABASES, installation, percentile
+from tests.benchmarks.installation import DATABASES, IS_TINY, installation, percentile, sized
 from tests.benchmarks.processes import start
 from tests.support.bank import order_call, refund_call
 from tests.support.product import eventually
 from tests.support.provider import answer, propose
 
-TASKS, APPROVALS = 500, 5
+TASKS, APPROVALS = sized((500, 5), (20, 1))
 
 
 def measure(product, provider):
@@ -50,7 +50,7 @@ def measure(product, provider):
         at_rest = percentile(waits(operations[:APPROVALS]), 0.5)
         list(callers.map(lambda _: start(api), range(TASKS)))
         backlog = len(api.get("/tasks", params={"status": "queued"}).json()["items"])
-        assert backlog, "The tasks were done as fast as they arrived."
+        assert backlog or IS_TINY, "The tasks were done as fast as they arrived."
         busy = waits(operations[APPROVALS:])
     median = percentile(busy, 0.5)
     return f"{median:.0f} ms (at most {max(busy):.0f}), {median / at_rest:.1f} times the {at_rest:.0f} ms at rest"

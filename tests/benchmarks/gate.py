@@ -15,11 +15,12 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from loops.client import Client
-from tests.benchmarks.installation import DATABASES, installation, percentile
+from tests.benchmarks.installation import DATABASES, installation, percentile, sized
 from tests.benchmarks.rounds import milliseconds_a_round
 from tests.support.product import eventually
 
-RUNS, READS, APPROVALS, WAITERS = 5, 50, 30, 1000
+RUNS, READS, APPROVALS, WAITERS = sized((5, 50, 30, 1000), (1, 3, 1, 10))
+CALLERS = 8
 
 
 def milliseconds_a_read(gate):
@@ -33,9 +34,22 @@ def reads(api, gate, provider):
     start, pairs = lambda: api.post("/tasks", json={"agent": "reader", "prompt": "Read."}), []
     for _ in range(RUNS):
         pairs.append((milliseconds_a_read(gate), milliseconds_a_round(provider, start)))
-        time.sleep(1.5)  # The ended task is indexed meanwhile.
+        time.sleep(sized(1.5, 0))  # The ended task is indexed meanwhile.
     read, round_ = (statistics.median(column) for column in zip(*pairs, strict=True))
     return f"a gated read takes {read:.1f} ms, {read / round_:.1f} times a round's {round_:.1f} ms"
+
+
+def throughput(gate, server):
+    """The callers share the machine with the server, so its processor time says what it could serve alone."""
+    began, used = time.perf_counter(), sum(server.cpu_times()[:2])
+    with ThreadPoolExecutor(CALLERS) as callers:
+        list(callers.map(milliseconds_a_read, [gate] * CALLERS))
+    count, seconds = CALLERS * READS, time.perf_counter() - began
+    time.sleep(sized(1.5, 0))  # Indexing them is part of their cost.
+    each = (sum(server.cpu_times()[:2]) - used) * 1000 / count
+    return (
+        f"{CALLERS} callers get {count / seconds:.0f} reads a second, for {each:.1f} ms of the server's processor each"
+    )
 
 
 def propose(api, session, order):
@@ -74,8 +88,8 @@ async def waiters(product, api, server):
         head = f"Host: 127.0.0.1\r\nAuthorization: {api.headers['Authorization']}"
         lines[-1][1].write(f"GET /api/v1/calls/{call}?wait=120 HTTP/1.1\r\n{head}\r\n\r\n".encode())
     answers = [asyncio.create_task(reader.read(1)) for reader, _ in lines]
-    eventually(lambda: server.cpu_percent(1) < 30)
-    busy, threads = server.cpu_percent(2), server.num_threads()
+    eventually(lambda: server.cpu_percent(sized(1, 0.1)) < 30)
+    busy, threads = server.cpu_percent(sized(2, 0.1)), server.num_threads()
     assert not (await asyncio.wait(answers, timeout=0.2))[0]
     return f"{WAITERS:,} waiting callers: {before} threads before, {threads} with them, and {busy:.0f}% of a core"
 
@@ -87,6 +101,7 @@ def main():
             server = psutil.Process(product.serve().pid)
             with product.api("demo") as api, Client(product.url, api.headers["Authorization"][7:], "desk") as gate:
                 print(f"{database}: {reads(api, gate, provider)}", flush=True)
+                print(f"{database}: {throughput(gate, server)}", flush=True)
                 print(f"{database}: {approvals(api)}", flush=True)
                 print(f"{database}: {asyncio.run(waiters(product, api, server))}", flush=True)
 

@@ -18,13 +18,14 @@ from urllib.parse import urlencode
 import psutil
 from playwright.sync_api import sync_playwright
 
-from tests.benchmarks.installation import DATABASES, installation, percentile, seed
+from tests.benchmarks.installation import DATABASES, installation, percentile, seed, sized
 from tests.benchmarks.pages import browser
 from tests.benchmarks.processes import megabytes, start
 from tests.support.product import eventually
 from tests.support.provider import answer
 
-TABS, LISTENERS, CHANGES = 500, 2000, 15
+TABS, LISTENERS, CHANGES = sized((500, 2000, 15), (3, 5, 1))
+SECOND = sized(1, 0.02)  # Of watching.
 
 
 class Tabs:
@@ -67,7 +68,7 @@ class Tabs:
         thread.start()
         try:
             eventually(lambda: self.waiting == len(tasks), 120)
-            time.sleep(1)
+            time.sleep(SECOND)
             yield
         finally:
             closed.set()
@@ -117,7 +118,7 @@ def delays(api, provider, watch):
 
 
 def task_list_p95(client):
-    pages = [client.get("/tasks/").raise_for_status() for _ in range(100)]
+    pages = [client.get("/tasks/").raise_for_status() for _ in range(sized(100, 2))]
     return percentile([page.elapsed.total_seconds() * 1000 for page in pages], 0.95)
 
 
@@ -155,10 +156,13 @@ def idle_streams(product, provider, process, api, client):
 
 
 def idle_cost(name, process, listening):
-    memory, rest = megabytes(process), process.cpu_percent(5)
+    memory, rest = megabytes(process), process.cpu_percent(5 * SECOND)
     with listening:
-        eventually(lambda: process.cpu_percent(1) < 20, 60)
-        share, grown = process.cpu_percent(30), megabytes(process)  # Long enough for each to be sent its keep-alive.
+        eventually(lambda: process.cpu_percent(SECOND) < 20, 60)
+        share, grown = (
+            process.cpu_percent(30 * SECOND),
+            megabytes(process),
+        )  # Long enough for each to be sent its keep-alive.
     return (
         f"{LISTENERS:,} idle {name} add {grown - memory:.0f} MB ({grown / memory:.2f} times {memory:.0f} MB) "
         f"and {share - rest:.1f}% of a core (to {rest:.1f}% at rest)"
@@ -173,7 +177,7 @@ def measure(product, provider, part):
     seed(product, finished=0, waiting=LISTENERS)
     process = psutil.Process(product.serve().pid)
     with product.api("demo") as api, browser(product, "demo") as client:
-        eventually(lambda: process.cpu_percent(1) < 15, 300)
+        eventually(lambda: process.cpu_percent(SECOND) < 15, 300)
         yield from part(product, provider, process, api, client)
 
 
@@ -181,7 +185,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--database", choices=DATABASES, action="append")
     parser.add_argument("--part", choices=PARTS, action="append")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (2 * LISTENERS, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     options = parser.parse_args()
     for database, name in itertools.product(options.database or DATABASES, options.part or PARTS):
         with installation(database) as installed:

@@ -11,7 +11,9 @@ import time
 
 import django
 
-ROUNDS = 1000
+from tests.benchmarks.installation import sized
+
+ROUNDS = sized(1000, 12)
 
 
 def fill_long_task(setup):
@@ -28,7 +30,9 @@ def fill_long_task(setup):
         Attempt.objects.create(task=task, round_number=number, started_at=timezone.now(), seconds=0.001, status=200)
         made = {"call_id": f"c{number}", "tool": "get_order", "arguments": f'{{"order_id": "A-{number}"}}'}
         proposal = Proposal.objects.create(task=task, round=round_, position=0, kind="read", **made)
-        items = [{"item": f"I-{n:06}", "price": "19.50"} for n in range(25_000 if number >= ROUNDS - 10 else 3)]
+        items = [
+            {"item": f"I-{n:06}", "price": "19.50"} for n in range(sized(25_000, 500) if number >= ROUNDS - 10 else 3)
+        ]
         text = json.dumps({"ok": True, "data": items})
         ToolResult.objects.create(proposal=proposal, outcome="succeeded", text=text, seconds=0.001)
     answer = {"finish_reason": "stop", "stop_reason": "final_answer", "text": "Order A-999 costs $58.50."}
@@ -62,7 +66,7 @@ def measure():
     client = Client(headers={"Host": "localhost"})
     account = accounts.create(SYSTEM, "reader", None, ["developer"], [])
     client.force_login(account, "django.contrib.auth.backends.ModelBackend")
-    print("A task of 1,000 rounds, median of 5")
+    print(f"A task of {ROUNDS:,} rounds, median of 5")
     for part in ("", "?from=1", f"values/result/{task.proposals.latest('id').pk}/"):
         report(client, f"/tasks/{task.pk}/{part}")
 

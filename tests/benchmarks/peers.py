@@ -7,11 +7,11 @@ import argparse
 import statistics
 import time
 
-from tests.benchmarks.installation import installation
+from tests.benchmarks.installation import installation, sized
 from tests.benchmarks.outside import PEERS, megabytes, mock_model, workload
 from tests.support.database import FILE_NAME
 
-ROUNDS, RUNS = 100, 9
+ROUNDS, RUNS = sized((100, 9), (3, 1))
 AGENTS = f"""
 import os
 

@@ -9,9 +9,9 @@ import sys
 import time
 from contextlib import ExitStack
 
-from tests.benchmarks.installation import DATABASES, ROOT, installation
+from tests.benchmarks.installation import DATABASES, ROOT, installation, sized
 
-WAITING, SPENDS, TURNS = 10_000, 100_000, 100
+WAITING, SPENDS, TURNS = sized((10_000, 100_000, 100), (40, 40, 2))
 STEPS = ("inbox", "allowance")
 
 

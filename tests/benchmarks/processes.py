@@ -12,7 +12,7 @@ import time
 import httpx
 import psutil
 
-from tests.benchmarks.installation import DATABASES, installation, percentile, seed
+from tests.benchmarks.installation import DATABASES, installation, percentile, seed, sized
 from tests.support.bank import refund_call
 from tests.support.product import eventually
 from tests.support.provider import answer, propose
@@ -23,7 +23,7 @@ def megabytes(process):
 
 
 def idle_percent(process, seconds):
-    time.sleep(2)
+    time.sleep(sized(2, 0))
     return psutil.Process(process.pid).cpu_percent(seconds)
 
 

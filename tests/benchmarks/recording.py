@@ -18,11 +18,12 @@ from contextlib import contextmanager
 
 import httpx
 
-from tests.benchmarks.installation import DATABASES, installation
+from tests.benchmarks.installation import DATABASES, installation, sized
 from tests.benchmarks.outside import megabytes, mock_model, running, workload
 from tests.support.database import FILE_NAME
 from tests.support.product import free_port
 
+ROUNDS = sized((20, 200), (2, 4))
 # A span counts once it is a round or a call, and search and the overview know of it.
 STORED_SPANS = "SELECT SUM(requests + calls) FROM loops_task WHERE id NOT IN (SELECT task_id FROM insight_change)"
 
@@ -89,12 +90,15 @@ def growth(options):
     with ours(options.database) as (product, _, token, model), httpx.Client(trust_env=False, timeout=60) as http:
         http.headers["Authorization"] = f"Bearer {token}"
         addresses, for_each_megabyte = (model, f"{product.url}/agents/desk/v1"), {}
-        for rounds in (20, 200):
+        for rounds in ROUNDS:
             last = [each for _ in range(3) for each in list(_loop(http, addresses, rounds))[-5:]]
             added, size = map(statistics.median, zip(*last, strict=True))
             for_each_megabyte[rounds] = added / size * 1e6
             print(f"{rounds} rounds: {added:.1f} ms added to a request of {size / 1000:.0f} kB", flush=True)
-        print(f"a byte at 200 rounds costs {for_each_megabyte[200] / for_each_megabyte[20]:.2f} of one at 20")
+        short, long = ROUNDS
+        print(
+            f"a byte at {long} rounds costs {for_each_megabyte[long] / for_each_megabyte[short]:.2f} of one at {short}"
+        )
 
 
 def _loop(http, addresses, rounds):

@@ -1,19 +1,20 @@
 """What a round costs, against the first release and a loop in memory that stores and checks nothing.
 Each round has two reads of 1 kB.
 
-Usage: python -m tests.benchmarks.rounds
+Usage: python -m tests.benchmarks.rounds [sqlite] [postgresql]
 """
 
 import statistics
+import sys
 import time
 
 import httpx
 
-from tests.benchmarks.installation import DATABASES, installation
+from tests.benchmarks.installation import DATABASES, installation, sized
 from tests.support.product import eventually
 from tests.support.provider import answer, call, propose
 
-ROUNDS, RUNS = 100, 9
+ROUNDS, RUNS = sized((100, 9), (3, 1))
 FIRST_RELEASE = "4fd3c21"
 
 
@@ -57,7 +58,9 @@ def measure(database):
             served(*first),
             lambda: milliseconds_a_round(provider, lambda: in_memory(provider.url)),
         )
-        runs = [[(loop(), time.sleep(1.2))[0] for loop in loops] for _ in range(RUNS)]  # An ended task is indexed.
+        runs = [
+            [(loop(), time.sleep(sized(1.2, 0)))[0] for loop in loops] for _ in range(RUNS)
+        ]  # An ended task is indexed.
     ours, before, floor = (statistics.median(column) for column in zip(*runs, strict=True))
     return (
         f"{ours:.1f} ms a round: {ours / before:.2f} times the first release's {before:.1f} ms, "
@@ -66,5 +69,5 @@ def measure(database):
 
 
 if __name__ == "__main__":
-    for database in DATABASES:
+    for database in sys.argv[1:] or DATABASES:
         print(f"{database}: {measure(database)}", flush=True)

@@ -7,6 +7,7 @@ The engine runs in this process, so no periodic job is counted. BEGIN counts as 
 
 import argparse
 import json
+import logging
 import os
 import statistics
 import threading
@@ -14,7 +15,7 @@ import time
 from contextlib import contextmanager
 from unittest import mock
 
-os.environ.update(DJANGO_SETTINGS_MODULE="tests.settings", COUNTERSIGN_LOG_LEVEL="WARNING")
+os.environ.update(DJANGO_SETTINGS_MODULE="tests.settings")
 import django
 
 django.setup()
@@ -90,6 +91,7 @@ def main():
     options = parser.parse_args()
     os.environ["DEEPSEEK_API_KEY"], settings.ALLOWED_HOSTS = Provider.KEY, ["testserver"]
     call_command("migrate", verbosity=0)
+    logging.disable(logging.INFO)
     meter = Meter()
     with Provider() as provider, Engine(provider) as engine:
         engine.serve(*Shop().serve().tools[:2])

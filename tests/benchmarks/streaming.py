@@ -7,10 +7,10 @@ import json
 import random
 import time
 
-from tests.benchmarks.installation import DATABASES, installation, percentile
+from tests.benchmarks.installation import DATABASES, installation, percentile, sized
 from tests.providers.loopback import delta
 
-WORDS, GOAL = 400, 150
+WORDS, GOAL = sized(400, 5), 150
 
 
 def measure(product, provider):

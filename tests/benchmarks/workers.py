@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import psutil
 
-from tests.benchmarks.installation import installation
+from tests.benchmarks.installation import installation, sized
 from tests.support.product import eventually
 from tests.support.provider import answer, call, propose
 
-TASKS, ROUNDS = 300, 10
+TASKS, ROUNDS = sized((300, 10), (5, 10))
 
 
 def processor_seconds(workers):
@@ -53,7 +53,7 @@ def measure(product, provider, count):
 
 if __name__ == "__main__":
     rates = {}
-    for count in (1, 2, 4):
+    for count in sized((1, 2, 4), (1,)):
         with installation("postgresql") as parts:
             rates[count], shares = measure(*parts, count)
         print(f"{count} workers: {rates[count]:.0f} rounds a second, {rates[count] / rates[1]:.2f} times one; {shares}")
