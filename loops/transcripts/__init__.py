@@ -19,7 +19,8 @@ To show a transcript, walk `transcript.turns()`, which holds every message once:
 - Any other turn is one entry. Show its text, extras, calls (a simulated user can make some) and `stray_results`; its
   paired results already stand beside their calls. An entry with the role `other` is wholly in `extras`.
 - Where the file has them, a turn has its real `at`, a round its `started_at`, `model` and `usage`, and a result its
-  `started_at` and `at`. `sub_agent` names whose turn it is, and is empty for the main agent.
+  `started_at` and `at`. `sub_agent` names whose turn it is, and is empty for the main agent. A sub-agent's turns follow
+  the reply whose call started them.
 - A `Finding` stands at its `call` if it has one, else at its `message_index`, else above the whole transcript.
 
 `raw_json` and the envelope can hold reasoning, so show them only to those who may see it.

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from loops.core.completion import Usage
+from loops.transcripts import sub_agents
 from loops.transcripts.pairing import JOINING_FORMATS, number_rounds, pair
 from loops.transcripts.readers import Reader, read_entry
 from loops.transcripts.readers.facts import note_reply
@@ -66,8 +67,10 @@ class Entries:
                 for each in message.calls_and_results:
                     each.needs_id = False
         request.api = _api(record, format_name, request.model)
+        sub_agents.separate_side_chains(messages)
         number_rounds(messages, merge_adjacent=format_name in JOINING_FORMATS)
         pair(messages)
+        sub_agents.link(messages)
         _spread_facts(messages)
         return Transcript(format_name, messages, request, record.envelope, place)
 

@@ -112,5 +112,6 @@ def _sub_agents(trajectory: dict[str, Any], index: int, parent: str) -> Iterator
             _, first = read_entry(step)
             for message in (first, *first.then):
                 message.thread, message.sub_agent, message.index, message.continues = thread, name, index, True
+                message.line_id = string(inner.get("trajectory_id") or inner.get("session_id"))
                 yield message
         yield from _sub_agents(inner, index, thread)

@@ -1,6 +1,8 @@
 """The neutral type. The package's docstring says how to walk it."""
 
 import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
@@ -9,6 +11,7 @@ from loops.core import jsontext
 from loops.core.completion import Usage
 
 Role = Literal["system", "user", "assistant", "tool", "other"]
+UNNAMED_CHAIN = "side"  # The thread of a line that says only that it is in some side chain.
 
 
 @dataclass(slots=True, eq=False)
@@ -37,6 +40,7 @@ class Result:
     is_partial: bool = False  # The tool is still running, and a later result takes this one's place.
     started_at: datetime | None = None  # When the tool was entered.
     at: datetime | None = None  # When it returned.
+    run_id: str = ""  # Of the sub-agent's run that it reports on, where the file says.
     message_index: int = 0
     call: Call | None = field(default=None, repr=False)
     repeats: Call | None = field(default=None, repr=False)  # The call that it answers a second time.
@@ -59,6 +63,9 @@ class Message:
     reply_id: str | None = None  # Shared by the entries that one reply is split over.
     thread: str = ""  # Empty but in a sub-agent's side chain, where it tells one run from another.
     sub_agent: str = ""  # That sub-agent's name, if it has one.
+    started_by: Call | None = None  # On the first message of a run: the call that started it, if that is known.
+    line_id: str = ""  # The file's own name for a sub-agent's entry or run.
+    parent_line_id: str = ""  # And for the entry before it.
     started_at: datetime | None = None  # When the model was asked.
     at: datetime | None = None  # When the message was complete.
     model: str = ""
@@ -206,7 +213,7 @@ class Transcript:
     def turns(self) -> list[Turn]:
         turns: list[Turn] = []
         rounds: dict[int, Turn] = {}
-        for message in self.messages:
+        for message in _in_folded_order(self.messages):
             if message.round in rounds:
                 rounds[message.round].messages.append(message)
                 continue
@@ -214,6 +221,18 @@ class Transcript:
             if message.round is not None:
                 rounds[message.round] = turns[-1]
         return turns
+
+    def earlier_digests(self) -> list[str]:
+        """The digest that it had when it was one entry long, two entries long, and so on, if it has only grown."""
+        plain, misread = hashlib.sha256(), hashlib.sha256(b"2\n")
+        first_misread = next((each.index for each in self.messages if each.misread_before), len(self.messages))
+        digests = []
+        lines = jsontext.dumps_each([self.envelope, *(each.raw for each in self.entries[:-1])], sort_keys=True)
+        for index, line in enumerate(lines, -1):
+            for digest in (plain, misread):
+                digest.update(f"{line}\n".encode())
+            digests.append((misread if index >= first_misread else plain).hexdigest())
+        return digests[1:]
 
     def digest(self) -> str:
         """SHA-256 of the content, in hexadecimal. Stored imports are known by it, so it may not change.
@@ -227,3 +246,29 @@ class Transcript:
         for start in range(0, len(values), 1000):
             digest.update("\n".join([*jsontext.dumps_each(values[start : start + 1000], sort_keys=True), ""]).encode())
         return digest.hexdigest()
+
+
+def _in_folded_order(messages: list[Message]) -> Iterator[Message]:
+    """Each run whole, straight after the reply that started it. A run that no call started stays where it is."""
+    runs: dict[str, list[Message]] = defaultdict(list)
+    for message in messages:
+        runs[message.thread].append(message)
+    if runs.keys() <= {""}:
+        yield from messages
+        return
+    rounds = {call: message.round for message in messages for call in message.calls}
+    started: dict[int, list[str]] = defaultdict(list)
+    for thread, own in runs.items():
+        number = rounds.get(own[0].started_by) if own[0].started_by else None
+        if thread and number is not None:
+            started[number].append(thread)
+    folded = {thread for threads in started.values() for thread in threads}
+    # A stack, since sub-agents can be nested deeper than Python's own allows.
+    stack = [message for message in reversed(messages) if message.thread not in folded]
+    while stack:
+        message = stack.pop()
+        yield message
+        for thread in reversed(started.pop(message.round or 0, [])):
+            stack += reversed(runs[thread])
+    for threads in started.values():  # Only runs that a damaged trace has starting each other are left.
+        yield from (message for thread in threads for message in runs[thread])

@@ -38,7 +38,9 @@ def _add_results(results: list[Any], parts: Parts) -> list[str]:
         text = "" if result.get("content") is None else parts.result_text(result["content"])
         parts.extras += listed(result.get("subagent_trajectory_ref"))
         if call_id := string(result.get("source_call_id")):
-            parts.results.append(Result(call_id, None, text))
+            run = mapping(next(iter(listed(result.get("subagent_trajectory_ref"))), None))
+            run_id = string(run.get("trajectory_id") or run.get("session_id"))
+            parts.results.append(Result(call_id, None, text, run_id=run_id))
         else:
             unnamed.append(text)
     answered = {result.call_id for result in parts.results}

@@ -19,12 +19,17 @@ def weave(format_name: str, steps: list[Step]) -> Transcript:
     working = arrange(steps)
     messages: list[Message] = []
     threads: dict[str, _Thread] = {}
+    run_calls: dict[str, Call] = {}  # By the id of the step in which each ran, which names any thread inside it.
     for step in working:
         if step.thread not in threads:
             threads[step.thread] = _Thread(step, messages, threads)
-        (threads[step.thread].add_run if step.kind == "tool" else threads[step.thread].add_request)(step)
+        if step.kind == "tool":
+            run_calls[step.id] = threads[step.thread].add_run(step)
+        else:
+            threads[step.thread].add_request(step)
     for index, message in enumerate(messages):
         message.index, message.misread_before = index, False
+        message.started_by = run_calls.pop(message.thread, None)
         for each in message.calls_and_results:
             each.needs_id, each.message_index = False, index
     number_rounds(messages, merge_adjacent=False)
@@ -124,7 +129,7 @@ class _Thread:
             self.texts["assistant", _words("".join(texts))] += 1
         self.blank = None if step.outputs else replies[0]
 
-    def add_run(self, step: Step) -> None:
+    def add_run(self, step: Step) -> Call:
         call = self._call_of_run(step)
         if call is None:
             arguments = step.arguments or ""
@@ -145,6 +150,7 @@ class _Thread:
             self.from_runs.add(call.result)
         call.result.started_at, call.result.at = step.started_at, step.at
         call.result.is_error = call.result.is_error or bool(step.error)
+        return call
 
     def _call_of_run(self, step: Step) -> Call | None:
         waiting = self.not_run[step.name]
