@@ -33,6 +33,11 @@ def wire_id(model: Model, call_id: str | None, taken: Container[str]) -> str:
     return call_id
 
 
+def wire_name(tool: str) -> str:
+    """A model can make up a name that its own provider refuses in the history. A declared tool's name stays."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", tool[:64]) or "nameless"
+
+
 class Conversation:
     """Each turn is encoded once, so a request costs its new bytes and one copy, and its prefix never changes."""
 
@@ -72,6 +77,7 @@ class Conversation:
             self._append(self._format.assistant_entries(self._model, said))
         else:
             self._claim_ids(turn)
+            turn = replace(turn, calls=tuple(replace(call, name=wire_name(call.name)) for call in turn.calls))
             if turn.reasoning_scope != self.reasoning_scope:
                 turn = replace(turn, reasoning=None, message="{}")
             self._append([*self._after_staff(), *self._format.assistant_entries(self._model, turn)])

@@ -76,7 +76,10 @@ class MessagesFormat:
 
     def assistant_entries(self, model: "Model", turn: AssistantTurn) -> list[Json]:
         """All results of a round go in one user message, or the model learns to stop calling in parallel."""
-        said = {"role": "assistant", "content": _replayed(turn) or _text_blocks("(Nothing was said.)")}
+        blocks = _replayed(turn) or _text_blocks("(Nothing was said.)")
+        if model.rules.thinking_switch and model.thinking and turn.calls and not parts_of(blocks, "thinking"):
+            blocks.insert(0, {"type": "thinking", "thinking": turn.reasoning or "", "signature": ""})
+        said = {"role": "assistant", "content": blocks}
         return [said, {"role": "user", "content": list(map(_result, turn.calls))}] if turn.calls else [said]
 
     def stream(self) -> MessagesStream:

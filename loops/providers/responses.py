@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from loops.providers.model import Model
 
 _NOT_PROPOSALS = ("message", "reasoning", "web_search_call")
+_NO_REASONING = "(No reasoning was kept.)"  # DeepSeek refuses an empty one.
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -73,9 +74,9 @@ class ResponsesFormat:
         """Reasoning, message, all calls together, then all outputs: anything between two calls is refused."""
         original = stored(turn.message)
         items = parts_of(original, "reasoning", "web_search_call")
-        wants_reasoning = model.rules.thinking_switch and (turn.reasoning or (model.thinking and turn.calls))
+        wants_reasoning = model.rules.thinking_switch and (turn.reasoning or model.thinking)
         if wants_reasoning and not parts_of(items, "reasoning"):
-            content = [{"type": "reasoning_text", "text": turn.reasoning or ""}]
+            content = [{"type": "reasoning_text", "text": turn.reasoning or _NO_REASONING}]
             items.insert(0, {"type": "reasoning", "summary": [], "content": content})
         if turn.text or not turn.calls:
             phase = next((as_text(item.get("phase")) for item in reversed(parts_of(original, "message"))), None)

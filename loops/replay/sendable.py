@@ -1,6 +1,5 @@
 """Copy a transcript, ours or imported, into a history that an agent's provider will take."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ from loops.core import results
 from loops.core.vocabulary import IN_DOUBT, Code, Outcome, StopReason
 from loops.models import Message, Proposal, Round, Source, Task, ToolResult
 from loops.models.transcript import Entry, operation_of, result_of
-from loops.providers import wire_id
+from loops.providers import wire_id, wire_name
 from loops.tools.agent import Agent
 
 NO_RESULT = results.refusal(Code.NOT_RUN, "No result was recorded for this call.")
@@ -16,7 +15,6 @@ _IN_DOUBT = replace(
     results.failure("OUTCOME_UNKNOWN", "This write was sent, and nobody knows yet whether it happened."),
     outcome=Outcome.UNKNOWN,
 )
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def spoken(entries: Iterable[Entry]) -> list[Entry]:
@@ -60,7 +58,7 @@ class Copier:
         elif self.imported:
             proposal.kind = ""
         if self.imported:
-            proposal.tool = _NOT_IN_A_NAME.sub("_", original.tool[:64]) or "nameless"
+            proposal.tool = wire_name(original.tool)
         if round_.is_accepted:
             sent_as = wire_id(self.agent.model, original.wire_id, self.wire_ids)
             self.wire_ids.add(sent_as)

@@ -232,6 +232,13 @@ CAUSES: dict[str, Cause] = {
         "The arguments of {call} are JSON, but not an object.",
         "Send one object. If this is an object written as a string, it was serialised once too often.",
         _NO_OBJECT,
+        is_refused=False,
+    ),
+    "input_not_an_object": Cause(
+        "invalid_arguments",
+        "The arguments of {call} are not an object, which this API wants in place of JSON text.",
+        "Parse the text and send the object itself, or {} if there are no arguments.",
+        _NO_OBJECT,
     ),
     "object_arguments": Cause(
         "invalid_arguments",

@@ -80,13 +80,13 @@ def _arguments(transcript: Transcript, since: int) -> Iterator[Finding]:
             arguments = parse_object(call.arguments)
         except ArgumentError as error:
             problem = str(error).removeprefix("arguments: ")
-            yield finding(_why_unusable(call.arguments), call.message_index, call, problem)
+            yield finding(_why_unusable(call.arguments, transcript.format), call.message_index, call, problem)
             continue
         if tools and not call.built_in and (violation := _schema_check()(tools.get(call.tool), arguments)):
             yield finding("schema_violation", call.message_index, call, violation)
 
 
-def _why_unusable(arguments: str) -> str:
+def _why_unusable(arguments: str, format_name: str) -> str:
     """The cause, of those under `invalid_arguments`."""
     if not arguments.strip():
         return "empty_arguments"
@@ -98,7 +98,9 @@ def _why_unusable(arguments: str) -> str:
         return "joined_arguments" if error.msg == "Extra data" else "invalid_arguments"
     except RecursionError:
         return "invalid_arguments"
-    return "invalid_arguments" if isinstance(value, dict) else "arguments_not_an_object"
+    if isinstance(value, dict):
+        return "invalid_arguments"
+    return "input_not_an_object" if format_name in ("anthropic", "bedrock", "gemini") else "arguments_not_an_object"
 
 
 @cache

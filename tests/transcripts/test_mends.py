@@ -151,6 +151,10 @@ MENDS = {
     "joined_arguments": (one_call(arguments="{}{}"), chat(asks(call(), call("c2")), told(), told("c2"))),
     "invalid_arguments": (one_call(arguments="{'a': 1}"), GOOD),
     "arguments_not_an_object": (one_call(arguments='"{}"'), GOOD),
+    "input_not_an_object": (
+        gemini_round({"functionCall": {"name": "f", "args": "{}"}}),
+        gemini_round({"functionCall": {"name": "f", "args": {}}}),
+    ),
     "object_arguments": (one_call(arguments={"a": 1}), one_call(arguments=json.dumps({"a": 1}))),
     "unknown_tool": (one_call(name="g"), one_call(name="g") | {"tools": [function("g")]}),
     "schema_violation": (GOOD | {"tools": [function(parameters=OBJECT | {"required": ["a"]})]}, GOOD),

@@ -230,7 +230,8 @@ def reasoning_items(sent: Sent) -> Findings:
     for message in sent.present_turn:
         replies.setdefault(message.round, []).append(message)
     for items in replies.values():
-        has_reasoning = _is_reasoning_item(items[0]) and sent.entry_of(items[0]).get("content")
+        content = listed(sent.entry_of(items[0]).get("content"))
+        has_reasoning = _is_reasoning_item(items[0]) and any(mapping(part).get("text") for part in content)
         if any(item.calls for item in items) and not has_reasoning:
             yield finding("missing_reasoning_item", items[0].index)
 
