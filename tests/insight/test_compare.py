@@ -1,6 +1,9 @@
+import json
 import re
 
-from loops.actions import forks
+import pytest
+
+from loops.actions import decisions, forks
 from tests.support.bank import Bank, refund_call
 from tests.support.pages import words
 from tests.support.provider import call, propose
@@ -15,7 +18,7 @@ def test_only_the_arguments_that_differ_are_marked(engine):
     one, other = task([{"n": 1}, "x"]), task([{"n": 2}, "x", "<y>"], ("c", "extra", {}))
     page = engine.client("developer").get(f"/tasks/{one.pk}/compare/", {"with": f"http://x/tasks/{other.pk}/"}).text
     assert re.findall("<mark[^>]*>(.*?)</mark>", page) == ["1", "2", "&quot;&lt;y&gt;&quot;"]
-    assert re.search(r"2 of 3 calls differ\. They part at <a[^>]+>call 2<", page)
+    assert re.search(r"2 of 3 calls\s+differ\.\s+They part at <a[^>]+>call 2<", page)
     assert "Only in B" in page
 
 
@@ -69,3 +72,45 @@ def test_a_simulated_write_is_not_shown_as_succeeded(engine, bank, provider):
     fork = engine.work(forks.fork(engine.actor("developer"), task.pk, 1, "shop", forks.Changes()))
     page = words(compared(engine, task, fork))
     assert (page.count("Succeeded"), page.count("Simulated: did not run"), "They part" in page) == (1, 1, False)
+
+
+def test_a_failed_call_is_not_the_same_as_one_that_succeeded_with_its_text(engine):
+    one, other = (imported(calls(("a", "t", {})), result("a", "1") | {"error": failed}) for failed in (False, True))
+    assert "Outcome differs" in words(compared(engine, one, other))
+
+
+def test_different_pictures_are_not_the_same(engine):
+    def showing(data, *more):
+        picture = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
+        return imported(user([{"type": "text", "text": "This one."}, picture]), *more)
+
+    assert "They part at message 2" in words(compared(engine, showing("AAAA"), showing("BBBB")))
+    assert "They part at message 3" in words(compared(engine, showing("AAAA"), showing("AAAA", says("So."))))
+
+
+def test_an_edited_write_is_not_the_same_as_its_simulation(engine, bank, provider):
+    parent = engine.run(propose(refund_call()))
+    operation = parent.operations.get()
+    edited = json.loads(operation.arguments) | {"amount": 3.21}
+    decisions.edit(engine.actor("approver"), operation.pk, operation.digest, json.dumps(edited))
+    operation.refresh_from_db()
+    engine.approve(operation)
+    provider.script += [propose(refund_call())]
+    fork = engine.work(forks.fork(engine.actor("developer"), parent.pk, 1, "shop", forks.Changes()))
+    said = words(compared(engine, parent, fork))
+    assert ("Edited write differs" in said, "3.21" in said, "Both have the same" in said) == (True, True, False)
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda text: [user(text)],
+        lambda text: [calls(("a", "t", {"note": text}))],
+        lambda text: [calls(("a", "t", {})), result("a", text)],
+        lambda text: [calls(("a", "t", {})), result("a", json.dumps({"note": text}))],
+    ],
+)
+def test_a_change_far_into_a_text_is_shown(engine, made):
+    one, other = (imported(user("Hi."), *made("word " * 2000 + end)) for end in ("apples", "pears"))
+    marked = " ".join(re.findall("<mark[^>]*>(.*?)</mark>", compared(engine, one, other).text))
+    assert ("apples" in marked, "pears" in marked) == (True, True)

@@ -1,56 +1,94 @@
 """The rows of a comparison: what each task said or called at one place, with the differences marked."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from console.pages.debug.common import excerpt
+from console.pages.debug.common import EXCERPT_LENGTH, excerpt
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, field_path, parse_arguments
+from loops.core.digests import digest
 from loops.core.masking import Mask
 from loops.core.vocabulary import Outcome
 from loops.models import Message, Proposal, Round, Source, Task, ToolResult
-from loops.models.transcript import Entry, load_transcript, result_of
+from loops.models.transcript import Entry, load_transcript, operation_of, result_of
 from loops.replay.sendable import spoken
-from loops.transcripts.diff import ABSENT, Pair, Step, align, changes
+from loops.transcripts.diff import ABSENT, Pair, Step, align, changes, differing_paths
 from loops.transcripts.wording import changes_in_wording
 
-Item = Message | Round | Proposal  # A round stands for its text.
+
+@dataclass(frozen=True)
+class Attached:
+    """A picture or other content that is not text. Two are the same if their bytes are."""
+
+    kind: str
+    digest: str
+
+
+Item = Message | Round | Proposal | Attached  # A round stands for its text.
+_MEDIA = re.compile(r'"(\w*_)?(image|audio|video|document|file|inline|media)(_?(url|data|id))?"', re.IGNORECASE)
+_LONGEST_VALUE = 500
+_BEFORE_A_CHANGE = 100
 _MOST_FIELDS = 20
+_WENT_WRONG = (Outcome.FAILED, Outcome.REFUSED)
 _UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 
 
 class Side:
     def __init__(self, task: Task, other: Task) -> None:
         whole = load_transcript(task)
-        entries = spoken(whole)
+        said = set(spoken(whole))
+        compared = [entry for entry in whole if entry in said or _is_imported_media(entry)]
+        entries = compared
         if other.is_eval and other.parent_id == task.pk:  # An eval asks for one turn, so later ones are no difference.
             asked = other.messages.filter(role="user", after_round__lte=other.forked_after or 0).count()
             opens = [at for at, entry in enumerate(entries) if isinstance(entry, Message) and entry.role == "user"]
             entries = entries[: next(iter(opens[asked:]), None)]
-        self.task, self.is_cut = task, len(entries) < len(spoken(whole))
+        self.task, self.is_cut = task, len(entries) < len(compared)
         self.items: list[Item] = [item for entry in entries for item in _items(entry)]
         own = (entry.text for entry in whole if isinstance(entry, Message) and entry.role == "system")
         self.instructions: str = (task.setup and task.setup.value.get("system")) or "\n\n".join(own)
 
 
+def _is_imported_media(entry: Entry) -> bool:
+    """An import keeps each part that is not text as a message of its own."""
+    return isinstance(entry, Message) and entry.role == "other" and bool(_MEDIA.search(entry.text[:200]))
+
+
 def _items(entry: Entry) -> list[Item]:
-    if isinstance(entry, Message):
-        return [entry]
-    return [*([entry] if (entry.text or "").strip() else []), *entry.proposed]
+    if isinstance(entry, Round):
+        items: list[Item] = [Attached("Provider-run", digest(entry.provider_calls))] if entry.provider_calls else []
+        if (entry.text or "").strip():
+            items.append(entry)
+        return [*items, *entry.proposed]
+    if entry.role == "other":
+        return [Attached("Picture or file", digest(entry.text))]
+    return [entry, *(Attached("Picture", picture.digest) for picture in entry.attached)]
 
 
 def _step(item: Item) -> Step:
     """To the alignment, a message is a call to a tool that cannot exist."""
     if isinstance(item, Proposal):
         return Step(item.tool, item.arguments or "", result.text if (result := result_of(item)) else None)
-    return Step(f"\x00{_speaker(item)}", (item.text or "").strip(), None)
+    return Step(f"\x00{_speaker(item)}", _text(item).strip(), None)
 
 
-def _speaker(item: Message | Round) -> str:
+def _text(item: Message | Round | Attached) -> str:
+    return f"Content with the digest {item.digest[:16]}" if isinstance(item, Attached) else item.text or ""
+
+
+def _speaker(item: Message | Round | Attached) -> str:
+    if isinstance(item, Attached):
+        return item.kind
     if isinstance(item, Message):
         return item.role.capitalize()
     return "Assistant" if item.is_accepted else "Assistant, not used"
+
+
+def _edited_arguments(call: Proposal) -> str | None:
+    operation = operation_of(call)
+    return operation.arguments if operation and operation.edited else None
 
 
 @dataclass
@@ -67,20 +105,48 @@ class Row:
         return [result_of(item) if isinstance(item, Proposal) else None for item in self.items]
 
     @property
+    def calls(self) -> list[Proposal]:
+        return [item for item in self.items if isinstance(item, Proposal)]
+
+    @property
+    def outcome_differs(self) -> bool:
+        one, other = self.results
+        if not (one and other):
+            return False
+        states = [operation.state for operation in map(operation_of, self.calls) if operation]
+        if len(set(states)) > 1:  # A write that was accepted can end either way, long after its result.
+            return True
+        if any(call.task.ran_elsewhere for call in self.calls):  # A file says only whether a call went wrong.
+            return (one.outcome in _WENT_WRONG) != (other.outcome in _WENT_WRONG)
+        return one.outcome != other.outcome
+
+    @property
     def result_differs(self) -> bool:
         one, other = self.results
+        if self.outcome_differs:
+            return True
         if not (one and other and self.pair.result_differs):
             return self.pair.result_differs
         if Source.SIMULATED in (one.source, other.source):  # Its text is made up: only success or failure counts.
-            return one.outcome != other.outcome
+            return False
         try:
             return bool(changes(jsontext.loads(one.text), jsontext.loads(other.text)))
         except _UNREADABLE:
             return True
 
     @property
+    def edited_paths(self) -> tuple[str, ...]:
+        """Where the two writes differ as people left them, if a person edited either."""
+        edits = [_edited_arguments(call) for call in self.calls]
+        is_copy = any(call.round.number <= (call.task.forked_after or 0) for call in self.calls)
+        if len(edits) < 2 or not any(edits) or is_copy:
+            return ()
+        one, other = (edit or call.arguments or "" for edit, call in zip(edits, self.calls, strict=True))
+        return differing_paths(one, other)
+
+    @property
     def differs(self) -> bool:
-        return None in self.items or bool(self.pair.argument_paths) or self.result_differs
+        return None in self.items or bool(self.pair.argument_paths or self.edited_paths) or self.result_differs
 
     def shown(self, mask: Mask) -> dict[str, Any]:
         result_differs = self.result_differs
@@ -88,8 +154,8 @@ class Row:
         return {"row": self, "differs": self.differs, "result_differs": result_differs, "cells": cells}
 
     def _texts(self, mask: Mask) -> list[dict[str, Any] | None]:
-        said = [item if isinstance(item, Message | Round) else None for item in self.items]
-        marked = _marked(*(excerpt(mask.text(item.text or "")) if item else None for item in said))
+        said = [None if isinstance(item, Proposal) else item for item in self.items]
+        marked = _marked(*(mask.text(_text(item)) if item else None for item in said))
         return [
             {"speaker": _speaker(item), "pieces": pieces} if item else None
             for item, pieces in zip(said, marked, strict=True)
@@ -98,19 +164,23 @@ class Row:
     def _calls(self, mask: Mask, result_differs: bool) -> list[dict[str, Any] | None]:
         told = [mask.json(result.text) if result else None for result in self.results]
         changed = _changed_in_results(*told) if result_differs else [{}, {}]
-        return [
-            {
+        cells: list[dict[str, Any] | None] = []
+        for side, call in enumerate(self.items):
+            if not isinstance(call, Proposal):
+                cells.append(None)
+                continue
+            other, result, edit = self.items[1 - side], self.results[side], _edited_arguments(call)
+            beside = mask.json(other.arguments or "") if isinstance(other, Proposal) else ""
+            cell = {
                 "call": call,
                 "tool": mask.text(call.tool),
-                "arguments": _arguments(mask.json(call.arguments or ""), self.pair.argument_paths),
+                "arguments": _arguments(mask.json(call.arguments or ""), self.pair.argument_paths, beside),
+                "edited": edit and _arguments(mask.json(edit), self.edited_paths, beside),
                 "outcome": result and _outcome(result),
-                "told": excerpt(text or ""),
-                **marks,
+                "told": excerpt(told[side] or ""),
             }
-            if isinstance(call, Proposal)
-            else None
-            for call, result, text, marks in zip(self.items, self.results, told, changed, strict=True)
-        ]
+            cells.append(cell | changed[side])
+        return cells
 
 
 def rows_of(left: Side, right: Side) -> list[Row]:
@@ -126,14 +196,18 @@ def _outcome(result: ToolResult) -> str:
         return "Simulated: did not run"
     if result.outcome == Outcome.UNKNOWN:
         return "Unknown in the original"
-    return " · ".join(filter(None, [result.outcome.capitalize(), result.source]))
+    operation = operation_of(result.proposal)
+    later = f"now {operation.state}" if operation and result.outcome == Outcome.ACCEPTED else ""
+    return " · ".join(filter(None, [result.outcome.capitalize(), result.source, later]))
 
 
 def _marked(left: str | None, right: str | None) -> list[list[tuple[str, str]]]:
     """Each text in pieces, with what the other lacks marked."""
     if left is None or right is None or left == right:
-        return [[("same", text or "")] for text in (left, right)]
-    pieces = changes_in_wording(left, right)
+        return [[("same", excerpt(text or ""))] for text in (left, right)]
+    pieces = changes_in_wording(
+        _around_change(left, right, EXCERPT_LENGTH), _around_change(right, left, EXCERPT_LENGTH)
+    )
     return [
         [("marked" if kind == own else kind, text) for kind, text in pieces if kind in ("same", own)]
         for own in ("removed", "added")
@@ -147,10 +221,12 @@ def _changed_in_results(left: str | None, right: str | None) -> list[dict[str, A
     try:
         found = changes(jsontext.loads(left), jsontext.loads(right))
     except _UNREADABLE:
-        return [{"pieces": pieces} for pieces in _marked(excerpt(left), excerpt(right))]
+        return [{"pieces": pieces} for pieces in _marked(left, right)]
     return [
         {
-            "fields": [_Field(path, _value(values[side]), True) for path, *values in found[:_MOST_FIELDS]],
+            "fields": [
+                _Field(path, _value(values[side], values[1 - side]), True) for path, *values in found[:_MOST_FIELDS]
+            ],
             "more_fields": max(len(found) - _MOST_FIELDS, 0),
         }
         for side in (0, 1)
@@ -164,20 +240,37 @@ class _Field:
     differs: bool
 
 
-def _value(value: Any) -> str:
-    return "(absent)" if value is ABSENT else excerpt(jsontext.dumps(value), 500)
+def _around_change(text: str, other: str, length: int) -> str:
+    """An excerpt that holds the first place where the text differs from the other."""
+    unequal = (at for at, (one, two) in enumerate(zip(text, other, strict=False)) if one != two)
+    common = next(unequal, min(len(text), len(other)))
+    if text == other or common < length - _BEFORE_A_CHANGE:
+        return excerpt(text, length)
+    start = common - _BEFORE_A_CHANGE
+    return f"({start:,} equal characters) …{excerpt(text[start:], length)}"
 
 
-def _arguments(masked: str, differing: tuple[str, ...]) -> list[_Field]:
+def _value(value: Any, other: Any) -> str:
+    if value is ABSENT:
+        return "(absent)"
+    return _around_change(jsontext.dumps(value), "" if other is ABSENT else jsontext.dumps(other), _LONGEST_VALUE)
+
+
+def _arguments(masked: str, differing: tuple[str, ...], beside: str) -> list[_Field]:
+    """`beside` is the other call's arguments."""
     try:
         leaves = list(_leaves(parse_arguments(masked), ()))
     except ArgumentError:
-        return [_Field("", excerpt(masked), bool(differing))]
+        return [_Field("", _around_change(masked, beside, EXCERPT_LENGTH), bool(differing))]
+    try:
+        others = dict(_leaves(parse_arguments(beside), ()))
+    except ArgumentError:
+        others = {}
 
     def differs(path: str) -> bool:
         return any(not each or f"{path}.".startswith(f"{each}.") or each.startswith(f"{path}.") for each in differing)
 
-    return [_Field(path, _value(value), differs(path)) for path, value in leaves]
+    return [_Field(path, _value(value, others.get(path, ABSENT)), differs(path)) for path, value in leaves]
 
 
 def _leaves(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[str, Any]]:
