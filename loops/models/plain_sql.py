@@ -10,6 +10,18 @@ from typing import Any
 
 from django.db import connection, models
 
+_STORED_AS_THEY_ARE = {
+    (bool, models.BooleanField),
+    (float, models.FloatField),
+    (int, models.ForeignKey),
+    (int, models.PositiveBigIntegerField),
+    (int, models.OneToOneField),
+    (int, models.PositiveIntegerField),
+    (int, models.PositiveSmallIntegerField),
+    (str, models.CharField),
+    (str, models.ForeignKey),
+}
+
 
 def insert(rows: Sequence[models.Model]) -> None:
     """Save new rows in order, and give them their keys."""
@@ -19,7 +31,7 @@ def insert(rows: Sequence[models.Model]) -> None:
             for field in fields:
                 if field.is_relation and getattr(row, field.attname) is None and field.is_cached(row):
                     setattr(row, field.name, getattr(row, field.name))  # It had no key yet when it was assigned.
-            cursor.execute(sql, [field.get_db_prep_save(getattr(row, field.attname), cursor.db) for field in fields])
+            cursor.execute(sql, [_stored(field, getattr(row, field.attname), cursor.db) for field in fields])
             [row.pk] = cursor.fetchone()
             row._state.adding, row._state.db = False, cursor.db.alias
 
@@ -30,9 +42,16 @@ def update_where(model: type[models.Model], match: dict[str, Any], changes: dict
     sets, wheres = ([f'"{name}" = %s' for name in names] for names in (changes, match))
     sql = f'UPDATE {model._meta.db_table} SET {", ".join(sets)} WHERE {" AND ".join(wheres)} RETURNING "{column}"'
     with connection.cursor() as cursor:
-        values = [fields[name].get_db_prep_save(value, cursor.db) for name, value in [*changes.items(), *match.items()]]
+        values = [_stored(fields[name], value, cursor.db) for name, value in [*changes.items(), *match.items()]]
         cursor.execute(sql, values)
         return [value for (value,) in cursor.fetchall()]
+
+
+def _stored(field: Any, value: Any, database: Any) -> Any:
+    """Most values of a row need no converting, and asking their fields is a tenth of a round's time."""
+    if value is None or (type(value), type(field)) in _STORED_AS_THEY_ARE:
+        return value
+    return field.get_db_prep_save(value, database)
 
 
 @cache

@@ -27,6 +27,7 @@ import httpx
 from loops.providers.limit import Limit
 
 _CONNECT_SECONDS = 20
+_GLANCE_SECONDS = 0.2  # How soon a cancel is noticed while a connection is being opened.
 _KEEP_ALIVE_SECONDS = 30
 _MAX_IDLE = 32
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -82,7 +83,7 @@ class _Connection(httpx.BaseTransport, httpcore.NetworkBackend):
         threading.Thread(target=_open, args=(host, port, opening), name="provider-connect", daemon=True).start()
         try:
             while not opening.done():
-                wait([opening], self.limit.next_wait())
+                wait([opening], min(self.limit.next_wait(), _GLANCE_SECONDS))
         except BaseException:
             opening.add_done_callback(_discard)
             raise
@@ -155,14 +156,27 @@ class _Socket(httpcore.NetworkStream):
             return bool(selector.select(0))
 
     def _patiently(self, fault: type[Exception], operation: Callable[..., Any], *arguments: Any) -> Any:
+        limit = self._connection.limit
         while True:
-            seconds = self._connection.limit.next_wait()
-            try:
-                with suppress(TimeoutError):
+            with limit.cancelled.waking(self._shut_down):
+                seconds = limit.next_wait()
+                try:
                     self._sock.settimeout(seconds)
-                    return operation(*arguments)
-            except OSError as error:
-                raise fault(error) from error
+                    result = operation(*arguments)
+                except TimeoutError:
+                    continue
+                except OSError as error:
+                    if not limit.cancelled.is_set():
+                        raise fault(error) from error
+                    continue
+            # A socket that we shut down reads as if the provider had closed it. `next_wait` names the true cause.
+            if result or not limit.cancelled.is_set():
+                return result
+
+    def _shut_down(self) -> None:
+        """From another thread. It goes round TLS, whose state belongs to the thread that is reading."""
+        with suppress(OSError):
+            socket.socket.shutdown(self._sock, socket.SHUT_RDWR)
 
 
 def ssl_context() -> ssl.SSLContext:

@@ -2,10 +2,41 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-_GLANCE_SECONDS = 0.2
+
+class Cancellation:
+    """Like `threading.Event`, but setting it also wakes a thread that is blocked on a socket.
+
+    So a request can sleep for as long as its provider is silent, and need not keep looking.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._is_set = False
+        self._wakers: list[Callable[[], None]] = []
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def set(self) -> None:
+        with self._lock:
+            self._is_set = True
+            for wake in self._wakers:
+                wake()
+
+    @contextmanager
+    def waking(self, wake: Callable[[], None]) -> Iterator[None]:
+        """`wake` is called if this is set during the block, and never after it."""
+        with self._lock:
+            self._wakers.append(wake)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._wakers.remove(wake)
 
 
 class Interrupted(Exception):
@@ -15,7 +46,7 @@ class Interrupted(Exception):
 @dataclass
 class Limit:
     seconds: float
-    cancelled: threading.Event
+    cancelled: Cancellation
     meanwhile: Callable[[], float | None]  # It may return the seconds after which it wants to be called again.
     sent: bool = False  # From here on the provider may be at work, whether we wait for it or not.
 
@@ -23,11 +54,11 @@ class Limit:
         self._deadline = time.monotonic() + self.seconds
 
     def next_wait(self) -> float:
-        """How long to block before asking again. Raises Interrupted once waiting is pointless."""
+        """How long to block, unless it is cancelled first. Raises Interrupted once waiting is pointless."""
         again = self.meanwhile()
         left = self._deadline - time.monotonic()
         if self.cancelled.is_set():
             raise Interrupted("The request was cancelled.")
         if left <= 0:
             raise Interrupted(f"The provider did not finish its reply within {round(self.seconds, 1):g} seconds.")
-        return min(left, again or _GLANCE_SECONDS)
+        return min(left, again or left)

@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +10,7 @@ from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.completion import AnsweredCall, AssistantTurn, Completion, Exchange, Failure, ToolSpec, UserTurn
 from loops.core.vocabulary import StopReason
 from loops.providers.conversation import Conversation, wire_id
+from loops.providers.limit import Cancellation
 from loops.providers.model import Model
 from loops.providers.profiles import REFUSED_REGION
 from loops.providers.sending import send
@@ -76,7 +76,7 @@ def _round_trip(model: Model) -> list[Finding]:
 
 
 def _ask(model: Model, conversation: Conversation, *, first: bool) -> Exchange:
-    return send(model, conversation.body(first=first), seconds=model.timeout, cancelled=threading.Event())
+    return send(model, conversation.body(first=first), seconds=model.timeout, cancelled=Cancellation())
 
 
 def _reached(tried: str, model: Model, exchange: Exchange) -> Finding:

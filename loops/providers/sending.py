@@ -1,6 +1,5 @@
 """One attempt at one completion."""
 
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
@@ -12,7 +11,7 @@ from loops.core.completion import Draft, Exchange, Failure
 from loops.core.vocabulary import StopReason
 from loops.providers import failures
 from loops.providers.credentials import Credentials, MissingCredential, credentials_for
-from loops.providers.limit import Interrupted, Limit
+from loops.providers.limit import Cancellation, Interrupted, Limit
 from loops.providers.model import Model
 from loops.providers.reading import Reading
 from loops.providers.scrubbing import scrub_draft, scrub_exchange
@@ -32,7 +31,7 @@ def send(
     body: bytes,
     *,
     seconds: float,
-    cancelled: threading.Event,
+    cancelled: Cancellation,
     on_draft: Callable[[Draft], None] | None = None,
 ) -> Exchange:
     """Whatever the provider or the network does comes back as an Exchange, within `seconds` and the model's timeout.
@@ -55,7 +54,7 @@ class _Attempt:
         model: Model,
         credentials: Credentials,
         seconds: float,
-        cancelled: threading.Event,
+        cancelled: Cancellation,
         on_draft: Callable[[Draft], None] | None,
     ) -> None:
         self._model = model

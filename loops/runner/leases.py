@@ -17,6 +17,7 @@ from django.db import connection
 
 from loops.models import Task
 from loops.models.db import commit_mark, release_connection, writing
+from loops.providers.limit import Cancellation
 from loops.runner import tasks
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ class Lease:
     def __init__(self, task_id: str) -> None:
         self.task_id = task_id
         self.holder = secrets.token_hex(16)
-        self.interrupted = threading.Event()  # The lease is lost, or this process is stopping.
+        self.interrupted = Cancellation()  # The lease is lost, or this process is stopping.
         self.interruption: Future[None] = Future()  # Done once `interrupted` is set.
         self.news: Future[None] = Future()  # Done once someone else may have changed the task.
 

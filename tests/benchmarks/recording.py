@@ -42,7 +42,16 @@ def proxy(options):
 
         def measure(name, url, key, process):
             found = workload(
-                "proxy_overhead.py", "--direct", model, "--proxied", url, "--key", key, "--pid", process.pid
+                "proxy_overhead.py",
+                "--direct",
+                model,
+                "--proxied",
+                url,
+                "--key",
+                key,
+                "--pid",
+                process.pid,
+                *sized((), ("--repeats", 1)),
             )
             print(name, json.dumps(found), flush=True)
             return found
@@ -65,6 +74,7 @@ def proxy(options):
 def traces(options):
     def measure(name, url, process, done_when, file, *more):
         given = "--convention", options.convention, "--pid", process.pid, "--done-when", done_when, *more
+        given += sized((), ("--conversations", 2))
         found = workload("otlp_intake.py", f"{url}/v1/traces", *given) | {"database_mb": round(megabytes(file), 1)}
         print(name, json.dumps(found), flush=True)
         return found

@@ -15,6 +15,7 @@ from tests.support.product import eventually
 from tests.support.provider import answer, call, propose
 
 ROUNDS, RUNS = sized((100, 9), (3, 1))
+INDEXING_SECONDS = sized(1.2, 0)  # The pause after a task, in which it is indexed.
 FIRST_RELEASE = "4fd3c21"
 
 
@@ -58,9 +59,7 @@ def measure(database):
             served(*first),
             lambda: milliseconds_a_round(provider, lambda: in_memory(provider.url)),
         )
-        runs = [
-            [(loop(), time.sleep(sized(1.2, 0)))[0] for loop in loops] for _ in range(RUNS)
-        ]  # An ended task is indexed.
+        runs = [[(loop(), time.sleep(INDEXING_SECONDS))[0] for loop in loops] for _ in range(RUNS)]
     ours, before, floor = (statistics.median(column) for column in zip(*runs, strict=True))
     return (
         f"{ours:.1f} ms a round: {ours / before:.2f} times the first release's {before:.1f} ms, "

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from loops.core.completion import AssistantTurn
 from loops.providers import Model, send
+from loops.providers.limit import Cancellation
 
 KEY = "sk-4f9c07d1be2a4c58a3e6d0b7715f92ce"
 DONE = b"data: [DONE]\n\n"
@@ -46,7 +47,7 @@ class Server(ThreadingHTTPServer):
 
     def exchange(self, reply, *, seconds=20, cancelled=None, on_draft=None, **options):
         self.replies.append(reply)
-        cancelled = cancelled or threading.Event()
+        cancelled = cancelled or Cancellation()
         return send(self.model(**options), b"{}", seconds=seconds, cancelled=cancelled, on_draft=on_draft)
 
 

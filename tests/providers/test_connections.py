@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from loops.providers import connections, send, shapes
+from loops.providers.limit import Cancellation
 from loops.providers.scripted import answer
 from tests.providers.loopback import KEY, Server, chunked, data, delta, fragment, until_hung_up, whole
 
@@ -20,7 +21,7 @@ HELLO = whole(answer("Hello"))
 
 
 def post(model, body=b"{}", seconds=20):
-    return send(model, body, seconds=seconds, cancelled=threading.Event()).outcome
+    return send(model, body, seconds=seconds, cancelled=Cancellation()).outcome
 
 
 def drip(start, piece):
@@ -50,7 +51,7 @@ def test_the_wall_clock_bounds_a_request(server, stall):
 
 @pytest.mark.parametrize("stall", STALLS.values(), ids=STALLS)
 def test_cancelling_closes_the_connection(server, stall):
-    cancelled, hung_up = threading.Event(), threading.Event()
+    cancelled, hung_up = Cancellation(), threading.Event()
 
     def reply(handler):
         threading.Timer(0.05, cancelled.set).start()
@@ -87,7 +88,7 @@ def test_a_refused_connection_may_be_retried_and_cost_nothing(server):
 
 
 def test_nothing_is_sent_without_time_or_after_a_cancel(server):
-    cancelled = threading.Event()
+    cancelled = Cancellation()
     cancelled.set()
     assert not server.exchange(HELLO, cancelled=cancelled).outcome.possibly_billed
     assert not server.exchange(HELLO, seconds=-1).outcome.possibly_billed

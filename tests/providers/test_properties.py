@@ -1,5 +1,4 @@
 import json
-import threading
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -7,6 +6,7 @@ from hypothesis import strategies as st
 
 from loops.core.completion import AnsweredCall, AssistantTurn, Completion, Failure, ProposedCall
 from loops.providers import Conversation, send
+from loops.providers.limit import Cancellation
 from loops.providers.reading import Reading
 from loops.providers.scripted import call, completion
 from tests.providers.loopback import chunked, data, whole
@@ -184,5 +184,5 @@ def test_bytes_that_are_no_reply_come_back_as_a_failure(server, head, rest, stre
         handler.wfile.write(head + rest)
 
     server.replies[:] = [reply]
-    exchange = send(server.model(stream=stream), b"{}", seconds=20, cancelled=threading.Event())
+    exchange = send(server.model(stream=stream), b"{}", seconds=20, cancelled=Cancellation())
     assert isinstance(exchange.outcome, Failure)

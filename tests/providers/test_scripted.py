@@ -1,5 +1,4 @@
 import json
-import threading
 from dataclasses import replace
 from decimal import Decimal
 
@@ -8,13 +7,14 @@ import pytest
 
 from loops.core.completion import ProposedCall, UserTurn
 from loops.providers import Conversation, ScriptedModel, send
+from loops.providers.limit import Cancellation
 from loops.providers.scripted import answer, call, completion, propose
 
 
 def ask(model):
     conversation = Conversation(model, "Be brief.", [], "someone")
     conversation.add(UserTurn("Hello"))
-    return send(model, conversation.body(first=True), seconds=5, cancelled=threading.Event())
+    return send(model, conversation.body(first=True), seconds=5, cancelled=Cancellation())
 
 
 @pytest.mark.parametrize("options", [{}, {"stream": True}, {"profile": "generic"}])

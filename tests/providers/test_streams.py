@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from loops.core.completion import Completion, Draft, Failure, ProposedCall
+from loops.providers.limit import Cancellation
 from tests.providers.loopback import DONE, chunked, data, delta, fragment, until_hung_up, whole
 
 CALL = fragment(0, '{"n": 1}', "a", "echo")
@@ -52,7 +53,7 @@ def test_only_a_finish_reason_completes_a_stream(server, cut):
 
 
 def test_done_ends_a_stream_that_the_server_keeps_open(server):
-    cancelled = threading.Event()
+    cancelled = Cancellation()
     guard = threading.Timer(10, cancelled.set)
     guard.start()
     assert streamed(server, CALL, FINISH, DONE, until_hung_up, cancelled=cancelled).calls
@@ -101,7 +102,7 @@ FORMING = {
 
 @pytest.mark.parametrize("api", FORMING)
 def test_drafts_are_few_and_catch_up_while_the_server_is_silent(server, api):
-    drafts, threads, cancelled = [], set(), threading.Event()
+    drafts, threads, cancelled = [], set(), Cancellation()
 
     def on_draft(draft):
         drafts.append(draft)
