@@ -5,14 +5,18 @@ from typing import Any
 
 from django.utils import timezone
 
+from loops import masks
+from loops.conversation import tasks_of
 from loops.core.vocabulary import State
 from loops.insight.models import Change, Document
-from loops.models import Operation, Task
+from loops.models import Operation, Origin, Task
 from loops.models.db import writing
+from loops.models.tasks import EVALS, RECORDINGS
 from loops.search import documents
 from loops.stats import tallies
 
 _CHANGES_AT_ONCE = 50
+_REMASKED_AT_ONCE = 500
 _ROUNDS_AT_ONCE = 2000
 _SECONDS_AT_ONCE = 1  # The worker's other threads need the processor, and SQLite's write lock.
 
@@ -41,7 +45,9 @@ def take_batch() -> int:
     if not changes:
         return 0
     task_ids = set(changes.values())
+    masks.catch_up(task_ids)
     built, counted = documents.build(task_ids), tallies.count(task_ids)
+    outdated = _outdated_by(built)
     with writing():
         # Waiting for no lock, it cannot deadlock. A task that is in other hands keeps its change for next time.
         locked = Task.objects.filter(pk__in=task_ids).select_for_update(no_key=True, skip_locked=True)
@@ -53,7 +59,43 @@ def take_batch() -> int:
         Document.objects.filter(task_id__in=due).delete()
         Document.objects.bulk_create(built[task_id] for task_id in sorted(due) if not erased_at[task_id])
         tallies.replace([counted[task_id] for task_id in due if task_id in counted])
+        Change.objects.bulk_create(Change(task_id=task_id) for task_id in outdated)
     return len(due)
+
+
+def _outdated_by(built: dict[str, Document]) -> list[str]:
+    """The other tasks of these conversations that were indexed under another mask. One may hold another's secret."""
+    digests: dict[str, str] = {}
+    hiding = Task.objects.filter(pk__in=built, origin__in=[Origin.GATE, *RECORDINGS]).exclude(sensitive="")
+    for task in hiding:
+        digests |= {other.pk: built[task.pk].mask_digest for other in tasks_of(task) if other.pk not in built}
+    indexed = Document.objects.filter(task_id__in=digests).values_list("task_id", "mask_digest")
+    return [task_id for task_id, mask_digest in indexed if mask_digest != digests[task_id]]
+
+
+class Remasking:
+    """Has the tasks indexed again that were stored before a name was declared, which takes its values out of search.
+
+    Names change only with a deploy, so a process goes through the tasks once. It takes the newest first, and a few at a
+    time, so that today's work never waits behind them.
+    """
+
+    def __init__(self) -> None:
+        self._older_than: str | None = None
+        self._is_done = False
+
+    def take_some(self) -> None:
+        if self._is_done or Change.objects.all()[_REMASKED_AT_ONCE:].exists():
+            return
+        behind = masks.behind().exclude(origin__in=EVALS).order_by("-pk")
+        if self._older_than:
+            behind = behind.filter(pk__lt=self._older_than)
+        task_ids = list(behind.values_list("pk", flat=True)[:_REMASKED_AT_ONCE])
+        self._is_done = not task_ids
+        if task_ids:
+            with writing(durable=False):
+                Change.objects.bulk_create(Change(task_id=task_id) for task_id in task_ids)
+            self._older_than = task_ids[-1]
 
 
 def _oldest_changes() -> dict[int, str]:

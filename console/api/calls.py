@@ -10,6 +10,7 @@ from console.api.auth import Request
 from console.api.replies import reply
 from console.api.schemas import Body, problems
 from console.api.waiting import Wait, hold
+from loops import masks
 from loops.actions import access, calls, claims
 from loops.models import GateCall
 from loops.models.transcript import describe_call
@@ -90,6 +91,7 @@ class Tools(BaseModel):
     items: list[dict[str, Any]]
 
 
+@masks.as_stored()
 def call_document(call: GateCall) -> dict[str, Any]:
     """Unmasked, since the caller's model must be told what the tool said."""
     task_id, described = call.proposal.task_id, describe_call(call.proposal)
@@ -155,5 +157,6 @@ def _answer(request: Request, call: GateCall, wait: float) -> HttpResponse:
     )
 
 
+@masks.as_stored()
 def _document(request: Request, call_id: str) -> HttpResponse:
     return reply(call_document(calls.collect(request.auth, call_id)))

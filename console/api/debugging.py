@@ -11,9 +11,10 @@ from console.api.auth import Request
 from console.api.documents import task_document
 from console.api.replies import reply
 from console.api.schemas import problems
-from console.pages.tasks.exchange import load_exchange, masked_wire
+from console.pages.tasks.exchange import load_exchange
+from loops import masks
 from loops.actions import access, exports, forks, privacy
-from loops.actions.reveal import reveal as revealed
+from loops.actions.reveal import shown_to
 from loops.core.masking import Mask
 from loops.models import Attempt
 from loops.models.transcript import load_transcript
@@ -80,10 +81,10 @@ def get_exchange(
 ) -> HttpResponse:
     """A round's attempts, with the exact request and the reply."""
     task = access.find_task(request.auth, task_id)
-    exchange = load_exchange(task, number, request.auth.account)
-    mask = revealed(request.auth, task) if reveal else task.current_mask()
-    sent, received = (text and masked_wire(text, mask) for text in (exchange.sent, exchange.reply))
-    return reply({"attempts": [_attempt(each, mask) for each in exchange.attempts], "request": sent, "reply": received})
+    with shown_to(request.auth, task, reveal=reveal):
+        exchange = load_exchange(task, number, request.auth.account)
+        attempts = list(map(_attempt, exchange.attempts))
+    return reply({"attempts": attempts, "request": exchange.sent, "reply": exchange.reply})
 
 
 @router.post("/tasks/{task_id}/forks", response={201: schemas.Task, **problems(404, 409, 413, 429)})
@@ -100,7 +101,7 @@ def replay_task(request: Request, task_id: str, agent: str | None = None) -> Htt
     """Each decision that today's rules would make differently. No model is asked, and no tool runs."""
     task = forks.find_material(request.auth, task_id)
     rounds = rejudge.replay(task, load_transcript(task), access.find_agent(request.auth, agent or task.agent))
-    mask, differences = task.current_mask(), []
+    mask, differences = masks.mask_of(task), []
     for each in rounds:
         changed: list[tuple[int | None, Any]] = [(None, each)] if each.differs else []
         for position, ruled in [*changed, *((call.proposal.position, call) for call in each.changed_calls)]:
@@ -135,12 +136,12 @@ def erase_task(request: Request, task_id: str) -> HttpResponse:
     return reply({"erased": privacy.erase(request.auth, [task.pk for task in found])[0]})
 
 
-def _attempt(attempt: Attempt, mask: Mask) -> dict[str, Any]:
+def _attempt(attempt: Attempt) -> dict[str, Any]:
     return {
         "started_at": attempt.started_at.isoformat(),
         "seconds": attempt.seconds,
         "status": attempt.status,
-        "error": mask.text(attempt.error) or None,
+        "error": attempt.error or None,
         "possibly_billed": attempt.possibly_billed,
         "request_id": attempt.request_id or None,
         "tokens": attempt.total_tokens,

@@ -4,22 +4,23 @@ from typing import Any
 
 from django.urls import reverse
 
+from loops import masks
 from loops.core import jsontext
-from loops.core.masking import Mask
 from loops.core.vocabulary import State
-from loops.models import Message, Operation, Proposal, Round, Task, Verdict
+from loops.models import Message, Operation, Round, Task, Verdict
 from loops.models.review import Review
 from loops.models.transcript import answer_of, describe_call, load_transcript, rounds_of
 
 
+@masks.showing()
 def task_summary(task: Task) -> dict[str, Any]:
     return {
         "id": task.id,
         "agent": task.agent,
         "status": task.status,
         "stop_reason": task.stop_reason or None,
-        "reference": task.mask.text(task.reference) or None,
-        "url": task.mask.text(task.url) or None,
+        "reference": task.reference or None,
+        "url": task.url or None,
         "requester": task.requester.username if task.requester else None,
         "created_at": task.created_at.isoformat(),
         "used": {name: getattr(task, name) for name in ("requests", "attempts", "calls", "executions", "tokens")}
@@ -27,22 +28,23 @@ def task_summary(task: Task) -> dict[str, Any]:
     }
 
 
-def task_document(task: Task, mask: Mask | None = None) -> dict[str, Any]:
+@masks.showing()
+def task_document(task: Task) -> dict[str, Any]:
     rounds = rounds_of(load_transcript(task))
     said = list(task.messages.filter(role__in=["user", "staff"]).select_related("author").order_by("pk"))
-    mask = task.current_mask() if mask is None else mask
     answer = answer_of(task, rounds)
     return task_summary(task) | {
-        "answer": answer and mask.text(answer),
-        "detail": mask.text(task.detail) or None,
-        "rounds": [round_document(round_, mask) for round_ in rounds],
-        "messages": [_message(message, mask) for message in said],
+        "answer": answer,
+        "detail": task.detail or None,
+        "rounds": [round_document(round_) for round_ in rounds],
+        "messages": [_message(message) for message in said],
     }
 
 
-def operation_document(operation: Operation, mask: Mask | None = None) -> dict[str, Any]:
+@masks.showing()
+def operation_document(operation: Operation) -> dict[str, Any]:
     task = operation.task
-    mask, review = task.mask if mask is None else mask, Review(operation)
+    review = Review(operation)
     places, around = review.places, review.surroundings
     needs = zip(places.needs, places.seated, strict=True) if operation.approvals_needed else ()
     comments = (decision for decision in operation.decisions.all() if decision.verdict == Verdict.COMMENT)
@@ -50,20 +52,19 @@ def operation_document(operation: Operation, mask: Mask | None = None) -> dict[s
         "id": operation.id,
         "task": task.id,
         "tool": operation.tool,
-        "arguments": mask.json(operation.arguments),
-        "runs_with": mask.json(operation.runs_with) or None,
+        "arguments": operation.arguments,
+        "runs_with": operation.runs_with or None,
         "digest": operation.digest,
         "seen": review.seen,
         "state": operation.state,
-        "reason": mask.text(operation.why or (operation.why_people if operation.state == State.PENDING else ""))
-        or None,
-        "summary": mask.text(operation.summary),
-        "changes": mask.value(operation.changes_by_label),
+        "reason": operation.why or (operation.why_people if operation.state == State.PENDING else "") or None,
+        "summary": operation.summary,
+        "changes": operation.changes_by_label,
         "amount": operation.amount or None,
         "currency": operation.currency or None,
-        "service_reference": operation.shown_reference(mask) or None,
+        "service_reference": operation.service_reference or None,
         "rules": operation.rules or None,
-        "context": mask.value(jsontext.loads(task.context or "{}")),
+        "context": jsontext.loads(task.context or "{}"),
         "requester": task.requester.username if task.requester else None,
         "expires_at": operation.expires_at.isoformat(),
         "approvals_needed": operation.approvals_needed,
@@ -72,27 +73,27 @@ def operation_document(operation: Operation, mask: Mask | None = None) -> dict[s
         "escalated": places.is_escalated,
         "allowance": operation.allowance or None,
         "on_behalf_of": operation.on_behalf_of or None,
-        "comments": [{"by": str(comment.account), "text": mask.text(comment.note)} for comment in comments],
+        "comments": [{"by": str(comment.account), "text": comment.note} for comment in comments],
         "repeats": list(operation.repeats().values_list("id", flat=True)) if around.others else [],
         "hidden_repeats": around.hidden_repeats,
         "related": list(operation.related().values_list("id", flat=True)) if around.others else [],
-        "accepted_reference": mask.text(operation.accepted_reference) or None,
+        "accepted_reference": operation.accepted_reference or None,
         "overdue": operation.is_overdue,
-        "settlement": mask.value(jsontext.loads(operation.settlement or "null")),
+        "settlement": jsontext.loads(operation.settlement or "null"),
         "acknowledged": operation.acknowledged_at is not None,
         "contradicted": operation.contradicted,
     }
 
 
-def _message(message: Message, mask: Mask) -> dict[str, Any]:
+def _message(message: Message) -> dict[str, Any]:
     return {
         "role": message.role,
         "author": message.author.username if message.author else None,
         "on_behalf_of": message.on_behalf_of or None,
-        "content": mask.text(message.text),
+        "content": message.text,
         "attachments": [
             {
-                "name": mask.text(attachment.name),
+                "name": attachment.name,
                 "media_type": attachment.media_type,
                 "size": attachment.size,
                 "url": reverse("api-1:get_picture", args=[message.task_id, message.pk, number]),
@@ -104,17 +105,11 @@ def _message(message: Message, mask: Mask) -> dict[str, Any]:
     }
 
 
-def round_document(round_: Round, mask: Mask) -> dict[str, Any]:
+@masks.showing()
+def round_document(round_: Round) -> dict[str, Any]:
     return {
         "number": round_.number,
         "finish_reason": round_.finish_reason,
-        "content": round_.text and mask.text(round_.text),
-        "calls": [call_document(proposal, mask) for proposal in round_.proposed],
+        "content": round_.text,
+        "calls": [describe_call(proposal) for proposal in round_.proposed],
     }
-
-
-def call_document(proposal: Proposal, mask: Mask) -> dict[str, Any]:
-    call = describe_call(proposal)
-    if mask:
-        call |= {"arguments": call["arguments"] and mask.json(call["arguments"]), "result": mask.value(call["result"])}
-    return call

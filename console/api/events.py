@@ -14,22 +14,22 @@ from django.http import HttpRequest, StreamingHttpResponse
 from ninja import Header, Router
 
 from console.api.auth import BearerToken, Request
-from console.api.documents import call_document, operation_document, round_document
+from console.api.documents import operation_document, round_document
 from console.api.schemas import problems
-from console.pages.tasks.draft import masked_draft
+from console.pages.tasks.draft import draft_of
 from console.streams import tokens
 from console.streams.threads import in_thread
 from console.streams.watcher import watcher
+from loops import masks
 from loops.actions import access
 from loops.actions.errors import Invalid, Refusal
 from loops.audit.models import Entry
 from loops.core import jsontext
 from loops.core.digests import digest
-from loops.core.masking import Mask
 from loops.core.vocabulary import Status
 from loops.models import Operation, Proposal, Round, Task
 from loops.models.db import CONNECTION_LOST
-from loops.models.transcript import answer_of, attach_proposals, result_of
+from loops.models.transcript import answer_of, attach_proposals, describe_call, result_of
 
 router = Router(tags=["tasks"])
 COMMENT_SECONDS = 15
@@ -66,6 +66,7 @@ class Feed:
         self._version: object = None
         self.is_behind = self.is_over = False
 
+    @masks.showing()
     def read(self) -> str:
         """The events since the last call. Whoever may no longer read the task gets none, and the stream is over."""
         try:
@@ -88,26 +89,24 @@ class Feed:
         last = min(task.requests, sent.rounds + _ROUNDS_AT_ONCE)
         changed = self._changed_operations(task)
         rounds, answered = self._rounds_and_results(task, last)
-        mask = task.current_mask()
         operations = deque(
-            (entry, operation.proposal.round.number, operation_document(operation, mask))
-            for entry, operation in changed
+            (entry, operation.proposal.round.number, operation_document(operation)) for entry, operation in changed
         )
         self.is_behind = last < task.requests
-        status = None if self.is_behind else self._status(task, mask)
+        status = None if self.is_behind else self._status(task)
 
         yield from self._operations(operations)
-        yield from self._results(answered, mask)
+        yield from self._results(answered)
         for round_ in rounds:
             sent.rounds, self._draft = round_.number, ""
             sent.open_calls += [proposal.pk for proposal in round_.proposed]
-            yield self._event("round", round_document(round_, mask))
+            yield self._event("round", round_document(round_))
             yield from self._operations(operations)
-            yield from self._results(round_.proposed, mask)
+            yield from self._results(round_.proposed)
         if status and (mark := digest([status, task.ended_at and task.ended_at.isoformat()])[:8]) != sent.status:
             sent.status = mark
             yield self._event("status", status)
-        text = draft["text"] if (draft := masked_draft(task.draft, mask)) else ""
+        text = draft["text"] if (draft := draft_of(task)) else ""
         if text != self._draft and not self.is_behind:
             self._draft = text  # An empty one takes back the text of an attempt that failed.
             yield f"event: draft\ndata: {_line({'text': text})}\n\n"
@@ -127,20 +126,20 @@ class Feed:
             attach_proposals(rounds, proposals.filter(round__number__range=numbers))
         return rounds, list(proposals.filter(pk__in=self._sent.open_calls).order_by("pk"))
 
-    def _status(self, task: Task, mask: Mask) -> dict[str, Any]:
+    def _status(self, task: Task) -> dict[str, Any]:
         last = list(task.rounds.filter(number=task.requests)) if task.has_ended else []
         answer = answer_of(task, last)
-        return {"status": task.status, "stop_reason": task.stop_reason or None, "answer": answer and mask.text(answer)}
+        return {"status": task.status, "stop_reason": task.stop_reason or None, "answer": answer}
 
     def _operations(self, waiting: deque[tuple[int, int, dict[str, Any]]]) -> Iterator[str]:
         while waiting and waiting[0][1] <= self._sent.rounds:
             self._sent.entry, _, document = waiting.popleft()
             yield self._event("operation", document)
 
-    def _results(self, proposals: list[Proposal], mask: Mask) -> Iterator[str]:
+    def _results(self, proposals: list[Proposal]) -> Iterator[str]:
         for proposal in filter(result_of, proposals):
             self._sent.open_calls.remove(proposal.pk)
-            yield self._event("result", call_document(proposal, mask))
+            yield self._event("result", describe_call(proposal))
 
     def _event(self, name: str, data: dict[str, Any]) -> str:
         return f"event: {name}\nid: {self._sent}\ndata: {_line(data)}\n\n"

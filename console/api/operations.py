@@ -10,7 +10,7 @@ from console.api.paging import Name, page
 from console.api.replies import reply
 from console.api.schemas import problems
 from loops.actions import access, decisions, settling
-from loops.actions.reveal import reveal as revealed
+from loops.actions.reveal import shown_to
 from loops.core.vocabulary import State
 from loops.models import Operation, Right
 
@@ -34,7 +34,8 @@ def list_operations(
 def get_operation(request: Request, operation_id: str, reveal: bool = False) -> HttpResponse:
     """One operation. `reveal` shows sensitive values to those who may see them, and is logged."""
     operation = access.find_operation(request.auth, operation_id)
-    return reply(operation_document(operation, revealed(request.auth, operation.task) if reveal else None))
+    with shown_to(request.auth, operation.task, reveal=reveal):
+        return reply(operation_document(operation))
 
 
 @router.post("/operations/{operation_id}/approve", response=_DECIDED)

@@ -16,7 +16,7 @@ from console.pages.tasks.pictures import served
 from loops.actions import access, tasks
 from loops.actions.errors import Invalid
 from loops.actions.pictures import Upload
-from loops.actions.reveal import reveal as revealed
+from loops.actions.reveal import shown_to
 from loops.core.vocabulary import Status
 from loops.models import Right, Task
 from loops.models.tasks import EVALS
@@ -68,7 +68,8 @@ def get_task(request: Request, task_id: str, reveal: bool = False, wait: Wait = 
 
     def answer() -> HttpResponse:
         task = access.find_task(request.auth, task_id)
-        return reply(task_document(task, revealed(request.auth, task) if reveal else None))
+        with shown_to(request.auth, task, reveal=reveal):
+            return reply(task_document(task))
 
     if not wait:
         return answer()

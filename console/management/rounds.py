@@ -8,6 +8,7 @@ from django.core.management.base import OutputWrapper
 
 from console.management.terminal import printable
 from console.pages.tasks.stop_reasons import explain
+from loops import masks
 from loops.core import jsontext
 from loops.models import Task
 from loops.models.transcript import operation_of, result_of
@@ -66,4 +67,4 @@ def tracebacks(task: Task) -> Iterator[str]:
     ]
     for place, trace in dict.fromkeys([*traces, ("At the stop", task.trace)]):
         if trace:
-            yield printable(task.mask.text(f"{place}:\n{trace.rstrip()}"), keep="\n")
+            yield printable(masks.mask_of(task).text(f"{place}:\n{trace.rstrip()}"), keep="\n")

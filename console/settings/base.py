@@ -44,6 +44,7 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "console.middleware.page_headers",
+    "console.masking.masked_requests",
     "console.api.fallback.json_errors",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -65,7 +66,8 @@ _package = Path(__file__).parents[1]
 _assets = _package if (_package / "templates").is_dir() else _package.parent
 TEMPLATES = [
     {
-        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "BACKEND": "console.masking.MaskedTemplates",
+        "NAME": "django",
         "DIRS": [_assets / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {

@@ -5,12 +5,15 @@ from typing import Any
 from django import template
 
 from console.pages.approvals.edits import changes_between
-from loops.core.masking import Mask
+from loops import masks
+from loops.models.operations import Terms
 
 register = template.Library()
 
 
 @register.inclusion_tag("components/edits.html")
-def changed_fields(before: str, after: str, mask: Mask) -> dict[str, Any]:
-    """Takes the two JSON texts unmasked: a hidden value may be what changed."""
-    return {"changes": changes_between(before, after, mask)}
+def changed_fields(before: Terms, after: Terms) -> dict[str, Any]:
+    """It compares the stored arguments, since a hidden value may be what changed."""
+    mask = masks.mask_of(after)
+    with masks.as_stored():
+        return {"changes": changes_between(before.arguments, after.arguments, mask)}

@@ -1,7 +1,6 @@
-"""The task page's own tags. They read `task`, `mask` and `revealed` from the page's context."""
+"""The task page's own tags. They read `task` and `revealed` from the page's context."""
 
 from contextlib import suppress
-from typing import Any
 
 from django import template
 from django.template.defaultfilters import filesizeformat
@@ -12,10 +11,9 @@ from django.utils.safestring import SafeString
 from console.pages.tasks.stop_reasons import Explanation, explain
 from console.templatetags import _markdown, _tree, ui
 from loops.core.jsontext import byte_size
-from loops.core.masking import Mask
+from loops.core.masking import HIDDEN
 from loops.core.vocabulary import Status
 from loops.models import Task
-from loops.models.operations import Terms
 
 register = template.Library()
 
@@ -26,30 +24,15 @@ _GLIMPSE = 240
 
 
 @register.filter
-def masked(text: str | None, mask: Mask) -> str:
-    return ui.text(mask.text(text or ""))
-
-
-@register.filter
-def raised(trace: str, mask: Mask) -> str:
-    """The line of a traceback that names its last exception. It is masked before it is cut out."""
-    after_frames = mask.text(trace).rpartition('\n  File "')[2].splitlines()[1:]
+def raised(trace: str) -> str:
+    """The line of a traceback that names its last exception."""
+    after_frames = trace.rpartition('\n  File "')[2].splitlines()[1:]
     return ui.text(next((line[:_GLIMPSE] for line in after_frames if not line.startswith(" ")), ""))
 
 
 @register.filter
-def masked_visible(text: str | None, mask: Mask) -> SafeString:
-    return ui.visible(mask.text(text or ""))
-
-
-@register.filter
-def masked_json(text: str | None, mask: Mask) -> str:
-    return mask.json(text or "")
-
-
-@register.filter
-def masked_changes(terms: Terms, mask: Mask) -> dict[str, Any]:
-    return mask.value(terms.changes_by_label)
+def has_hidden(text: str) -> bool:
+    return HIDDEN in text
 
 
 @register.filter
@@ -65,8 +48,8 @@ def explanation(stop_reason: str, detail: str = "") -> Explanation | None:
 
 @register.simple_tag(takes_context=True)
 def prose(context: template.Context, text: str | None, kind: str, key: int) -> str:
-    """Text, masked. Of a long one the start, and the rest on demand."""
-    shown = context["mask"].text(text or "")
+    """Of a long text the start, and the rest on demand."""
+    shown = text or ""
     if len(shown) <= LONGEST_PROSE:
         return format_html('<div class="prose">{}</div>', ui.text(shown)) if shown else ""
     return _long(context, shown, shown[: 4 * _GLIMPSE], kind, key)
@@ -85,20 +68,19 @@ def markdown(pieces: list[tuple[str, bool]]) -> SafeString:
 
 @register.simple_tag(takes_context=True)
 def answer(context: template.Context, text: str | None, key: int) -> str:
-    """An answer that is not checked yet, masked."""
-    shown = context["mask"].text(text or "")
+    """An answer that is not checked yet."""
+    shown = text or ""
     return markdown([(shown, False)]) if len(shown) <= LONGEST_PROSE else prose(context, text, "text", key)
 
 
 @register.simple_tag(takes_context=True)
 def data(context: template.Context, text: str | None, kind: str, key: int) -> str:
-    """JSON, masked. A long value is loaded on demand."""
+    """JSON. A long value is loaded on demand."""
     if not text:
         return ""
     if len(text) <= LONGEST_JSON:
-        return _tree.render(context["mask"].json(text), unwrap=kind == "result")
-    # Only the whole can be masked, so where there is a mask there is no glimpse.
-    return _long(context, text, "" if context["mask"] else text[:_GLIMPSE], kind, key, "mono")
+        return _tree.render(text, unwrap=kind == "result")
+    return _long(context, text, text[:_GLIMPSE], kind, key, "mono")
 
 
 @register.simple_tag(takes_context=True)

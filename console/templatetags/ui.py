@@ -1,4 +1,4 @@
-"""The filters and tags that pages share: `{% load ui %}`. Mask text before it comes here."""
+"""The filters and tags that pages share: `{% load ui %}`."""
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -9,9 +9,10 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from console.templatetags import _text, _tree
+from loops import masks
 from loops.core import jsontext
-from loops.core.masking import Mask
 from loops.core.state_names import name_of_state
+from loops.models import Operation
 
 register = template.Library()
 
@@ -112,6 +113,8 @@ def before_after(changes: dict[str, list[Any]]) -> dict[str, Any]:
 
 
 @register.inclusion_tag("components/hidden_numbers.html")
-def hidden_numbers(arguments: str, mask: Mask) -> dict[str, str]:
+def hidden_numbers(operation: Operation) -> dict[str, str]:
     """A warning: the model can hide an amount, by giving a sensitive field the same digits."""
-    return {"names": ", ".join(mask.numbers_hidden_as_echoes(jsontext.loads(arguments or "{}")))}
+    with masks.as_stored():
+        arguments = jsontext.loads(operation.exact_request or "{}")
+    return {"names": ", ".join(masks.mask_of(operation).numbers_hidden_as_echoes(arguments))}

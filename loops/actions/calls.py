@@ -17,7 +17,7 @@ from loops.core import jsontext
 from loops.core.digests import digest
 from loops.core.jsontext import byte_size
 from loops.core.judge import MAX_LENIENT_ID_LENGTH
-from loops.core.masking import Mask
+from loops.core.masking import DEFAULT
 from loops.core.results import Result
 from loops.core.vocabulary import State
 from loops.models import Actor, AgentSnapshot, GateCall, Origin, Proposal, Task, ToolResult
@@ -165,7 +165,7 @@ class _Making:
         task.title = new.session or f"MCP client with {actor.credential}"
         task.reference, task.url = new.reference or new.session or "", new.url or ""
         task.context = starting.trusted_context(actor, agent, new.context or {})
-        task.sensitive = Mask().learn(agent.sensitive, task.context).learn((), jsontext.dumps(self.given)).dump()
+        task.sensitive = DEFAULT.learn(agent.sensitive, task.context, jsontext.dumps(self.given)).dump()
         with writing():
             limits.admit_task(actor.account, task.team)
             task.save(force_insert=True)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from django.utils import timezone
 
+from loops import masks
 from loops.actions import access
 from loops.actions.errors import Conflict, Forbidden, Invalid, require_short, require_text
 from loops.core import jsontext
@@ -95,7 +96,7 @@ def edit(actor: Actor, operation_id: str, digest: str, arguments: str) -> Operat
     try:
         assessment = _assess_edit(shown, arguments)
     except Invalid as refusal:  # Hooks and validators quote the values that they refuse.
-        hide = shown.task.current_mask().learn((), arguments).text
+        hide = masks.mask_of(shown.task).learn((), arguments).text
         raise Invalid(hide(refusal.detail), fields={hide(k): hide(v) for k, v in refusal.fields.items()}) from None
     with changing(shown) as operation:
         _require_as_shown(operation, digest)
@@ -122,7 +123,7 @@ def what_became_of(operation: Operation) -> str:
     decided = operation.decisions.filter(revision=operation.revision, verdict__in=_LAST_WORDS)
     last, now = decided.select_related("account").last(), f"It is now {operation.state.replace('_', ' ')}."
     if last is None or operation.state in (State.EXPIRED, State.CANCELLED):
-        return f"{now} {operation.task.mask.text(operation.reason)}".strip()
+        return f"{now} {masks.mask_of(operation.task).text(operation.reason)}".strip()
     if last.verdict == Verdict.POLICY:
         return f"This was approved by policy. {now}"
     people = operation.approvals() if last.verdict == Verdict.APPROVE else [last]
@@ -135,7 +136,7 @@ def cause_of_revision(operation: Operation) -> str:
     changes = operation.decisions.filter(revision=operation.revision - 1, verdict__in=[Verdict.EDIT, Verdict.WITHDRAW])
     if last := changes.select_related("account").last():
         return f"{last.account} {'edited it' if last.verdict == Verdict.EDIT else 'withdrew an approval'}."
-    return operation.task.mask.text(operation.reason)
+    return masks.mask_of(operation.task).text(operation.reason)
 
 
 def _require_as_shown(operation: Operation, digest: str, states: frozenset[State] = frozenset([State.PENDING])) -> None:
@@ -150,9 +151,10 @@ def _require_as_shown(operation: Operation, digest: str, states: frozenset[State
 
 def _unmasked(operation: Operation, text: str) -> str:
     """What was read masked and sent back unchanged means the stored value. The mask itself must never be paid."""
-    if not operation.task.mask:
+    mask = masks.mask_of(operation)
+    if mask.json(operation.arguments) == operation.arguments and HIDDEN not in text:
         return text
-    text = jsontext.dumps(operation.task.mask.restore(parse_arguments(text), jsontext.loads(operation.arguments)))
+    text = jsontext.dumps(mask.restore(parse_arguments(text), jsontext.loads(operation.arguments)))
     if text.count(HIDDEN) > operation.arguments.count(HIDDEN):
         raise ArgumentError(("", f"a masked value ({HIDDEN}) was moved or changed; reveal it, or give it in full"))
     return text

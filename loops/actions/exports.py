@@ -5,6 +5,7 @@ from pathlib import Path
 
 from django.conf import settings
 
+from loops import masks
 from loops.actions import access
 from loops.actions.forks import find_material
 from loops.audit import log as audit
@@ -17,18 +18,20 @@ from loops.replay.export_request import as_request
 from loops.tools.agent import Agent
 
 
+@masks.as_stored()  # An export masks by itself, since it may put made-up values where a page has dots.
 def request_text(actor: Actor, task_id: str) -> str:
     task = find_material(actor, task_id)
     entries = load_transcript(task)
-    text = jsontext.dumps(as_request(task, entries, task.current_mask()), indent=2) + "\n"
+    text = jsontext.dumps(as_request(task, entries, masks.mask_of(task)), indent=2) + "\n"
     _record(actor, task, "request")
     return text
 
 
+@masks.as_stored()
 def pytest_source(actor: Actor, task_id: str, agent_name: str) -> str:
     task, agent = find_material(actor, task_id), access.find_agent(actor, agent_name)
     entries = load_transcript(task)
-    source = as_test(task, entries, task.current_mask(), agent, _declaration_of(agent))
+    source = as_test(task, entries, masks.mask_of(task), agent, _declaration_of(agent))
     _record(actor, task, "test")
     return source
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from loops import masks
 from loops.actions import access, limits, pictures
 from loops.actions.errors import Conflict, Invalid, require_short
 from loops.actions.messages import MAX_MESSAGE
@@ -95,12 +96,12 @@ def start(
     _apply(changes, entries, task)
     task.context, task.setup = _context(actor, task, parent, agent, changes.context), AgentSnapshot.of(agent)
     _count(task, entries)
-    content = "\n".join(_texts(task, entries))
+    data, words = _data(task, entries), [entry.text or "" for entry in entries]
     with tasks.locked(parent.pk) as parent:
         _require_content(parent)
         admit()
-        limits.admit_bytes(task.team, jsontext.byte_size(content))
-        task.sensitive = parent.mask.learn(agent.sensitive, content).dump()
+        limits.admit_bytes(task.team, sum(map(jsontext.byte_size, [*data, *words])))
+        task.sensitive = masks.mask_of(parent).learn(agent.sensitive, *data).hear(*words).dump()
         _save(task, entries)
         pictures.copy(parent, task, [entry for entry in entries if isinstance(entry, Message)])
         tasks.reopen(task)
@@ -177,10 +178,9 @@ def _count(task: Task, entries: list[Entry]) -> None:
             task.calls, task.turn_calls = task.calls + accepted, task.turn_calls + accepted
 
 
-def _texts(task: Task, entries: list[Entry]) -> list[str]:
+def _data(task: Task, entries: list[Entry]) -> list[str]:
     calls = [proposal for round_ in rounds_of(entries) for proposal in round_.proposed]
-    said = [entry.text or "" for entry in entries]
-    return [task.context, *said, *(p.arguments or "" for p in calls), *(p.result.text for p in calls)]
+    return [task.context, *(p.arguments or "" for p in calls), *(p.result.text for p in calls)]
 
 
 def _save(task: Task, entries: list[Entry]) -> None:

@@ -6,15 +6,15 @@ from typing import IO, Any, cast
 
 from django.db.models.base import ModelState
 
-from loops import transcripts
+from loops import masks, transcripts
 from loops.actions import access, limits
 from loops.actions.errors import Invalid, TooLarge, require_short
 from loops.actions.tasks import MAX_REFERENCE
 from loops.core import urgency
 from loops.core.digests import digest
-from loops.core.masking import Mask
+from loops.core.masking import DEFAULT
 from loops.core.vocabulary import Status
-from loops.ingest import importing, masks, recordings
+from loops.ingest import importing, recordings
 from loops.models import AnyActor, Origin, Right, Task
 from loops.models.db import writing
 from loops.models.fields import new_salt, new_task_id
@@ -82,6 +82,6 @@ def _task(shared: Task, transcript: transcripts.Transcript) -> Task:
     vars(task).update(vars(shared), _state=ModelState())
     task.id, task.salt = new_task_id(), new_salt()
     task.title = recordings.title_for(transcript.messages) or "Imported transcript"
-    task.sensitive = masks.widened(Mask(), "", transcript.messages).dump()
+    task.sensitive = masks.widened(DEFAULT, "", transcript.messages, is_whole=True).dump()
     task.identity = digest([Origin.IMPORT.value, task.team, transcript.digest()])
     return task

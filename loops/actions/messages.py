@@ -62,4 +62,5 @@ def _store(task: Task, message: Message, uploads: Sequence[Upload]) -> None:
     task.note_on_behalf_of(message.on_behalf_of)
     message.task, message.after_round = task, task.requests
     message.save()
+    task.note_sensitive(said=[message.text])
     pictures.store(message, uploads)

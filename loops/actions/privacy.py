@@ -8,13 +8,13 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
+from loops import masks
 from loops.actions import access, sessions
 from loops.actions.errors import Conflict, NotFound
 from loops.audit import books, erasure
 from loops.audit import log as audit
 from loops.audit.chain import stamp
 from loops.audit.compaction import compact
-from loops.core.masking import Mask
 from loops.core.vocabulary import State, Status
 from loops.evals import erasing as evals
 from loops.ingest import recordings
@@ -135,9 +135,9 @@ def _locked_with_forks(task_ids: Sequence[str]) -> list[Task]:
     return tasks
 
 
+@masks.showing()
 def _document(task: Task) -> dict[str, Any]:
     entries = [*load_transcript(task), *task.messages.filter(waiting=True).order_by("pk")]
-    mask = task.current_mask()
     return {
         "id": task.pk,
         "agent": task.agent,
@@ -146,58 +146,59 @@ def _document(task: Task) -> dict[str, Any]:
         "status": task.status,
         "created_at": stamp(task.created_at),
         "erased_at": stamp(task.erased_at),
-        **{name: mask.text(getattr(task, name)) for name in ("reference", "url", "detail")},
-        "context": mask.json(task.context),
-        "given_context": mask.json(task.given_context),
-        "transcript": [_entry(entry, mask) for entry in entries],
-        "cases": [{"turn": c.turn, "correction": c.mask.json(c.correction)} for c in task.cases.exclude(suite=None)],
+        "reference": task.reference,
+        "url": task.url,
+        "detail": task.detail,
+        "context": task.context,
+        "given_context": task.given_context,
+        "transcript": [_entry(entry) for entry in entries],
+        "cases": [{"turn": c.turn, "correction": c.correction} for c in task.cases.exclude(suite=None)],
     }
 
 
-def _entry(entry: Message | Round, mask: Mask) -> dict[str, Any]:
-    said = {"time": stamp(entry.created_at), "text": mask.text(entry.text or "")}
+def _entry(entry: Message | Round) -> dict[str, Any]:
+    said = {"time": stamp(entry.created_at), "text": entry.text or ""}
     if isinstance(entry, Message):
         pictures = [
-            {"name": mask.text(each.name), "media_type": each.media_type, "data": picture_in_base64(entry, each)}
+            {"name": each.name, "media_type": each.media_type, "data": picture_in_base64(entry, each)}
             for each in entry.attached
         ]
         return {"role": entry.role, **said, "attachments": pictures, "delivered": not entry.waiting}
-    return {"role": "assistant", **said, "calls": [_call(proposal, mask) for proposal in entry.proposed]}
+    return {"role": "assistant", **said, "calls": [_call(proposal) for proposal in entry.proposed]}
 
 
-def _call(proposal: Proposal, mask: Mask) -> dict[str, Any]:
+def _call(proposal: Proposal) -> dict[str, Any]:
     result, operation = result_of(proposal), operation_of(proposal)
     return {
-        "tool": mask.text(proposal.tool),
-        "arguments": mask.json(proposal.arguments or ""),
+        "tool": proposal.tool,
+        "arguments": proposal.arguments or "",
         "outcome": result and result.outcome,
-        "result": result and mask.json(result.text),
-        "operation": operation and _operation(operation, mask),
+        "result": result and result.text,
+        "operation": operation and _operation(operation),
     }
 
 
-def _operation(operation: Operation, mask: Mask) -> dict[str, Any]:
+def _operation(operation: Operation) -> dict[str, Any]:
     return {
         "id": operation.pk,
         "state": operation.state,
-        "reason": mask.text(operation.reason),
-        "late_result": mask.json(operation.late_result),
-        "accepted_reference": mask.text(operation.accepted_reference),
-        "service_reference": operation.shown_reference(mask),
-        "settlement": mask.json(operation.settlement),
+        "reason": operation.reason,
+        "late_result": operation.late_result,
+        "accepted_reference": operation.accepted_reference,
+        "service_reference": operation.service_reference,
+        "settlement": operation.settlement,
         "revisions": [
             {
-                "summary": mask.text(r.summary),
-                "changes": mask.json(r.changes),
+                "summary": r.summary,
+                "changes": r.changes,
                 "amount": r.amount or None,
                 "currency": r.currency or None,
-                "arguments": mask.json(r.arguments),
-                "runs_with": mask.json(r.runs_with),
+                "arguments": r.arguments,
+                "runs_with": r.runs_with,
             }
             for r in operation.revisions.all()
         ],
         "decisions": [
-            {"time": stamp(d.created_at), "verdict": d.verdict, "note": mask.text(d.note)}
-            for d in operation.decisions.all()
+            {"time": stamp(d.created_at), "verdict": d.verdict, "note": d.note} for d in operation.decisions.all()
         ],
     }

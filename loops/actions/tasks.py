@@ -14,7 +14,7 @@ from loops.actions.pictures import Upload
 from loops.core import jsontext, results
 from loops.core.budget import Stop
 from loops.core.digests import digest
-from loops.core.masking import Mask
+from loops.core.masking import DEFAULT
 from loops.core.shortening import title_of
 from loops.core.vocabulary import PROVIDER_STOPS, StopReason
 from loops.models import Actor, AgentSnapshot, AnyActor, Message, Right, Task
@@ -63,7 +63,7 @@ def start(
             return earlier
     task.context, task.given_context = trusted_context(actor, agent, context), given if agent.context else ""
     task.title, task.setup = title_of(prompt) or "A picture", AgentSnapshot.of(agent)
-    task.sensitive = Mask().learn(agent.sensitive, task.context).learn((), task.given_context).dump()
+    task.sensitive = DEFAULT.learn(agent.sensitive, task.context, task.given_context).dump()
     try:
         with writing():
             if account:

@@ -10,6 +10,7 @@ from django.conf import settings
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
+from loops import masks
 from loops.actions import access, forks
 from loops.actions.errors import Refusal
 from loops.core import jsontext
@@ -159,7 +160,9 @@ def _differences(run: Run, agent: Agent | None, trial: Trial, fork: Task) -> lis
         return not_judged("The record no longer says what this turn should write.")
     own = list(fork.rounds.filter(number__gt=fork.forked_after or 0).order_by("number"))
     attach_proposals(own, fork.proposals.filter(round__in=own).select_related("result"))
-    mask = fork.mask.learn((), jsontext.dumps(wanted.model_dump()))  # A correction may hold values of its own.
+    mask = masks.mask_of(fork).learn(
+        (), jsontext.dumps(wanted.model_dump())
+    )  # A correction may hold values of its own.
     return verdicts.judge(wanted, fork, own, agent, mask)
 
 

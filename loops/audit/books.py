@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from loops import masks
 from loops.audit import log
 from loops.models import AnyActor, Operation
 
@@ -13,6 +14,6 @@ def erase_sensitive_references(task_ids: Sequence[str], actor: AnyActor) -> None
     """
     referenced = Operation.objects.filter(task_id__in=task_ids).exclude(service_reference="").select_related("task")
     for operation in referenced.order_by("pk"):
-        if operation.has_sensitive_reference:
+        if masks.hides(operation, "service_reference"):
             Operation.objects.filter(pk=operation.pk).update(service_reference="", reference_salt="")
             log.record("reference.erase", actor, task=operation.task_id, operation=operation.pk)

@@ -4,20 +4,25 @@ that was erased or holds a sensitive value."""
 from collections import defaultdict
 from collections.abc import Sequence
 
+from loops import masks
 from loops.audit import bundles, facts
 from loops.audit.chain import canonical, keyed
 from loops.audit.models import Entry
+from loops.core.masking import Mask
 from loops.models import Decision, Operation, Revision
 
 # After these the notes say how policy was applied, or how a write that was accepted went on.
 _TELLING_MOVES = ("operation.accept", "operation.succeed", "operation.fail")
 
 
+@masks.as_stored()
 def lines_for(entries: Sequence[Entry]) -> dict[int, str]:
     """By the number of the entry that each follows."""
-    revisions = decided_on([entry for entry in entries if entry.kind in ("decision", *_TELLING_MOVES)])
-    open_ = {number: revision for number, revision in revisions.items() if not is_masked(revision)}
-    noted, lines = _notes_by_digest({revision.operation for revision in open_.values()}), {}
+    with masks.showing():
+        revisions = decided_on([entry for entry in entries if entry.kind in ("decision", *_TELLING_MOVES)])
+        open_ = {number: revision for number, revision in revisions.items() if not is_masked(revision)}
+        own_masks = {revision.operation: masks.mask_of(revision.operation) for revision in open_.values()}
+    noted, lines = _notes_by_digest(own_masks), {}
     for entry in (entry for entry in entries if entry.number in open_):
         revision = open_[entry.number]
         notes = noted.get(str(entry.said.get("notes")), {})
@@ -37,12 +42,11 @@ def decided_on(entries: Sequence[Entry]) -> dict[int, Revision]:
 
 
 def is_masked(revision: Revision) -> bool:
-    task = revision.operation.task
-    mask, texts = task.mask, (revision.arguments, revision.runs_with, revision.changes, task.context)
-    return mask.text(revision.summary) != revision.summary or any(mask.json(text) != text for text in texts)
+    terms = ("summary", "arguments", "runs_with", "changes")
+    return masks.hides(revision, *terms) or masks.hides(revision.operation.task, "context")
 
 
-def _notes_by_digest(operations: set[Operation]) -> dict[str, dict[str, str]]:
+def _notes_by_digest(operations: dict[Operation, Mask]) -> dict[str, dict[str, str]]:
     """One key serves all of an operation's notes. So if one of them is sensitive, it is given for none."""
     written: dict[str, list[str]] = defaultdict(list)
     for operation_id, note in Decision.objects.filter(operation__in=operations).values_list("operation", "note"):
@@ -53,10 +57,9 @@ def _notes_by_digest(operations: set[Operation]) -> dict[str, dict[str, str]]:
     ):
         reasons[operation_id] += texts
     found: dict[str, dict[str, str]] = {}
-    for operation in operations:
+    for operation, mask in operations.items():
         own = (operation.reason, operation.late_result, operation.accepted_reference, operation.settlement)
-        mask = operation.task.mask
-        if any(mask.json(text) != text for text in (*own, *written[operation.pk], *reasons[operation.pk])):
+        if any(mask.shown(text) != text for text in (*own, *written[operation.pk], *reasons[operation.pk])):
             continue
         pairs = [facts.notes(operation, note) for note in written[operation.pk]]
         pairs += [facts.progress_notes(operation)] if operation.accepted_at or operation.allowance else []

@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from django.db.models import Exists, OuterRef
-
+from loops import masks
 from loops.audit import bundles, checkpoints, disclosures
 from loops.audit.chain import Link, stamp
 from loops.audit.models import Entry
-from loops.models import Task
 
 _AT_ONCE = 500
 
@@ -47,10 +45,10 @@ def _lines(numbers: range, previous: str) -> Iterator[str]:
 
 def _count_sensitive(numbers: range) -> int:
     """How many decisions will come without their preview because it holds a sensitive value."""
-    has_mask = Exists(Task.objects.filter(pk=OuterRef("task")).exclude(sensitive=""))
-    decisions = Entry.objects.filter(has_mask, kind="decision", number__lt=numbers.stop).order_by("number")
+    decisions = Entry.objects.filter(kind="decision", number__lt=numbers.stop).order_by("number")
     count, start = 0, numbers.start
     while batch := list(decisions.filter(number__gte=start)[:_AT_ONCE]):
-        count += sum(map(disclosures.is_masked, disclosures.decided_on(batch).values()))
+        with masks.showing():
+            count += sum(map(disclosures.is_masked, disclosures.decided_on(batch).values()))
         start = batch[-1].number + 1
     return count

@@ -1,61 +1,151 @@
-"""Find any of many values in a text, in any letter case, in a time that does not grow with their number."""
+"""Find where a text repeats any of some values, in a time that does not grow with their number.
 
+A value counts in any letter case, and a long one also with spaces or hyphens put in or taken out.
+"""
+
+import json
 import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from loops.core.shortening import LEFT_OUT
+
+Span = tuple[int, int]
+
 SHORTEST = 3  # Hunting for shorter values in prose would blot out ordinary words and numbers.
 _SHORTEST_INSIDE_A_WORD = 6
+_SHORTEST_RESPACED = 8
+_FEW = 100  # So many values are quicker to look for one by one than through an index.
 _WORD = re.compile(r"\w")
 _FRACTION = re.compile(r"\d[.,]\d")
+_GAPS = " -\t\n\r\xa0\u2010\u2011\u2013\u202f"
+_BETWEEN_GAPS = re.compile(f"[^{re.escape(_GAPS)}]")
+_CUT = re.compile(rf"…|\.\.\.+|{LEFT_OUT}")
+_as_json_string = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Echoes:
     def __init__(self, values: Iterable[str]) -> None:
-        self._values = set(map(_folded, values))
-        lengths = defaultdict(set)
-        for value in self._values:
-            lengths[value[:SHORTEST]].add(len(value))
-        self._lengths = {start: sorted(found, reverse=True) for start, found in lengths.items()}
-        self._starts = re.compile(f"[{''.join(map(re.escape, {start[0] for start in lengths}))}]")
+        spellings = {folded(spelled) for value in values for spelled in _spellings(value) if len(spelled) >= SHORTEST}
+        self._as_written = _Finder(spellings)
+        self._squeezed = {squeezed(spelled) for spelled in spellings}
+        self._respaced = _Finder({value for value in self._squeezed if len(value) >= _SHORTEST_RESPACED})
 
-    def spans(self, text: str) -> Iterator[tuple[int, int]]:
-        """From left to right, the longest at each place."""
-        text, done = _folded(text), 0
-        for found in self._starts.finditer(text):
-            if (start := found.start()) >= done:
-                for length in self._lengths.get(text[start : start + SHORTEST], ()):
-                    if (piece := text[start : start + length]) in self._values and _stands_alone(text, start, piece):
-                        done = start + len(piece)
-                        yield start, done
-                        break
+    def spans(self, text: str) -> Iterator[Span]:
+        """Of each value, and of each part of one that a cut has left. They may overlap."""
+        text = folded(text)
+        for start, end in self._as_written.spans(text):
+            if end - start >= _SHORTEST_INSIDE_A_WORD or _stands_alone(text, start, end):
+                yield start, end
+        if respaced := list(self._respaced.spans(squeezed(text))):
+            places = [found.start() for found in _BETWEEN_GAPS.finditer(text)]
+            yield from ((places[start], places[end - 1] + 1) for start, end in respaced)
+        if "…" in text or "..." in text or "left out]" in text:
+            for cut in _CUT.finditer(text):
+                yield from self._parts_around(text, cut)
 
-    def cut_off_at(self, text: str) -> int | None:
-        """Where a value begins that the text's end has cut in two. Give it only a short text."""
-        text = _folded(text)
-        for start in range(len(text) - SHORTEST + 1):
-            place = bisect_right(self._in_order, tail := text[start:])
-            if any(value.startswith(tail) for value in self._in_order[place : place + 1]):
-                return start
-        return None
+    def begun_length(self, text: str) -> int:
+        """How many characters at the text's end may be the beginning of a value."""
+        return max(self._beginnings.lengths_at_end(folded(text), len(text)), default=0)
+
+    def _parts_around(self, text: str, cut: re.Match[str]) -> Iterator[Span]:
+        start, end = cut.span()
+        for length in self._beginnings.lengths_at_end(text, start):
+            begins_a_word = length == start or not _WORD.match(text, start - length - 1)
+            if length >= _SHORTEST_INSIDE_A_WORD or (length >= SHORTEST and begins_a_word):
+                yield start - length, start
+        # People write "…4242" on purpose, to say which card they mean.
+        shortest = SHORTEST if "left out" in cut[0] else _SHORTEST_INSIDE_A_WORD
+        after = text[end : end + self._endings.reach][::-1]
+        for length in self._endings.lengths_at_end(after, len(after)):
+            if length >= shortest:
+                yield end, end + length
 
     @cached_property
-    def _in_order(self) -> list[str]:
-        return sorted(self._values)
+    def _beginnings(self) -> "_Beginnings":
+        return _Beginnings(self._squeezed)
+
+    @cached_property
+    def _endings(self) -> "_Beginnings":
+        return _Beginnings(value[::-1] for value in self._squeezed)
 
 
-def _stands_alone(text: str, start: int, piece: str) -> bool:
+class _Finder:
+    """Finds exactly these values."""
+
+    def __init__(self, values: set[str]) -> None:
+        self._values = values
+        self._lengths: dict[str, set[int]] = defaultdict(set)  # By the values' first characters.
+        for value in values:
+            self._lengths[value[:SHORTEST]].add(len(value))
+
+    def spans(self, text: str) -> Iterator[Span]:
+        if len(self._values) <= _FEW:
+            for value in self._values:
+                start = text.find(value)
+                while start >= 0:
+                    yield start, start + len(value)
+                    start = text.find(value, start + len(value))
+            return
+        for found in self._first_characters.finditer(text):
+            start = found.start()
+            for length in self._lengths.get(text[start : start + SHORTEST], ()):
+                if start + length <= len(text) and text[start : start + length] in self._values:
+                    yield start, start + length
+
+    @cached_property
+    def _first_characters(self) -> re.Pattern[str]:
+        return re.compile(f"[{re.escape(''.join({start[0] for start in self._lengths}))}]")
+
+
+class _Beginnings:
+    """Finds a value that a text breaks off in. The values are squeezed."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        self._in_order = sorted(filter(None, values))
+        self._first_characters = {value[0] for value in self._in_order}
+        self.reach = 2 * max(map(len, self._in_order), default=0)  # With a gap after each character.
+
+    def lengths_at_end(self, text: str, end: int) -> Iterator[int]:
+        """The length of each stretch before `end` that is the beginning of a value, and not all of it."""
+        window = text[max(end - self.reach, 0) : end]
+        whole, at = squeezed(window), 0
+        for start, character in enumerate(window):
+            if character in _GAPS:
+                continue
+            if character in self._first_characters:
+                following = bisect_right(self._in_order, whole[at:])
+                if following < len(self._in_order) and self._in_order[following].startswith(whole[at:]):
+                    yield len(window) - start
+            at += 1
+
+
+def folded(text: str) -> str:
+    """Each character keeps its place. In lower case İ would become two, and a sigma depends on what follows it."""
+    if text.isascii():
+        return text.lower()
+    return text.replace("İ", "i").lower().replace("ς", "σ")
+
+
+def squeezed(text: str) -> str:
+    """Without its spaces and hyphens."""
+    for gap in _GAPS:
+        text = text.replace(gap, "")
+    return text
+
+
+def _spellings(value: str) -> set[str]:
+    """As it is, inside a JSON string, in Markdown, and on one line as in a title."""
+    if len(value) < SHORTEST:
+        return set()
+    in_json = (json.dumps(value)[1:-1], _as_json_string(value)[1:-1])
+    return {value, *in_json, value.replace("_", r"\_").replace("*", r"\*"), " ".join(value.split())}
+
+
+def _stands_alone(text: str, start: int, end: int) -> bool:
     """A short value counts only as a word of its own: 123 is neither in 91234 nor in 123.45."""
-    end = start + len(piece)
-    if len(piece) >= _SHORTEST_INSIDE_A_WORD:
-        return True
     if (start and _WORD.match(text, start - 1)) or _WORD.match(text, end):
         return False
     return not (start > 1 and _FRACTION.match(text, start - 2)) and not _FRACTION.match(text, end - 1)
-
-
-def _folded(text: str) -> str:
-    """Each character keeps its place. In lower case İ would become two, and a sigma depends on what follows it."""
-    return text.replace("İ", "i").lower().replace("ς", "σ")

@@ -1,127 +1,283 @@
-"""Hide the values of a tool's sensitive fields, wherever in a task they turn up."""
+"""What a conversation hides, and how it is hidden in a text.
+
+A value is hidden in three ways: where it stands under a sensitive name, wherever it is repeated once it has been seen
+there, and, if it is a card's number, wherever it stands. `loops.masks` says whose mask applies to which text.
+"""
 
 import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
-from loops.core import jsontext
-from loops.core.echoes import SHORTEST, Echoes
-from loops.core.shortening import may_be_cut_title
+from loops.core import cards, jsontext, named_values
+from loops.core.echoes import Echoes, Span, folded, squeezed
+from loops.core.results import MAX_MESSAGE
 
 HIDDEN = "••••••"
 _LONGEST_AMOUNT = 10**7  # A longer number is more likely that of a card or an account.
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
-_as_json_string = json.JSONEncoder(ensure_ascii=False).encode
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+_NUMBER_AT_THE_END = re.compile(r"[2-6][0-9 -]{0,22}\Z")
+_RESULT_KEYS = frozenset({"ok", "data", "error", "code", "message"})
+# Under a name like `authorization` or `cvv` these give a verdict. Hiding them wherever they recur would hide facts.
+_VERDICTS = frozenset(
+    {"approved", "declined", "pending", "pass", "fail", "match", "required", "missing", "invalid", "valid", "changed"}
+)
+_STORED = ("fields", "values", "guessed", "said")
+_NOT_JSON = (ValueError, ArithmeticError, RecursionError)
+_echoes_of = lru_cache(maxsize=64)(Echoes)
 
 
 @dataclass(frozen=True)
 class Mask:
-    """Field names, and the values seen under them. A model repeats values in prose, so names alone would not do."""
+    """Field names, and the values seen under them. A model repeats values in prose, so names alone would not do.
 
-    fields: frozenset[str] = frozenset()
-    values: frozenset[str] = frozenset()
-    amounts: frozenset[str] = frozenset()  # What people are asked to approve. These are never taken for echoes.
+    `Mask()` hides nothing.
+    """
+
+    fields: frozenset[str] = frozenset()  # The names that tools declare as sensitive.
+    values: frozenset[str] = frozenset()  # Seen under those names, in a context or a tool's arguments or result.
+    guessed: frozenset[str] = frozenset()  # Seen there too: card numbers, and values under names like `password`.
+    said: frozenset[str] = frozenset()  # Of either kind, but seen in what a customer or the model wrote.
+    guesses: bool = False  # Whether it hides what nobody declared.
+    is_incomplete: bool = False  # Some of the task's text was stored before it knew all these names.
+    # Only in the mask of one write: what its approver must be able to read.
+    amounts: frozenset[Decimal] = frozenset()  # No repeated value hides these.
+    essentials: frozenset[str] = frozenset()  # No guess hides these.
 
     def __bool__(self) -> bool:
-        return bool(self.fields)
+        return self.guesses or bool(self.fields)
+
+    def __or__(self, other: "Mask") -> "Mask":
+        both: dict[str, Any] = {name: getattr(self, name) | getattr(other, name) for name in _STORED}
+        both["is_incomplete"] = self.is_incomplete or other.is_incomplete
+        return Mask(**both, guesses=self.guesses or other.guesses)
+
+    @property
+    def has_values(self) -> bool:
+        return bool(self.values or self.guessed or self.said)
 
     @classmethod
     def load(cls, stored: str) -> "Mask":
-        return cls(*map(frozenset, jsontext.loads(stored))) if stored else cls()
+        if not stored:
+            return DEFAULT
+        known = jsontext.loads(stored)
+        sets: dict[str, Any] = {name: frozenset(known.get(name, ())) for name in _STORED}
+        return cls(**sets, guesses=True, is_incomplete=known.get("incomplete", False))
 
     def dump(self) -> str:
-        return (
-            jsontext.dumps([sorted(self.fields), sorted(self.values), *filter(None, [sorted(self.amounts)])])
-            if self
-            else ""
-        )
+        known = {name: sorted(getattr(self, name)) for name in _STORED} | {"incomplete": self.is_incomplete}
+        known = {name: value for name, value in known.items() if value}
+        return jsontext.dumps(known) if known else ""
 
-    def learn(self, fields: Iterable[str], text: str | None = None) -> "Mask":
-        """This mask, widened by some field names and by what JSON text holds under its names, even if cut short."""
+    def learn(self, fields: Iterable[str] = (), *data: str | None) -> "Mask":
+        """This mask, widened by some names, and by the secrets in contexts, arguments or results."""
         names = self.fields.union(fields)
-        if not names:
-            return self
-        found = {value for value in _values_under(names, text or "") if len(value) >= SHORTEST}
-        return self if names == self.fields and found <= self.values else Mask(names, self.values | found, self.amounts)
+        mask = self if names == self.fields else replace(self, fields=names)
+        values, guessed = mask._secrets_in(data)
+        if values <= mask.values and guessed <= mask.guessed:
+            return mask
+        return replace(mask, values=mask.values | values, guessed=mask.guessed | guessed)
 
-    def sparing_amounts(self, arguments: str | None) -> "Mask":
-        """This mask, with the numbers of a write's other arguments left readable even if a secret equals one."""
-        found = {f"{number:f}" for number in self._numbers(jsontext.loads(arguments or "{}"))}
-        return self if found <= self.amounts else Mask(self.fields, self.values, self.amounts | found)
+    def hear(self, *words: str | None) -> "Mask":
+        """This mask, widened by the secrets in what people or the model wrote."""
+        values, guessed = self._secrets_in(words)
+        said = values | guessed
+        return self if said <= self.said else replace(self, said=self.said | said)
+
+    def for_write(self, arguments: Iterable[Any], subject: str | None, amount: str = "") -> "Mask":
+        """The mask for one write's arguments and preview. `arguments` are decoded: as given, and as the tool gets them.
+
+        It forgets what was only said, or a customer could hide the payee by calling it their password.
+        """
+        amounts, essentials = set(), {amount}
+        for name, value in (leaf for each in arguments for leaf in _leaves(each, self._declared)):
+            is_number = type(value) in (int, Decimal)
+            if is_number and abs(value) < _LONGEST_AMOUNT and not self.hides_field(name, value):
+                amounts.add(Decimal(value))
+            if name == subject or "amount" in name.lower():
+                essentials.add(str(value))
+        if _NUMBER.fullmatch(amount) and abs(Decimal(amount)) < _LONGEST_AMOUNT:
+            amounts.add(Decimal(amount))
+        return replace(self, said=frozenset(), amounts=frozenset(amounts), essentials=frozenset(essentials - {""}))
+
+    def shown(self, text: str) -> str:
+        """Text that may or may not be JSON."""
+        return self.json(text) if text.lstrip().startswith(("{", "[", '"')) else self.text(text)
 
     def text(self, text: str) -> str:
-        is_cut = may_be_cut_title(text)  # Before hiding makes it longer.
-        if '"' in text and self.fields:
-            text = _without_values_under(self.fields, text)
-        if not self._echoes:
+        if not self:
             return text
-        spans = list(self._echoes.spans(text))
-        if is_cut and text.endswith("…") and (cut := self._echoes.cut_off_at(text[:-1])) is not None:
-            cut = min([cut, *(start for start, end in spans if end > cut)])
-            spans = [*(span for span in spans if span[1] <= cut), (cut, len(text) - 1)]
-        return _with_hidden(text, spans, HIDDEN)
+        named = (each for each in named_values.find(text, self.fields, self.guesses) if self._is_hidden(each))
+        text = _replaced(text, [(each.start, each.end, each.quote + HIDDEN + each.quote) for each in named])
+        return _replaced(text, [(start, end, HIDDEN) for start, end in _merged(self._spans(text))])
 
     def json(self, text: str) -> str:
         """JSON text with the sensitive fields and their echoes hidden. Text that hides nothing stays as it was."""
-        if not self:
+        if not self._may_hide_in(text):
             return text
         try:
             value = jsontext.loads(text)
             hidden = self.value(value)
-            return self.text(text) if hidden == value else jsontext.dumps(hidden)
-        except (ValueError, ArithmeticError, RecursionError):
+            if hidden != value:
+                return jsontext.dumps(hidden)
+            return self.text(text) if _has_a_key_twice(text) else text  # Decoding dropped the first one's value.
+        except _NOT_JSON:
             return self.learn((), text).text(text)
 
     def value(self, value: Any) -> Any:
         match value:
             case {"ok": False, "error": {"code": str(), "message": str(), **more}} if not more:
                 # Our own words for an error, whatever a tool calls its fields.
-                ours = {"ok": False, "error": {key: self.text(said) for key, said in value["error"].items()}}
+                ours = {"ok": False, "error": {key: self._error_text(said) for key, said in value["error"].items()}}
                 parts = ({key: ours[key]} if key in ours else self.value({key: item}) for key, item in value.items())
                 return dict(pair for part in parts for pair in part.items())  # In their order: exports pair them up.
         if isinstance(value, dict):
-            return {self.text(k): HIDDEN if k in self.fields else self.value(v) for k, v in value.items()}
+            return {self._key(k): HIDDEN if self.hides_field(k, v) else self.value(v) for k, v in value.items()}
         if isinstance(value, list):
             return [self.value(item) for item in value]
         if isinstance(value, str):
             return self.text(value)
+        if value is None or isinstance(value, bool):
+            return value
         return HIDDEN if self.text(str(value)) != str(value) else value
 
-    def numbers_hidden_as_echoes(self, value: Any, name: str = "") -> list[str]:
+    def strings_in(self, text: str) -> str:
+        """JSON text whose keys are ours or a schema's, and so say nothing about its values."""
+
+        def hidden(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: hidden(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return [hidden(item) for item in value]
+            return self.text(value) if isinstance(value, str) else value
+
+        if not self._may_hide_in(text):
+            return text
+        value = jsontext.loads(text)
+        shown = hidden(value)
+        return text if shown == value else jsontext.dumps(shown)
+
+    def unfinished(self, text: str) -> str:
+        """Masked text that a stream is still adding to, less an end that may turn out to be a secret."""
+        begun = [_echoes_of(values).begun_length(text) for values in (self.values, self.guessed, self.said) if values]
+        if self.guesses and (number := _NUMBER_AT_THE_END.search(text[-24:])):
+            begun.append(len(number[0]))
+        return text[: len(text) - max(begun, default=0)]
+
+    def hides_field(self, name: str, value: Any) -> bool:
+        """Whether a value is hidden whole, because of the name that it stands under."""
+        if folded(name) in self._declared:
+            return True
+        if not (self.guesses and named_values.looks_secret(name)):
+            return False
+        # A flag such as `has_password`, a schema, or a payment's `authorization` with its details is no secret.
+        items = value if isinstance(value, list) else [value]
+        texts = [str(item) for item in items if type(item) in (str, int, Decimal)]
+        return any(not named_values.is_placeholder(text) and text not in self.essentials for text in texts)
+
+    def hides_path(self, path: Iterable[str | int], value: Any) -> bool:
+        """Whether a value deep in a document is hidden whole, because of a name on the way to it."""
+        names = [step for step in path if isinstance(step, str)]
+        return any(folded(name) in self._declared for name in names) or any(
+            self.hides_field(n, value) for n in names[-1:]
+        )
+
+    def numbers_hidden_as_echoes(self, value: Any) -> list[str]:
         """The fields that are not sensitive, yet hold a number that `value` hides."""
-        if name in self.fields:
-            return []
-        if isinstance(value, dict | list):
-            inner = value.items() if isinstance(value, dict) else ((name, item) for item in value)
-            return sorted({found for key, item in inner for found in self.numbers_hidden_as_echoes(item, key)})
-        return [self.text(name)] if isinstance(value, int | Decimal) and self.value(value) == HIDDEN else []
+        numbers = ((name, each) for name, each in _leaves(value, self._declared) if type(each) in (int, Decimal))
+        hidden = (name for name, each in numbers if not self.hides_field(name, each) and self.value(each) == HIDDEN)
+        return sorted(set(map(self.text, hidden)))
 
     def restore(self, edited: Any, stored: Any) -> Any:
         """Put back each stored value that an editor saw masked and left alone."""
         return _restored(edited, stored, self.value(stored))
 
-    def _numbers(self, value: Any) -> Iterator[Decimal]:
-        if isinstance(value, dict | list):
-            for item in value if isinstance(value, list) else (v for k, v in value.items() if k not in self.fields):
-                yield from self._numbers(item)
-        elif type(value) in (int, Decimal) and abs(value) < _LONGEST_AMOUNT:
-            yield Decimal(value)
-
     @cached_property
-    def _echoes(self) -> Echoes | None:
-        amounts = set(map(Decimal, self.amounts))
-        secrets = [value for value in self.values if not (_NUMBER.fullmatch(value) and Decimal(value) in amounts)]
-        escaped = (encode(value)[1:-1] for value in secrets for encode in (json.dumps, _as_json_string))
-        in_markdown = (re.sub(r"[_*]", r"\\\g<0>", value) for value in secrets)
-        in_titles = (spelled for value in secrets if len(spelled := " ".join(value.split())) >= SHORTEST)
-        return Echoes([*secrets, *escaped, *in_markdown, *in_titles]) if secrets else None
+    def _declared(self) -> frozenset[str]:
+        return frozenset(map(folded, self.fields))
+
+    def _secrets_in(self, texts: Iterable[str | None]) -> tuple[set[str], set[str]]:
+        """The values under declared names, and those that are guessed to be secret."""
+        values: set[str] = set()
+        guessed: set[str] = set()
+        given = list(filter(None, texts))
+        if not self._has_a_name_or_card("\0".join(given)):  # Most texts have neither, and one look at all is quickest.
+            return values, guessed
+        for text in given:
+            for each in named_values.find(text, self.fields, self.guesses):
+                if each.is_declared:
+                    values.update(each.leaves)
+                else:
+                    secrets = (leaf for leaf in each.leaves if not named_values.is_placeholder(leaf))
+                    guessed.update(map(named_values.without_scheme, secrets))
+            if self.guesses:
+                guessed.update(text[start:end] for start, end in cards.spans(text))
+        return values - {"", HIDDEN}, {value for value in guessed if value.lower() not in _VERDICTS}
+
+    def _has_a_name_or_card(self, text: str) -> bool:
+        return (self.guesses and cards.may_hold_one(text)) or named_values.has_a_name(text, self.fields, self.guesses)
+
+    def _may_hide_in(self, json_text: str) -> bool:
+        """False if it is not worth decoding."""
+        if not (self and json_text):
+            return False
+        may_spell_a_name = bool(self.fields) and "\\u" in json_text
+        return self.has_values or may_spell_a_name or self._has_a_name_or_card(json_text)
+
+    def _is_hidden(self, found: named_values.NamedValue) -> bool:
+        return found.is_declared or not self.essentials.issuperset(found.leaves)
+
+    def _spans(self, text: str) -> Iterator[Span]:
+        """Where a value that the mask knows is repeated, and where a card's number stands."""
+        for start, end in _echoes_of(self.values).spans(text) if self.values else ():
+            if not self._is_an_amount(text[start:end]):
+                yield start, end
+        guesses = list(cards.spans(text)) if self.guesses else []
+        for values in filter(None, (self.guessed, self.said)):
+            guesses += _echoes_of(values).spans(text)
+        for start, end in guesses:
+            if not (self._is_an_amount(text[start:end]) or self._is_essential(text[start:end])):
+                yield start, end
+
+    def _is_an_amount(self, piece: str) -> bool:
+        return bool(self.amounts and _NUMBER.fullmatch(piece)) and Decimal(piece) in self.amounts
+
+    def _is_essential(self, piece: str) -> bool:
+        return any(squeezed(folded(piece)) in squeezed(folded(essential)) for essential in self.essentials)
+
+    def _key(self, key: str) -> str:
+        return key if key in _RESULT_KEYS else self.text(key)
+
+    def _error_text(self, text: str) -> str:
+        """An error that is exactly as long as the limit may have been stored by a release that cut with no mark."""
+        if len(text) == MAX_MESSAGE and not text.endswith("…"):
+            return self.text(f"{text}…").removesuffix("…")
+        return self.text(text)
+
+
+DEFAULT = Mask(guesses=True)  # The mask of a task in which nothing is declared, and nothing has been seen.
+
+
+def _leaves(value: Any, skipped: frozenset[str], name: str = "") -> Iterator[tuple[str, Any]]:
+    """Each plain value with the nearest name above it, but for those under the `skipped` names."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if folded(key) not in skipped:
+                yield from _leaves(item, skipped, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, skipped, name)
+    else:
+        yield name, value
+
+
+def _has_a_key_twice(json_text: str) -> bool:
+    repeats = []
+    json.loads(json_text, object_pairs_hook=lambda pairs: repeats.append(len(dict(pairs)) < len(pairs)))
+    return any(repeats)
 
 
 def _restored(edited: Any, stored: Any, shown: Any) -> Any:
@@ -132,60 +288,22 @@ def _restored(edited: Any, stored: Any, shown: Any) -> Any:
     return stored if edited == shown != stored else edited
 
 
-@lru_cache(maxsize=256)
-def _keys(names: frozenset[str]) -> re.Pattern[str]:
-    # Read by key, not as a document: refused arguments are often cut short, or hold a key twice.
-    keys = "|".join(re.escape(spelling) for name in names for spelling in {json.dumps(name), jsontext.dumps(name)})
-    return re.compile(rf"(?:{keys})\s*:\s*")
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    """In order, with those that overlap made one."""
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged
 
 
-def _fields_in(names: frozenset[str], text: str) -> Iterator[tuple[int, int, Any]]:
-    """Where each value under these names starts and ends, and the value."""
-    end = 0
-    while key := _keys(names).search(text, end):
-        try:
-            value, end = _DECODER.raw_decode(text, key.end())
-        except (ValueError, RecursionError):
-            end = (text.find('"', key.end() + 1) + 1) or len(text)
-            value = text[key.end() : end].strip('"')
-        yield key.end(), end, value
-
-
-def _inner_texts(text: str) -> Iterator[tuple[re.Match[str], str]]:
-    """The strings that may hold JSON themselves, as from a tool that returns JSON as text."""
-    for string in _STRING.finditer(text) if '\\"' in text else ():
-        if '\\"' in string[0]:
-            with suppress(ValueError):
-                yield string, _DECODER.decode(string[0])
-
-
-def _values_under(names: frozenset[str], text: str) -> Iterator[str]:
-    for _, _, value in _fields_in(names, text):
-        yield from _leaves(value)
-    for _, inner in _inner_texts(text):
-        yield from _values_under(names, inner)
-
-
-def _without_values_under(names: frozenset[str], text: str) -> str:
-    """Also those too short to be hunted for as echoes."""
-    text = _with_hidden(text, ((start, end) for start, end, _ in _fields_in(names, text)), f'"{HIDDEN}"')
-    for string, inner in reversed(list(_inner_texts(text))):
-        if (hidden := _without_values_under(names, inner)) != inner:
-            text = text[: string.start()] + jsontext.dumps(hidden) + text[string.end() :]
-    return text
-
-
-def _with_hidden(text: str, spans: Iterable[tuple[int, int]], stand_in: str) -> str:
+def _replaced(text: str, replacements: list[tuple[int, int, str]]) -> str:
+    if not replacements:
+        return text
     pieces, done = [], 0
-    for start, end in spans:
-        pieces.append(text[done:start])
+    for start, end, stand_in in replacements:
+        pieces += [text[done:start], stand_in]
         done = end
-    return stand_in.join([*pieces, text[done:]])
-
-
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif isinstance(value, str):
-        yield value
+    return "".join([*pieces, text[done:]])

@@ -1,23 +1,41 @@
-"""Long text, cut down for a title or a traceback."""
+"""Long text, cut down for a title, an error or a traceback.
+
+Each cut leaves a mark, beside which a mask looks for a part of a value that it knows. It also falls between words, and
+never between a number's groups, so that it leaves no part of a secret that the mask has yet to learn.
+"""
+
+import re
 
 MAX_TRACE = 20_000
 TITLE_LENGTH = 200
+LEFT_OUT = r" \[[0-9,]+ characters left out\] "  # The mark that `shortened` leaves, as a pattern.
+_LONGEST_WORD = 200  # What is longer is cut in two, or text with no spaces would be lost whole.
+_FIRST_WORD = re.compile(rf"(?:\S|(?<=\d) (?=\d)){{0,{_LONGEST_WORD}}}+\s")
 
 
 def shortened(text: str, limit: int = MAX_TRACE) -> str:
-    """Its start and its end. The cuts fall between words: a mask would not know half of a sensitive value."""
+    """Its start and its end."""
     if len(text) <= limit:
         return text
-    start, end = text[: limit // 2], text[-(limit // 2) :]
-    start, end = start.rpartition(" ")[0] or start, end.partition(" ")[2] or end
+    start, end = _up_to_a_word(text, limit // 2), _from_a_word(text[-(limit // 2) :])
     return f"{start} [{len(text) - len(start) - len(end):,} characters left out] {end}"
 
 
+def beginning_of(text: str, limit: int) -> str:
+    """At most `limit` characters, the ellipsis included."""
+    return text if len(text) <= limit else _up_to_a_word(text, limit - 1) + "…"
+
+
 def title_of(prompt: str) -> str:
-    """On one line, and cut between words. A mask knows a sensitive value in that form too."""
-    words = " ".join(prompt.split(maxsplit=TITLE_LENGTH)[:TITLE_LENGTH])
-    return words if len(words) <= TITLE_LENGTH else (words[:TITLE_LENGTH].rpartition(" ")[0] or words[:40]) + "…"
+    """On one line."""
+    return beginning_of(" ".join(prompt.split(maxsplit=TITLE_LENGTH)[:TITLE_LENGTH]), TITLE_LENGTH)
 
 
-def may_be_cut_title(text: str) -> bool:
-    return text.endswith("…") and len(text) <= TITLE_LENGTH + 1
+def _up_to_a_word(text: str, length: int) -> str:
+    return _from_a_word(text[:length][::-1])[::-1]
+
+
+def _from_a_word(text: str) -> str:
+    """Without its first word, which may be the rest of a longer one."""
+    word = _FIRST_WORD.match(text)
+    return text[word.end() :] if word else text

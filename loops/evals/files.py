@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from loops import masks
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, field_path, parse_object
 from loops.core.masking import Mask
@@ -36,6 +37,7 @@ class Line(BaseModel):
     messages: list[dict[str, Any]] = Field(min_length=1)  # The whole task, since any of its reads may be needed.
 
 
+@masks.as_stored()
 def as_line(case: Case, turn: Turn, tools: Mapping[str, Tool[..., Any]]) -> str | None:
     """None if the turn is no longer a case. `tools` judge which made-up values will do for the sensitive ones."""
     if (wanted := expected(turn, None, case.corrected)) is None:
@@ -44,7 +46,7 @@ def as_line(case: Case, turn: Turn, tools: Mapping[str, Tool[..., Any]]) -> str 
     writes = [write for name in _WRITES for write in getattr(wanted, name)]
     calls = calls_to(tools, [call for round_ in rounds_of(entries) for call in round_.proposed])
     calls += [(tools[write.tool], write.text) for write in writes if write.tool in tools]
-    secrets = case.task.current_mask().learn((), jsontext.dumps([write.arguments for write in writes]))
+    secrets = masks.mask_of(case.task).learn((), jsontext.dumps([write.arguments for write in writes]))
     mask = disguise(secrets, calls, everywhere=True)
     line = {
         "task": case.task_id,

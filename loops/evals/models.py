@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from loops import masks
 from loops.core import jsontext
 from loops.core.masking import Mask
 from loops.models import Account, AgentSnapshot, Message, Task
@@ -56,7 +57,9 @@ class Case(models.Model):
     @property
     def mask(self) -> Mask:
         """A developer may have typed a sensitive value that the task never held."""
-        return self.task.mask.learn((), self.correction)
+        mask = masks.mask_of(self.task)
+        with masks.as_stored():
+            return mask.learn((), self.correction)
 
 
 class Run(models.Model):
@@ -110,7 +113,7 @@ class Trial(models.Model):
     case = models.ForeignKey(Case, models.CASCADE, related_name="trials")
     fork = models.OneToOneField(Task, models.SET_NULL, null=True, related_name="trial")
     verdict = models.CharField(max_length=16, blank=True)
-    differences = ContentField(blank=True)  # JSON, masked.
+    differences = ContentField(blank=True, has_own_keys=True)  # JSON, masked.
 
     class Meta:
         indexes = [models.Index(fields=["run", "verdict", "fork"], name="trial_by_progress")]

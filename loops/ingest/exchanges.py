@@ -11,11 +11,10 @@ from django.db import connection
 from django.db.models import F, Value
 from django.db.models.functions import Concat
 
-from loops import transcripts
+from loops import masks, transcripts
 from loops.core import jsontext
 from loops.core.digests import digest
-from loops.core.masking import Mask
-from loops.ingest import masks, matching, meaning, recordings
+from loops.ingest import matching, meaning, recordings
 from loops.ingest.appender import Appender, Place
 from loops.ingest.bodies import Ending, Reply, Request
 from loops.ingest.bulk import Row, insert
@@ -76,7 +75,8 @@ def begin(request: Request, account: Account, agent: ExternalAgent, session: str
     task.asking_since, task.recording.head, task.recording.is_unanswered = at, request.prefixes[-1], True
     if task.identity:
         task.recording.outline = " ".join(matching.outline(request))
-    _hide(task, request.transcript.messages, 0 if match.is_rewritten else since)
+    is_all_new = match.is_rewritten or match.inserted
+    _hide(task, request.transcript.messages[0 if is_all_new else since :], is_whole=match.task is None)
     recordings.save(task, index=False)
     return Begun(task.pk, request, appender.size, since, rounds, appender.places)
 
@@ -107,7 +107,7 @@ def finish(begun: Begun, reply: Reply, ending: Ending) -> None:
         named = map(request.landmark_of, filter(None, [*reply.ids, request.conversation_id]))
         _add_landmarks(task, [(each, task.requests) for each in (task.recording.head, *named)])
     task.asking_since = None
-    _hide(task, whole.messages, len(transcript.messages))
+    _hide(task, reply.messages, is_whole=False)
     recordings.save(task)
 
 
@@ -240,7 +240,7 @@ def _add_landmarks(task: Task, places: list[tuple[str, int]]) -> None:
     insert([Row(Landmark, {"task_id": task.pk, "digest": mark, "round_number": number}) for mark, number in places])
 
 
-def _hide(task: Task, messages: list[transcripts.Message], since: int) -> None:
-    mask: Mask = masks.widened(task.mask, task.agent, messages, since)
-    if mask != task.mask:
+def _hide(task: Task, messages: list[transcripts.Message], *, is_whole: bool) -> None:
+    mask = masks.widened(task.stored_mask, task.agent, messages, is_whole=is_whole)
+    if mask != task.stored_mask:
         task.sensitive = mask.dump()

@@ -34,7 +34,7 @@ class Import(models.Model):
     format = models.CharField(max_length=16)
     source = ContentField()  # The file's name, and the place in it.
     model = ContentField(blank=True)
-    tools = ContentField(blank=True)  # JSON: each declared tool's schema by name. Empty if none was declared.
+    tools = ContentField(blank=True, has_own_keys=True)  # JSON: each declared tool's schema by name, or empty.
     envelope = ContentField()  # JSON: the record less its messages. For developers only.
     notes = ContentField(blank=True, default="")  # How it was read, and what else to know: a sentence a line.
     has_times = models.BooleanField(default=False)  # Its rows' `created_at` is the file's, or else the task's own.

@@ -8,6 +8,9 @@ import zlib
 from typing import Any
 
 from django.db import models
+from django.db.models.query_utils import DeferredAttribute
+
+from loops.models import screen
 
 _ESCAPE = "\N{SYMBOL FOR ESCAPE}"
 _NEEDS_ESCAPE = re.compile(f"[\x00\ud800-\udfff{_ESCAPE}]")
@@ -17,8 +20,53 @@ _clock_lock = threading.Lock()
 _last_tick = 0
 
 
+class _Masked(str):
+    """Masked text that remembers what it stands for."""
+
+    stored: str
+
+
+class _Content(DeferredAttribute):
+    """A row always holds the stored text. It gives masked text while a page or document is made: see `loops.masks`."""
+
+    def __get__(self, row: Any, owner: Any = None) -> Any:
+        if row is None:
+            return self
+        try:
+            stored = row.__dict__[self.field.attname]
+        except KeyError:
+            with screen.as_stored():
+                stored = super().__get__(row, owner)
+        present = screen.current.get()
+        if present is None or not stored:
+            return stored
+        shown = present.shown(row, self.field, stored)
+        if shown == stored:
+            return stored
+        masked = _Masked(shown)
+        masked.stored = stored
+        return masked
+
+    def __set__(self, row: Any, text: Any) -> None:
+        """Django copies attributes from row to row, as in `refresh_from_db`, and the copy must be the real text."""
+        row.__dict__[self.field.attname] = text.stored if type(text) is _Masked else text
+
+
 class ContentField(models.TextField):
-    """Text from a person, model or tool, given back exactly. A NUL is stored as ␛0000, a lone surrogate likewise."""
+    """Text from a person, model or tool, given back exactly. A NUL is stored as ␛0000, a lone surrogate likewise.
+
+    With `has_own_keys` it is JSON whose keys are ours or a schema's, so only the strings in it are masked.
+    """
+
+    descriptor_class = _Content
+
+    def __init__(self, *args: Any, has_own_keys: bool = False, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.has_own_keys = has_own_keys
+
+    def get_db_prep_save(self, value: Any, connection: Any) -> Any:
+        screen.require_stored_text("Content is stored")
+        return super().get_db_prep_save(value, connection)
 
     def get_prep_value(self, value: Any) -> Any:
         value = super().get_prep_value(value)

@@ -9,13 +9,13 @@ from django.utils import timezone
 
 from loops.core import jsontext, money
 from loops.core.digests import digest
-from loops.core.masking import Mask
 from loops.core.vocabulary import SENT, State
 from loops.models.accounts import Account, Right
 from loops.models.calls import GateCall
 from loops.models.fields import ContentField, new_operation_id, new_salt
 from loops.models.lookups import folded
 from loops.models.rounds import Proposal
+from loops.models.screen import as_stored
 from loops.models.tasks import Task
 from loops.policy.declarations import Approvers, Needs
 from loops.policy.places import load_needs
@@ -133,7 +133,7 @@ class Operation(Terms):
 
     # The books. An erasure keeps the amount, and a reference that is not sensitive, so each has a salt of its own.
     amount_salt = models.CharField(max_length=64, default=new_salt)
-    service_reference = ContentField(blank=True)  # Show it through `shown_reference`.
+    service_reference = ContentField(blank=True)
     reference_field = ContentField(blank=True)  # The name under which the tool's results give it.
     reference_salt = models.CharField(max_length=64, blank=True)
     rules = models.CharField(max_length=64, blank=True)  # The digest of the rules under which it was last judged.
@@ -205,6 +205,7 @@ class Operation(Terms):
     def __str__(self) -> str:
         return self.id
 
+    @as_stored()
     def digest_of(self, terms: Terms) -> str:
         shown = [terms.arguments, terms.summary, terms.changes, terms.approvals_needed]
         if terms.digest_version > 1:
@@ -212,17 +213,6 @@ class Operation(Terms):
         if terms.digest_version > 2:
             shown += [terms.amount, terms.currency]
         return digest([self.id, terms.revision, self.fingerprint, self.task.salt, self.task.context, *shown])
-
-    def shown_reference(self, mask: Mask) -> str:
-        """The service's reference, masked as it would be in the tool's result."""
-        if not self.service_reference:
-            return ""
-        (shown,) = mask.value({self.reference_field: self.service_reference}).values()
-        return shown
-
-    @property
-    def has_sensitive_reference(self) -> bool:
-        return self.shown_reference(self.task.mask) != self.service_reference
 
     def is_repeated_by(self) -> Q:
         """A filter for the operations that count as its repeats. In a session, see `GateCall.twins`."""

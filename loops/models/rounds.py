@@ -1,6 +1,6 @@
 """The rows of a task's transcript. It is append-only, and each message is stored once."""
 
-from typing import Self
+from typing import Any, Self
 
 from django.db import models
 from django.db.models import Q
@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from loops.core.results import Result
 from loops.core.vocabulary import Outcome, StopReason
+from loops.models import screen
 from loops.models.accounts import Account
 from loops.models.fields import ContentField
 from loops.models.pictures import Attachment, from_list
@@ -31,7 +32,7 @@ class Message(models.Model):
     # Digests: of the account, the task and the Idempotency-Key; and of the request's body.
     identity = models.CharField(max_length=64, blank=True)
     request_digest = models.CharField(max_length=64, blank=True)
-    attachments = ContentField(blank=True)  # JSON: the list of its pictures.
+    attachments = ContentField(blank=True, has_own_keys=True)  # JSON: the list of its pictures.
     unseen_pictures = models.PositiveSmallIntegerField(default=0)  # How many a request to the model had to leave out.
     # Not yet part of the transcript. `after_round` is set anew when it is delivered.
     waiting = models.BooleanField(default=False)
@@ -73,6 +74,10 @@ class Round(models.Model):
 
     def __str__(self) -> str:
         return f"round {self.number} of {self.task_id}"
+
+    @classmethod
+    def from_db(cls, *loaded: Any, **options: Any) -> Self:
+        return screen.noted(super().from_db(*loaded, **options))
 
     @property
     def is_accepted(self) -> bool:

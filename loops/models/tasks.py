@@ -1,7 +1,7 @@
 """A task, and the agent as it was when the task ran."""
 
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Self
@@ -14,8 +14,9 @@ from loops.core import jsontext
 from loops.core.budget import Budget
 from loops.core.completion import ToolSpec
 from loops.core.digests import digest
-from loops.core.masking import Mask
+from loops.core.masking import DEFAULT, Mask
 from loops.core.vocabulary import ENDED, UNDER_WAY, Status
+from loops.models import screen
 from loops.models.accounts import Account
 from loops.models.fields import ContentField, new_salt, new_task_id
 from loops.models.lookups import folded
@@ -114,7 +115,7 @@ class Task(models.Model):
     given_context = ContentField(blank=True)  # JSON: what the context hook made `context` from, if there was a hook.
     on_behalf_of = models.CharField(max_length=150, blank=True)  # Whom a service account last named.
     acted_for = models.TextField(blank=True)  # All whom it has named, each as `name_mark` gives it.
-    sensitive = ContentField(blank=True)  # A stored Mask.
+    sensitive = ContentField(blank=True)  # The secrets seen in this task. Read it as `stored_mask`.
     # In every lasting digest of its content, and erased with it: nobody can then test a guess against them.
     salt = models.CharField(max_length=64, default=new_salt)
     setup = models.ForeignKey(AgentSnapshot, models.PROTECT, null=True, related_name="+", db_index=False)
@@ -130,7 +131,7 @@ class Task(models.Model):
     stopping = models.CharField(max_length=32, blank=True)  # A stop that waits for a write's outcome.
     detail = ContentField(blank=True)  # Why it stopped, or why it waits.
     trace = ContentField(blank=True)  # For developers only.
-    draft = ContentField(blank=True)  # JSON: what a stream has brought so far.
+    draft = ContentField(blank=True, has_own_keys=True)  # JSON: what a stream has brought so far.
 
     requests = models.PositiveIntegerField(default=0)
     attempts = models.PositiveIntegerField(default=0)
@@ -158,7 +159,7 @@ class Task(models.Model):
     erased_at = models.DateTimeField(null=True)
 
     objects = TaskQuerySet.as_manager()
-    _loaded_mask = "", Mask()
+    _loaded_mask = "", DEFAULT
 
     class Meta:
         indexes = [
@@ -195,6 +196,10 @@ class Task(models.Model):
 
     def __str__(self) -> str:
         return self.id
+
+    @classmethod
+    def from_db(cls, *loaded: Any, **options: Any) -> Self:
+        return screen.noted(super().from_db(*loaded, **options))
 
     @property
     def has_ended(self) -> bool:
@@ -235,11 +240,16 @@ class Task(models.Model):
         return Decimal(self.cost_text) if self.cost_text else None
 
     @property
-    def mask(self) -> Mask:
-        """Loading a large mask takes a while, so it is kept for as long as it is the stored one."""
-        if self._loaded_mask[0] != self.sensitive:
+    @screen.as_stored()
+    def stored_mask(self) -> Mask:
+        """This task's own part of its conversation's mask. To hide something, ask `loops.masks`."""
+        if self._loaded_mask[0] != self.sensitive:  # Loading a large mask takes a while.
             self._loaded_mask = self.sensitive, Mask.load(self.sensitive)
         return self._loaded_mask[1]
+
+    @property
+    def mask(self) -> Mask:
+        return Mask() if screen.current.get() else self.stored_mask
 
     def was_for(self, account: Account) -> bool:
         return name_mark(account.username) in self.acted_for
@@ -252,23 +262,31 @@ class Task(models.Model):
 
     def current_mask(self) -> Mask:
         """Read this after the transcript: a worker may have stored a sensitive value since the task was read."""
-        if self.sensitive:
+        if not screen.current.get():
             self.refresh_from_db(fields=["sensitive"])
         return self.mask
 
     def note_sensitive(
-        self, texts: Iterable[str | None], names: Iterable[str] = (), *, to_approve: bool = False
+        self,
+        data: Iterable[str | None] = (),
+        names: Iterable[str] = (),
+        *,
+        said: Iterable[str | None] = (),
     ) -> None:
-        """Widen the mask by what these JSON texts hold. Call it in the transaction that stores them.
+        """Learn the secrets in a tool's `data`, or in what was `said`. Call it in the transaction that stores the text.
 
-        `to_approve`: they are a write's arguments, whose amounts a person must be able to read.
+        `names` are those that the agent declares now.
         """
-        if not (self.sensitive or names):
-            return
-        mask = self.current_mask().learn(names)
-        for text in texts:
-            mask = mask.learn((), text).sparing_amounts(text) if to_approve else mask.learn((), text)
-        if mask != self.mask:
-            self.sensitive = mask.dump()
-            self._loaded_mask = self.sensitive, mask
+        if self.sensitive:  # Whoever stored a message or a result meanwhile may have added to it.
+            self.refresh_from_db(fields=["sensitive"])
+        mask = self.stored_mask
+        if not mask.fields.issuperset(names):
+            mask = replace(mask.learn(names), is_incomplete=True)
+        self.widen_mask(mask.learn((), *data).hear(*said))
+
+    def widen_mask(self, mask: Mask) -> None:
+        """Call it with the task locked."""
+        if mask != self.stored_mask:
+            self.refresh_from_db(fields=["sensitive"])
+            self.sensitive = (self.stored_mask | mask).dump()
             self.save(update_fields=["sensitive"])

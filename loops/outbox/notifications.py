@@ -7,6 +7,7 @@ from typing import Any
 
 from django.utils.timesince import timeuntil
 
+from loops import masks
 from loops.core.vocabulary import State
 from loops.models.review import Review
 from loops.outbox import failure, links
@@ -21,9 +22,10 @@ _DOT_OF_A_HOST = re.compile(r"(?<=\w)\.(?=[^\W\d]{2})")
 _TO_FULL_WIDTH = ord("＠") - ord("@")
 
 
+@masks.showing()
 def compose(delivery: Delivery) -> str | None:
     """None once nobody needs to act on it."""
-    operation, task = delivery.operation, delivery.task
+    operation = delivery.operation
     assert operation
     if delivery.event == Event.OUTCOME_UNKNOWN:
         wanted, call_to_act = operation.state == State.UNKNOWN, "It was sent, and nobody knows whether it happened."
@@ -36,7 +38,7 @@ def compose(delivery: Delivery) -> str | None:
         if (places := Review(operation).places).named_groups:
             lead += f"It needs {places.still_needed}. "
         call_to_act = f"{lead}It expires in {timeuntil(operation.expires_at)}."
-    summary = inert(task.mask.text(operation.summary))
+    summary = inert(operation.summary)
     # Our own words come first: at the start of a line, more characters count as markup.
     return f"Request: {summary}\n{call_to_act}\n{links.to_operation(operation.id)}" if wanted else None
 

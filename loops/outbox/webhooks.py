@@ -10,8 +10,8 @@ from typing import Any
 
 from django.conf import settings
 
+from loops import masks
 from loops.core import jsontext
-from loops.core.masking import Mask
 from loops.core.vocabulary import Status
 from loops.models import Operation
 from loops.outbox import failure, links
@@ -22,15 +22,15 @@ from loops.providers.failures import retry_after
 from loops.providers.limit import Interrupted, Limit
 
 
+@masks.showing()
 def compose(delivery: Delivery) -> str:
     task = delivery.task
-    mask = task.mask
     data = {
         "task": task.id,
         "agent": task.agent,
-        "reference": mask.text(task.reference) or None,
-        "url": mask.text(task.url) or None,
-        **(_about_operation(delivery, delivery.operation, mask) if delivery.operation else _about_end(delivery, mask)),
+        "reference": task.reference or None,
+        "url": task.url or None,
+        **(_about_operation(delivery, delivery.operation) if delivery.operation else _about_end(delivery)),
     }
     return jsontext.dumps({"type": delivery.event, "timestamp": delivery.created_at.isoformat(), "data": data})
 
@@ -71,39 +71,39 @@ def _signed(message_id: str, body: bytes) -> dict[str, str]:
     return {"webhook-id": message_id, "webhook-timestamp": timestamp, "webhook-signature": " ".join(signatures)}
 
 
-def _about_end(delivery: Delivery, mask: Mask) -> dict[str, Any]:
+def _about_end(delivery: Delivery) -> dict[str, Any]:
     task, facts = delivery.task, delivery.facts
     completed = facts["status"] == Status.COMPLETED
-    answer = task.rounds.values_list("text", flat=True).get(number=facts["rounds"]) if completed else None
+    answer = task.rounds.defer("message", "reasoning").get(number=facts["rounds"]).text if completed else None
     writes = task.operations.filter(proposal__round__number__lte=facts["rounds"]).order_by("id")
     return {
         "link": links.to_task(task.id),
         "status": facts["status"],
         "stop_reason": facts["stop_reason"],
-        "answer": answer and mask.text(answer),
-        "operations": [{"id": o.id, "tool": o.tool, "state": o.state, "summary": mask.text(o.summary)} for o in writes],
+        "answer": answer,
+        "operations": [{"id": o.id, "tool": o.tool, "state": o.state, "summary": o.summary} for o in writes],
     }
 
 
-def _about_operation(delivery: Delivery, operation: Operation, mask: Mask) -> dict[str, Any]:
+def _about_operation(delivery: Delivery, operation: Operation) -> dict[str, Any]:
     terms = operation.revisions.get(revision=delivery.facts["revision"])
     return {
         "link": links.to_operation(operation.id),
         "operation": operation.id,
         "tool": operation.tool,
-        "summary": mask.text(terms.summary),
+        "summary": terms.summary,
         "digest": terms.digest,
         "approvals_needed": terms.approvals_needed,
         "needs": [{"groups": need.groups, "count": need.count} for need in terms.needed if terms.approvals_needed],
         "on_behalf_of": operation.on_behalf_of or None,
         "expires_at": operation.expires_at.isoformat(),
-        **(_about_outcome(delivery, operation, mask) if delivery.event in (Event.SETTLED, Event.ENDED) else {}),
+        **(_about_outcome(delivery, operation) if delivery.event in (Event.SETTLED, Event.ENDED) else {}),
     }
 
 
-def _about_outcome(delivery: Delivery, operation: Operation, mask: Mask) -> dict[str, Any]:
+def _about_outcome(delivery: Delivery, operation: Operation) -> dict[str, Any]:
     return {
         "state": delivery.facts.get("state", operation.state),
-        "accepted_reference": mask.text(operation.accepted_reference) or None,
-        "settlement": mask.value(jsontext.loads(operation.settlement or "null")),
+        "accepted_reference": operation.accepted_reference or None,
+        "settlement": jsontext.loads(operation.settlement or "null"),
     }

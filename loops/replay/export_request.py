@@ -40,7 +40,9 @@ def _imported_settings(task: Task, mask: Mask) -> Json:
     if source is None:
         return {}
     schemas = json.loads(source.tools or "{}", parse_float=Decimal, parse_constant=RawJSON)
-    echoes = Mask(values=mask.values)  # A schema names the sensitive fields, and holds none of them.
+    echoes = Mask(
+        values=mask.values, guessed=mask.guessed, said=mask.said, guesses=True
+    )  # A schema names the sensitive fields, and holds none of them.
     tools = [
         {"type": "function", "function": {"name": name} | ({"parameters": schema} if schema else {})}
         for name, schema in echoes.value(schemas).items()

@@ -68,7 +68,7 @@ class Disguise(Mask):
 
     @cached_property
     def _plain(self) -> Mask:
-        return Mask(self.fields, self.values, self.amounts)
+        return Mask() | self
 
     @cached_property
     def _real(self) -> re.Pattern[str] | None:
@@ -83,7 +83,7 @@ def disguise(mask: Mask, calls: Sequence[tuple[Tool[..., Any], str]], *, everywh
         with suppress(ArgumentError):
             tool.bind(text)
             inventor.cover(tool, parse_arguments(text))
-    return Disguise(mask.fields, mask.values, mask.amounts, inventor.made_up)
+    return Disguise(mask.fields, mask.values, mask.guessed, mask.said, mask.guesses, made_up=inventor.made_up)
 
 
 def calls_to(tools: Mapping[str, Tool[..., Any]], proposals: Sequence[Proposal]) -> list[tuple[Tool[..., Any], str]]:

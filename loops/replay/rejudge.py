@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
 
+from loops import masks
 from loops.core import jsontext
 from loops.core.budget import Stop, overgrown, overspent
 from loops.core.completion import Completion, ProposedCall, Usage
@@ -59,6 +60,7 @@ class ReplayedRound:
         return [call for call in self.calls if call.differs] if self.now and not self.now.word else []
 
 
+@masks.as_stored()
 def replay(task: Task, entries: list[Entry], agent: Agent) -> list[ReplayedRound]:
     """An import's rounds and calls count as accepted then. Each round is judged on the history as it was recorded."""
     state = _Replay(task, agent)

@@ -17,6 +17,7 @@ from django.utils import timezone
 from loops.core.shortening import shortened
 from loops.models import Operation, Task
 from loops.models.db import release_connection
+from loops.models.screen import require_stored_text
 from loops.runner import hung
 from loops.runner.lost_contact import may_be_on_its_way
 from loops.tools.contract import Context, ToolError
@@ -66,6 +67,7 @@ def in_seconds(seconds: float) -> datetime:
 
 
 def start(function: Callable[[], Any]) -> Future[Ending]:
+    require_stored_text("A tool or hook is entered")
     release_connection()
     future: Future[Ending] = Future()
 

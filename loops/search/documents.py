@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from loops import masks
 from loops.core.digests import digest
 from loops.core.masking import Mask
 from loops.insight.models import Document
@@ -34,23 +35,28 @@ def build(task_ids: Collection[str]) -> dict[str, Document]:
         texts[task_id].append((f"Round {number}, call", f"{tool} {call_id or ''}"))
         texts[task_id] += [(f"Round {number}, arguments", arguments or ""), (f"Round {number}, result", result or "")]
     # Last, because a worker may have widened a mask along with what was just read.
-    tasks = Task.objects.filter(pk__in=task_ids).values_list("pk", "sensitive", "reference")
-    return {pk: _document(pk, mask, [("Reference", reference), *texts[pk]]) for pk, mask, reference in tasks}
+    tasks = list(Task.objects.filter(pk__in=task_ids))
+    hiding = masks.build(tasks)
+    return {t.pk: _document(t.pk, hiding[t.pk], [("Reference", t.reference), *texts[t.pk]]) for t in tasks}
 
 
-def _document(task_id: str, sensitive: str, texts: Iterable[tuple[str, str]]) -> Document:
-    mask = Mask.load(sensitive)
+def digest_of(mask: Mask) -> str:
+    return digest(mask.dump())
+
+
+def _document(task_id: str, mask: Mask, texts: Iterable[tuple[str, str]]) -> Document:
     passages = [(label, _readable(text, mask)) for label, text in texts if text]
     terms = " ".join(terms_of("\n".join(text for _, text in passages))).encode()
     if len(terms) > MAX_TERM_BYTES:
         terms = terms[:MAX_TERM_BYTES].rpartition(b" ")[0]
     lines = "\n".join(f"{label}\t{text}" for label, text in passages)[:MAX_PASSAGE_LENGTH]
-    return Document(task_id=task_id, mask_digest=digest(sensitive), terms=terms.decode(), passages=lines)
+    return Document(task_id=task_id, mask_digest=digest_of(mask), terms=terms.decode(), passages=lines)
 
 
 def _readable(text: str, mask: Mask) -> str:
     """One line, with JSON's escapes spelled out. That can spell out a sensitive value, so it is masked again."""
-    text = mask.json(text)
-    if text.startswith(("{", "[", '"')):
-        text = _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
-    return mask.text(" ".join(unicodedata.normalize("NFC", _UNSTORABLE.sub(" ", mask.text(text))).split()))
+    shown = line = mask.shown(text)
+    if line.startswith(("{", "[", '"')):
+        line = _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), line)
+    line = " ".join(unicodedata.normalize("NFC", _UNSTORABLE.sub(" ", line)).split())
+    return mask.text(line) if mask.has_values and line != shown else line

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from loops.core.digests import digest
+from loops import masks
 from loops.insight.models import Document
 from loops.models import Task
+from loops.search.documents import digest_of
 from loops.search.index import Lookup
 from loops.search.terms import Query, fold
 
@@ -85,10 +86,10 @@ def _ever_further_back(newest: list[int]) -> Iterator[int]:
 
 def _confirmed(document: Document, query: Query) -> str | None:
     """Its passages, unless the index was wrong about it."""
-    task, passages = document.task, document.passages or ""
-    if document.mask_digest == digest(task.sensitive):
+    mask, passages = masks.mask_of(document.task), document.passages or ""
+    if document.mask_digest == digest_of(mask):
         return passages if query.phrases_are_in(passages) else None
-    passages = task.mask.text(passages)  # The task went on, and hides more than when it was indexed.
+    passages = mask.text(passages)  # The conversation hides more than when it was indexed.
     return passages if query.matches(passages) else None
 
 

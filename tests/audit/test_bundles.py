@@ -13,8 +13,8 @@ from loops.audit import bundles, checkpoints, extracts, signing
 from loops.audit.models import Entry, Head
 from tests.audit.from_the_docs import verified
 from tests.audit.tampering import tamper
-from tests.support.bank import Bank, refund_call
-from tests.support.provider import propose
+from tests.support.bank import Bank
+from tests.support.provider import call, propose
 
 REJECTED = AssertionError, InvalidSignature, KeyError, ValueError
 
@@ -103,8 +103,12 @@ def test_the_command_needs_no_database_and_reads_files_as_windows_saves_them(ref
 
 
 def test_a_bundle_says_how_many_previews_it_left_out(engine, refund, check, tmp_path):
-    engine.serve(*Bank(sensitive=["order_id"]).tools)
-    engine.approve(engine.run(propose(refund_call(5, "DE-4455"))).operations.get())
+    engine.serve(*Bank().tools)
+    engine.approve(
+        engine.run(
+            propose(call("refund", {"order_id": "B2", "amount": 5, "note": "4000056655665556"}))
+        ).operations.get()
+    )
     read = check(bundle())
     assert (read.decisions, read.previews, read.sensitive_previews) == (3, 2, 1)
     assert check(bundle(until=refund.ended_at)).sensitive_previews == 0

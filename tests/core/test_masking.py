@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loops.core import jsontext
-from loops.core.masking import HIDDEN, Mask
+from loops.core.masking import DEFAULT, HIDDEN, Mask
 from loops.core.shortening import title_of
 
 
 def test_a_value_is_hidden_under_its_name_and_where_it_is_echoed():
     text = '{"payee": {"iban": "DE02 1203", "name": "Shop"}, "pin": 7, "amount": 1.10}'
-    mask = Mask().learn(["iban", "pin"], text)
+    mask = DEFAULT.learn(["iban", "pin"], text)
     assert mask.json(text) == f'{{"payee": {{"iban": "{HIDDEN}", "name": "Shop"}}, "pin": "{HIDDEN}", "amount": 1.10}}'
     assert mask.text("Paid 7 to de02 1203.") == f"Paid 7 to {HIDDEN}."
     assert Mask.load(mask.dump()) == mask
@@ -52,7 +52,7 @@ def test_json_that_a_tool_returns_as_text_is_masked_too(depth):
 
 def test_an_amount_stays_readable_though_a_secret_equals_it():
     arguments = '{"cvc": "250", "card": 41111111111, "amount": 250.0, "again": 41111111111}'
-    mask = Mask.load(Mask().learn(["cvc", "card"], arguments).sparing_amounts(arguments).dump())
+    mask = DEFAULT.learn(["cvc", "card"], arguments).for_write([jsontext.loads(arguments)], subject=None)
     assert jsontext.loads(mask.json(arguments)) == {"cvc": HIDDEN, "card": HIDDEN, "amount": 250, "again": HIDDEN}
     assert mask.text("Refund $250 to 41111111111") == f"Refund $250 to {HIDDEN}"
     assert Mask().learn(["cvc"], '{"cvc": 123}').text("$123.45 or $1,123") == "$123.45 or $1,123"
@@ -61,7 +61,7 @@ def test_an_amount_stays_readable_though_a_secret_equals_it():
 @given(st.sets(st.text("abİΣς", min_size=6, max_size=8), min_size=1, max_size=20), st.lists(st.integers(0, 19)))
 def test_each_of_many_values_is_found_in_any_letter_case(values, picks):
     echoed = [sorted(values)[pick % len(values)].replace("a", "A") for pick in picks]
-    assert Mask(frozenset("f"), frozenset(values)).text(" - ".join(echoed)) == " - ".join([HIDDEN] * len(picks))
+    assert Mask(frozenset("f"), frozenset(values)).text(", ".join(echoed)) == ", ".join([HIDDEN] * len(picks))
 
 
 @given(st.integers(150, 205), st.sampled_from([" ", "\n", "\t", "  "]))

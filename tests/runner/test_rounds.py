@@ -201,7 +201,7 @@ def test_sensitive_values_are_learned_from_arguments_results_and_context(engine)
 
     engine.serve(payee)
     task = engine.run(propose(call("payee", {"card": "4000-0001"})), context={"iban": "FR-0099"})
-    assert task.mask.values == {"4000-0001", "DE-0042", "FR-0099"}
+    assert task.stored_mask.values == {"4000-0001", "DE-0042", "FR-0099"}
 
 
 def test_no_read_starts_after_a_cancel(engine, bank):

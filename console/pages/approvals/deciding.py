@@ -10,6 +10,7 @@ from django.shortcuts import redirect
 from console.pages.approvals.inbox import InboxQuery
 from console.pages.approvals.views import find, show
 from console.pages.guard import page
+from loops import masks
 from loops.actions import access, decisions, settling
 from loops.actions.errors import Conflict, Invalid, Refusal
 from loops.models import Actor, Right, Verdict
@@ -111,7 +112,7 @@ def _refused(
         "happened": request.POST.get("happened"),
         "errors": refusal.fields,
     }
-    problem, reread = found.task.mask.text(refusal.detail), isinstance(refusal, Conflict)
+    problem, reread = masks.mask_of(found.task).text(refusal.detail), isinstance(refusal, Conflict)
     return show(request, actor, found, status=refusal.status, problem=problem, must_reread=reread, **typed)
 
 

@@ -8,11 +8,11 @@ from console.pages.approvals.inbox import InboxQuery
 from console.pages.approvals.operation_view import OperationView
 from console.pages.approvals.views import find, show
 from console.pages.guard import page
+from loops import masks
 from loops.actions import access, decisions
 from loops.actions.errors import Conflict, Invalid, Refusal
-from loops.actions.reveal import reveal
-from loops.core.masking import Mask
-from loops.models import Actor, Operation, Right
+from loops.actions.reveal import shown_to
+from loops.models import Actor, Operation, Revision, Right
 from loops.tools.tool import WriteTool
 
 
@@ -27,11 +27,12 @@ def edit(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
     digest = request.POST.get("digest", "")
     # What counts as touched is judged against the version that the form was made from.
     shown = found.revisions.filter(digest=digest).first() if digest.isalnum() else None
-    form = _form(now.tool, found, arguments=(shown or found).arguments)
+    form = _form(now.tool, found, shown)
     form.take(request.POST)
     try:
         if "reveal" in request.POST:
-            return _edit_again(request, actor, found, form, reveal(actor, found.task))
+            with shown_to(actor, found.task, reveal=True):
+                return _edit_again(request, actor, found, form)
         if "add" in request.POST or "remove" in request.POST:
             return _edit_again(request, actor, found, form)
         if not form.touched and now.may_edit and digest == found.digest:
@@ -43,30 +44,27 @@ def edit(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
 
 
 def _edit_again(
-    request: HttpRequest,
-    actor: Actor,
-    found: Operation,
-    sent: EditForm,
-    mask: Mask | None = None,
-    refusal: Refusal | None = None,
+    request: HttpRequest, actor: Actor, found: Operation, sent: EditForm, refusal: Refusal | None = None
 ) -> HttpResponse:
     """The present version, with this person's changes laid over it."""
     now, digest = OperationView(found, actor.account), request.POST.get("digest", "")
-    form = _form(now.tool, found, mask)
+    form = _form(now.tool, found)
     left_out = form.take_changes_of(sent)
-    problem = found.task.mask.text(refusal.detail) if refusal else ""
+    problem = masks.mask_of(found.task).text(refusal.detail) if refusal else ""
     status = refusal.status if refusal else 200
     if not now.may_edit:
-        return show(request, actor, found, mask=mask, status=status, problem=problem, note=sent.as_typed)
+        return show(request, actor, found, status=status, problem=problem, note=sent.as_typed)
     if digest != found.digest:
         problem = f"{now.change_since(digest)} This is the new version, with your changes laid over it, not yet saved."
         if left_out:
             problem += f" Make your changes to {' and '.join(left_out)} again: that was changed too."
     elif refusal and refusal.fields and now.tool and form.mark_errors(now.tool.bind):
         problem = "Correct what is marked below."
-    return show(request, actor, found, mask=mask, status=status, form=form, problem=problem)
+    return show(request, actor, found, status=status, form=form, problem=problem)
 
 
-def _form(tool: WriteTool | None, found: Operation, mask: Mask | None = None, arguments: str = "") -> EditForm:
+def _form(tool: WriteTool | None, found: Operation, version: Revision | None = None) -> EditForm:
     schema, subject = (tool.signature.schema, tool.subject) if tool else ({}, None)
-    return EditForm(schema, arguments or found.arguments or "{}", subject, found.task.mask if mask is None else mask)
+    mask = masks.mask_of(version or found)
+    with masks.as_stored():  # The form keeps each real value, to put back where its mask is left alone.
+        return EditForm(schema, (version or found).arguments or "{}", subject, mask)

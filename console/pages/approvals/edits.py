@@ -42,7 +42,7 @@ def changes_between(before: str, after: str, mask: Mask) -> list[Change]:
 def _changes(old: Any, new: Any, path: tuple[str | int, ...], mask: Mask) -> Iterator[Change]:
     if _identity(old) == _identity(new):
         return
-    is_hidden = bool(mask.fields.intersection(path))
+    is_hidden = mask.hides_path(path, old) or mask.hides_path(path, new)
     if isinstance(old, dict) and isinstance(new, dict) and not is_hidden:
         for key in old | new:
             yield from _changes(old.get(key, ABSENT), new.get(key, ABSENT), (*path, key), mask)

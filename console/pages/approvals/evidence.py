@@ -1,4 +1,4 @@
-"""What an approver reads before deciding, with sensitive values hidden, in a fixed number of queries."""
+"""What an approver reads before deciding, in a fixed number of queries."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 
 from console.pages.approvals.recorded import Recorded, recorded_conversation
 from loops.core import jsontext
-from loops.core.masking import Mask
+from loops.core.masking import HIDDEN
 from loops.core.state_names import name_of_state
 from loops.core.vocabulary import Outcome, State, StopReason
 from loops.models import Account, Message, Operation, Proposal, Revision, Round, Verdict, batches
@@ -55,8 +55,8 @@ class Event:
     note: str = ""
 
 
-def summary_of(operation: Operation, mask: Mask | None = None) -> str:
-    return (operation.task.mask if mask is None else mask).text(operation.summary) or f"{operation.tool} {ERASED}"
+def summary_of(operation: Operation) -> str:
+    return operation.summary or f"{operation.tool} {ERASED}"
 
 
 def approvers_of(operation: Operation) -> str:
@@ -66,20 +66,18 @@ def approvers_of(operation: Operation) -> str:
 class Evidence:
     """Prefetch the operation's `decisions__account`."""
 
-    def __init__(self, operation: Operation, reader: Account, mask: Mask) -> None:
-        self.operation, self.task, self.reader, self.mask = operation, operation.task, reader, mask
-        self.summary = summary_of(operation, mask)
-        self.reference, self.url = mask.text(self.task.reference), self.task.url
-        if mask.text(self.url) != self.url:
-            self.url = ""
+    def __init__(self, operation: Operation, reader: Account) -> None:
+        self.operation, self.task, self.reader = operation, operation.task, reader
+        self.summary = summary_of(operation)
+        self.reference, self.url = self.task.reference, "" if HIDDEN in self.task.url else self.task.url
 
     @property
     def changes(self) -> dict[str, Any]:
-        return self.mask.value(self.operation.changes_by_label)
+        return self.operation.changes_by_label
 
     @property
     def asked_again(self) -> str:
-        return self.mask.text(self.operation.reason) if self.operation.state == State.PENDING else ""
+        return self.operation.reason if self.operation.state == State.PENDING else ""
 
     @cached_property
     def revisions(self) -> list[Revision]:
@@ -97,7 +95,7 @@ class Evidence:
         before, now = self.revisions[-2:]
         if (before.summary, before.changes) == (now.summary, now.changes):
             return None
-        return self.mask.text(before.summary), self.mask.value(before.changes_by_label)
+        return before.summary, before.changes_by_label
 
     @cached_property
     def conversation(self) -> list[Said]:
@@ -113,7 +111,7 @@ class Evidence:
 
     @cached_property
     def recorded(self) -> Recorded | None:
-        return recorded_conversation(self.operation, self.mask)
+        return recorded_conversation(self.operation)
 
     @cached_property
     def unseen_by_model(self) -> list[Said]:
@@ -129,7 +127,7 @@ class Evidence:
         return self.task.messages.filter(role__in=["user", "staff", "assistant"]).select_related("author")
 
     def _said(self, entry: Message | Round) -> Said:
-        text = ERASED if self.task.erased_at else self.mask.text(entry.text or "")
+        text = ERASED if self.task.erased_at else entry.text or ""
         if isinstance(entry, Round) or entry.role == "assistant":  # An outside agent reports its model's words.
             return Said("Assistant", text)
         return Said("Staff" if entry.role == "staff" else "Customer", text, entry)
@@ -140,7 +138,7 @@ class Evidence:
         noted = (
             d for d in self.operation.decisions.all() if d.verdict in (Verdict.COMMENT, Verdict.APPROVE) and d.note
         )
-        return [Event(d.created_at, str(d.account), self.mask.text(d.note)) for d in noted]
+        return [Event(d.created_at, str(d.account), d.note) for d in noted]
 
     @cached_property
     def lookups(self) -> list[Lookup]:
@@ -155,8 +153,7 @@ class Evidence:
         for proposal in batches.other_writes(self.operation).select_related("operation__task", "result"):
             other, earlier = operation_of(proposal), proposal.pk < self.operation.proposal_id
             if other:
-                mask = self._mask_of(other)
-                related.append(Related(other, summary_of(other, mask), mask.text(other.reason), earlier))
+                related.append(Related(other, summary_of(other), other.reason, earlier))
             else:
                 related.append(Related(None, proposal.tool, self._problem(proposal), earlier))
         return related
@@ -171,17 +168,17 @@ class Evidence:
 
     @property
     def arguments(self) -> str:
-        return self.mask.json(self.operation.exact_request)
+        return self.operation.exact_request
 
     @property
     def context(self) -> dict[str, Any]:
-        return self.mask.value(_decoded(self.task.context))
+        return _decoded(self.task.context)
 
     @property
     def result(self) -> str:
         """What the tool itself answered, such as the payment service's reference."""
         if late := self.operation.late_result or self.operation.settlement:
-            return self.mask.json(late)
+            return late
         if self.operation.state not in (State.SUCCEEDED, State.ACCEPTED) or self.operation.settled_by_person:
             return ""
         return self._data(self.operation.proposal)
@@ -196,10 +193,10 @@ class Evidence:
         withdrawals = [decision for decision in operation.decisions.all() if decision.verdict == Verdict.WITHDRAW]
         for revision in self.revisions[1:]:
             if not revision.editor and not any(d.revision == revision.revision - 1 for d in withdrawals):
-                yield Event(revision.created_at, "Put up again", self.mask.text(revision.reason))
+                yield Event(revision.created_at, "Put up again", revision.reason)
         for decision in operation.decisions.all():
             what = decision.get_verdict_display().capitalize() + (f" by {decision.account}" if decision.account else "")
-            yield Event(decision.created_at, what, self.mask.text(decision.note))
+            yield Event(decision.created_at, what, decision.note)
         if operation.dispatched_at:
             yield Event(operation.dispatched_at, "Sent")
         if operation.unknown_at:
@@ -207,30 +204,26 @@ class Evidence:
         if operation.accepted_at:
             yield Event(operation.accepted_at, "Accepted by the service")
         if operation.ended_at and not (operation.settled_by_person or operation.state in _BY_A_PERSON):
-            yield Event(operation.ended_at, name_of_state(operation.state), self.mask.text(operation.reason))
+            yield Event(operation.ended_at, name_of_state(operation.state), operation.reason)
 
     def _listed(self, others: OperationQuerySet) -> list[Related]:
         """Those that were sent come first, so that no number of rejected ones can push one out of sight."""
         found = others.visible_to(self.reader).select_related("task").prefetch_related("decisions__account")
         first = found.alias(unsent=Q(dispatched_at=None)).order_by("unsent", "-id")[:MOST_REPEATS]
-        return [Related(o, self.mask.text(summary_of(o, self._mask_of(o))), _who_decided(o)) for o in first]
-
-    def _mask_of(self, other: Operation) -> Mask:
-        """Its own task's mask, as read with it. Revealing one task reveals no other."""
-        return self.mask if other.task_id == self.task.pk and not self.mask else other.task.mask
+        return [Related(o, summary_of(o), _who_decided(o)) for o in first]
 
     def _lookup(self, proposal: Proposal) -> Lookup:
-        asked = self.mask.json(proposal.arguments or "")
+        asked = proposal.arguments or ""
         if proposal.result.outcome != Outcome.SUCCEEDED:
             return Lookup(proposal.tool, asked, "", self._problem(proposal))
         return Lookup(proposal.tool, asked, self._data(proposal), "")
 
     def _data(self, proposal: Proposal) -> str:
         answer = told(proposal.result)
-        return jsontext.dumps(self.mask.value(answer.get("data"))) if isinstance(answer, dict) else ""
+        return jsontext.dumps(answer.get("data")) if isinstance(answer, dict) else ""
 
     def _problem(self, proposal: Proposal) -> str:
-        return self.mask.text(error_message(proposal)) or ERASED
+        return error_message(proposal) or ERASED
 
 
 def error_message(proposal: Proposal) -> str:

@@ -151,12 +151,11 @@ class Inbox:
         return list(found[start : start + count])
 
     def _row(self, operation: Operation) -> Row:
-        mask = operation.task.mask
         return Row(
             operation,
             self.query.url(operation.pk),
-            summary_of(operation, mask),
-            mask.text(operation.task.reference),
+            summary_of(operation),
+            operation.task.reference,
             len(operation.approvals()),
             self.colleagues.get(operation.pk, []),
         )

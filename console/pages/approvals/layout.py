@@ -54,7 +54,7 @@ class Layout:
     def _masked(self, value: Any, path: tuple[str, ...]) -> Any:
         if value is ABSENT or value is None:
             return value
-        return HIDDEN if self._mask.fields.intersection(path) else self._mask.value(value)
+        return HIDDEN if self._mask.hides_path(path, value) else self._mask.value(value)
 
     def _resolve(self, declared: Any) -> tuple[Schema, bool]:
         """The schema with its reference followed and "or null" taken off, and whether it had that."""

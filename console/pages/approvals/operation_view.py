@@ -32,7 +32,7 @@ class OperationView:
     """Prefetch the operation's `decisions__account`."""
 
     def __init__(self, operation: Operation, reader: Account) -> None:
-        self.operation, self.reader, self._mask = operation, reader, operation.task.mask
+        self.operation, self.reader = operation, reader
         self._agent = agent_registry.agents().get(operation.task.agent)
         self.review = Review(operation)
         self.is_approver = not self.review.decision_blocker(reader)
@@ -141,7 +141,7 @@ class OperationView:
 
     @cached_property
     def report(self) -> Report:
-        operation, why = self.operation, self._mask.text(self.operation.why)
+        operation, why = self.operation, self.operation.why
         within = f", within the allowance {operation.allowance}" if operation.allowance else ""
         approved = f"Approved by policy{within}." if operation.by_policy else f"Approved by {approvers_of(operation)}."
         if operation.contradicted:
@@ -168,7 +168,7 @@ class OperationView:
             case State.SUCCEEDED:
                 return Report("good", "Succeeded", f"{approved} {why}".strip())
             case State.FAILED:
-                said = self._mask.text(error_message(operation.proposal))
+                said = error_message(operation.proposal)
                 return Report("bad", "Declined: it did not happen", f"{said} {approved}".strip())
             case State.UNKNOWN:
                 return Report("doubt", "Outcome unknown", f"It was sent, and may or may not have happened. {why}")
@@ -211,13 +211,13 @@ class OperationView:
         return Report("bad", "Contradicted", f"{detail} {self._acknowledgement() or advice}")
 
     def _late_failure(self) -> Report:
-        said = self._mask.text(jsontext.loads(self.operation.settlement or "{}").get("error", {}).get("message", ""))
+        said = jsontext.loads(self.operation.settlement or "{}").get("error", {}).get("message", "")
         advice = "The customer may have been told that it was on its way."
         return Report("bad", "Failed after it was accepted", f"{said} {self._acknowledgement() or advice}".strip())
 
     def _acknowledgement(self) -> str:
         done = self._decision(Verdict.ACKNOWLEDGE) if self.operation.acknowledged_at else None
-        return f"Acknowledged by {done.account}: {self._mask.text(done.note) or ERASED}" if done else ""
+        return f"Acknowledged by {done.account}: {done.note or ERASED}" if done else ""
 
     def _decision(self, *verdicts: Verdict) -> Decision | None:
         return next((d for d in reversed(self.operation.decisions.all()) if d.verdict in verdicts), None)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from loops.core.masking import Mask
 from loops.ingest import links
 from loops.models import Message, Operation, Proposal, Round, Task
 from loops.models.transcript import in_order
@@ -16,8 +15,8 @@ class Recorded:
     said: list[dict[str, str]]
 
 
-def recorded_conversation(operation: Operation, mask: Mask) -> Recorded | None:
-    """Up to the call, if the recording holds it, and otherwise up to now. Both tasks' masks apply."""
+def recorded_conversation(operation: Operation) -> Recorded | None:
+    """Up to the call, if the recording holds it, and otherwise up to now."""
     if (task := links.recordings_of(operation.task).first()) is None:
         return None
     pairs = links.gated_calls(task, operation.task)
@@ -28,11 +27,10 @@ def recorded_conversation(operation: Operation, mask: Mask) -> Recorded | None:
     since = written[-1].after_round if written else 0
     replies = task.rounds.filter(number__range=(since, number), text__gt="", sub_agent=None).only("number", "text")
     entries: list[Message | Round] = in_order([*written, *replies.order_by("-number")[: 2 * MOST_MESSAGES]])
-    own = task.current_mask()
     said = [
         {
             "speaker": "Assistant" if isinstance(each, Round) else "Customer",
-            "text": own.text(mask.text(each.text or "")),
+            "text": each.text or "",
         }
         for each in entries
     ]

@@ -13,9 +13,9 @@ from console.pages.approvals.inbox import Inbox, InboxQuery
 from console.pages.approvals.operation_view import OperationView
 from console.pages.frame import Frame
 from console.pages.guard import page
+from loops import masks
 from loops.actions import access
 from loops.actions import reveal as revealing
-from loops.core.masking import Mask
 from loops.models import Actor, Operation, Right
 
 
@@ -35,7 +35,8 @@ def operation(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResp
 @page(Right.READ, ["POST"])
 def reveal(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
     found = find(actor, operation_id)
-    return show(request, actor, found, mask=revealing.reveal(actor, found.task))
+    with revealing.shown_to(actor, found.task, reveal=True):
+        return show(request, actor, found)
 
 
 @page(Right.READ)
@@ -84,16 +85,15 @@ def find(actor: Actor, operation_id: str) -> Operation:
     return found
 
 
-def show(
-    request: HttpRequest, actor: Actor, found: Operation, *, mask: Mask | None = None, status: int = 200, **more: Any
-) -> HttpResponse:
+@masks.showing()
+def show(request: HttpRequest, actor: Actor, found: Operation, *, status: int = 200, **more: Any) -> HttpResponse:
     listing = Inbox(actor.account, InboxQuery.read(request.GET, found))
-    return _render(request, actor, listing, _about(actor, found, mask) | more, status)
+    return _render(request, actor, listing, _about(actor, found) | more, status)
 
 
-def _about(actor: Actor, found: Operation, mask: Mask | None = None) -> dict[str, Any]:
+def _about(actor: Actor, found: Operation) -> dict[str, Any]:
     now = OperationView(found, actor.account)
-    evidence = Evidence(found, actor.account, found.task.mask if mask is None else mask)
+    evidence = Evidence(found, actor.account)
     return {"operation": found, "reader": now, "evidence": evidence, "stamp": now.stamp, "digest": found.digest}
 
 
@@ -107,8 +107,7 @@ def _render(
     if found := shown.get("operation"):
         shown |= {"open_id": found.pk, "open_by": listing.colleagues.get(found.pk)}
         shown["has_field_for_note"] = shown["reader"].has_form_for(shown.get("note_for"))
-        is_masked = bool(shown["evidence"].mask) and revealing.hides_something(found.task)
-        shown["may_reveal"] = is_masked and revealing.may_reveal(actor.account, found.task)
+        shown["may_reveal"] = revealing.hides_something(found.task) and revealing.may_reveal(actor.account, found.task)
     after = request.GET.get("after", "")
     if after.isidentifier() and Operation.objects.visible_to(actor.account).filter(pk=after).exists():
         shown["last"] = _about(actor, find(actor, after))

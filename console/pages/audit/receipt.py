@@ -11,10 +11,10 @@ from django.utils import timezone
 
 from console.pages.audit import policy_wording
 from console.pages.guard import page
+from loops import masks
 from loops.actions import access
 from loops.audit import history, people, verify
 from loops.audit.models import Entry
-from loops.core.masking import Mask
 from loops.models import Actor, Decision, Operation, Revision, Right, Verdict
 from loops.models.transcript import result_of
 
@@ -31,37 +31,38 @@ def receipt(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRespon
     until = operation.dispatched_at or operation.ended_at or timezone.now()
     written = task.messages.filter(Q(waiting=False, after_round__lt=proposal.round.number) | Q(created_at__lte=until))
     asked = list(written.select_related("author").order_by("pk"))
-    result, mask = result_of(proposal), task.current_mask()
+    result = result_of(proposal)
     entries = list(Entry.objects.filter(task=task.pk, operation=operation.pk).order_by("number"))
-    decided = _decisions_by_stage(operation, mask)
+    decided = _decisions_by_stage(operation)
+    with masks.as_stored():
+        problems = verify.problems_of(task.pk)
     shown = {
         "operation": operation,
         "task": task,
-        "mask": mask,
         "flags": [(flag, history.FLAGS[flag]) for flag in history.flags_of(operation)],
-        **{name: mask.text(getattr(operation, name)) for name in ("summary", "reason", "accepted_reference")},
-        **{name: mask.json(getattr(operation, name)) for name in ("late_result", "settlement")},
-        "reference": mask.text(task.reference),
-        "context": mask.json(task.context),
-        "asked": [(message, mask.text(message.text)) for message in asked],
-        "proposed": mask.json(proposal.arguments or ""),
-        "versions": _versions(operation, mask, decided["before"], entries),
+        **{name: getattr(operation, name) for name in ("summary", "reason", "accepted_reference")},
+        **{name: getattr(operation, name) for name in ("late_result", "settlement")},
+        "reference": task.reference,
+        "context": task.context,
+        "asked": [(message, message.text) for message in asked],
+        "proposed": proposal.arguments or "",
+        "versions": _versions(operation, decided["before"], entries),
         "while_in_doubt": decided["in doubt"],
         "afterwards": decided["after"],
-        "told": mask.json(result.text) if result else "",
+        "told": result.text if result else "",
         "repeats": _repeats(operation),
         "entries": entries,
-        "problems": verify.problems_of(task.pk),
+        "problems": problems,
         "now": timezone.now(),
     }
     return render(request, "audit/receipt.html", shown)
 
 
-def _decisions_by_stage(operation: Operation, mask: Mask) -> dict[str, list[Shown]]:
+def _decisions_by_stage(operation: Operation) -> dict[str, list[Shown]]:
     issuers = people.issuers() if operation.decisions.filter(credential__startswith="token").exists() else {}
     stages: dict[str, list[Shown]] = defaultdict(list)
     for decision in operation.decisions.select_related("account"):
-        shown = {"row": decision, "note": mask.text(decision.note), "issue": issuers.get(decision.credential)}
+        shown = {"row": decision, "note": decision.note, "issue": issuers.get(decision.credential)}
         stages[_stage_of(decision, operation)].append(shown)
     return stages
 
@@ -74,7 +75,7 @@ def _stage_of(decision: Decision, operation: Operation) -> str:
     return "in doubt" if operation.dispatched_at and decision.created_at > operation.dispatched_at else "before"
 
 
-def _versions(operation: Operation, mask: Mask, decided: list[Shown], entries: list[Entry]) -> list[Shown]:
+def _versions(operation: Operation, decided: list[Shown], entries: list[Entry]) -> list[Shown]:
     revisions, versions = list(operation.revisions.select_related("editor")), []
     for before, revision in pairwise(revisions[:1] + revisions):
         own = [each for each in decided if each["row"].revision == revision.revision]
@@ -82,12 +83,12 @@ def _versions(operation: Operation, mask: Mask, decided: list[Shown], entries: l
         versions.append(
             {
                 "row": revision,
-                **{name: mask.text(getattr(revision, name)) for name in ("summary", "reason", "why_people")},
-                **{name: mask.json(getattr(revision, name)) for name in ("arguments", "runs_with")},
-                "before": before.arguments,
-                "changes": mask.value(revision.changes_by_label),
+                **{name: getattr(revision, name) for name in ("summary", "reason", "why_people")},
+                **{name: getattr(revision, name) for name in ("arguments", "runs_with")},
+                "before": before,
+                "changes": revision.changes_by_label,
                 "needed": policy_wording.needed(revision),
-                "spend": mask.text(policy_wording.spend(revision)),
+                "spend": policy_wording.spend(revision),
                 "events": _with_escalations(own, revision, entries),
                 "by_policy": Verdict.POLICY in verdicts,
                 "was_seen": bool(verdicts),

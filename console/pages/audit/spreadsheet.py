@@ -10,7 +10,6 @@ from console.templatetags._text import marked_plainly, spelled_out
 from loops.audit import history
 from loops.audit.chain import stamp
 from loops.core import jsontext
-from loops.core.masking import Mask
 from loops.models import Decision, Operation
 
 # New columns go at the end, for whoever reads them by position.
@@ -38,25 +37,26 @@ def inert(text: str) -> str:
 
 
 def _cells(operation: Operation) -> list[object]:
-    task, mask, decisions = operation.task, operation.task.mask, operation.decisions.all()
-
-    def json(text: str) -> str:
-        return spelled_out(mask.json(text))
-
+    task, decisions = operation.task, operation.decisions.all()
     return [
         *(operation.pk, stamp(operation.created_at), task.agent, operation.team, operation.tool),
-        *(mask.text(operation.summary), json(operation.arguments), task.requester),
+        *(operation.summary, spelled_out(operation.arguments), task.requester),
         " | ".join(map(_decision, decisions)),
-        *(operation.state, mask.text(operation.reason), " ".join(history.flags_of(operation))),
+        *(operation.state, operation.reason, " ".join(history.flags_of(operation))),
         *map(stamp, (operation.approved_at, operation.dispatched_at, operation.ended_at)),
-        *(task.pk, mask.text(task.reference), operation.digest, stamp(task.erased_at)),
-        *(operation.on_behalf_of, json(operation.runs_with), policy_wording.needed(operation), operation.allowance),
-        *(mask.text(policy_wording.spend(operation)), mask.text(operation.why_people)),
+        *(task.pk, task.reference, operation.digest, stamp(task.erased_at)),
+        *(
+            operation.on_behalf_of,
+            spelled_out(operation.runs_with),
+            policy_wording.needed(operation),
+            operation.allowance,
+        ),
+        *(policy_wording.spend(operation), operation.why_people),
         policy_wording.escalated_to(operation.escalated_needs),
         # As JSON, so that no note can pass for a second one by someone else.
-        spelled_out(jsontext.dumps(notes)) if (notes := _notes(decisions, mask)) else "",
-        *(stamp(operation.accepted_at), mask.text(operation.accepted_reference), stamp(operation.overdue_at)),
-        *(json(operation.settlement), stamp(operation.acknowledged_at)),
+        spelled_out(jsontext.dumps(notes)) if (notes := _notes(decisions)) else "",
+        *(stamp(operation.accepted_at), operation.accepted_reference, stamp(operation.overdue_at)),
+        *(spelled_out(operation.settlement), stamp(operation.acknowledged_at)),
     ]
 
 
@@ -66,5 +66,5 @@ def _decision(decision: Decision) -> str:
     return f"{decision.get_verdict_display()}{who} at {stamp(decision.created_at)}{groups}"
 
 
-def _notes(decisions: Iterable[Decision], mask: Mask) -> list[dict[str, str]]:
-    return [{"by": str(d.account), "verdict": d.verdict, "text": mask.text(d.note)} for d in decisions if d.note]
+def _notes(decisions: Iterable[Decision]) -> list[dict[str, str]]:
+    return [{"by": str(d.account), "verdict": d.verdict, "text": d.note} for d in decisions if d.note]

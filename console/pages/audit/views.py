@@ -114,7 +114,7 @@ def _totals(totals: operations.Totals) -> dict[str, Any]:
 
 
 def _row(operation: Operation) -> dict[str, Any]:
-    summary = operation.task.mask.text(operation.summary)
+    summary = operation.summary
     decided = (decision for decision in operation.decisions.all() if decision.verdict != Verdict.COMMENT)
     deciders = ("the policy" if d.verdict == Verdict.POLICY else str(d.account) for d in decided)
     return {

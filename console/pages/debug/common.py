@@ -4,6 +4,7 @@ from typing import Any
 
 from django.http import HttpRequest
 
+from loops import masks
 from loops.actions import access
 from loops.actions.errors import Invalid
 from loops.models import Actor, Task
@@ -12,9 +13,10 @@ from loops.tools.agent import Agent
 EXCERPT_LENGTH = 4000
 
 
+@masks.showing()
 def about(task: Task) -> dict[str, Any]:
     """For the header of a page about one task."""
-    return {"task": task, "title": task.mask.text(task.title) or task.pk}
+    return {"task": task, "title": task.title or task.pk}
 
 
 def agents_by_fit(actor: Actor, task: Task) -> list[Agent]:
@@ -40,6 +42,5 @@ def pager(start: int, size: int, total: int) -> dict[str, int | None]:
     return {"previous": max(start - size, 0) if start else None, "next": start + size if start + size < total else None}
 
 
-def excerpt(masked: str, length: int = EXCERPT_LENGTH) -> str:
-    """Mask first: half of a sensitive value would not be recognised."""
-    return masked if len(masked) <= length else f"{masked[:length]}… ({len(masked) - length:,} more characters)"
+def excerpt(text: str, length: int = EXCERPT_LENGTH) -> str:
+    return text if len(text) <= length else f"{text[:length]}… ({len(text) - length:,} more characters)"

@@ -10,9 +10,9 @@ from django.shortcuts import render
 from console.pages.debug.common import about, pager, whole_number
 from console.pages.debug.compare_rows import Row, Side, rows_of
 from console.pages.guard import page
+from loops import masks
 from loops.actions import access, forks
 from loops.actions.errors import Conflict, NotFound
-from loops.core.masking import Mask
 from loops.evals.models import Trial
 from loops.evals.results import Result
 from loops.models import Actor, Right, Task
@@ -25,6 +25,7 @@ _TASK_ID = re.compile(r"t_[0-9a-z]+")
 
 
 @page(Right.DEBUG)
+@masks.as_stored()  # Two hidden values may differ.
 def compare(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     task, wanted = forks.find_material(actor, task_id), request.GET.get("with", "").strip()
     if not wanted:
@@ -35,8 +36,7 @@ def compare(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
         access.record_refusal(actor, refusal, "GET /tasks/<str:task_id>/compare/")
         return _picker(request, actor, task, refusal)
     sides = Side(task, other), Side(other, task)
-    one, two = task.current_mask(), other.current_mask()
-    mask = Mask(one.fields | two.fields, one.values | two.values, one.amounts & two.amounts)  # They may share secrets.
+    mask = masks.mask_of(task) | masks.mask_of(other)  # They may share secrets.
     rows = rows_of(*sides)
     first = next((at for at, row in enumerate(rows) if row.differs), None)
     start = whole_number(request, "start")

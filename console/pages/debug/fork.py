@@ -8,6 +8,7 @@ from django.shortcuts import redirect, render
 
 from console.pages.debug.common import about, agents_by_fit, excerpt, is_own, whole_number
 from console.pages.guard import page
+from loops import masks
 from loops.actions import access, forks
 from loops.actions.errors import Refusal
 from loops.core.arguments import ArgumentError, parse_object
@@ -23,17 +24,17 @@ _READS = [("recorded", "Reuse the recorded results"), ("live", "Run them for rea
 class ForkForm(forms.Form):
     """Texts are shown masked. One that comes back as it was shown is left alone, hidden values and all."""
 
+    @masks.showing()
     def __init__(self, data: Any, parent: Task, kept: list[Entry], agents: list[Agent]) -> None:
         super().__init__(data, label_suffix="")
-        mask = parent.current_mask()
         self.texts: list[str] = []
         if message := forks.last_message(kept):
-            self._add_text("message", "The last user message", mask.text(message.text))
+            self._add_text("message", "The last user message", message.text)
         for call in forks.last_calls(kept):
-            label, result = f"Result of {mask.text(call.tool)[:80]} in round {call.round.number}", result_of(call)
-            help_text = f"Called with {excerpt(mask.json(call.arguments or 'nothing'), 200)}"
+            label, result = f"Result of {call.tool[:80]} in round {call.round.number}", result_of(call)
+            help_text = f"Called with {excerpt(call.arguments or 'nothing', 200)}"
             help_text += "" if result else ", and given no result."
-            self._add_text(f"result_{call.position}", label, mask.json(result.text) if result else "", help_text)
+            self._add_text(f"result_{call.position}", label, result.text if result else "", help_text)
         self._add_text("new_message", "A new user message", "")
         self.fields["new_message"].required = forks.needs_a_message(kept)
         self.fields["agent"] = forms.ChoiceField(choices=[(agent.name, agent.name) for agent in agents])

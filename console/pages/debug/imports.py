@@ -12,6 +12,7 @@ from django.urls import reverse
 
 from console.pages.debug.common import about, whole_number
 from console.pages.guard import page
+from loops import masks
 from loops.actions import forks, imports
 from loops.actions.errors import Invalid, NotFound, TooLarge
 from loops.core import jsontext
@@ -89,6 +90,7 @@ def _to_the_fault(request: HttpRequest, stored: Stored) -> HttpResponse:
     )
 
 
+@masks.showing()
 def _listing(stored: list[Stored]) -> dict[str, Any]:
     ids = list(dict.fromkeys(each.task_id for each in stored))
     tasks = Task.objects.filter(pk__in=ids[:_LISTED]).select_related("imported").defer("imported__envelope")
@@ -97,7 +99,7 @@ def _listing(stored: list[Stored]) -> dict[str, Any]:
     found = {row["pk"]: row for row in Task.objects.filter(pk__in=ids[:_LISTED]).values("pk").annotate(**counts)}
     added = len({each.task_id for each in stored if each.is_new})
     rows = [
-        about(task) | found[task.pk] | {"source": task.mask.text(task.imported.source)}
+        about(task) | found[task.pk] | {"source": task.imported.source}
         for task in tasks.filter(imported__isnull=False).order_by("pk")
     ]
     return {"rows": rows, "added": added, "known": len(stored) - added, "unlisted": len(ids) - len(rows)}
@@ -109,13 +111,13 @@ def source(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     imported = None if task.is_recording else Import.objects.filter(task=task).first()
     if imported is None:
         raise NotFound("This task was not imported, so it has no source file.")
-    start, mask = whole_number(request, "start") or 0, task.mask
+    start = whole_number(request, "start") or 0
     entries = importing.raw_entries(task, start, start + _ENTRIES_A_PAGE + 1)
     shown = {
         "imported": imported,
-        "source": mask.text(imported.source),
-        "envelope": mask.json(imported.envelope) if imported.envelope != "{}" and not start else "",
-        "entries": list(enumerate(map(mask.json, entries[:_ENTRIES_A_PAGE]), start)),
+        "source": imported.source,
+        "envelope": imported.envelope if imported.envelope != "{}" and not start else "",
+        "entries": list(enumerate(map(masks.mask_of(task).json, entries[:_ENTRIES_A_PAGE]), start)),
         "previous": max(start - _ENTRIES_A_PAGE, 0) if start else None,
         "next": start + _ENTRIES_A_PAGE if len(entries) > _ENTRIES_A_PAGE else None,
     }

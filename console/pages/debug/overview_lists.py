@@ -120,16 +120,16 @@ def _sums(tasks: QuerySet[Task]) -> dict[str, Any]:
 
 
 def _call(call: Any) -> dict[str, Any]:
-    mask, result, number = call.task.mask, result_of(call), call.round.number
+    result, number = result_of(call), call.round.number
     return about(call.task) | {
         "place": f"?at=round-{number}#call-{number}-{call.position + 1}",
-        "what": excerpt(f"{mask.text(call.tool)} {mask.json(call.arguments or '')}", 200),
+        "what": excerpt(f"{call.tool} {call.arguments or ''}", 200),
         "state": result and result.outcome,
-        "remark": result and mask.text(result.code),
+        "remark": result and result.code,
     }
 
 
 def _write(operation: Any) -> dict[str, Any]:
-    what = excerpt(operation.task.mask.text(operation.summary), 200) or operation.tool
+    what = excerpt(operation.summary, 200) or operation.tool
     shown = {"operation": operation, "what": what, "state": operation.state, "remark": DECISIONS[operation.decision]}
     return about(operation.task) | shown

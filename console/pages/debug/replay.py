@@ -7,6 +7,7 @@ from django.shortcuts import render
 
 from console.pages.debug.common import about, agents_by_fit, excerpt
 from console.pages.guard import page
+from loops import masks
 from loops.actions import access, forks
 from loops.core.masking import Mask
 from loops.models import Actor, Right
@@ -25,7 +26,7 @@ def replay(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
         return render(request, "debug/no_agent.html", about(task))
     agent = access.find_agent(actor, request.GET.get("agent") or agents[0].name)
     rounds = rejudge.replay(task, load_transcript(task), agent)
-    mask = task.current_mask()
+    mask = masks.mask_of(task)
     changes = [change for each in rounds for change in _changes(each, mask)]
     judged = [each for each in rounds if each.now]
     shown = {
@@ -45,8 +46,8 @@ def _changes(each: ReplayedRound, mask: Mask) -> list[dict[str, Any]]:
     changes = [
         {
             "round": number,
-            "tool": mask.text(call.proposal.tool),
-            "arguments": excerpt(mask.json(call.proposal.arguments or "")),
+            "tool": call.proposal.tool,
+            "arguments": excerpt(call.proposal.arguments or ""),
             "rulings": [_shown(call.then, mask), _shown(call.now, mask)],
         }
         for call in each.changed_calls

@@ -12,6 +12,7 @@ from console.pages.debug.common import about, agents_by_fit, excerpt
 from console.pages.debug.search import SearchFilters
 from console.pages.evals.common import written
 from console.pages.guard import page
+from loops import masks
 from loops.actions import access, forks, suites
 from loops.actions.errors import Invalid, Refusal
 from loops.evals.cases import cases_of, expected
@@ -86,8 +87,9 @@ def _listed(request: HttpRequest, actor: Actor) -> list[Task]:
     return found
 
 
+@masks.as_stored()  # The tools validate what is expected.
 def _turns(actor: Actor, task: Task) -> list[dict[str, Any]]:
-    mask, agent = task.current_mask(), next(iter(agents_by_fit(actor, task)), None)
+    mask, agent = masks.mask_of(task), next(iter(agents_by_fit(actor, task)), None)
     return [
         {
             "value": str(turn.number),

@@ -10,6 +10,7 @@ from django.shortcuts import redirect, render
 from console.pages.debug.common import agents_by_fit, excerpt
 from console.pages.evals.common import written
 from console.pages.guard import page
+from loops import masks
 from loops.actions import access, suites
 from loops.actions.errors import Refusal
 from loops.core.arguments import ArgumentError, parse_arguments
@@ -64,6 +65,7 @@ def _split(text: str) -> list[str]:
 
 
 @page(Right.DEBUG, methods=("GET", "POST"))
+@masks.as_stored()  # The tools validate what is expected.
 def case(request: HttpRequest, actor: Actor, case_id: int) -> HttpResponse:
     found = suites.find_case(actor, case_id)
     turn, mask, agent = turn_of(found), found.mask, next(iter(agents_by_fit(actor, found.task)), None)

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from django.db.models import QuerySet, Sum
 from django.db.models.functions import Length
 
-from loops.core.masking import Mask
 from loops.models import Message, Round, Task, ToolResult
 from loops.transcripts.answer_check import unsupported
 
@@ -32,9 +31,9 @@ class Sources:
         return [(0, self._system), *results, *self._messages.values_list("after_round", "text")]
 
 
-def marked(answer: Round, sources: Iterable[tuple[int, str]], mask: Mask) -> Pieces:
-    """The masked answer in pieces, each with whether it is unsupported."""
-    text, pieces, end = mask.text(answer.text or ""), [], 0
+def marked(answer: Round, sources: Iterable[tuple[int, str]]) -> Pieces:
+    """The answer in pieces, each with whether it is unsupported."""
+    text, pieces, end = answer.text or "", [], 0
     for start, stop in unsupported(text, (source for after, source in sources if after < answer.number)):
         pieces += [(text[end:start], False), (text[start:stop], True)]
         end = stop

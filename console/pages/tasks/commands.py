@@ -13,6 +13,7 @@ from console.pages.guard import page
 from console.pages.tasks.detail import context_for
 from console.pages.tasks.pictures import uploaded
 from console.pages.tasks.start import as_typed
+from loops import masks
 from loops.actions import access, decisions, tasks
 from loops.actions.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, TooMany
 from loops.core.digests import digest
@@ -82,7 +83,7 @@ def _attempt(
         task = access.find_task(actor, task_id)
         assert request.resolver_match
         access.record_refusal(actor, refusal, f"POST /{request.resolver_match.route}", task=task.pk)
-        problem = f"Nothing was changed. {task.mask.text(refusal.detail)}"
+        problem = f"Nothing was changed. {masks.mask_of(task).text(refusal.detail)}"
         if typed.strip():  # What was typed must not be lost, and is too long for a redirect to carry.
             shown = context_for(request, actor, task) | {"problem": problem, "typed": typed}
             return render(request, "tasks/task.html", shown, status=refusal.status)

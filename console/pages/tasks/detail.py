@@ -8,9 +8,9 @@ from django.shortcuts import render
 from console.pages.guard import page
 from console.pages.tasks.task_page import TaskPage, version_of
 from console.pages.tasks.window import Window
+from loops import masks
 from loops.actions import access
-from loops.actions.reveal import reveal
-from loops.core.masking import Mask
+from loops.actions.reveal import shown_to
 from loops.models import Actor, Right, Task
 
 
@@ -30,9 +30,11 @@ def live(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
 @page(Right.READ, methods=("POST",))
 def revealed(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     task = access.find_task(actor, task_id)
-    return render(request, "tasks/task.html", context_for(request, actor, task, reveal(actor, task)))
+    with shown_to(actor, task, reveal=True):
+        return render(request, "tasks/task.html", context_for(request, actor, task, is_revealed=True))
 
 
-def context_for(request: HttpRequest, actor: Actor, task: Task, unmasked: Mask | None = None) -> dict[str, Any]:
-    task_page = TaskPage(task, actor.account, Window.asked(task, request.GET), unmasked)
-    return {"task_page": task_page, "task": task, "mask": task_page.mask, "revealed": task_page.is_revealed}
+@masks.showing()
+def context_for(request: HttpRequest, actor: Actor, task: Task, *, is_revealed: bool = False) -> dict[str, Any]:
+    task_page = TaskPage(task, actor.account, Window.asked(task, request.GET), is_revealed=is_revealed)
+    return {"task_page": task_page, "task": task, "revealed": task_page.is_revealed}

@@ -1,31 +1,20 @@
-"""What a stream has brought so far, masked."""
+"""What a stream has brought so far. Its secrets are not yet stored in a mask, and may have come only in part."""
 
 from typing import Any
 
+from loops import masks
 from loops.core import jsontext
-from loops.core.masking import Mask
+from loops.models import Task
 
 
-def masked_draft(stored: str, mask: Mask) -> dict[str, Any] | None:
-    if not stored:
+def draft_of(task: Task) -> dict[str, Any] | None:
+    with masks.as_stored():
+        draft = jsontext.loads(task.draft or "null")
+    if draft is None:
         return None
-    draft = jsontext.loads(stored)
-    for call in draft["calls"]:
-        mask = mask.learn((), call["arguments"])
+    mask = masks.mask_of(task).learn((), *(call["arguments"] for call in draft["calls"]))
     calls = [
-        {"name": mask.text(call["name"] or ""), "arguments": _without_half_a_value(mask.json(call["arguments"]), mask)}
+        {"name": mask.text(call["name"] or ""), "arguments": mask.unfinished(mask.json(call["arguments"]))}
         for call in draft["calls"]
     ]
-    text = _without_half_a_value(mask.text(draft["text"]), mask)
-    return {"text": text, "calls": calls, "thinking": draft.get("thinking", False)}
-
-
-def _without_half_a_value(text: str, mask: Mask) -> str:
-    """The stream may have stopped in the middle of a sensitive value, where the mask cannot know it."""
-    begun = (
-        length
-        for value in mask.values
-        for length in range(1, min(len(value), len(text) + 1))
-        if text[-length:].lower() == value[:length].lower()
-    )
-    return text[: len(text) - max(begun, default=0)]
+    return {"text": mask.unfinished(mask.text(draft["text"])), "calls": calls, "thinking": draft.get("thinking", False)}

@@ -1,8 +1,9 @@
 """A round's request, rebuilt from the stored messages by the code that sent it."""
 
 import base64
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from loops import masks
 from loops.actions.errors import NotFound
 from loops.core import jsontext
 from loops.core.completion import Picture, UserTurn
@@ -16,7 +17,7 @@ from loops.runner.loop.history import user_key
 class Exchange(NamedTuple):
     attempts: list[Attempt]
     setup: AgentSnapshot | None
-    sent: str | None  # These two are for developers only, and not yet masked.
+    sent: str | None  # These two are for developers only.
     reply: str | None
 
 
@@ -29,9 +30,11 @@ def load_exchange(task: Task, number: int, reader: Account) -> Exchange:
     if not reader.may(Right.DEBUG) or task.erased_at:
         return Exchange(attempts, setup, None, None)
     sent = request_for(task, number, setup) if setup and attempts else None
+    sent = sent and _masked_request(sent, masks.mask_of(task))
     return Exchange(attempts, setup, sent, round_.message if round_ else None)
 
 
+@masks.as_stored()
 def request_for(task: Task, number: int, setup: AgentSnapshot) -> str | None:
     """None if it cannot have been sent: an earlier call is still open."""
     rounds = list(task.rounds.filter(number__lt=number))
@@ -52,24 +55,8 @@ def request_for(task: Task, number: int, setup: AgentSnapshot) -> str | None:
     return sent
 
 
-def masked_wire(text: str, mask: Mask) -> str:
-    """On the wire, arguments and results are JSON inside strings, where a mask does not look for its fields."""
-    if not mask:
-        return text
-    try:
-        body = jsontext.loads(text)
-        if not isinstance(body, dict):
-            return jsontext.dumps(mask.value(_inside_strings(body, mask)))
-        # The tools' schemas name the sensitive fields, and hold none of their values.
-        hidden = {k: v if k == "tools" else mask.value(_inside_strings(v, mask)) for k, v in body.items()}
-        return jsontext.dumps(hidden)
-    except (ValueError, ArithmeticError, RecursionError):
-        return mask.json(text)
-
-
-def _inside_strings(value: Any, mask: Mask) -> Any:
-    if isinstance(value, dict):
-        return {key: _inside_strings(item, mask) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_inside_strings(item, mask) for item in value]
-    return mask.json(value) if isinstance(value, str) and value.lstrip().startswith(("{", "[")) else value
+def _masked_request(text: str, mask: Mask) -> str:
+    """The tools' schemas name the sensitive fields, and hold none of their values."""
+    body = jsontext.loads(text)
+    shown = {key: value if key == "tools" else mask.value(value) for key, value in body.items()}
+    return text if shown == body else jsontext.dumps(shown)

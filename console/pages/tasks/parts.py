@@ -1,19 +1,20 @@
 """What the task page loads on demand. Without script, each is a page of its own. A POST reveals, on the record."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from console.pages.guard import is_htmx, page
+from console.pages.guard import View, is_htmx, page
 from console.pages.tasks import answers
-from console.pages.tasks.exchange import load_exchange, masked_wire
+from console.pages.tasks.exchange import load_exchange
 from loops.actions import access
 from loops.actions.errors import NotFound
-from loops.actions.reveal import reveal
-from loops.core.masking import Mask
-from loops.models import Actor, Right, Task
+from loops.actions.reveal import shown_to
+from loops.models import Actor, Right, Task, ToolResult
 
 # Each kind of long value: the task's rows that hold it, its column, and whether it is JSON.
 _VALUES = {
@@ -23,58 +24,63 @@ _VALUES = {
     "reasoning": ("rounds", "reasoning", False),
     "provider": ("rounds", "provider_calls", True),
     "arguments": ("proposals", "arguments", True),
-    "result": ("proposals", "result__text", True),
-    "trace": ("proposals", "result__trace", False),
+    "result": ("results", "text", True),
+    "trace": ("results", "trace", False),
 }
 _FOR_DEVELOPERS = ("entry", "reasoning", "trace")
 
 
-@page(Right.READ, methods=("GET", "POST"))
-def value(request: HttpRequest, actor: Actor, task_id: str, kind: str, key: int) -> HttpResponse:
-    task = access.find_task(actor, task_id)
+def _part_of_a_task(view: Callable[..., HttpResponse]) -> View:
+    @page(Right.READ, methods=("GET", "POST"))
+    @wraps(view)
+    def revealing_on_post(request: HttpRequest, actor: Actor, task_id: str, **route: Any) -> HttpResponse:
+        task = access.find_task(actor, task_id)
+        with shown_to(actor, task, reveal=request.method == "POST"):
+            return view(request, actor, task, **route)
+
+    return revealing_on_post
+
+
+@_part_of_a_task
+def value(request: HttpRequest, actor: Actor, task: Task, kind: str, key: int) -> HttpResponse:
     if kind == "answer":
-        return _checked_answer(request, actor, task, key)
+        return _checked_answer(request, task, key)
     if kind not in _VALUES:
         raise NotFound("There is no such value.")
     if kind in _FOR_DEVELOPERS:
         access.require(actor, Right.DEBUG)
     relation, column, is_json = _VALUES[kind]
-    rows: QuerySet = getattr(task, relation).filter(pk=key)
-    text = (rows.exclude(role="other") if kind == "message" else rows).values_list(column, flat=True).first()
+    rows: QuerySet = (
+        ToolResult.objects.filter(proposal__task=task) if relation == "results" else getattr(task, relation)
+    )
+    row = (rows.exclude(role="other") if kind == "message" else rows).filter(pk=key).first()
+    text = getattr(row, column, None)
     if text is None:
         raise NotFound("There is no such value.")
-    mask = _mask(request, actor, task)
-    shown = {"text": mask.json(text) if is_json else mask.text(text), "is_json": is_json}
+    shown = {"text": text, "is_json": is_json}
     return _part(request, task, kind.capitalize(), "tasks/_whole_value.html", shown)
 
 
-def _checked_answer(request: HttpRequest, actor: Actor, task: Task, key: int) -> HttpResponse:
+def _checked_answer(request: HttpRequest, task: Task, key: int) -> HttpResponse:
     if not (answer := task.rounds.filter(pk=key).first()):
         raise NotFound("There is no such round.")
     sources = answers.Sources(task, answer.number).load()
-    pieces = answers.marked(answer, sources, _mask(request, actor, task))
+    pieces = answers.marked(answer, sources)
     return _part(request, task, f"Round {answer.number}", "tasks/_checked_text.html", {"pieces": pieces, "asked": True})
 
 
-@page(Right.READ, methods=("GET", "POST"))
-def exchange(request: HttpRequest, actor: Actor, task_id: str, number: int) -> HttpResponse:
-    task = access.find_task(actor, task_id)
+@_part_of_a_task
+def exchange(request: HttpRequest, actor: Actor, task: Task, number: int) -> HttpResponse:
     attempts, setup, sent, reply = load_exchange(task, number, actor.account)
-    mask = _mask(request, actor, task)
     shown = {
         "number": number,
         "attempts": attempts,
         "setup": setup and setup.value,
-        "mask": mask,
-        "sent": sent and masked_wire(sent, mask),
-        "reply": reply and masked_wire(reply, mask),
+        "sent": sent,
+        "reply": reply,
         "imported": task.ran_elsewhere,
     }
     return _part(request, task, f"Round {number}", "tasks/_exchange.html", shown)
-
-
-def _mask(request: HttpRequest, actor: Actor, task: Task) -> Mask:
-    return reveal(actor, task) if request.method == "POST" else task.current_mask()
 
 
 def _part(request: HttpRequest, task: Task, heading: str, template: str, shown: dict[str, Any]) -> HttpResponse:

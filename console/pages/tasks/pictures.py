@@ -3,6 +3,7 @@
 from django.http import HttpRequest, HttpResponse
 
 from console.pages.guard import page
+from loops import masks
 from loops.actions import pictures
 from loops.actions.pictures import Upload
 from loops.models import Actor, Right
@@ -18,6 +19,7 @@ def picture(request: HttpRequest, actor: Actor, task_id: str, key: int, number: 
     return served(actor, task_id, key, number)
 
 
+@masks.as_stored()
 def served(actor: Actor, task_id: str, key: int, number: int) -> HttpResponse:
     attachment, data = pictures.find(actor, task_id, key, number)
     headers = {"Content-Security-Policy": "default-src 'none'; sandbox", "Cross-Origin-Resource-Policy": "same-origin"}

@@ -9,14 +9,14 @@ from functools import cached_property
 from django.db.models import Case, Count, When, prefetch_related_objects
 
 from console.pages.tasks import answers, recording
-from console.pages.tasks.draft import masked_draft
+from console.pages.tasks.draft import draft_of
 from console.pages.tasks.rows import MessageRow, RoundRow, load_rows
 from console.pages.tasks.timeline import recorded_timeline, timeline
 from console.pages.tasks.window import Window
 from console.pages.tasks.writes import effects_of
 from console.templatetags.task_page import LONGEST_PROSE
 from loops.actions.reveal import hides_something, may_reveal
-from loops.core.masking import Mask
+from loops.core.masking import HIDDEN
 from loops.core.vocabulary import PROVIDER_STOPS, Status
 from loops.ingest import links, recordings
 from loops.insight.models import Finding
@@ -42,7 +42,7 @@ class Meter:
 
 
 class TaskPage:
-    def __init__(self, task: Task, reader: Account, window: Window, revealed: Mask | None = None) -> None:
+    def __init__(self, task: Task, reader: Account, window: Window, *, is_revealed: bool = False) -> None:
         self.task, self.reader, self.window, self.version = task, reader, window, version_of(task)
         self.imported = task.ran_elsewhere
         self.rows = load_rows(task, window, reader)
@@ -54,9 +54,8 @@ class TaskPage:
         self.kin = recording.kin_of(task)
         if self.kin and self.kin.session:
             recording.attach_gated((call for row in self.rounds for call in row.calls), task, self.kin.session, reader)
-        self.is_revealed = revealed is not None
-        self.mask = task.current_mask() if revealed is None else revealed
-        self.draft = masked_draft(task.draft, self.mask)
+        self.is_revealed = is_revealed
+        self.draft = draft_of(task)
         self._annotate_answers()
 
     def _load_sub_agents(self) -> None:
@@ -78,7 +77,7 @@ class TaskPage:
         texts = sources.load() if affordable else []
         for row in found[::-1][:affordable]:
             if len(row.round.text or "") <= LONGEST_PROSE:
-                row.pieces = answers.marked(row.round, texts, self.mask)
+                row.pieces = answers.marked(row.round, texts)
 
     @property
     def is_live(self) -> bool:
@@ -118,12 +117,12 @@ class TaskPage:
 
     @cached_property
     def may_reveal(self) -> bool:
-        return bool(self.mask.fields) and may_reveal(self.reader, self.task) and hides_something(self.task)
+        return hides_something(self.task) and may_reveal(self.reader, self.task)
 
     @property
     def link(self) -> str:
         """The task's address in the caller's system, unless following it would show a hidden value."""
-        return self.task.url if self.mask.text(self.task.url) == self.task.url else ""
+        return "" if HIDDEN in self.task.url else self.task.url
 
     @cached_property
     def meters(self) -> list[Meter]:

@@ -10,6 +10,7 @@ from math import inf
 
 from django.utils import timezone
 
+from loops import masks
 from loops.insight.models import SubAgentMark
 from loops.models import Attempt, Task, ToolResult
 
@@ -59,7 +60,9 @@ def recorded_timeline(task: Task) -> list[Lane]:
         timed.append((number, returned.timestamp() - (seconds or 0), returned.timestamp(), "tools"))
     if not any(end > start for _, start, end, _ in timed):
         return []
-    marks = dict(SubAgentMark.objects.filter(task=task, round__isnull=False).values_list("round__number", "name"))
+    marked = SubAgentMark.objects.filter(task=task, round__isnull=False).values_list("round__number", "name")
+    mask = masks.mask_of(task)
+    marks = {number: mask.text(name) for number, name in marked}
     named = list(dict.fromkeys(marks[number] for number in sorted(marks)))[:_MOST_SUB_AGENTS]
     spans: dict[tuple[str, bool], list[tuple[float, float]]] = defaultdict(
         list, {("model", False): [], ("tools", False): []}

@@ -55,6 +55,7 @@ def effects_of(task: Task) -> list[Effect]:
     writes = task.proposals.filter(kind="write").exclude(result__source=Source.REPLAYED)
     needed = ("task", "position", "tool", "round__number", "result__outcome", "result__source", "result__code")
     needed_of_operation = (
+        "operation__task",
         "operation__state",
         "operation__summary",
         "operation__contradicted",

@@ -35,7 +35,9 @@ def record(run: Run, history: History, completion: Completion, attempt: Attempt,
     entering = 0 if why else reads.first_wave(run, round_.proposed)
     with run.progress(entering, durable=True, requests=round_.number, turn_requests=requests, **counts, **spent):
         insert([attempt, round_, *round_.proposed])
-        task.note_sensitive((proposal.arguments for proposal in round_.proposed), run.agent.sensitive)
+        task.note_sensitive(
+            (proposal.arguments for proposal in round_.proposed), run.agent.sensitive, said=[round_.text]
+        )
         run.unsaved += decided
         ended = why is not None and _end(task, why, trace)
     if ended:

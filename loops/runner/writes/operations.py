@@ -234,7 +234,7 @@ def _revise(operation: Operation, how: Move, terms: dict[str, Any], actor: AnyAc
 
 
 def _note_sensitive(operation: Operation) -> None:
-    operation.task.note_sensitive([operation.arguments, operation.runs_with], to_approve=True)
+    operation.task.note_sensitive([operation.arguments, operation.runs_with])
 
 
 def _refuse(operation: Operation, how: Move, refusal: Result, reason: str, actor: AnyActor = SYSTEM) -> None:

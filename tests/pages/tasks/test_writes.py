@@ -3,12 +3,12 @@ import re
 
 import pytest
 
-from console.pages.tasks.draft import masked_draft
+from console.pages.tasks.draft import draft_of
 from loops.actions import decisions, forks, privacy, settling, switch
 from loops.audit.models import Entry
 from loops.core.masking import HIDDEN, Mask
 from loops.core.results import success
-from loops.models import SYSTEM
+from loops.models import SYSTEM, Task
 from loops.runner import tasks
 from loops.runner.writes import operations, outcomes
 from tests.support.bank import Bank, order_call, raises, refund_call
@@ -147,12 +147,13 @@ def test_revealing_takes_the_right_and_a_post_and_is_logged(engine, secretive):
     assert Entry.objects.filter(kind="task.reveal").count() == 2
 
 
-def test_a_draft_shows_no_part_of_a_sensitive_value_however_it_is_cut():
-    mask = Mask().learn(["note"], json.dumps({"note": SECRET}))
+def test_a_draft_shows_no_part_of_a_sensitive_value_however_it_is_cut(engine):
+    task = Task(sensitive=Mask().learn(["note"], json.dumps({"note": SECRET})).dump())
     for length in range(3, len(SECRET) + 1):
         calls = [{"name": "refund", "arguments": f'{{"{key}": "{SECRET[:length]}'} for key in ("note", "order_id")]
         for stored in ({"text": f"Use {SECRET[:length]}", "calls": []}, {"text": "", "calls": calls}):
-            assert SECRET[:3] not in json.dumps(masked_draft(json.dumps(stored), mask))
+            task.draft = json.dumps(stored)
+            assert SECRET[:3] not in json.dumps(draft_of(task))
 
 
 def test_an_erased_task_keeps_its_facts(engine, bank, open_task):

@@ -1,0 +1,289 @@
+"""Masked text is what a page or document gets, unless it asks for the other.
+
+**Showing.** Inside `showing()`, every `ContentField` of every row gives masked text: `operation.summary`,
+`message.text`, `result.text`. That is so throughout a GET request, in every template, and in the functions that write
+an API document, a webhook or a notification. A page therefore does nothing to mask, and cannot forget to.
+
+**Acting.** Everywhere else rows give the stored text: in workers, and in the actions that a POST calls. The rows
+themselves always hold the real text, so one row can be acted on and then shown. To store content or to enter a tool or
+a hook while showing is an error, so masked text cannot reach a tool or the model.
+
+**Asking for the other.** Code that needs the real text while something is shown, to compare it or to check a digest,
+runs under `as_stored()` or uses `values_list()`. It passes whatever it then shows through `mask_of(row)`.
+
+**Whose mask.** Each task stores the secrets that were seen in it, as its text is stored. The mask that applies is that
+of the whole conversation. If an agent has since declared another name, the task's text is read again for it.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from django.db.models import Exists, Field, Model, OuterRef, Q, QuerySet
+
+from loops import transcripts
+from loops.conversation import tasks_of
+from loops.core import jsontext
+from loops.core.masking import DEFAULT, HIDDEN, Mask
+from loops.core.results import from_the_tool
+from loops.models import Message, Operation, Proposal, Revision, Round, Task, screen
+from loops.models.db import writing
+from loops.models.screen import as_stored as as_stored
+from loops.models.tasks import RAN_ELSEWHERE
+from loops.runner import agent_registry
+from loops.tools.agent import AnyAgent
+from loops.tools.tool import WriteTool
+
+# The columns that say what a write will do.
+_TERMS = frozenset({"arguments", "runs_with", "summary", "changes", "spend"})
+_OWNERS = ("operation", "proposal", "round", "message", "case")  # Through these, a row with no task finds its own.
+_TOOL_ROLES = ("tool", "other")  # Messages that hold a result or a call, and not somebody's words.
+_MOST_KEPT = 2000  # A download shows any number of tasks, and need not remember them all.
+
+
+@contextmanager
+def showing(revealing: Task | None = None) -> Iterator[None]:
+    """Inside this block or decorated function, rows give masked text. Never put it on a generator.
+
+    Only `loops.actions.reveal` names a task to reveal.
+    """
+    present = screen.current.get()
+    token = screen.current.set(present if present and not revealing else _Screen(revealing))
+    try:
+        yield
+    finally:
+        screen.current.reset(token)
+
+
+def shown_pieces(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """The pieces of a download, each made while showing."""
+    rest, own = iter(pieces), _Screen()
+    while True:
+        token = screen.current.set(own)
+        try:
+            piece = next(rest, None)
+        finally:
+            screen.current.reset(token)
+        if piece is None:
+            return
+        yield piece
+
+
+def hides(row: Model, *names: str) -> bool:
+    """Whether a page would hide something in any of these columns of the row."""
+    with showing():
+        shown = [getattr(row, name) for name in names]
+    with as_stored():
+        return shown != [getattr(row, name) for name in names]
+
+
+def mask_of(row: Model) -> Mask:
+    """The mask for text that came from this row by another way than its attributes. Ask after reading the text.
+
+    For an operation, a revision or a write's proposal, it is the mask of the write's arguments and preview.
+    """
+    present = screen.current.get()
+    if isinstance(present, _Screen):
+        return present.mask_of(row)
+    return _Screen(rereads=True).mask_of(row)
+
+
+@as_stored()
+def build(tasks: Collection[Task]) -> dict[str, Mask]:
+    """The mask of each task's conversation, by the task's id."""
+    conversations = {task.pk: tasks_of(task) for task in tasks}
+    own = _own_masks({each.pk: each for members in conversations.values() for each in members}.values())
+    masks = {}
+    for task_id, (first, *others) in conversations.items():
+        masks[task_id] = own[first.pk]
+        for other in others:
+            masks[task_id] |= own[other.pk]
+    return masks
+
+
+def behind() -> QuerySet[Task]:
+    """The tasks whose stored masks lack a name. They are masked all the same, but each page reads their text for it."""
+    lacking = Q(sensitive__contains='"incomplete": true')
+    for agent in _hiding_agents():
+        calls_its_tools = Exists(Proposal.objects.filter(task=OuterRef("pk"), tool__in=list(agent.tools)))
+        is_concerned = Q(agent=agent.name) | Q(calls_its_tools, origin__in=RAN_ELSEWHERE)
+        has_its_names = Q(*(("sensitive__contains", jsontext.dumps(name)) for name in agent.sensitive))
+        lacking |= ~has_its_names & is_concerned
+    return Task.objects.filter(lacking, erased_at=None)
+
+
+def catch_up(task_ids: Collection[str]) -> None:
+    """Store the masks of those of these tasks that are behind. One that changes meanwhile is left for next time."""
+    tasks = list(Task.objects.filter(pk__in=task_ids, erased_at=None))
+    own = _own_masks(tasks)
+    for task in tasks:
+        if own[task.pk] != task.stored_mask:
+            unchanged = Task.objects.filter(pk=task.pk, updated_at=task.updated_at, sensitive=task.sensitive)
+            with writing(durable=False):
+                unchanged.filter(erased_at=None).update(sensitive=own[task.pk].dump())
+
+
+def _own_masks(tasks: Collection[Task]) -> dict[str, Mask]:
+    """What each task should have stored. That is what it has stored, unless it has yet to learn of a name."""
+    masks = {task.pk: task.stored_mask for task in tasks}
+    names = _present_names(tasks)
+    lacking = {pk: mask.learn(names[pk]) for pk, mask in masks.items() if mask.is_incomplete or names[pk] - mask.fields}
+    if lacking:
+        data, words = _texts_of(list(lacking))
+        for pk, mask in lacking.items():
+            masks[pk] = replace(mask.learn((), *data[pk]).hear(*words[pk]), is_incomplete=False)
+    return masks
+
+
+def widened(mask: Mask, agent_name: str, messages: Sequence[transcripts.Message], *, is_whole: bool) -> Mask:
+    """A task's mask once it has seen some messages of another program. `is_whole`: the task has no earlier ones."""
+    called = {call.tool for message in messages for call in message.calls}
+    if (names := _names(agent_name, called)) - mask.fields:
+        mask = replace(mask.learn(names), is_incomplete=mask.is_incomplete or not is_whole)
+    arguments = [call.arguments for message in messages for call in message.calls]
+    results = [result.text for message in messages for result in message.results]
+    return mask.learn((), *arguments, *results).hear(*[message.text for message in messages])
+
+
+def _hiding_agents() -> list[AnyAgent]:
+    return [agent for agent in agent_registry.agents().values() if agent.sensitive]
+
+
+def _names(agent_name: str, called: Collection[str]) -> frozenset[str]:
+    """What a task's agent declares. One that ran elsewhere also gets the names of any agent whose tools it calls."""
+    concerned = (a for a in _hiding_agents() if a.name == agent_name or not a.tools.keys().isdisjoint(called))
+    return frozenset(name for agent in concerned for name in agent.sensitive)
+
+
+def _present_names(tasks: Collection[Task]) -> dict[str, frozenset[str]]:
+    hiding = _hiding_agents()
+    every_name = {name for agent in hiding for name in agent.sensitive}
+    unsure = [task.pk for task in tasks if task.ran_elsewhere and every_name - task.stored_mask.fields]
+    called = defaultdict(set)
+    if unsure:
+        calls = Proposal.objects.filter(task__in=unsure, tool__in={tool for agent in hiding for tool in agent.tools})
+        for task_id, tool in calls.values_list("task_id", "tool").distinct():
+            called[task_id].add(tool)
+    return {task.pk: frozenset() if task.erased_at else _names(task.agent, called[task.pk]) for task in tasks}
+
+
+def _texts_of(task_ids: list[str]) -> tuple[dict[str, list[str | None]], dict[str, list[str | None]]]:
+    """Every source of secrets, by task: the data of contexts and tools, and the words of people and the model."""
+    data: dict[str, list[str | None]] = defaultdict(list)
+    words: dict[str, list[str | None]] = defaultdict(list)
+    messages = Message.objects.filter(task__in=task_ids)
+    revisions = Revision.objects.filter(operation__task__in=task_ids)
+    sources: list[tuple[dict[str, list[str | None]], Iterable[Any]]] = [
+        (data, Task.objects.filter(pk__in=task_ids).values_list("pk", "context", "given_context")),
+        (data, revisions.values_list("operation__task", "arguments", "runs_with")),
+        (data, Operation.objects.filter(task__in=task_ids).values_list("task", "late_result", "settlement")),
+        (data, messages.filter(role__in=_TOOL_ROLES).values_list("task", "text")),
+        (words, messages.exclude(role__in=_TOOL_ROLES).values_list("task", "text")),
+        (words, Round.objects.filter(task__in=task_ids).values_list("task", "text")),
+    ]
+    for found, rows in sources:
+        for task_id, *texts in rows:
+            found[task_id] += texts
+    calls = Proposal.objects.filter(task__in=task_ids)
+    for task_id, arguments, outcome, text in calls.values_list("task", "arguments", "result__outcome", "result__text"):
+        data[task_id] += [arguments, text and from_the_tool(outcome, text)]
+    return data, words
+
+
+class _Screen:
+    """The masks of one page or document. It builds those of all the tasks that have been read so far at once."""
+
+    def __init__(self, revealed: Task | None = None, *, rereads: bool = False) -> None:
+        self._revealed_id = revealed.pk if revealed else None
+        self._rereads = rereads  # It has not seen the rows being read, so it cannot know that a task is up to date.
+        self._unmasked: dict[str, Task] = {}  # Read, and with no mask yet.
+        self._last_round: dict[str, int] = defaultdict(int)
+        self._masks: dict[str, tuple[Task, Mask]] = {}
+        self._write_masks: dict[tuple[Any, ...], Mask] = {}
+        self._shown: dict[tuple[int, bool, str], tuple[Mask, str]] = {}
+
+    def note(self, row: Model) -> None:
+        loaded = vars(row)
+        if isinstance(row, Task):
+            if "sensitive" in loaded and row.pk not in self._masks:
+                self._unmasked[row.pk] = row
+        elif "number" in loaded and "task_id" in loaded:
+            self._last_round[loaded["task_id"]] = max(self._last_round[loaded["task_id"]], loaded["number"])
+
+    def shown(self, row: Model, field: Field, stored: str) -> str:
+        _, mask = self._conversation_of(row)
+        if isinstance(row, Operation) and field.name == "service_reference":
+            with as_stored():  # As it would be in the tool's result, so that even the shortest is hidden.
+                return HIDDEN if mask.hides_field(row.reference_field, stored) else mask.text(stored)
+        shown = self._through(mask, field, stored)
+        if shown != stored and field.name in _TERMS:  # A write's own mask hides less, and never more.
+            return self._through(self.mask_of(row), field, stored)
+        return shown
+
+    def _through(self, mask: Mask, field: Field, stored: str) -> str:
+        has_own_keys = getattr(field, "has_own_keys", False)
+        key = id(mask), has_own_keys, stored
+        if key not in self._shown:  # The mask is kept too, so that no other can take its id.
+            self._shown[key] = mask, mask.strings_in(stored) if has_own_keys else mask.shown(stored)
+        return self._shown[key][1]
+
+    def mask_of(self, row: Model) -> Mask:
+        task, mask = self._conversation_of(row)
+        is_write = isinstance(row, Operation | Revision) or (isinstance(row, Proposal) and row.kind == "write")
+        if not (task and mask and is_write):
+            return mask
+        key = id(mask), type(row), row.pk, vars(row).get("revision")
+        if key not in self._write_masks:
+            self._write_masks[key] = _for_write(mask, task, row)
+        return self._write_masks[key]
+
+    def _conversation_of(self, row: Model) -> tuple[Task | None, Mask]:
+        while not (isinstance(row, Task) or hasattr(row, "task_id")):
+            owner = next((name for name in _OWNERS if getattr(row, f"{name}_id", None)), None)
+            if owner is None:
+                return None, Mask()  # It is part of no conversation, as an agent's instructions are.
+            row = getattr(row, owner)
+        task_id = row.pk if isinstance(row, Task) else vars(row)["task_id"]
+        if task_id == self._revealed_id:
+            return None, Mask()
+        if task_id not in self._masks or self._is_behind(self._masks[task_id][0]):
+            self._build(task_id, row)
+        return self._masks.get(task_id, (None, DEFAULT))
+
+    def _is_behind(self, task: Task) -> bool:
+        """A worker has added a round since the task was read, and that may repeat a secret which came with it."""
+        return self._last_round.get(task.pk, 0) > task.requests
+
+    @as_stored()
+    def _build(self, task_id: str, row: Model) -> None:
+        task = self._unmasked.get(task_id) or (row if isinstance(row, Task) else row._state.fields_cache.get("task"))
+        if task is None or self._rereads or self._is_behind(task):
+            task = Task.objects.filter(pk=task_id).first() or task
+            self._last_round.pop(task_id, None)
+        tasks = self._unmasked | ({task_id: task} if task else {})
+        self._unmasked = {}
+        if len(self._masks) > _MOST_KEPT or task_id in self._masks:
+            self._write_masks, self._shown = {}, {}
+        if len(self._masks) > _MOST_KEPT:
+            self._masks = {}
+        self._masks |= {pk: (tasks[pk], mask) for pk, mask in build(tasks.values()).items()}
+
+
+@as_stored()
+def _for_write(mask: Mask, task: Task, write: Any) -> Mask:
+    """`write` is an operation, one of its revisions, or its proposal."""
+    agent = agent_registry.agents().get(task.agent)
+    name = write.operation.tool if isinstance(write, Revision) else write.tool
+    tool = agent.tools.get(name) if agent else None
+    texts = (write.arguments, getattr(write, "runs_with", ""))
+    subject = tool.subject if isinstance(tool, WriteTool) else None
+    return mask.for_write(map(_decoded, filter(None, texts)), subject, str(getattr(write, "amount", None) or ""))
+
+
+def _decoded(arguments: str) -> Any:
+    try:
+        return jsontext.loads(arguments)
+    except (ValueError, ArithmeticError, RecursionError):  # A refused call's need not be JSON.
+        return None
