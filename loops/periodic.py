@@ -7,7 +7,7 @@ from django.conf import settings
 from loops import indexing
 from loops.actions import limits, privacy
 from loops.audit import periodic as audit
-from loops.audit.compaction import compact
+from loops.erasure import files
 from loops.ingest import recordings, spans, weaving
 from loops.outbox import periodic as outbox
 from loops.runner.writes import escalation, overruns, settlement
@@ -17,7 +17,7 @@ def apply_retention() -> None:
     if settings.RETENTION_DAYS:
         audit.record_settings()  # The log gives the setting before what is done under it.
         privacy.erase_old()
-    compact()
+        files.clear()
 
 
 # Each job, and the seconds between its runs.
@@ -31,6 +31,7 @@ JOBS: dict[Callable[[], object], float] = {
     overruns.renew: overruns.RENEW_SECONDS,
     limits.measure_storage: 60,
     apply_retention: 600,
+    files.clear: 60,
     **audit.JOBS,
     **outbox.JOBS,
 }

@@ -72,7 +72,12 @@ class Content(BaseModel):
 
 
 class Erased(BaseModel):
-    erased: int = Field(description="How many tasks were erased now, forks included.")
+    erased: int = Field(description="How many tasks were erased now, with the rest of the conversation and forks.")
+    branches: list[str] = Field(
+        description="Recordings that branched from an erased one, and were not erased. Each may be a copy, or another "
+        "customer who began alike."
+    )
+    on_disk: str | None = Field(description="What the database's files still hold of the text. Null if nothing.")
 
 
 @router.get("/tasks/{task_id}/rounds/{number}", response={200: Exchange, **problems(404)})
@@ -125,15 +130,16 @@ def export_task(
 
 @router.get("/tasks/{task_id}/content", response={200: Content, **problems(404)})
 def export_content(request: Request, task_id: str) -> HttpResponse:
-    """For an admin: all that the task and its forks hold about a person. The export is logged."""
+    """For an admin: all that the task's conversation and its forks hold about a person. The export is logged."""
     return reply({"tasks": list(privacy.export(request.auth, privacy.find(request.auth, task_id=task_id)))})
 
 
 @router.post("/tasks/{task_id}/erase", response={200: Erased, **problems(404, 409)})
 def erase_task(request: Request, task_id: str) -> HttpResponse:
-    """For an admin: erase the content of the task and its forks, for good."""
-    found = privacy.find(request.auth, task_id=task_id)
-    return reply({"erased": privacy.erase(request.auth, [task.pk for task in found])[0]})
+    """For an admin: erase the task's whole conversation and its forks, for good."""
+    plan = privacy.plan_erasure(request.auth, task_id=task_id)
+    erased, on_disk = privacy.erase(request.auth, [task_id])
+    return reply({"erased": erased, "branches": [task.pk for task in plan.branches], "on_disk": on_disk})
 
 
 def _attempt(attempt: Attempt) -> dict[str, Any]:

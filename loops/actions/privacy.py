@@ -1,48 +1,68 @@
 """Export and erase what tasks hold. An admin does this for every team, and always on the record."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from loops import masks
 from loops.actions import access, sessions
 from loops.actions.errors import Conflict, NotFound
-from loops.audit import books, erasure
 from loops.audit import log as audit
 from loops.audit.chain import stamp
-from loops.audit.compaction import compact
-from loops.core.vocabulary import State, Status
-from loops.evals import erasing as evals
-from loops.ingest import recordings
-from loops.insight import erasing as insight
+from loops.erasure import files, obstacles, reach, rows
+from loops.erasure.pacing import Pace
+from loops.ingest.models import Spans
 from loops.models import SYSTEM, Actor, AnyActor, Message, Operation, Origin, Proposal, Right, Round, Task
 from loops.models.db import writing
-from loops.models.lookups import reads_as
 from loops.models.transcript import load_transcript, operation_of, picture_in_base64, result_of
-from loops.outbox import erasing as outbox
 
-_AT_ONCE = 500
+_LEAST_ROUNDS = 20  # The smallest batch of an erasure. A task counts as one round more than it has.
+
+
+@dataclass
+class Plan:
+    """What an erasure would do, for an admin to read first."""
+
+    tasks: list[Task]
+    sharing: list[Task]  # Other conversations' recordings, which lose only their part of a shared trace.
+    waiting_spans: int
+    branches: list[Task]  # They stay, unless they are asked for too.
+    obstacle: str | None
 
 
 def find(actor: Actor, *, task_id: str = "", reference: str = "") -> list[Task]:
-    """One task or all of a reference, with every fork of them."""
+    """One task or all of a reference, with their whole conversations and every fork of them."""
     access.require(actor, Right.MANAGE)
-    if task_id or not reference.strip():
-        ids = list(Task.objects.filter(pk=task_id if task_id.isprintable() else "").values_list("pk", flat=True))
-    else:  # Spaces around it do not count. Its case does: another customer's may differ in that alone.
-        alike = Task.objects.filter(reads_as("reference", reference)).values_list("pk", "reference")
-        ids = [pk for pk, stored in alike if stored.strip() == reference.strip()]
-        # A gate session's recording goes by the session's name, which need not be its reference.
-        named = Task.objects.filter(pk__in=ids, origin=Origin.GATE).values("identity")
-        ids += Task.objects.filter(recording__session__in=named).values_list("pk", flat=True)
-    ids = _with_forks(ids)
-    if not ids:
-        raise NotFound("There is no such task." if task_id else "No task has this reference.")
-    return list(Task.objects.filter(pk__in=ids).order_by("pk"))
+    tasks = reach.copies_of(_ids_of(task_id, reference))
+    if not tasks:
+        raise _not_found(task_id)
+    return tasks
+
+
+def plan_erasure(actor: Actor, *, task_id: str = "", reference: str = "") -> Plan:
+    """A reference may have no task of its own, and yet have spans."""
+    access.require(actor, Right.MANAGE)
+    found = reach.of(_ids_of(task_id, reference), "" if task_id else reference)
+    if not (found.tasks or found.has_spans()):
+        raise _not_found(task_id)
+    branches = reach.branches_of(found.task_ids)
+    return Plan(found.tasks, found.sharing, found.count_waiting_spans(), branches, obstacles.to_erasure(found))
+
+
+def _ids_of(task_id: str, reference: str) -> list[str]:
+    if task_id:
+        return [task_id] if task_id.isprintable() else []
+    return reach.with_reference(reference)
+
+
+def _not_found(task_id: str) -> NotFound:
+    return NotFound("There is no such task." if task_id else "No task has this reference.")
 
 
 def export(actor: Actor, tasks: Sequence[Task]) -> Iterator[dict[str, Any]]:
@@ -53,86 +73,77 @@ def export(actor: Actor, tasks: Sequence[Task]) -> Iterator[dict[str, Any]]:
     return map(_document, tasks)
 
 
-def erase(actor: AnyActor, task_ids: Sequence[str]) -> tuple[int, bool]:
-    """All or none. Returns how many were erased, forks too, and whether the database's files are rid of them yet."""
+def erase(actor: AnyActor, task_ids: Sequence[str], reference: str = "") -> tuple[int, str | None]:
+    """Erase these tasks with all their copies, and the spans that name `reference`. If one must wait, none is erased.
+
+    Returns how many tasks were erased, and what the database's files still hold, if anything.
+    """
     access.require(actor, Right.MANAGE)
-    erased = _erase(actor, task_ids, "request")
-    sessions.drop_messages()
-    return erased, compact()
+    found = reach.of(task_ids, reference)
+    if obstacle := obstacles.to_erasure(found):
+        raise Conflict(f"Nothing was erased. {obstacle}")
+    erased, pace = 0, Pace(_LEAST_ROUNDS)
+    try:
+        for batch in _batches(Task.objects.filter(pk__in=found.task_ids), pace):
+            with pace.batch(durable=True):
+                erased += _erase_on_request(actor, rows.lock(batch), erased)
+        if reference:
+            with pace.batch(durable=True):
+                # Spans that were waiting may have become a task meanwhile.
+                traced = Task.objects.filter(pk__in=reach.with_reference(reference), origin=Origin.TRACES)
+                erased += _erase_on_request(actor, rows.lock(traced.values_list("pk", flat=True), reference), erased)
+    finally:
+        sessions.drop_messages()
+    files.clear_soon()
+    return erased, files.what_stays()
+
+
+def _erase_on_request(actor: AnyActor, found: reach.Reach, erased_so_far: int) -> int:
+    if obstacle := obstacles.to_erasure(found):
+        progress = f"A task went on, so the erasure stopped after {erased_so_far:,}."
+        raise Conflict(f"{progress if erased_so_far else 'Nothing was erased.'} {obstacle}")
+    return rows.erase(found, actor, "request")
 
 
 def erase_old() -> None:
-    """Counted from midnight, so that SQLite's file is rewritten once a day and not at every run."""
+    """Counted from midnight, so that SQLite's files need clearing once a day and not at every run."""
     midnight = timezone.now().replace(hour=0, minute=0, second=0, microsecond=0)
     cutoff = midnight - timedelta(days=settings.RETENTION_DAYS)
-    old = Q(ended_at__lt=cutoff) | Q(origin=Origin.IMPORT, created_at__lt=cutoff)
-    old |= Q(status=Status.RECORDED, updated_at__lt=cutoff)
-    ids = list(Task.objects.filter(old, erased_at=None).order_by("pk").values_list("pk", flat=True))
-    for start in range(0, len(ids), _AT_ONCE):
-        _erase_those_at_rest(ids[start : start + _AT_ONCE], cutoff)
-    if ids:
+    erased, pace = 0, Pace(_LEAST_ROUNDS)
+    for batch in _batches(Task.objects.filter(obstacles.at_rest_since(cutoff)), pace):
+        due = _due_among(batch, cutoff)
+        if not due:
+            continue
+        with pace.batch():
+            found = rows.lock(due)
+            if not obstacles.holds_up_retention(
+                found, cutoff
+            ):  # If one went on just now, the rest wait for the next run.
+                # Other conversations' parts of these tasks' traces are as old, and go too.
+                found.digests.update(Spans.objects.filter(task__in=found.task_ids).values_list("trace", flat=True))
+                erased += rows.erase(found, SYSTEM, "retention")
+    if erased:
         sessions.drop_messages()
 
 
-def _erase_those_at_rest(task_ids: list[str], cutoff: datetime) -> None:
-    try:
-        _erase(SYSTEM, task_ids, "retention", cutoff)
-    except Conflict:  # Halve the batch, until whatever must wait stands alone.
-        if half := len(task_ids) // 2:
-            _erase_those_at_rest(task_ids[:half], cutoff)
-            _erase_those_at_rest(task_ids[half:], cutoff)
+def _due_among(task_ids: list[str], cutoff: datetime) -> list[str]:
+    """Halve the batch until whatever must wait stands alone. This only reads, so it holds up no write."""
+    if not obstacles.holds_up_retention(reach.of(task_ids), cutoff):
+        return task_ids
+    half = len(task_ids) // 2
+    return _due_among(task_ids[:half], cutoff) + _due_among(task_ids[half:], cutoff) if half else []
 
 
-def _erase(actor: AnyActor, task_ids: Sequence[str], cause: str, ended_before: datetime | None = None) -> int:
-    with writing():
-        tasks = [task for task in _locked_with_forks(task_ids) if not task.erased_at]
-        for task in tasks:
-            if task.is_under_way:
-                status = task.status.replace("_", " ")
-                raise Conflict(f"Nothing was erased: {task} is {status}. Let it end, or have it cancelled.")
-            rests_since = task.updated_at if task.is_recording else task.ended_at
-            if ended_before and task.pk in task_ids and rests_since and rests_since >= ended_before:
-                raise Conflict(f"{task} was continued meanwhile.")
-        ids, now = [task.pk for task in tasks], timezone.now()
-        _require_finished_writes(ids, is_retention=ended_before is not None)
-        books.erase_sensitive_references(ids, actor)
-        erasure.empty(ids)
-        Task.objects.filter(pk__in=ids).update(erased_at=now, updated_at=now)
-        insight.forget(ids)
-        recordings.forget(ids)
-        evals.forget(ids)
-        outbox.forget(ids)
-        for task_id in ids:
-            audit.record("task.erase", actor, task=task_id, cause=cause, erased_at=now)
-    return len(ids)
-
-
-def _require_finished_writes(task_ids: list[str], *, is_retention: bool) -> None:
-    """The reconcile hook needs an accepted write's content, and so does whoever has yet to deal with its failure."""
-    writes = Operation.objects.filter(task_id__in=task_ids)
-    if accepted := writes.filter(state=State.ACCEPTED).first():
-        problem = f"a write of {accepted.task_id} was accepted, and has not finished. Wait, or have it settled."
-        raise Conflict(f"Nothing was erased: {problem}")
-    if is_retention and writes.filter(failed_late=True, acknowledged_at=None).exists():
-        raise Conflict("A late failure has yet to be acknowledged.")
-
-
-def _with_forks(task_ids: Sequence[str]) -> list[str]:
-    """A recording that was merged into another may have had forks before that."""
-    found = {*task_ids, *Task.objects.filter(recording__merged_into__in=task_ids).values_list("pk", flat=True)}
-    newest = set(found)
-    while newest := set(Task.objects.filter(parent__in=newest).values_list("pk", flat=True)) - found:
-        found |= newest
-    return sorted(found)
-
-
-def _locked_with_forks(task_ids: Sequence[str]) -> list[Task]:
-    """In the order of their ids, as whoever else locks several does. A fork may be made while this waits."""
-    ids: list[str] = []
-    tasks: list[Task] = []
-    while ids != (ids := _with_forks(task_ids)):
-        tasks = list(Task.objects.filter(pk__in=ids).order_by("pk").select_for_update(no_key=True))
-    return tasks
+def _batches(tasks: QuerySet[Task], pace: Pace) -> Iterable[list[str]]:
+    """Ids, the newest first. A task takes its forks with it, so that leaves few to a task that has thousands."""
+    left = deque(tasks.filter(erased_at=None).order_by("-pk").values_list("pk", "requests"))
+    while left:
+        batch, rounds = [], 0
+        while left and rounds < pace.size:
+            task_id, requests = left.popleft()
+            batch.append(task_id)
+            rounds += requests + 1
+        yield batch
 
 
 @masks.showing()

@@ -26,6 +26,7 @@ KINDS = {
     "recording.reopen": "Recording went on",
     "task.erase": "Task erased",
     "reference.erase": "Sensitive reference erased",
+    "spans.erase": "Spans of an erased conversation removed",
     "task.reveal": "Masked values revealed",
     "task.export": "Task exported",
     "audit.export": "Audit export",

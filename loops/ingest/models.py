@@ -53,7 +53,11 @@ class ProviderId(models.Model):
 
 
 class Spans(models.Model):
-    """Some spans of one trace. Once they are in a task, a trace has one row: a late span can change its meaning."""
+    """Spans that wait, or that have been read. Those stay, since a late span can change their meaning.
+
+    A row holds some spans of one trace as they were sent, or all the steps of one conversation (`is_packed`), or no
+    data. One with no data is there to be found: it says that this trace, with this name in it, is in that task.
+    """
 
     account = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
     agent = models.CharField(max_length=64)
@@ -61,7 +65,11 @@ class Spans(models.Model):
     # Digests that cover the three columns above: of the trace's id, and of the conversation that it names.
     trace = models.CharField(max_length=64, db_index=True)
     conversation = models.CharField(max_length=64, blank=True, db_index=True)
-    data = models.BinaryField()  # Compressed JSON. Empty once the task is erased.
+    # How an erasure finds a conversation that the trace names, be it the first or not: see `spans.Sender.keys_of`.
+    session = models.CharField(max_length=64, blank=True, db_index=True)
+    reference = models.CharField(max_length=64, blank=True, db_index=True)
+    data = models.BinaryField()  # Compressed JSON.
+    is_packed = models.BooleanField(default=False)
     count = models.PositiveIntegerField()
     size = models.PositiveBigIntegerField()  # Before compression.
     has_steps = models.BooleanField()  # A model, a tool or an agent is among them.
@@ -75,3 +83,13 @@ class Spans(models.Model):
 
     def __str__(self) -> str:
         return f"spans {self.pk}"
+
+
+class ErasedName(models.Model):
+    """The digest of an erased conversation's name, or trace's id. Spans of it that began before then are dropped."""
+
+    digest = models.CharField(primary_key=True, max_length=64)
+    erased_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.digest

@@ -20,12 +20,12 @@ from loops.core.shortening import title_of
 from loops.core.vocabulary import Status
 from loops.ingest.appender import Appender
 from loops.ingest.bulk import Row, insert
-from loops.ingest.models import Landmark, Recording, Spans
+from loops.ingest.models import Landmark, Recording
 from loops.insight.models import Change, Finding
 from loops.models import SYSTEM, Account, Attempt, Origin, Task
 from loops.models.db import writing
 from loops.models.plain_sql import update_where
-from loops.models.tasks import session_identity
+from loops.models.tasks import RECORDINGS, session_identity
 from loops.transcripts.transcript import Request
 
 QUIET = timedelta(minutes=1)
@@ -69,6 +69,11 @@ def give_name(task: Task, name: str) -> None:
 
 def title_for(messages: Iterable[transcripts.Message]) -> str:
     return title_of(next((each.text for each in messages if each.role == "user" and each.text.strip()), ""))
+
+
+def count_parts(messages: Iterable[transcripts.Message]) -> int:
+    """About how many rows these would take."""
+    return sum(1 + len(each.calls) + len(each.results) + len(each.extras) for each in messages)
 
 
 def opened(task_id: str) -> Task | None:
@@ -130,15 +135,11 @@ def seal_quiet() -> None:
 
 
 def forget(task_ids: Sequence[str]) -> None:
-    """For erasure. A trace keeps an empty row, by which its late spans are known and dropped."""
+    """For erasure. `weaving.forget` sees to the spans."""
     Recording.objects.filter(task_id__in=task_ids).delete()
     Landmark.objects.filter(task_id__in=task_ids).delete()
-    woven = Spans.objects.filter(task_id__in=task_ids)
-    Spans.objects.filter(task=None, trace__in=woven.values("trace")).delete()
-    Spans.objects.filter(task=None, conversation__in=woven.exclude(conversation="").values("conversation")).delete()
-    woven.update(data=b"", count=0, size=0)
-    # The name of a proxied session can be used afresh.
-    Task.objects.filter(pk__in=task_ids, origin=Origin.PROXY).update(identity=None, asking_since=None)
+    # The name can then be used afresh.
+    Task.objects.filter(pk__in=task_ids, origin__in=RECORDINGS).update(identity=None, asking_since=None)
 
 
 def _digests(task: Task) -> dict[str, Any]:

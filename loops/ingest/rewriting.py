@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
-from django.db.models import F, Model
-from django.db.models.functions import Abs
+from django.db.models import F, Model, Q
 
 from loops import transcripts
 from loops.audit.models import Entry
@@ -14,6 +14,8 @@ from loops.ingest.appender import Rows
 from loops.ingest.bulk import Row
 from loops.insight.models import Import
 from loops.models import Attempt, Message, Round, Task
+from loops.models.transcript import load_transcript
+from loops.replay.sendable import spoken
 from loops.stats import tallies
 from loops.transcripts import Turn
 
@@ -23,6 +25,7 @@ _NUMBERED: dict[type[Model], tuple[str, int]] = {
     Attempt: ("round_number", 0),
     Message: ("after_round", 1),
 }
+_OUT_OF_THE_WAY = 10**9  # No task has so many turns.
 
 
 def rewrite(task: Task, transcript: transcripts.Transcript, findings: list[transcripts.Finding], is_new: bool) -> None:
@@ -51,7 +54,8 @@ def rewrite(task: Task, transcript: transcripts.Transcript, findings: list[trans
     if not is_new:
         _delete_after(task, kept, asked)
     Rows.save([Rows(task, [row for number, rows in by_round.items() if not 0 < number <= kept for row in rows])])
-    _hand_on_cases(task, asked)
+    _hand_on_cases(asked, task)
+    task.messages.filter(pk__in=[each.pk for each in asked]).delete()
     task.recording.outline = " ".join(outline)
     task.title = recordings.title_for(each for each in transcript.messages if not each.thread) or "Recorded trace"
     task.sensitive = masks.widened(task.mask, task.agent, transcript.messages).dump()
@@ -62,6 +66,9 @@ def retire(task_id: str, merged_into: str | None) -> None:
     """A late span has shown its traces to be part of another task. It stays, empty, only if something refers to it."""
     if (task := recordings.opened(task_id)) is None:
         return
+    if merged_into:
+        asked = task.messages.filter(pk__in=task.cases.values("message"))
+        _hand_on_cases(list(asked), Task.objects.get(pk=merged_into))
     if not (Entry.objects.filter(task=task_id).exists() or task.forks.exists() or task.cases.exists()):
         tallies.replace([tallies.Counted(task_id, (task.created_at.date(), task.team, task.agent))])
         task.delete()
@@ -98,13 +105,34 @@ def _digest(rows: list[Row]) -> str:
     return meaning.digest_of(*values)[:16]
 
 
-def _hand_on_cases(task: Task, replaced: list[Message]) -> None:
-    """To the nearest message that says the same."""
+def _hand_on_cases(replaced: list[Message], task: Task) -> None:
+    """Move the eval cases of these messages to those of `task` that say the same, and number its cases afresh."""
+    if not replaced:
+        return
+    gone = {each.pk for each in replaced}
+    entries = spoken(load_transcript(task))
+    turns = [each for each in entries if isinstance(each, Message) and each.role == "user" and each.pk not in gone]
+    numbers = {message.pk: number for number, message in enumerate(turns, 1)}
+    successors = {}
     for old in replaced:
-        alike = task.messages.filter(role="user", text=old.text).exclude(pk__in=[each.pk for each in replaced])
-        if new := alike.order_by(Abs(F("after_round") - old.after_round), "pk").first():
-            task.cases.filter(message=old).update(message=new)
-    task.messages.filter(pk__in=[each.pk for each in replaced]).delete()
+        if alike := [each for each in turns if each.text == old.text]:
+            successors[old.pk] = min(alike, key=partial(_distance, old)).pk
+    cases = task.cases.model.objects.filter(Q(task=task) | Q(message__in=gone))
+    before = list(cases.order_by("pk").values_list("pk", "suite_id", "message_id"))
+    cases.update(turn=F("turn") + _OUT_OF_THE_WAY)  # A suite holds each turn of a task once, even halfway through this.
+    taken = set()
+    for pk, suite_id, message_id in before:
+        message_id = successors.get(message_id, message_id)
+        if message_id in numbers and (suite_id is None or (suite_id, message_id) not in taken):
+            taken.add((suite_id, message_id))
+            cases.filter(pk=pk).update(task=task, message=message_id, turn=numbers[message_id])
+        else:
+            cases.filter(pk=pk).delete()
+
+
+def _distance(old: Message, new: Message) -> tuple[bool, int]:
+    """The same words may be said twice. A span's own time tells them apart, and failing that their place does."""
+    return new.created_at != old.created_at, abs(new.after_round - old.after_round)
 
 
 def _delete_after(task: Task, kept: int, spared: Sequence[Message] = ()) -> None:

@@ -46,6 +46,13 @@ def writing(*, durable: bool = True) -> Iterator[None]:
             raise
 
 
+@contextmanager
+def writers_turn() -> Iterator[None]:
+    """Keep this process's writers in line, for a statement that takes SQLite's write lock outside a transaction."""
+    with _sqlite_writer:
+        yield
+
+
 def _execute(sql: str) -> None:
     with connection.cursor() as cursor:
         cursor.execute(sql)

@@ -119,7 +119,7 @@ def test_a_picture_is_exported_and_erased(engine, bank):
     task, admin = start(engine, attached()).json(), engine.api("admin")
     [exported] = admin.get(f"/api/v1/tasks/{task['id']}/content").json()["tasks"][0]["transcript"][0]["attachments"]
     assert base64.b64decode(exported["data"]) == PNG
-    assert post(admin, f"/tasks/{task['id']}/erase").json() == {"erased": 1}
+    assert post(admin, f"/tasks/{task['id']}/erase").json()["erased"] == 1
     operator = engine.api("operator")
     assert operator.get(task["messages"][0]["attachments"][0]["url"]).status_code == 404
     assert "crack" not in operator.get(f"/api/v1/tasks/{task['id']}").text

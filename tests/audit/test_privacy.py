@@ -16,10 +16,11 @@ from django.utils import timezone
 
 from loops.actions import decisions, forks, imports, privacy, settling, tasks
 from loops.actions.errors import Conflict, Forbidden
-from loops.audit import compaction, erasure, extracts
+from loops.audit import erasure, extracts
 from loops.audit.models import Entry
 from loops.audit.verify import verify
 from loops.core import results
+from loops.erasure import files
 from loops.models import SYSTEM, Message, Operation, Task
 from loops.models.fields import ContentField
 from loops.periodic import apply_retention
@@ -29,6 +30,7 @@ from tests.support.bank import raises, refund_call
 from tests.support.provider import answer, call, http_error, propose
 
 WORD = "zebulon"
+STAYS = None if connection.vendor == "sqlite" else files.ON_POSTGRESQL
 
 
 def stored(word=WORD):
@@ -74,14 +76,14 @@ def test_after_erasure_the_text_is_nowhere_and_the_facts_remain(engine, bank):
     session.update({"_messages": WORD, "other": 1})
     session.create()
     assert len(stored()) >= 9
-    assert erase(engine, reference=WORD) == (3, True)
+    assert erase(engine, reference=WORD) == (3, STAYS)
     assert (stored(), SessionStore(session.session_key).load()) == ([], {"other": 1})
     assert (verify().problems, Task.objects.get(erased_at=None), bool(stored("unrelated"))) == ([], kept, True)
     facts = task.operations.order_by("id").values_list("tool", "state", "subject_key", "repeat_key")
     assert list(facts) == [("refund", "succeeded", "", ""), ("refund", "rejected", "", "")]
     assert list(Entry.objects.filter(kind="task.erase").values_list("actor", flat=True)) == ["admin"] * 3
     assert '"shown"' not in "".join(extracts.bundle(None, None))
-    assert erase(engine, task_id=task.pk) == (0, True)
+    assert erase(engine, task_id=task.pk) == (0, STAYS)
 
 
 def test_an_import_is_erased_and_can_be_imported_again(engine):
@@ -149,10 +151,18 @@ def test_retention_erases_only_what_ended_long_ago(engine, bank, settings):
 if connection.vendor == "sqlite":
 
     def test_what_a_reader_keeps_in_the_file_goes_once_it_has_left(engine, bank, monkeypatch):
-        monkeypatch.setattr(compaction, "_READERS_MS", 10)
+        monkeypatch.setattr(files, "PAUSES", [0])
         task = engine.run(answer(WORD))
         with closing(sqlite3.connect(connection.settings_dict["NAME"], isolation_level=None)) as reader:
             reader.executescript("BEGIN; SELECT * FROM loops_task;")
-            assert (erase(engine, task_id=task.pk), bool(stored())) == ((1, False), True)
-        apply_retention()
-        assert stored() == []
+            assert (erase(engine, task_id=task.pk), bool(stored())) == ((1, files.NOT_YET), True)
+        files.clear()
+        assert (stored(), files.what_stays()) == ([], None)
+
+
+def test_the_page_asks_for_an_unknown_write_to_be_settled_and_not_cancelled(engine, bank):
+    bank.after_paying = raises(RuntimeError("Lost."))
+    task = engine.run(propose(refund_call()))
+    engine.approve(task.operations.get())
+    page = engine.client("admin").get("/accounts/privacy/", {"task": task.pk}).text
+    assert ("Have an approver settle it" in page, "have it cancelled" in page) == (True, False)

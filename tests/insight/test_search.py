@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from loops import indexing
 from loops.actions import tasks
 from loops.core.digests import digest
+from loops.erasure import search_index
 from loops.insight import erasing
 from loops.insight.models import DailyTotal, Document
 from loops.models import Task
@@ -33,6 +34,8 @@ def erase(task):
     with writing():
         Task.objects.filter(pk=task.pk).update(erased_at=timezone.now())
         erasing.forget([task.pk])
+    if connection.vendor == "sqlite":
+        search_index.rebuild()
 
 
 def test_it_finds_prompts_arguments_results_and_answers_but_no_reasoning(engine, bank, find):

@@ -4,17 +4,21 @@ import json
 import secrets
 
 import httpx
+from django.apps import apps
 
 from console.streams.recording import recorder
 from loops import ExternalAgent
 from loops.actions import accounts
 from loops.ingest import weaving
+from loops.ingest.models import Spans
+from loops.ingest.spans import text_in
 from loops.models import SYSTEM, Message, Task
 from loops.models.transcript import load_transcript, result_of
 from loops.runner import agent_registry
 from tests.providers import loopback
 from tests.support.product import eventually
 
+FIRST_SECOND = 1_750_000_000  # Of every trace, unless it says otherwise.
 USAGE = {"prompt_tokens": 90, "completion_tokens": 10, "total_tokens": 100}
 
 
@@ -100,6 +104,12 @@ def weave():
         pass
 
 
+def everything_stored():
+    """Every row of every table as text, with the spans and the search passages unpacked."""
+    rows = [list(model.objects.values()) for model in apps.get_models() if model._meta.managed]
+    return repr([rows, *map(text_in, Spans.objects.all())])
+
+
 def outline(task):
     """A line for each message, reply and call."""
     lines = []
@@ -125,7 +135,7 @@ class Trace:
 
     def span(self, attributes, parent=None, seconds=0.5, error=""):
         self.second += 1
-        start = (1_790_000_000 + self.second) * 10**9
+        start = (FIRST_SECOND + self.second) * 10**9
         span = {"traceId": self.id, "spanId": f"{len(self.spans) + 1:016x}", "attributes": _pairs(attributes)}
         span |= {"name": "step", "startTimeUnixNano": str(start), "endTimeUnixNano": str(start + int(seconds * 1e9))}
         span |= {"parentSpanId": parent["spanId"]} if parent else {}

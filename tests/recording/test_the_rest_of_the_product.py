@@ -1,13 +1,11 @@
 """A recording is a task like any other, whichever way it came in."""
 
 import pytest
-from django.apps import apps
 
 from loops import indexing, read_tool
 from loops.actions import evals, exports, forks, limits, privacy, suites
 from loops.audit.verify import verify
-from loops.ingest import recordings, spans
-from loops.ingest.models import Spans
+from loops.ingest import recordings
 from loops.models import SYSTEM, Message, Task, TeamUsage
 from tests.evals.lab import Lab
 from tests.gate.support import Desk, Shop
@@ -15,6 +13,7 @@ from tests.recording.support import (
     Trace,
     as_json,
     call_part,
+    everything_stored,
     outline,
     parcel_trace,
     result,
@@ -113,11 +112,6 @@ def test_it_counts_towards_its_teams_storage(record, settings):
     settings.TEAM_STORED_BYTES = 10**6
     limits.measure_storage()
     assert TeamUsage.objects.get(team="").stored_bytes > len(TOLD)
-
-
-def everything_stored():
-    rows = [list(model.objects.values()) for model in apps.get_models() if model._meta.managed]
-    return repr([rows, *map(spans.plain_in, Spans.objects.all())])
 
 
 @pytest.mark.parametrize("way", ["request", "retention"])

@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from loops.actions import recording, suites
 from loops.ingest import weaving
 from loops.ingest.models import Spans
-from loops.ingest.spans import plain_in
+from loops.ingest.spans import text_in
 from loops.insight.models import SubAgentMark
 from loops.models import Attempt, Task, ToolResult
 from tests.recording.support import PARCEL, Trace, call_part, outline, parcel_trace, result_part, text_part, weave
@@ -195,7 +195,7 @@ def test_the_page_says_which_setting_captures_content_and_what_the_provider_refu
 
 def test_the_senders_token_is_not_stored_with_its_spans(dana):
     dana.export(parcel_trace(told=f"OPENAI_API_KEY={dana.token}").spans)
-    stored = str(plain_in(Spans.objects.get()))
+    stored = text_in(Spans.objects.get())
     assert ("OPENAI_API_KEY=[key]" in stored, dana.token in stored) == (True, False)
 
 

@@ -1,6 +1,6 @@
 """Export or erase a task, or all of a reference. The page itself shows no content."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django.conf import settings
@@ -8,6 +8,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
 from console.pages.audit.downloads import download
@@ -16,7 +17,8 @@ from loops.actions import privacy as actions
 from loops.actions.errors import Conflict, Invalid, NotFound
 from loops.core import jsontext
 from loops.core.digests import digest
-from loops.models import Actor, Right, Task
+from loops.erasure import files
+from loops.models import Actor, Right
 
 _MOST_LISTED = 200
 
@@ -24,40 +26,54 @@ _MOST_LISTED = 200
 @page(Right.MANAGE, methods=["GET", "POST"])
 def privacy(request: HttpRequest, actor: Actor) -> HttpResponseBase:
     task_id, reference = request.GET.get("task", "").strip(), request.GET.get("reference", "")
+    reference = "" if task_id else reference
     if request.method == "POST":
-        tasks = actions.find(actor, task_id=task_id, reference=reference)
         if request.POST.get("action") == "export":
+            tasks = actions.find(actor, task_id=task_id, reference=reference)
             return download("tasks.json", "application/json", _json(actions.export(actor, tasks)))
-        return _erase(request, actor, tasks, task_id)
-    shown: dict[str, Any] = {"task_id": task_id, "reference": reference, "retention": settings.RETENTION_DAYS}
+        return _erase(request, actor, task_id, reference)
+    shown: dict[str, Any] = {
+        "task_id": task_id,
+        "reference": reference,
+        "retention": settings.RETENTION_DAYS,
+        "is_clearing": files.what_stays() == files.NOT_YET,
+    }
+    if not (task_id or reference):
+        return render(request, "accounts/privacy.html", shown)
     try:
-        tasks = actions.find(actor, task_id=task_id, reference=reference) if task_id or reference else []
+        plan = actions.plan_erasure(actor, task_id=task_id, reference=reference)
     except NotFound as absent:
         return render(request, "accounts/privacy.html", shown | {"absent": absent.detail}, status=404)
+    erasable = sum(not task.erased_at for task in plan.tasks)
     shown |= {
-        "tasks": tasks[:_MOST_LISTED],
-        "found": len(tasks),
-        "erasable": sum(not task.erased_at for task in tasks),
-        "under_way": [task for task in tasks if task.is_under_way],
-        "listed": _listed(tasks),
+        "plan": plan,
+        "tasks": plan.tasks[:_MOST_LISTED],
+        "branches": plan.branches[:_MOST_LISTED],
+        "erasable": erasable,
+        "has_content": erasable or plan.branches or plan.sharing or not plan.tasks,
+        "listed": _listed(plan),
     }
     return render(request, "accounts/privacy.html", shown)
 
 
-def _erase(request: HttpRequest, actor: Actor, tasks: Sequence[Task], task_id: str) -> HttpResponse:
+def _erase(request: HttpRequest, actor: Actor, task_id: str, reference: str) -> HttpResponse:
+    plan = actions.plan_erasure(actor, task_id=task_id, reference=reference)
     if request.POST.get("confirm", "").strip().lower() != "erase":
         raise Invalid("Nothing was erased. Type the word “erase” to confirm.")
-    if request.POST.get("listed") != _listed(tasks):
+    if request.POST.get("listed") != _listed(plan):
         raise Conflict("These are no longer the tasks that you were shown. Go back, and look at the list again.")
-    count, files_are_clean = actions.erase(actor, [task.pk for task in tasks])
-    messages.success(request, f"Erased the content of {count} task{'s' * (count != 1)}.")
-    if not files_are_clean:
-        messages.warning(request, "The database's file could not be rewritten yet. A worker will do it when it can.")
+    ticked = [task for task in plan.branches if task.pk in request.POST.getlist("branch")]
+    count, on_disk = actions.erase(actor, [task.pk for task in (*plan.tasks, *ticked)], reference)
+    with_spans = bool(plan.sharing or plan.waiting_spans or not plan.tasks)
+    done = f"Erased the content of {count:,} task{pluralize(count)}"
+    messages.success(request, f"{done}, and the conversation's other spans." if with_spans else f"{done}.")
+    if on_disk == files.ON_POSTGRESQL:
+        messages.warning(request, on_disk)
     return redirect(reverse("privacy", query={"task": task_id} if task_id else None))
 
 
-def _listed(tasks: Sequence[Task]) -> str:
-    return digest([task.pk for task in tasks])
+def _listed(plan: actions.Plan) -> str:
+    return digest([task.pk for task in (*plan.tasks, *plan.sharing)])
 
 
 def _json(documents: Iterable[dict[str, Any]]) -> Iterator[str]:

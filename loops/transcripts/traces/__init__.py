@@ -44,9 +44,9 @@ def from_spans(plain: Iterable[dict[str, Any]]) -> list[Transcript]:
     return list(_transcripts("otel", map(step_of, plain), by_conversation=True))
 
 
-def as_one(plain: Iterable[dict[str, Any]]) -> Transcript | None:
-    """Spans that are known to be of one conversation. None if no model or tool is among them."""
-    transcript = weave("otel", _each_once(map(step_of, plain)))
+def as_one(steps: Iterable[Step]) -> Transcript | None:
+    """Steps of one conversation, each once and in order. None if no model or tool is among them."""
+    transcript = weave("otel", list(steps))
     return transcript if transcript.messages else None
 
 
