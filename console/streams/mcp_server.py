@@ -36,7 +36,7 @@ _ASK_A_PERSON = "If the request_id is right, ask a person to find out."
 _UNAVAILABLE = "UNAVAILABLE"
 _CHECK_REQUEST = types.Tool(
     name=CHECK_REQUEST,
-    description="Get the result of a request whose status was pending or unknown. It is safe to repeat.",
+    description="Get the result of a request that was pending, unknown or not yet finished. It is safe to repeat.",
     input_schema={
         "type": "object",
         "properties": {"request_id": {"type": "string"}},
@@ -130,8 +130,16 @@ class _Handlers:
         if (told := document["result"]) is None:
             is_running = call.proposal.kind == "read" or (operation and operation.dispatched_at)
             told = waiting.no_result_yet(document, waiting.UNDER_WAY if is_running else waiting.NOT_YET, _ADVICE)
+        elif operation and operation.settlement:
+            told = _how_it_ended(told, jsontext.loads(operation.settlement))
         is_error = told.get("ok") is False and document["code"] not in _FINAL_WORDS
         return told | ({"joined": _JOINED} if joined else {}), is_error
+
+
+def _how_it_ended(acceptance: dict[str, Any], settlement: dict[str, Any]) -> dict[str, Any]:
+    """A model reads only this answer, so the end of an accepted write takes the place of "not finished yet"."""
+    edit = {name: acceptance[name] for name in ("edited_arguments", "note") if name in acceptance}
+    return settlement | edit
 
 
 def _cannot_tell(code: str, cause: str, call: GateCall | None) -> str:

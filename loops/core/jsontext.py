@@ -17,6 +17,16 @@ def loads(text: str) -> Any:
     return json.loads(text, parse_float=Decimal)
 
 
+def loads_verbatim(text: str | bytes) -> Any:
+    """For JSON that is only passed on. Each fraction keeps its digits, and is written out as a number again."""
+    return json.loads(text, parse_float=_verbatim)
+
+
+def _verbatim(number: str) -> simplejson.RawJSON:
+    Decimal(number)  # This raises ArithmeticError for an exponent that `loads` could not read back.
+    return simplejson.RawJSON(number)
+
+
 def dumps(value: Any, *, indent: int | None = None, sort_keys: bool = False) -> str:
     """Write a Decimal as the number it is, and leave non-ASCII text readable."""
     return escape_unstorable(_encoder(indent, sort_keys).encode(value))

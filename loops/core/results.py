@@ -1,9 +1,9 @@
 """What the model is told of a call."""
 
-import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import simplejson
 from pydantic_core import to_jsonable_python
 
 from loops.core import jsontext
@@ -13,6 +13,15 @@ from loops.core.vocabulary import Code, Outcome
 MAX_MESSAGE = 4000
 PENDING_NOTE = "This was accepted, and has not finished yet. It may still fail, so do not say that it is done."
 EDIT_NOTE = "A person changed the arguments before deciding. This result is for edited_arguments, not for yours."
+# Unlike Python's own encoder, this one can write the numbers of `jsontext.loads_verbatim`. Other types go to pydantic.
+_ENCODER = simplejson.JSONEncoder(
+    default=to_jsonable_python,
+    ensure_ascii=False,
+    allow_nan=False,
+    use_decimal=False,
+    namedtuple_as_object=False,
+    encoding=None,
+)
 
 
 @dataclass(frozen=True)
@@ -50,8 +59,7 @@ def from_the_tool(outcome: str, text: str) -> str | None:
 
 def serialise(value: Any) -> str:
     """A tool's value as JSON text, a Decimal as a string. Raises if there is no such text."""
-    text = json.dumps(_with_text_keys(value), default=to_jsonable_python, ensure_ascii=False, allow_nan=False)
-    return jsontext.escape_unstorable(text)
+    return jsontext.escape_unstorable(_ENCODER.encode(_with_text_keys(value)))
 
 
 def _with_text_keys(value: Any) -> Any:

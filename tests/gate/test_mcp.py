@@ -10,7 +10,7 @@ from django.db import OperationalError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loops import ToolError
+from loops import Accepted, ToolError
 from loops.actions import accounts, privacy, tasks
 from loops.audit.models import Entry
 from loops.core import jsontext, raw_json
@@ -194,3 +194,15 @@ def test_a_refusal_inside_a_tool_call_is_logged(engine, live, shop):
     told = [stranger.over_mcp("check_request", {"request_id": request}), stranger.over_mcp("refund", REFUND)]
     assert (told[0]["code"], told[1]["error"]["code"]) == ("NOT_FOUND", "FORBIDDEN")
     assert Entry.objects.filter(kind="access.refused").count() == 2
+
+
+def test_check_request_says_how_an_accepted_write_ended(engine, live, shop):
+    shop.after_paying = lambda: Accepted("tr_1")
+    asked = {"request_id": live.over_mcp("refund", REFUND)["request_id"]}
+    live.approve(asked["request_id"])
+    eventually(lambda: live.operation(asked["request_id"]).state == "accepted")
+    assert live.over_mcp("check_request", asked)["pending"]
+    shop.on_reconcile = raises(ToolError("RETURNED", "The account is closed."))
+    eventually(lambda: live.operation(asked["request_id"]).state == "failed")
+    told = live.over_mcp("check_request", asked)
+    assert told == {"ok": False, "error": {"code": "RETURNED", "message": "The account is closed."}, "isError": True}
