@@ -4,10 +4,12 @@ import io
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from loops.actions import access, limits
 from loops.actions.errors import Invalid, NotFound
+from loops.core import locations
 from loops.models import Actor, Message, Picture, Task
 from loops.models.pictures import Attachment, digest_of, listed
 
@@ -38,6 +40,12 @@ class Upload:
     data: bytes
     media_type: str | None = None  # What its sender says that it is, if they say.
 
+    @cached_property
+    def kept(self) -> bytes:
+        """What is stored of it. Ask only once it is known to be a picture of a bearable size."""
+        with _decoding:
+            return locations.without_location(self.data)
+
 
 def checked(uploads: Sequence[Upload]) -> str:
     """The list for their message. This decodes each of them, so do it before any transaction."""
@@ -48,7 +56,7 @@ def checked(uploads: Sequence[Upload]) -> str:
 
 def store(message: Message, uploads: Sequence[Upload]) -> None:
     pairs = zip(message.attached, uploads, strict=True)
-    rows = [Picture(task=message.task, digest=attachment.digest, data=upload.data) for attachment, upload in pairs]
+    rows = [Picture(task=message.task, digest=attachment.digest, data=upload.kept) for attachment, upload in pairs]
     Picture.objects.bulk_create(rows, ignore_conflicts=True)
 
 
@@ -78,7 +86,7 @@ def _attachment(upload: Upload) -> Attachment:
     media_type = _media_type(upload)
     if upload.media_type is not None and upload.media_type.lower() != media_type:
         raise _invalid(f"{upload.name!r} is {media_type}, but its media_type is {upload.media_type[:80]!r}.")
-    return Attachment(upload.name, media_type, len(upload.data), digest_of(upload.data))
+    return Attachment(upload.name, media_type, len(upload.kept), digest_of(upload.kept))
 
 
 def _media_type(upload: Upload) -> str:
@@ -86,7 +94,7 @@ def _media_type(upload: Upload) -> str:
     from PIL import Image  # It is slow to import, and most commands see no picture.
 
     try:
-        with _decoding, Image.open(io.BytesIO(upload.data), formats=["PNG", "JPEG", "WEBP", "GIF"]) as image:
+        with _decoding, Image.open(io.BytesIO(upload.data), formats=locations.FORMATS) as image:
             _require_cheap_to_decode(upload, image)
             image.draft(None, (64, 64))
             image.load()
