@@ -32,6 +32,7 @@ class Imports(BaseModel):
 def import_transcripts(request: Request, name: str = "upload", team: str = "", reference: str = "") -> HttpResponse:
     """Store each transcript of a file as a read-only task. The body is the file itself, of up to 200 MB.
 
+    They belong to your team. If you are in several, name one as `team`.
     `reference` names the tasks in your system, so that export and erasure can find them by it.
     """
     access.require(request.auth, Right.DEBUG)

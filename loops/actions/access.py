@@ -89,3 +89,11 @@ def _find_any_agent(actor: AnyActor, name: str) -> AnyAgent:
     if agent := (agents_for(actor.account) if actor.account else agent_registry.agents()).get(name):
         return agent
     raise (OutOfTeam if name in agent_registry.agents() else NotFound)(f"There is no agent called {name[:80]!r}.")
+
+
+def own_team(actor: AnyActor, where_to_name_one: str) -> str:
+    """Whose it is when an account brings something in and names no team. Without a team, it is everyone's."""
+    teams = actor.account.teams if actor.account else []
+    if len(teams) > 1:
+        raise Forbidden(f"You are in several teams, so name one {where_to_name_one}: {', '.join(teams)}.")
+    return next(iter(teams), "")

@@ -30,6 +30,7 @@ def import_file(
 ) -> Iterator[importing.Stored]:
     """Each transcript as it is stored. `file` is read twice, so that nothing is stored of one that is unreadable."""
     access.require(actor, Right.DEBUG, team)
+    team = team or access.own_team(actor, "as `team`")
     if team and not NAME.fullmatch(team):
         raise Invalid("A team's name is 1 to 64 letters, digits, '_', '.' or '-'.")
     require_short("reference", reference, MAX_REFERENCE)

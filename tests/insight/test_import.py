@@ -173,3 +173,16 @@ def test_the_command_goes_on_past_a_file_that_it_cannot_take(engine, tmp_path, c
     assert f"1 imported, http://127.0.0.1:8000/tasks/{Task.objects.get().pk}/" in out
     assert "absent: No such file" in err
     assert "limit of 200 MB" in err
+
+
+def test_an_import_belongs_to_its_senders_team(engine):
+    def sent(name, teams, query=""):
+        client = engine.api(name, "developer", teams=teams)
+        return client.post(f"/api/v1/imports{query}", json.dumps([user(name)]), "application/json")
+
+    assert Task.objects.get(pk=sent("bea", ["billing"]).json()["items"][0]["task"]).team == "billing"
+    assert Task.objects.get(pk=sent("nina", []).json()["items"][0]["task"]).team == ""
+    refused = sent("max", ["billing", "shipping"])
+    assert (refused.status_code, "billing, shipping" in refused.json()["detail"]) == (403, True)
+    named = sent("mia", ["billing", "shipping"], "?team=shipping")
+    assert Task.objects.get(pk=named.json()["items"][0]["task"]).team == "shipping"
