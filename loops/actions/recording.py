@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from loops.actions import access, limits
-from loops.actions.errors import Forbidden, NotFound, TooMany
+from loops.actions.errors import NotFound, TooMany
 from loops.ingest import exchanges, otlp, provider_ids, spans
 from loops.ingest.bodies import Ending, Request, read_reply
 from loops.ingest.meaning import digest_of
@@ -20,7 +20,7 @@ MOST_WAITING_SPANS = 20_000  # For each account, as are the bytes.
 MOST_WAITING_BYTES = 200_000_000
 _RETRY_SECONDS = 5
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.-]")
-_NO_SUCH_RESPONSE = "The request names a response, an item or a conversation that this account has not made here."
+_NO_SUCH_RESPONSE = "The request names a response, item, conversation, file or container that is not this account's."
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def finish(caller: Caller, request: Request, begun: exchanges.Begun | None, endi
             with writing(durable=False):
                 exchanges.finish(begun, reply, ending)
     finally:
-        provider_ids.store(reply.ids, caller.account)
+        provider_ids.store([*reply.ids, *reply.made], caller.account)
 
 
 def accept_spans(actor: Actor, received: list[otlp.Received], named_team: str) -> None:
@@ -100,12 +100,10 @@ def require_room_for_spans(actor: Actor) -> None:
 
 def _team_of(actor: Actor, agent_name: str, named_team: str) -> str:
     access.require_caller(actor, agent_name)
-    declared, teams = agent_registry.agents().get(agent_name), actor.account.teams
+    declared = agent_registry.agents().get(agent_name)
     if isinstance(declared, ExternalAgent):
         team = declared.team or ""
-    elif not named_team and len(teams) > 1:
-        raise Forbidden(f"You are in several teams, so name one in the header Countersign-Team: {', '.join(teams)}.")
     else:
-        team = named_team or next(iter(teams), "")
+        team = named_team or access.own_team(actor, "in the header Countersign-Team")
     access.require_caller(actor, agent_name, team)
     return team

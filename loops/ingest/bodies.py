@@ -1,11 +1,14 @@
 """The bodies that pass through the proxy, read by lint's readers. Nothing here uses the database."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from loops import transcripts
+from loops.core.shortening import beginning_of
 from loops.ingest import meaning
+from loops.ingest.credentials import text_without_credentials
 from loops.transcripts import Message, Transcript, Turn, source, streams
 from loops.transcripts.assembly import Entries
 from loops.transcripts.pairing import number_rounds, pair
@@ -24,7 +27,7 @@ class Request:
     """`scope` stands for the account and the agent: it is in every digest, so no other's conversation can match."""
 
     def __init__(self, scope: str, path: str, body: bytes) -> None:
-        self.scope, self.path = scope, path
+        self.scope, self.path, self.body = scope, path, body
         fields, self.transcript = _read(path, body)
         # Each reply is a round of its own, even where the provider joins them. Only Responses spreads one over items.
         number_rounds(self.transcript.messages, merge_adjacent=path == RESPONSES)
@@ -60,6 +63,7 @@ class Reply:
     finish_reason: str = ""
     error: str = ""  # Empty for a whole reply. Beside an error, the messages are what had arrived.
     ids: list[str] = field(default_factory=list)  # Under which a Responses server keeps it and its items.
+    made: list[str] = field(default_factory=list)  # The files and containers that it made at the provider.
 
     @property
     def turn(self) -> Turn:
@@ -76,6 +80,9 @@ def read_reply(request: Request, ending: Ending) -> Reply:
     reply = Reply(_messages(request, body, ending) if is_accepted else [])
     reply.finish_reason = string(choice.get("finish_reason") or body.get("stop_reason") or body.get("status"))[:80]
     reply.ids = ids_in(body) if is_accepted and request.path == RESPONSES else []
+    if is_accepted and (b"container" in ending.body or b"file_id" in ending.body):
+        # One that the request named was made elsewhere, and stays shared.
+        reply.made = [made for made in _files_and_containers(body) if made.encode(errors="replace") not in request.body]
     if error := refusal_of(body) or refusal_of(choice):
         reply.error = error
     elif not is_accepted:
@@ -84,7 +91,7 @@ def read_reply(request: Request, ending: Ending) -> Reply:
         reply.error = f"The reply was cut. {ending.fault or 'The provider’s stream ended early.'}"
     elif not reply.messages:
         reply.error = f"The reply holds no message that could be read: {text.strip() or 'it is blank.'}"
-    reply.error = reply.error if len(reply.error) <= _LONGEST_ERROR else _between_words(reply.error, _LONGEST_ERROR)
+    reply.error = beginning_of(text_without_credentials(reply.error), _LONGEST_ERROR)
     if reply.error and not (reply.turn.text or reply.turn.calls or reply.turn.reasoning):
         reply.messages = []
     return reply
@@ -93,6 +100,24 @@ def read_reply(request: Request, ending: Ending) -> Reply:
 def ids_in(response: dict[str, Any]) -> list[str]:
     items = (response, *map(mapping, listed(response.get("output"))))
     return [found for item in items if (found := string(item.get("id")))]
+
+
+def _files_and_containers(response: dict[str, Any]) -> Iterator[str]:
+    """The ids of the containers in which a reply ran code, and of the files that the code wrote."""
+    parts: list[Any] = [{"container_id": mapping(response.get("container")).get("id")}]
+    parts += [*listed(response.get("output")), *listed(response.get("content"))]
+    while parts:
+        part = parts.pop()
+        if isinstance(part, list):
+            parts += part
+        elif isinstance(part, dict) and not _makes_nothing(string(part.get("type"))):
+            yield from filter(None, [string(part.get("container_id")), string(part.get("file_id"))])
+            parts += part.values()
+
+
+def _makes_nothing(kind: str) -> bool:
+    """A search or a citation names files that were there before, and a call's arguments hold the caller's own ids."""
+    return kind in ("file_search_call", "file_citation") or kind.endswith(("tool_use", "_location"))
 
 
 def _read(path: str, body: bytes) -> tuple[dict[str, Any], Transcript]:
@@ -105,7 +130,7 @@ def _read(path: str, body: bytes) -> tuple[dict[str, Any], Transcript]:
         fields["input"] = [{"role": "user", "content": given}] if (given := fields.get("input")) else []
     if fields and (transcript := transcripts.read_exchange(fields, path=f"/v1/{path}")):
         return fields, transcript
-    unread = Message("other", extras=(_between_words(text, _LONGEST_UNREAD),), unread=("the request's body",))
+    unread = Message("other", extras=(beginning_of(text, _LONGEST_UNREAD),), unread=("the request's body",))
     return fields, Transcript(_FORMATS[path], [unread])
 
 
@@ -122,8 +147,3 @@ def _messages(request: Request, body: dict[str, Any], ending: Ending) -> list[Me
         entries.messages[-1].model = entries.messages[-1].model or request.transcript.request.model
     pair(entries.messages)
     return entries.messages
-
-
-def _between_words(text: str, length: int) -> str:
-    """So that no half of a sensitive value escapes its mask."""
-    return text if len(text) <= length else text[:length].rpartition(" ")[0] + " …"

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from google.protobuf.json_format import MessageToJson
@@ -15,6 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
+from loops.ingest.credentials import attributes_without_credentials, text_without_credentials
 from loops.transcripts import traces
 from loops.transcripts.readers.parts import first, listed, mapping
 from loops.transcripts.traces import spans
@@ -40,10 +42,10 @@ def read(body: bytes, is_json: bool) -> tuple[list[Received], int]:
     """The spans, and how many more were rejected for their ids."""
     try:
         found = [spans.read(each) for each in (_from_json(body) if is_json else _from_protobuf(body))]
+        sound = [span for span in found if _TRACE_ID.fullmatch(span.trace) and _SPAN_ID.fullmatch(span.id)]
+        return list(map(_received, sound)), len(found) - len(sound)
     except RecursionError:
         raise Malformed("The body is nested too deeply.") from None
-    sound = [span for span in found if _TRACE_ID.fullmatch(span.trace) and _SPAN_ID.fullmatch(span.id)]
-    return list(map(_received, sound)), len(found) - len(sound)
 
 
 def acknowledgement(rejected: int, is_json: bool) -> bytes:
@@ -74,9 +76,10 @@ def _received(span: spans.Span) -> Received:
     if kind == "other":
         plain["attributes"] = {"session.id": conversation} if conversation else {}
     else:
-        events = [{"name": name, "attributes": attributes} for name, attributes in span.events]
-        plain |= {"name": span.name, "attributes": span.attributes, "events": events}
-        plain["status"] = {"code": 2, "message": span.error} if span.error else {}
+        kept = partial(attributes_without_credentials, is_tool=kind == "tool")
+        events = [{"name": name, "attributes": kept(attributes)} for name, attributes in span.events]
+        plain |= {"name": span.name, "attributes": kept(span.attributes), "events": events}
+        plain["status"] = {"code": 2, "message": text_without_credentials(span.error)} if span.error else {}
     return Received(span.service, span.trace, kind != "other", conversation, plain)
 
 

@@ -1,16 +1,19 @@
-"""Whose the responses are that a provider keeps.
+"""Whose the responses, files and containers are that a provider keeps.
 
 Every account's requests go out under one key, so the provider would show any of them to anyone who knows an id. An id
 that we have never seen is refused too: it may be of something that the same key did elsewhere.
+
+Files and containers are often made elsewhere on purpose, such as a price list that every agent reads. So one of those
+is an account's own only if a reply to that account made it, and any other stays shared.
 """
 
 import json
 import re
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote_to_bytes
 
 from loops.ingest.bodies import ids_in
 from loops.ingest.bulk import Row, insert
@@ -22,6 +25,8 @@ from loops.transcripts import streams
 from loops.transcripts.readers.parts import mapping
 
 _MAY_NAME = re.compile(rb'(?i)previous_response_id|conversation|item_reference|"id"|\\u00')
+_FILE_KEYS = frozenset({"file_id", "file_ids", "container", "container_id"})
+_ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
 _CONVERSATION = "conversation"  # In their digests, or claiming a conversation would claim a response of that id.
 _REMEMBERED = 50_000
 _AT_ONCE = 5000
@@ -41,23 +46,35 @@ class Named:
     """The digests of the ids in a request."""
 
     required: set[str] = field(default_factory=set)  # Only the provider has the content.
-    repeated: set[str] = field(default_factory=set)  # Items that are sent in full.
+    repeated: set[str] = field(default_factory=set)  # Items that are sent in full, files and containers.
     conversations: set[str] = field(default_factory=set)  # These are made elsewhere, and belong to who first uses one.
 
     def __bool__(self) -> bool:
         return bool(self.required or self.repeated or self.conversations)
 
 
-def named_in(body: bytes, query: str) -> Named | None:
-    """None if the body cannot be read, and yet may name something."""
+def may_name_a_file(body: bytes, query: str = "") -> bool:
+    """Or a container. Most requests do not, and then need not be decoded for it."""
+    text = (body + unquote_to_bytes(query)).replace(b"\0", b"").lower()
+    return b"file_id" in text or b"container" in text or _ESCAPED_LETTER.search(text) is not None
+
+
+def named_in(body: bytes, query: str, *, is_responses: bool = True) -> Named | None:
+    """None if the body cannot be read, and yet may name something. Only the Responses API keeps conversations."""
+    has_files = may_name_a_file(body, query)
+    if not (is_responses or has_files):
+        return Named()
     try:
         request = json.loads(body, object_pairs_hook=_Pairs, parse_int=str, strict=False)
     except (ValueError, RecursionError):
-        if _MAY_NAME.search(body.replace(b"\0", b"")):
+        if has_files or _MAY_NAME.search(body.replace(b"\0", b"")):
             return None
         request = None
     fields = _Pairs([*(request if isinstance(request, _Pairs) else ()), *parse_qsl(query)])
-    named = Named(_digests(fields.all("previous_response_id")))
+    named = Named(repeated=_digests(_files_in(fields)) if has_files else set())
+    if not is_responses:
+        return named
+    named.required = _digests(fields.all("previous_response_id"))
     for held in fields.all("conversation"):
         named.conversations |= _digests(held.all("id") if isinstance(held, _Pairs) else [held], _CONVERSATION)
     for given in fields.all("input"):
@@ -67,6 +84,21 @@ def named_in(body: bytes, query: str) -> Named | None:
                 is_reference = "item_reference" in kinds or not (kinds or item.all("role") or item.all("call_id"))
                 (named.required if is_reference else named.repeated).update(_digests(item.all("id")))
     return named
+
+
+def _files_in(request: _Pairs) -> Iterator[str]:
+    """The ids of files and containers, wherever they stand: each API has several places for them, and adds more."""
+    waiting: list[tuple[str, Any]] = list(request)
+    while waiting:
+        key, value = waiting.pop()
+        is_wanted = key.casefold() in _FILE_KEYS
+        if isinstance(value, _Pairs):
+            waiting += value
+            waiting += [(key, each) for each in value.all("id") if is_wanted]
+        elif isinstance(value, list):
+            waiting += [(key, each) for each in value]
+        elif is_wanted and isinstance(value, str):
+            yield value
 
 
 def owners(named: Named, account: Account) -> tuple[bool, bool]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import unquote_to_bytes
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 ROUTE = "agents/<agent>/v1"
+_READ_IN_THE_LOOP = 100_000  # So many bytes are looked through more quickly than a thread is woken.
 _ROUTES = {("GET", "models"), ("POST", "messages/count_tokens"), *(("POST", path) for path in RECORDED_PATHS)}
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 413: "request_too_large"}
 _LONGEST_ERROR = 1_000_000
@@ -95,9 +97,8 @@ async def _admit(scope: Scope, receive: Receive) -> _Passage:
         raise Refused(502, f"Countersign has no key for the provider. {missing}") from None
     readable = body = await whole_body(receive)
     if encoding := header(scope, "content-encoding"):
-        readable = await in_thread(_readable, body, encoding, must_read=path == RESPONSES)
-    if path == RESPONSES:
-        await _require_own_ids(actor, caller, readable, scope["query_string"].decode("latin1"))
+        readable = await in_thread(_readable, body, encoding, must_read=path != "chat/completions")
+    await _require_own_ids(actor, caller, path, readable, scope["query_string"].decode("latin1"))
     return _Passage(caller, path, token, key, body, readable)
 
 
@@ -118,14 +119,16 @@ def _readable(body: bytes, encoding: str, must_read: bool) -> bytes:
         return b"A body in a Content-Encoding that could not be read."
 
 
-async def _require_own_ids(actor: Actor, caller: recording.Caller, body: bytes, query: str) -> None:
+async def _require_own_ids(actor: Actor, caller: recording.Caller, path: str, body: bytes, query: str) -> None:
     def owns(patient: bool) -> bool:
         with on_the_record(actor, ROUTE):
             return recording.owns(caller, named, patient=patient)
 
-    found = await in_thread(provider_ids.named_in, body, query)
+    if path != RESPONSES and len(body) < _READ_IN_THE_LOOP and not provider_ids.may_name_a_file(body, query):
+        return
+    found = await in_thread(partial(provider_ids.named_in, body, query, is_responses=path == RESPONSES))
     if found is None:
-        raise Refused(400, "The body is not JSON, so it cannot be told whose responses it names.")
+        raise Refused(400, "The body is not JSON, so it cannot be told whose responses or files it names.")
     named, give_up_at = found, time.monotonic() + _NEW_ID_SECONDS
     while named and not await in_thread(owns, time.monotonic() < give_up_at):
         await asyncio.sleep(0.05)
