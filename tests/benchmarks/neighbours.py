@@ -16,14 +16,16 @@ import re
 import resource
 import secrets
 import statistics
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import aiohttp
 import psutil
 
 from tests.benchmarks.gate import propose
-from tests.benchmarks.installation import DATABASES, installation, seed, sized
+from tests.benchmarks.installation import DATABASES, IS_TINY, installation, seed, sized
 from tests.benchmarks.lint import SHAPES
 from tests.support.product import eventually
 
@@ -93,10 +95,33 @@ def retention(product, api):
     yield
 
 
+@contextmanager
+def erasure(product, api):
+    """An admin erases one seeded task after another, so SQLite's files are being cleared all the while."""
+    product.command("adduser", "root", "--role", "admin", "--password-stdin", stdin=product.PASSWORD).check_returncode()
+    old, is_over = api.get("/tasks?status=completed&agent=shop").json()["items"], threading.Event()
+
+    def keep_erasing():
+        with product.api("root") as admin:
+            for task in itertools.takewhile(lambda _: not is_over.is_set(), old):
+                admin.post(f"/tasks/{task['id']}/erase", timeout=60).raise_for_status()
+
+    with ThreadPoolExecutor(1) as pool:
+        erasing = pool.submit(keep_erasing)
+        time.sleep(WARM_UP_SECONDS)
+        try:
+            yield
+            assert IS_TINY or not erasing.done(), "The erasures ended before the writes did."
+        finally:
+            is_over.set()
+        erasing.result()
+
+
 NEIGHBOURS = {
     "sign_ins": flood(guess_a_password, 30),
     "imports": flood(import_a_file, 12),
     "gate_callers": flood(read_through_the_gate, 800),
+    "erasure": erasure,
     "retention": retention,
 }
 
@@ -125,7 +150,7 @@ def timings(product, api, writes):
 
 
 def beside(name, product):
-    if name == "retention":
+    if name in ("erasure", "retention"):
         seed(product, finished=OLD_TASKS, waiting=0)
     product.serve()
     with product.api("demo") as api:
