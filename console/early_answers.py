@@ -10,10 +10,12 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from console.pages.system.health import healthz
 from console.pages.system.metrics import metrics
 from loops.actions.errors import Busy, Refusal
+from loops.models import Right
 from loops.models.db import CONNECTION_LOST, cause_of, write_failed
 
 log = logging.getLogger(__name__)
-IMPORT_PATHS = ("/import/", "/api/v1/imports")
+# The routes that take a file larger than any other request, and who may send one.
+IMPORT_PATHS = {"/import/": Right.DEBUG, "/api/v1/imports": Right.DEBUG, "/audit/statement/": Right.AUDIT}
 
 
 class EarlyAnswers:

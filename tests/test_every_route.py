@@ -60,6 +60,9 @@ PAGES = {
     **dict.fromkeys(["eval_run_cancel", "case_remove", "suite_delete"], (None, DEVELOPER)),
     **dict.fromkeys(["audit", "audit_exceptions", "audit_log", "audit_roles", "receipt"], (AUDITOR, None)),
     **dict.fromkeys(["audit_csv", "audit_bundle", "audit_checkpoint", "audit_public_key"], (AUDITOR, None)),
+    **dict.fromkeys(["audit_rules", "audit_sample", "audit_demo_statement"], (AUDITOR, None)),
+    "audit_statement": (AUDITOR, AUDITOR),
+    "stored_rules": (ADMIN, ADMIN),
     "audit_verify": (None, AUDITOR),
     **dict.fromkeys(["accounts", "system", "deliveries"], (ADMIN, None)),
     **dict.fromkeys(["new_account", "account", "privacy"], (ADMIN, ADMIN)),
@@ -92,6 +95,7 @@ API = {
     **dict.fromkeys(["cancel_call", "claim_call"], (STARTERS, {})),
     "report_call": (STARTERS, {"unknown": True}),
     "import_transcripts": (DEVELOPER, []),
+    "export_operations": (AUDITOR, None),
     "get_usage": (DEVELOPER, None),
 }
 OWN_SESSION = {"get_call", "cancel_call", "claim_call", "report_call"}  # These are absent for any other account.

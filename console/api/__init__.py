@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 
-from console.api import calls, debugging, events, imports, operations, tasks, usage
+from console.api import audit, calls, debugging, events, imports, operations, tasks, usage
 from console.api.auth import BearerToken
 from console.api.replies import reply
 from loops.actions import access
@@ -22,6 +22,7 @@ api.add_router("", operations.router)
 api.add_router("", imports.router)
 api.add_router("", calls.router)
 api.add_router("", usage.router)
+api.add_router("", audit.router)
 
 
 def _problem(status: int, detail: str) -> HttpResponse:

@@ -15,7 +15,7 @@ from console.streams.protocol import Scope, header
 from console.streams.recording.incoming import Refused, bearer, on_the_record
 from loops.actions import access, accounts
 from loops.actions.errors import Busy
-from loops.models import Account, Actor, Right
+from loops.models import Account, Actor
 
 _under_way = 0
 
@@ -44,7 +44,7 @@ async def admitted(scope: Scope) -> AsyncIterator[None]:
 def _require_importer(scope: Scope) -> None:
     actor = _token_holder(scope) if scope["path"].startswith("/api/") else _signed_in(scope)
     with on_the_record(actor, f"POST {scope['path']}"):
-        access.require(actor, Right.DEBUG)
+        access.require(actor, IMPORT_PATHS[scope["path"]])
 
 
 def _token_holder(scope: Scope) -> Actor:

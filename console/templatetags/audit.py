@@ -1,5 +1,6 @@
 """`{% load audit %}`, for the auditor's pages."""
 
+import json
 import re
 
 from django import template
@@ -12,6 +13,16 @@ from loops.models.lookups import ID
 
 register = template.Library()
 _NAMED = re.compile(rf"{ID.pattern}|\b[Ee]ntry (?P<number>[0-9]{{1,15}})\b")
+
+
+@register.filter
+def logged(value: object) -> str:
+    """One of an entry's facts, with a list of names as plain words."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = ", ".join(value)
+    if value is None or value == "":
+        return "—"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 @register.filter

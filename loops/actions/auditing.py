@@ -1,26 +1,27 @@
 """What an auditor does: verify, and take copies. Each copy is logged before its first byte."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from loops.actions import access
 from loops.actions.accounts import USERNAME
 from loops.actions.errors import Conflict, Invalid
-from loops.audit import checkpoints, extracts, history, signing
+from loops.audit import checkpoints, extracts, history, samples, signing, sums
 from loops.audit import log as audit
 from loops.audit import verify as verifier
-from loops.audit.models import Verification
-from loops.models import Actor, Operation, Right, Task
+from loops.audit.chain import canonical
+from loops.audit.models import Entry, Verification
+from loops.core import money
+from loops.models import Actor, Operation, Right
 from loops.models.db import writing
-from loops.models.lookups import ID, reads_as
-from loops.search import finding
-from loops.search.terms import Query
+from loops.search import naming
 
-MOST_TASKS_NAMED = 500
 _AT_ONCE = 500
 _verifying = threading.Lock()
 
@@ -35,25 +36,36 @@ def verify(actor: Actor) -> Verification:
         _verifying.release()
 
 
-def find_operations(actor: Actor, *, q: str = "", **filters: Any) -> history.Selection:
-    """`q` is an id, a reference, or words such as an order's number. The rest are those of `history.matching`."""
+@dataclass
+class Found:
+    selection: history.Selection
+    named: naming.Named | None = None
+    population: int | None = None  # How many the sample was drawn from, if it is one.
+
+
+def find_operations(actor: Actor, *, q: str = "", sample: int | None = None, seed: str = "", **filters: Any) -> Found:
+    """`q` is an id, a reference, or words such as an order's number. `filters` are those of `history.matching`.
+
+    With `sample`, only so many are kept, and the draw is logged.
+    """
     access.require(actor, Right.AUDIT)
-    return history.matching(named=_among(_named_by(q)) if q else None, **filters)
+    named = _named_by(q) if q else None
+    selection = _matching(named, **filters)
+    if not sample:
+        return Found(selection, named)
+    if not seed:
+        raise Invalid("A sample needs a seed, so that it can be drawn again.", fields={"seed": "This is required."})
+    drawn = samples.draw(selection.operations, sample, seed)
+    draw = {"size": sample, "seed": seed, "population": drawn.population, "drawn": drawn.ids}
+    _record_draw(actor, draw | _as_logged(filters, named))
+    return Found(history.Selection(Operation.objects.filter(pk__in=drawn.ids)), named, drawn.population)
 
 
-def export_operations(actor: Actor, *, q: str = "", **filters: Any) -> Iterator[Operation]:
+def export_operations(actor: Actor, **filters: Any) -> Iterator[Operation]:
     """Newest first, of what `find_operations` selects."""
-    access.require(actor, Right.AUDIT)
-    ids = _named_by(q) if q else None
-    # The log holds no content. So it gets the ids that words led to, and of other filters only what could be a name.
-    logged = {
-        name: value if isinstance(value, bool) or USERNAME.fullmatch(value) else "(not a name)"
-        for name, value in filters.items()
-        if value and name not in ("since", "until")
-    }
-    logged |= {} if ids is None else {"ids": ids}
-    _record_export(actor, "csv", filters["since"], filters["until"], filters=logged)
-    return _in_batches(history.matching(named=None if ids is None else _among(ids), **filters).operations)
+    found = find_operations(actor, **filters)
+    _record_export(actor, "csv", **_as_logged(filters, found.named))
+    return _in_batches(found.selection.operations)
 
 
 def export_bundle(actor: Actor, since: datetime | None, until: datetime | None) -> Iterator[str]:
@@ -86,22 +98,51 @@ def _record_export(actor: Actor, form: str, since: datetime | None, until: datet
         audit.record("audit.export", actor, format=form, since=since, until=until, **more)
 
 
-def _named_by(text: str) -> list[str]:
-    """The ids of tasks, or of one operation."""
-    if ID.fullmatch(text.lower()):
-        return [text.lower()]
-    referred = Task.objects.filter(reads_as("reference", text)).values_list("pk", flat=True)[: MOST_TASKS_NAMED + 1]
-    found = finding.task_ids(query, MOST_TASKS_NAMED) if (query := Query.parse(text)) else []
-    if found is None and referred:  # Such as the reference 10, which is also an amount in many tasks.
-        found = []
-    if found is None or len(referred) > MOST_TASKS_NAMED:
-        problem = f"More than {MOST_TASKS_NAMED} tasks hold that. Give a whole order number, reference or id."
-        raise Invalid(problem, fields={"q": problem})
-    return sorted({*referred, *found})
+def _matching(
+    named: naming.Named | None,
+    *,
+    flag: Sequence[str] = (),
+    min_amount: Decimal | None = None,
+    max_amount: Decimal | None = None,
+    currency: str = "",
+    **filters: Any,
+) -> history.Selection:
+    selection = history.matching(named=named.condition if named else None, **filters)
+    for each in flag:
+        selection.operations &= history.matching(flag=each).operations
+    if currency or min_amount is not None or max_amount is not None:
+        selection.keep(sums.between(min_amount, max_amount, currency))
+    return selection
 
 
-def _among(ids: list[str]) -> Q:
-    return Q(pk__in=ids) if ids and ids[0].startswith("op_") else Q(task__in=ids)
+def _record_draw(actor: Actor, draw: dict[str, Any]) -> None:
+    """Looking at the same sample again, or printing it, is no new draw."""
+    with writing():
+        last = Entry.objects.filter(kind="audit.sample").order_by("-number").first()
+        if last is None or (last.actor, canonical(last.said)) != (actor.name, canonical(draw)):
+            audit.record("audit.sample", actor, **draw)
+
+
+def _as_logged(filters: dict[str, Any], named: naming.Named | None) -> dict[str, Any]:
+    """The log holds no content. So it gets the ids that words led to, and of other text only what could be a name."""
+    logged: dict[str, Any] = {"ids": named.ids} if named else {}
+    for name, value in filters.items():
+        if isinstance(value, Decimal):
+            logged[name] = money.as_text(value)
+        elif value and name not in ("q", "since", "until"):
+            is_free_text = isinstance(value, str) and name != "seed" and not USERNAME.fullmatch(value)
+            logged[name] = "(not a name)" if is_free_text else value
+    if "flag" in logged:
+        logged["flag"] = " ".join(logged["flag"])
+    return {"since": filters.get("since"), "until": filters.get("until"), "filters": logged}
+
+
+def _named_by(text: str) -> naming.Named:
+    try:
+        return naming.named_by(text)
+    except naming.TooMany:
+        problem = f"More than {naming.MOST_TASKS} tasks hold that. Give a whole order number, reference or id."
+        raise Invalid(problem, fields={"q": problem}) from None
 
 
 def _in_batches(found: QuerySet[Operation]) -> Iterator[Operation]:

@@ -40,6 +40,12 @@ def check(actor: AnyActor, content: bytes, options: Options) -> Report:
     return report
 
 
+def known_writes() -> list[str]:
+    """The write tools that are served, and those that have operations."""
+    used = Operation.objects.values_list("state", "tool").distinct()  # An index begins with these two.
+    return sorted({*served_writes(), *(tool for _, tool in used)})
+
+
 def served_writes() -> list[str]:
     tools = (tool for agent in agent_registry.agents().values() for tool in agent.tools.values())
     return sorted({tool.name for tool in tools if isinstance(tool, WriteTool)})

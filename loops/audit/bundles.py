@@ -44,12 +44,9 @@ class Reading:
     sealed_at: str = ""
 
     def follow(self, line: str, value: dict[str, Any]) -> None:
-        if "shown" in value:
-            if keyed(value["key"], value["shown"]) != self.last["facts"].get("preview"):
-                raise Unverified(f"The preview after entry {self.length} is not the one that was logged.")
-            if "notes" in value and keyed(value["notes_key"], value["notes"]) != self.last["facts"].get("notes"):
-                raise Unverified(f"The notes after entry {self.length} are not those that were logged.")
-            self.previews += self.last["kind"] == "decision"
+        if value.keys() & {"shown", "amount", "service_reference"}:
+            self._check_disclosure(value, self.last["facts"])
+            self.previews += "shown" in value and self.last["kind"] == "decision"
             return
         if value["number"] != self.length + 1:
             raise Unverified(f"Entry {self.length + 1} is missing or out of place.")
@@ -57,6 +54,20 @@ class Reading:
             raise Unverified(f"Entry {self.length} was altered, or else the link to it in entry {self.length + 1}.")
         self.length, self.head, self.last = self.length + 1, sha256(line), value
         self.decisions += value["kind"] == "decision"
+
+    def _check_disclosure(self, value: dict[str, Any], logged: dict[str, Any]) -> None:
+        if "shown" in value and keyed(value["key"], value["shown"]) != logged.get("preview"):
+            raise Unverified(f"The preview after entry {self.length} is not the one that was logged.")
+        if "notes" in value and keyed(value["notes_key"], value["notes"]) != logged.get("notes"):
+            raise Unverified(f"The notes after entry {self.length} are not those that were logged.")
+        if "amount" in value:
+            amount = keyed(value["amount_key"], f"{value['amount']} {value['currency']}")
+            if amount != logged.get("amount_digest"):
+                raise Unverified(f"The amount after entry {self.length} is not the one that was logged.")
+        if "service_reference" in value:
+            reference = keyed(value["reference_key"], value["service_reference"])
+            if reference != logged.get("reference_digest"):
+                raise Unverified(f"The reference after entry {self.length} is not the one that was logged.")
 
     def close(self, seal: Seal, lines: str) -> None:
         if seal.length != self.length:

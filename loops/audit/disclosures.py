@@ -1,5 +1,5 @@
-"""The content that a bundle shows beside its entries: what was decided on, and what was noted. Nothing is shown
-that was erased or holds a sensitive value."""
+"""The content that a bundle shows beside its entries: what was decided on, what was noted, and the books. Nothing is
+shown that was erased or holds a sensitive value."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,19 +18,52 @@ _TELLING_MOVES = ("operation.accept", "operation.succeed", "operation.fail")
 @masks.as_stored()
 def lines_for(entries: Sequence[Entry]) -> dict[int, str]:
     """By the number of the entry that each follows."""
+    previews, books = _previews(entries), _books(entries)
+    lines = {}
+    for number in previews.keys() | books.keys():
+        line = canonical(previews.get(number, {}) | books.get(number, {}))
+        if len(line) < bundles.LONGEST_LINE:
+            lines[number] = line
+        elif number in books:
+            lines[number] = canonical(books[number])
+    return lines
+
+
+def _books(entries: Sequence[Entry]) -> dict[int, dict[str, str]]:
+    """An amount stands where its version was put up or sent, and a reference wherever the log has the present one."""
+    telling = [entry for entry in entries if entry.said.get("amount_digest") or entry.said.get("reference_digest")]
+    with masks.showing():
+        operations = Operation.objects.select_related("task").in_bulk({entry.operation for entry in telling})
+        sensitive = {pk for pk, operation in operations.items() if masks.hides(operation, "service_reference")}
+    revisions = Revision.objects.filter(operation__in=operations).exclude(amount="")
+    amounts = {
+        (r.operation_id, str(r.revision)): r for r in revisions.only("operation", "revision", "amount", "currency")
+    }
+    found: dict[int, dict[str, str]] = defaultdict(dict)
+    for entry in (entry for entry in telling if entry.operation in operations):
+        operation, terms = operations[entry.operation], amounts.get((entry.operation, str(entry.said.get("revision"))))
+        if terms and ("revised" in entry.said or entry.kind == "operation.dispatch"):
+            key, _ = facts.amount(operation, terms)
+            found[entry.number] |= {"amount": terms.amount, "currency": terms.currency, "amount_key": key}
+        key, reference = facts.reference(operation)
+        if operation.pk not in sensitive and keyed(key, reference) == entry.said.get("reference_digest"):
+            found[entry.number] |= {"service_reference": reference, "reference_key": key}
+    return found
+
+
+def _previews(entries: Sequence[Entry]) -> dict[int, dict[str, str]]:
     with masks.showing():
         revisions = decided_on([entry for entry in entries if entry.kind in ("decision", *_TELLING_MOVES)])
         open_ = {number: revision for number, revision in revisions.items() if not is_masked(revision)}
         own_masks = {revision.operation: masks.mask_of(revision.operation) for revision in open_.values()}
-    noted, lines = _notes_by_digest(own_masks), {}
+    noted, previews = _notes_by_digest(own_masks), {}
     for entry in (entry for entry in entries if entry.number in open_):
         revision = open_[entry.number]
         notes = noted.get(str(entry.said.get("notes")), {})
         if entry.kind == "decision" or notes:
             key, text = facts.shown(revision.operation, revision)
-            if len(line := canonical({"key": key, "shown": text, **notes})) < bundles.LONGEST_LINE:
-                lines[entry.number] = line
-    return lines
+            previews[entry.number] = {"key": key, "shown": text, **notes}
+    return previews
 
 
 def decided_on(entries: Sequence[Entry]) -> dict[int, Revision]:

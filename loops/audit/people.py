@@ -5,6 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 
+from django.db.models import Q, Value
+from django.db.models.functions import StrIndex
+from django.db.models.lookups import GreaterThan
+
 from loops.audit import facts
 from loops.audit.chain import Link, canonical
 from loops.audit.facts import Facts
@@ -15,6 +19,7 @@ from loops.models import Account, Token
 
 ACCOUNT_KINDS = ("account.create", "account.access", "account.deactivate", "account.reactivate")
 TOKEN_KINDS = ("token.create", "token.revoke")
+ABOUT_AN_ACCOUNT = ("account.", "password.", "token.", "session.fail", "session.lock_out")  # How such kinds begin.
 _CREDENTIAL_KINDS = ("token.create", "password.reset")
 
 
@@ -48,6 +53,31 @@ def unreadable() -> list[int]:
 def last_of(kind: str, account: Account) -> Entry | None:
     entries = Entry.objects.filter(kind=kind).order_by("-number")
     return next((entry for entry in entries if entry.said.get("account") == str(account)), None)
+
+
+def is_about(name: str) -> Q:
+    """A filter for the entries whose facts name this account. Unlike LIKE on SQLite, it minds case."""
+    return Q(GreaterThan(StrIndex("facts", Value(f'"account":{canonical(name)}')), 0))
+
+
+def changes_in(entry: Entry) -> dict[str, list[str]]:
+    """What an entry changed of an account's access, each with its value before and after, in words."""
+    if entry.kind not in ACCOUNT_KINDS or not _is_readable(entry):
+        return {}
+    earlier = Entry.objects.filter(is_about(entry.said["account"]), kind__in=ACCOUNT_KINDS)
+    # Sorted and cut here, or SQLite would walk the whole log by number.
+    before = max((e for e in earlier if e.number < entry.number and _is_readable(e)), key=_number, default=None)
+    old, new = _access_in_words(before.said if before else {}), _access_in_words(entry.said)
+    return {name: [old[name], new[name]] for name in new if old[name] != new[name]}
+
+
+def _number(entry: Entry) -> int:
+    return entry.number
+
+
+def _access_in_words(said: Facts) -> dict[str, str]:
+    held = {name.capitalize(): ", ".join(said.get(name, [])) or "none" for name in ("roles", "teams", "groups")}
+    return held | {"Active": "yes" if said.get("active", True) else "no"}
 
 
 def issuers() -> dict[str, Entry]:
@@ -96,7 +126,7 @@ def _access(said: Facts) -> str:
 def _of_kinds(kinds: tuple[str, ...], end: datetime) -> list[Entry]:
     # Sorted and cut here, or SQLite would walk the whole log by number or by time.
     readable = filter(_is_readable, Entry.objects.filter(kind__in=kinds))
-    return sorted((e for e in readable if e.moment and e.moment < end), key=lambda e: e.number)
+    return sorted((e for e in readable if e.moment and e.moment < end), key=_number)
 
 
 def _is_readable(entry: Entry) -> bool:

@@ -1,8 +1,10 @@
 """Amounts of money. They are exact decimals in whole units, such as euros, and are stored as text."""
 
+import re
 from decimal import Decimal
 
 MOST_DIGITS = 30  # On either side of the decimal mark.
+_STORED = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 # ISO 4217 gives every other currency two decimal places. Babel is no help here, because it follows everyday use, in
 # which the Iraqi dinar, for one, has none.
@@ -30,11 +32,16 @@ def as_text(amount: Decimal | int) -> str:
     return f"{Decimal(amount):f}"
 
 
+def from_text(stored: str) -> Decimal:
+    """NaN if somebody has spoiled it in the database, since the auditor's pages must open all the more then."""
+    return Decimal(stored if _STORED.fullmatch(stored) else "NaN")
+
+
 def same_amount(one: str, other: str) -> bool:
     """Whether two stored amounts are equal, as 12.5 and 12.50 are. Empty text stands for no amount."""
     if not one or not other:
         return one == other
-    return Decimal(one) == Decimal(other)
+    return from_text(one) == from_text(other)
 
 
 def exponent(currency: str) -> int:
@@ -44,6 +51,6 @@ def exponent(currency: str) -> int:
 
 def in_words(amount: str | Decimal, currency: str) -> str:
     """Such as "1,234.50 EUR". It never rounds, and it names the currency by its code, since many share a sign."""
-    exact = Decimal(amount)
+    exact = from_text(amount) if isinstance(amount, str) else amount
     needed = len(f"{exact:f}".partition(".")[2].rstrip("0"))
     return f"{exact:,.{max(needed, exponent(currency))}f} {currency}"

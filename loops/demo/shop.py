@@ -1,5 +1,7 @@
 """The demo shop: made-up stock, orders, refunds and an outbox, kept in one file in the demo's data folder."""
 
+import csv
+import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +34,9 @@ _ORDERS = [
 FLAKY_ORDERS = ("A-1006",)
 # A transfer for these orders is accepted, and then comes back.
 CLOSED_ACCOUNTS = ("A-1011",)
+PAYING_TOOLS = ("cancel_order", "refund_order", "transfer_back")
+# Somebody made this one in the payment service's own dashboard, so Countersign never saw it.
+_STRAY_REFUND = {"refund_id": "re-9001", "order_id": "A-0977", "amount": "310.00", "operation_id": "Goodwill, by phone"}
 
 
 def _opening_books() -> Books:
@@ -54,6 +59,20 @@ def books() -> Iterator[Books]:
         if (after := json.dumps(state)) != before:
             path.with_suffix(".new").write_text(after)
             path.with_suffix(".new").replace(path)
+
+
+def statement() -> str:
+    """The payment service's list of the refunds that it paid, as CSV."""
+    with books() as state:
+        refunds = [*state["refunds"][:2], _STRAY_REFUND, *state["refunds"][2:]]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["Reference", "Order", "Amount", "Currency", "Memo"])
+    for refund in refunds:
+        writer.writerow(
+            [refund["refund_id"], refund["order_id"], f"-{refund['amount']}", "USD", refund["operation_id"]]
+        )
+    return text.getvalue()
 
 
 def still_paid(state: Books, order_id: str) -> Decimal:

@@ -39,6 +39,10 @@ def compose(delivery: Delivery) -> str | None:
             lead += f"It needs {places.still_needed}. "
         call_to_act = f"{lead}It expires in {timeuntil(operation.expires_at)}."
     summary = inert(operation.summary)
+    if operation.amount:
+        summary += f"\nAmount: {operation.amount_in_words}"
+    if operation.service_reference:
+        summary += f"\nService reference: {inert(operation.service_reference)}"
     # Our own words come first: at the start of a line, more characters count as markup.
     return f"Request: {summary}\n{call_to_act}\n{links.to_operation(operation.id)}" if wanted else None
 

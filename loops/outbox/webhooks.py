@@ -14,6 +14,7 @@ from loops import masks
 from loops.core import jsontext
 from loops.core.vocabulary import Status
 from loops.models import Operation
+from loops.models.operations import Terms
 from loops.outbox import failure, links
 from loops.outbox.addresses import Address
 from loops.outbox.failure import Undelivered
@@ -81,7 +82,18 @@ def _about_end(delivery: Delivery) -> dict[str, Any]:
         "status": facts["status"],
         "stop_reason": facts["stop_reason"],
         "answer": answer,
-        "operations": [{"id": o.id, "tool": o.tool, "state": o.state, "summary": o.summary} for o in writes],
+        "operations": [
+            {"id": write.id, "tool": write.tool, "state": write.state, "summary": write.summary, **_books(write, write)}
+            for write in writes
+        ],
+    }
+
+
+def _books(operation: Operation, terms: Terms) -> dict[str, str | None]:
+    return {
+        "amount": terms.amount or None,
+        "currency": terms.currency or None,
+        "service_reference": operation.service_reference or None,
     }
 
 
@@ -92,6 +104,7 @@ def _about_operation(delivery: Delivery, operation: Operation) -> dict[str, Any]
         "operation": operation.id,
         "tool": operation.tool,
         "summary": terms.summary,
+        **_books(operation, terms),
         "digest": terms.digest,
         "approvals_needed": terms.approvals_needed,
         "needs": [{"groups": need.groups, "count": need.count} for need in terms.needed if terms.approvals_needed],

@@ -15,6 +15,7 @@ from loops.tools.registry import file_digest, load_agents
 class Rules(NamedTuple):
     text: str
     digest: str
+    hooks: dict[tuple[str, str], str]  # Each write's approvals hook as text, by agent and tool.
 
 
 @cache
@@ -39,5 +40,6 @@ def record_rules() -> None:
 
 @lru_cache(maxsize=1)  # The rules are read once: a file that is edited later does not change what this process does.
 def _rules_of(served: tuple[AnyAgent, ...]) -> Rules:
-    text = rulebook.describe(served, file_digest(settings.AGENTS) if settings.AGENTS else "")
-    return Rules(text, sha256(text))
+    hooks = rulebook.describe_hooks(served)
+    text = rulebook.describe(served, hooks, file_digest(settings.AGENTS) if settings.AGENTS else "")
+    return Rules(text, sha256(text), hooks)

@@ -1,4 +1,7 @@
-"""What search knows of a task: its messages, calls, results and answers, masked. Reasoning is never read here."""
+"""What search knows of a task: its context, messages, calls, previews, results and answers, masked.
+
+Reasoning is never read here.
+"""
 
 import json
 import re
@@ -10,7 +13,7 @@ from loops import masks
 from loops.core.digests import digest
 from loops.core.masking import Mask
 from loops.insight.models import Document
-from loops.models import Message, Proposal, Round, Task
+from loops.models import Message, Proposal, Revision, Round, Task
 from loops.search.terms import terms_of
 
 MAX_TERM_BYTES = 500_000  # PostgreSQL holds a megabyte of them in one value.
@@ -21,8 +24,14 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def build(task_ids: Collection[str]) -> dict[str, Document]:
-    """Unsaved documents. What people and the model wrote comes first, as the end of a vast task is left out."""
+    """Unsaved documents. What was approved and written comes first, as the end of a vast task is left out."""
     texts: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    previews: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    revisions = Revision.objects.filter(operation__task_id__in=task_ids).order_by("pk")
+    for task_id, summary, arguments, editor in revisions.values_list(
+        "operation__task_id", "summary", "arguments", "editor"
+    ):
+        previews[task_id] += [("Preview", summary), ("Edited arguments", arguments if editor else "")]
     messages = Message.objects.filter(task_id__in=task_ids, role__in=_SPEAKERS).order_by("-role", "pk")
     for task_id, role, text in messages.values_list("task_id", "role", "text"):
         texts[task_id].append((_SPEAKERS[role], text))
@@ -37,7 +46,12 @@ def build(task_ids: Collection[str]) -> dict[str, Document]:
     # Last, because a worker may have widened a mask along with what was just read.
     tasks = list(Task.objects.filter(pk__in=task_ids))
     hiding = masks.build(tasks)
-    return {t.pk: _document(t.pk, hiding[t.pk], [("Reference", t.reference), *texts[t.pk]]) for t in tasks}
+    documents = {}
+    for task in tasks:
+        about = [("Reference", task.reference), ("Context", "" if task.context == "{}" else task.context)]
+        all_texts = [*about, *dict.fromkeys(previews[task.pk]), *texts[task.pk]]
+        documents[task.pk] = _document(task.pk, hiding[task.pk], all_texts)
+    return documents
 
 
 def digest_of(mask: Mask) -> str:

@@ -25,27 +25,36 @@ _MOST_ITEMS = 300  # A table of limits by currency fits. Anything larger is data
 _DEEPEST = 3
 
 
-def describe(agents: Iterable[BaseAgent], file_digest: str) -> str:
+def describe_hooks(agents: Iterable[BaseAgent]) -> dict[tuple[str, str], str]:
+    """By the names of the agent and the tool."""
+    return {
+        (agent.name, tool.name): _describe_hook(tool.hooks["approvals"].function)
+        for agent in agents
+        for tool in agent.tools.values()
+        if isinstance(tool, WriteTool) and "approvals" in tool.hooks
+    }
+
+
+def describe(agents: Iterable[BaseAgent], hooks: dict[tuple[str, str], str], file_digest: str) -> str:
     lines = []
     for agent in sorted(agents, key=lambda agent: agent.name):
         lines += [f"agent {agent.name}", f"  team: {agent.team or '(none)'}"]
         for name in sorted(agent.tools):
-            lines += [f"  {line}".rstrip() for line in _describe_tool(agent.tools[name])]
+            described = _describe_tool(agent.tools[name], hooks.get((agent.name, name), ""))
+            lines += [f"  {line}".rstrip() for line in described]
         lines.append("")
     lines.append(f"SHA-256 of the agents file: {file_digest or '(no file)'}")
     return "\n".join(lines)
 
 
-def describe_hook(tool: WriteTool) -> str:
-    """The source of a write's `approvals` hook and of the functions of its module that it calls, and then the numbers
-    that they name. It is empty if there is no hook."""
-    if "approvals" not in tool.hooks:
-        return ""
-    hook = tool.hooks["approvals"].function
+def _describe_hook(hook: Callable[..., Any]) -> str:
+    """Its source, that of the functions of its module which it calls, and then the numbers that they name."""
     numbers: dict[str, str] = {}
+    supplied = {}
     if isinstance(hook, functools.partial):
-        numbers |= _numbers_among({**hook.keywords, "(arguments)": hook.args})
-        hook = hook.func
+        supplied, hook = {**hook.keywords, "(arguments)": hook.args}, hook.func
+    if not inspect.isroutine(hook):
+        hook = hook.__call__  # type: ignore[operator]
     functions, sources = [hook], []
     for function in functions:  # The list grows as the functions that these call are found.
         source = _source_of(function)
@@ -55,17 +64,17 @@ def describe_hook(tool: WriteTool) -> str:
         for value in named.values():
             if _is_own_function(value, hook) and value not in functions:
                 functions.append(value)
+    numbers |= _numbers_among(supplied)
     return "\n".join([*sources, *(f"# {name} = {numbers[name]}" for name in sorted(numbers))])
 
 
-def _describe_tool(tool: Tool[..., Any]) -> Iterator[str]:
+def _describe_tool(tool: Tool[..., Any], hook: str) -> Iterator[str]:
     yield f"{tool.kind} {tool.name}"
     if not isinstance(tool, WriteTool):
         return
     for option in tool.OPTIONS:
         value = getattr(tool, option)
         yield f"  {option}: {sorted(value) if isinstance(value, frozenset) else value}"
-    hook = describe_hook(tool)
     yield "  approvals:" if hook else "  approvals: 1, since it has no hook"
     yield from textwrap.indent(hook, "    ").splitlines()
 
@@ -84,7 +93,7 @@ def _is_own_function(value: object, hook: object) -> bool:
 
 
 def _values_named(function: Callable[..., Any], source: str) -> dict[str, Any]:
-    """What the names in a function stand for outside it, with dotted ones such as `limits.REFUND`."""
+    """What the names in a function stand for outside it, also such as `limits.REFUND` and `CONFIG["limit"]`."""
     owner = getattr(function, "__self__", None)
     function = inspect.unwrap(getattr(function, "__func__", function))
     if not inspect.isfunction(function):
@@ -96,31 +105,32 @@ def _values_named(function: Callable[..., Any], source: str) -> dict[str, Any]:
             scope[name] = cell.cell_contents
     if owner is not None and code.co_argcount:
         scope[code.co_varnames[0]] = owner
-    found = {}
-    for name in _names_in(source) or code.co_names:
-        first, *attributes = name.split(".")
-        value = scope.get(first)
-        for attribute in attributes:
-            value = _attribute(value, attribute)
-        found[name] = value
+    found = {ast.unparse(node): _value_of(node, scope) for node in _names_in(source, code.co_names)}
     parameters = inspect.signature(function).parameters.values()
     return found | {parameter.name: parameter.default for parameter in parameters}
 
 
-def _attribute(owner: object, name: str) -> object:
+def _names_in(source: str, compiled_names: Iterable[str]) -> list[ast.AST]:
     try:
-        return getattr(owner, name, None)
-    except Exception:  # A property may need a request or a database, and no process may fail to start for that.
-        return None
-
-
-def _names_in(source: str) -> list[str]:
-    try:
-        tree = ast.parse(source)
+        nodes = list(ast.walk(ast.parse(source)))
     except SyntaxError:  # The lines of a lambda need not be a whole statement.
-        return []
-    spelled = {ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Name | ast.Attribute)}
-    return sorted(name for name in spelled if all(part.isidentifier() for part in name.split(".")))
+        nodes = []
+    names: list[ast.AST] = [node for node in nodes if isinstance(node, ast.Name | ast.Attribute | ast.Subscript)]
+    return names or [ast.Name(name) for name in compiled_names]
+
+
+def _value_of(node: ast.AST, scope: dict[str, Any]) -> object:
+    """None unless it is known without running the hook."""
+    match node:
+        case ast.Name(name):
+            return scope.get(name)
+        case ast.Subscript(table, ast.Constant(key)):
+            held = _value_of(table, scope)
+            return held.get(key) if isinstance(held, dict) else None
+        case ast.Attribute(owner, name):
+            with suppress(Exception):  # A property may need a database, and no process may fail to start for that.
+                return getattr(_value_of(owner, scope), name, None)
+    return None
 
 
 def _numbers_among(values: Mapping[str, Any]) -> dict[str, str]:

@@ -25,10 +25,28 @@ def verified(bundle: bytes, public_key: bytes):
                 digest = hmac.new(value["notes_key"].encode(), value["notes"].encode(), "sha256").hexdigest()
                 assert digest == entries[-1]["facts"]["notes"]
                 previews[number]["notes"] = json.loads(value["notes"])
-        else:
+        elif "number" in value:
             assert (value["number"], value["previous"]) == (number + 1, head)
             number, head = number + 1, hashlib.sha256(line).hexdigest()
             entries.append(value)
     assert (seal["log"], seal["length"], seal["head"]) == (header["log"], number, head)
     assert seal["lines"] == hashlib.sha256(b"".join(line + b"\n" for line in lines[:-1])).hexdigest()
     return entries, previews
+
+
+def books_in(bundle: bytes):
+    """The amount, currency and service's reference that a bundle proves, by operation."""
+    books, entry = {}, None
+    for value in map(json.loads, bundle.splitlines()[1:-1]):
+        if "number" in value:
+            entry = value
+        if "amount" in value:
+            text = f"{value['amount']} {value['currency']}"
+            digest = hmac.new(value["amount_key"].encode(), text.encode(), "sha256").hexdigest()
+            assert digest == entry["facts"]["amount_digest"]
+            books.setdefault(entry["operation"], {}).update(amount=value["amount"], currency=value["currency"])
+        if "service_reference" in value:
+            digest = hmac.new(value["reference_key"].encode(), value["service_reference"].encode(), "sha256")
+            assert digest.hexdigest() == entry["facts"]["reference_digest"]
+            books.setdefault(entry["operation"], {}).update(service_reference=value["service_reference"])
+    return books

@@ -9,9 +9,10 @@ from django.urls import reverse
 
 from console.pages.audit import views
 from loops import indexing
-from loops.actions import auditing, privacy
+from loops.actions import privacy
 from loops.audit import history
 from loops.audit.models import Entry
+from loops.search import naming
 from tests.audit.tampering import tamper
 from tests.audit.test_pages import listed, text
 from tests.support.bank import refund_call
@@ -32,7 +33,7 @@ def test_the_box_takes_an_order_a_reference_or_an_id(engine, bank, monkeypatch):
     assert (listed(client, q="#"), listed(client, q="A-9"), listed(client, q="?")) == ([other], [], [])
     for typed in (one.pk, one.task_id):
         assert {e.operation for e in client.get(reverse("audit_log"), {"task": typed}).context["entries"]} == {one.pk}
-    monkeypatch.setattr(auditing, "MOST_TASKS_NAMED", 1)
+    monkeypatch.setattr(naming, "MOST_TASKS", 1)
     vague = client.get("/audit/?q=refund")
     assert (vague.status_code, "Give a whole order number" in vague.text) == (422, True)
 

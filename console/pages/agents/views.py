@@ -22,6 +22,7 @@ from loops.tools.tool import ReadTool, Tool, WriteTool
 class ToolRow:
     tool: Tool[..., Any]
     options: list[str]
+    hook: str  # The source of its approvals hook, as this process has it.
 
 
 @page()
@@ -33,9 +34,7 @@ def agents(request: HttpRequest, actor: Actor) -> HttpResponse:
         access.require(actor, Right.READ)
     visible = agent_registry.agents() if sees_all else access.agents_for(account)
     shown = {
-        "agents": [
-            (agent, [ToolRow(t, list(_options(t))) for t in agent.tools.values()]) for agent in visible.values()
-        ],
+        "agents": [(agent, [_row(agent.name, tool) for tool in agent.tools.values()]) for agent in visible.values()],
         "gate_lines": [(name, lines) for name, a in visible.items() for lines in gate_lines(a, settings.PUBLIC_URL)],
         "public_url": settings.PUBLIC_URL,
         "groups": list(policy_status.members_by_group().items()),
@@ -44,6 +43,10 @@ def agents(request: HttpRequest, actor: Actor) -> HttpResponse:
         "stuck": [s for s in policy_status.out_of_reach() if is_admin or sees_all or account.works_for(s.team)],
     }
     return render(request, "agents/index.html", shown)
+
+
+def _row(agent_name: str, tool: Tool[..., Any]) -> ToolRow:
+    return ToolRow(tool, list(_options(tool)), agent_registry.rules().hooks.get((agent_name, tool.name), ""))
 
 
 def _options(tool: Tool[..., Any]) -> Iterator[str]:

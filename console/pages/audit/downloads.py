@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from django.forms import Form
-from django.http import HttpRequest, StreamingHttpResponse
+from django.http import HttpRequest, QueryDict, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from console.pages.audit import forms
@@ -20,14 +20,18 @@ _LINES_AT_ONCE = 200
 
 @page(Right.AUDIT)
 def spreadsheet(request: HttpRequest, actor: Actor) -> StreamingHttpResponse:
-    filters = _valid(forms.OperationFilters(request.GET))
-    operations = auditing.export_operations(actor, **filters, exceptions=bool(request.GET.get("exceptions")))
+    return operations_csv(actor, request.GET)
+
+
+def operations_csv(actor: Actor, query: QueryDict) -> StreamingHttpResponse:
+    filters = valid(forms.OperationFilters(query))
+    operations = auditing.export_operations(actor, **filters, exceptions=bool(query.get("exceptions")))
     return download("operations.csv", "text/csv", csv_lines(operations))
 
 
 @page(Right.AUDIT)
 def bundle(request: HttpRequest, actor: Actor) -> StreamingHttpResponse:
-    lines = auditing.export_bundle(actor, **_valid(forms.Period(request.GET)))
+    lines = auditing.export_bundle(actor, **valid(forms.Period(request.GET)))
     return download("bundle.jsonl", "application/jsonl", lines)
 
 
@@ -48,7 +52,7 @@ def download(name: str, media_type: str, lines: Iterable[str]) -> StreamingHttpR
     return StreamingHttpResponse(pieces, content_type=f"{media_type}; charset=utf-8", headers=headers)
 
 
-def _valid(form: Form) -> dict[str, Any]:
+def valid(form: Form) -> dict[str, Any]:
     if not form.is_valid():
         raise Invalid(forms.first_error(form))
     return form.cleaned_data

@@ -8,7 +8,9 @@ from django import forms
 from django.core.validators import MaxValueValidator
 
 from console.pages import spelling
+from loops.audit import samples
 from loops.audit.history import FLAGS
+from loops.core import money
 from loops.core.state_names import name_of_state
 from loops.core.vocabulary import State
 
@@ -24,11 +26,12 @@ _KINDS = {
     "account": "Accounts",
     "password": "Passwords",
     "token": "Tokens",
-    "audit": "Audit exports",
+    "audit": "Audit exports, samples and statements",
     "writes": "Pauses",
     "database": "Restores",
     "delivery": "Delivery retries",
     "settings": "Settings",
+    "rules": "Rules",
 }
 
 
@@ -42,9 +45,9 @@ def _day(label: str) -> forms.DateField:
 
 
 class _Name(forms.CharField):
-    def __init__(self, suggestions: str, spelled: Callable[[str], str] = str) -> None:
+    def __init__(self, suggestions: str, spelled: Callable[[str], str] = str, label: str | None = None) -> None:
         widget = forms.TextInput({"list": suggestions, "placeholder": "Any"})
-        super().__init__(required=False, max_length=150, widget=widget)
+        super().__init__(label=label, required=False, max_length=150, widget=widget)
         self.spelled = spelled
 
     def clean(self, value: Any) -> str:
@@ -53,6 +56,20 @@ class _Name(forms.CharField):
 
 def _choice(choices: dict[str, str], label: str | None = None) -> forms.ChoiceField:
     return forms.ChoiceField(label=label, required=False, choices={"": "Any", **choices})
+
+
+def _amount(label: str) -> forms.DecimalField:
+    widget = forms.NumberInput({"step": "any", "placeholder": "Any"})
+    return forms.DecimalField(label=label, required=False, max_digits=money.MOST_DIGITS, widget=widget)
+
+
+class _Flags(forms.MultipleChoiceField):
+    """An operation must have all that are chosen. An empty `flag=` in a link stands for none."""
+
+    widget = forms.CheckboxSelectMultiple
+
+    def to_python(self, value: Any) -> list[str]:
+        return list(dict.fromkeys(filter(None, super().to_python(value) or ())))
 
 
 class Filters(forms.Form):
@@ -86,14 +103,29 @@ class OperationFilters(Period):
     group = _Name("groups", spelling.of_group)
     allowance = _Name("allowances", spelling.of_allowance)
     state = _choice({state.value: name_of_state(state) for state in State}, "Outcome")
-    flag = _choice(FLAGS)
+    min_amount = _amount("Amount from")
+    max_amount = _amount("Amount to")
+    currency = _Name("currencies", str.upper)
+    flag = _Flags(label="Flags", required=False, choices=FLAGS)
+    sample = forms.IntegerField(
+        label="Sample of",
+        required=False,
+        min_value=1,
+        max_value=samples.LARGEST,
+        widget=forms.NumberInput({"placeholder": "All"}),
+    )
+    seed = forms.CharField(
+        required=False, strip=False, max_length=200, widget=forms.TextInput({"placeholder": "Made up for you"})
+    )
     field_order = ["q"]
-    folded = ("agent", "tool", "requester", "approver", "group", "allowance", "state", "flag")
+    folded: tuple[str, ...] = ("agent", "tool", "requester", "approver", "group", "allowance", "state")
+    folded += ("min_amount", "max_amount", "currency", "sample", "seed", "flag")
 
 
 class EntryFilters(Period):
     kind = _choice(_KINDS)
     actor = _Name("accounts", spelling.of_account)
+    account = _Name("accounts", spelling.of_account, "Account changed")
     task = forms.CharField(
         label="Task or operation", required=False, max_length=32, widget=forms.TextInput({"placeholder": "Any id"})
     )

@@ -6,13 +6,14 @@ from typing import Any
 
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
+from django.template.loader import render_to_string
 from django.utils import timezone
 
-from console.pages.audit import policy_wording
+from console.pages.audit import downloads, forms, policy_wording
 from console.pages.guard import page
 from loops import masks
-from loops.actions import access
+from loops.actions import access, auditing
 from loops.audit import history, people, verify
 from loops.audit.models import Entry
 from loops.models import Actor, Decision, Operation, Revision, Right, Verdict
@@ -25,7 +26,25 @@ _MOST_REPEATS = 10
 
 @page(Right.AUDIT)
 def receipt(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
-    operation = access.find_operation(actor, operation_id)
+    return render(request, "audit/receipt.html", _receipt_of(access.find_operation(actor, operation_id)))
+
+
+@page(Right.AUDIT)
+def sample(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """All of a sample's receipts, each of which prints on a page of its own."""
+    form = forms.OperationFilters(request.GET)
+    filters = downloads.valid(form)
+    if not filters["sample"]:
+        return redirect("audit")
+    found = auditing.find_operations(actor, **filters, exceptions=bool(request.GET.get("exceptions")))
+    receipts = [
+        render_to_string("audit/receipt_body.html", _receipt_of(operation) | {"in_sample": True}, request)
+        for operation in history.newest(found.selection.operations, filters["sample"])
+    ]
+    return render(request, "audit/sample.html", {"form": form, "receipts": receipts, "population": found.population})
+
+
+def _receipt_of(operation: Operation) -> Shown:
     task, proposal = operation.task, operation.proposal
     # All that came while the write could still be stopped, whether the model had it or not.
     until = operation.dispatched_at or operation.ended_at or timezone.now()
@@ -36,7 +55,7 @@ def receipt(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRespon
     decided = _decisions_by_stage(operation)
     with masks.as_stored():
         problems = verify.problems_of(task.pk)
-    shown = {
+    return {
         "operation": operation,
         "task": task,
         "flags": [(flag, history.FLAGS[flag]) for flag in history.flags_of(operation)],
@@ -52,10 +71,20 @@ def receipt(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRespon
         "told": result.text if result else "",
         "repeats": _repeats(operation),
         "entries": entries,
+        "change_of_rules": _change_of_rules(operation, entries),
         "problems": problems,
         "now": timezone.now(),
     }
-    return render(request, "audit/receipt.html", shown)
+
+
+def _change_of_rules(operation: Operation, entries: list[Entry]) -> Entry | None:
+    """The entry that brought in the rules which last judged it. The same rules may have come in more than once."""
+    if not operation.rules:
+        return None
+    changes = Entry.objects.filter(kind="rules.change", facts__contains=operation.rules)
+    numbered = sorted(changes, key=lambda change: change.number)
+    earlier = [change for change in numbered if entries and change.number < entries[-1].number]
+    return earlier[-1] if earlier else next(iter(numbered), None)
 
 
 def _decisions_by_stage(operation: Operation) -> dict[str, list[Shown]]:

@@ -4,12 +4,13 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 
 from console.pages.audit import policy_wording
 from console.templatetags._text import marked_plainly, spelled_out
 from loops.audit import history
 from loops.audit.chain import stamp
-from loops.core import jsontext
+from loops.core import jsontext, money
 from loops.models import Decision, Operation
 
 # New columns go at the end, for whoever reads them by position.
@@ -17,18 +18,34 @@ _COLUMNS = (
     "operation,proposed_at,agent,team,tool,summary,arguments,requester,decisions,state,reason,flags,"
     "approved_at,dispatched_at,ended_at,task,reference,digest,erased_at,"
     "on_behalf_of,runs_with,needed,allowance,spend,why_people,escalated_to,notes,"
-    "accepted_at,accepted_reference,overdue_at,settlement,acknowledged_at"
+    "accepted_at,accepted_reference,overdue_at,settlement,acknowledged_at,"
+    "amount,currency,service_reference,rules"
 )
 # Not only at a cell's start: where the list separator is ";", a spreadsheet cuts cells there and at line ends.
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=(?:[^\S\t\r\n]|["\ufeff\u200b])*+[=+\-@＝＋－＠])""")
 
 
 def csv_lines(operations: Iterable[Operation]) -> Iterator[str]:
-    yield f"\ufeff{_COLUMNS}\r\n"  # Excel reads UTF-8 only after a byte order mark.
+    yield header(_COLUMNS)
     for operation in operations:
-        line = io.StringIO()
-        csv.writer(line, quoting=csv.QUOTE_ALL).writerow(inert(str(cell or "")) for cell in _cells(operation))
-        yield line.getvalue()
+        yield line(_cells(operation))
+
+
+def header(columns: str) -> str:
+    return f"\ufeff{columns}\r\n"  # Excel reads UTF-8 only after a byte order mark.
+
+
+def line(cells: Iterable[object]) -> str:
+    """A Decimal stays a number that a spreadsheet can add up, even if it begins with a minus."""
+    texts = (money.as_text(cell) if isinstance(cell, Decimal) else inert(str(cell or "")) for cell in cells)
+    written = io.StringIO()
+    csv.writer(written, quoting=csv.QUOTE_ALL).writerow(texts)
+    return written.getvalue()
+
+
+def books(operation: Operation) -> list[object]:
+    amount = money.from_text(operation.amount) if operation.amount else ""
+    return [amount, operation.currency, operation.service_reference]
 
 
 def inert(text: str) -> str:
@@ -57,6 +74,8 @@ def _cells(operation: Operation) -> list[object]:
         spelled_out(jsontext.dumps(notes)) if (notes := _notes(decisions)) else "",
         *(stamp(operation.accepted_at), operation.accepted_reference, stamp(operation.overdue_at)),
         *(spelled_out(operation.settlement), stamp(operation.acknowledged_at)),
+        *books(operation),
+        operation.rules,
     ]
 
 

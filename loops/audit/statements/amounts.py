@@ -91,8 +91,17 @@ def decimal_mark(column: Iterable[tuple[int, str]], given: str = "") -> str:
     if not possible:
         raise Unclear(f"The amounts have different decimal marks: {against[',']}, and {against['.']}.")
     if not given and len(possible) > 1 and two_ways:
-        raise Unclear(f"{two_ways} can be read two ways. Give the decimal mark, as --decimal . or --decimal ,")
+        raise Unclear(f"{two_ways} can be read two ways. Choose the decimal mark (--decimal).")
     return given or possible[0]
+
+
+def names_currency(cell: str, currency: str) -> bool:
+    """Whether a cell holds this ISO 4217 code, or the currency's sign."""
+    from babel.numbers import get_currency_symbol
+
+    if cell == currency:
+        return True
+    return _is_currency_sign(cell) and get_currency_symbol(currency, "en").endswith(cell)
 
 
 @lru_cache(maxsize=1000)

@@ -128,7 +128,9 @@ def _best_finding(row: Row, stated: Decimal, writes: "_Writes", options: Options
     findings = []
     owners: Sequence[Write | None] = writes.owners_of(row) or [None]
     for write in owners:
-        currency = row.currency or (write.currency if write else "")
+        currency = row.currency
+        if write and (not currency or amounts.names_currency(currency, write.currency)):
+            currency = write.currency
         amount = EXACT.scaleb(stated, -money.exponent(currency)) if options.minor_units else stated
         verdict = _verdict(write, amount, currency, writes.with_a_row)
         findings.append(Finding(verdict, write.id if write else None, row.line, row.id, amount, row.currency))
@@ -142,7 +144,7 @@ def _verdict(write: Write | None, amount: Decimal, currency: str, with_a_row: se
         return Verdict.DOUBLED
     if write.state not in (State.SUCCEEDED, State.ACCEPTED):
         return Verdict.CONTRADICTED
-    if not write.amount or Decimal(write.amount).copy_abs() != amount or write.currency != currency:
+    if not write.amount or money.from_text(write.amount).copy_abs() != amount or write.currency != currency:
         return Verdict.DIFFERENT
     return Verdict.MATCHED
 

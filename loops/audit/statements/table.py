@@ -34,7 +34,7 @@ class _Header:
     likelihood: tuple[bool, int, bool]
 
     def has(self, name: str) -> bool:
-        return folded(name) in map(folded, self.names)
+        return _plain(name) in map(_plain, self.names)
 
 
 class Table:
@@ -54,7 +54,7 @@ class Table:
             raise Unreadable(f"The file has no column {' and no '.join(map(repr, absent))}. It has {present}.")
 
     def position(self, name: str) -> int:
-        alike = [at for at, each in enumerate(self._header.names) if folded(each) == folded(name)]
+        alike = [at for at, each in enumerate(self._header.names) if _plain(each) == _plain(name)]
         exact = [at for at in alike if self._header.names[at] == name]
         if len(exact or alike) > 1:
             raise Unreadable(f"The file has two columns called {name!r}. Rename one of them.")
@@ -101,6 +101,11 @@ class Table:
 def folded(name: str) -> str:
     """As people compare names: case, width and the number of spaces do not count."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _plain(name: str) -> str:
+    """A column's name, such that `refund_id` is also `Refund ID`."""
+    return folded(name.replace("_", " "))
 
 
 def _trimmed(cells: Iterable[str]) -> list[str]:
