@@ -1,5 +1,6 @@
 """Check what a developer typed as a case's correction, and put back the hidden values that they left alone."""
 
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from pydantic import ValidationError
@@ -8,9 +9,12 @@ from loops.actions.errors import Invalid
 from loops.core import jsontext
 from loops.core.masking import HIDDEN, Mask
 from loops.evals.cases import CHECKS, Expected, Write
+from loops.evals.meetable import unmeetable
+from loops.models import Task
+from loops.runner import agent_registry
 
 
-def checked(correction: dict[str, Any], shown: Expected, mask: Mask, known_tools: set[str]) -> dict[str, Any]:
+def checked(correction: dict[str, Any], shown: Expected, mask: Mask, task: Task) -> dict[str, Any]:
     try:
         typed = Expected(**correction)
     except ValidationError as error:
@@ -20,22 +24,22 @@ def checked(correction: dict[str, Any], shown: Expected, mask: Mask, known_tools
     for name in CHECKS:
         earlier = {mask.text(words): words for words in getattr(shown, name)}
         setattr(typed, name, [earlier.get(words, words) for words in getattr(typed, name)])
-    named = {
-        "writes": [w.tool for w in typed.writes],
-        "must_call": typed.must_call,
-        "must_not_call": typed.must_not_call,
-    }
-    for name, tools in named.items():
-        # A misspelt tool is never called, so a check against it could never fail.
-        if unknown := [tool for tool in tools if tool not in known_tools]:
-            _refuse(name, f"No agent has a tool called {unknown[0][:80]!r}.")
-    if both := set(typed.must_call) & set(typed.must_not_call):
-        _refuse("must_not_call", f"{min(both)} is also among the tools that must be called.")
     values = typed.model_dump(include=set(correction))
     for name, value in values.items():
         if HIDDEN in jsontext.dumps(value):
             _refuse(name, f"It is not clear which hidden value {HIDDEN} stands for. Type the value in its place.")
+    # Where the correction has no writes, the record's stand, and a check may still contradict them.
+    if "writes" not in correction and any(write.tool in typed.must_not_call for write in shown.writes):
+        _refuse("must_not_call", "One of these tools is also among the expected writes.")
+    for name, problem in problems_with(typed, task):
+        _refuse(name, mask.text(problem))
     return values
+
+
+def problems_with(expected: Expected, task: Task) -> Iterator[tuple[str, str]]:
+    """What no agent that is served here could meet, in a case of this task."""
+    recorded = dict(task.proposals.values_list("tool", "kind"))
+    return unmeetable(expected, agent_registry.agents().values(), recorded)
 
 
 def _restored(write: Write, earlier: list[Write], mask: Mask) -> dict[str, Any]:

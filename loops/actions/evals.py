@@ -1,6 +1,6 @@
 """Start and cancel eval runs. `loops.actions.trials` carries them on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from itertools import islice
 
@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from loops.actions import access, forks, suites, trials
 from loops.actions.errors import Conflict, Invalid, NotFound
-from loops.evals.cases import cases_of
+from loops.evals.cases import cases_by_conversation
 from loops.evals.models import SEVERAL_TEAMS, Case, Run, Suite, Trial
 from loops.models import AgentSnapshot, AnyActor, Origin, Right, Task
 from loops.models.db import advisory_lock, writing
@@ -23,13 +23,18 @@ def find(actor: AnyActor, run_id: int) -> Run:
     return suites.find_one(actor, Run.objects.select_related("suite", "setup", "account"), run_id)
 
 
-def cases_in(actor: AnyActor, task_ids: Sequence[str]) -> list[Case]:
-    """Unsaved, for a run that belongs to no suite."""
+def cases_in(actor: AnyActor, task_ids: Sequence[str], left_out: Callable[[str], object] | None = None) -> list[Case]:
+    """Unsaved, for a run that belongs to no suite. `left_out` is given the id of each task that holds no case."""
     found = suites.visible(actor, Task.objects.filter(pk__in=[each for each in task_ids if each.isprintable()]))
     by_id = {task.pk: task for task in found}
     if absent := [task_id for task_id in task_ids if task_id not in by_id]:
         raise NotFound(f"There is no task {absent[0][:80]!r}.")
-    return [turn.as_case() for task_id in dict.fromkeys(task_ids) for turn in cases_of(by_id[task_id])]
+    cases: list[Case] = []
+    for task, turns in cases_by_conversation(by_id[task_id] for task_id in dict.fromkeys(task_ids)):
+        cases += [turn.as_case() for turn in turns]
+        if left_out and not turns:
+            left_out(task.pk)
+    return cases
 
 
 def latest_cases(actor: AnyActor, agent_name: str, count: int) -> list[Case]:
@@ -38,7 +43,7 @@ def latest_cases(actor: AnyActor, agent_name: str, count: int) -> list[Case]:
     if (agent := agent_registry.agents().get(agent_name)) and agent.team:
         newest = newest.filter(Q(team=agent.team) | ~Q(origin=Origin.TRACES))  # Anyone's trace may bear its name.
     ids = list(newest.values_list("pk", flat=True)[: 2 * suites.MAX_CASES])
-    holding = filter(None, (cases_of(Task.objects.get(pk=task_id)) for task_id in ids))
+    holding = (turns for _, turns in cases_by_conversation(Task.objects.get(pk=pk) for pk in ids) if turns)
     return [turn.as_case() for turns in reversed(list(islice(holding, count))) for turn in turns]
 
 

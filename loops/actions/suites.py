@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
@@ -12,9 +12,10 @@ from django.db.models import Model, QuerySet
 from loops.actions import access, corrections, imports, limits
 from loops.actions.errors import Conflict, Invalid, NotFound, Refusal, TooLarge, require_short
 from loops.audit import log as audit
+from loops.conversation import tasks_of
 from loops.core import jsontext
 from loops.evals import files
-from loops.evals.cases import Expected, cases_of, turn_of, turns_of
+from loops.evals.cases import Expected, cases_by_conversation, turn_of, turns_of
 from loops.evals.models import Case, Suite
 from loops.models import SYSTEM, AnyActor, Right, Task
 from loops.models.db import writing
@@ -30,9 +31,15 @@ MAX_CORRECTION = 100_000
 class Added:
     cases: int = 0
     already_there: int = 0
-    tasks_without_a_case: int = 0
-    tasks_of_other_teams: int = 0
+    tasks_without_a_case: list[str] = field(default_factory=list)
+    tasks_of_other_teams: list[str] = field(default_factory=list)
     is_full: bool = False
+
+
+class NothingToAdd(Invalid):
+    def __init__(self, added: Added) -> None:
+        super().__init__("None of these gives the suite a case, so it was not made.")
+        self.added = added
 
 
 def visible(actor: AnyActor, rows: QuerySet[Any], team_field: str = "team") -> QuerySet[Any]:
@@ -96,21 +103,37 @@ def add(actor: AnyActor, suite_id: int, task_ids: Sequence[str], turns: Containe
     access.require(actor, Right.DEBUG, suite.team)
     if len(task_ids) > MAX_TASKS_AT_ONCE:
         raise Invalid(f"At most {MAX_TASKS_AT_ONCE} tasks can be added at once.")
-    for task in visible(actor, Task.objects.filter(pk__in=task_ids).order_by("pk")):
-        if task.team not in ("", suite.team):
-            added.tasks_of_other_teams += 1
-        elif cases := [each.as_case(suite=suite) for each in cases_of(task) if turns is None or each.number in turns]:
-            _store(suite, task, cases, added)
+    chosen = list(visible(actor, Task.objects.filter(pk__in=task_ids).order_by("pk")))
+    added.tasks_of_other_teams = [task.pk for task in chosen if task.team not in ("", suite.team)]
+    for task, found in cases_by_conversation(task for task in chosen if task.team in ("", suite.team)):
+        if cases := [turn.as_case(suite=suite) for turn in found if turns is None or turn.number in turns]:
+            _store(suite, cases, added)
         else:
-            added.tasks_without_a_case += 1
+            added.tasks_without_a_case.append(task.pk)
     return added
 
 
-def _store(suite: Suite, task: Task, cases: list[Case], added: Added) -> None:
-    with tasks.locked(task.pk) as task:
+def create_with(
+    actor: AnyActor, name: str, team: str, task_ids: Sequence[str], turns: Container[int] | None = None
+) -> tuple[Suite, Added]:
+    """A new suite with these cases. If there are none, no suite is left behind to hold the name."""
+    suite = create(actor, name, team)
+    try:
+        added = add(actor, suite.pk, task_ids, turns)
+        if not added.cases:
+            raise NothingToAdd(added)
+    except Refusal:
+        delete(actor, suite.pk)
+        raise
+    return suite, added
+
+
+def _store(suite: Suite, cases: list[Case], added: Added) -> None:
+    """The cases are of one task. The suite may hold their turns from a gate session whose recording came later."""
+    with tasks.locked(cases[0].task_id) as task:
         if task.erased_at:
             return
-        there = set(suite.cases.filter(task=task).values_list("turn", flat=True))
+        there = set(suite.cases.filter(task__in=tasks_of(task)).values_list("turn", flat=True))
         new, room = [case for case in cases if case.turn not in there], max(MAX_CASES - suite.cases.count(), 0)
         added.cases += len(Case.objects.bulk_create(new[:room]))
         added.already_there += len(cases) - len(new)
@@ -129,7 +152,7 @@ def correct(actor: AnyActor, case_id: int, correction: dict[str, Any], shown: Ex
     `shown` is what the person saw, masked. A hidden value that they left alone is taken from it.
     """
     case = _changeable(actor, case_id)
-    typed = corrections.checked(correction, shown or Expected(), case.mask, _known_tools(case))
+    typed = corrections.checked(correction, shown or Expected(), case.mask, case.task)
     text = jsontext.dumps(typed) if typed else ""
     require_short("correction", text, MAX_CORRECTION)
     turn = turn_of(case)
@@ -137,11 +160,6 @@ def correct(actor: AnyActor, case_id: int, correction: dict[str, Any], shown: Ex
         limits.admit_bytes(case.task.team, jsontext.byte_size(text))
         unreviewed = bool(turn and turn.as_case(correction=text).unreviewed)
         Case.objects.filter(pk=case.pk).update(correction=text, unreviewed=unreviewed)
-
-
-def _known_tools(case: Case) -> set[str]:
-    served = (name for agent in agent_registry.agents().values() for name in agent.tools)
-    return {*served, *case.task.proposals.values_list("tool", flat=True)}
 
 
 def _changeable(actor: AnyActor, case_id: int) -> Case:
@@ -180,20 +198,29 @@ def import_cases(data: bytes) -> list[Case]:
         raise Invalid(str(error)) from None
     if len(lines) > MAX_CASES:
         raise TooLarge(f"it has {len(lines):,} cases, and the limit is {MAX_CASES:,}")
-    return [_imported(line, f"line {number}") for number, line in lines]
+    return [_imported(line, place) for place, line in lines]
 
 
 def _imported(line: files.Line, place: str) -> Case:
     try:
         [stored] = imports.import_file(SYSTEM, io.BytesIO(jsontext.dumps({"messages": line.messages}).encode()), place)
     except Refusal as refusal:
-        raise Invalid(refusal.detail) from None
+        raise Invalid(refusal.detail if place in refusal.detail else f"{place}: {refusal.detail}") from None
     # With no identity, the next line is a task of its own even if only its context differs.
     Task.objects.filter(pk=stored.task_id).update(context=jsontext.dumps(line.context), identity=None)
     turns = turns_of(Task.objects.get(pk=stored.task_id))
     if not turns or (line.turn or 0) > len(turns):
         raise Invalid(f"{place}: there is no turn {line.turn or 1}, since it has {len(turns)} user messages")
     turn, correction = turns[(line.turn or len(turns)) - 1], line.expect.model_dump(exclude_unset=True)
+    _require_meetable(line.expect, turn.task, place)
     if not turn.rounds:
         correction.setdefault("writes", [])
     return turn.as_case(correction=jsontext.dumps(correction), label=line.task or place)
+
+
+def _require_meetable(expect: Expected, task: Task, place: str) -> None:
+    """What was exported held when it was saved. If the agent has changed since, its verdict says so, as on the page."""
+    is_exported = "basis" in expect.model_fields_set
+    for name, problem in corrections.problems_with(expect, task):
+        if not is_exported or (name == "writes" and expect.basis == "developer"):
+            raise Invalid(f"{place}: expect.{name}: {problem}")

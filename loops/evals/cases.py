@@ -1,18 +1,25 @@
-"""Cut a task into turns, and read from its record what each turn should write."""
+"""Cut a task into turns, and read from its record what each turn should write.
 
-from collections.abc import Iterator
+A conversation that was both gated and recorded has two tasks. Its turns are the recording's, which holds all that the
+model was told, and they expect what people decided in the gate's session.
+"""
+
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
+from loops.conversation import tasks_of
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.vocabulary import Code, Outcome, State
 from loops.evals.models import Case
+from loops.ingest.links import gated_calls
 from loops.models import Message, Origin, Proposal, Round, Source, Task
-from loops.models.transcript import Entry, load_transcript, operation_of, result_of
+from loops.models.rounds import CUT
+from loops.models.transcript import Entry, load_transcript, operation_of, result_of, rounds_of
 from loops.replay.sendable import spoken
 from loops.tools.agent import Agent
 from loops.tools.comparing import comparable
@@ -39,10 +46,14 @@ class Expected(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     # Who stands behind `writes`: people's decisions, policy alone, another program's transcript, or a correction.
-    basis: Literal["decisions", "policy", "transcript", "developer"] = "developer"
+    # With "mixed", some were decided at the gate, and others stand only in a recording.
+    basis: Literal["decisions", "policy", "transcript", "mixed", "developer"] = "developer"
     writes: list[Write] = []
     rejected: list[Write] = []
     tolerated: list[Write] = []  # Neither wanted nor wrong, such as a write that its tool's own check refused.
+    # Recorded calls that never came to the gate. Those that are writes of the agent under test join `writes`.
+    ungated: list[Write] = []
+    made_up: list[str] = []  # In a file, the values that stand for sensitive ones.
     must_call: list[Words] = []
     must_not_call: list[Words] = []
     must_say: list[Words] = []
@@ -50,7 +61,12 @@ class Expected(BaseModel):
 
     @property
     def unreviewed(self) -> bool:
-        return self.basis in ("policy", "transcript")
+        return self.basis in ("policy", "transcript", "mixed")
+
+
+def plain_words(text: str) -> str:
+    """As the checks compare words: letter case and line breaks do not count."""
+    return " ".join(text.casefold().split())
 
 
 @dataclass
@@ -61,7 +77,11 @@ class Turn:
     before: int  # Characters in the history, up to and with the message.
     rounds: list[Round] = field(default_factory=list)
     is_last: bool = False
-    is_answered: bool = False  # In a gate session, by what the caller says that its model replied.
+    is_answered: bool = False  # An agent that runs elsewhere has replied, after its last call.
+    # Of a recording's turn: its conversation's gate session, that session's calls, and its own that never came there.
+    session: Task | None = None
+    gated: list[Proposal] = field(default_factory=list)
+    ungated: list[Proposal] = field(default_factory=list)
 
     @property
     def calls(self) -> list[Proposal]:
@@ -82,25 +102,78 @@ class Turn:
 def turns_of(task: Task) -> list[Turn]:
     turns: list[Turn] = []
     size = 0
-    for entry in spoken(load_transcript(task)):
+    entries = load_transcript(task)
+    for entry in spoken(entries):
         size += _size(entry)
         if isinstance(entry, Round):
             if turns:
                 turns[-1].rounds.append(entry)
         elif entry.role == "user":
             turns.append(Turn(task, len(turns) + 1, entry, size))
-        elif entry.role == "assistant" and turns:
-            turns[-1].is_answered = True
-    if turns:
-        turns[-1].is_last = True
+    if not turns:
+        return []
+    turns[-1].is_last = True
+    _note_answers(turns, entries)
+    if task.is_recording:
+        session = _same_conversation(task)[0]
+        if session.is_session:
+            _add_gate_calls(turns, session)
     return turns
 
 
+def _note_answers(turns: list[Turn], entries: list[Entry]) -> None:
+    """A recording holds the answer as a round. In a gate session it is a message, which the caller reported."""
+    replies = [entry for entry in entries if isinstance(entry, Message) and entry.role == "assistant"]
+    for turn, following in zip(turns, [*turns[1:], None], strict=True):
+        if not turn.rounds:
+            continue
+        last = turn.rounds[-1]
+        if turn.task.is_recording:
+            turn.is_answered = not last.proposed and last.finish_reason != CUT
+        elif turn.task.is_session:
+            in_turn = (reply for reply in replies if following is None or reply.pk < following.message.pk)
+            turn.is_answered = any(reply.after_round >= last.number for reply in in_turn)
+
+
+def _add_gate_calls(turns: list[Turn], session: Task) -> None:
+    """A call that the recording does not show belongs to the turn during which it came to the gate."""
+    at_the_gate = gated_calls(turns[0].task, session)
+    turn_by_call = {}
+    for turn in turns:
+        turn.session = session
+        for call in turn.calls:
+            if call.pk in at_the_gate:
+                turn_by_call[at_the_gate[call.pk]] = turn
+            else:
+                turn.ungated.append(call)
+    for round_ in rounds_of(load_transcript(session)):
+        begun = [turn for turn in turns if turn.message.created_at <= round_.created_at] or turns[:1]
+        for call in round_.proposed:
+            turn_by_call.get(call.pk, begun[-1]).gated.append(call)
+
+
+def _same_conversation(task: Task) -> list[Task]:
+    """Its session first. Only those of its own team, so that whoever may read the task may read them."""
+    return [each for each in tasks_of(task) if each.team == task.team and not each.erased_at]
+
+
 def cases_of(task: Task) -> list[Turn]:
-    """The turns of which the record says what should be written."""
+    """The turns of which the record says what should be written. Each task of a conversation gives the same ones."""
     if task.is_fork or task.erased_at:
         return []
-    return [turn for turn in turns_of(task) if _recorded(turn, None)]
+    for each in sorted(_same_conversation(task), key=lambda each: each.is_session):
+        if turns := turns_of(each):
+            return [turn for turn in turns if _recorded(turn, None)]
+    return []
+
+
+def cases_by_conversation(tasks: Iterable[Task]) -> Iterator[tuple[Task, list[Turn]]]:
+    """Each task with its cases. A task is passed over if an earlier one was of the same conversation."""
+    seen: set[str] = set()
+    for task in tasks:
+        if task.pk not in seen:
+            seen.update(each.pk for each in _same_conversation(task))
+            yield task, cases_of(task)
 
 
 def turn_of(case: Case) -> Turn | None:
@@ -111,20 +184,40 @@ def expected(turn: Turn, agent: Agent | None, corrected: dict[str, Any]) -> Expe
     """None if the turn is no case. Only the agent knows which calls of a transcript are writes."""
     recorded = _recorded(turn, agent)
     if "writes" in corrected:
-        corrected = {"basis": "developer"} | corrected
+        corrected = {"basis": "developer", "ungated": []} | corrected
     elif recorded is None:
         return None
-    return Expected(**(recorded.model_dump() if recorded else {}) | corrected)
+    found = Expected(**(recorded.model_dump() if recorded else {}) | corrected)
+    if found.basis == "developer":
+        found.rejected = [write for write in found.rejected if write not in found.writes]
+    if agent:
+        undecided = [write for write in found.ungated if _is_a_write_of(agent, write)]
+        found.ungated = []
+        if undecided:
+            found.writes, found.basis = [*found.writes, *undecided], "mixed"
+    return found
+
+
+def _is_a_write_of(agent: Agent, write: Write) -> bool:
+    tool = agent.tools.get(write.tool)
+    return tool is not None and tool.kind == "write" and comparable(agent, write.tool, write.text).is_valid
 
 
 def _recorded(turn: Turn, agent: Agent | None) -> Expected | None:
-    if not (turn.rounds or turn.is_answered) or (turn.is_last and turn.task.is_under_way):
+    decided_in = turn.session or turn.task
+    if not turn.rounds or (turn.is_last and decided_in.is_under_way and not turn.is_answered):
         return None
-    if turn.task.origin not in (Origin.LIVE, Origin.GATE):
+    if decided_in.origin not in (Origin.LIVE, Origin.GATE):
         return Expected(basis="transcript", writes=list(_transcribed(turn, agent)) if agent else [])
     found = Expected(basis="decisions")
-    if not all(_take_in(call, found) for call in turn.calls if call.kind == "write"):
+    calls = turn.gated if turn.session else turn.calls
+    if not all(_take_in(call, found) for call in calls if call.kind == "write"):
         return None
+    for call in turn.ungated:
+        if call.kind != "read":
+            found.ungated += _parsed(call.tool, call.arguments)
+        if call.kind == "write":
+            found.basis = "mixed"
     # By a cancel or the provider, or unreported by a session's caller: nobody knows what would have followed.
     cut_short = not (turn.is_answered or turn.rounds[-1].stop_reason)
     return None if cut_short and not (found.writes or found.rejected) else found

@@ -1,26 +1,26 @@
-"""A case as one line of JSON, which holds all that a run needs."""
+"""Files of cases. A case is one line of JSON, which holds all that a run needs."""
 
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from loops import masks
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, field_path, parse_object
-from loops.core.masking import Mask
 from loops.evals.cases import Expected, Turn, expected
 from loops.evals.models import Case
 from loops.models import Message, Round
-from loops.models.transcript import Entry, load_transcript, rounds_of
+from loops.models.transcript import Entry, load_transcript, result_of, rounds_of
 from loops.replay.export_request import as_request
-from loops.replay.made_up import calls_to, disguise
+from loops.replay.made_up import Disguise, calls_to, disguise
 from loops.replay.sendable import spoken
 from loops.tools.tool import Tool
 
 MAX_BYTES = 200_000_000
-_WRITES = ("writes", "rejected", "tolerated")
+_WRITES = ("writes", "rejected", "tolerated", "ungated")
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 class UnreadableError(ValueError):
@@ -36,6 +36,19 @@ class Line(BaseModel):
     context: dict[str, Any] = {}
     messages: list[dict[str, Any]] = Field(min_length=1)  # The whole task, since any of its reads may be needed.
 
+    @field_validator("messages")
+    @classmethod
+    def _with_known_roles(cls, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """A message with a misspelt role would be left out unseen, and another turn would be tested."""
+        for number, message in enumerate(messages, 1):
+            if "role" in message:
+                role = str(message["role"]).strip().lower()
+                if role not in _ROLES:
+                    given = str(message["role"])[:40]
+                    raise ValueError(f"message {number} has the role {given!r}, which is none of {', '.join(_ROLES)}")
+                message["role"] = role
+        return messages
+
 
 @masks.as_stored()
 def as_line(case: Case, turn: Turn, tools: Mapping[str, Tool[..., Any]]) -> str | None:
@@ -44,10 +57,12 @@ def as_line(case: Case, turn: Turn, tools: Mapping[str, Tool[..., Any]]) -> str 
         return None
     entries = list(_as_sent(spoken(load_transcript(case.task))))
     writes = [write for name in _WRITES for write in getattr(wanted, name)]
-    calls = calls_to(tools, [call for round_ in rounds_of(entries) for call in round_.proposed])
+    proposed = [call for round_ in rounds_of(entries) for call in round_.proposed]
+    calls = calls_to(tools, proposed)
     calls += [(tools[write.tool], write.text) for write in writes if write.tool in tools]
     secrets = masks.mask_of(case.task).learn((), jsontext.dumps([write.arguments for write in writes]))
-    mask = disguise(secrets, calls, everywhere=True)
+    told = [result.text for result in map(result_of, proposed) if result]
+    mask = disguise(secrets, calls, everywhere=[case.task.context, *told, *(write.text for write in writes)])
     line = {
         "task": case.task_id,
         "turn": case.turn,
@@ -71,7 +86,7 @@ def _as_sent(entries: list[Entry]) -> Iterator[Entry]:
             yield entry
 
 
-def _expectation(wanted: Expected, mask: Mask) -> dict[str, Any]:
+def _expectation(wanted: Expected, mask: Disguise) -> dict[str, Any]:
     """A transcript's writes are left out: they are whichever of its calls the agent under test declares as writes."""
     shown: dict[str, Any] = {"basis": wanted.basis} | ({} if wanted.basis == "transcript" else {"writes": []})
     for name, items in wanted:
@@ -79,21 +94,54 @@ def _expectation(wanted: Expected, mask: Mask) -> dict[str, Any]:
             shown[name] = [{"tool": write.tool, "arguments": mask.value(write.arguments)} for write in items]
         elif items and name != "basis":
             shown[name] = list(map(mask.text, items))
+    if mask.made_up:
+        shown["made_up"] = sorted({str(value) for value in mask.made_up.values()})
     return shown
 
 
-def read(data: bytes) -> Iterator[tuple[int, Line]]:
-    """Each case, with the number of its line."""
+def read(data: bytes) -> Iterator[tuple[str, Line]]:
+    """Each case, with words for its place in the file."""
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise UnreadableError(f"it is not UTF-8 text: {error.reason} at byte {error.start}") from None
-    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+    for place, case in _objects(text.replace("\r\n", "\n").replace("\r", "\n")):
+        if not isinstance(case, dict):
+            raise UnreadableError(f"{place}: must be one JSON object")
         try:
-            if line.strip():
-                yield number, Line(**parse_object(line))
-        except ArgumentError as error:
-            raise UnreadableError(f"line {number}: {str(error).removeprefix('arguments: ')}") from None
+            yield place, Line(**case)
         except ValidationError as error:
             problem = error.errors()[0]
-            raise UnreadableError(f"line {number}: {field_path(problem['loc'])}: {problem['msg']}") from None
+            cause = problem["msg"].removeprefix("Value error, ")
+            raise UnreadableError(f"{place}: {field_path(problem['loc'])}: {cause}") from None
+
+
+def _objects(text: str) -> Iterator[tuple[str, Any]]:
+    """People who write cases by hand also save them as one array, or one case over many lines."""
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    first = lines[0][1].strip() if lines else ""
+    if first.startswith("["):
+        for number, case in enumerate(_array(text), 1):
+            yield f"case {number}", case
+    elif first == "{":
+        yield "case 1", _parsed(text, "as one case over many lines")
+    else:
+        for number, line in lines:
+            yield f"line {number}", _parsed(line, f"line {number}")
+
+
+def _array(text: str) -> list[Any]:
+    try:
+        json.loads(text, parse_int=str)
+    except json.JSONDecodeError as error:
+        raise UnreadableError(f"line {error.lineno}: it starts as a JSON array, but is none ({error.msg})") from None
+    except RecursionError:
+        raise UnreadableError("it is a JSON array that is nested too deeply") from None
+    return _parsed(f'{{"cases": {text}}}', "as a JSON array")["cases"]
+
+
+def _parsed(text: str, place: str) -> dict[str, Any]:
+    try:
+        return parse_object(text)
+    except ArgumentError as error:
+        raise UnreadableError(f"{place}: {str(error).removeprefix('arguments: ')}") from None

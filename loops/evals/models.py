@@ -55,6 +55,12 @@ class Case(models.Model):
         return jsontext.loads(self.correction or "{}")
 
     @property
+    def overruling_writes(self) -> list[dict[str, Any]]:
+        """The writes that a developer expects, whatever became of them in the record."""
+        corrected = self.corrected
+        return corrected.get("writes", []) if corrected.get("basis", "developer") == "developer" else []
+
+    @property
     def mask(self) -> Mask:
         """A developer may have typed a sensitive value that the task never held."""
         mask = masks.mask_of(self.task)

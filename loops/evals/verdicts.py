@@ -6,9 +6,12 @@ from enum import StrEnum, auto
 from typing import Any
 
 from loops.core import jsontext
+from loops.core.arguments import ArgumentError, parse_arguments
+from loops.core.echoes import SHORTEST
 from loops.core.masking import HIDDEN, Mask
 from loops.core.vocabulary import PROVIDER_STOPS, Code, StopReason
-from loops.evals.cases import Expected, Write
+from loops.evals.cases import Expected, Write, plain_words
+from loops.evals.meetable import refusal_of
 from loops.models import Proposal, Round, Source, Task
 from loops.models.transcript import result_of
 from loops.tools.agent import Agent
@@ -21,7 +24,13 @@ _NOT_THE_MODELS_DOING = PROVIDER_STOPS | {
     StopReason.AGENT_UNAVAILABLE,
     StopReason.INTERNAL_ERROR,
 }
-_WAS = {"decisions": "was approved", "policy": "was approved", "transcript": "was recorded", "developer": "is expected"}
+_WAS = {
+    "decisions": "was approved",
+    "policy": "was approved",
+    "transcript": "was recorded",
+    "mixed": "is expected",
+    "developer": "is expected",
+}
 _LONGEST_VALUE, _MOST_FIELDS = 200, 5
 
 
@@ -29,6 +38,9 @@ class Verdict(StrEnum):
     PASSED = auto()
     FAILED = auto()
     INCONCLUSIVE = auto()
+
+
+JUDGED = (Verdict.PASSED, Verdict.FAILED)  # The verdicts that say something about the agent.
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,8 @@ def judge(expected: Expected, fork: Task, rounds: Sequence[Round], agent: Agent,
     calls = [call for round_ in rounds if round_.is_accepted for call in round_.proposed]
     answered = fork.stop_reason == StopReason.FINAL_ANSWER
     writes = _Writes(expected, agent, mask, next(filter(_had_no_recording, calls), None))
-    found = list(writes.compare([call for call in calls if _is_a_write(call)]))
+    made = [call for call in calls if _is_a_write(call) or _was_refused_for_a_stand_in(call, expected, agent)]
+    found = list(writes.compare(made))
     if not answered:  # What it had yet to do is not missing: the stop explains that.
         found = [difference for difference in found if difference.kind != "missing"]
         why = f"stopped as {fork.stop_reason}" + (f": {fork.detail}" if fork.detail else "")
@@ -71,6 +84,42 @@ def _is_a_write(call: Proposal) -> bool:
     return (result := result_of(call)) is not None and result.source == Source.SIMULATED
 
 
+def _was_refused_for_a_stand_in(call: Proposal, expected: Expected, agent: Agent) -> bool:
+    """Whether validation refused this write only because a file holds a stand-in for a sensitive value.
+
+    With the real value it would have been made, so it must count, or a wrong write would pass in CI alone.
+    """
+    result = result_of(call)
+    if call.kind != "write" or result is None or result.code != Code.INVALID_ARGUMENTS:
+        return False
+    arguments: dict[str, Any] = {}
+    try:
+        arguments = parse_arguments(call.arguments or "")
+        agent.tools[call.tool].bind(call.arguments or "")
+    except ArgumentError as error:
+        # A problem that names no field is one of the arguments as a whole.
+        refused = [arguments.get(name.partition(".")[0]) if name else arguments for name, _ in error.problems]
+        return all(_holds_a_stand_in(value, expected.made_up) for value in refused)
+    return False
+
+
+def _holds_a_stand_in(value: Any, made_up: Sequence[str]) -> bool:
+    """A model may space a value otherwise, or change its letter case."""
+    if isinstance(value, dict):
+        return _holds_a_stand_in(list(value.values()), made_up)
+    if isinstance(value, list):
+        return any(_holds_a_stand_in(item, made_up) for item in value)
+    if HIDDEN[0] in str(value):
+        return True
+    said = _letters_and_digits(str(value))
+    stand_ins = filter(None, map(_letters_and_digits, made_up))
+    return any(each == said or (len(each) >= SHORTEST and each in said) for each in stand_ins)
+
+
+def _letters_and_digits(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
+
+
 def _had_no_recording(call: Proposal) -> bool:
     return call.kind == "read" and (result := result_of(call)) is not None and result.code == Code.NOT_RUN
 
@@ -78,17 +127,13 @@ def _had_no_recording(call: Proposal) -> bool:
 def _checks(expected: Expected, calls: Sequence[Proposal], answer: str) -> Iterator[Difference]:
     called = {call.tool for call in calls if call.kind and call.result.code != Code.INVALID_ARGUMENTS}
     yield from (Difference("check", tool, "must be called") for tool in expected.must_call if tool not in called)
-    said = _plain(answer)
+    said = plain_words(answer)
     for words in expected.must_say:
-        if _plain(words) not in said:
+        if plain_words(words) not in said:
             yield Difference("check", None, f"the answer must hold “{words}”")
     for words in expected.must_not_say:
-        if _plain(words) in said:
+        if plain_words(words) in said:
             yield Difference("check", None, f"the answer must not hold “{words}”")
-
-
-def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
 
 
 @dataclass
@@ -106,6 +151,8 @@ class _Writes:
         unmatched: list[tuple[Comparable, Proposal]] = []
         for call in calls:
             made = comparable(self.agent, call.tool, call.arguments)
+            if not made.is_valid and made in wanted:
+                continue  # A write that was refused does not do for one that is expected.
             if made in wanted:
                 wanted.remove(made)
             elif made in tolerated:
@@ -118,14 +165,26 @@ class _Writes:
             alike = [pair for pair in unmatched if pair[0].tool == want.tool and pair[0] not in judged]
             if nearest := min(alike, key=lambda pair: len(changes(pair[0].values, want.values)), default=None):
                 unmatched.remove(nearest)
-                yield self._doubted(Difference("different", want.tool, self._how(nearest[0], want)), nearest[1])
+                yield self._doubted(
+                    Difference("different", want.tool, self._how(nearest[0], want) + self._why_not(want)), nearest[1]
+                )
             else:
-                text = f"not proposed; {self._shown(want)} {_WAS[self.expected.basis]}"
+                text = f"not proposed; {self._shown(want)} {_WAS[self.expected.basis]}{self._why_not(want)}"
                 yield self._doubted(Difference("missing", want.tool, text), None)
         yield from (self._extra(made, made in judged, bool(rejected)) for made, _ in unmatched)
 
     def _forms(self, writes: Sequence[Write]) -> list[Comparable]:
         return [comparable(self.agent, write.tool, write.text) for write in writes]
+
+    def _why_not(self, want: Comparable) -> str:
+        """The agent's tools may have changed so that no model could make an expected write."""
+        tool = self.agent.tools.get(want.tool)
+        if tool is None:
+            return ". This agent has no such tool."
+        if want.is_valid and tool.kind == "write":
+            return ""
+        refusal = refusal_of(Write(tool=want.tool, arguments=want.values), tool)
+        return f". {refusal}" if refusal else ""
 
     def _extra(self, made: Comparable, again: bool, after_a_rejection: bool) -> Difference:
         if again:

@@ -24,6 +24,7 @@ from loops.tools.tool import Tool
 _TRIES = 400  # Of each kind. A card number's check digit is right once in 10, and an IBAN's once in 97.
 _KINDS = (string.digits, string.ascii_lowercase, string.ascii_uppercase)
 _COMMON = (False, "someone@example.com", "2001-02-03", "2001-02-03T04:05:06Z", str(uuid.UUID(int=0, version=4)))
+_NO_SEPARATOR = re.compile(r"[^\w .,:@/+()-]")  # A password's symbols are part of the secret.
 Path = tuple[str | int, ...]
 
 
@@ -36,7 +37,15 @@ class Disguise(Mask):
     def text(self, text: str) -> str:
         if self._real is None:
             return self._plain.text(text)
-        return self._plain.text(self._real.sub(lambda found: self._spelled(found[0]), text))
+        secrets = list(self._spans(text))
+
+        def spelled(found: re.Match[str]) -> str:
+            # Changing a part of a longer secret would keep the rest of it from being recognised.
+            around = {(start, end) for start, end in secrets if start < found.end() and found.start() < end}
+            is_a_part = any(start < found.start() or end > found.end() for start, end in around)
+            return found[0] if is_a_part else str(self.made_up.get(found[0], HIDDEN))
+
+        return self._plain.text(self._real.sub(spelled, text))
 
     def json(self, text: str) -> str:
         try:
@@ -63,9 +72,6 @@ class Disguise(Mask):
             return self.made_up.get(str(real), HIDDEN)
         return self.json(real) if isinstance(real, str) else shown
 
-    def _spelled(self, found: str) -> str:
-        return str(self.made_up.get(found, HIDDEN))
-
     @cached_property
     def _plain(self) -> Mask:
         return Mask() | self
@@ -76,13 +82,19 @@ class Disguise(Mask):
         return re.compile("|".join(rf"(?<!\w){re.escape(real)}(?!\w)" for real in echoed)) if echoed else None
 
 
-def disguise(mask: Mask, calls: Sequence[tuple[Tool[..., Any], str]], *, everywhere: bool = False) -> Disguise:
-    """Each call is a tool and its argument text. Unless `everywhere`, a value that passes as dots stays dots."""
-    inventor = _Inventor(mask, everywhere)
+def disguise(mask: Mask, calls: Sequence[tuple[Tool[..., Any], str]], *, everywhere: Sequence[str] = ()) -> Disguise:
+    """Each call is a tool and its argument text. A value that passes as dots stays dots.
+
+    An export that a real model will read gives its other texts as `everywhere`. Then every value is made up, since the
+    model may put any of them into a call, and must be able to tell them apart.
+    """
+    inventor = _Inventor(mask, bool(everywhere))
     for tool, text in calls if mask else ():
         with suppress(ArgumentError):
             tool.bind(text)
             inventor.cover(tool, parse_arguments(text))
+    if mask and everywhere:
+        inventor.cover_the_rest(everywhere)
     return Disguise(mask.fields, mask.values, mask.guessed, mask.said, mask.guesses, made_up=inventor.made_up)
 
 
@@ -105,6 +117,26 @@ class _Inventor:
             if self.everywhere or not _accepts(tool, _with(arguments, path, HIDDEN)):
                 fitting = (new for new in self._candidates(real, tool) if _accepts(tool, _with(arguments, path, new)))
                 self.made_up.update((str(real), new) for new in islice(fitting, 1))
+
+    def cover_the_rest(self, texts: Sequence[str]) -> None:
+        """The values that no call used. Those in JSON come first, since there a number is known to be one."""
+        hidden = []
+        for text in texts:
+            with suppress(ValueError, ArithmeticError, RecursionError):
+                value = jsontext.loads(text)
+                shown = self.mask.value(value)
+                hidden += [real for path, real in _leaves(value) if _is_hidden(shown, path)]
+        taken = set(map(str, self.made_up.values()))
+        for real in [*hidden, *sorted(self.mask.values | self.mask.guessed | self.mask.said)]:
+            if str(real) in self.made_up:
+                continue
+            shape = _NO_SEPARATOR.sub("x", real) if isinstance(real, str) else real
+            for _ in range(_TRIES):
+                new = self._alike(shape)
+                if new not in (None, real) and str(new) not in taken and self.mask.text(str(new)) == str(new):
+                    self.made_up[str(real)] = new
+                    taken.add(str(new))
+                    break
 
     def _candidates(self, real: Any, tool: Tool[..., Any]) -> Iterator[Any]:
         """Values of the same shape, and then those that the schema describes or names."""

@@ -79,7 +79,7 @@ def measure(product, provider):
         submit_to(browser, "/evals/add/", name="all", chosen=[each["task"] for each in stored])
         idle = [live_task(api, model) for _ in range(IDLE_TASKS)]
         began, busy = time.monotonic(), []
-        run = submit_to(browser, "/evals/suites/1/run/", agent="shop", repeat=1, estimated="shop 1").url
+        run = submit_to(browser, "/evals/suites/1/run/", agent="shop", repeat=1).url
         while "Cancel the run" in (page := browser.get(f"{run}?only=failed").text):
             busy.append(live_task(api, model))
         seconds = time.monotonic() - began

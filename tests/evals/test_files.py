@@ -17,6 +17,10 @@ BY_HAND = {
 }
 
 
+def expecting(tool, **arguments):
+    return BY_HAND | {"expect": {"writes": [{"tool": tool, "arguments": arguments}]}}
+
+
 def exported(lab, suite):
     return "".join(suites.export(lab.developer, suite.pk))
 
@@ -71,6 +75,12 @@ def test_a_case_written_by_hand_and_saved_on_windows(lab, encoding):
         ({"messages": [{"what": "ever"}]}, "line 2"),
         (BY_HAND | {"turn": 2}, "line 2: there is no turn 2"),
         (BY_HAND | {"expect": {"must_sya": ["x"]}}, "line 2: expect.must_sya"),
+        ({"messages": [{"role": "usr", "content": "Hi."}]}, "line 2: messages: message 1 has the role 'usr'"),
+        (expecting("refund", order="A1", amount=5), "line 2: expect.writes: Write 1: refund would refuse it: .*order"),
+        (expecting("refund", order_id="A1", amount="5.5"), "line 2: expect.writes: .* amount: "),
+        (expecting("get_order", order_id="A1"), "line 2: expect.writes: Write 1: get_order is a read"),
+        (expecting("refnud"), "line 2: expect.writes: Write 1: No agent has a tool called 'refnud'"),
+        (BY_HAND | {"expect": {"must_not_call": ["refnud"]}}, "line 2: expect.must_not_call: No agent has"),
     ],
 )
 def test_a_bad_line_is_named(lab, line, problem):
@@ -107,3 +117,51 @@ def test_the_suite_says_how_many_cases_lose_a_picture_in_the_export(lab, engine)
     assert "a picture" not in client.get(address).text
     task.messages.filter(text="Look.").update(attachments='[{"name": "dent.png"}]')
     assert "1 holds a picture" in client.get(address).text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [json.dumps([BY_HAND]), json.dumps([BY_HAND], indent=2), json.dumps(BY_HAND, indent=2), json.dumps(BY_HAND)],
+    ids=["array", "indented array", "indented case", "line"],
+)
+def test_a_case_as_people_write_it(lab, text):
+    cases = suites.import_cases(text.replace('"user"', '"USER"').encode())
+    assert lab.outcome(cases, refund(5.1)) == ("passed", [])
+
+
+@pytest.mark.parametrize(
+    "text, problem",
+    [
+        ("[\n{},\n]", "line [23]: it starts as a JSON array"),
+        ("[7]", "case 1: must be one"),
+        ("[{}]", "case 1: messages"),
+    ],
+)
+def test_a_bad_array_says_where(lab, text, problem):
+    with pytest.raises(Invalid, match=problem):
+        suites.import_cases(text.encode())
+
+
+def test_free_text_may_be_left_out_of_an_expected_write(lab):
+    lab.serve(free_text=["amount"])
+    cases = suites.import_cases(json.dumps(expecting("refund", order_id="A1", note="")).encode())
+    assert lab.outcome(cases, refund(7)) == ("passed", [])
+
+
+def test_a_decision_that_the_changed_agent_cannot_meet_fails_and_says_why(lab, engine):
+    suite = lab.suite(lab.judged())
+    text = exported(lab, suite)
+    for name in ("shop", "candidate"):
+        engine.serve(lab.bank.tools[0], name=name)
+    for source in (suite, suites.import_cases(text.encode())):
+        assert (lab.outcome(source), "This agent has no such tool" in lab.said) == (("failed", ["missing"]), True)
+
+
+@pytest.mark.parametrize("verb", ["reject", "edit"])
+def test_a_corrected_case_tells_the_model_that_its_expected_write_happened(lab, verb):
+    suite = lab.suite(lab.judged(verb))
+    suites.correct(lab.developer, suite.cases.get().pk, expecting("refund", order_id="A1", amount=60)["expect"])
+    for source in (suite, suites.import_cases(exported(lab, suite).encode())):
+        assert lab.outcome(source, refund(60)) == ("passed", [])
+        [told] = lab.provider.told()
+        assert (told["ok"], "edited_arguments" in told) == (True, False)

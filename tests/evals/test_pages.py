@@ -3,13 +3,14 @@ import re
 
 import pytest
 
-from loops import indexing
+from loops import ExternalAgent, indexing
 from loops.actions import tasks, trials
 from loops.core.masking import HIDDEN
 from loops.evals.models import Case, Run, Suite
+from loops.runner import agent_registry
 from tests.evals.lab import look, refund
 from tests.support.pages import assert_accessible, words
-from tests.support.provider import answer
+from tests.support.provider import answer, http_error
 from tests.support.web import live_server  # noqa: F401
 
 
@@ -51,14 +52,46 @@ def test_a_task_a_filtered_list_and_a_search_are_added(lab, client, engine):
 def test_a_run_says_what_it_will_cost_before_it_starts(lab, client):
     address = f"/evals/suites/{lab.suite(lab.judged()).pk}/run/"
     assert "to see a cost" in words(client.get(address))
-    chosen = {"agent": "candidate", "repeat": "2", "estimated": "shop 1"}
-    assert re.search(r"cost about \$\d.* about 6 requests", words(client.post(address, chosen)))
+    chosen = {"agent": "candidate", "repeat": "2"}
+    assert re.search(r"cost about \$\d.* about 6 requests", words(client.get(address, chosen)))
     assert not Run.objects.exists()
-    started = client.post(address, chosen | {"estimated": "candidate 2"}, follow=True)
+    started = client.post(address, chosen, follow=True)
     assert ("Cancel the run" in started.text, Run.objects.get().repeat) == (True, 2)
-    assert client.post(address, chosen | {"estimated": "candidate 2"}).status_code == 409
+    assert client.post(address, chosen).status_code == 409
     cancelled = client.post(f"/evals/runs/{Run.objects.get().pk}/cancel/", follow=True)
     assert ("cancelled by developer" in cancelled.text, 'id="run" hx-get' in cancelled.text) == (True, False)
+    for page in (cancelled, client.get(address.removesuffix("run/")), client.get("/evals/")):
+        assert ("Stopped, none judged" in page.text, re.search(r"\b0%|\b0 of", words(page))) == (True, None)
+
+
+def test_a_suite_is_not_made_empty_and_the_tasks_that_are_left_out_are_named(lab, client):
+    waiting, decided = lab.judged("", refund(1), prompt="The lamp."), lab.judged("approve", refund(2, "B"))
+    refused = client.post("/evals/add/", {"name": "first", "chosen": waiting.pk})
+    assert (refused.status_code, Suite.objects.exists()) == (422, False)
+    made = client.post("/evals/add/", {"name": "first", "chosen": [waiting.pk, decided.pk]}, follow=True)
+    for page in (refused, made):
+        assert "Left out 1 The lamp. No turn has ended" in words(page)
+        assert f'href="/tasks/{waiting.pk}/"' in page.text
+
+
+def test_a_run_during_an_outage_hides_no_regression(lab, client, settings):
+    settings.EVAL_CASES_AT_ONCE = 1
+    suite = lab.suite(*(lab.judged("", answer("Hello."), prompt=prompt) for prompt in ("First", "Second")))
+    good, half = lab.run(suite), lab.run(suite, answer("Hi."), http_error(402))
+    down = lab.run(suite, http_error(402), http_error(402))
+    bad, again = (lab.run(suite, *[refund(1), answer("Paid.")] * 2) for _ in range(2))
+
+    def shown(run, **query):
+        return words(client.get(f"/evals/runs/{run.pk}/", query))
+
+    assert "1 of 1 passed, 1 not judged" in shown(half)
+    assert "1 could not be compared" in shown(half)
+    assert ("Nothing could be compared" in shown(down), "No case that passed" in shown(down)) == (True, False)
+    assert re.search(f"Newly fails 2 .*First Passed in run {half.pk} .*Second Passed in run {good.pk}", shown(bad))
+    assert ("Failed before too 2" in shown(again), "No case that passed fails now" in shown(again)) == (True, True)
+    for baseline in (good, down):
+        assert re.search(f"Newly fails 2 .* changed since run {baseline.pk}", shown(again, against=baseline.pk))
+    assert client.get(f"/evals/runs/{bad.pk}/", {"against": again.pk}).status_code == 404
 
 
 def test_a_run_leads_with_what_is_new_and_opens_each_case_in_compare(lab, client, engine, settings):
@@ -73,7 +106,8 @@ def test_a_run_leads_with_what_is_new_and_opens_each_case_in_compare(lab, client
     run = lab.run(suite, refund(600), answer("A"), answer("B"))
     page = client.get(f"/evals/runs/{run.pk}/")
     assert re.search(
-        rf"Newly fails 1 Failed <b>Breaks</b> Different refund amount is 600; 60 was approved Mended 1 Passed Mends "
+        rf"Newly fails 1 Failed <b>Breaks</b> Passed in run {first.pk} Different refund amount is 600; 60 was approved "
+        rf"Mended 1 Passed Mends Failed in run {first.pk} "
         rf"What changed since run {first.pk} .* model.max_tokens null → 9 Tools get_order a read tool → —",
         words(page),
     )
@@ -100,6 +134,11 @@ def test_a_correction_keeps_the_hidden_values_that_were_left_alone(lab, client):
         ({"writes": "refund {oops"}, "Write 1: arguments: not valid JSON"),
         ({"must_not_call": "refnud"}, "No agent has a tool called 'refnud'"),
         ({"writes": f'get_order {{"order_id": "{HIDDEN}"}}'}, "Type the value in its place"),
+        ({"writes": 'refund {"order": "A1", "amount": 5}'}, "Write 1: refund would refuse it: "),
+        ({"writes": 'refund {"order_id": "A1", "amount": "5.5"}'}, "refund would refuse it: amount: "),
+        ({"writes": 'get_order {"order_id": "A1"}'}, "get_order is a read"),
+        ({"writes": shown, "must_not_call": "refund"}, "also among the"),
+        ({"must_say": "So sorry", "must_not_say": "SORRY"}, "part of the words that the answer must hold"),
         ({"must_say": "x" * 501}, "at most 500 characters"),
     ]:
         refused = client.post(address, typed)
@@ -135,3 +174,12 @@ def test_in_a_browser_the_estimate_follows_the_form_and_the_run_updates_itself(l
     for address in ("", f"suites/{suite.pk}/", f"cases/{case.pk}/", "add/", f"add/?task={task.pk}"):
         page.goto(f"/evals/{address}")
         assert_accessible(page)
+
+
+@pytest.mark.parametrize("page", ["fork", "replay"])
+def test_with_only_outside_agents_the_page_says_what_is_missing(lab, client, page):
+    task = lab.judged()
+    agent_registry.agents().clear()
+    agent_registry.agents()["desk"] = ExternalAgent("desk")
+    said = words(client.get(f"/tasks/{task.pk}/{page}/"))
+    assert ("desk has no model here" in said, "No agent is served" in said) == (True, False)

@@ -95,7 +95,7 @@ def test_the_manuals_ci_step_needs_no_database(product, served, provider):
 def test_a_run_survives_a_kill(product, served, provider):
     browser, asked, killed = served[1], threading.Event(), threading.Event()
     provider.script += [obedient, obedient, lambda request: (asked.set(), killed.wait(60), answer("Lost."))[-1]]
-    address = submit_to(browser, "/evals/suites/1/run/", agent="support", repeat=3, estimated="support 3").url
+    address = submit_to(browser, "/evals/suites/1/run/", agent="support", repeat=3).url
     assert asked.wait(60)
     product.kill()
     killed.set()

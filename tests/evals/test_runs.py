@@ -137,7 +137,7 @@ def test_erasure_takes_a_tasks_cases_and_the_suite_counts_them(lab, engine):
     suite.refresh_from_db()
     assert (suite.erased_cases, Case.objects.get().task, Trial.objects.get().run) == (2, kept, run)
     assert "2 more went" in engine.client("developer").get(f"/evals/suites/{suite.pk}/").text
-    assert suites.add(lab.developer, suite.pk, [gone.pk]).tasks_without_a_case == 1
+    assert suites.add(lab.developer, suite.pk, [gone.pk]).tasks_without_a_case == [gone.pk]
     assert not verify.verify().problems
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 import traceback
 from collections import Counter
+from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,7 @@ class Command(base.Command):
             base.require_installation()
         base.migrate()
         logging.getLogger("loops").setLevel(logging.WARNING)
-        source, run = _source(agent, options), None
+        source, run = _source(agent, options, self._name_left_out), None
         if source.cases.exists() if isinstance(source, Suite) else source:
             how = {name: options[name] for name in ("repeat", "live_reads", "max_cost")}
             run = evals.start(SYSTEM, agent, source, runs_on=tasks.THIS_PROCESS, **how)
@@ -92,6 +93,9 @@ class Command(base.Command):
         verdicts = {result.verdict for result in found}
         if verdicts != {Verdict.PASSED}:
             raise SystemExit(FAILED if Verdict.FAILED in verdicts else UNDECIDED)
+
+    def _name_left_out(self, task_id: str) -> None:
+        self.stderr.write(f"{task_id} holds no case, and is left out.")
 
     def _print(self, run: Run, found: list[results.Result], is_kept: bool) -> None:
         for result in sorted(found, key=lambda result: result.verdict):
@@ -112,11 +116,11 @@ class Command(base.Command):
             self.stdout.write(f"{settings.PUBLIC_URL}{reverse('eval_run', args=[run.pk])}")
 
 
-def _source(agent: str, options: dict[str, Any]) -> Suite | list[Case]:
+def _source(agent: str, options: dict[str, Any], left_out: Callable[[str], None]) -> Suite | list[Case]:
     if options["suite"] is not None:
         return suites.named(SYSTEM, options["suite"])
     if options["task"]:
-        return evals.cases_in(SYSTEM, options["task"])
+        return evals.cases_in(SYSTEM, options["task"], left_out)
     if options["last"]:
         return evals.latest_cases(SYSTEM, options["of"] or agent, options["last"])
     try:

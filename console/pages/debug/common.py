@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
 
 from loops import masks
 from loops.actions import access
@@ -24,6 +25,13 @@ def agents_by_fit(actor: Actor, task: Task) -> list[Agent]:
     called = set(task.proposals.values_list("tool", flat=True).distinct())
     agents = access.model_agents_for(actor.account).values()
     return sorted(agents, key=lambda agent: (not is_own(agent, task), -len(called & agent.tools.keys())))
+
+
+def no_agent_page(request: HttpRequest, actor: Actor, task: Task) -> HttpResponse:
+    """For when no agent with a model is served. Any that are served then run elsewhere."""
+    return render(
+        request, "debug/no_agent.html", about(task) | {"outside_agents": list(access.agents_for(actor.account))}
+    )
 
 
 def is_own(agent: Agent, task: Task) -> bool:

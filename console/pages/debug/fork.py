@@ -6,7 +6,7 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from console.pages.debug.common import about, agents_by_fit, excerpt, is_own, whole_number
+from console.pages.debug.common import about, agents_by_fit, excerpt, is_own, no_agent_page, whole_number
 from console.pages.guard import page
 from loops import masks
 from loops.actions import access, forks
@@ -92,7 +92,7 @@ def fork(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     parent = forks.find_material(actor, task_id)
     agents = agents_by_fit(actor, parent)
     if not agents:
-        return render(request, "debug/no_agent.html", about(parent))
+        return no_agent_page(request, actor, parent)
     asked = whole_number(request, "round")
     number = max(parent.requests, 1) if asked is None else asked
     data = request.POST if request.method == "POST" else None

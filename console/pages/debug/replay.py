@@ -5,7 +5,7 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from console.pages.debug.common import about, agents_by_fit, excerpt
+from console.pages.debug.common import about, agents_by_fit, excerpt, no_agent_page
 from console.pages.guard import page
 from loops import masks
 from loops.actions import access, forks
@@ -23,7 +23,7 @@ def replay(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     task = forks.find_material(actor, task_id)
     agents = agents_by_fit(actor, task)
     if not agents:
-        return render(request, "debug/no_agent.html", about(task))
+        return no_agent_page(request, actor, task)
     agent = access.find_agent(actor, request.GET.get("agent") or agents[0].name)
     rounds = rejudge.replay(task, load_transcript(task), agent)
     mask = masks.mask_of(task)

@@ -10,7 +10,7 @@ from django.template.defaultfilters import pluralize
 
 from console.pages.debug.common import about, agents_by_fit, excerpt
 from console.pages.debug.search import SearchFilters
-from console.pages.evals.common import written
+from console.pages.evals.common import left_out_tasks, why_left_out, written
 from console.pages.guard import page
 from loops import masks
 from loops.actions import access, forks, suites
@@ -50,12 +50,15 @@ def add(request: HttpRequest, actor: Actor) -> HttpResponse:
     own = Suite.objects.filter(team__in=[one.team] if one and one.team else ["", *actor.account.teams])
     offered = list(own.order_by("name", "team"))
     form, status = AddForm(request.POST or None, offered, teams or [""]), 422 if request.POST else 200
+    left_out: dict[str, str] = {}
     if form.is_valid():
         try:
             return _added(request, actor, form.cleaned_data, one)
         except Refusal as refusal:
             access.record_refusal(actor, refusal, "POST /evals/add/")
             status = refusal.status
+            if isinstance(refusal, suites.NothingToAdd):
+                left_out = why_left_out(refusal.added)
             form.add_error("name" if "name" in refusal.fields else None, refusal.detail)
     choices = _turns(actor, one) if one else [about(task) | {"value": task.pk} for task in tasks[:MOST]]
     ticked = set(request.POST.getlist("chosen"))
@@ -65,6 +68,7 @@ def add(request: HttpRequest, actor: Actor) -> HttpResponse:
         "form": form,
         "offered": offered,
         "teams": teams,
+        "left_out": left_out_tasks(actor, left_out),
     }
     return render(request, "evals/add.html", shown | (about(one) if one else {}), status=status)
 
@@ -108,16 +112,22 @@ def _added(request: HttpRequest, actor: Actor, given: dict[str, Any], one: Task 
     chosen = [value for value in request.POST.getlist("chosen") if value.isprintable()]
     if not chosen:
         raise Invalid("Nothing is ticked.")
-    suite_id = int(given["suite"] or suites.create(actor, given["name"], given["team"]).pk)
-    turns = {int(value) for value in chosen if value.isdecimal() and len(value) < 10}
-    added = suites.add(actor, suite_id, [one.pk], turns) if one else suites.add(actor, suite_id, chosen)
+    task_ids, turns = chosen, None
+    if one:
+        task_ids, turns = [one.pk], {int(value) for value in chosen if value.isdecimal() and len(value) < 10}
+    if given["suite"]:
+        suite = suites.find(actor, int(given["suite"]))
+        added = suites.add(actor, suite.pk, task_ids, turns)
+    else:
+        suite, added = suites.create_with(actor, given["name"], given["team"], task_ids, turns)
+    request.session[f"left out of {suite.pk}"] = why_left_out(added)
     remarks = {
         "case{} already there": added.already_there,
-        "task{} with no case": added.tasks_without_a_case,
-        "task{} of another team than the suite's": added.tasks_of_other_teams,
+        "task{} with no case": len(added.tasks_without_a_case),
+        "task{} of another team than the suite's": len(added.tasks_of_other_teams),
     }
     left_out = ", ".join(f"{count:,} {words.format(pluralize(count))}" for words, count in remarks.items() if count)
     said = f"Added {added.cases:,} case{pluralize(added.cases)}." + (f" Left out: {left_out}." if left_out else "")
     full = f" The suite is full, at {suites.MAX_CASES:,} cases." if added.is_full else ""
     (messages.success if added.cases and not full else messages.warning)(request, said + full)
-    return redirect("suite", suite_id)
+    return redirect("suite", suite.pk)

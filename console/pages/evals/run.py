@@ -3,20 +3,22 @@
 from collections import defaultdict
 from typing import Any
 
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from console.pages.debug.charts import Share
 from console.pages.debug.common import pager, whole_number
-from console.pages.evals.common import TONES, Scored, runs_of, scored, title_of
+from console.pages.evals.common import TONES, runs_of, scored, title_of
 from console.pages.guard import is_htmx, page
 from loops.actions import evals
 from loops.actions.errors import NotFound
 from loops.evals import versions
+from loops.evals.baselines import Earlier, last_verdicts
 from loops.evals.models import Run
 from loops.evals.results import Result, results_of
-from loops.evals.verdicts import Verdict
+from loops.evals.verdicts import JUDGED, Verdict
 from loops.models import Actor, Right
 
 _GROUPS = {
@@ -29,15 +31,21 @@ _GROUPS = {
 }
 _LEADING = ("newly-failed", "mended")
 _ROWS_A_GROUP = 50
+_BASELINES_OFFERED = 30
 
 
 @page(Right.DEBUG)
 def run(request: HttpRequest, actor: Actor, run_id: int) -> HttpResponse:
     found = evals.find(actor, run_id)
-    [now], before = scored([found]), _run_before(actor, found)
+    [now] = scored([found])
+    earlier_runs = runs_of(actor, found.suite).filter(pk__lt=found.pk) if found.suite else Run.objects.none()
+    against = _chosen_baseline(request, earlier_runs)
+    before = last_verdicts(now.verdicts, earlier_runs.filter(pk__lte=against.pk) if against else earlier_runs)
+    baseline_runs = sorted({each.run for each in before.values()}, key=lambda each: each.pk)
+    since = against or next(reversed(baseline_runs), None)
     groups: dict[str, list[int]] = defaultdict(list)
     for case_id, verdict in sorted(now.verdicts.items()):
-        groups[_group(verdict, before.verdicts.get(case_id) if before else None)].append(case_id)
+        groups[_group(verdict, before.get(case_id))].append(case_id)
     only, start = request.GET.get("only", ""), whole_number(request, "start") or 0
     names = [name for name in _GROUPS if groups[name] and only in ("", name)]
     if (wanted := whole_number(request, "case")) is not None:
@@ -49,21 +57,28 @@ def run(request: HttpRequest, actor: Actor, run_id: int) -> HttpResponse:
             "name": name,
             "heading": _heading(name, groups),
             "size": len(groups[name]),
-            "rows": _rows(results, paged[name]),
+            "rows": _rows(results, paged[name], before),
         }
         for name in names
     ]
     tries = list(found.trials.values_list("verdict", flat=True))
+    compared = sum(now.verdicts[case_id] in JUDGED for case_id in before)
     shown = {
         "run": found,
         "now": now,
-        "before": before,
-        "changed": versions.between(before.run.setup, found.setup) if before and not only else None,
+        "against": against,
+        "offered": _offered_baselines(earlier_runs, against),
+        "baseline_runs": baseline_runs,
+        "compared": compared,
+        "not_compared": len(now.verdicts) - compared,
+        "since": since,
+        "changed": versions.between(since.setup, found.setup) if since and not only else None,
         "leading": [section for section in sections if section["name"] in _LEADING],
         "others": [section for section in sections if section["name"] not in _LEADING],
         "only": only,
-        "tries": Share(tries.count(Verdict.PASSED), len(tries), ""),
-        "judged": len(tries) - tries.count(""),
+        "tries": Share(tries.count(Verdict.PASSED), sum(verdict in JUDGED for verdict in tries), ""),
+        "all_tries": len(tries),
+        "done": len(tries) - tries.count(""),
         **(pager(start, _ROWS_A_GROUP, len(groups[only])) if only else {}),
     }
     return render(request, "evals/_run.html" if is_htmx(request) else "evals/run.html", shown)
@@ -74,16 +89,27 @@ def cancel(request: HttpRequest, actor: Actor, run_id: int) -> HttpResponse:
     return redirect("eval_run", evals.cancel(actor, run_id).pk)
 
 
-def _run_before(actor: Actor, found: Run) -> Scored | None:
-    """One that was cut short is passed over: against it, an old failure would look new."""
-    whole = runs_of(actor, found.suite).filter(pk__lt=found.pk, ended_at__isnull=False, stopped_because="")
-    return next(iter(scored(whole[:1])), None) if found.suite else None
+def _chosen_baseline(request: HttpRequest, earlier_runs: QuerySet[Run]) -> Run | None:
+    wanted = whole_number(request, "against")
+    if wanted is None:
+        return None
+    chosen = earlier_runs.filter(pk=wanted).first()
+    if chosen is None:
+        raise NotFound(f"Run {wanted} is not an earlier run of this suite.")
+    return chosen
 
 
-def _group(verdict: str, before: str | None) -> str:
+def _offered_baselines(earlier_runs: QuerySet[Run], against: Run | None) -> list[Run]:
+    offered = list(earlier_runs[:_BASELINES_OFFERED])
+    return [*offered, against] if against and against not in offered else offered
+
+
+def _group(verdict: str, earlier: Earlier | None) -> str:
+    if earlier is None or verdict not in JUDGED:
+        return verdict
     if verdict == Verdict.FAILED:
-        return {Verdict.PASSED.value: "newly-failed", Verdict.FAILED.value: "still-failed"}.get(before or "", "failed")
-    return "mended" if (before, verdict) == (Verdict.FAILED, Verdict.PASSED) else verdict
+        return "newly-failed" if earlier.verdict == Verdict.PASSED else "still-failed"
+    return "mended" if earlier.verdict == Verdict.FAILED else verdict
 
 
 def _heading(name: str, groups: dict[str, list[int]]) -> str:
@@ -93,9 +119,17 @@ def _heading(name: str, groups: dict[str, list[int]]) -> str:
     return "Also fails" if name == "failed" and groups["newly-failed"] else _GROUPS[name]
 
 
-def _rows(results: dict[int, Result], ids: list[int]) -> list[dict[str, Any]]:
+def _rows(results: dict[int, Result], ids: list[int], before: dict[int, Earlier]) -> list[dict[str, Any]]:
     listed = (results[pk] for pk in ids if pk in results)
-    return [{"result": result, "title": title_of(result.case), "tone": TONES[result.verdict]} for result in listed]
+    return [
+        {
+            "result": result,
+            "title": title_of(result.case),
+            "tone": TONES[result.verdict],
+            "before": before.get(result.case.pk),
+        }
+        for result in listed
+    ]
 
 
 def _open(found: Run, case_id: int) -> HttpResponse:

@@ -49,10 +49,7 @@ def start(request: HttpRequest, actor: Actor, suite_id: int) -> HttpResponse:
         chosen = dict(form.cleaned_data)
         name = chosen.pop("agent")
         estimate = spending.estimate(suite.cases.all(), agents[name], chosen["repeat"])
-        # Without script the estimate does not follow the form, so a changed choice is first shown with its own.
-        if request.method == "POST" and request.POST.get("estimated") != f"{name} {chosen['repeat']}":
-            status = 200
-        elif request.method == "POST":
+        if request.method == "POST":
             try:
                 return redirect("eval_run", evals.start(actor, name, suite, **chosen).pk)
             except Refusal as refusal:

@@ -10,7 +10,7 @@ from django.shortcuts import redirect, render
 from console.pages.audit.downloads import download
 from console.pages.debug import charts
 from console.pages.debug.common import pager, whole_number
-from console.pages.evals.common import TONES, Scored, runs_of, scored, title_of
+from console.pages.evals.common import TONES, Scored, left_out_tasks, runs_of, scored, title_of
 from console.pages.guard import is_htmx, page
 from loops.actions import suites
 from loops.evals.models import Suite
@@ -51,6 +51,7 @@ def suite(request: HttpRequest, actor: Actor, suite_id: int) -> HttpResponse:
         "columns": runs[:_COLUMNS],
         "chart": _chart(runs),
         "rows": rows,
+        "left_out": left_out_tasks(actor, request.session.pop(f"left out of {found.pk}", {})),
         "is_live": any(not each.run.ended_at for each in runs),
         **pager(start, _CASES_A_PAGE, len(ids)),
     }

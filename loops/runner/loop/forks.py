@@ -8,7 +8,7 @@ from loops.core.results import Result
 from loops.core.vocabulary import Code, Outcome
 from loops.models import Proposal, Source, Task, ToolResult
 from loops.models.transcript import result_of, told
-from loops.providers.shapes import as_dict
+from loops.providers.shapes import as_dict, stored
 from loops.tools.agent import Agent
 from loops.tools.comparing import Comparable, comparable
 
@@ -65,6 +65,8 @@ class StandIns:
         wanted = self._form(proposal)
         later = (made.call for made in self._parents if made.is_later and made.call.tool == proposal.tool)
         alike = [result for call in later if (result := self._answer_to(call, wanted))]
+        if wanted in self._overruling:  # Told that the right write was rejected, a model would go on to a wrong one.
+            alike = list(filter(_went_through, alike))
         repeats = sum(self._is(call, wanted) for call in self._since_the_fork)
         return alike[min(repeats, len(alike) - 1)] if alike else None
 
@@ -77,6 +79,12 @@ class StandIns:
             return None
         said.pop("note", None)  # This model asks for what the person made of it, so nothing was changed.
         return Result(Outcome(call.result.outcome), jsontext.dumps(said), call.result.code)
+
+    @cached_property
+    def _overruling(self) -> list[Comparable]:
+        """What a correction of this eval's case expects."""
+        writes = self.task.trial.case.overruling_writes if hasattr(self.task, "trial") else []
+        return [comparable(self.agent, write["tool"], jsontext.dumps(write["arguments"])) for write in writes]
 
     @cached_property
     def _own(self) -> list[Proposal]:
@@ -118,6 +126,13 @@ def _answered(task_id: str) -> list[Proposal]:
         for call in calls
         if (result := result_of(call)) and result.code not in _NOT_THE_TOOLS and result.source != Source.REPLAYED
     ]
+
+
+def _went_through(result: Result) -> bool:
+    """Whether it says that the write happened as it was proposed. A recording has only the text to tell by."""
+    said = as_dict(stored(result.text))
+    is_error = result.outcome in (Outcome.REFUSED, Outcome.FAILED) or said.get("ok") is False
+    return not is_error and "edited_arguments" not in said
 
 
 def _copy(result: ToolResult) -> Result:
