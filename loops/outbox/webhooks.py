@@ -2,7 +2,6 @@
 
 import base64
 import hmac
-import threading
 import time
 from contextlib import closing
 from http import HTTPStatus
@@ -20,7 +19,7 @@ from loops.outbox.addresses import Address
 from loops.outbox.failure import Undelivered
 from loops.outbox.models import Delivery, Event
 from loops.providers.failures import retry_after
-from loops.providers.limit import Interrupted, Limit
+from loops.providers.limit import Cancellation, Interrupted, Limit
 
 
 @masks.showing()
@@ -43,7 +42,7 @@ def send(address: Address, delivery: Delivery, message: str) -> None:
 
     body = message.encode()
     headers = {"Content-Type": "application/json", "User-Agent": "countersign", **_signed(delivery.message_id, body)}
-    limit = Limit(failure.SECONDS_TO_ANSWER, threading.Event(), meanwhile=lambda: None)
+    limit = Limit(failure.SECONDS_TO_ANSWER, Cancellation(), meanwhile=lambda: None)
     try:
         request = httpx.Request("POST", address.url, headers=headers, content=body)
         if request.url.userinfo:
