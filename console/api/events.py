@@ -30,6 +30,7 @@ from loops.core.vocabulary import Status
 from loops.models import Operation, Proposal, Round, Task
 from loops.models.db import CONNECTION_LOST
 from loops.models.transcript import answer_of, attach_proposals, describe_call, result_of
+from loops.runner import agent_registry
 
 router = Router(tags=["tasks"])
 COMMENT_SECONDS = 15
@@ -100,13 +101,13 @@ class Feed:
         for round_ in rounds:
             sent.rounds, self._draft = round_.number, ""
             sent.open_calls += [proposal.pk for proposal in round_.proposed]
-            yield self._event("round", round_document(round_))
+            yield self._event("round", round_document(round_) | {"stop_reason": round_.stop_reason or None})
             yield from self._operations(operations)
             yield from self._results(round_.proposed)
         if status and (mark := digest([status, task.ended_at and task.ended_at.isoformat()])[:8]) != sent.status:
             sent.status = mark
             yield self._event("status", status)
-        text = draft["text"] if (draft := draft_of(task)) else ""
+        text = _draft_text(task)
         if text != self._draft and not self.is_behind:
             self._draft = text  # An empty one takes back the text of an attempt that failed.
             yield f"event: draft\ndata: {_line({'text': text})}\n\n"
@@ -143,6 +144,15 @@ class Feed:
 
     def _event(self, name: str, data: dict[str, Any]) -> str:
         return f"event: {name}\nid: {self._sent}\ndata: {_line(data)}\n\n"
+
+
+def _draft_text(task: Task) -> str:
+    """An agent that has `verify` sends no drafts, or a customer would read an answer before it was refused."""
+    agent = agent_registry.model_agents().get(task.agent)
+    if agent and agent.verify:
+        return ""
+    draft = draft_of(task)
+    return draft["text"] if draft else ""
 
 
 def _line(data: dict[str, Any]) -> str:

@@ -9,10 +9,11 @@ import pytest
 from django.utils import timezone
 
 from console.api import events
+from loops import ToolError
 from loops.actions import accounts, decisions
-from loops.models import SYSTEM, Account, Token
+from loops.models import SYSTEM, Account, Task, Token
 from tests.providers.loopback import delta
-from tests.support.bank import Bank, order_call, refund_call
+from tests.support.bank import Bank, order_call, raises, refund_call
 from tests.support.provider import answer, call, http_error, propose
 from tests.support.web import live_server  # noqa: F401
 
@@ -94,6 +95,19 @@ def test_a_draft_is_masked_and_is_taken_back_when_its_attempt_fails(engine, api)
         seen.set()
         assert until(coming, "draft") == {"text": ""}
         working.result()
+
+
+def test_an_answer_that_verify_refuses_is_marked_and_has_no_draft(engine, api):
+    engine.serve(model={"stream": True}, verify=raises(ToolError("UNTRUE", "Nothing was refunded.")))
+    task = engine.start()
+    Task.objects.update(draft=json.dumps({"text": "I have refunded", "calls": [], "thinking": False}))
+    with listening(api, task) as coming:
+        heard = [next(coming)]
+        engine.provider.script.append(answer("I have refunded $500."))
+        engine.work()
+        heard += coming
+    (told,) = [(name, data["stop_reason"]) for name, _, data in heard if "I have refunded" in json.dumps(data)]
+    assert told == ("round", "answer_rejected")
 
 
 LOSSES = {
