@@ -6,7 +6,7 @@ import time
 from loops import Agent, Budget, ExternalAgent, Model, read_tool
 from tests.support.bank import Bank
 
-bank = Bank()
+bank = Bank(self_approval=True)  # One account both asks and approves.
 bank.before_paying = lambda: time.sleep(float(os.environ.get("REFUND_SECONDS", 0)))
 bank.after_paying = lambda: {"entered": time.time()}
 shop = Agent("shop", model=Model("deepseek-flash", base_url=os.environ["PROVIDER_URL"]), tools=bank.tools)

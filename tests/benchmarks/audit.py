@@ -16,7 +16,6 @@ import django
 
 django.setup()
 from django.conf import settings  # noqa: E402
-from django.core.management import call_command  # noqa: E402
 from django.db import connection, transaction  # noqa: E402
 
 from loops.audit import facts, transcripts  # noqa: E402
@@ -24,6 +23,7 @@ from loops.audit.chain import Link, canonical, sha256  # noqa: E402
 from loops.audit.models import Entry, Head  # noqa: E402
 from loops.models import Decision, Message, Operation, Proposal, Revision, Round, Task, ToolResult  # noqa: E402
 from loops.models.fields import new_operation_id, new_task_id  # noqa: E402
+from tests.benchmarks.installation import migrate_here  # noqa: E402
 from tests.support.bank import Bank, order_call, refund_call  # noqa: E402
 from tests.support.engine import Engine  # noqa: E402
 from tests.support.product import PROGRAM  # noqa: E402
@@ -118,7 +118,7 @@ def time_page(client, path):
 def main(entries):
     os.environ["DEEPSEEK_API_KEY"], settings.ALLOWED_HOSTS = Provider.KEY, ["testserver"]
     del os.environ["DJANGO_SETTINGS_MODULE"]  # Or the command would make a data folder of its own.
-    call_command("migrate", verbosity=0)
+    migrate_here()
     with Provider() as provider, Engine(provider) as engine:
         engine.serve(*Bank().tools)
         reading = engine.run(propose(order_call()), answer(PROSE), prompt=PROSE)

@@ -13,13 +13,13 @@ import time
 
 import django
 
+from tests.benchmarks.installation import migrate_here
 from tests.benchmarks.lint import SHAPES, generate
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
 django.setup()
 
 from django.conf import settings  # noqa: E402
-from django.core.management import call_command  # noqa: E402
 from django.db import connection  # noqa: E402
 from django.utils import timezone  # noqa: E402
 
@@ -66,7 +66,7 @@ if __name__ == "__main__":
     parser.add_argument("--megabytes", type=float, default=50)
     parser.add_argument("--shape", choices=SHAPES)
     options = parser.parse_args()
-    call_command("migrate", verbosity=0)
+    migrate_here()
     for name in [options.shape] if options.shape else SHAPES:
         for size in (options.megabytes / 10, options.megabytes):
             import_speed(name, size)

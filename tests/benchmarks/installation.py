@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,10 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from django.core.management import call_command
+from django.db import connection
+
+from tests.support.database import sqlite_template
 from tests.support.product import Product
 from tests.support.provider import Provider
 from tests.support.servers import Postgres, Redis
@@ -44,9 +49,19 @@ def installation(database, commit=None):
             with tarfile.open(fileobj=io.BytesIO(archive)) as files:
                 files.extractall(product.folder / commit, filter="data")
             product.env["PYTHONPATH"], product.from_nothing = str(product.folder / commit), True
-        roles = ["--role", "developer", "approver"]
-        product.command("adduser", "demo", *roles, "--password-stdin", stdin=product.PASSWORD).check_returncode()
+            roles = ["--role", "developer", "approver"]
+            product.command("adduser", "demo", *roles, "--password-stdin", stdin=product.PASSWORD).check_returncode()
+        else:
+            product.add_user("demo", "developer", "approver")
         yield product, provider
+
+
+def migrate_here():
+    """For a benchmark that runs the engine in its own process. A migrated file saves seconds."""
+    if connection.vendor == "sqlite":
+        shutil.copy(sqlite_template(), connection.settings_dict["NAME"])
+    else:
+        call_command("migrate", verbosity=0)
 
 
 def seed(product, *, finished, waiting):

@@ -11,7 +11,7 @@ import time
 
 import django
 
-from tests.benchmarks.installation import sized
+from tests.benchmarks.installation import migrate_here, sized
 
 ROUNDS = sized(1000, 12)
 
@@ -51,7 +51,6 @@ def report(client, path):
 
 
 def measure():
-    from django.core.management import call_command
     from django.db import transaction
     from django.test import Client
 
@@ -59,7 +58,7 @@ def measure():
     from loops.actions import accounts
     from loops.models import SYSTEM, AgentSnapshot
 
-    call_command("migrate", verbosity=0)
+    migrate_here()
     setup = AgentSnapshot.of(Agent("shop", model=Model("deepseek-flash", base_url="http://127.0.0.1:9"), tools=[]))
     with transaction.atomic():
         task = fill_long_task(setup)

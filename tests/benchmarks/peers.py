@@ -1,10 +1,12 @@
 """A round and its storage, beside bare DBOS steps and a loop in memory, on the workload of ../shared/peers.
 
-Usage: python -m tests.benchmarks.peers PYTHON, where PYTHON has that folder's requirements installed.
+Usage: python -m tests.benchmarks.peers [PYTHON], where PYTHON has that folder's requirements installed. Without it,
+DBOS is left out.
 """
 
 import argparse
 import statistics
+import sys
 import time
 
 from tests.benchmarks.installation import installation, sized
@@ -36,13 +38,15 @@ def our_task(api, file):
         taken = time.perf_counter() - began
         ended.read()
     assert ended.json()["status"] == "completed", ended.text[:500]
-    time.sleep(2)
+    time.sleep(sized(2, 0))
     return taken * 1000 / ROUNDS, megabytes(file) - before
 
 
 def main(python):
     def theirs(script, *flags):
-        found = workload(script, "--url", model, "--rounds", ROUNDS, "--tasks", 1, *flags, python=python)
+        found = workload(
+            script, "--url", model, "--rounds", ROUNDS, "--tasks", 1, *flags, python=python or sys.executable
+        )
         return found["ms_per_round"], found["bytes_per_task"] / 1e6
 
     with installation("sqlite") as (product, _), mock_model(product.folder) as model:
@@ -53,8 +57,9 @@ def main(python):
             loops = {
                 "Countersign": lambda: our_task(api, product.folder / "data" / FILE_NAME),
                 "in memory": lambda: theirs("floor_rounds.py"),
-                "bare DBOS": lambda: theirs("dbos_rounds.py", "--plain", "--wal"),
             }
+            if python:
+                loops["bare DBOS"] = lambda: theirs("dbos_rounds.py", "--plain", "--wal")
             runs = [{name: loop() for name, loop in loops.items()} for _ in range(RUNS)]
     medians = {name: [statistics.median(run[name][part] for run in runs) for part in (0, 1)] for name in loops}
     for name, (taken, stored) in medians.items():
@@ -63,5 +68,5 @@ def main(python):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python")
+    parser.add_argument("python", nargs="?")
     main(parser.parse_args().python)

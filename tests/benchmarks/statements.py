@@ -20,12 +20,11 @@ import django
 
 django.setup()
 from django.conf import settings  # noqa: E402
-from django.core.management import call_command  # noqa: E402
 from django.db.backends.utils import CursorWrapper  # noqa: E402
 
 from loops.models import Operation  # noqa: E402
 from loops.runner import worker  # noqa: E402
-from tests.benchmarks.installation import sized  # noqa: E402
+from tests.benchmarks.installation import migrate_here, sized  # noqa: E402
 from tests.gate.support import Desk, Shop  # noqa: E402
 from tests.support.bank import refund_call  # noqa: E402
 from tests.support.engine import Engine  # noqa: E402
@@ -90,7 +89,7 @@ def main():
     parser.add_argument("--show", action="store_true", help="print the statements")
     options = parser.parse_args()
     os.environ["DEEPSEEK_API_KEY"], settings.ALLOWED_HOSTS = Provider.KEY, ["testserver"]
-    call_command("migrate", verbosity=0)
+    migrate_here()
     logging.disable(logging.INFO)
     meter = Meter()
     with Provider() as provider, Engine(provider) as engine:
