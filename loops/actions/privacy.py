@@ -22,7 +22,7 @@ from loops.models import SYSTEM, Actor, AnyActor, Message, Operation, Origin, Pr
 from loops.models.db import writing
 from loops.models.transcript import load_transcript, operation_of, picture_in_base64, result_of
 
-_LEAST_ROUNDS = 20  # The smallest batch of an erasure. A task counts as one round more than it has.
+_LEAST_ROUNDS = 120  # The smallest batch of an erasure. A task counts as one round more than it has.
 
 
 @dataclass

@@ -9,6 +9,7 @@ from loops.actions import access, limits
 from loops.actions.errors import NotFound, TooMany
 from loops.ingest import exchanges, otlp, provider_ids, spans
 from loops.ingest.bodies import Ending, Request, read_reply
+from loops.ingest.bulk import Row, insert
 from loops.ingest.meaning import digest_of
 from loops.ingest.models import Spans
 from loops.models import Account, Actor
@@ -86,7 +87,7 @@ def accept_spans(actor: Actor, received: list[otlp.Received], named_team: str) -
     with writing():
         for team in sorted({row.team for row in rows}):
             limits.admit_bytes(team, sum(len(row.data) for row in rows if row.team == team))
-        Spans.objects.bulk_create(rows)
+        insert([Row(Spans, vars(row)) for row in rows])
 
 
 def require_room_for_spans(actor: Actor) -> None:

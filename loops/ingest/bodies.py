@@ -7,7 +7,7 @@ from typing import Any
 
 from loops import transcripts
 from loops.core.shortening import beginning_of
-from loops.ingest import meaning
+from loops.ingest import meaning, sizes
 from loops.ingest.credentials import text_without_credentials
 from loops.transcripts import Message, Transcript, Turn, source, streams
 from loops.transcripts.assembly import Entries
@@ -128,7 +128,11 @@ def _read(path: str, body: bytes) -> tuple[dict[str, Any], Transcript]:
         fields = {}
     if path == RESPONSES and fields and not isinstance(fields.get("input"), list):
         fields["input"] = [{"role": "user", "content": given}] if (given := fields.get("input")) else []
-    if fields and (transcript := transcripts.read_exchange(fields, path=f"/v1/{path}")):
+    transcript = None
+    # Reading the messages is most of the work, so they are counted before it as well as after.
+    if fields and len(listed(fields.get("messages") or fields.get("input"))) <= sizes.MOST_PARTS:
+        transcript = transcripts.read_exchange(fields, path=f"/v1/{path}")
+    if transcript and sizes.count_parts(transcript.messages) <= sizes.MOST_PARTS:
         return fields, transcript
     unread = Message("other", extras=(beginning_of(text, _LONGEST_UNREAD),), unread=("the request's body",))
     return fields, Transcript(_FORMATS[path], [unread])

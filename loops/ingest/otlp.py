@@ -3,9 +3,10 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from google.protobuf.json_format import MessageToJson
@@ -16,17 +17,24 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
+from loops.ingest import sizes
 from loops.ingest.credentials import attributes_without_credentials, text_without_credentials
 from loops.transcripts import traces
+from loops.transcripts.density import is_too_dense
 from loops.transcripts.readers.parts import first, listed, mapping
 from loops.transcripts.traces import spans
 
 Json = dict[str, Any]
 _TRACE_ID, _SPAN_ID = re.compile(r"(?!0+$)[0-9a-f]{32}"), re.compile(r"(?!0+$)[0-9a-f]{16}")
+_TOO_DENSE = "The batch holds too many empty or tiny values for its size. Send smaller ones."
 
 
 class Malformed(ValueError):
     """The message says why, and quotes nothing."""
+
+
+class TooMuch(ValueError):
+    """The batch is past a limit of `loops.ingest.sizes`. The message says which."""
 
 
 @dataclass(slots=True)
@@ -41,7 +49,10 @@ class Received:
 def read(body: bytes, is_json: bool) -> tuple[list[Received], int]:
     """The spans, and how many more were rejected for their ids."""
     try:
-        found = [spans.read(each) for each in (_from_json(body) if is_json else _from_protobuf(body))]
+        given = list(islice(_from_json(body) if is_json else _from_protobuf(body), sizes.MOST_SPANS + 1))
+        if len(given) > sizes.MOST_SPANS:
+            raise TooMuch(f"A batch may hold {sizes.MOST_SPANS:,} spans. Send smaller ones.")
+        found = list(map(spans.read, given))
         sound = [span for span in found if _TRACE_ID.fullmatch(span.trace) and _SPAN_ID.fullmatch(span.id)]
         return list(map(_received, sound)), len(found) - len(sound)
     except RecursionError:
@@ -84,6 +95,8 @@ def _received(span: spans.Span) -> Received:
 
 
 def _from_json(body: bytes) -> Iterator[Json]:
+    if is_too_dense(body.decode(errors="replace")):
+        raise TooMuch(_TOO_DENSE)
     try:
         document = json.loads(body, parse_constant=str, parse_float=lambda text: _finite(float(text)))
     except json.JSONDecodeError as error:
@@ -93,7 +106,9 @@ def _from_json(body: bytes) -> Iterator[Json]:
     if not isinstance(document, dict):
         raise Malformed("The body must be an ExportTraceServiceRequest: an object with resourceSpans.")
     for group in _objects(document, "resourceSpans", "resource_spans"):
-        resource = {"attributes": listed(mapping(group.get("resource")).get("attributes"))}
+        # Only the name is kept, or each span would read all of its resource's attributes again.
+        about = spans.attributes_of(listed(mapping(group.get("resource")).get("attributes")))
+        resource = {"attributes": {"service.name": about.text("service.name")}}
         for scope in _objects(group, "scopeSpans", "scope_spans"):
             for span in _objects(scope, "spans"):
                 # The reader would make up an id for a span that has none.
@@ -109,14 +124,18 @@ def _objects(holder: Json, *names: str) -> list[Json]:
 
 def _from_protobuf(body: bytes) -> Iterator[Json]:
     """By hand, since `MessageToDict` takes several times as long, and its attributes would need turning again."""
+    if sizes.is_too_dense_protobuf(body):
+        raise TooMuch(_TOO_DENSE)
     try:
         request = ExportTraceServiceRequest.FromString(body)
     except DecodeError:
         raise Malformed("The body is not an ExportTraceServiceRequest in protobuf.") from None
-    for group in request.resource_spans:
-        resource = {"attributes": {"service.name": _attributes(group.resource.attributes).get("service.name")}}
-        for scope in group.scope_spans:
-            for span in scope.spans:
+    reader = _ProtobufReader(sizes.most_values(body))
+    for group in reader.counted(request.resource_spans):
+        resource = {"attributes": {"service.name": reader.attributes(group.resource).get("service.name")}}
+        for scope in reader.counted(group.scope_spans):
+            for span in reader.counted(scope.spans):
+                events = reader.counted(span.events)
                 yield {
                     "traceId": span.trace_id.hex(),
                     "spanId": span.span_id.hex() or "0",
@@ -124,31 +143,45 @@ def _from_protobuf(body: bytes) -> Iterator[Json]:
                     "name": span.name,
                     "startTimeUnixNano": span.start_time_unix_nano,
                     "endTimeUnixNano": span.end_time_unix_nano,
-                    "attributes": _attributes(span.attributes),
-                    "events": [{"name": each.name, "attributes": _attributes(each.attributes)} for each in span.events],
+                    "attributes": reader.attributes(span),
+                    "events": [{"name": each.name, "attributes": reader.attributes(each)} for each in events],
                     "status": {"code": span.status.code, "message": span.status.message},
                     "resource": resource,
                 }
 
 
-def _attributes(pairs: Iterable[Any]) -> Json:
-    return {pair.key: pair.value.string_value or _value(pair.value) for pair in pairs}
+class _ProtobufReader:
+    """Counts each list before it reads it, so that a batch with too many values is refused at once."""
 
+    def __init__(self, most_values: int) -> None:
+        self._left = most_values
 
-def _value(given: Any) -> Any:
-    match given.WhichOneof("value"):
-        case None:
-            return None
-        case "array_value":
-            return [_value(each) for each in given.array_value.values]
-        case "kvlist_value":
-            return _attributes(given.kvlist_value.values)
-        case "bytes_value":
-            return given.bytes_value.decode(errors="replace")
-        case "double_value":
-            return _finite(given.double_value)
-        case kind:
-            return getattr(given, kind)
+    def counted(self, members: Sequence[Any]) -> Sequence[Any]:
+        self._left -= len(members)
+        if self._left < 0:
+            raise TooMuch(_TOO_DENSE)
+        return members
+
+    def attributes(self, holder: Any) -> Json:
+        return self._object(holder.attributes)
+
+    def _object(self, pairs: Sequence[Any]) -> Json:
+        return {pair.key: pair.value.string_value or self._value(pair.value) for pair in self.counted(pairs)}
+
+    def _value(self, given: Any) -> Any:
+        match given.WhichOneof("value"):
+            case None:
+                return None
+            case "array_value":
+                return [self._value(each) for each in self.counted(given.array_value.values)]
+            case "kvlist_value":
+                return self._object(given.kvlist_value.values)
+            case "bytes_value":
+                return given.bytes_value.decode(errors="replace")
+            case "double_value":
+                return _finite(given.double_value)
+            case kind:
+                return getattr(given, kind)
 
 
 def _finite(number: float) -> float | str:

@@ -16,7 +16,7 @@ from django.db import Error as DatabaseError
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from loops import transcripts
-from loops.ingest import erased, recordings, rewriting, spans, steps
+from loops.ingest import erased, recordings, rewriting, sizes, spans, steps
 from loops.ingest.models import Spans
 from loops.ingest.spans import Sender
 from loops.ingest.steps import StoredStep
@@ -163,7 +163,7 @@ def _connected(keys: set[str]) -> QuerySet[Spans]:
 
 
 def _is_too_large(conversation: Conversation) -> bool:
-    return bool(conversation.transcript and recordings.count_parts(conversation.transcript.messages) > MOST_PARTS)
+    return bool(conversation.transcript and sizes.count_parts(conversation.transcript.messages) > MOST_PARTS)
 
 
 def _give_up(waiting: list[int], cause: str) -> None:

@@ -65,6 +65,7 @@ def found_by(word):
 def test_a_large_erasure_on_a_slow_machine_takes_many_small_transactions(transactional_db, monkeypatch):
     monkeypatch.setattr(pacing, "BATCH_SECONDS", 0)
     monkeypatch.setattr(pacing, "_REST", 0)
+    monkeypatch.setattr(privacy, "_LEAST_ROUNDS", 20)
     ids = crowd(60)
     Task.objects.filter(pk=ids[0]).update(requests=500)
     with CaptureQueriesContext(connection) as queries:

@@ -57,6 +57,8 @@ def _accept(actor: Actor, token: str, scope: Scope, body: bytes, is_json: bool) 
         received, rejected = otlp.read(body, is_json)
     except otlp.Malformed as fault:
         raise Refused(400, str(fault)) from None
+    except otlp.TooMuch as fault:
+        raise Refused(413, str(fault)) from None
     with on_the_record(actor, ROUTE):
         recording.accept_spans(actor, received, header(scope, "countersign-team").strip()[:80])
     return _reply(200, otlp.acknowledgement(rejected, is_json), is_json)
