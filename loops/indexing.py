@@ -7,10 +7,12 @@ from django.utils import timezone
 
 from loops import masks
 from loops.conversation import tasks_of
+from loops.core import urgency
 from loops.core.vocabulary import State
 from loops.insight.models import Change, Document
 from loops.models import Operation, Origin, Task
 from loops.models.db import writing
+from loops.models.plain_sql import insert
 from loops.models.tasks import EVALS, RECORDINGS
 from loops.search import documents
 from loops.stats import tallies
@@ -23,13 +25,13 @@ _SECONDS_AT_ONCE = 1  # The worker's other threads need the processor, and SQLit
 
 def note_task(task: Task, **_: Any) -> None:
     if not task.is_eval:  # Each run would bury a search's hits under copies of them.
-        Change.objects.create(task=task)
+        insert([Change(task_id=task.pk)])
 
 
 def note_wait(operation: Operation, **_: Any) -> None:
     """Of any change: one write of two can be rejected, and its task go on waiting."""
     if operation.state != State.DISPATCHED:
-        Change.objects.create(task_id=operation.task_id)
+        insert([Change(task_id=operation.task_id)])
 
 
 def catch_up() -> None:
@@ -45,9 +47,12 @@ def take_batch() -> int:
     if not changes:
         return 0
     task_ids = set(changes.values())
+    urgency.let_it_pass()
     masks.catch_up(task_ids)
-    built, counted = documents.build(task_ids), tallies.count(task_ids)
-    outdated = _outdated_by(built)
+    built = documents.build(task_ids)
+    urgency.let_it_pass()
+    counted, outdated = tallies.count(task_ids), _outdated_by(built)
+    urgency.let_it_pass()
     with writing():
         # Waiting for no lock, it cannot deadlock. A task that is in other hands keeps its change for next time.
         locked = Task.objects.filter(pk__in=task_ids).select_for_update(no_key=True, skip_locked=True)

@@ -22,6 +22,7 @@ from loops.audit.chain import canonical, sha256
 from loops.core.vocabulary import Role
 from loops.models import SYSTEM, Account, Actor, AnyActor, Right, Token
 from loops.models.db import writing
+from loops.models.prepared import Prepared, given
 from loops.runner import agent_registry
 from loops.tools.agent import NAME
 
@@ -183,9 +184,12 @@ def revoke_token(actor: AnyActor, token: Token) -> None:
             _revoke(actor, token)
 
 
+_TOKEN = Prepared(lambda: Token.objects.select_related("account").filter(secret_hash=given(Token, "secret_hash")))
+
+
 def authenticate_token(secret: str, *, write: Callable[[Callable[[], None]], object] = call) -> Actor | None:
     """`write` is handed the noting of the token's use. A caller that must not wait for the database puts it off."""
-    token = Token.objects.select_related("account").filter(secret_hash=Token.hash(secret)).first()
+    token = _TOKEN.first(secret_hash=Token.hash(secret))
     if token is None or not token.is_valid:
         return None
     now = timezone.now()

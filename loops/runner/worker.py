@@ -2,10 +2,11 @@
 
 import logging
 import traceback
+from typing import Any
 
 from django.conf import settings
 from django.db import connection
-from django.db.models import FilteredRelation, Q
+from django.db.models import FilteredRelation, Q, QuerySet
 
 from loops.core import urgency
 from loops.core.budget import Stop
@@ -13,6 +14,7 @@ from loops.core.shortening import shortened
 from loops.core.vocabulary import State, StopReason
 from loops.models import Task
 from loops.models.db import CONNECTION_LOST, cause_of, give_way, release_connection
+from loops.models.prepared import Prepared, given
 from loops.models.tasks import EVALS
 from loops.runner import agent_registry, broker, leases, outages, slots, tasks
 from loops.runner.gate.drive import drive as drive_session
@@ -41,14 +43,23 @@ def work(task_id: str) -> None:
         next_id = slots.next_in_line()
 
 
-def _work_on(task_id: str) -> None:
+def _with_its_next_write() -> QuerySet[Any]:
     unsettled = FilteredRelation("operations", condition=Q(operations__state__in=[State.APPROVED, State.UNKNOWN]))
-    free = Task.objects.filter(pk=task_id, holder="", due_at__isnull=False, agent__in=list(agent_registry.agents()))
+    free = Task.objects.filter(pk=given(Task, "id"), holder="", due_at__isnull=False)
     columns = ("agent", "origin", "runs_on", "write__state", "write__tool", "write__fingerprint")
-    found = free.annotate(write=unsettled).order_by("write__state", "write__id").values_list(*columns).first()
+    return free.annotate(write=unsettled).order_by("write__state", "write__id").values_list(*columns)[:1]
+
+
+_FREE_TASK = Prepared(_with_its_next_write)
+
+
+def _work_on(task_id: str) -> None:
+    found = _FREE_TASK.first(id=task_id)
     if not found:
         return
     agent, origin, runs_on, state, tool, fingerprint = found
+    if agent not in agent_registry.agents():
+        return
     if state and (better := versions.better_worker(agent, tool, fingerprint)):
         if settings.REDIS_URL:  # Without it, that worker's own sweeper finds the task.
             broker.send(task_id, versions.queue_of(better.tools))

@@ -16,12 +16,12 @@ from itertools import pairwise
 
 import httpx
 
-from tests.benchmarks.installation import DATABASES, installation
+from tests.benchmarks.installation import DATABASES, installation, sized
 from tests.support.forms import submit_to
 from tests.support.product import eventually
 from tests.support.provider import answer, call, propose
 
-CASES, MODEL_SECONDS, LIVE_ROUNDS, IDLE_TASKS = 200, 1, 4, 8
+CASES, MODEL_SECONDS, LIVE_ROUNDS, IDLE_TASKS = sized((200, 1, 4, 8), (2, 0.5, 1, 1))
 
 
 def replies_for(order):

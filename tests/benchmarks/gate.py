@@ -87,6 +87,7 @@ async def waiters(product, api, server):
         lines.append(await asyncio.open_connection("127.0.0.1", product.port))
         head = f"Host: 127.0.0.1\r\nAuthorization: {api.headers['Authorization']}"
         lines[-1][1].write(f"GET /api/v1/calls/{call}?wait=120 HTTP/1.1\r\n{head}\r\n\r\n".encode())
+        await asyncio.sleep(0.005)  # All at once, they would overfill the server's queue.
     answers = [asyncio.create_task(reader.read(1)) for reader, _ in lines]
     eventually(lambda: server.cpu_percent(sized(1, 0.1)) < 30)
     busy, threads = server.cpu_percent(sized(2, 0.1)), server.num_threads()

@@ -60,7 +60,10 @@ class Tabs:
     @contextmanager
     def open(self, tasks, versions):
         async def keep_open():
-            tabs = [asyncio.create_task(self.tab(task, versions)) for task in tasks]
+            tabs = []
+            for task in tasks:
+                tabs.append(asyncio.create_task(self.tab(task, versions)))
+                await asyncio.sleep(0.01)  # All at once, they would overfill the server's queue.
             await asyncio.to_thread(closed.wait)
             assert not [tab.exception() for tab in tabs if tab.done()]
 
