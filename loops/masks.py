@@ -21,7 +21,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from django.db.models import Exists, Field, Model, OuterRef, Q, QuerySet
+from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 
 from loops import transcripts
 from loops.conversation import tasks_of
@@ -30,6 +30,7 @@ from loops.core.masking import DEFAULT, HIDDEN, Mask
 from loops.core.results import from_the_tool
 from loops.models import Message, Operation, Proposal, Revision, Round, Task, screen
 from loops.models.db import writing
+from loops.models.fields import ContentField
 from loops.models.screen import as_stored as as_stored
 from loops.models.tasks import RAN_ELSEWHERE
 from loops.runner import agent_registry
@@ -38,7 +39,6 @@ from loops.tools.tool import WriteTool
 
 # The columns that say what a write will do.
 _TERMS = frozenset({"arguments", "runs_with", "summary", "changes", "spend"})
-_OWNERS = ("operation", "proposal", "round", "message", "case")  # Through these, a row with no task finds its own.
 _TOOL_ROLES = ("tool", "other")  # Messages that hold a result or a call, and not somebody's words.
 _MOST_KEPT = 2000  # A download shows any number of tasks, and need not remember them all.
 
@@ -192,83 +192,103 @@ def _texts_of(task_ids: list[str]) -> tuple[dict[str, list[str | None]], dict[st
     return data, words
 
 
+class _Conversation:
+    """A task with its conversation's mask, and the texts that have been masked by it. Pages read a text many times."""
+
+    def __init__(self, task: Task | None, mask: Mask) -> None:
+        self.task, self.mask = task, mask
+        self.shown: dict[str, str] = {}
+        self._write_masks: dict[tuple[Any, ...], Mask] = {}
+
+    def mask_of(self, row: Model) -> Mask:
+        is_write = isinstance(row, Operation | Revision) or (isinstance(row, Proposal) and row.kind == "write")
+        if not (self.task and is_write):
+            return self.mask
+        key = type(row), row.pk, vars(row).get("revision")
+        if key not in self._write_masks:
+            self._write_masks[key] = _for_write(self.mask, self.task, row)
+        return self._write_masks[key]
+
+
 class _Screen:
     """The masks of one page or document. It builds those of all the tasks that have been read so far at once."""
 
     def __init__(self, revealed: Task | None = None, *, rereads: bool = False) -> None:
         self._revealed_id = revealed.pk if revealed else None
         self._rereads = rereads  # It has not seen the rows being read, so it cannot know that a task is up to date.
-        self._unmasked: dict[str, Task] = {}  # Read, and with no mask yet.
-        self._last_round: dict[str, int] = defaultdict(int)
-        self._masks: dict[str, tuple[Task, Mask]] = {}
-        self._write_masks: dict[tuple[Any, ...], Mask] = {}
-        self._shown: dict[tuple[int, bool, str], tuple[Mask, str]] = {}
+        self._unmasked = _Conversation(None, Mask())
+        self._waiting: dict[str, Task] = {}  # Read, and with no mask yet.
+        self._built: dict[str | None, _Conversation] = {}
+        self._last_round: dict[str, int] = {}
 
     def note(self, row: Model) -> None:
-        loaded = vars(row)
+        loaded = row.__dict__
         if isinstance(row, Task):
-            if "sensitive" in loaded and row.pk not in self._masks:
-                self._unmasked[row.pk] = row
-        elif "number" in loaded and "task_id" in loaded:
-            self._last_round[loaded["task_id"]] = max(self._last_round[loaded["task_id"]], loaded["number"])
+            if "sensitive" in loaded and row.pk not in self._built:
+                self._waiting[row.pk] = row
+            return
+        task_id, number = loaded.get("task_id", ""), loaded.get("number", 0)
+        if number > self._last_round.get(task_id, 0):
+            self._last_round[task_id] = number
+            built = self._built.get(task_id)
+            if built and built.task and self._is_outdated(built.task):
+                del self._built[task_id]
 
-    def shown(self, row: Model, field: Field, stored: str) -> str:
-        _, mask = self._conversation_of(row)
-        if isinstance(row, Operation) and field.name == "service_reference":
+    def shown(self, row: Model, field: ContentField, stored: str) -> str:
+        conversation = self._built.get(row.__dict__.get("task_id")) or self._conversation_of(row)
+        if field.has_own_keys:
+            return conversation.mask.strings_in(stored)
+        if field.name == "service_reference":
             with as_stored():  # As it would be in the tool's result, so that even the shortest is hidden.
-                return HIDDEN if mask.hides_field(row.reference_field, stored) else mask.text(stored)
-        shown = self._through(mask, field, stored)
+                if isinstance(row, Operation) and conversation.mask.hides_field(row.reference_field, stored):
+                    return HIDDEN
+        shown = conversation.shown.get(stored)
+        if shown is None:
+            shown = conversation.shown[stored] = conversation.mask.shown(stored)
         if shown != stored and field.name in _TERMS:  # A write's own mask hides less, and never more.
-            return self._through(self.mask_of(row), field, stored)
+            return conversation.mask_of(row).shown(stored)
         return shown
 
-    def _through(self, mask: Mask, field: Field, stored: str) -> str:
-        has_own_keys = getattr(field, "has_own_keys", False)
-        key = id(mask), has_own_keys, stored
-        if key not in self._shown:  # The mask is kept too, so that no other can take its id.
-            self._shown[key] = mask, mask.strings_in(stored) if has_own_keys else mask.shown(stored)
-        return self._shown[key][1]
-
     def mask_of(self, row: Model) -> Mask:
-        task, mask = self._conversation_of(row)
-        is_write = isinstance(row, Operation | Revision) or (isinstance(row, Proposal) and row.kind == "write")
-        if not (task and mask and is_write):
-            return mask
-        key = id(mask), type(row), row.pk, vars(row).get("revision")
-        if key not in self._write_masks:
-            self._write_masks[key] = _for_write(mask, task, row)
-        return self._write_masks[key]
+        return self._conversation_of(row).mask_of(row)
 
-    def _conversation_of(self, row: Model) -> tuple[Task | None, Mask]:
+    def _conversation_of(self, row: Model) -> _Conversation:
         while not (isinstance(row, Task) or hasattr(row, "task_id")):
-            owner = next((name for name in _OWNERS if getattr(row, f"{name}_id", None)), None)
+            owner = _owner_of(row)
             if owner is None:
-                return None, Mask()  # It is part of no conversation, as an agent's instructions are.
-            row = getattr(row, owner)
-        task_id = row.pk if isinstance(row, Task) else vars(row)["task_id"]
+                return self._unmasked  # It is part of no conversation, as an agent's instructions are.
+            row = owner
+        task_id = row.pk if isinstance(row, Task) else row.__dict__["task_id"]
         if task_id == self._revealed_id:
-            return None, Mask()
-        if task_id not in self._masks or self._is_behind(self._masks[task_id][0]):
+            return self._unmasked
+        if task_id not in self._built:
             self._build(task_id, row)
-        return self._masks.get(task_id, (None, DEFAULT))
+        return self._built.get(task_id) or _Conversation(None, DEFAULT)
 
-    def _is_behind(self, task: Task) -> bool:
+    def _is_outdated(self, task: Task) -> bool:
         """A worker has added a round since the task was read, and that may repeat a secret which came with it."""
         return self._last_round.get(task.pk, 0) > task.requests
 
     @as_stored()
     def _build(self, task_id: str, row: Model) -> None:
-        task = self._unmasked.get(task_id) or (row if isinstance(row, Task) else row._state.fields_cache.get("task"))
-        if task is None or self._rereads or self._is_behind(task):
+        given = row if isinstance(row, Task) else row._state.fields_cache.get("task")
+        task = self._waiting.pop(task_id, given)
+        if task is None or self._rereads or self._is_outdated(task):
             task = Task.objects.filter(pk=task_id).first() or task
-            self._last_round.pop(task_id, None)
-        tasks = self._unmasked | ({task_id: task} if task else {})
-        self._unmasked = {}
-        if len(self._masks) > _MOST_KEPT or task_id in self._masks:
-            self._write_masks, self._shown = {}, {}
-        if len(self._masks) > _MOST_KEPT:
-            self._masks = {}
-        self._masks |= {pk: (tasks[pk], mask) for pk, mask in build(tasks.values()).items()}
+        tasks = [each for each in self._waiting.values() if not self._is_outdated(each)] + ([task] if task else [])
+        self._waiting = {}
+        if len(self._built) > _MOST_KEPT:
+            self._built, self._last_round = {}, {}
+        masks = build(tasks)
+        self._built |= {each.pk: _Conversation(each, masks[each.pk]) for each in tasks if each.pk != self._revealed_id}
+
+
+def _owner_of(row: Model) -> Model | None:
+    """The row through which one with no task finds its own."""
+    for name in ("proposal", "operation", "round", "message", "case"):
+        if getattr(row, f"{name}_id", None):
+            return getattr(row, name)
+    return None
 
 
 @as_stored()

@@ -56,8 +56,9 @@ class Echoes:
             begins_a_word = length == start or not _WORD.match(text, start - length - 1)
             if length >= _SHORTEST_INSIDE_A_WORD or (length >= SHORTEST and begins_a_word):
                 yield start - length, start
-        # People write "…4242" on purpose, to say which card they mean.
-        shortest = SHORTEST if "left out" in cut[0] else _SHORTEST_INSIDE_A_WORD
+        # People write "the card …4242" on purpose, to say which one they mean.
+        is_ours = "left out" in cut[0] or (cut[0] == "…" and text[start - 1 : start].strip())
+        shortest = SHORTEST if is_ours else _SHORTEST_INSIDE_A_WORD
         after = text[end : end + self._endings.reach][::-1]
         for length in self._endings.lengths_at_end(after, len(after)):
             if length >= shortest:

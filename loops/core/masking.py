@@ -55,7 +55,7 @@ class Mask:
         both["is_incomplete"] = self.is_incomplete or other.is_incomplete
         return Mask(**both, guesses=self.guesses or other.guesses)
 
-    @property
+    @cached_property
     def has_values(self) -> bool:
         return bool(self.values or self.guessed or self.said)
 
@@ -105,10 +105,12 @@ class Mask:
 
     def shown(self, text: str) -> str:
         """Text that may or may not be JSON."""
+        if not self._may_hide_in(text):
+            return text
         return self.json(text) if text.lstrip().startswith(("{", "[", '"')) else self.text(text)
 
     def text(self, text: str) -> str:
-        if not self:
+        if not self._may_hide_in(text):
             return text
         named = (each for each in named_values.find(text, self.fields, self.guesses) if self._is_hidden(each))
         text = _replaced(text, [(each.start, each.end, each.quote + HIDDEN + each.quote) for each in named])
@@ -220,12 +222,9 @@ class Mask:
     def _has_a_name_or_card(self, text: str) -> bool:
         return (self.guesses and cards.may_hold_one(text)) or named_values.has_a_name(text, self.fields, self.guesses)
 
-    def _may_hide_in(self, json_text: str) -> bool:
-        """False if it is not worth decoding."""
-        if not (self and json_text):
-            return False
-        may_spell_a_name = bool(self.fields) and "\\u" in json_text
-        return self.has_values or may_spell_a_name or self._has_a_name_or_card(json_text)
+    def _may_hide_in(self, text: str) -> bool:
+        """False if it is not worth a closer look. In JSON, escapes may spell out a declared name."""
+        return self.has_values or (bool(self.fields) and "\\u" in text) or self._has_a_name_or_card(text)
 
     def _is_hidden(self, found: named_values.NamedValue) -> bool:
         return found.is_declared or not self.essentials.issuperset(found.leaves)

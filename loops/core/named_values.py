@@ -35,6 +35,7 @@ _OPENING_QUOTE = re.compile(r"""b?(\\*+)(["'])""")
 _OPENING_BRACKET = re.compile(r"[\w.]*+\(|[\[{]")
 _INSIDE_BRACKETS = re.compile(r"""(?P<quote>\\*+["'])|(?P<opens>[\[{(])|(?P<closes>[\]})])|(?P<number>-?\b\d[\w.]*)""")
 _LIST_OF_TEXTS = re.compile(r"""\[\s*+\\*+["']""")
+_BREAKS_OFF = re.compile(r'\n|(?<!\\)\\*+"[]},]')
 _KEY_FOLLOWS = re.compile(r"\s*+:")
 # A value with no quotes is one word, or a scheme and its token, or a number that is printed in groups.
 _BARE = re.compile(
@@ -77,7 +78,12 @@ def without_scheme(value: str) -> str:
 
 
 def has_a_name(text: str, declared: frozenset[str], guesses: bool) -> bool:
-    return next(_names_in(folded(text), declared, guesses), None) is not None
+    """Nearly every text is asked this, and nearly none has one, so it first looks for the names' parts alone."""
+    lowered = folded(text)
+    for part, _, _ in _patterns(declared, guesses):
+        if part in lowered:
+            return next(_names_in(lowered, declared, guesses), None) is not None
+    return False
 
 
 def find(text: str, declared: frozenset[str], guesses: bool) -> Iterator[NamedValue]:
@@ -151,7 +157,7 @@ def _has_a_digit(text: str) -> bool:
 
 
 def _read_string(text: str, opening: re.Match[str]) -> tuple[int, str]:
-    """Where the string ends, and what it says. One that is never closed ends with its line.
+    """Where the string ends, and what it says. One that is never closed ends with its line, or with the one around it.
 
     Inside other strings its quotes have 1, 3 or 7 backslashes before them, and each of its own backslashes 2, 4 or 8.
     """
@@ -161,8 +167,9 @@ def _read_string(text: str, opening: re.Match[str]) -> tuple[int, str]:
             end, inside = quote.end(), text[opening.end() : quote.end() - depth - 1]
             break
     else:
-        inside = text[opening.end() :].partition("\n")[0]
-        end = opening.end() + len(inside)
+        broken_off = _BREAKS_OFF.search(text, opening.end())
+        end = broken_off.start() if broken_off else len(text)
+        inside = text[opening.end() : end]
     for _ in range((depth + 1).bit_length()):
         inside = _unescaped(inside)
     return end, inside

@@ -7,7 +7,7 @@ import simplejson
 from pydantic_core import to_jsonable_python
 
 from loops.core import jsontext
-from loops.core.shortening import shortened
+from loops.core.shortening import beginning_of, shortened
 from loops.core.vocabulary import Code, Outcome
 
 MAX_MESSAGE = 4000
@@ -117,5 +117,5 @@ def of_acceptance(reference: str, data: Any, within: float, limit: int) -> Accep
 
 
 def _error(outcome: Outcome, code: str, message: str, trace: str) -> Result:
-    told = {"ok": False, "error": {"code": code, "message": message[:MAX_MESSAGE]}}
+    told = {"ok": False, "error": {"code": code, "message": beginning_of(message, MAX_MESSAGE)}}
     return Result(outcome, serialise(told), code, shortened(trace))

@@ -17,7 +17,7 @@ def shortened(text: str, limit: int = MAX_TRACE) -> str:
     """Its start and its end."""
     if len(text) <= limit:
         return text
-    start, end = _up_to_a_word(text, limit // 2), _from_a_word(text[-(limit // 2) :])
+    start, end = _up_to_a_word(text, limit // 2), _from_a_word(text, len(text) - limit // 2)
     return f"{start} [{len(text) - len(start) - len(end):,} characters left out] {end}"
 
 
@@ -32,10 +32,10 @@ def title_of(prompt: str) -> str:
 
 
 def _up_to_a_word(text: str, length: int) -> str:
-    return _from_a_word(text[:length][::-1])[::-1]
+    return _from_a_word(text[: length + 1][::-1], 1)[::-1]
 
 
-def _from_a_word(text: str) -> str:
-    """Without its first word, which may be the rest of a longer one."""
-    word = _FIRST_WORD.match(text)
-    return text[word.end() :] if word else text
+def _from_a_word(text: str, start: int) -> str:
+    """What follows `start`, less its first word, which may be the rest of a longer one."""
+    word = _FIRST_WORD.match(text, start)
+    return text[word.end() if word else start :]

@@ -6,10 +6,10 @@ from functools import partial
 
 from django.db.models import F, Model, Q
 
-from loops import transcripts
+from loops import masks, transcripts
 from loops.audit.models import Entry
 from loops.core import jsontext
-from loops.ingest import masks, meaning, recordings
+from loops.ingest import meaning, recordings
 from loops.ingest.appender import Rows
 from loops.ingest.bulk import Row
 from loops.insight.models import Import
@@ -58,7 +58,7 @@ def rewrite(task: Task, transcript: transcripts.Transcript, findings: list[trans
     task.messages.filter(pk__in=[each.pk for each in asked]).delete()
     task.recording.outline = " ".join(outline)
     task.title = recordings.title_for(each for each in transcript.messages if not each.thread) or "Recorded trace"
-    task.sensitive = masks.widened(task.mask, task.agent, transcript.messages).dump()
+    task.sensitive = masks.widened(task.stored_mask, task.agent, transcript.messages, is_whole=True).dump()
     recordings.save(task)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from django.db.models import Field, Model
+from django.db.models import Model
 
 
 class Screen(Protocol):
@@ -14,7 +14,7 @@ class Screen(Protocol):
     def note(self, row: Model) -> None:
         """A task or a round has been read from the database."""
 
-    def shown(self, row: Model, field: Field, stored: str) -> str:
+    def shown(self, row: Model, field: Any, stored: str) -> str:
         """What may be shown of a column's text."""
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from loops.core import jsontext
 from loops.core.completion import Completion, Draft, Exchange, ProposedCall
+from loops.core.shortening import beginning_of
 from loops.providers.shapes import stored
 
 HIDDEN = "[key]"
@@ -98,7 +99,7 @@ def _completion(completion: Completion, key: str) -> Completion:
 
 
 def _message(text: str, key: str) -> str:
-    return jsontext.escape_unstorable(scrub_error(text[: _MAX_MESSAGE + len(key)], key))[:_MAX_MESSAGE]
+    return beginning_of(jsontext.escape_unstorable(scrub_error(text[: 2 * _MAX_MESSAGE + len(key)], key)), _MAX_MESSAGE)
 
 
 def scrub_error(text: str, key: str) -> str:

@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -7,7 +8,10 @@ from hypothesis import strategies as st
 
 from loops.core import jsontext
 from loops.core.masking import DEFAULT, HIDDEN, Mask
-from loops.core.shortening import title_of
+from loops.core.results import MAX_MESSAGE, failure
+from loops.core.shortening import LEFT_OUT, shortened, title_of
+
+CORPUS = Path(__file__).parents[3] / "shared" / "data"
 
 
 def test_a_value_is_hidden_under_its_name_and_where_it_is_echoed():
@@ -83,3 +87,132 @@ def test_a_result_that_looks_like_our_error_keeps_the_order_of_its_fields():
     result = {"pin": "42", "error": {"message": "m", "code": "X"}, "ok": False}
     shown = Mask().learn(["pin", "code"]).value(result)
     assert json.dumps(shown) == json.dumps(result | {"pin": HIDDEN})
+
+
+IBAN, CARD = "DE00123456780000000001", "4000056655665556"
+SPELLINGS = [
+    str({"iban": IBAN, "name": "O'Neil"}),
+    f"Account(name='Shop', iban='{IBAN}')",
+    f"Account(iban=SecretStr('{IBAN}'))",
+    str({"iban": ["x", {"number": IBAN}]}),
+    f"bank=N1 IBAN={IBAN}.",
+    f"https://bank.example/?iban={IBAN}&page=2",
+    f'<account iban="{IBAN}"/>',
+    f"name: Shop\niban: {IBAN}\n",
+    "iban=" + " ".join(re.findall(".{1,4}", IBAN)) + " is the account",
+    f"{{'iban': '{IBAN}",
+]
+
+
+@pytest.mark.parametrize("text", SPELLINGS)
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_a_name_is_recognised_however_it_is_printed(text, depth):
+    for _ in range(depth):
+        text = json.dumps({"data": text})
+    assert not re.search("DE00|0000", Mask().learn(["iban"]).shown(text))
+    assert Mask().learn(["iban"], text).text(f"It goes to {IBAN}, as asked.") == f"It goes to {HIDDEN}, as asked."
+
+
+@given(st.lists(st.sampled_from(["", " ", "-", "\xa0", "\n"]), min_size=21, max_size=21), st.booleans())
+def test_a_long_value_is_recognised_with_other_spaces_and_hyphens(gaps, is_stored_spaced):
+    spaced = "".join(character + gap for character, gap in zip(IBAN, [*gaps, ""], strict=True))
+    stored, echoed = (spaced, IBAN) if is_stored_spaced else (IBAN, spaced)
+    assert Mask().learn(["iban"], json.dumps({"iban": stored})).text(f"To {echoed}.") == f"To {HIDDEN}."
+
+
+def test_many_values_are_found_as_a_few_are():
+    values = [f"DE{number:020}" for number in range(300)]
+    mask = Mask().learn(["iban"], json.dumps({"iban": values}))
+    assert mask.text(f"{values[7].lower()}, {values[299][:4]} {values[299][4:]}, DE9") == f"{HIDDEN}, {HIDDEN}, DE9"
+
+
+@pytest.mark.parametrize("secret", [CARD, "4000 0566 5566 5556", "7 Elm Row in Ely"])
+def test_no_cut_shows_a_part_of_a_value(secret):
+    knowing = DEFAULT.learn(["where"], json.dumps({"where": secret}))
+    for mask in [knowing] if "Elm" in secret else [knowing, DEFAULT]:
+        for inside in range(3, len(secret) - 2):
+            filler = ("x " * 3000)[: MAX_MESSAGE - inside - 1] + " "
+            cuts = [
+                failure("DECLINED", f"{filler}{secret} was declined.").text,
+                shortened(f"{filler}{secret}{filler}{filler}", 2 * MAX_MESSAGE),
+                shortened(f"{filler}{filler}{secret} {filler}", 2 * MAX_MESSAGE),
+            ]
+            if mask is knowing:  # As the last release stored it.
+                error = {"code": "DECLINED", "message": f"{filler}{secret}"[:MAX_MESSAGE]}
+                cuts.append(json.dumps({"ok": False, "error": error}))
+            for cut in cuts:
+                assert not re.search("400|566|556|Elm|Row|Ely", re.sub(LEFT_OUT, "", mask.shown(cut))), inside
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "My card is 4000056655665556.",
+        "4000 0566 5566 5556 12/28 123",
+        "exp 12/28 5555-5555-5555-4444",
+        "Amex 3782 822463 10005",
+        "2223003122003222,6011111111111117,3566002020360505,36227206271667,6200000000000005,4222222222222",
+        json.dumps({"text": "Card:\n4000056655665556", "as a number": 4000056655665556}),
+    ],
+)
+def test_a_card_number_is_hidden_with_no_declaration(text):
+    assert not re.search(r"\d{4}", DEFAULT.shown(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"password": "hunter2"}',
+        '{"dbPassword": "hunter2", "password": ""}',
+        '{"password": "hunter2", "password": null}',
+        "{'X-Api-Key': 'hunter2'}",
+        '{"client_secret": ["hunter2"]}',
+        "OPENAI_API_KEY=hunter2 python agent.py",
+        "Authorization: Bearer hunter2",
+        "My password: hunter2.",
+        '{"access_token": "hunter2',
+        '{"cardNumber": "hunter2", "cvv": 123}',
+    ],
+)
+def test_a_field_that_is_named_like_a_secret_is_hidden_with_no_declaration(text):
+    assert not re.search("hunter|123", DEFAULT.shown(text))
+    assert DEFAULT.learn((), text).text("So it is Hunter2!") == f"So it is {HIDDEN}!"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Order 9000000000000001 has no issuer, and 4000056655665557 the wrong check digit.",
+        "At 1750000000000 ms, 0.4000056655665556 of it, hash a4000056655665556b.",
+        "Pay to DE89 4000 0566 5566 5556 00, for the goods 4006381333955.",
+        '{"has_password": true, "password_reset": "sent", "max_tokens": 9, "prior_authorization": "PA-1"}',
+        '{"properties": {"password": {"type": "string"}}, "authorization": {"id": "a1", "amount": 5}}',
+        'client = Client(api_key=os.environ["KEY"], password=password); secret = load(); input("Password: ")',
+        'api_key=$OPENAI_KEY, Authorization: Bearer <token>, "api_key": "****"',
+        "Forgot your password: click here. The secret: be kind.",
+    ],
+)
+def test_what_only_looks_like_a_secret_stays_readable(text):
+    assert (DEFAULT.shown(text), DEFAULT.learn((), text)) == (text, DEFAULT)
+
+
+def test_neither_a_guess_nor_a_customers_word_hides_what_a_write_will_do():
+    arguments = {"order_id": f"A-{CARD}", "payee": "Acme Ltd", "amount": 4111111111111111, "to": "5555555555554444"}
+    mask = DEFAULT.learn(["iban"]).hear('My password="Acme Ltd" and iban="Acme Ltd"').learn((), json.dumps(arguments))
+    assert set(mask.value(arguments).values()) == {HIDDEN, f"A-{HIDDEN}"}
+    assert mask.for_write([arguments], "order_id").value(arguments) == arguments | {"to": HIDDEN}
+
+
+@given(st.lists(st.sampled_from([*"\"'\\{}[](),:= \n…", "password", "iban", "ab1", CARD]), max_size=30).map("".join))
+def test_masked_json_stays_json_whatever_its_strings_hold(text):
+    document = json.dumps({"data": [text]})
+    shown = json.loads(DEFAULT.learn(["iban"], document, text).shown(document))
+    assert isinstance(shown["data"][0], str)
+
+
+@pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/data is not here")
+def test_the_guesses_flag_nothing_in_real_transcripts():
+    """These hold no secret, but hundreds of long numbers, source code, and talk of keys and passwords."""
+    files = [path for path in CORPUS.rglob("*") if path.suffix in (".json", ".jsonl", ".sse", ".traj", ".har")]
+    texts = {path.name: path.read_text(errors="replace") for path in files}
+    assert len(files) > 200 and [name for name, text in texts.items() if DEFAULT.text(text) != text] == []
