@@ -58,11 +58,24 @@ def test_the_same_table_as_people_save_it(content, line):
 
 def test_text_is_decoded_as_it_was_saved():
     generator = random.Random(1)
-    words = ["re_1", "12,00 €", "£5", "Zoë", "Ærø", "señor", "–", "l’été", "§", "x", "½", "ÄÖÜ", "\xa0", "°"]
+    words = ["re_1", "12,00 €", "£5", "Zoë", "Ærø", "señor", "–", "l’été", "§", "x", "½", "ÄÖÜ", "\xa0", "°", "(€2)"]
     for _ in range(60):
         cell = "".join(generator.choices(words, k=generator.randint(1, 6))).strip() or "x"
         for encoding in ("utf-8", "utf-16", "cp1252"):
             assert list(Table(f"id;memo\n1;{cell}\n".encode(encoding), ["id"]).rows()) == [(2, ["1", cell])], encoding
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("rows", [2, 20_000])
+def test_a_single_sign_at_the_end_of_a_file_decides_its_encoding(encoding, rows):
+    text = "id,amount\n" + f'{"re_1" * 140},"(1,234.50)"\n' * rows + 're_3,"(€2,500)"\n'
+    *_, (_, last) = Table(text.encode(encoding), ["id"]).rows()
+    assert last == ["re_3", "(€2,500)"]
+
+
+def test_a_short_file_in_utf_8_is_not_taken_for_windows_1252():
+    content = 'id,amount\nre_1,"(1,234.50)"\nre_2,(12.00)\nre_3,"(€2,500)"\n'.encode()
+    assert list(Table(content, ["id"]).rows())[-1] == (4, ["re_3", "(€2,500)"])
 
 
 def test_a_row_has_the_line_on_which_it_starts():

@@ -16,6 +16,7 @@ from loops.models import Task
 from loops.outbox import deliveries, failure, webhooks
 from loops.outbox.models import Delivery
 from loops.runner import tasks as transitions
+from tests.audit.books import Till
 from tests.support.bank import Bank, raises, refund_call
 from tests.support.product import free_port
 from tests.support.provider import answer, call, propose
@@ -38,12 +39,14 @@ def test_a_refund_gives_two_signed_events(engine, outbox, receiver, bank, settin
     outbox.send()
     asked, ended = receiver.events()
     about = {"task": task.id, "agent": "shop", "reference": "T-7", "url": "https://desk.example/7"}
+    no_books = {"amount": None, "currency": None, "service_reference": None}
     assert (asked["type"], ended["type"]) == ("operation.approval_needed", "task.ended")
     assert asked["data"] == about | {
         "link": f"{settings.PUBLIC_URL}/approvals/{operation.id}/",
         "operation": operation.id,
         "tool": "refund",
         "summary": "Refund $10 on order A1",
+        **no_books,
         "digest": operation.digest,
         "approvals_needed": 1,
         "needs": [{"groups": [], "count": 1}],
@@ -55,11 +58,21 @@ def test_a_refund_gives_two_signed_events(engine, outbox, receiver, bank, settin
         "status": "completed",
         "stop_reason": "final_answer",
         "answer": "Refunded.",
-        "operations": [{"id": operation.id, "tool": "refund", "state": "succeeded", "summary": operation.summary}],
+        "operations": [
+            {"id": operation.id, "tool": "refund", "state": "succeeded", "summary": operation.summary, **no_books}
+        ],
     }
     assert receiver.posts[0].path == "/hook?token=hush"
     with pytest.raises(WebhookVerificationError):
         receiver.posts[0].verified(OTHER_SECRET)
+
+
+def test_events_have_the_amount_and_the_services_reference(engine, outbox, receiver, bank):
+    Till(engine).paid("re_1")
+    outbox.send()
+    asked, ended = receiver.events()
+    assert (asked["data"]["amount"], asked["data"]["currency"]) == ("12.50", "EUR")
+    assert ended["data"]["operations"][0]["service_reference"] == "re_1"
 
 
 def test_either_secret_verifies_while_one_replaces_the_other(engine, outbox, receiver, bank):

@@ -1,7 +1,8 @@
 """Check an uploaded statement. The server keeps no file, so the browser sends it again for each step."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from django import forms
 from django.conf import settings
@@ -46,8 +47,8 @@ class StatementForm(forms.Form):
     )
     minor_units = forms.BooleanField(label="Amounts are in cents, or the like", required=False)
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         self.has_columns = False
         self.fields["tool"] = forms.MultipleChoiceField(
             label="Tools whose writes it lists",
@@ -61,7 +62,7 @@ class StatementForm(forms.Form):
         given = QueryDict(mutable=True)
         given.update(self.data)
         for name, likely in _LIKELY_NAMES.items():
-            self.fields[name].widget = forms.Select(choices={"": "—", **{column: column for column in columns}})
+            self.fields[name].widget = forms.Select(choices=[("", "—"), *zip(columns, columns, strict=True)])
             if preselect and given.get(name) not in columns:
                 given[name] = next((column for column in columns if folded(column) in likely), "")
         self.data = given
@@ -81,7 +82,8 @@ class StatementForm(forms.Form):
         )
 
 
-class Listed(NamedTuple):
+@dataclass(frozen=True)
+class Listed:
     """An exception, with its operation if it has one."""
 
     finding: Finding
@@ -153,7 +155,8 @@ def _with_operations(findings: list[Finding]) -> Iterator[Listed]:
 
 def _csv_lines(findings: list[Finding]) -> Iterator[str]:
     yield spreadsheet.header(_COLUMNS)
-    for finding, operation in _with_operations(findings):
+    for listed in _with_operations(findings):
+        finding, operation = listed.finding, listed.operation
         # Where a row has an operation, its id cell may be a sensitive reference. The operation's own is masked.
         stated = [finding.verdict, finding.line, "" if operation else finding.id, finding.amount, finding.currency]
         recorded = [operation.pk, operation.state, *spreadsheet.books(operation)] if operation else [""] * 5

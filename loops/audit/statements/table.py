@@ -113,7 +113,9 @@ def _trimmed(cells: Iterable[str]) -> list[str]:
 
 
 def _encoding_of(content: bytes) -> str:
-    match = from_bytes(content, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False).best()
+    # The first that fits is taken. The library's own ranking can take a short UTF-8 file for Windows-1252.
+    fitting = from_bytes(content, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
+    match = min(fitting, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
     if match is None or "\x00" in str(match):
         raise Unreadable("The file is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
     return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
