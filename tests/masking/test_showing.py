@@ -91,7 +91,9 @@ def test_the_model_the_hooks_and_the_tool_get_what_pages_hide(engine):
 
     refund.approvals(lambda order_id, amount, note: given.append((amount, note)) or 1)
     engine.serve(refund)
-    task = engine.run(propose(call("refund", {"order_id": "A1", "amount": 10, "note": note})), answer(), prompt=note)
+    task = engine.run(
+        propose(call("refund", {"order_id": "A1", "amount": 10, "note": note})), answer("Done."), prompt=note
+    )
     sam, address = engine.api("sam", "approver"), f"/api/v1/operations/{task.operations.get().pk}"
     shown = sam.get(address).json()
     assert CARD not in shown["arguments"] and PASSWORD not in shown["arguments"]
