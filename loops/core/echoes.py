@@ -17,6 +17,7 @@ Span = tuple[int, int]
 SHORTEST = 3  # Hunting for shorter values in prose would blot out ordinary words and numbers.
 _SHORTEST_INSIDE_A_WORD = 6
 _SHORTEST_RESPACED = 8
+_LONGEST_PART = 4000  # Of a value that is cut. A private key is no longer.
 _FEW = 100  # So many values are quicker to look for one by one than through an index.
 _WORD = re.compile(r"\w")
 _FRACTION = re.compile(r"\d[.,]\d")
@@ -43,24 +44,26 @@ class Echoes:
             places = [found.start() for found in _BETWEEN_GAPS.finditer(text)]
             yield from ((places[start], places[end - 1] + 1) for start, end in respaced)
         if "…" in text or "..." in text or "left out]" in text:
-            for cut in _CUT.finditer(text):
-                yield from self._parts_around(text, cut)
+            cuts = list(_CUT.finditer(text))
+            edges = [0, *(edge for cut in cuts for edge in cut.span()), len(text)]
+            for number, cut in enumerate(cuts):
+                yield from self._parts_around(cut, edges[2 * number], edges[2 * number + 3])
 
     def begun_length(self, text: str) -> int:
         """How many characters at the text's end may be the beginning of a value."""
-        return max(self._beginnings.lengths_at_end(folded(text), len(text)), default=0)
+        return max(self._beginnings.lengths_at_end(folded(text)), default=0)
 
-    def _parts_around(self, text: str, cut: re.Match[str]) -> Iterator[Span]:
-        start, end = cut.span()
-        for length in self._beginnings.lengths_at_end(text, start):
+    def _parts_around(self, cut: re.Match[str], since: int, until: int) -> Iterator[Span]:
+        """It looks no further than the cuts on either side, so that a text of nothing but cuts is still read once."""
+        text, (start, end) = cut.string, cut.span()
+        for length in self._beginnings.lengths_at_end(text[since:start]):
             begins_a_word = length == start or not _WORD.match(text, start - length - 1)
             if length >= _SHORTEST_INSIDE_A_WORD or (length >= SHORTEST and begins_a_word):
                 yield start - length, start
         # People write "the card …4242" on purpose, to say which one they mean.
         is_ours = "left out" in cut[0] or (cut[0] == "…" and text[start - 1 : start].strip())
         shortest = SHORTEST if is_ours else _SHORTEST_INSIDE_A_WORD
-        after = text[end : end + self._endings.reach][::-1]
-        for length in self._endings.lengths_at_end(after, len(after)):
+        for length in self._endings.lengths_at_end(text[end:until][::-1]):
             if length >= shortest:
                 yield end, end + length
 
@@ -107,11 +110,12 @@ class _Beginnings:
     def __init__(self, values: Iterable[str]) -> None:
         self._in_order = sorted(filter(None, values))
         self._first_characters = {value[0] for value in self._in_order}
-        self.reach = 2 * max(map(len, self._in_order), default=0)  # With a gap after each character.
+        # With a gap after each character.
+        self._reach = min(2 * max(map(len, self._in_order), default=0), _LONGEST_PART)
 
-    def lengths_at_end(self, text: str, end: int) -> Iterator[int]:
-        """The length of each stretch before `end` that is the beginning of a value, and not all of it."""
-        window = text[max(end - self.reach, 0) : end]
+    def lengths_at_end(self, text: str) -> Iterator[int]:
+        """The length of each stretch at the text's end that is the beginning of a value, and not all of it."""
+        window = text[max(len(text) - self._reach, 0) :]
         whole, at = squeezed(window), 0
         for start, character in enumerate(window):
             if character in _GAPS:

@@ -31,9 +31,11 @@ _AFTER_A_NAME = r"""(?:(?P<quote>\\*+["'])\s*+|[ \t]*+)(?P<sign>:|=(?!=))(?(quot
 _INSIDE_A_WORD = re.compile(r"(?<=\w)(?<!\\[nrt])")
 
 _QUOTE = re.compile(r"""(?<!\\)(\\*+)(["'])""")
-_OPENING_QUOTE = re.compile(r"""b?(\\*+)(["'])""")
+_OPENING_QUOTE = re.compile(r"""b?(\\{0,15}+)(["'])""")
 _OPENING_BRACKET = re.compile(r"[\w.]*+\(|[\[{]")
-_INSIDE_BRACKETS = re.compile(r"""(?P<quote>\\*+["'])|(?P<opens>[\[{(])|(?P<closes>[\]})])|(?P<number>-?\b\d[\w.]*)""")
+_INSIDE_BRACKETS = re.compile(
+    r"""(?P<quote>(?<!\\)\\*+["'])|(?P<opens>[\[{(])|(?P<closes>[\]})])|(?P<number>-?\b\d[\w.]*)"""
+)
 _LIST_OF_TEXTS = re.compile(r"""\[\s*+\\*+["']""")
 _BREAKS_OFF = re.compile(r'\n|(?<!\\)\\*+"[]},]')
 _KEY_FOLLOWS = re.compile(r"\s*+:")
@@ -44,6 +46,7 @@ _BARE = re.compile(
       | [^\s,;&"'`\\)\]}]+""",
     re.VERBOSE,
 )
+_SURELY_A_TOKEN = 200  # No word of prose and no variable is so long.
 _SCHEME = re.compile(r"(?i:bearer|basic|token) (?=\S)")
 _NOTHING = frozenset({"true", "false", "null", "none"})
 _PLACEHOLDER = re.compile(
@@ -134,14 +137,16 @@ def _value_after(text: str, name: re.Match[str], is_declared: bool) -> NamedValu
             return None
         end, leaves = _read_brackets(text, start)
         return NamedValue(start, end, quote, leaves, is_declared)
-    bare = _BARE.match(text, start)
+    is_a_path = is_prose and name[0][-1] not in " \t"  # As in `/etc/passwd:root`.
+    bare = None if is_a_path else _BARE.match(text, start)
     if bare is None:
         return None
     value = bare[0].rstrip(".") or bare[0]  # A full stop ends the sentence.
-    if is_prose and not (name[0][-1] in " \t" and (_has_a_digit(value) or _SCHEME.match(value))):
-        return None
-    if not is_declared and (is_placeholder(value) or _is_source_code(name, value)):
-        return None
+    if len(value) < _SURELY_A_TOKEN:
+        if is_prose and not (_has_a_digit(value) or _SCHEME.match(value)):
+            return None
+        if not is_declared and (is_placeholder(value) or _is_source_code(name, value)):
+            return None
     return NamedValue(start, start + len(value), quote, [] if value.lower() in _NOTHING else [value], is_declared)
 
 

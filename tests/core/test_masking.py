@@ -210,6 +210,13 @@ def test_masked_json_stays_json_whatever_its_strings_hold(text):
     assert isinstance(shown["data"][0], str)
 
 
+@pytest.mark.parametrize("piece", ["password=a.b(", "password:", "password=[", 'password=" ', "4 ", "\\", "a... "])
+def test_a_text_that_repeats_one_awkward_piece_is_read_to_its_end(piece):
+    """Read again from each name, this would take hours."""
+    text = f"secret={'a' * 5000}1 password=[{piece * (200_000 // len(piece))} x, {CARD}"
+    assert CARD not in DEFAULT.hear(text).text(text.replace("password=[", "", 1))
+
+
 @pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/data is not here")
 def test_the_guesses_flag_nothing_in_real_transcripts():
     """These hold no secret, but hundreds of long numbers, source code, and talk of keys and passwords."""
