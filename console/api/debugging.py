@@ -17,8 +17,8 @@ from loops.actions import access, exports, forks, privacy
 from loops.actions.reveal import shown_to
 from loops.core.masking import Mask
 from loops.models import Attempt
-from loops.models.transcript import load_transcript
 from loops.replay import rejudge
+from loops.replay.sendable import main_conversation
 
 router = Router(tags=["debugging and privacy"])
 _TEXT = {"description": "The file", "content": {"text/plain": {"schema": {"type": "string"}}}}
@@ -105,7 +105,7 @@ def fork_task(request: Request, task_id: str, body: NewFork) -> HttpResponse:
 def replay_task(request: Request, task_id: str, agent: str | None = None) -> HttpResponse:
     """Each decision that today's rules would make differently. No model is asked, and no tool runs."""
     task = forks.find_material(request.auth, task_id)
-    rounds = rejudge.replay(task, load_transcript(task), access.find_agent(request.auth, agent or task.agent))
+    rounds = rejudge.replay(task, main_conversation(task), access.find_agent(request.auth, agent or task.agent))
     mask, differences = masks.mask_of(task), []
     for each in rounds:
         changed: list[tuple[int | None, Any]] = [(None, each)] if each.differs else []

@@ -1,6 +1,8 @@
 """The task page's own tags. They read `task` and `revealed` from the page's context."""
 
+import re
 from contextlib import suppress
+from html import unescape
 
 from django import template
 from django.template.defaultfilters import filesizeformat
@@ -101,3 +103,14 @@ def _long(context: template.Context, text: str, glimpse: str, kind: str, key: in
         *(style, glimpse and f"{ui.text(glimpse)}…", on_demand(context, url), filesizeformat(byte_size(text))),
         *(kind, key, url),
     )
+
+
+@register.filter
+def web_page_gist(error: str) -> str:
+    """A gateway that fails answers with a web page. This is its title, after what we said of it, or else nothing."""
+    start = re.search(r"<(!doctype html|html|head|body|title|h1)\b", error, re.IGNORECASE)
+    if start is None:
+        return ""
+    title = re.search(r"<(?:title|h1)\b[^<>]*>([^<]+)", error, re.IGNORECASE)
+    named = f": {' '.join(unescape(title[1]).split())}" if title else ""
+    return f"{error[: start.start()].strip()} The answer was a web page{named}".strip()

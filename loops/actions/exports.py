@@ -12,16 +12,16 @@ from loops.audit import log as audit
 from loops.core import jsontext
 from loops.models import Actor, Task
 from loops.models.db import writing
-from loops.models.transcript import load_transcript
 from loops.replay.export_pytest import as_test
 from loops.replay.export_request import as_request
+from loops.replay.sendable import main_conversation
 from loops.tools.agent import Agent
 
 
 @masks.as_stored()  # An export masks by itself, since it may put made-up values where a page has dots.
 def request_text(actor: Actor, task_id: str) -> str:
     task = find_material(actor, task_id)
-    entries = load_transcript(task)
+    entries = main_conversation(task)
     text = jsontext.dumps(as_request(task, entries, masks.mask_of(task)), indent=2) + "\n"
     _record(actor, task, "request")
     return text
@@ -30,7 +30,7 @@ def request_text(actor: Actor, task_id: str) -> str:
 @masks.as_stored()
 def pytest_source(actor: Actor, task_id: str, agent_name: str) -> str:
     task, agent = find_material(actor, task_id), access.find_agent(actor, agent_name)
-    entries = load_transcript(task)
+    entries = main_conversation(task)
     source = as_test(task, entries, masks.mask_of(task), agent, _declaration_of(agent))
     _record(actor, task, "test")
     return source

@@ -1,5 +1,6 @@
 """Ask the model again from any round of a task or an import. The engine simulates a fork's writes."""
 
+import json
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -26,9 +27,9 @@ from loops.models import (
     Task,
     ToolResult,
 )
-from loops.models.transcript import Entry, load_transcript, rounds_of, told
+from loops.models.transcript import Entry, rounds_of, told
 from loops.providers.shapes import as_dict
-from loops.replay.sendable import Copier, spoken
+from loops.replay.sendable import Copier, main_conversation, spoken
 from loops.runner import tasks
 from loops.tools.agent import Agent
 
@@ -59,7 +60,7 @@ def kept_entries(parent: Task, round_number: int) -> list[Entry]:
     """What came before that round."""
     if not 1 <= round_number <= parent.requests + 1:
         raise Invalid(f"There is no such round to fork from. Choose one from 1 to {parent.requests + 1}.")
-    entries = spoken(load_transcript(parent))
+    entries = spoken(main_conversation(parent))
     return [e for e in entries if (e.number if isinstance(e, Round) else e.after_round) < round_number]
 
 
@@ -83,6 +84,48 @@ def fork(actor: Actor, task_id: str, round_number: int, agent_name: str, changes
     parent, agent = find_material(actor, task_id), access.find_agent(actor, agent_name)
     task = Task(origin=Origin.LIVE_FORK if changes.live_reads else Origin.FORK, forked_after=round_number - 1)
     return start(actor, task, parent, agent, changes, lambda: limits.admit_task(actor.account, task.team))
+
+
+def warnings_for(actor: Actor, parent: Task, round_number: int, agent_name: str, changes: Changes) -> list[str]:
+    """What would probably make this fork useless. It may be meant all the same, so none of it is refused."""
+    agent, task = access.find_agent(actor, agent_name), Task(forked_after=round_number - 1)
+    entries = list(map(Copier(parent, agent, task).copy, kept_entries(parent, round_number)))
+    warnings = [
+        f"The edited result of call {call.position + 1} is not valid JSON ({problem}). The model gets it as it is."
+        for call in last_calls(entries)
+        if (problem := _json_problem(changes.results.get(call.position), call.result.text))
+    ]
+    _apply(changes, entries, task)
+    _count(task, entries)
+    budget = agent.budget
+    if task.turn_requests >= budget.requests:
+        warnings.append(
+            f"The fork would stop at once: {task.turn_requests:,} requests were made since the last user message, "
+            f"and the budget of {agent.name} is {budget.requests:,}. A new message starts the count afresh."
+        )
+    elif task.turn_requests + 1 == budget.requests or task.turn_calls >= budget.calls > 0:
+        warnings.append(
+            "The copied rounds leave the budget room for an answer only, so any call would stop the fork. "
+            "A new message starts the count afresh."
+        )
+    calls = [call for round_ in rounds_of(entries) if round_.is_accepted for call in round_.proposed]
+    texts = [entry.text or "" for entry in entries] + [(call.arguments or "") + call.result.text for call in calls]
+    if sum(map(jsontext.byte_size, texts)) > budget.history_bytes:
+        warnings.append(f"The fork would stop at once: the copy is past the budget's {budget.history_bytes:,} bytes.")
+    return warnings
+
+
+def _json_problem(edited: str | None, original: str) -> str:
+    """Nothing if the result was not edited, or was plain text all along."""
+    if edited is None or not any(text.lstrip().startswith(("{", "[")) for text in (edited, original)):
+        return ""
+    try:
+        json.loads(edited, parse_int=len)
+    except json.JSONDecodeError as error:
+        return f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+    except RecursionError:
+        return "it is nested too deeply"
+    return ""
 
 
 def start(
@@ -167,6 +210,7 @@ def _context(actor: AnyActor, task: Task, parent: Task, agent: Agent, given: dic
 
 
 def _count(task: Task, entries: list[Entry]) -> None:
+    task.requests = task.forked_after or 0  # Its rounds keep their numbers, though a sub-agent's are left out.
     for entry in entries:
         if isinstance(entry, Message):
             if entry.role == "user":
@@ -174,7 +218,7 @@ def _count(task: Task, entries: list[Entry]) -> None:
                 task.turn_requests = task.turn_calls = 0
         else:
             accepted = len(entry.proposed) if entry.is_accepted else 0
-            task.requests, task.turn_requests = entry.number, task.turn_requests + 1
+            task.turn_requests += 1
             task.calls, task.turn_calls = task.calls + accepted, task.turn_calls + accepted
 
 

@@ -19,8 +19,8 @@ from loops.evals.models import Case
 from loops.ingest.links import gated_calls
 from loops.models import Message, Origin, Proposal, Round, Source, Task
 from loops.models.rounds import CUT
-from loops.models.transcript import Entry, load_transcript, operation_of, result_of, rounds_of
-from loops.replay.sendable import spoken
+from loops.models.transcript import Entry, operation_of, result_of, rounds_of
+from loops.replay.sendable import main_conversation, spoken
 from loops.tools.agent import Agent
 from loops.tools.comparing import comparable
 
@@ -102,7 +102,7 @@ class Turn:
 def turns_of(task: Task) -> list[Turn]:
     turns: list[Turn] = []
     size = 0
-    entries = load_transcript(task)
+    entries = main_conversation(task)
     for entry in spoken(entries):
         size += _size(entry)
         if isinstance(entry, Round):
@@ -146,7 +146,7 @@ def _add_gate_calls(turns: list[Turn], session: Task) -> None:
                 turn_by_call[at_the_gate[call.pk]] = turn
             else:
                 turn.ungated.append(call)
-    for round_ in rounds_of(load_transcript(session)):
+    for round_ in rounds_of(main_conversation(session)):
         begun = [turn for turn in turns if turn.message.created_at <= round_.created_at] or turns[:1]
         for call in round_.proposed:
             turn_by_call.get(call.pk, begun[-1]).gated.append(call)

@@ -12,10 +12,10 @@ from loops.core.arguments import ArgumentError, field_path, parse_object
 from loops.evals.cases import Expected, Turn, expected
 from loops.evals.models import Case
 from loops.models import Message, Round
-from loops.models.transcript import Entry, load_transcript, result_of, rounds_of
+from loops.models.transcript import Entry, result_of, rounds_of
 from loops.replay.export_request import as_request
 from loops.replay.made_up import Disguise, calls_to, disguise
-from loops.replay.sendable import spoken
+from loops.replay.sendable import main_conversation, spoken
 from loops.tools.tool import Tool
 
 MAX_BYTES = 200_000_000
@@ -55,7 +55,7 @@ def as_line(case: Case, turn: Turn, tools: Mapping[str, Tool[..., Any]]) -> str 
     """None if the turn is no longer a case. `tools` judge which made-up values will do for the sensitive ones."""
     if (wanted := expected(turn, None, case.corrected)) is None:
         return None
-    entries = list(_as_sent(spoken(load_transcript(case.task))))
+    entries = list(_as_sent(spoken(main_conversation(case.task))))
     writes = [write for name in _WRITES for write in getattr(wanted, name)]
     proposed = [call for round_ in rounds_of(entries) for call in round_.proposed]
     calls = calls_to(tools, proposed)

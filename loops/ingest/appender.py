@@ -17,7 +17,7 @@ from loops.core import jsontext
 from loops.core.completion import Usage
 from loops.core.vocabulary import Outcome
 from loops.ingest.bulk import Row, insert
-from loops.insight.models import Finding, Import, RawEntries, SubAgentMark
+from loops.insight.models import PROVIDER_ERROR, Finding, Import, RawEntries, SubAgentMark
 from loops.models import Attempt, Message, Proposal, Round, Source, Task, ToolResult
 
 _SAVING_ORDER: tuple[Any, ...] = (
@@ -63,6 +63,8 @@ class Appender:
         self.parts = [Rows(task)]
         self.size = 0  # About how many bytes of content were added.
         self.places: dict[object, Place] = {}  # By call and by message index.
+        self.positions: dict[object, tuple[int, int]] = {}  # Each call's round, and its place in it.
+        self.runs: dict[str, dict[str, Any]] = {}  # By thread: the columns that its marks share.
 
     def save(self) -> None:
         Rows.save(self.parts)
@@ -75,8 +77,7 @@ class Appender:
 
     @staticmethod
     def notes_of(transcript: transcripts.Transcript) -> str:
-        refused = [f"The provider answered with an error: {transcript.refusal}"] if transcript.refusal else []
-        return "\n".join(" ".join(note.split()) for note in [*refused, *transcript.notes])
+        return "\n".join(" ".join(note.split()) for note in transcript.notes)
 
     def add(self, model: type[Model], size: int, /, **values: Any) -> Row:
         values["task_id"] = self.task.id
@@ -95,13 +96,23 @@ class Appender:
         when = self.when(turn.at if turn else None)
         message = self.add(Message, len(text), after_round=self.task.requests, role=role, text=text, created_at=when)
         if turn and turn.sub_agent:
-            self.add(SubAgentMark, 0, message_id=message, name=turn.sub_agent)
+            self.add(SubAgentMark, 0, message_id=message, **self.run_of(turn))
         for key in keys:
             self.places.setdefault(key, {"message_id": message})
+
+    def run_of(self, turn: transcripts.Turn) -> dict[str, Any]:
+        first = turn.messages[0]
+        if first.thread not in self.runs:
+            number, position = self.positions.get(first.started_by, (None, None))
+            started = {"call_round": number, "call_position": position}
+            self.runs[first.thread] = {"name": turn.sub_agent, "run": len(self.runs) + 1, **started}
+        return self.runs[first.thread]
 
     def add_turn(self, turn: transcripts.Turn) -> None:
         first = turn.messages[0]
         index = first.index
+        if turn.sub_agent:  # Only a run's first turn knows its call, and it may make no row.
+            self.run_of(turn)
         if first.instructions:
             self.add_message("system", first.instructions, turn)
         if first.round is not None:
@@ -130,7 +141,7 @@ class Appender:
         round_ = self.add(Round, 2 * len(raw), number=self.task.requests, created_at=self.when(turn.at), **said)
         self.add_attempt(turn, self.task.requests, request or {})
         if turn.sub_agent:
-            self.add(SubAgentMark, 0, round_id=round_, name=turn.sub_agent)
+            self.add(SubAgentMark, 0, round_id=round_, **self.run_of(turn))
         for message in turn.messages:
             self.places.setdefault(message.index, {"round_id": round_})
         for position, call in enumerate(turn.calls):
@@ -138,6 +149,7 @@ class Appender:
             made["kind"] = self.kind_of(call)
             proposal = self.add(Proposal, len(call.arguments), round_id=round_, position=position, **made)
             self.task.calls += 1
+            self.positions[call] = self.task.requests, position
             self.places[call] = {"round_id": round_, "proposal_id": proposal}
             if call.result:
                 self.add_result(proposal, call.result)
@@ -172,7 +184,17 @@ class Appender:
 
     def add_finding(self, found: transcripts.Finding, entries: list[transcripts.Message]) -> None:
         words = {"rule": found.rule, "severity": found.severity, "cause": found.cause, "mend": found.mend}
-        self.add(Finding, 0, message_index=found.message_index, **words, **self.place_of(found, entries))
+        place = self.place_of(found, entries)
+        self.add(Finding, 0, message_index=found.message_index, is_refused=found.is_refused, **words, **place)
+
+    def add_provider_error(self, error: transcripts.ProviderError, entries: list[transcripts.Message]) -> None:
+        """It stands at the message that it names, or at the call there if a finding explains it."""
+        index = error.message_index
+        is_at_finding = error.finding is not None and error.finding.message_index == index
+        call = error.finding.call if error.finding and is_at_finding else None
+        place = self.place_of(transcripts.Finding(PROVIDER_ERROR, "error", index, "", "", call), entries)
+        words = {"rule": PROVIDER_ERROR, "severity": "error", "cause": error.cause, "mend": error.mend}
+        self.add(Finding, 0, message_index=index, is_refused=True, provider_said=error.words, **words, **place)
 
     def place_of(self, found: transcripts.Finding, entries: list[transcripts.Message]) -> Place:
         at_call, at_entry = self.places.get(found.call), self.places.get(found.message_index)

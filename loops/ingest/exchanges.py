@@ -20,7 +20,7 @@ from loops.ingest.bodies import Ending, Reply, Request
 from loops.ingest.bulk import Row, insert
 from loops.ingest.matching import Match
 from loops.ingest.models import Landmark
-from loops.insight.models import Import
+from loops.insight.models import PROVIDER_ERROR, Import
 from loops.models import Account, Attempt, Origin, Proposal, Round, Task
 from loops.models.db import advisory_lock
 from loops.models.fields import ContentField
@@ -29,6 +29,7 @@ from loops.tools.agent import ExternalAgent
 from loops.transcripts import Call, Finding, Result, Transcript, Turn
 
 REWRITTEN = "The client trimmed or rewrote the history here. From now on the model was not sent all that stands above."
+_ABOUT_THE_REQUEST = (400, 422)
 _OPEN_CALLS = """
     SELECT p.id, r.number, p.position, p.call_id FROM loops_round r JOIN loops_proposal p ON p.round_id = r.id
     WHERE r.task_id = %s AND r.number >= %s AND NOT EXISTS (SELECT 1 FROM loops_toolresult WHERE proposal_id = p.id)
@@ -97,6 +98,8 @@ def finish(begun: Begun, reply: Reply, ending: Ending) -> None:
         failed = transcripts.Message("assistant", started_at=ending.started_at, at=ending.at)
         appender.add_attempt(Turn([failed]), task.requests + 1, facts)
     whole = Transcript(transcript.format, [*transcript.messages, *reply.messages], transcript.request)
+    if ending.status in _ABOUT_THE_REQUEST and not reply.messages:
+        whole.refusal = reply.error
     _add_findings(appender, begun, whole, is_refused=bool(reply.error) and not reply.messages)
     appender.save()
     if not reply.error:
@@ -131,6 +134,7 @@ def _add_settings(appender: Appender, transcript: Transcript, at: datetime, is_n
     if is_new:
         declared = jsontext.dumps(request.tools) if request.tools else ""
         facts = {"format": transcript.format, "model": request.model, "has_times": True}
+        facts["checked"] = transcripts.what_was_checked(transcript)
         appender.add(Import, len(declared), source="", tools=declared, envelope="{}", **facts)
     elif request.tools and tools != task.recording.tools:
         Import.objects.filter(task=task).update(tools=jsontext.dumps(request.tools))
@@ -204,10 +208,15 @@ def _add_findings(appender: Appender, begun: Begun, whole: Transcript, is_refuse
         for each in transcripts.lint(whole, 0 if is_refused else begun.since)
         if (each.message_index is None or each.message_index >= first) and (each.rule != "open_call" or is_refused)
     ]
-    if not found:
+    error = transcripts.explain(whole, found)
+    if not (found or error):
         return
     entries = whole.entries
-    _place_earlier(appender, begun, [each.message_index for each in found if each.message_index is not None], entries)
+    indexes = [each.message_index for each in found] + [error.message_index if error else None]
+    _place_earlier(appender, begun, [index for index in indexes if index is not None], entries)
+    if error:
+        task.findings.filter(rule=PROVIDER_ERROR, provider_said=error.words).delete()  # The client has tried again.
+        appender.add_provider_error(error, entries)
     stored: set[tuple[str, str, int | None]] = set(task.findings.values_list("rule", "cause", "round_id"))
     for each in found:
         if not _is_stored(each, appender.place_of(each, entries).get("round_id"), stored):

@@ -17,7 +17,11 @@ def lay_out(task: Task, transcript: transcripts.Transcript, source: str, heavies
         appender.add_message("system", transcript.request.instructions)
     for turn in transcript.turns():
         appender.add_turn(turn)
-    for finding in transcripts.lint(transcript):
+    findings = transcripts.lint(transcript)
+    error = transcripts.explain(transcript, findings)
+    if error:
+        appender.add_provider_error(error, appender.entries)
+    for finding in findings:
         appender.add_finding(finding, appender.entries)
     return appender.parts
 
@@ -40,6 +44,7 @@ class _FileAppender(Appender):
             call.result and call.result.at for call in transcript.calls
         )
         noted = {"notes": self.notes_of(transcript), "has_times": has_times}
+        noted["checked"] = transcripts.what_was_checked(transcript)
         self.add(Import, len(tools) + len(envelope), tools=tools, envelope=envelope, **facts, **noted)
         first = size = 0
         for end, line in enumerate(self.raw, 1):

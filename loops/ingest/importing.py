@@ -2,6 +2,7 @@
 
 - `Task`: origin `import`, status `imported`, agent "import", no setup. `requests` and `calls` count its
   rounds and proposals. `identity` comes from the team and the transcript's digest, so importing twice adds nothing.
+  A log that has grown extends its task: see `growing`.
   `detail` is empty unless the import was cut off. `task.imported` (an `Import`) has the format, source and model; it
   is absent once the task is erased.
 - `Round`, one for each reply of the model: `finish_reason` and `stop_reason` are empty, as we judged nothing. A round
@@ -14,10 +15,10 @@
   that the model did not make. What we do not understand may be reasoning, so `other` is for developers only.
 - `Finding` (`task.findings`, in the file's order): `proposal` and its `round`, or `round` alone, or `message`, or none
   of them for the request as a whole. Its cause quotes the transcript, so mask it. A page gives it the anchor
-  `finding-<pk>`, where a pasted request is sent.
+  `finding-<pk>`, where a pasted request is sent. The provider's own error is one too, with the rule `provider_error`.
 - `RawEntries` and `Import.envelope` keep the whole file. They hold reasoning, so they are for developers only.
 - `Attempt`, one for each round whose model, usage or duration the file gives. It has no status.
-- `SubAgentMark`: on each round and message of a sub-agent.
+- `SubAgentMark`: on each round and message of a sub-agent. They follow the round whose call started the run.
 
 A row's `created_at` is its real time where the file gives one, and otherwise exactly the task's own.
 """
@@ -26,10 +27,12 @@ import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from django.db import IntegrityError, connection
 
 from loops.core.digests import digest
+from loops.ingest import growing
 from loops.ingest.bulk import Row, insert
 from loops.ingest.import_rows import Rows, lay_out
 from loops.insight.models import Change, RawEntries
@@ -47,12 +50,18 @@ _PARTS_A_BREATH = 5
 @dataclass(frozen=True)
 class Stored:
     task_id: str
-    is_new: bool
+    is_new: bool  # Something was added.
+    is_extended: bool = False  # It was added to the task of an earlier state of the same log.
 
 
 def store(transcripts: Iterable[tuple[Task, Transcript, str]]) -> Iterator[Stored]:
     """Store each unsaved task with its transcript and its source's name, a few to a transaction, in order."""
-    batches = _batches(transcripts)
+    rest = iter(transcripts)
+    first = list(islice(rest, 1))
+    if first and growing.may_grow(first[0][1]) and (stored := _store_as_growth(*first[0])):
+        yield stored
+        first = []
+    batches = _batches(chain(first, rest))
     # The database does its work outside Python's lock, so the next batch is laid out meanwhile.
     with ThreadPoolExecutor(1, "import") as ahead:
         coming = ahead.submit(next, batches, None)
@@ -62,6 +71,14 @@ def store(transcripts: Iterable[tuple[Task, Transcript, str]]) -> Iterator[Store
                 yield _store_in_parts(batch)
             else:
                 yield from _store_whole(batch)
+
+
+def _store_as_growth(task: Task, transcript: Transcript, source: str) -> Stored | None:
+    holder = growing.holder_of(task)
+    if holder:
+        return Stored(holder, False)
+    extended = growing.extend(task, transcript, source)
+    return Stored(extended, True, is_extended=True) if extended else None
 
 
 def _batches(transcripts: Iterable[tuple[Task, Transcript, str]]) -> Iterator[list[Rows]]:

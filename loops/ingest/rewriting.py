@@ -36,12 +36,16 @@ def rewrite(task: Task, transcript: transcripts.Transcript, findings: list[trans
     appender = recordings.RecordingAppender(task, request)
     tools = jsontext.dumps(request.tools) if request.tools else ""
     facts = {"format": transcript.format, "model": request.model, "notes": appender.notes_of(transcript)}
+    facts["checked"] = transcripts.what_was_checked(transcript)
     appender.add(Import, len(tools), source="", tools=tools, envelope="{}", has_times=True, **facts)
     for turn in transcript.turns():
         appender.add_turn(turn)
     if transcript.refusal:
         appender.add_attempt(Turn([transcripts.Message("assistant")]), task.requests + 1, {"error": transcript.refusal})
     entries = transcript.entries
+    error = transcripts.explain(transcript, findings)
+    if error:
+        appender.add_provider_error(error, entries)
     for finding in findings:
         appender.add_finding(finding, entries)
     by_round = _by_round(appender.parts[0].rows)

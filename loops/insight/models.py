@@ -5,6 +5,8 @@ from django.db import models
 from loops.models import Message, Proposal, Round, Task
 from loops.models.fields import CompressedTextField, ContentField
 
+PROVIDER_ERROR = "provider_error"  # The rule of a `Finding` that holds the provider's own error.
+
 
 class Finding(models.Model):
     """What lint said of an import. It stands at its proposal, else its round or message, else above them all."""
@@ -14,10 +16,14 @@ class Finding(models.Model):
     severity = models.CharField(max_length=8)  # "error", "warning" or "info".
     cause = ContentField()
     mend = models.TextField()
+    is_refused = models.BooleanField(default=False)  # A provider refuses a request that has it.
+    provider_said = ContentField(blank=True, default="")  # Of a provider's error, which `cause` then explains.
     message_index = models.PositiveIntegerField(null=True)  # In the file's own list, from 0.
     message = models.ForeignKey(Message, models.CASCADE, null=True, related_name="findings")
     round = models.ForeignKey(Round, models.CASCADE, null=True, related_name="findings")
     proposal = models.ForeignKey(Proposal, models.CASCADE, null=True, related_name="findings")
+
+    is_said_above = False  # Set by a page that shows it under a provider's error which it explains.
 
     class Meta:
         ordering = ["id"]
@@ -37,6 +43,7 @@ class Import(models.Model):
     tools = ContentField(blank=True, has_own_keys=True)  # JSON: each declared tool's schema by name, or empty.
     envelope = ContentField()  # JSON: the record less its messages. For developers only.
     notes = ContentField(blank=True, default="")  # How it was read, and what else to know: a sentence a line.
+    checked = models.TextField(blank=True, default="")  # Which rules lint applied, in a sentence.
     has_times = models.BooleanField(default=False)  # Its rows' `created_at` is the file's, or else the task's own.
 
     def __str__(self) -> str:
@@ -50,6 +57,10 @@ class SubAgentMark(models.Model):
     round = models.OneToOneField(Round, models.CASCADE, null=True, related_name="sub_agent")
     message = models.OneToOneField(Message, models.CASCADE, null=True, related_name="sub_agent")
     name = ContentField()
+    run = models.PositiveIntegerField(null=True)  # Which of the task's runs of a sub-agent, from 1.
+    # The call that started the run, where that is known.
+    call_round = models.PositiveIntegerField(null=True)
+    call_position = models.PositiveIntegerField(null=True)
 
     def __str__(self) -> str:
         return f"sub-agent mark {self.pk} of {self.task_id}"

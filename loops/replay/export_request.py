@@ -1,6 +1,7 @@
 """A task as one Chat Completions request."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
@@ -8,12 +9,17 @@ from typing import Any
 
 from simplejson import RawJSON
 
+from loops.core.digests import digest
 from loops.core.masking import Mask
 from loops.insight.models import Import
 from loops.models import Message, Round, Task
 from loops.models.transcript import Entry, result_of
+from loops.providers import wire_name
+from loops.transcripts.request import provider_of
 
 Json = dict[str, Any]
+# Google's own stand-in. The real signature is sealed reasoning, which cannot be masked.
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
 def as_request(task: Task, entries: list[Entry], mask: Mask) -> Json:
@@ -25,13 +31,12 @@ def as_request(task: Task, entries: list[Entry], mask: Mask) -> Json:
         model = replace(task.setup.model, api="chat", stream=False, web_search=False, tool_choice=None)
         body = model.wire_format.opening(model, "", task.setup.specs, "")
         messages.append({"role": "system", "content": task.setup.value["system"]})
-    thinks = body.get("thinking") == {"type": "enabled"}
-    taken: set[str] = set()
+    writer = _Writer(task, body, mask)
     for entry in entries:
         if isinstance(entry, Round):
-            messages += _round(entry, mask, taken, thinks)
+            messages += writer.round(entry)
         elif entry.role not in ("other", "mark"):
-            messages.append(_message(entry, mask, taken, thinks))
+            messages.append(writer.message(entry))
     return body | {"messages": messages}
 
 
@@ -50,34 +55,49 @@ def _imported_settings(task: Task, mask: Mask) -> Json:
     return {name: value for name, value in {"model": source.model, "tools": tools}.items() if value}
 
 
-def _message(message: Message, mask: Mask, taken: set[str], thinks: bool) -> Json:
-    if message.role == "tool":
-        return {"role": "tool", "tool_call_id": _unique("no_call", taken), "content": mask.json(message.text)}
-    role = {"staff": "assistant", "notice": "user"}.get(message.role, message.role)
-    left_out = ["[A picture is left out here, since it cannot be masked.]" for _ in message.attached]
-    said = {"role": role, "content": "\n".join([mask.text(message.text), *left_out])}
-    return said | {"reasoning_content": ""} if thinks and role == "assistant" else said
+class _Writer:
+    """Writes each entry as the provider of the request's model takes it."""
 
+    def __init__(self, task: Task, body: Json, mask: Mask) -> None:
+        self.mask, self.is_own = mask, not task.ran_elsewhere
+        self.provider = provider_of(body.get("model", ""))
+        self.thinks = body.get("thinking") == {"type": "enabled"} or (self.provider == "deepseek" and not self.is_own)
+        self.id_pattern = {"mistral": "[A-Za-z0-9]{9}", "openai": ".{1,40}"}.get(self.provider, ".+")
+        self.taken: set[str] = set()
 
-def _round(round_: Round, mask: Mask, taken: set[str], thinks: bool) -> Iterator[Json]:
-    if not (round_.is_accepted or round_.proposed):
-        return  # Its text was never an answer, and was never sent back.
-    message: Json = {"role": "assistant", "content": mask.text(round_.text or "")}
-    if thinks or round_.reasoning is not None:
-        message["reasoning_content"] = mask.text(round_.reasoning or "")
-    calls = [(_unique(mask.text(proposal.wire_id) or "call", taken), proposal) for proposal in round_.proposed]
-    for call_id, proposal in calls:
-        function = {"name": mask.text(proposal.tool), "arguments": mask.json(proposal.arguments or "")}
-        message.setdefault("tool_calls", []).append({"id": call_id, "type": "function", "function": function})
-    yield message
-    for call_id, proposal in calls:
-        if result := result_of(proposal):
-            yield {"role": "tool", "tool_call_id": call_id, "content": mask.json(result.text)}
+    def message(self, message: Message) -> Json:
+        if message.role == "tool":
+            return {"role": "tool", "tool_call_id": self._unique("no_call"), "content": self.mask.json(message.text)}
+        role = {"staff": "assistant", "notice": "user"}.get(message.role, message.role)
+        left_out = ["[A picture is left out here, since it cannot be masked.]" for _ in message.attached]
+        said = {"role": role, "content": "\n".join([self.mask.text(message.text), *left_out])}
+        return said | {"reasoning_content": ""} if self.thinks and role == "assistant" else said
 
+    def round(self, round_: Round) -> Iterator[Json]:
+        if not (round_.is_accepted or round_.proposed):
+            return  # Its text was never an answer, and was never sent back.
+        mask = self.mask
+        message: Json = {"role": "assistant", "content": mask.text(round_.text or "")}
+        if self.thinks or round_.reasoning is not None:
+            message["reasoning_content"] = mask.text(round_.reasoning or "")
+        calls = [(self._unique(mask.text(proposal.wire_id) or "call"), proposal) for proposal in round_.proposed]
+        for call_id, proposal in calls:
+            name = wire_name(mask.text(proposal.tool)) if self.is_own else mask.text(proposal.tool)
+            function = {"name": name, "arguments": mask.json(proposal.arguments or "")}
+            message.setdefault("tool_calls", []).append({"id": call_id, "type": "function", "function": function})
+        if calls and self.provider == "google":
+            message["tool_calls"][0] |= _UNSIGNED
+        yield message
+        for call_id, proposal in calls:
+            if result := result_of(proposal):
+                yield {"role": "tool", "tool_call_id": call_id, "content": mask.json(result.text)}
 
-def _unique(wanted: str, taken: set[str]) -> str:
-    call_id, number = wanted, len(taken)
-    while call_id in taken:
-        call_id = f"{wanted}_{(number := number + 1)}"
-    taken.add(call_id)
-    return call_id
+    def _unique(self, wanted: str) -> str:
+        call_id, number = wanted, len(self.taken)
+        while call_id in self.taken or not re.fullmatch(self.id_pattern, call_id, re.DOTALL):
+            number += 1
+            call_id = f"{wanted}_{number}"
+            if not re.fullmatch(self.id_pattern, call_id, re.DOTALL):
+                call_id = digest(call_id)[:9]
+        self.taken.add(call_id)
+        return call_id

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from loops.core import results
 from loops.core.vocabulary import IN_DOUBT, Code, Outcome, StopReason
+from loops.insight.models import SubAgentMark
 from loops.models import Message, Proposal, Round, Source, Task, ToolResult
-from loops.models.transcript import Entry, operation_of, result_of
+from loops.models.transcript import Entry, load_transcript, operation_of, result_of, rounds_of
 from loops.providers import wire_id, wire_name
 from loops.tools.agent import Agent
 
@@ -15,6 +16,17 @@ _IN_DOUBT = replace(
     results.failure("OUTCOME_UNKNOWN", "This write was sent, and nobody knows yet whether it happened."),
     outcome=Outcome.UNKNOWN,
 )
+
+
+def main_conversation(task: Task) -> list[Entry]:
+    """The transcript without its sub-agents' steps. A sub-agent's own log holds nothing else, and is kept whole."""
+    entries = load_transcript(task)
+    if not task.ran_elsewhere:
+        return entries
+    marks = list(SubAgentMark.objects.filter(task=task).values_list("round_id", "message_id"))
+    rounds, messages = {each for each, _ in marks}, {each for _, each in marks}
+    main = [entry for entry in entries if entry.pk not in (rounds if isinstance(entry, Round) else messages)]
+    return main if rounds_of(main) else entries
 
 
 def spoken(entries: Iterable[Entry]) -> list[Entry]:

@@ -59,7 +59,7 @@ def digest_of(mask: Mask) -> str:
 
 
 def _document(task_id: str, mask: Mask, texts: Iterable[tuple[str, str]]) -> Document:
-    passages = [(label, _readable(text, mask)) for label, text in texts if text]
+    passages = [(label, readable(text, mask)) for label, text in texts if text]
     terms = " ".join(terms_of("\n".join(text for _, text in passages))).encode()
     if len(terms) > MAX_TERM_BYTES:
         terms = terms[:MAX_TERM_BYTES].rpartition(b" ")[0]
@@ -67,7 +67,7 @@ def _document(task_id: str, mask: Mask, texts: Iterable[tuple[str, str]]) -> Doc
     return Document(task_id=task_id, mask_digest=digest_of(mask), terms=terms.decode(), passages=lines)
 
 
-def _readable(text: str, mask: Mask) -> str:
+def readable(text: str, mask: Mask) -> str:
     """One line, with JSON's escapes spelled out. That can spell out a sensitive value, so it is masked again."""
     shown = line = mask.shown(text)
     if line.startswith(("{", "[", '"')):

@@ -1,5 +1,6 @@
 """Find tasks by their words."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -24,6 +25,15 @@ _MATCHES_LOOKED_AT = 2000
 class Snippet:
     label: str
     pieces: list[tuple[str, bool]]  # Text, and whether to mark it.
+
+    @property
+    def round(self) -> int | None:
+        found = re.match(r"Round (\d+)", self.label)
+        return int(found[1]) if found else None
+
+    @property
+    def found(self) -> str:
+        return next((text for text, is_marked in self.pieces if is_marked), "")
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,19 @@ from typing import Any
 from loops.core.vocabulary import Outcome
 from loops.insight.models import DailyTotal, Tally
 from loops.models import Operation, Proposal, Task
+from loops.stats import problems
 from loops.stats.counted import BY_PEOPLE, DECISION, EXPERIMENTS
 
 # Series of counts by name: "stops", "tasks", "waits", "spent", "usage", and for each tool "calls:NAME" and
 # "writes:NAME". These are histograms: "tokens", "cost", "wait_seconds", and for each tool "seconds:NAME".
+# For each version of the instructions, "problems:VERSION" counts its tasks, and those with each kind of problem.
 Counts = defaultdict[str, Counter[str]]
+PROBLEMS = "problems:"
+OTHER_VERSIONS = "others"
+_MOST_VERSIONS = 30  # In a day's total. A program may write each customer's name into its instructions.
 COST_UNIT = Decimal("1e-9")  # Whole numbers can be added and taken out again exactly.
 _STEP = math.log(1.1)  # A histogram's buckets are a tenth apart, so a percentile is within 5%.
+_OF_A_TASK = ("created_at", "team", "agent", "origin", "setup", "status", "stop_reason", "tokens", "cost_text")
 _SMALLEST = 1e-9
 
 
@@ -58,10 +64,18 @@ class Counted:
 def count(task_ids: Collection[str]) -> dict[str, Counted]:
     live = Task.objects.filter(pk__in=task_ids).exclude(origin__in=EXPERIMENTS)
     counted = {}
-    for task in live.only("created_at", "team", "agent", "status", "stop_reason", "tokens", "cost_text"):
+    tasks = list(live.only(*_OF_A_TASK))
+    for task in tasks:
         counted[task.pk] = Counted(task.pk, (task.created_at.date(), task.team, task.agent))
         _count_ending(counted[task.pk].counts, task)
         _count_usage(counted[task.pk].counts, task)
+    started = {task.pk: task.created_at for task in tasks}
+    for task_id, versions in problems.by_version(tasks).items():
+        for version, kinds in versions.items():
+            series = counted[task_id].counts[PROBLEMS + version]
+            series.update(["tasks", *kinds])
+            # Its mean tells which of two versions that began on one day is the later.
+            series["time_of_day"] = int(started[task_id].timestamp() * 1000) % 86_400_000
     calls = Proposal.objects.filter(task_id__in=counted)
     columns = ("task_id", "tool", "kind", "result__outcome", "result__seconds", "operation__unknown_at")
     for task_id, tool, kind, outcome, seconds, unknown_at in calls.values_list(*columns):
@@ -81,9 +95,15 @@ def replace(counted: list[Counted]) -> None:
     changes: dict[tuple[date, str, str], Counts] = defaultdict(no_counts)
     for day, team, agent, counts in earlier.values_list("total__day", "total__team", "total__agent", "counts"):
         add(changes[day, team, agent], counts, -1)
+    keys = sorted({*changes, *(each.key for each in counted)})  # One order of locks for everyone.
+    totals = {key: _locked_total(key) for key in keys}
+    versions = {key: {name for name in total.counts if name.startswith(PROBLEMS)} for key, total in totals.items()}
     for each in counted:
+        _limit_versions(each.counts, versions[each.key])
         add(changes[each.key], each.counts)
-    totals = {key: _add_to_total(key, changes[key]) for key in sorted(changes)}  # One order of locks for everyone.
+    for key, total in totals.items():
+        total.counts = {name: +series for name, series in total_of([total.counts, changes[key]]).items() if +series}
+        total.save(update_fields=["counts"])
     earlier.delete()
     Tally.objects.bulk_create(
         Tally(task_id=each.task_id, total=totals[each.key], counts=each.counts) for each in counted
@@ -97,12 +117,17 @@ def total_of(parts: Iterable[Mapping[str, Mapping[str, int]]]) -> Counts:
     return counts
 
 
-def _add_to_total(key: tuple[date, str, str], change: Counts) -> DailyTotal:
+def _locked_total(key: tuple[date, str, str]) -> DailyTotal:
     day, team, agent = key
-    total, _ = DailyTotal.objects.select_for_update().get_or_create(day=day, team=team, agent=agent)
-    total.counts = {name: +series for name, series in total_of([total.counts, change]).items() if +series}
-    total.save(update_fields=["counts"])
-    return total
+    return DailyTotal.objects.select_for_update().get_or_create(day=day, team=team, agent=agent)[0]
+
+
+def _limit_versions(counts: Counts, known: set[str]) -> None:
+    for name in [name for name in counts if name.startswith(PROBLEMS)]:
+        if name in known or len(known) < _MOST_VERSIONS:
+            known.add(name)
+        else:
+            counts[PROBLEMS + OTHER_VERSIONS] |= counts.pop(name)
 
 
 def _count_ending(counts: Counts, task: Task) -> None:

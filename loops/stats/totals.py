@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 
-from django.db.models import Value
+from django.db.models import Exists, OuterRef, Q, QuerySet, Value
 
 from loops.core.vocabulary import Status
 from loops.insight.models import Change, DailyTotal, Tally
@@ -46,11 +46,7 @@ class Totals:
 
 def read(scope: Scope) -> Totals:
     """The stored totals, with the tasks that have moved on since they were counted put right."""
-    moving = Task.objects.filter(status__in=[Status.QUEUED, Status.RUNNING]).filter(scope.of_task())
-    changed = Change.objects.filter(scope.of_task("task__"))
-    found = [*moving.values_list("pk")[: _COUNTED_AFRESH + 1], *changed.values_list("task_id")[: 4 * _COUNTED_AFRESH]]
-    stale = list(dict.fromkeys(pk for (pk,) in found))
-    is_behind, stale = len(stale) > _COUNTED_AFRESH or len(found) >= 4 * _COUNTED_AFRESH, stale[:_COUNTED_AFRESH]
+    stale, is_behind = _stale_tasks(scope)
     stored = DailyTotal.objects.filter(scope.account.visibility(), day__range=(scope.since, scope.until or date.max))
     added = (stored.filter(agent=scope.agent) if scope.agent else stored).values_list(
         "day", "agent", "counts", Value(1)
@@ -63,3 +59,21 @@ def read(scope: Scope) -> Totals:
         day, _, agent = counted.key
         tallies.add(by_day[day, agent], counted.counts)
     return Totals(by_day, is_behind)
+
+
+def tasks_with(scope: Scope, version: str, problem: str = "") -> QuerySet[Task]:
+    """Those that `read` counts under this version of the instructions, and this kind of problem if one is given."""
+    series, key = tallies.PROBLEMS + version, problem or "tasks"
+    stale, _ = _stale_tasks(scope)
+    afresh = [each.task_id for each in tallies.count(stale).values() if each.counts[series][key]]
+    stored = Q(Exists(Tally.objects.filter(task=OuterRef("pk"), **{f"counts__{series}__has_key": key})))
+    return scope.tasks().filter((stored & ~Q(pk__in=stale)) | Q(pk__in=afresh))
+
+
+def _stale_tasks(scope: Scope) -> tuple[list[str], bool]:
+    """Those that have moved on since they were counted, and whether there are more than these."""
+    moving = Task.objects.filter(status__in=[Status.QUEUED, Status.RUNNING]).filter(scope.of_task())
+    changed = Change.objects.filter(scope.of_task("task__"))
+    found = [*moving.values_list("pk")[: _COUNTED_AFRESH + 1], *changed.values_list("task_id")[: 4 * _COUNTED_AFRESH]]
+    stale = list(dict.fromkeys(pk for (pk,) in found))
+    return stale[:_COUNTED_AFRESH], len(stale) > _COUNTED_AFRESH or len(found) >= 4 * _COUNTED_AFRESH

@@ -1,15 +1,17 @@
 """The debugging pages in Chromium, served by the real program and its worker."""
 
+import io
 import json
 import re
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
+from PIL import Image
 from playwright.sync_api import expect
 
 from tests.support.product import Product, eventually
 from tests.support.provider import answer, call, propose
-from tests.support.transcripts import calls, result, says, user
+from tests.support.transcripts import calls, long_log, result, says, user
 
 AGENTS = """
 import os
@@ -33,7 +35,7 @@ def console(tmp_path_factory, running_provider, chromium, pytestconfig):
     with Product(tmp_path_factory.mktemp("console")) as product:
         product.write_agents(AGENTS, running_provider)
         product.env |= {"PYTHONPATH": str(pytestconfig.rootpath), "COUNTERSIGN_REQUEST_BYTES": "600000"}
-        product.add_user("dana", "developer")
+        product.add_user("dana", "developer", "operator")
         product.serve()
         yield product
 
@@ -109,3 +111,36 @@ def test_fork_with_an_edited_result_and_compare(console, page, provider):
     assert_accessible(page)
     eventually(lambda: page.goto("/overview/") and page.get_by_text("Final answer").count())
     assert_accessible(page)
+
+
+def test_e_walks_through_every_problem_of_a_long_transcript(console, page):
+    page.goto(f"{console.url}/import/")
+    log = "\n".join(map(json.dumps, long_log(400, failing=(137, 140, 311))))
+    page.set_input_files("#files", {"name": "log.jsonl", "mimeType": "text/plain", "buffer": log.encode()})
+    page.locator("#import").evaluate("form => form.requestSubmit()")
+    expect(page.locator("#outline")).to_contain_text("3 failed")
+    assert_accessible(page)
+    for number in (137, 140, 311, 137):
+        page.wait_for_load_state()
+        page.keyboard.press("e")
+        expect(page.locator(f"#call-{number}-1")).to_be_focused()
+    page.fill("#find", "output 260.")
+    page.keyboard.press("Enter")
+    page.get_by_role("link", name="Round 260, result").click()
+    expect(page.locator("#call-260-1")).to_be_in_viewport()
+    assert_accessible(page)
+
+
+def test_a_new_task_keeps_its_picture_when_another_field_is_refused(console, page):
+    picture = io.BytesIO()
+    Image.new("RGB", (4, 4)).save(picture, "PNG")
+    page.goto(f"{console.url}/tasks/new/")
+    page.fill("#id_prompt", "Look at this.")
+    page.set_input_files("#attachments", {"name": "lamp.png", "mimeType": "image/png", "buffer": picture.getvalue()})
+    page.get_by_text("Reference, link and context").click()
+    page.fill("#id_context", "{")
+    page.get_by_role("button", name="Start task").click()
+    expect(page.locator("#start")).to_contain_text("This cannot be used")
+    page.fill("#id_context", "")
+    page.get_by_role("button", name="Start task").click()
+    expect(page.locator("#rounds img")).to_have_count(1)

@@ -5,6 +5,7 @@ import pytest
 from loops.actions import decisions, tasks
 from loops.audit.models import Entry
 from loops.models import Task
+from loops.providers import wire_name
 from loops.runner import agent_registry
 from loops.tools.registry import load_agents
 from tests.support.bank import order_call, refund_call
@@ -59,7 +60,9 @@ def test_an_exported_request_imports_again_with_every_call_and_result(engine, ev
         for task in (eventful, Task.objects.get(pk=stored.task_id))
     )
     assert len(after) == 7
-    assert after == [tuple(map(eventful.mask.json, row)) for row in before]
+    assert after == [
+        tuple(map(eventful.mask.json, row)) for row in [(wire_name(tool), *rest) for tool, *rest in before]
+    ]
     assert "swordfish" not in exported.text
     assert [tool["function"]["name"] for tool in exported.json()["tools"]] == ["get_order", "refund"]
     assert json.loads(Entry.objects.get(kind="task.export", task=eventful.pk).facts)["format"] == "request"

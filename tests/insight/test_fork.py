@@ -131,3 +131,17 @@ def test_a_write_that_is_unknown_in_the_original_stays_unknown_in_a_fork_and_its
         page = words(engine.client("developer").get(f"/tasks/{task.pk}/"))
         assert (page.count("Unknown in the original"), "Did not happen" in page) == (2, False)
         assert "No outcome in the original" in page
+
+
+def test_a_fork_that_would_be_useless_is_warned_of_and_can_be_started_all_the_same(engine, bank):
+    parent = engine.run(propose(order_call()), propose(order_call()))
+    engine.serve(*bank.tools, budget=Budget(requests=2))
+    client, url = engine.client("developer"), f"/tasks/{parent.pk}/fork/?round=3"
+    form = {"agent": "shop", "reads": "recorded", "result_0": '{"ok": true,'}
+    warned = client.post(url, form)
+    assert "would stop at once: 2 requests" in words(warned)
+    assert "The edited result of call 1 is not valid JSON" in words(warned)
+    assert not parent.forks.exists()
+    despite = warned.context["despite"]
+    assert client.post(url, form | {"despite": despite, "new_message": "Afresh."}).status_code == 422
+    assert client.post(url, form | {"despite": despite}).status_code == 302

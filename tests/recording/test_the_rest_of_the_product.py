@@ -157,11 +157,16 @@ def test_a_long_recording_opens_at_the_cause_of_its_refusal(engine, dana):
     history = [user("Hi"), said(propose(call("track", {}, call_id="lost")))]
     for number in range(60):
         history += [user(f"Message {number}"), said(answer("Yes."))]
-    task = dana.chat([*history, user("Well?")], as_json({"error": {"message": "A call has no result."}}, 400))
+    task = dana.chat(
+        [*history, user("Well?")], as_json({"error": {"message": "No tool output found for tool call lost."}}, 400)
+    )
     page = engine.client("operator").get(f"/tasks/{task.pk}/")
     assert page.text.count(" autofocus") == 1
     assert f'id="finding-{task.findings.get(rule="unanswered_call").pk}"' in page.text
-    assert "The provider said: A call has no result." in words(page)
+    assert (
+        "The provider said message 1 Go there No tool output found for tool call lost. The conversation goes on"
+        in words(page)
+    )
 
 
 @pytest.fixture

@@ -190,7 +190,7 @@ def test_the_page_says_which_setting_captures_content_and_what_the_provider_refu
     weave()
     pages = {task.agent: engine.client("operator").get(f"/tasks/{task.pk}/") for task in Task.objects.all()}
     assert "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT" in words(pages["bare"])
-    assert "The provider said: 400: a call has no result" in words(pages["refused"])
+    assert "The provider said 400: a call has no result Lint cannot explain" in words(pages["refused"])
 
 
 def test_the_senders_token_is_not_stored_with_its_spans(dana):

@@ -35,3 +35,17 @@ def import_bytes(data, by=SYSTEM, **options):
 def imported(*messages, by=SYSTEM, team="", **envelope):
     [stored] = import_bytes(json.dumps({"messages": messages, **envelope}).encode(), by, team=team)
     return Task.objects.get(pk=stored.task_id)
+
+
+def log_line(kind, content, **fields):
+    """A line of a Claude Code log."""
+    return {"type": kind, "sessionId": "s", "message": {"role": kind, "content": content}, **fields}
+
+
+def long_log(rounds, failing=()):
+    lines = [log_line("user", "<environment_context>/repo</environment_context>"), log_line("user", "Fix the build")]
+    for number in range(1, rounds + 1):
+        made = {"type": "tool_use", "id": f"t{number}", "name": "Bash", "input": {"command": f"make {number}"}}
+        told = {"type": "tool_result", "tool_use_id": f"t{number}", "content": f"Output {number}."}
+        lines += [log_line("assistant", [made]), log_line("user", [told | {"is_error": number in failing}])]
+    return lines

@@ -66,5 +66,7 @@ def _import(path: Path, team: str, reference: str, progress: Progress) -> str:
         for each in stored:
             is_new[each.is_new] += 1
             progress.update(bar, completed=file.tell())
+    if is_new.total() == 1 and each.is_extended:
+        return f"extended {settings.PUBLIC_URL}{reverse('task', args=[each.task_id])}"
     summary = f"{is_new[True]:,} imported" + (f", {is_new[False]:,} already there" if is_new[False] else "")
     return f"{summary}, {settings.PUBLIC_URL}{reverse('task', args=[each.task_id])}" if is_new.total() == 1 else summary

@@ -12,6 +12,7 @@ from loops import masks
 from loops.actions import access, forks
 from loops.actions.errors import Refusal
 from loops.core.arguments import ArgumentError, parse_object
+from loops.core.digests import digest
 from loops.core.jsontext import escape_unstorable
 from loops.models import Actor, Right, Task
 from loops.models.transcript import Entry, result_of
@@ -97,13 +98,18 @@ def fork(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     number = max(parent.requests, 1) if asked is None else asked
     data = request.POST if request.method == "POST" else None
     form, status = ForkForm(data, parent, forks.kept_entries(parent, number), agents), 422 if data else 200
+    warnings: list[str] = []
     if form.is_valid():
+        agent_name, changes = form.cleaned_data["agent"], form.changes()
         try:
-            return redirect("task", forks.fork(actor, parent.pk, number, form.cleaned_data["agent"], form.changes()).pk)
+            warnings = forks.warnings_for(actor, parent, number, agent_name, changes)
+            if not warnings or request.POST.get("despite") == digest(warnings):
+                return redirect("task", forks.fork(actor, parent.pk, number, agent_name, changes).pk)
         except Refusal as refusal:  # The page of a refusal would lose what was typed.
             access.record_refusal(actor, refusal, "POST /tasks/<str:task_id>/fork/", task=parent.pk)
             status = refusal.status
             for name, problem in (refusal.fields or {"": refusal.detail}).items():
                 form.add_error(name if name in form.fields else None, problem)
     shown = {"form": form, "number": number, "last": parent.requests + 1}
+    shown |= {"warnings": warnings, "despite": digest(warnings)}
     return render(request, "debug/fork.html", about(parent) | shown, status=status)

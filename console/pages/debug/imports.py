@@ -81,8 +81,11 @@ def import_transcripts(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 def _to_the_fault(request: HttpRequest, stored: Stored) -> HttpResponse:
     findings = Finding.objects.filter(task_id=stored.task_id)
-    guilty = findings.filter(severity="error").first() or findings.filter(severity="warning").first()
+    guilty = findings.filter(is_refused=True).first() or findings.filter(severity="error").first()
+    guilty = guilty or findings.filter(severity="warning").first()
     guilty = guilty or findings.filter(rule="open_call").first()
+    if stored.is_extended:
+        messages.info(request, "This log was imported before and has grown since, so its task was extended.")
     if not stored.is_new:
         messages.info(request, "This transcript was imported before, so nothing was added.")
     return redirect(

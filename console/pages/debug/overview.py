@@ -23,6 +23,7 @@ from console.pages.debug import charts
 from console.pages.debug.charts import Share
 from console.pages.debug.common import whole_number
 from console.pages.debug.overview_lists import NO_SUCH_TOOL
+from console.pages.debug.overview_problems import version_rows
 from console.pages.guard import page
 from console.templatetags.ui import duration, money
 from loops.actions.errors import Invalid
@@ -81,6 +82,7 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
         "endings": {s: Share(counts["tasks"][s], finished, link("tasks", status=s)) for s in ("completed", "stopped")},
         "daily": _daily(read, period),
         "stops": [_stop(reason, count, finished, period) for reason, count in (+counts["stops"]).most_common()],
+        "versions": version_rows(read, link),
         "tools": _tools(counts, period),
         "writes": _writes(counts, period),
         "usage": _usage(usage, period),

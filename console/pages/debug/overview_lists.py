@@ -16,7 +16,9 @@ from loops.core.vocabulary import ENDED, Outcome, StopReason
 from loops.models import Actor, Right, Task, ToolResult
 from loops.models.rounds import WENT_WRONG
 from loops.models.transcript import result_of
+from loops.stats import totals
 from loops.stats.counted import BY_PEOPLE, UNDECIDED, Scope
+from loops.stats.problems import KINDS
 
 NO_SUCH_TOOL = "?"  # No tool has this name.
 DECISIONS = {
@@ -32,6 +34,7 @@ DECISIONS = {
     "undecided": "left undecided",
 }
 _SEVERAL = {"decided": BY_PEOPLE, "undecided": UNDECIDED}
+_VERSION = r"^[a-z0-9]{1,12}$"
 _ROWS_A_PAGE = 100
 MOST_LISTED = 10_000  # Past these nothing is counted, so that a list opens as fast among a million tasks.
 
@@ -50,12 +53,16 @@ class _Filters(forms.Form):
     tool = forms.CharField(required=False, max_length=200)
     outcome = _one_of(Outcome)
     decision = _one_of(DECISIONS)
+    problem = _one_of(KINDS)
+    version = forms.RegexField(_VERSION, required=False)
+    before = forms.RegexField(_VERSION, required=False)
 
 
 @page(Right.DEBUG)
 def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
-    scope, given = _read(request, actor)
-    found = scope.tasks().defer("context", "detail", "trace", "draft")
+    scope, given = read_filters(request, actor)
+    found = totals.tasks_with(scope, given["version"], given["problem"]) if given["version"] else scope.tasks()
+    found = found.defer("context", "detail", "trace", "draft")
     if given["status"]:
         found = found.filter(status__in=ENDED if given["status"] == "finished" else [given["status"]])
     if given["stop_reason"]:
@@ -64,12 +71,17 @@ def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
     found = found.exclude(cost_text="") if given["having"] == "cost" else found
     how = [given["status"], given["stop_reason"] and f"ended as {words(given['stop_reason']).lower()}"]
     how.append(given["having"] and f"with their {given['having']} known")
+    if given["version"]:
+        how += [
+            f"under the instructions {given['version'][:7]}",
+            given["problem"] and f"with {KINDS[given['problem']]}",
+        ]
     return _render(request, scope, "task", how, found, about)
 
 
 @page(Right.DEBUG)
 def calls(request: HttpRequest, actor: Actor) -> HttpResponse:
-    scope, given = _read(request, actor)
+    scope, given = read_filters(request, actor)
     found, tool = scope.calls().select_related("task", "round", "result").defer("round__message"), given["tool"]
     if tool:
         found = found.filter(kind="") if tool == NO_SUCH_TOOL else found.filter(tool=tool).exclude(kind="")
@@ -86,14 +98,14 @@ def calls(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(Right.DEBUG)
 def writes(request: HttpRequest, actor: Actor) -> HttpResponse:
-    scope, given = _read(request, actor)
+    scope, given = read_filters(request, actor)
     found, tool, decision = scope.writes().select_related("task"), given["tool"], given["decision"]
     found = found.filter(tool=tool) if tool else found
     found = found.filter(decision__in=_SEVERAL.get(decision, [decision])) if decision else found
     return _render(request, scope, "write", [tool and f"of {tool}", DECISIONS.get(decision)], found, _write)
 
 
-def _read(request: HttpRequest, actor: Actor) -> tuple[Scope, dict[str, Any]]:
+def read_filters(request: HttpRequest, actor: Actor) -> tuple[Scope, dict[str, Any]]:
     filters = _Filters(request.GET)
     if not filters.is_valid():
         name, problems = next(iter(filters.errors.items()))

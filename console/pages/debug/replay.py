@@ -11,9 +11,9 @@ from loops import masks
 from loops.actions import access, forks
 from loops.core.masking import Mask
 from loops.models import Actor, Right
-from loops.models.transcript import load_transcript
 from loops.replay import rejudge
 from loops.replay.rejudge import ReplayedRound, Ruling
+from loops.replay.sendable import main_conversation
 
 _SHOWN = 200
 
@@ -25,7 +25,7 @@ def replay(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     if not agents:
         return no_agent_page(request, actor, task)
     agent = access.find_agent(actor, request.GET.get("agent") or agents[0].name)
-    rounds = rejudge.replay(task, load_transcript(task), agent)
+    rounds = rejudge.replay(task, main_conversation(task), agent)
     mask = masks.mask_of(task)
     changes = [change for each in rounds for change in _changes(each, mask)]
     judged = [each for each in rounds if each.now]

@@ -1,5 +1,8 @@
 """Search, narrowed by the task list's filters."""
 
+from typing import Any
+from urllib.parse import urlencode
+
 from django import forms
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -9,6 +12,7 @@ from django.urls import reverse
 from console.pages.debug.common import about, whole_number
 from console.pages.guard import page
 from console.pages.tasks.filters import TaskFilters
+from console.pages.tasks.outline import FEWEST_ROUNDS
 from console.templatetags.ui import words
 from loops.core.vocabulary import Status
 from loops.insight.models import Change
@@ -41,12 +45,23 @@ def search(request: HttpRequest, actor: Actor) -> HttpResponse:
     if query := Query.parse(words_typed):
         hits, older = finding.search(filters.apply(visible), query, whole_number(request, "older"))
         shown["behind"] = Change.objects.filter(actor.account.visibility("task__team")).exists()
-        shown |= {"hits": [about(hit.task) | {"snippets": hit.snippets} for hit in hits], "older": older}
+        shown |= {"hits": [_shown(hit, words_typed) for hit in hits], "older": older}
     elif filters.in_use and not words_typed:
         tasks = filters.newest(visible, finding.PAGE_SIZE + 1)
         shown["hits"] = list(map(about, tasks[: finding.PAGE_SIZE]))
         shown["before"] = tasks[-2].pk if len(tasks) > finding.PAGE_SIZE else None
     return render(request, "debug/search.html", shown)
+
+
+def _shown(hit: finding.Hit, typed: str) -> dict[str, Any]:
+    """A long task opens where the words stand. Where no snippet names the round, the task's own page finds them."""
+    place = ""
+    if hit.task.requests >= FEWEST_ROUNDS:
+        first = hit.snippets[0] if hit.snippets else None
+        place = "?" + urlencode({"q": first.found if first else typed.strip('"')})
+        if first and first.round:
+            place += f"&at=round-{first.round}#round-{first.round}"
+    return about(hit.task) | {"snippets": hit.snippets, "place": place}
 
 
 def _page_of(actor: Actor, typed: str) -> str | None:

@@ -1,6 +1,16 @@
 from django.urls import include, path
 
-from console.pages.debug import compare, exports, fork, imports, overview, overview_lists, replay, search
+from console.pages.debug import (
+    compare,
+    exports,
+    fork,
+    imports,
+    overview,
+    overview_lists,
+    overview_problems,
+    replay,
+    search,
+)
 
 urlpatterns = [
     path("", include("console.pages.evals.urls")),
@@ -9,6 +19,7 @@ urlpatterns = [
     path("overview/", overview.overview, name="overview"),
     path("overview/usage.csv", overview.usage_csv, name="overview_csv"),
     path("overview/tasks/", overview_lists.tasks, name="overview_tasks"),
+    path("overview/changes/", overview_problems.changes, name="overview_changes"),
     path("overview/calls/", overview_lists.calls, name="overview_calls"),
     path("overview/writes/", overview_lists.writes, name="overview_writes"),
     path("tasks/<str:task_id>/source/", imports.source, name="import_source"),

@@ -10,6 +10,7 @@ from loops.transcripts.answer_check import unsupported
 
 # Characters of source that opening a page may read, over all its answers. The rest are checked on demand.
 EFFORT = 300_000
+MOST_ROUNDS = 1000  # Past this round, even measuring the sources is too much.
 Pieces = list[tuple[str, bool]]
 
 

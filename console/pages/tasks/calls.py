@@ -50,6 +50,8 @@ class Call:
     recorded: bool = False
     gated: "Call | None" = None  # In a recording: the same call in its gate session.
     is_gated_otherwise: bool = False
+    is_looping: bool = False  # In a task of our own: it is the third of its kind in a row.
+    sub_agent_anchor: str = ""  # Of the run that it started.
 
     @property
     def anchor(self) -> str:
@@ -121,6 +123,8 @@ class Call:
     @property
     def is_problem(self) -> bool:
         if any(finding.severity != "info" for finding in self.findings) or self.outcome.tone in ("bad", "doubt"):
+            return True
+        if self.is_looping:
             return True
         if self.gated:
             return self.is_gated_otherwise or self.gated.is_problem

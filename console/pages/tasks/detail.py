@@ -7,7 +7,6 @@ from django.shortcuts import render
 
 from console.pages.guard import page
 from console.pages.tasks.task_page import TaskPage, version_of
-from console.pages.tasks.window import Window
 from loops import masks
 from loops.actions import access
 from loops.actions.reveal import shown_to
@@ -36,5 +35,5 @@ def revealed(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
 
 @masks.showing()
 def context_for(request: HttpRequest, actor: Actor, task: Task, *, is_revealed: bool = False) -> dict[str, Any]:
-    task_page = TaskPage(task, actor.account, Window.asked(task, request.GET), is_revealed=is_revealed)
+    task_page = TaskPage(task, actor.account, request.GET, is_revealed=is_revealed)
     return {"task_page": task_page, "task": task, "revealed": task_page.is_revealed}

@@ -11,6 +11,7 @@ from django.shortcuts import render
 from console.pages.guard import View, is_htmx, page
 from console.pages.tasks import answers
 from console.pages.tasks.exchange import load_exchange
+from console.pages.tasks.timeline import timeline_of
 from loops.actions import access
 from loops.actions.errors import NotFound
 from loops.actions.reveal import shown_to
@@ -59,6 +60,11 @@ def value(request: HttpRequest, actor: Actor, task: Task, kind: str, key: int) -
         raise NotFound("There is no such value.")
     shown = {"text": text, "is_json": is_json}
     return _part(request, task, kind.capitalize(), "tasks/_whole_value.html", shown)
+
+
+@_part_of_a_task
+def timeline(request: HttpRequest, actor: Actor, task: Task) -> HttpResponse:
+    return _part(request, task, "Timeline", "tasks/_timeline.html", {"lanes": timeline_of(task)})
 
 
 def _checked_answer(request: HttpRequest, task: Task, key: int) -> HttpResponse:

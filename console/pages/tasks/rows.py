@@ -10,8 +10,8 @@ from console.pages.tasks.calls import Call
 from console.pages.tasks.window import Window
 from console.pages.tasks.writes import Effect, Write
 from loops.core.vocabulary import Code, State, StopReason
-from loops.insight.models import Finding
-from loops.models import Account, Attempt, Decision, Message, Round, Task
+from loops.insight.models import PROVIDER_ERROR, Finding
+from loops.models import Account, Attempt, Decision, Message, Proposal, Round, Task
 from loops.models.rounds import CUT
 from loops.models.transcript import attach_proposals, in_order, operation_of
 
@@ -69,14 +69,14 @@ class RoundRow:
 
 
 def load_rows(task: Task, window: Window, reader: Account) -> list[MessageRow | RoundRow]:
-    numbers = (window.first, window.last)
-    rounds = list(task.rounds.filter(number__range=numbers).defer("message"))
+    numbers = window.numbers
+    rounds = list(task.rounds.filter(number__in=numbers).defer("message"))
     decisions = Prefetch("operation__decisions", Decision.objects.select_related("account"))
-    proposals = task.proposals.filter(round__number__range=numbers).select_related("result", "operation")
+    proposals = Proposal.objects.filter(round__in=rounds).select_related("result", "operation")
     attach_proposals(rounds, proposals.prefetch_related(decisions))
-    messages = task.messages.filter(after_round__range=window.messages_after, waiting=False).select_related("author")
+    messages = task.messages.filter(after_round__in=window.messages_after, waiting=False).select_related("author")
     attempts, findings = defaultdict(list), _findings(task, window)
-    for attempt in Attempt.objects.filter(task=task, round_number__range=numbers).order_by("id"):
+    for attempt in Attempt.objects.filter(task=task, round_number__in=numbers).order_by("id"):
         attempts[attempt.round_number].append(attempt)
     return [
         MessageRow(entry, findings["message", entry.pk])
@@ -102,10 +102,13 @@ def _calls(round_: Round, task: Task, reader: Account, findings: _Findings) -> l
 def _findings(task: Task, window: Window) -> _Findings:
     placed: _Findings = defaultdict(list)
     if task.ran_elsewhere:
-        shown = Q(round__number__range=(window.first, window.last)) | Q(
-            message__after_round__range=window.messages_after
-        )
+        shown = Q(round__number__in=window.numbers) | Q(message__after_round__in=window.messages_after)
         for finding in task.findings.filter(shown):
             places = ("call", finding.proposal_id), ("round", finding.round_id), ("message", finding.message_id)
             placed[next(place for place in places if place[1])].append(finding)
+        for findings in placed.values():
+            findings.sort(key=lambda finding: finding.rule != PROVIDER_ERROR)
+            explained = {finding.cause for finding in findings if finding.rule == PROVIDER_ERROR}
+            for finding in findings:
+                finding.is_said_above = finding.rule != PROVIDER_ERROR and finding.cause in explained
     return placed

@@ -7,8 +7,10 @@ from django import forms
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
+from django_htmx.http import HttpResponseClientRedirect
 
-from console.pages.guard import page
+from console.pages.guard import is_htmx, page
 from console.pages.tasks.pictures import uploaded
 from loops.actions import access, tasks
 from loops.actions.errors import Forbidden, Invalid, Refusal, TooLarge, TooMany
@@ -78,10 +80,15 @@ def new_task(request: HttpRequest, actor: Actor) -> HttpResponse:
     status = 422 if posted else 200
     if form.is_valid():
         try:
-            return redirect("task", form.start(actor, uploaded(request)).pk)
+            url = reverse("task", args=[form.start(actor, uploaded(request)).pk])
+            return HttpResponseClientRedirect(url) if is_htmx(request) else redirect(url)
         except (Invalid, Forbidden, TooLarge, TooMany) as refusal:
             access.record_refusal(actor, refusal, "POST /tasks/new/")
             form.explain(refusal)
             status = refusal.status
     shown = {"form": form, "agents": agents, "examples": EXAMPLE_PROMPTS if settings.DEMO else ()}
-    return render(request, "tasks/new.html", shown, status=status)
+    if is_htmx(
+        request
+    ):  # The form is replaced in place, which keeps its chosen pictures. htmx does that only on a 200.
+        return render(request, "tasks/new.html", shown)
+    return render(request, "tasks/new.html", shown | {"lost": request.FILES.getlist("attachments")}, status=status)

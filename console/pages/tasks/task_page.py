@@ -6,23 +6,29 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 
-from django.db.models import Case, Count, When, prefetch_related_objects
+from django.db.models import Case, Count, When
+from django.http import QueryDict
 
 from console.pages.tasks import answers, recording
 from console.pages.tasks.draft import draft_of
-from console.pages.tasks.rows import MessageRow, RoundRow, load_rows
-from console.pages.tasks.timeline import recorded_timeline, timeline
-from console.pages.tasks.window import Window
+from console.pages.tasks.find import LONGEST_QUERY, MOST_HITS, find
+from console.pages.tasks.outline import FEWEST_ROUNDS, Mark, Outline, Turn
+from console.pages.tasks.refusal import refusal_of
+from console.pages.tasks.rows import RoundRow, load_rows
+from console.pages.tasks.sub_agents import stretches_of
+from console.pages.tasks.timeline import timeline_of
+from console.pages.tasks.window import LARGEST, Window
 from console.pages.tasks.writes import effects_of
 from console.templatetags.task_page import LONGEST_PROSE
 from loops.actions.reveal import hides_something, may_reveal
 from loops.core.masking import HIDDEN
 from loops.core.vocabulary import PROVIDER_STOPS, Status
-from loops.ingest import links, recordings
-from loops.insight.models import Finding
-from loops.models import Account, AgentSnapshot, Attempt, Message, Right, Task
+from loops.ingest import links
+from loops.insight.models import PROVIDER_ERROR, Finding
+from loops.models import Account, AgentSnapshot, Attempt, Message, Origin, Right, Task
 
 MOST_FINDINGS = 10
+MOST_FORKS = 10
 _REFRESH_SECONDS = 30  # Waiting time and other tasks' writes change while this task does not.
 
 
@@ -42,15 +48,25 @@ class Meter:
 
 
 class TaskPage:
-    def __init__(self, task: Task, reader: Account, window: Window, *, is_revealed: bool = False) -> None:
-        self.task, self.reader, self.window, self.version = task, reader, window, version_of(task)
+    def __init__(self, task: Task, reader: Account, query: QueryDict, *, is_revealed: bool = False) -> None:
+        self.task, self.reader, self.version = task, reader, version_of(task)
         self.imported = task.ran_elsewhere
-        self.rows = load_rows(task, window, reader)
+        self.outline, self.fault = Outline(task), refusal_of(task)
+        self.opens_at_fault = not query
+        self.wanted = query.get("q", "").strip()[:LONGEST_QUERY]
+        hits = find(task, reader, self.wanted) if self.wanted else []
+        self.hits, self.has_more_hits = hits[:MOST_HITS], len(hits) > MOST_HITS
+        problems = sorted({mark.round for mark in self.outline.marks})
+        self.window = Window.asked(task, query, problems, self._opening_anchor())
+        self.rows = load_rows(task, self.window, reader)
         self.rounds = [row for row in self.rows if isinstance(row, RoundRow)]
-        self.effects = effects_of(task)
-        self.timeline = recorded_timeline(task) if self.imported else timeline(task)
-        if self.imported:
-            self._load_sub_agents()
+        self.stretches = stretches_of(task, self.rows)
+        self.effects = [] if self.imported else effects_of(task)
+        self.is_long = task.requests > LARGEST  # What would read every round then waits to be asked for.
+        self.timeline = [] if self.is_long else timeline_of(task)
+        for row in [] if self.imported else self.rounds:
+            for call in row.calls:
+                call.is_looping = call.anchor in self.outline.loops
         self.kin = recording.kin_of(task)
         if self.kin and self.kin.session:
             recording.attach_gated((call for row in self.rounds for call in row.calls), task, self.kin.session, reader)
@@ -58,9 +74,28 @@ class TaskPage:
         self.draft = draft_of(task)
         self._annotate_answers()
 
-    def _load_sub_agents(self) -> None:
-        prefetch_related_objects([row.round for row in self.rounds], "sub_agent")
-        prefetch_related_objects([row.message for row in self.rows if isinstance(row, MessageRow)], "sub_agent")
+    def _opening_anchor(self) -> str:
+        if self.hits:
+            return self.hits[0].anchor
+        return f"finding-{self.fault.pk}" if self.fault else ""
+
+    @property
+    def has_outline(self) -> bool:
+        return self.task.requests >= FEWEST_ROUNDS and not self.task.erased_at
+
+    @property
+    def turns(self) -> list[Turn]:
+        return self.outline.turns(self.window.first)
+
+    @property
+    def next_problem(self) -> Mark | None:
+        return self.outline.next_after(self.window.first, self.window.last)
+
+    @cached_property
+    def forks(self) -> list[Task]:
+        """The newest first. An eval's tries are listed by its run."""
+        own = self.task.forks.visible_to(self.reader).filter(origin__in=[Origin.FORK, Origin.LIVE_FORK])
+        return list(own.order_by("-pk")[: MOST_FORKS + 1])
 
     def _annotate_answers(self) -> None:
         found = [row for row in self.rounds if row.is_answer]
@@ -73,7 +108,8 @@ class TaskPage:
             row.round.setup = setups.get(row.round.setup_id)
             row.effects = [effect for effect in self.effects if effect.round_number < row.round.number]
         sources = answers.Sources(self.task, found[-1].round.number)
-        affordable = answers.EFFORT // (sources.size() + 1)
+        is_far = found[-1].round.number > answers.MOST_ROUNDS
+        affordable = 0 if is_far else answers.EFFORT // (sources.size() + 1)
         texts = sources.load() if affordable else []
         for row in found[::-1][:affordable]:
             if len(row.round.text or "") <= LONGEST_PROSE:
@@ -88,10 +124,6 @@ class TaskPage:
     @cached_property
     def recordings(self) -> list[Task]:
         return list(links.recordings_of(self.task))
-
-    @cached_property
-    def fault(self) -> Finding | None:
-        return recordings.fault_of(self.task)
 
     @property
     def may_steer(self) -> bool:
@@ -158,13 +190,14 @@ class TaskPage:
 
     @cached_property
     def finding_counts(self) -> dict[str, int]:
-        return dict(self.task.findings.order_by("severity").values_list("severity").annotate(Count("pk")))
+        findings = self.task.findings.exclude(rule=PROVIDER_ERROR)
+        return dict(findings.order_by("severity").values_list("severity").annotate(Count("pk")))
 
     @cached_property
     def first_findings(self) -> list[Finding]:
-        """The gravest, and all those about the request as a whole, which no row shows."""
+        """What a provider refuses, then the gravest, and all those about the request as a whole, which no row shows."""
         gravity = Case(When(severity="error", then=0), When(severity="warning", then=1), default=2)
-        findings = self.task.findings.order_by(gravity, "id")
+        findings = self.task.findings.exclude(rule=PROVIDER_ERROR).order_by("-is_refused", gravity, "id")
         unplaced = findings.filter(round=None, message=None)
         return [*unplaced, *findings.exclude(round=None, message=None)[:MOST_FINDINGS]]
 

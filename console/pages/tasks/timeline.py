@@ -35,6 +35,10 @@ class Lane:
         self.bars.append((left, right - left))
 
 
+def timeline_of(task: Task) -> list[Lane]:
+    return recorded_timeline(task) if task.ran_elsewhere else timeline(task)
+
+
 def timeline(task: Task) -> list[Lane]:
     now = task.ended_at or timezone.now()
     said = sorted(moment.timestamp() for moment in task.messages.values_list("created_at", flat=True))

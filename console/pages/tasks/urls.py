@@ -9,6 +9,7 @@ urlpatterns = [
     path("tasks/<str:task_id>/live/", detail.live, name="task_live"),
     path("tasks/<str:task_id>/reveal/", detail.revealed, name="task_reveal"),
     path("tasks/<str:task_id>/rounds/<int:number>/", parts.exchange, name="task_round"),
+    path("tasks/<str:task_id>/timeline/", parts.timeline, name="task_timeline"),
     path("tasks/<str:task_id>/values/<slug:kind>/<int:key>/", parts.value, name="task_value"),
     path("tasks/<str:task_id>/messages/<int:key>/pictures/<int:number>/", pictures.picture, name="task_picture"),
     path("tasks/<str:task_id>/follow-up/", commands.follow_up, name="task_follow_up"),

@@ -1,11 +1,11 @@
 """Which rounds of a long task one page shows."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from django.http import QueryDict
 
-from loops.ingest import recordings
 from loops.models import Task
 
 SIZE = 50
@@ -19,16 +19,26 @@ class Window:
     first: int
     last: int
     total: int
+    chosen: tuple[int, ...] = ()  # If only the rounds with problems are shown: those on this page.
+    next_chosen: int | None = None  # And the first on the next.
 
     @classmethod
-    def asked(cls, task: Task, query: QueryDict) -> "Window":
-        """`from` names the first round, and `at` an anchor to include. Otherwise: a refusal's cause, or the end."""
-        total = task.requests
-        if _NUMBER.fullmatch(given := query.get("from", "")):
+    def asked(cls, task: Task, query: QueryDict, problems: Sequence[int] = (), opening: str = "") -> "Window":
+        """`from` names the first round, and `at` an anchor to include. Otherwise: the anchor `opening`, or the end.
+
+        `only=problems` chooses among `problems`, the rounds that have any.
+        """
+        total, given = task.requests, query.get("from", "")
+        if query.get("only") == "problems" and problems:
+            start = int(given) if _NUMBER.fullmatch(given) else 0
+            later = [number for number in problems if number >= start] or problems[-1:]
+            chosen = tuple(later[:SIZE])
+            return cls(chosen[0], chosen[-1], total, chosen, later[SIZE] if len(later) > SIZE else None)
+        if _NUMBER.fullmatch(given):
             first = min(int(given), total)
         elif total <= SIZE:
             first = 1
-        elif (number := _round_of(task, query.get("at") or _fault_of(task))) is not None:
+        elif (number := _round_of(task, query.get("at") or opening)) is not None:
             first = min(number - 2, total - SIZE + 1)
         else:
             first = 1 if task.origin == "import" else total - SIZE + 1
@@ -37,7 +47,7 @@ class Window:
 
     @property
     def at_end(self) -> bool:
-        return self.last == self.total
+        return self.last == self.total and not self.chosen
 
     @property
     def is_whole(self) -> bool:
@@ -52,13 +62,13 @@ class Window:
         return max(self.total - SIZE + 1, 1)
 
     @property
-    def messages_after(self) -> tuple[int, int]:
-        """A message belongs with the round that answers it."""
-        return self.first - 1, self.last if self.at_end else self.last - 1
+    def numbers(self) -> Sequence[int]:
+        return self.chosen or range(self.first, self.last + 1)
 
-
-def _fault_of(task: Task) -> str:
-    return f"finding-{fault.pk}" if (fault := recordings.fault_of(task)) else ""
+    @property
+    def messages_after(self) -> list[int]:
+        """A message belongs with the round that answers it, and one that has no answer with the last."""
+        return [number - 1 for number in self.numbers] + ([self.total] if self.last == self.total else [])
 
 
 def _round_of(task: Task, anchor: str) -> int | None:

@@ -43,7 +43,7 @@ class ProviderError:
     def mend(self) -> str:
         if self.finding:
             return self.finding.mend
-        return f"Start at {self.place}, which the error names." if self.place else "Go by the provider's own words."
+        return "Start at the place that the error names." if self.place else "Go by the provider's own words."
 
 
 def explain(transcript: Transcript, findings: Iterable[Finding]) -> ProviderError | None:

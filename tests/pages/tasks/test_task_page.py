@@ -175,7 +175,7 @@ def test_the_query_count_does_not_grow_with_the_rounds(engine, bank):
             assert len(rounds_on(client.get(f"/tasks/{task.pk}/"))) == rounds + 1
         return len(made)
 
-    assert queries(1) == queries(8)
+    assert queries(5) == queries(12)  # A shorter task has no outline.
 
 
 def test_a_long_task_shows_its_end_and_the_rest_on_demand(engine, bank, open_task, monkeypatch):
