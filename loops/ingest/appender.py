@@ -15,8 +15,10 @@ from django.db.models import Model
 from loops import transcripts
 from loops.core import jsontext
 from loops.core.completion import Usage
+from loops.core.locations import without_located_pictures
 from loops.core.vocabulary import Outcome
 from loops.ingest.bulk import Row, insert
+from loops.ingest.credentials import entry_without_credentials
 from loops.insight.models import PROVIDER_ERROR, Finding, Import, RawEntries, SubAgentMark
 from loops.models import Attempt, Message, Proposal, Round, Source, Task, ToolResult
 
@@ -128,7 +130,8 @@ class Appender:
             made["result"] = call.result.text if call.result else None
             self.add_message("other", jsontext.dumps(made), turn, call, index)
         for extra in turn.extras:
-            self.add_message("other", jsontext.dumps(extra), turn, index)
+            unread = without_located_pictures(jsontext.dumps(entry_without_credentials(extra)))
+            self.add_message("other", unread, turn, index)
 
     def add_round(self, turn: transcripts.Turn, finish_reason: str = "", request: dict[str, Any] | None = None) -> None:
         """`request` holds further columns of its attempt."""

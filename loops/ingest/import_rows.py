@@ -2,7 +2,9 @@
 
 from loops import transcripts
 from loops.core import jsontext
+from loops.core.locations import without_located_pictures
 from loops.ingest.appender import Appender, Rows
+from loops.ingest.credentials import entry_without_credentials, text_without_credentials, without_credentials
 from loops.insight.models import Import, RawEntries
 from loops.models import Task
 
@@ -17,6 +19,7 @@ def lay_out(task: Task, transcript: transcripts.Transcript, source: str, heavies
         appender.add_message("system", transcript.request.instructions)
     for turn in transcript.turns():
         appender.add_turn(turn)
+    transcript.refusal = text_without_credentials(transcript.refusal)  # A provider may quote the key that it refused.
     findings = transcripts.lint(transcript)
     error = transcripts.explain(transcript, findings)
     if error:
@@ -30,8 +33,9 @@ class _FileAppender(Appender):
     def __init__(self, task: Task, transcript: transcripts.Transcript, heaviest: int) -> None:
         super().__init__(task, heaviest)
         self.transcript, self.entries = transcript, transcript.entries
-        around = [transcript.envelope, transcript.request.tools]
-        self.envelope, self.tools, *self.raw = jsontext.dumps_each([*around, *(each.raw for each in self.entries)])
+        around = [without_credentials(transcript.envelope), transcript.request.tools]
+        lines = jsontext.dumps_each([*around, *(entry_without_credentials(each.raw) for each in self.entries)])
+        self.envelope, self.tools, *self.raw = without_located_pictures("\n".join(lines)).split("\n")
 
     def raw_json(self, message: transcripts.Message) -> str:
         return self.raw[message.index]

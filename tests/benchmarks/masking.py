@@ -62,7 +62,7 @@ def without_masking():
         stack.enter_context(patch.object(masks, "catch_up", unchanged))
         stack.enter_context(patch.object(masks, "build", lambda tasks: {task.pk: Mask() for task in tasks}))
         for name in ("without_credentials", "entry_without_credentials", "without_located_pictures"):
-            stack.enter_context(patch.object(import_rows, name, unchanged, create=True))
+            stack.enter_context(patch.object(import_rows, name, unchanged))
         yield
 
 
