@@ -8,7 +8,7 @@ from django.core import checks
 
 from loops.providers import Model
 from loops.runner import agent_registry
-from loops.tools.registry import AgentsError, missing_hooks, missing_key
+from loops.tools.registry import AgentsError, missing_hooks, missing_key, missing_subjects
 
 
 def check_agents(**_: Any) -> list[checks.CheckMessage]:
@@ -24,10 +24,12 @@ def check_agents(**_: Any) -> list[checks.CheckMessage]:
     profiles = filter(None, (_wrong_profile(name, model) for name, model in models.items()))
     searches = filter(None, (_ignored_search(name, model) for name, model in models.items()))
     hooks = dict.fromkeys(problem for agent in agents for problem in missing_hooks(agent))
+    subjects = dict.fromkeys(problem for agent in agents for problem in missing_subjects(agent))
     return [
         *(checks.Error(problem, obj=settings.AGENTS, id="agents.E002") for problem in (*keys, *headers)),
         *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W001") for problem in hooks),
         *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W002") for problem in profiles),
+        *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W005") for problem in subjects),
         *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W010") for problem in searches),
     ]
 

@@ -1,10 +1,26 @@
-"""Which tasks make up one conversation.
+"""Which tasks make up one conversation, and what was said in it.
 
 A conversation is a live task, or else a gate session together with the recordings of the same account, agent and name.
 Approval, masking, erasure, evals and the pages all ask here, so that they cannot disagree about where one ends.
+
+What was said stands in one list: the messages of the live task or of the session. An outside agent's words reach that
+list from the reports that come with its calls, and from its recordings. The functions here work out what a report or a
+recording adds, and `loops.runner.messages` stores it.
 """
 
-from loops.models import Task
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple
+
+from loops.core import histories
+from loops.core.arguments import plain_arguments
+from loops.core.digests import digest
+from loops.core.histories import MOST_TURNS, Aside, Turn
+from loops.models import Message, Proposal, Task
+
+# Which tasks.
 
 
 def tasks_of(task: Task) -> list[Task]:
@@ -22,6 +38,15 @@ def tasks_of(task: Task) -> list[Task]:
     return sorted([task, *others], key=lambda each: (not each.is_session, each.origin, each.pk))
 
 
+def session_of(task: Task) -> Task | None:
+    return next((each for each in tasks_of(task) if each.is_session), None)
+
+
+def recordings_of(task: Task) -> list[Task]:
+    """One from the proxy and one from traces, at most."""
+    return [each for each in tasks_of(task) if each.is_recording]
+
+
 def _session_identity(task: Task) -> str:
     """The `identity` that the conversation's gate session has, or would have. It is empty for any other task."""
     if task.is_session:
@@ -29,3 +54,178 @@ def _session_identity(task: Task) -> str:
     if task.is_recording and hasattr(task, "recording"):
         return task.recording.session
     return ""
+
+
+# Which recorded call is which gated call.
+
+
+class _Call(NamedTuple):
+    pk: int
+    round_number: int
+    call_id: str | None
+    tool: str
+    arguments: str
+
+
+# Servers reuse ids, and clients add to them. So calls are paired by both, then by the id, and then by what was asked.
+_PAIRED_BY: tuple[Callable[[_Call], Hashable], ...] = (
+    lambda call: (call.call_id, call.tool, call.arguments),
+    lambda call: (call.call_id, call.tool),
+    lambda call: (call.tool, call.arguments),
+)
+
+
+def gated_calls(recording: Task, session: Task) -> dict[int, int]:
+    """For each recorded proposal that went through the gate, the session's."""
+    return {recorded.pk: gated.pk for recorded, gated in _pairs(recording, session).items()}
+
+
+def _pairs(recording: Task, session: Task) -> dict[_Call, _Call]:
+    """Each call is paired once, in order."""
+    recorded, gated = _calls_of(recording), _calls_of(session)
+    pairs: dict[_Call, _Call] = {}
+    for key_of in _PAIRED_BY:
+        free: dict[Hashable, deque[_Call]] = defaultdict(deque)
+        taken = set(pairs.values())
+        for call in gated:
+            if call not in taken:
+                free[key_of(call)].append(call)
+        for call in recorded:
+            if call not in pairs and free[key_of(call)]:
+                pairs[call] = free[key_of(call)].popleft()
+    return pairs
+
+
+def _calls_of(task: Task) -> list[_Call]:
+    rows = Proposal.objects.filter(task=task).order_by("pk")
+    columns = rows.values_list("pk", "round__number", "call_id", "tool", "arguments")
+    return [
+        _Call(pk, number, call_id, tool, plain_arguments(arguments or ""))
+        for pk, number, call_id, tool, arguments in columns
+    ]
+
+
+# What was said.
+
+
+class Report(NamedTuple):
+    """What a caller's report of the conversation means for its session."""
+
+    new: list[Message]  # Unsaved.
+    first_unseen: int | None  # The key of the first stored message of the customer's that the report is behind on.
+
+
+class RecordedTurn(NamedTuple):
+    turn: Turn
+    after_round: int  # How many of the recording's rounds came before it.
+    at: datetime
+
+
+def read_report(session: Task, history: Sequence[Turn], *, may_be_old: bool) -> Report:
+    if not any(turn.is_customer for turn in history):
+        return Report([], None)
+    # A message's id is the caller's own text, so only a digest of it is kept.
+    history = [replace(turn, id=turn.id and digest([session.salt, turn.id])) for turn in history[-MOST_TURNS:]]
+    stored = _stored(session)
+    comparison = histories.compare([each.turn for each in stored], history, may_be_old=may_be_old)
+    brought_by = histories.fingerprint(history)
+    new = [_message(session, history[position], brought_by) for position in comparison.new]
+    if comparison.last_shared is None or any(message.role == "user" for message in new):
+        return Report(new, None)
+    later = stored[comparison.last_shared + 1 :]
+    return Report(new, next((each.pk for each in later if each.turn.is_customer and not each.was_seen), None))
+
+
+def unheard_in_recordings(session: Task, *, patient: bool = False) -> list[Message]:
+    """What the session's recordings hold and the session does not, as unsaved messages of the session.
+
+    A request is recorded before its reply, and only the reply shows whether an open write came of it. If `patient`,
+    a recording that waits for such a reply is left for later.
+    """
+    recordings = recordings_of(session)
+    known = [each.turn for each in _stored(session)] if recordings else []
+    unheard = []
+    for recording in recordings:
+        recorded = recorded_turns(recording)
+        history = [each.turn for each in recorded]
+        new = [recorded[position] for position in histories.compare(known, history, may_be_old=True).new]
+        if not new:
+            continue
+        pairs = _pairs(recording, session)
+        if patient and recording.asking_since and _has_unpaired_write(session, pairs):
+            continue
+        brought_by = histories.fingerprint(history)
+        for each in new:
+            message = _message(session, each.turn, brought_by)
+            message.said_after, message.created_at = _place_among_calls(each, pairs), each.at
+            unheard.append(message)
+        known += [each.turn for each in new]
+    return unheard
+
+
+def recorded_turns(recording: Task) -> list[RecordedTurn]:
+    """What the customer and the main agent said, once each, up to the latest `MOST_TURNS`."""
+    turns: list[RecordedTurn] = []
+    replies: set[str] = set()
+    aside = ""  # Why the latest message is not the customer's, which says what the replies to it are.
+    for role, why_aside, each in _recorded_rows(recording):
+        if role != "assistant":
+            aside = why_aside
+            if role == "user" and not aside and each.turn.text.strip():
+                turns.append(each)
+        elif aside == Aside.SIDE_REQUEST:
+            aside = ""  # This is the side request's answer, and the next words are the main agent's again.
+        elif not (aside == Aside.RESENT and each.turn.text in replies):
+            turns.append(each)
+            replies.add(each.turn.text)
+    return turns[-MOST_TURNS:]
+
+
+def _recorded_rows(recording: Task) -> Iterator[tuple[str, str, RecordedTurn]]:
+    """Each row's role, its `aside` and its words, in order. A mark stands where the client rewrote its history."""
+    messages = recording.messages.filter(role__in=["user", "mark"], sub_agent=None).order_by("-after_round", "-pk")
+    rounds = recording.rounds.filter(text__gt="", sub_agent=None).order_by("-number")
+    latest = messages.values_list("after_round", "pk", "role", "aside", "text", "created_at")[: 4 * MOST_TURNS]
+    rows = [((after, 0, pk), role, aside, text, at) for after, pk, role, aside, text, at in latest]
+    for number, text, at in rounds.values_list("number", "text", "created_at")[: 4 * MOST_TURNS]:
+        rows.append(((number - 1, 1, 0), "assistant", "", text or "", at))  # Its words come before its own calls.
+    for (after, *_), role, aside, text, at in sorted(rows):
+        yield role, aside, RecordedTurn(Turn(role == "user", text), after, at)
+
+
+def _place_among_calls(said: RecordedTurn, pairs: dict[_Call, _Call]) -> int | None:
+    """How many of the session's calls were proposed before the model had these words. None if all of them were."""
+    before = [gated.round_number for recorded, gated in pairs.items() if recorded.round_number <= said.after_round]
+    after = [gated.round_number for recorded, gated in pairs.items() if recorded.round_number > said.after_round]
+    return max([min(after) - 1, *before]) if after else None
+
+
+def _has_unpaired_write(session: Task, pairs: dict[_Call, _Call]) -> bool:
+    open_writes = session.proposals.filter(kind="write", result=None).values_list("pk", flat=True)
+    return not {gated.pk for gated in pairs.values()}.issuperset(open_writes)
+
+
+class _Stored(NamedTuple):
+    pk: int
+    turn: Turn
+    was_seen: bool  # It came late from a recording, which shows that the model had it.
+
+
+def _stored(session: Task) -> list[_Stored]:
+    columns = "pk", "role", "text", "identity", "request_digest", "said_after"
+    latest = session.messages.order_by("-pk").values_list(*columns)[:MOST_TURNS]
+    return [
+        _Stored(pk, Turn(role == "user", text, identity, brought_by), said_after is not None)
+        for pk, role, text, identity, brought_by, said_after in reversed(list(latest))
+    ]
+
+
+def _message(session: Task, turn: Turn, brought_by: str) -> Message:
+    return Message(
+        task=session,
+        after_round=session.requests,
+        role="user" if turn.is_customer else "assistant",
+        text=turn.text,
+        identity=turn.id,
+        request_digest=brought_by,
+    )

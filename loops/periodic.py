@@ -9,6 +9,7 @@ from loops.actions import limits, privacy
 from loops.audit import periodic as audit
 from loops.erasure import files
 from loops.ingest import recordings, spans, weaving
+from loops.models import erased_writes
 from loops.outbox import periodic as outbox
 from loops.runner.writes import escalation, overruns, settlement
 
@@ -32,6 +33,7 @@ JOBS: dict[Callable[[], object], float] = {
     limits.measure_storage: 60,
     apply_retention: 600,
     files.clear: 60,
+    erased_writes.forget_old: 600,
     **audit.JOBS,
     **outbox.JOBS,
 }

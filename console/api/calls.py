@@ -11,7 +11,7 @@ from console.api.replies import reply
 from console.api.schemas import Body, problems
 from console.api.waiting import Wait, hold
 from loops import masks
-from loops.actions import access, calls, claims
+from loops.actions import access, calls, claims, reports
 from loops.models import GateCall
 from loops.models.transcript import describe_call
 from loops.outbox import links
@@ -31,6 +31,15 @@ class NewCall(Body):
     url: str | None = Field(None, description="Where it is in your system: an http or https address.")
     on_behalf_of: str | None = Field(None, description="The member of staff behind a service account.")
     messages: list[Any] | dict[str, Any] | str | None = Field(None, description="The conversation, for the approver.")
+
+
+class Conversation(Body):
+    session: str = Field(description="Your name for the conversation.")
+    messages: list[Any] | dict[str, Any] | str = Field(description="The conversation so far, as a call takes it.")
+
+
+class Heard(BaseModel):
+    task: str | None = Field(description="The session. Null if you have none of that name.")
 
 
 class ReportedError(Body):
@@ -114,6 +123,14 @@ def make_call(request: Request, agent: str, body: NewCall, wait: Wait = 0) -> Ht
     """Propose a call. Sending it again runs nothing again. `wait` holds the answer until it has a result or is
     claimable."""
     return _answer(request, calls.make(request.auth, agent, calls.NewCall(**dict(body))).call, wait)
+
+
+@router.post("/agents/{agent}/messages", response={200: Heard, **problems(404, 413)})
+def add_messages(request: Request, agent: str, body: Conversation) -> HttpResponse:
+    """Report the conversation with no call, as when the customer writes while a write waits. A new message of the
+    customer's takes back the approvals of the session's unsent writes."""
+    session = reports.add_messages(request.auth, agent, body.session, body.messages)
+    return reply({"task": session.pk if session else None})
 
 
 @router.get("/calls/{call}", response={200: GatedCall, **problems(404, 410)})

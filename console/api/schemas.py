@@ -33,7 +33,7 @@ class NewTask(Body):
 class NewMessage(Body):
     content: str
     role: Speaker = Field("user", description="`staff` records what staff told the customer, and asks no model.")
-    if_busy: IfBusy = Field("reject", description="If the task has not ended: `reject` (409), `queue` or `interrupt`.")
+    if_busy: IfBusy = Field("queue", description="If the task has not ended: `queue`, `interrupt` or `reject` (409).")
     attachments: list[NewAttachment] | None = Field(None, description="At most 8 pictures.")
     on_behalf_of: str | None = Field(None, description=_ON_BEHALF_OF)
 

@@ -1,18 +1,17 @@
 """What an outside agent does at the gate: make a call, and follow it. Claims and reports are in `claims`."""
 
 import copy
-import io
-import json
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from django.db import IntegrityError
 
-from loops import transcripts
-from loops.actions import access, limits
+from loops import conversation
+from loops.actions import access, limits, reports
 from loops.actions import tasks as starting
-from loops.actions.errors import Conflict, Gone, Invalid, NotFound, TooMany, require_short, require_text
+from loops.actions.errors import Conflict, Gone, NotFound, TooLarge, TooMany, require_short, require_text
 from loops.core import jsontext
 from loops.core.digests import digest
 from loops.core.jsontext import byte_size
@@ -24,7 +23,7 @@ from loops.models import Actor, AgentSnapshot, GateCall, Origin, Proposal, Task,
 from loops.models.db import writing
 from loops.models.tasks import session_identity
 from loops.models.transcript import operation_of, result_of
-from loops.runner import tasks
+from loops.runner import messages, tasks
 from loops.runner.gate import intake, line
 from loops.tools.agent import ExternalAgent
 from loops.tools.tool import WriteTool
@@ -59,7 +58,14 @@ class Made(NamedTuple):
 
 def make(actor: Actor, agent_name: str, new: NewCall) -> Made:
     """A retry is the same call. With no call id, a retry is an equal write whose result the caller has yet to hear."""
-    return _Making(actor, access.find_external_agent(actor, agent_name), new).make()
+    agent = access.find_external_agent(actor, agent_name)
+    try:
+        return _Making(actor, agent, new).make()
+    except (TooLarge, TooMany):
+        if new.session is not None and new.messages:  # The call is past a limit, but the customer has still spoken.
+            with suppress(TooLarge):
+                reports.add_messages(actor, agent_name, new.session, new.messages)
+        raise
 
 
 def mcp_agent(agent: ExternalAgent) -> ExternalAgent:
@@ -108,7 +114,7 @@ def has_news(call_id: str) -> bool:
 def collect(actor: Actor, call_id: str) -> GateCall:
     """The call, to be handed to its caller. A write's result counts as heard from now on."""
     call = find(actor, call_id)
-    if call.proposal.kind == "write" and result_of(call.proposal) and not call.collected:
+    if call.proposal.kind == "write" and result_of(call.proposal) and (intake.is_untold(call) or not call.collected):
         with tasks.locked(call.proposal.task_id):
             intake.note_collected(call)
     return call
@@ -132,7 +138,7 @@ class _Making:
         starting.check_url(new.url or "")
         self.on_behalf_of = starting.checked_on_behalf_of(new.on_behalf_of or "")
         self.given = jsontext.loads(starting.context_text(new.context or {}))
-        self.conversation = _conversation(new.messages)
+        self.history = reports.read_history(new.messages)
         self.key = None if new.call_id is None else digest([actor.account.pk, agent.name, new.session, new.call_id])
         self.identity = (
             digest([Origin.GATE.value, actor.credential, agent.name, [self.given]])
@@ -192,9 +198,12 @@ class _Making:
                 raise Gone(_ERASED)
             if call.request_digest != same:
                 raise Conflict("This call_id was already used in this session, with another tool or other arguments.")
-        if call and not task.has_ended:
+        if call is None:
+            return None
+        reports.hear_without_call(task, self.history, may_be_old=True)
+        if not task.has_ended:
             task.note_on_behalf_of(self.on_behalf_of)
-        return Made(call, is_new=False) if call else None
+        return Made(call, is_new=False)
 
     def _add(self, task: Task, setup: AgentSnapshot, refusal: Result | None) -> Made:
         new = self.new
@@ -204,25 +213,14 @@ class _Making:
             raise Conflict("This session was stopped, and takes no call until the outcome of its last write is known.")
         if task.calls >= MAX_OPEN and intake.open_calls(task.pk).count() >= MAX_OPEN:
             raise TooMany(f"This session has {MAX_OPEN} calls open, which is the limit. Wait for one, or cancel it.", 5)
-        conversation = intake.unheard_of(task, self.conversation)
-        limits.admit_bytes(task.team, sum(map(byte_size, [new.arguments, *(text for _, text in conversation)])))
-        call = GateCall(key=self.key, on_behalf_of=self.on_behalf_of)
+        limits.admit_bytes(task.team, byte_size(new.arguments))
+        if isinstance(self.agent.tools.get(new.tool), WriteTool):  # A read needs no approver, so it need not wait.
+            messages.hear(task, conversation.unheard_in_recordings(task))
+        report = reports.hear(task, self.history, may_be_old=False)
+        call = GateCall(key=self.key, on_behalf_of=self.on_behalf_of, first_unseen=report.first_unseen)
         call.proposal = Proposal(call_id=new.call_id or call.pk, tool=new.tool, arguments=new.arguments)
         call.request_digest = intake.request_digest(task, new.tool, new.arguments)
         task.note_on_behalf_of(self.on_behalf_of)
-        intake.add_conversation(task, conversation)
         intake.add(task, self.agent, setup, call, refusal)
         log.info("task=%s agent=%s call=%s by=%s", task.pk, task.agent, call.pk, self.actor.name)
         return Made(call, is_new=True)
-
-
-def _conversation(messages: Any) -> list[intake.Said]:
-    """What the customer and the model said. The calls that matter are those that came through the gate."""
-    if not messages:
-        return []
-    try:  # With `json`, because frameworks write NaN in their metadata.
-        text = messages if isinstance(messages, str) else json.dumps(messages)
-        turns = [turn for read in transcripts.read(io.BytesIO(text.encode(errors="replace"))) for turn in read.turns()]
-    except (transcripts.UnreadableError, RecursionError) as error:
-        raise Invalid(f"The messages cannot be read as a conversation: {error}") from None
-    return [(turn.role, turn.text) for turn in turns if turn.role in ("user", "assistant") and turn.text.strip()]

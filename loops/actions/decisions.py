@@ -33,17 +33,23 @@ _LAST_WORDS = (
 
 
 def approve(actor: Actor, operation_id: str, digest: str, *, note: str = "", seen: str | None = None) -> Operation:
-    """The digest stands for the request as it was read, and `seen` for the warnings that stood beside it."""
+    """The digest stands for the request as it was read, and `seen` for the warnings that stood beside it.
+
+    With no `seen`, the warnings must still be those that stood there when the digest was made.
+    """
     with changing(find_decidable(actor, operation_id)) as operation:
         review = Review(operation)
         if blocker := rights.approver_blocker(review.person(actor.account)):
-            raise Forbidden(blocker)
+            advice = review.advice_for(actor.account) if operation.state == State.PENDING else ""
+            raise Forbidden(f"{blocker} {advice}".strip())
         _require_as_shown(operation, digest)
         if blocker := review.approval_blocker(actor.account):
-            raise (Conflict if review.has_approved(actor.account) else Forbidden)(blocker)
-        if seen is not None and seen != review.seen:
-            news = " ".join(f"{caution.lead} {caution.text}" for caution in review.surroundings.cautions())
-            raise Conflict(f"The warnings beside this request have changed. {news} Read it again.".replace("  ", " "))
+            refusal = Conflict if review.has_approved(actor.account) else Forbidden
+            raise refusal(f"{blocker} {review.advice_for(actor.account)}")
+        if review.seen != (review.first_seen if seen is None else seen):
+            news = [f"{caution.lead} {caution.text}" for caution in review.surroundings.cautions()]
+            advice = "Read it again, and approve it with its `seen`." if seen is None else "Read it again."
+            raise Conflict(" ".join(["The warnings beside this request have changed.", *news, advice]))
         require_short("note", note, MAX_NOTE)
         operations.approve(operation, actor, note)
     return operation

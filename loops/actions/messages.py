@@ -1,10 +1,11 @@
 """What becomes of a message, once its sender may send it: it continues its task, waits, or interrupts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal
 
 from loops.actions import limits, pictures
-from loops.actions.errors import Conflict, Invalid, TooMany, require_short, require_text
+from loops.actions.errors import Conflict, Invalid, Refusal, TooMany, require_short, require_text
 from loops.actions.pictures import Upload
 from loops.core.jsontext import byte_size
 from loops.core.state_names import name_of_state
@@ -44,7 +45,7 @@ def add(actor: Actor, task: Task, message: Message, uploads: Sequence[Upload], i
     """Call it with the task locked."""
     if task.is_under_way and if_busy == "reject":
         under_way = f"The task has not ended ({name_of_state(task.status).lower()})."
-        raise Conflict(f"{under_way} It can go on only once it has, unless you queue the message.")
+        raise Conflict(f"{under_way} Send the message once it has, or with if_busy=queue.")
     if task.is_under_way and (message.role, if_busy) == ("staff", "interrupt"):
         raise Invalid("What staff said asks no model, so it cannot interrupt one. Send it with if_busy=queue.")
     if message.role == "user":
@@ -57,9 +58,24 @@ def add(actor: Actor, task: Task, message: Message, uploads: Sequence[Upload], i
         raise TooMany(f"{MOST_WAITING} messages already wait for this task's model.", _TRY_AGAIN_SECONDS)
 
 
+@contextmanager
+def noting_refusal(task_id: str, *refusals: type[Refusal]) -> Iterator[None]:
+    """A message that cannot be kept has still been said. Put this outside the transaction that the refusal undoes."""
+    try:
+        yield
+    except refusals:
+        with tasks.locked(task_id) as task:
+            if task.is_under_way:
+                messages.note_refused(task)
+        raise
+
+
 def _store(task: Task, message: Message, uploads: Sequence[Upload]) -> None:
     limits.admit_bytes(task.team, byte_size(message.text) + sum(len(upload.data) for upload in uploads))
-    task.note_on_behalf_of(message.on_behalf_of)
+    if message.role == "staff":  # The name is that of its writer, and the task is not on their behalf.
+        task.note_author(message.on_behalf_of)
+    else:
+        task.note_on_behalf_of(message.on_behalf_of)
     message.task, message.after_round = task, task.requests
     message.save()
     task.note_sensitive(said=[message.text])

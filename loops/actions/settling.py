@@ -15,10 +15,13 @@ from loops.runner.writes import outcomes
 
 def settle(actor: Actor, operation_id: str, happened: bool, evidence: str) -> Operation:
     with changing(find_decidable(actor, operation_id)) as operation:
-        if blocker := Review(operation).settlement_blocker(actor.account):
+        review = Review(operation)
+        if blocker := review.settlement_blocker(actor.account):
             raise Forbidden(blocker)
         if operation.state not in UNSETTLED:
             raise Conflict(f"Only an unknown or accepted outcome can be settled. {what_became_of(operation)}")
+        if not happened and (blocker := review.denial_blocker(actor.account)):
+            raise Forbidden(blocker)
         require_text("evidence", evidence, MAX_NOTE)
         if not happened and (until := operation.may_arrive_until):
             seconds = math.ceil((until - timezone.now()).total_seconds())

@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 
 from django.db import IntegrityError
 
+from loops import conversation
 from loops.actions import access, limits, messages
-from loops.actions.errors import Conflict, Forbidden, Invalid, require_short, require_text
+from loops.actions.errors import Conflict, Forbidden, Invalid, TooLarge, TooMany, require_short, require_text
 from loops.actions.pictures import Upload
 from loops.core import jsontext, results
 from loops.core.budget import Stop
@@ -20,6 +21,7 @@ from loops.core.vocabulary import PROVIDER_STOPS, StopReason
 from loops.models import Actor, AgentSnapshot, AnyActor, Message, Right, Task
 from loops.models.db import writing
 from loops.runner import agent_registry, invoke, tasks
+from loops.runner.messages import hear
 from loops.tools.agent import AnyAgent
 from loops.tools.received import same_values
 
@@ -84,7 +86,7 @@ def follow_up(
     content: str,
     *,
     role: str = "user",
-    if_busy: str = "reject",
+    if_busy: str = "queue",
     attachments: Sequence[Upload] = (),
     idempotency_key: str | None = None,
     on_behalf_of: str = "",
@@ -92,19 +94,22 @@ def follow_up(
     """The same account's same key in the same task says nothing a second time."""
     found = find_steerable(actor, task_id)
     messages.require_sense(role, if_busy)
-    message = messages.composed("content", content, attachments, role)
-    message.author, message.on_behalf_of = actor.account, checked_on_behalf_of(on_behalf_of)
+    on_behalf_of = checked_on_behalf_of(on_behalf_of)
     if idempotency_key is not None:
         require_text("Idempotency-Key", idempotency_key, MAX_KEY)
-        message.identity = digest([actor.account.pk, task_id, idempotency_key])
-        body = [content, message.on_behalf_of, role, if_busy, message.attachments]
-        message.request_digest = digest([message.identity, *body])
     _require_own_loop(found)
     _require_same_team(found)
-    if role == "user":
-        _require_same_context(actor, found)
-    with tasks.locked(task_id) as task:
-        if not _was_said_before(task, message):
+    _require_same_context(actor, found)
+    if not (attachments or content.strip()):
+        require_text("content", content, messages.MAX_MESSAGE)
+    with messages.noting_refusal(task_id, Invalid, TooLarge):
+        message = messages.composed("content", content, attachments, role)
+    message.author, message.on_behalf_of = actor.account, on_behalf_of
+    if idempotency_key is not None:
+        message.identity = digest([actor.account.pk, task_id, idempotency_key])
+        message.request_digest = _request_digest(message, if_busy)
+    with messages.noting_refusal(task_id, TooLarge, TooMany), tasks.locked(task_id) as task:
+        if not _was_said_before(task, message, if_busy):
             _require_content(task)
             messages.add(actor, task, message, attachments, if_busy)
     return task
@@ -112,7 +117,9 @@ def follow_up(
 
 def retry(actor: Actor, task_id: str) -> Task:
     """Ask the provider again from where it failed. Every result stands, so no tool runs again."""
-    _require_same_team(find_steerable(actor, task_id))
+    found = find_steerable(actor, task_id)
+    _require_same_team(found)
+    _require_same_context(actor, found)
     with tasks.locked(task_id) as task:
         _require_content(task)
         if task.stop_reason not in PROVIDER_STOPS:
@@ -126,6 +133,9 @@ def cancel(actor: Actor, task_id: str) -> Task:
     find_steerable(actor, task_id)
     with tasks.locked(task_id) as task:
         if task.is_under_way:
+            if task.is_session:  # What the customer said before this must not be taken for an answer to it later.
+                hear(task, conversation.unheard_in_recordings(task))
+            task.note_objection("This conversation was cancelled before.")
             tasks.stop(task, Stop(StopReason.CANCELLED, f"Cancelled by {actor.name}."), actor)
     return task
 
@@ -177,9 +187,15 @@ def _require_same_context(actor: Actor, task: Task) -> None:
         raise Forbidden(f"{only_theirs}: the agent's context hook gives you another context.")
 
 
-def _was_said_before(task: Task, message: Message) -> bool:
+def _request_digest(message: Message, if_busy: str) -> str:
+    return digest([message.identity, message.text, message.on_behalf_of, message.role, if_busy, message.attachments])
+
+
+def _was_said_before(task: Task, message: Message, if_busy: str) -> bool:
     earlier = task.messages.filter(identity=message.identity).first() if message.identity else None
-    if earlier and not task.erased_at and earlier.request_digest != message.request_digest:
+    # Once a message has been taken, it makes no difference whether its sender would have had it queued or rejected.
+    alike = ["interrupt"] if if_busy == "interrupt" else ["queue", "reject"]
+    if earlier and not task.erased_at and earlier.request_digest not in [_request_digest(message, w) for w in alike]:
         raise Conflict("This Idempotency-Key was already used with another body.")
     return earlier is not None
 

@@ -17,6 +17,7 @@ from loops.models import (
     Round,
     Task,
     ToolResult,
+    erased_writes,
 )
 
 _TERMS = ("arguments", "summary", "changes", "reason", "runs_with", "spend", "why_people")
@@ -29,7 +30,7 @@ CONTENT: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
     (Attempt, "task_id", ("error", "request_id")),
     (Proposal, "task_id", ("call_id", "arguments")),
     (ToolResult, "proposal__task_id", ("text", "trace")),
-    (Operation, "task_id", (*_TERMS, "late_result", "trace", "subject_key", "repeat_key")),
+    (Operation, "task_id", (*_TERMS, "late_result", "trace", "subject_key", "repeat_key", "logged_keys")),
     (Operation, "task_id", ("accepted_reference", "settlement")),
     (Revision, "operation__task_id", _TERMS),
     (Decision, "operation__task_id", ("note",)),
@@ -37,6 +38,7 @@ CONTENT: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
 
 
 def empty(task_ids: Sequence[str]) -> None:
+    erased_writes.remember(task_ids)
     for rows, _, blank in _holders(task_ids):
         rows.update(**blank)
     Picture.objects.filter(task_id__in=task_ids).delete()

@@ -42,6 +42,7 @@ _FLAGS = (
     "contradicted",
     "restored",
     "failed_late",
+    "self_settled",
 )
 
 
@@ -186,9 +187,10 @@ def name_of(account: Account | None) -> str:
 
 
 def progress_notes(operation: Operation) -> tuple[str, str]:
+    keys = operation.logged_keys.split() or (operation.subject_key, operation.repeat_key)
     return notes(
         operation,
-        *(operation.reason, operation.late_result, operation.subject_key, operation.repeat_key),
+        *(operation.reason, operation.late_result, *keys),
         **{name: getattr(operation, name) for name in ("spend", "why_people", "accepted_reference", "settlement")},
     )
 

@@ -24,6 +24,7 @@ FLAGS = {
     "contradicted": "Contradicted",
     "failed_late": "Failed after it was accepted",
     "escalated": "Escalated",
+    "self_settled": "Settled by its author",
 }
 _FEW = 1000
 _QUICK_TO_COUNT = 20_000

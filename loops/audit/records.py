@@ -10,6 +10,7 @@ from loops.audit import erasure, facts, pictures, transcripts
 from loops.audit.chain import stamp
 from loops.audit.facts import Facts
 from loops.audit.models import Entry
+from loops.core import subjects
 from loops.core.transitions import MOVES, Move
 from loops.core.vocabulary import PROVIDER_STOPS, State
 from loops.models import Account, Decision, Operation, Revision, Task
@@ -114,6 +115,10 @@ def _check_operation(operation: Operation, moves: list[Said], erased: bool, refe
         logged["reference_digest"] = ""
     found = facts.of_terms(operation, operation) | facts.of_progress(operation) | {"tool_ended": operation.tool_ended}
     yield from differences(what, found, logged, last.number, erased)
+    if operation.logged_keys:
+        refolded = subjects.refolded(operation.tool, operation.exact_request, operation.logged_keys.split()[0])
+        if refolded != (operation.subject_key, operation.repeat_key):
+            yield f"{what} has a subject that does not follow from the one in entry {last.number}."
     # A row that was changed between two moves is logged as it was found, so the moves must also follow each other.
     state = State.PENDING
     for entry in moves[1:]:

@@ -10,15 +10,18 @@ model had just said counts as evidence too: "Yes" to another question is another
 turn is new, because a needless second look costs less than a missed "Do not refund".
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple
 
 from loops.core.digests import digest
 
 MOST_TURNS = 400  # Only so many of the latest turns are compared or kept, which bounds the work for any report.
 _SAME_ID = 3  # An id weighs more than equal words after an equal question, which score 2.
+_DIGITS = re.compile(r"\d")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,13 @@ class Turn:
     text: str
     id: str = ""
     brought_by: str = ""  # Of a known turn: the `fingerprint` of the report that it came in.
+
+
+class Aside(StrEnum):
+    """Why a recorded "user" message is nothing that the customer has just said."""
+
+    SIDE_REQUEST = "side"  # It is the prompt of a request on the side, such as for a title.
+    RESENT = "resent"  # It came with a rewritten history: a summary, or an earlier turn once more.
 
 
 class Comparison(NamedTuple):
@@ -158,3 +168,28 @@ def _new_after(known_since: Sequence[Turn], report: Sequence[Turn], start: int) 
         if _words(report[position]) not in replies:
             new.append(position)
     return new
+
+
+class Setting(NamedTuple):
+    """What a request to the model was set up to do, as digests. The tools' is empty if it offers none."""
+
+    instructions: str
+    tools: str
+
+
+def setting_of(instructions: str, tools: Iterable[str]) -> Setting:
+    """Instructions often hold the date or the time, so their digits are left out."""
+    names = sorted(tools)
+    return Setting(digest(_DIGITS.sub("", instructions))[:16], digest(names)[:16] if names else "")
+
+
+def is_side_request(request: Setting, main: Setting, *, shares_a_turn: bool, reaches_a_write: bool) -> bool:
+    """Whether a recorded request is one on the side, such as for a title or by a sub-agent. Its prompt is no message.
+
+    `main` is the setting of the conversation's own requests. A request that may be one of those counts as one.
+    """
+    if request == main or (request.tools and request.tools == main.tools):
+        return False
+    if shares_a_turn:  # After a handover the tools are others, but a request for a title has none.
+        return bool(main.tools) and not request.tools and request.instructions != main.instructions
+    return not reaches_a_write

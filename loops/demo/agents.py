@@ -21,7 +21,13 @@ def _demo_customer(user: str, given: dict[str, Any]) -> dict[str, Any]:
 
 def _agent(name: str, model: Model, instructions: str = _INSTRUCTIONS) -> Agent:
     reads: list[Any] = [tools.lookup_stock, tools.convert_length, tools.get_order]
-    writes: list[Any] = [tools.refund_order, tools.cancel_order, tools.transfer_back, tools.send_email]
+    writes: list[Any] = [
+        tools.refund_order,
+        tools.cancel_order,
+        tools.transfer_back,
+        tools.send_email,
+        tools.tag_ticket,
+    ]
     options: dict[str, Any] = {"instructions": instructions, "budget": Budget(requests=6), "context": _demo_customer}
     return Agent(name, model=model, tools=[*reads, *writes], **options)
 

@@ -25,6 +25,7 @@ _UNWANTED = re.compile(r"\b(?:don.?t|do not|not|no|never)\s+(?:want\s+)?(?:an?\s
 _UNITS = {"mm": "mm", "millimet": "mm", "cm": "cm", "centimet": "cm", "m": "m", "met": "m"}
 _UNIT = r"(mm|cm|m|(?:milli|centi)?met(?:re|er)s?)"
 _LENGTH = re.compile(rf"(\d{{1,12}}(?:\.\d{{1,12}})?)\s*{_UNIT}\s+(?:to|in|into)\s+{_UNIT}\b", re.IGNORECASE)
+_TAGS = {"refund_order": "refunded", "cancel_order": "cancelled"}
 _WHICH_ORDER = "Which order is it? Its number is on your receipt."
 _UNREADABLE = "I am a script, and can read a result only if it is JSON with the fields that its tool gives."
 _HELP = (
@@ -93,6 +94,8 @@ def _next_move(prompt: str, earlier: str, steps: list[_Step], instructions: str)
         writes := _writes(words, steps, in_full)
     ):
         return propose(*writes)
+    if tag := _tag(steps):
+        return propose(call("tag_ticket", {"name": tag}))
     otherwise = "You are welcome." if "thank" in words else _HELP
     return answer(" ".join(filter(None, (_sentence(step, steps) for step in steps))) or otherwise)
 
@@ -116,6 +119,14 @@ def _writes(words: str, steps: list[_Step], in_full: bool) -> list[Json]:
             )
             writes.append(call("send_email", {"subject": f"About your order {order_id}", "body": body}))
     return writes
+
+
+def _tag(steps: list[_Step]) -> str | None:
+    """A ticket is tagged once, when the customer has been told by email what was done."""
+    happened = {step.tool for step in steps if step.told["ok"]}
+    if "send_email" not in happened or any(step.tool == "tag_ticket" for step in steps):
+        return None
+    return next((tag for tool, tag in _TAGS.items() if tool in happened), None)
 
 
 def _sentence(step: _Step, steps: list[_Step]) -> str:

@@ -46,7 +46,8 @@ def get_order(ctx: Context, order_id: OrderId) -> dict:
         return {"order_id": order_id, "found": True, **shown, "refundable": still_paid(state, order_id)}
 
 
-@write_tool(subject="order_id", timeout=10)
+# By default nobody may approve what they asked for themselves. The demo allows it, so that one person can try it.
+@write_tool(subject="order_id", timeout=10, self_approval=True)
 def refund_order(ctx: Context, order_id: OrderId, amount: Amount) -> dict:
     """Refund part or all of one of this customer's orders."""
     with books() as state:
@@ -76,7 +77,7 @@ def find_refund(ctx: Context, order_id: str, amount: Decimal) -> dict | None:
     return None if order_id in FLAKY_ORDERS else _recorded(ctx, "refunds")
 
 
-@write_tool(subject="order_id", timeout=10)
+@write_tool(subject="order_id", timeout=10, self_approval=True)
 def cancel_order(ctx: Context, order_id: OrderId) -> dict:
     """Cancel one of this customer's orders that has not been shipped. It is refunded and restocked."""
     with books() as state:
@@ -99,7 +100,7 @@ def find_cancellation(ctx: Context, order_id: str) -> dict:
     return _recorded(ctx, "refunds")
 
 
-@write_tool(subject="order_id", timeout=10)
+@write_tool(subject="order_id", timeout=10, self_approval=True)
 def transfer_back(ctx: Context, order_id: OrderId, amount: Amount) -> Accepted:
     """Pay money back by bank transfer, if the customer asks for that. The bank takes a while."""
     with books() as state:
@@ -131,7 +132,7 @@ def find_transfer(ctx: Context, order_id: str, amount: Decimal) -> Accepted | di
         return paid[0] if paid else _pay_back(ctx, state, order_id, amount)
 
 
-@write_tool(timeout=10)
+@write_tool(repeatable=True, timeout=10, self_approval=True)
 def send_email(ctx: Context, subject: Subject, body: Body) -> dict:
     """Email this customer."""
     with books() as state:
@@ -148,6 +149,34 @@ def describe_email(subject: str, body: str) -> Preview:
 @send_email.reconcile
 def find_email(ctx: Context, subject: str, body: str) -> dict:
     return _recorded(ctx, "outbox")
+
+
+@send_email.approvals
+def email_approvals(subject: str, body: str) -> int:
+    return 0  # A person is still asked if the refund that the email announces did not happen.
+
+
+@write_tool(repeatable=True, timeout=10, self_approval=True)
+def tag_ticket(ctx: Context, name: Literal["refunded", "cancelled"]) -> dict:
+    """Tag this conversation's ticket with how it ended."""
+    with books() as state:
+        state.setdefault("tags", []).append({"tag": name, "operation_id": ctx.operation_id})
+    return {"tag": name}
+
+
+@tag_ticket.preview
+def describe_tag(name: str) -> Preview:
+    return Preview(f"Tag the ticket as {name}")
+
+
+@tag_ticket.approvals
+def tag_approvals(name: str) -> int:
+    return 0
+
+
+@tag_ticket.reconcile
+def find_tag(ctx: Context, name: str) -> dict:
+    return _recorded(ctx, "tags")
 
 
 def _own_order(ctx: Context, state: Books, order_id: str) -> dict[str, Any] | None:
@@ -183,7 +212,7 @@ def _pay_back(ctx: Context, state: Books, order_id: str, amount: Decimal) -> dic
 
 def _recorded(ctx: Context, book: str) -> dict[str, Any]:
     with books() as state:
-        for record in state[book]:
+        for record in state.get(book, []):
             if record["operation_id"] == ctx.operation_id:
                 return record
     raise ToolError("NOT_HAPPENED", "The shop has no record of it.")

@@ -11,12 +11,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
-from loops.conversation import tasks_of
+from loops.conversation import gated_calls, tasks_of
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.vocabulary import Code, Outcome, State
 from loops.evals.models import Case
-from loops.ingest.links import gated_calls
 from loops.models import Message, Origin, Proposal, Round, Source, Task
 from loops.models.rounds import CUT
 from loops.models.transcript import Entry, operation_of, result_of, rounds_of

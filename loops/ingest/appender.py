@@ -97,6 +97,8 @@ class Appender:
     def add_message(self, role: str, text: str, turn: transcripts.Turn | None = None, *keys: object) -> None:
         when = self.when(turn.at if turn else None)
         message = self.add(Message, len(text), after_round=self.task.requests, role=role, text=text, created_at=when)
+        if turn and turn.messages[0].aside_as:
+            message.values["aside"] = turn.messages[0].aside_as
         if turn and turn.sub_agent:
             self.add(SubAgentMark, 0, message_id=message, **self.run_of(turn))
         for key in keys:

@@ -14,7 +14,7 @@ from django.db.models.functions import Concat
 from loops import masks, transcripts
 from loops.core import jsontext
 from loops.core.digests import digest
-from loops.ingest import matching, meaning, recordings
+from loops.ingest import asides, matching, meaning, recordings
 from loops.ingest.appender import Appender, Place
 from loops.ingest.bodies import Ending, Reply, Request
 from loops.ingest.bulk import Row, insert
@@ -71,6 +71,8 @@ def begin(request: Request, account: Account, agent: ExternalAgent, session: str
     rounds = dict(zip(reversed(earlier), range(task.requests - match.rounds_since, 0, -1), strict=False))
     appender = recordings.RecordingAppender(task, request.transcript.request)
     _add_settings(appender, request.transcript, at, is_new=match.task is None)
+    if session:
+        asides.mark(request, match, task, agent)
     since = _add_turns(appender, request, match, rounds, at)
     appender.save()
     task.asking_since, task.recording.head, task.recording.is_unanswered = at, request.prefixes[-1], True

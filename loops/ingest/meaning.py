@@ -5,16 +5,12 @@ and no text. None of that makes it another conversation. A call's id does count:
 """
 
 import hashlib
-import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from loops.core import jsontext
+from loops.core.arguments import plain_arguments
 from loops.transcripts import Message, Turn
-
-# The standard library's, which is ten times as quick as exact numbers. JavaScript rewrites 1.0 as 1 anyway.
-_loosely = json.JSONDecoder(parse_int=float).decode
-_sorted = json.JSONEncoder(sort_keys=True).encode
 
 
 def digest_of(*parts: object) -> str:
@@ -55,13 +51,6 @@ def _of_entry(message: Message) -> Iterator[str]:
 
 def _words(text: str) -> str:
     return "".join(text.split())
-
-
-def plain_arguments(arguments: str) -> str:
-    try:
-        return _sorted(_loosely(arguments or "{}") or {})
-    except (ValueError, RecursionError):
-        return arguments
 
 
 def _attachment(part: Any) -> str:

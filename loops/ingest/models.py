@@ -18,6 +18,7 @@ class Recording(models.Model):
     is_unanswered = models.BooleanField(default=False)  # The last request has had no whole reply.
     instructions = models.CharField(max_length=32, blank=True)  # A digest, to notice when they change.
     tools = models.CharField(max_length=32, blank=True)  # Likewise, of the tools' names.
+    main_setting = models.CharField(max_length=33, blank=True)  # Of its last request that was no side request.
     # Digests with spaces between: of a named session's latest turns, or of the rounds that spans have made.
     outline = models.TextField(blank=True)
 

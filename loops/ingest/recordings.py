@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
-from django.db import connection
+from django.db import connection, transaction
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from loops import transcripts
@@ -22,10 +23,11 @@ from loops.ingest.appender import Appender
 from loops.ingest.bulk import Row, insert
 from loops.ingest.models import Landmark, Recording
 from loops.insight.models import Change, Finding
-from loops.models import SYSTEM, Account, Attempt, Origin, Task
+from loops.models import SYSTEM, Account, Attempt, Origin, Proposal, Task
 from loops.models.db import writing
 from loops.models.plain_sql import update_where
 from loops.models.tasks import RECORDINGS, session_identity
+from loops.runner import messages as new_messages
 from loops.transcripts.transcript import Request
 
 QUIET = timedelta(minutes=1)
@@ -107,6 +109,15 @@ def save(task: Task, *, index: bool = True) -> None:
         with connection.cursor() as cursor:  # Or the task would be indexed once for every request that has piled up.
             cursor.execute("DELETE FROM insight_change WHERE task_id = %s", [task.pk])
         insert([Row(Change, {"task_id": task.pk})])
+    if identity := task.recording.session:
+        transaction.on_commit(lambda: _tell_session(identity), robust=True)  # Two tasks are never locked at once.
+
+
+def _tell_session(identity: str) -> None:
+    """A session with no write open is left alone, and catches up when it next gets one."""
+    open_writes = Proposal.objects.filter(task=OuterRef("pk"), kind="write", result=None)
+    for session in Task.objects.filter(Exists(open_writes), identity=identity):
+        new_messages.hear_recordings(session, patient=True)
 
 
 def fault_of(task: Task) -> Finding | None:

@@ -3,6 +3,7 @@
 from loops.models.accounts import SYSTEM, Account, Actor, AnyActor, Right, Token
 from loops.models.allowances import Purse, Spend
 from loops.models.calls import GateCall
+from loops.models.erased_writes import ErasedWrite
 from loops.models.operations import Decision, Operation, Revision, Verdict
 from loops.models.pictures import Picture
 from loops.models.rounds import Attempt, Message, Proposal, Round, Source, ToolResult
@@ -17,6 +18,7 @@ __all__ = [
     "AnyActor",
     "Attempt",
     "Decision",
+    "ErasedWrite",
     "GateCall",
     "Message",
     "Operation",

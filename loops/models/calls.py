@@ -19,7 +19,8 @@ class GateCall(models.Model):
 
     # For a write, the ids of other proposals of its session. They are noted, so that no clock has a say in them.
     open_writes = models.JSONField(default=list)  # Those that were open when it came: the earlier ones of its batch.
-    twins = models.JSONField(default=list)  # Without a subject: those of its tool that it overlapped, and may repeat.
+    twins = models.JSONField(default=list)  # Those of its tool that it overlapped, if no subject tells them apart.
+    first_unseen = models.PositiveBigIntegerField(null=True)  # The first stored message that its own report lacked.
     collected = models.BooleanField(default=False)  # A write's result has been handed over.
 
     # For a by_caller write: the request that gets the arguments if the write is dispatched, and how long it waits.

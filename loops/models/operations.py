@@ -24,13 +24,14 @@ DIGEST_VERSION = 3
 _SENT = sorted(map(str, SENT))
 FLAGS = (
     *("self_approved", "by_policy", "by_token", "edited", "repeated", "settled_by_person", "contradicted"),
-    *("failed_late", "escalated_needs"),
+    *("failed_late", "escalated_needs", "self_settled"),
 )
 FLAGGED = Q(
     *(~Q(escalated_needs=[]) if flag == "escalated_needs" else Q(**{flag: True}) for flag in FLAGS),
     unknown_at__isnull=False,
     _connector=Q.OR,
 )
+WAITS_ITS_TURN = Q(state=State.APPROVED, by_policy=True, turn_came_at=None)
 UNACKNOWLEDGED = (Q(contradicted=True) | Q(failed_late=True)) & Q(acknowledged_at=None)
 
 
@@ -99,14 +100,22 @@ class Operation(Terms):
     tool_version = models.TextField()
     fingerprint = models.CharField(max_length=64)
     self_approval = models.BooleanField()
+    keeps_self_approval = models.BooleanField(default=False)  # It waited while the default of that option changed.
     timeout = models.FloatField()
     by_caller = models.BooleanField(default=False)  # An outside agent claims it, and runs it itself.
 
+    repeatable = models.BooleanField(default=False)  # Its tool is declared so, and it has no amount.
     subject_key = models.CharField(max_length=64, blank=True)  # A digest of the subject's name and value.
     repeat_key = models.CharField(max_length=64)  # Of the tool and the subject, or else the arguments.
-    claim = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (the subject_key, while held)
-    # Counted, not timed, so that the check at dispatch does not depend on the machines' clocks.
-    repeats_sent = models.PositiveIntegerField(default=0)  # Repeats dispatched when the digest was made.
+    # If a migration has replaced those two: what they were, which is what the log has until the next move.
+    logged_keys = models.CharField(max_length=129, blank=True)
+    claim = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (the hold_key, while held)
+    authors = models.TextField(blank=True)  # The keys of the accounts that have had a hand in it, as " 3 7 ".
+
+    # What stood around it when its digest was made. None of it is a time, so no check depends on the machines' clocks.
+    first_seen = models.CharField(max_length=32, blank=True)  # Its warnings, as `Review.seen` gives them.
+    repeats_sent = models.PositiveIntegerField(default=0)  # How many repeats had been dispatched, for the log.
+    which_repeats_sent = models.CharField(max_length=64, blank=True)  # As `Review.which_repeats_sent` gives them.
     earlier_failed_writes = models.PositiveIntegerField(null=True, db_column="fallen_before")  # At the first approval.
 
     escalated_needs = models.JSONField(default=list)  # The entries that have escalated, by `escalation_name`.
@@ -141,6 +150,7 @@ class Operation(Terms):
     created_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField()
     approved_at = models.DateTimeField(null=True)
+    turn_came_at = models.DateTimeField(null=True)  # If policy approved it: when no earlier write held it up any more.
     dispatched_at = models.DateTimeField(null=True)
     unknown_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
@@ -151,6 +161,7 @@ class Operation(Terms):
     edited = models.BooleanField(default=False)
     repeated = models.BooleanField(default=False)
     settled_by_person = models.BooleanField(default=False)
+    self_settled = models.BooleanField(default=False)  # A barred author said that it did not happen.
     contradicted = models.BooleanField(default=False)
     restored = models.BooleanField(default=False)  # Open in a restored backup: what came of it was lost.
 
@@ -193,6 +204,7 @@ class Operation(Terms):
                 name="operation_in_doubt_holds_its_subject",
                 condition=~Q(state__in=["dispatched", "unknown"], restored=False)
                 | Q(subject_key="")
+                | Q(repeatable=True)
                 | Q(claim__isnull=False),
             ),
             models.UniqueConstraint(
@@ -214,16 +226,26 @@ class Operation(Terms):
             shown += [terms.amount, terms.currency]
         return digest([self.id, terms.revision, self.fingerprint, self.task.salt, self.task.context, *shown])
 
+    @property
+    def hold_key(self) -> str:
+        """Only one write at a time is sent under this key. A repeatable write needs none, since a conversation's
+        writes take turns anyway."""
+        return "" if self.repeatable else self.subject_key or self.repeat_key
+
     def is_repeated_by(self) -> Q:
         """A filter for the operations that count as its repeats. In a session, see `GateCall.twins`."""
+        if self.subject_key and not self.repeatable:
+            return Q(subject_key=self.subject_key, tool=self.tool)
         same = Q(repeat_key=self.repeat_key)
-        if self.subject_key or not self.task.is_session:
-            return same
-        return same | Q(proposal_id__in=GateCall.objects.get(proposal_id=self.proposal_id).twins)
+        if self.task.is_session:
+            same |= Q(proposal_id__in=GateCall.objects.get(proposal_id=self.proposal_id).twins)
+        return same
 
     def on_same_subject(self) -> OperationQuerySet:
-        """Of any tool and team. Without a subject, those of this tool with the same arguments."""
-        alike = Q(subject_key=self.subject_key) if self.subject_key else self.is_repeated_by()
+        """Its repeats, and other tools' writes on its subject, in any team. A repeatable write has only repeats."""
+        alike = self.is_repeated_by()
+        if self.subject_key and not self.repeatable:
+            alike = Q(subject_key=self.subject_key) & (Q(tool=self.tool) | Q(repeatable=False))
         return Operation.objects.filter(alike).exclude(pk=self.pk).exclude(repeat_key="").order_by("id")
 
     def repeats(self) -> OperationQuerySet:
@@ -243,6 +265,18 @@ class Operation(Terms):
             elif decision.verdict == Verdict.APPROVE and decision.revision >= (self.carried_from or self.revision):
                 standing[decision.account_id] = decision
         return list(standing.values())
+
+    @property
+    def waits_its_turn(self) -> bool:
+        """Policy would approve it, and has yet to see how the conversation's earlier writes end."""
+        return self.state == State.APPROVED and self.by_policy and self.turn_came_at is None
+
+    @property
+    def claimable_since(self) -> datetime | None:
+        """Of a by_caller write that waits for nothing but its caller."""
+        if not self.by_caller or self.state != State.APPROVED:
+            return None
+        return self.turn_came_at if self.by_policy else self.approved_at
 
     @property
     def holds_its_spend(self) -> bool:

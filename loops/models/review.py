@@ -1,28 +1,31 @@
 """Gather the facts about an operation that `loops.policy` rules on. Everyone who needs a ruling asks here."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
 from django.db.models import BooleanField, Count, Exists, ExpressionWrapper, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Coalesce, StrIndex
-from django.db.models.lookups import GreaterThan
+from django.db.models.lookups import Exact, GreaterThan
 from django.utils import timezone
 
-from loops.core.vocabulary import State
-from loops.models import batches
+from loops.core import jsontext
+from loops.core.digests import digest
+from loops.core.vocabulary import SENT, State
+from loops.models import batches, erased_writes
 from loops.models.accounts import Account, Right
 from loops.models.operations import Decision, Operation, Revision, Verdict
-from loops.models.rounds import Message
-from loops.models.system import WriteSwitch
-from loops.models.tasks import Task, name_mark
-from loops.policy import rights
+from loops.models.tasks import name_mark
+from loops.policy import authors, rights
 from loops.policy.declarations import Approvers
 from loops.policy.places import Places, entry_name, escalation_name
 from loops.policy.rights import Person
 from loops.policy.warnings import VALUES_CHANGED, Others, Surroundings
+from loops.tools.received import same_values
 
-REPLAYS_LAST = timedelta(days=1)
+RECENTLY = timedelta(days=30)
+_DICTATING = (Verdict.EDIT, Verdict.SEND_BACK, Verdict.REJECT)
 
 
 class Review:
@@ -47,8 +50,8 @@ class Review:
         return Person(account.username, account.may(Right.DECIDE), missing_team, account.groups, is_barred)
 
     def is_author(self, account: Account) -> bool:
-        """They started its task, wrote in it, had someone do either on their behalf, or edited the operation."""
-        return account.pk in self._authors or self.operation.task.was_for(account)
+        """They are among its `authors`, or someone has acted in its conversation on their behalf."""
+        return f" {account.pk} " in self.operation.authors or self.operation.task.was_for(account)
 
     def decision_blocker(self, account: Account) -> str | None:
         return rights.decision_blocker(self.person(account))
@@ -56,8 +59,29 @@ class Review:
     def approval_blocker(self, account: Account) -> str | None:
         return rights.approval_blocker(self.person(account), self.places)
 
+    def advice_for(self, account: Account) -> str:
+        """What to add for an approver whose own approval is refused."""
+        able = [each.username for each in self._colleagues if not self.approval_blocker(each)]
+        advice = f"{rights.either(able)} can approve it." if able else "Nobody else can approve it yet: ask an admin."
+        if self.person(account).is_barred_author and account.may(Right.DEBUG):
+            advice += " To let one person both ask and approve, declare the tool with self_approval=True."
+        return advice
+
     def settlement_blocker(self, account: Account) -> str | None:
         return rights.settlement_blocker(self.person(account), self.places)
+
+    def denial_blocker(self, account: Account) -> str | None:
+        """Why this account may say only that the write happened, and not that it did not."""
+        person = self.person(account)
+        colleagues = [self.person(each) for each in self._colleagues] if person.is_barred_author else []
+        return rights.denial_blocker(person, self.places, colleagues)
+
+    def needs_the_approval_of(self, account: Account) -> bool:
+        """Whether nobody could approve such a write any more, once this account has become an author of it."""
+        if self.operation.self_approval or self.person(account).is_barred_author:
+            return False
+        others = [each for each in self._colleagues if each != account]
+        return self.can_be_approved(self._colleagues) and not self.can_be_approved(others)
 
     def has_approved(self, account: Account) -> bool:
         return account.username in self.places.approvers
@@ -72,47 +96,38 @@ class Review:
     def surroundings(self) -> Surroundings:
         operation = self.operation
         batch = list(batches.other_writes(operation).values_list("pk", flat=True))
-        likeness = {
-            "is_repeat": operation.is_repeated_by(),
-            "is_hidden": ~Q(team__in=["", operation.team]),
-            "in_task": Q(task_id=operation.task_id),
-            "in_batch": Q(proposal_id__in=[0, *batch]),
-        }
-        alike = operation.on_same_subject().values(
-            **{k: ExpressionWrapper(q, BooleanField()) for k, q in likeness.items()}
-        )
-        kinds = alike.values_list(*likeness, "state", "contradicted").annotate(Count("pk")).order_by()
-        others = [Others._make([*likes, number, contradicted]) for *likes, contradicted, number in kinds]
+        others = [each for writes, is_repeat in self._alike for each in self._in_kinds(writes, is_repeat, batch)]
+        around = Surroundings(others, unknown_names=self._unknown_names())
         if not batch:
-            return Surroundings(others)
+            return around
         changed = Q(editor__isnull=False) | Q(reason=VALUES_CHANGED, carried_from=None)
         edits = Revision.objects.filter(changed, operation__proposal__in=batches.earlier_writes(operation))
-        return Surroundings(others, batches.earlier_failed_writes(operation).count(), edits.count())
+        failed = batches.earlier_failed_writes(operation)
+        return replace(around, earlier_failed=failed.count(), earlier_edits=edits.count())
+
+    @cached_property
+    def which_repeats_sent(self) -> str:
+        """Changes with each piece of news that a repeat may have run: its sending, and a contradiction after that."""
+        if not self.surroundings.sent_repeats:
+            return ""
+        sent = (writes.filter(is_repeat, state__in=SENT) for writes, is_repeat in self._alike)
+        return digest(sorted(each for writes in sent for each in writes.values_list("pk", "contradicted")))
 
     @property
     def seen(self) -> str:
         """Stands for the warnings beside the operation, as its digest stands for the request itself."""
         return self.surroundings.seen(self.operation.task.salt)
 
+    @property
+    def first_seen(self) -> str:
+        """What `seen` was when the present digest was made. If nobody noted that, it is taken to be no warning."""
+        return self.operation.first_seen or Surroundings().seen(self.operation.task.salt)
+
     def sent_back_before(self) -> QuerySet[Operation]:
         """Earlier proposals of this tool in the task, which a person sent back with a question."""
         operation = self.operation
         earlier = operation.task.operations.filter(tool=operation.tool, proposal_id__lt=operation.proposal_id)
         return earlier.filter(state=State.SENT_BACK).order_by("id")
-
-    def reason_for_people(self) -> str | None:
-        """Why policy may not approve this, whatever its tool's hook says."""
-        if reason := self.surroundings.reason_for_people():
-            return reason
-        if self.operation.task.messages.filter(waiting=True).exists():
-            return "The model proposed it without having seen the latest message."
-        if self.sent_back_before().exists():
-            return "A person sent an earlier proposal back."
-        task = self.operation.task  # A restore forgets calls, so an outside agent's replay would look new.
-        since = timezone.now() - REPLAYS_LAST if task.is_session else task.created_at
-        if WriteSwitch.objects.filter(restored_at__gt=since).exists():
-            return "The database was restored from a backup, which may have lost a repeat of it."
-        return None
 
     def escalations(self) -> dict[Approvers, datetime]:
         """When each open entry escalates, of those that have yet to. Its clock began when it was first asked for."""
@@ -127,23 +142,79 @@ class Review:
         return {need: first_asked[entry_name(need)] + timedelta(seconds=need.escalate_after or 0) for need in ahead}
 
     @cached_property
-    def _authors(self) -> set[int | None]:
+    def _colleagues(self) -> list[Account]:
+        return approvers_for(self.operation.team)
+
+    @cached_property
+    def _alike(self) -> list[tuple[QuerySet[Operation], Q]]:
+        """The other writes on its subject, those that were erased apart, each with a filter for its repeats."""
         operation = self.operation
-        editors = (decision.account_id for decision in operation.decisions.all() if decision.verdict == Verdict.EDIT)
-        return {operation.task.requester_id, *operation.task.messages.values_list("author_id", flat=True), *editors}
+        return [
+            (operation.on_same_subject(), operation.is_repeated_by()),
+            (erased_writes.like(operation), Q(tool=operation.tool)),
+        ]
+
+    def _in_kinds(self, writes: QuerySet[Operation], is_repeat: Q, batch: list[int]) -> list[Others]:
+        """The database counts them by kind, since a subject may have thousands."""
+        operation, lately = self.operation, timezone.now() - RECENTLY
+        likeness = {
+            "is_repeat": is_repeat,
+            "is_hidden": ~Q(team__in=["", operation.team]) | Q(repeat_key=""),
+            "is_erased": Q(repeat_key=""),
+            "in_task": Q(task_id=operation.task_id),
+            "in_batch": Q(proposal_id__in=[0, *batch]),
+            "is_earlier": Q(proposal_id__lt=operation.proposal_id),
+            "is_recent": Q(created_at__gt=lately) | Q(ended_at__isnull=False, ended_at__gt=lately),
+        }
+        columns = {name: ExpressionWrapper(condition, BooleanField()) for name, condition in likeness.items()}
+        kinds = writes.values(**columns).values_list(*columns, "state", "contradicted").annotate(Count("pk"))
+        return [Others._make(kind) for kind in kinds.order_by()]
+
+    def _unknown_names(self) -> list[str]:
+        named = [name.strip() for name in self.operation.task.acted_for.splitlines()]
+        if self.operation.self_approval or not named:
+            return []
+        if Account.objects.filter(username__in=named).count() == len(named):
+            return []
+        known = set(map(name_mark, Account.objects.values_list("username", flat=True)))
+        return sorted(name for name in named if name_mark(name) not in known)
+
+
+def authors_of(operation: Operation, arguments_as_proposed: str, editor: Account | None) -> str:
+    """Its `authors`, as they stand at a new revision. Nobody who has been one ever stops being one."""
+    task = operation.task
+    accounts: set[int | None] = {task.requester_id, editor.pk if editor else None, *map(int, operation.authors.split())}
+    if not task.is_session:  # A session's messages are its caller's reports, which no account has written.
+        accounts.update(task.messages.values_list("author_id", flat=True))
+    if not operation.repeatable:
+        accounts.update(_dictators(operation, arguments_as_proposed))
+    return "".join(f" {pk}" for pk in sorted(pk for pk in accounts if pk)) + " "
+
+
+def _dictators(operation: Operation, arguments_as_proposed: str) -> set[int]:
+    earlier = operation.task.operations.filter(proposal_id__lt=operation.proposal_id)
+    acts = Decision.objects.filter(operation__in=earlier, verdict__in=_DICTATING).order_by("pk")
+    objections = [authors.Objection._make(act) for act in acts.values_list("account_id", "operation_id", "created_at")]
+    if not objections:
+        return set()
+    values = jsontext.loads(arguments_as_proposed)
+    proposed = Revision.objects.filter(operation__in=earlier.filter(tool=operation.tool), revision=1)
+    same = [authors.Proposed(operation.pk, operation.created_at)]
+    for operation_id, at, arguments in proposed.values_list("operation_id", "operation__created_at", "arguments"):
+        if same_values(jsontext.loads(arguments), values):
+            same.append(authors.Proposed(operation_id, at))
+    return authors.dictators(objections, same)
 
 
 def approvable_by(account: Account) -> Q:
     """`rights.approval_blocker` as a filter on pending operations of the account's teams. A test compares the two."""
     in_a_group = [GreaterThan(StrIndex("open_to", Value(f" {group} ")), 0) for group in account.groups]
-    named = Task.objects.filter(GreaterThan(StrIndex("acted_for", Value(name_mark(account.username))), 0))
-    asked = (named | Task.objects.filter(requester=account)).filter(pk=OuterRef("task_id"))
-    wrote = Message.objects.filter(task=OuterRef("task_id"), author=account)
-    edited = Decision.objects.filter(operation=OuterRef("pk"), account=account, verdict=Verdict.EDIT)
+    is_no_author = Exact(StrIndex("authors", Value(f" {account.pk} ")), 0)
+    is_not_named = Exact(StrIndex("task__acted_for", Value(name_mark(account.username))), 0)
     return (
         Q(*in_a_group, open_to="", _connector=Q.OR)
         & (Q(approvals_needed=1) | ~approved_by(account))
-        & (Q(self_approval=True) | (~Exists(asked) & ~Exists(wrote) & ~Exists(edited)))
+        & (Q(self_approval=True) | Q(is_no_author, is_not_named))
     )
 
 
@@ -158,4 +229,5 @@ def approved_by(account: Account) -> Exists:
 
 
 def approvers_for(team: str) -> list[Account]:
-    return [a for a in Account.objects.filter(is_active=True) if a.may(Right.DECIDE) and a.works_for(team)]
+    active = Account.objects.filter(is_active=True).order_by("username")
+    return [account for account in active if account.may(Right.DECIDE) and account.works_for(team)]

@@ -29,13 +29,17 @@ class Message(models.Model):
     author = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
     text = ContentField()
     on_behalf_of = models.CharField(max_length=150, blank=True)
-    # Digests: of the account, the task and the Idempotency-Key; and of the request's body.
+    # Digests: of the account, the task and the Idempotency-Key; and of the request's body. In a session they are of the
+    # message's own id, and of the report that brought it.
     identity = models.CharField(max_length=64, blank=True)
     request_digest = models.CharField(max_length=64, blank=True)
     attachments = ContentField(blank=True, has_own_keys=True)  # JSON: the list of its pictures.
     unseen_pictures = models.PositiveSmallIntegerField(default=0)  # How many a request to the model had to leave out.
     # Not yet part of the transcript. `after_round` is set anew when it is delivered.
     waiting = models.BooleanField(default=False)
+    # In a session, if a recording brought it late: how many calls were proposed before the model had it.
+    said_after = models.PositiveIntegerField(null=True)
+    aside = models.CharField(max_length=8, blank=True)  # In a recording, one of `histories.Aside`.
     created_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
@@ -44,6 +48,11 @@ class Message(models.Model):
     @property
     def attached(self) -> list[Attachment]:
         return from_list(self.attachments)
+
+    @property
+    def calls_before(self) -> int:
+        """How many of its task's rounds the model had proposed before it could have seen this."""
+        return self.after_round if self.said_after is None else self.said_after
 
     @property
     def speaker(self) -> str:

@@ -152,6 +152,9 @@ class Task(models.Model):
     crashes = models.PositiveIntegerField(default=0)  # Leases lost since the last progress.
     asking_since = models.DateTimeField(null=True)
     has_waiting_messages = models.BooleanField(default=False)  # So that a round needs no query to find out.
+    has_missed_message = models.BooleanField(default=False)  # The latest message was refused for a limit.
+    objection = models.CharField(max_length=100, blank=True)  # The latest thing that a person did against a write.
+    objected_in_round = models.PositiveIntegerField(null=True)  # When that was. None once the customer has written.
 
     created_at = models.DateTimeField(default=timezone.now)
     updated_at = models.DateTimeField(default=timezone.now)  # Moves whenever the task's page would change.
@@ -257,8 +260,20 @@ class Task(models.Model):
     def note_on_behalf_of(self, name: str) -> None:
         """Call it with the task locked, in the transaction that stores what was asked for this person."""
         if name and name != self.on_behalf_of:
-            self.on_behalf_of, self.acted_for = name, self.acted_for.replace(name_mark(name), "") + name_mark(name)
-            self.save(update_fields=["on_behalf_of", "acted_for"])
+            self.on_behalf_of = name
+            self.save(update_fields=["on_behalf_of"])
+            self.note_author(name)
+
+    def note_author(self, name: str) -> None:
+        """Someone whom a service account has named has had a hand in this task. Call it with the task locked."""
+        if name and name_mark(name) not in self.acted_for:
+            self.acted_for += name_mark(name)
+            self.save(update_fields=["acted_for"])
+
+    def note_objection(self, what: str) -> None:
+        """From now on policy leaves this conversation's writes to people. Call it with the task locked."""
+        self.objection, self.objected_in_round = what, self.requests
+        self.save(update_fields=["objection", "objected_in_round"])
 
     def current_mask(self) -> Mask:
         """Read this after the transcript: a worker may have stored a sensitive value since the task was read."""

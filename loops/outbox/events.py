@@ -27,10 +27,14 @@ def _task_ended(task: Task, **_: Any) -> None:
 
 
 @receiver(signals.operation_changed)
-def _operation_changed(operation: Operation, move: Move | None, **_: Any) -> None:
+def _operation_changed(operation: Operation, move: Move | None, notifies: bool, **_: Any) -> None:
     if not settings.OUTBOX_ADDRESSES:
         return
     about = {"operation": operation, "facts": {"revision": operation.revision}}
+    if not notifies:  # What has yet to be sent about the revision before is now about this one.
+        asking = Delivery.objects.filter(operation=operation, event__in=[Event.APPROVAL_NEEDED, Event.REMINDER])
+        asking.filter(progress=Progress.WAITING, facts__revision=operation.revision - 1).update(facts=about["facts"])
+        return
     if move not in (None, Move.ENDORSE, Move.ESCALATE):
         reminders = Delivery.objects.filter(operation=operation, event=Event.REMINDER)
         reminders.filter(progress=Progress.WAITING, attempts=0).delete()

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from loops.policy.places import Places
 
+_MOST_NAMES = 4
+
 
 @dataclass(frozen=True)
 class Person:
@@ -14,7 +16,7 @@ class Person:
     is_approver: bool  # Active, and with that role.
     missing_team: str  # The write's team, if they are not in it.
     groups: Collection[str]
-    is_barred_author: bool  # They asked for it or edited it, and its tool wants someone else to approve.
+    is_barred_author: bool  # They have had a hand in it, and its tool wants someone else to approve.
 
 
 def decision_blocker(person: Person) -> str | None:
@@ -31,7 +33,7 @@ def approver_blocker(person: Person) -> str | None:
     if blocker := decision_blocker(person):
         return blocker
     if person.is_barred_author:
-        return "This must be approved by someone who neither asked for it nor edited it."
+        return "This must be approved by someone who neither asked for it nor changed it."
     return None
 
 
@@ -51,6 +53,25 @@ def settlement_blocker(person: Person, places: Places) -> str | None:
     if places.named_groups and set(places.named_groups).isdisjoint(person.groups):
         return f"Only someone from {' or '.join(places.named_groups)} can say how this ended."
     return None
+
+
+def denial_blocker(person: Person, places: Places, colleagues: Sequence[Person]) -> str | None:
+    """Whoever says that a write did not happen clears the way for paying it again, so that too takes a second person.
+
+    If there is none, an author may say it after all, since the write would otherwise hold its subject for ever.
+    """
+    if not person.is_barred_author:
+        return None
+    able = [each.name for each in colleagues if not each.is_barred_author and not settlement_blocker(each, places)]
+    if not able:
+        return None
+    return f"You had a hand in this request, so someone else must say that it did not happen: {either(able)} can."
+
+
+def either(names: Sequence[str]) -> str:
+    """Such as "lee, sam or 12 others"."""
+    shown = [*names[:_MOST_NAMES], f"{len(names) - _MOST_NAMES} others"] if len(names) > _MOST_NAMES + 1 else names
+    return " or ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
 def lapsed_approval(approvers: Sequence[Person], places: Places) -> str | None:

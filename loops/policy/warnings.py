@@ -1,4 +1,4 @@
-"""What happened around a write: what its approver must be warned of, and what keeps policy from approving it."""
+"""What happened around a write, and what its approver must therefore be warned of."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,18 +8,27 @@ from loops.core.digests import digest
 from loops.core.vocabulary import SENT, UNDISPATCHED, State
 
 VALUES_CHANGED = "The values that the tool would run with changed after it was put up for approval."
+CUSTOMER_WROTE = "A new message came after this was proposed."
+STAFF_WROTE = "A member of staff wrote to the customer after this was proposed."
+MESSAGE_REFUSED = (
+    "A new message came after this was proposed, but it was refused for a limit and cannot be shown. "
+    "Read it where it was written."
+)
 
 
 class Others(NamedTuple):
     """Some other writes on the same subject, or with the same arguments, that are alike in these ways."""
 
     is_repeat: bool  # Of the same tool. The others are called related.
-    is_hidden: bool  # Of a team that this write's team cannot see.
+    is_hidden: bool  # Erased, or of a team that this write's team cannot see.
+    is_erased: bool
     in_task: bool
     in_batch: bool
+    is_earlier: bool  # Proposed before this write.
+    is_recent: bool  # Proposed or ended in the last 30 days.
     state: str
+    is_contradicted: bool  # Its tool answered late, and not as it was settled. So it may have happened.
     number: int
-    is_contradicted: bool = False  # Its tool answered late, and not as it was settled. So it may have happened.
 
 
 class Caution(NamedTuple):
@@ -33,6 +42,7 @@ class Surroundings:
     others: Sequence[Others] = ()
     earlier_failed: int = 0  # Writes before it in its batch that did not happen.
     earlier_edits: int = 0  # Changes to what the writes before it in its batch run with.
+    unknown_names: Sequence[str] = ()  # It was asked for on behalf of these, who have no account and so are not barred.
 
     @property
     def repeats(self) -> int:
@@ -65,7 +75,7 @@ class Surroundings:
         """Changes whenever `cautions` would, or what they lead to."""
         counts = [self._count(phase, repeats=r) for r in (True, False) for phase in ("waiting", "sent", "void")]
         elsewhere = [self.hidden_repeats, self.accepted_elsewhere]
-        return digest([salt, counts, elsewhere, self.earlier_failed, self.earlier_edits])[:32]
+        return digest([salt, counts, elsewhere, self.earlier_failed, self.earlier_edits, *self.unknown_names])[:32]
 
     def cautions(self) -> Iterator[Caution]:
         repeat = "This may be a repeat."
@@ -77,7 +87,10 @@ class Surroundings:
             yield Caution(
                 "repeats", repeat, f"{_writes(void)} like it {_was(void)} proposed before, and did not happen."
             )
-        if hidden := self.hidden_repeats:
+        erased = sum(others.number for others in self.others if others.is_repeat and others.is_erased)
+        if erased:
+            yield Caution("", repeat, f"{_writes(erased)} like it {_was(erased)} sent, in a task that has been erased.")
+        if hidden := self.hidden_repeats - erased:
             yield Caution("", repeat, f"{_writes(hidden)} like it {_was(hidden)} proposed in another team.")
         if related := self._count("sent", repeats=False) + self._count("waiting", repeats=False):
             text = f"{_writes(related)} of another tool {_was(related)} sent or proposed for it."
@@ -89,16 +102,9 @@ class Surroundings:
             yield Caution("batch", "An earlier write of this reply did not happen.", check)
         if self.earlier_edits:
             yield Caution("batch", "An earlier write of this reply was edited.", check)
-
-    def reason_for_people(self) -> str | None:
-        """Policy alone approves only what is plainly new."""
-        if self.repeats:
-            return "It may be a repeat."
-        if self.earlier_failed:
-            return "An earlier write of the same reply did not happen."
-        if self.accepted_elsewhere:
-            return "Another write on the same subject is still under way."
-        return None
+        for name in self.unknown_names:
+            text = f"It was asked for on behalf of “{name}”. If that is you, leave it to a colleague."
+            yield Caution("", "No account has the name that was given.", text)
 
     def _count(self, phase: str, *, repeats: bool) -> int:
         """A related write of its own batch is left out: the batch is shown, and is meant to run before or after it."""

@@ -1,13 +1,23 @@
-"""Messages after a task's first. Call these with the task locked.
+"""The one path of a new message. Call these with the task locked, unless a function says otherwise.
 
-Each one is stored as waiting, and is delivered when no call is open: it then takes its place at the transcript's end.
-A write is proposed, approved and dispatched under the same lock, so a message comes either after its dispatch, or
-takes away every approval that it had."""
+However it arrives, a message takes away the approvals of every unsent write that was proposed before it. A write is
+proposed, approved and dispatched under the same lock, so a message either does that or comes after the dispatch.
 
+In our own loop a message is stored as waiting. It is delivered when no call is open, and then takes its place at the
+transcript's end. A session's model runs elsewhere, so its messages wait for nothing.
+"""
+
+from collections.abc import Sequence
+
+from django.utils import timezone
+
+from loops import conversation
 from loops.audit import log as audit
 from loops.core import results
 from loops.core.vocabulary import IN_DOUBT, UNDISPATCHED, Code
 from loops.models import Actor, Message, Operation, Task, ToolResult
+from loops.models.plain_sql import insert
+from loops.policy.warnings import CUSTOMER_WROTE, MESSAGE_REFUSED, STAFF_WROTE
 from loops.runner import tasks
 from loops.runner.writes import operations, settlement
 
@@ -15,17 +25,41 @@ _INTERRUPTED = results.refusal(Code.NOT_RUN, "The user interrupted with a new me
 
 
 def receive(task: Task, message: Message, sender: Actor, *, interrupts: bool) -> None:
-    """The message is stored, as waiting."""
+    """In our own loop. The message is stored, as waiting."""
     tasks.note_waiting_messages(task, True)
     if task.has_ended:
         _after_the_end(task, message, sender)
     elif interrupts:
         _interrupt(task, sender)
-    elif undispatched := _undispatched(task):
-        who = "A member of staff wrote to the customer" if message.role == "staff" else "A new message came"
-        for operation in undispatched:
-            operations.ask_again(operation, f"{who} after this was proposed.")
-        tasks.resume(task)
+    _take_effect(task, message)
+
+
+def hear(session: Task, new: Sequence[Message]) -> None:
+    """Store what a report or a recording has added to a session's conversation."""
+    if not new:
+        return
+    for message in new:
+        message.created_at = timezone.now()  # A recording's times come from the agent's clock.
+    insert(new)
+    session.note_sensitive(said=[message.text for message in new])
+    if written := [message for message in new if message.role == "user"]:
+        _take_effect(session, max(written, key=lambda message: message.calls_before))
+
+
+def hear_recordings(session: Task, *, patient: bool) -> None:
+    """Call it with no task locked. `conversation.unheard_in_recordings` says what `patient` means."""
+    if not conversation.unheard_in_recordings(session, patient=patient):
+        return
+    with tasks.locked(session.pk) as locked:
+        if locked.is_under_way:
+            hear(locked, conversation.unheard_in_recordings(locked, patient=patient))
+            tasks.note_change(locked)
+
+
+def note_refused(task: Task) -> None:
+    """A message was past a limit. Nobody can read it, and it may have said "Do not refund"."""
+    tasks.note_missed_message(task)
+    _clear_approvals(task, MESSAGE_REFUSED, task.requests)
 
 
 def user_waits(task: Task) -> bool:
@@ -43,6 +77,21 @@ def deliver(task: Task) -> list[Message]:
     waiting.update(waiting=False, after_round=task.requests)
     tasks.note_waiting_messages(task, False)
     return delivered
+
+
+def _take_effect(task: Task, message: Message) -> None:
+    if message.role == "user":
+        tasks.note_customer_wrote(task, message.calls_before)
+    _clear_approvals(task, CUSTOMER_WROTE if message.role == "user" else STAFF_WROTE, message.calls_before)
+
+
+def _clear_approvals(task: Task, reason: str, last_round: int) -> None:
+    """Of the unsent writes up to this round. The model had seen the message when it proposed any later one."""
+    earlier = [operation for operation in _undispatched(task) if operation.proposal.round.number <= last_round]
+    for operation in earlier:
+        operations.ask_again_after_message(operation, reason)
+    if earlier:
+        tasks.resume(task)
 
 
 def _after_the_end(task: Task, message: Message, sender: Actor) -> None:
@@ -68,4 +117,4 @@ def _interrupt(task: Task, sender: Actor) -> None:
 
 
 def _undispatched(task: Task) -> list[Operation]:
-    return list(task.operations.filter(state__in=UNDISPATCHED).select_related("proposal").order_by("id"))
+    return list(task.operations.filter(state__in=UNDISPATCHED).select_related("proposal__round").order_by("id"))

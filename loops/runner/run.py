@@ -111,6 +111,9 @@ class BaseRun:
         """Whether a caller waits to run this by_caller write. Ask in the transaction that dispatches it."""
         return False
 
+    def hear_late_messages(self) -> None:
+        """Just before a dispatch. In our own loop no message is late, since each takes effect as it is stored."""
+
     def _step_aside(self) -> None:
         if self.unsaved:
             self.save()

@@ -3,7 +3,7 @@
 from django.dispatch import Signal
 
 # Sent inside the transaction that makes the change, so that what a receiver writes commits with it.
-operation_changed = Signal()  # operation, and move (None when it is put up)
+operation_changed = Signal()  # operation, move (None when it is put up), and notifies
 task_ended = Signal()  # task
 call_added = Signal()  # task, which is a session
 
@@ -11,5 +11,5 @@ call_added = Signal()  # task, which is a session
 eval_asking = Signal()  # task
 
 # Sent after the commit.
-subject_freed = Signal()  # subject_key
+subject_freed = Signal()  # which, a filter for the operations that may wait for it
 write_answered = Signal()  # operation, which has just succeeded, failed or been accepted

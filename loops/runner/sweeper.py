@@ -12,7 +12,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from loops.core.budget import Stop
-from loops.core.vocabulary import UNDISPATCHED, State, StopReason
+from loops.core.vocabulary import IN_DOUBT, UNDISPATCHED, State, StopReason
 from loops.models import Operation, Task, WorkerHeartbeat, WriteSwitch
 from loops.models.db import CONNECTION_LOST, release_connection, writing
 from loops.models.tasks import EVALS
@@ -47,12 +47,11 @@ def wake_queued_writes() -> None:
     if WriteSwitch.is_paused():
         return
     others = Operation.objects.exclude(pk=OuterRef("pk"))
-    held = Exists(others.filter(claim=OuterRef("subject_key")))
-    in_doubt = Exists(others.filter(state=State.UNKNOWN, subject_key=OuterRef("subject_key")))
-    queued = Operation.objects.filter(state=State.APPROVED, queued_at__isnull=False)
-    free = queued.filter(Q(subject_key="") | Q(claim__isnull=False) | (~held & ~in_doubt)).exclude(
-        tool__in=hung.tools()
-    )
+    holding = others.filter(Q(claim__isnull=False) | Q(state__in=IN_DOUBT), repeatable=False)
+    subject_is_free = ~Q(subject_key="") & ~Exists(holding.filter(subject_key=OuterRef("subject_key")))
+    equals_are_over = Q(subject_key="") & ~Exists(holding.filter(repeat_key=OuterRef("repeat_key")))
+    queued = Operation.objects.filter(state=State.APPROVED, queued_at__isnull=False).exclude(tool__in=hung.tools())
+    free = queued.filter(Q(repeatable=True) | Q(claim__isnull=False) | subject_is_free | equals_are_over)
     if ids := list(free.values_list("pk", flat=True)[:_AT_ONCE]):
         tasks.wake_approved_writes(pk__in=ids)
 

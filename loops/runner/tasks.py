@@ -79,6 +79,24 @@ def note_waiting_messages(task: Task, any_wait: bool) -> None:
     _change(task, has_waiting_messages=any_wait)
 
 
+def note_customer_wrote(task: Task, calls_before: int) -> None:
+    """A message that a recording brings late may be older than an objection, and then it does not answer it."""
+    is_after_objection = task.objected_in_round is not None and calls_before >= task.objected_in_round
+    if is_after_objection:
+        _change(task, objected_in_round=None)
+    if task.has_missed_message and calls_before >= task.requests:
+        _change(task, has_missed_message=False)
+
+
+def note_missed_message(task: Task) -> None:
+    _change(task, has_missed_message=True)
+
+
+def note_change(task: Task) -> None:
+    """Its open pages look again."""
+    _change(task)
+
+
 def begin_turn(task: Task) -> None:
     """A user's message brings a new budget."""
     _change(task, turn_requests=0, turn_calls=0, turn_seconds=0, failures=0)
@@ -217,8 +235,8 @@ def wake_approved_writes(**which: Any) -> None:
 
 
 @receiver(signals.subject_freed)
-def _wake_those_in_line(subject_key: str, **_: Any) -> None:
-    wake_approved_writes(subject_key=subject_key)
+def _wake_those_in_line(which: dict[str, str], **_: Any) -> None:
+    wake_approved_writes(**which)
 
 
 def _answer_open_calls(task: Task, why: Stop, **which: Any) -> None:

@@ -49,6 +49,7 @@ class ScriptedTask:
     stop_reason: str | None
     answer: str | None
     calls: list[Call]
+    _last_approver = "approver"
 
     def __init__(
         self, script: Script, prompt: str, context: dict[str, Any] | None, user: str, on_behalf_of: str, world: World
@@ -84,17 +85,22 @@ class ScriptedTask:
         """The state of each write that was put up for approval, in the order in which they were proposed."""
         return list(self._task.operations.order_by("id").values_list("state", flat=True))
 
-    def approve(self, *, by: str = "approver", groups: Groups = None, note: str = "") -> None:
-        """`by` is an account's name. It keeps the `groups` that it is given, for this task and those after it."""
+    def approve(self, *, by: str | None = None, groups: Groups = None, note: str = "") -> None:
+        """`by` is an account's name. It keeps the `groups` that it is given, for this task and those after it.
+
+        With no `by`, someone approves who has had no hand in the write.
+        """
         __tracebackhide__ = True
         operation = self._first(State.PENDING)
+        if by is None:
+            by = self._last_approver = self._someone_uninvolved(operation)
         with self._acting(by, groups) as actor:
-            decisions.approve(actor, operation.pk, operation.digest, note=note)
+            decisions.approve(actor, operation.pk, operation.digest, note=note, seen=Review(operation).seen)
 
-    def withdraw(self, *, by: str = "approver", groups: Groups = None) -> None:
+    def withdraw(self, *, by: str | None = None, groups: Groups = None) -> None:
         __tracebackhide__ = True
         operation = self._first(State.PENDING, State.APPROVED)
-        with self._acting(by, groups) as actor:
+        with self._acting(by or self._last_approver, groups) as actor:
             decisions.withdraw(actor, operation.pk, operation.digest)
 
     def reject(self, reason: str, *, by: str = "approver", groups: Groups = None) -> None:
@@ -164,6 +170,16 @@ class ScriptedTask:
     @property
     def _standing(self) -> str:
         return " ".join(filter(None, [self.status, self.stop_reason and f"as {self.stop_reason}", self._task.detail]))
+
+    def _someone_uninvolved(self, operation: Operation) -> str:
+        """The account "approver", or else a colleague of theirs in the same groups."""
+        review = Review(operation)
+        account = first = self.world.account("approver", operation.team, None)
+        number = 1
+        while review.is_author(account):
+            number += 1
+            account = self.world.account(f"approver-{number}", operation.team, first.groups)
+        return account.username
 
     def _first(self, *states: State) -> Operation:
         __tracebackhide__ = True

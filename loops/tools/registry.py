@@ -60,6 +60,15 @@ def missing_hooks(agent: AnyAgent) -> list[str]:
     ]
 
 
+def missing_subjects(agent: AnyAgent) -> list[str]:
+    return [
+        f"write tool {tool.name!r} has neither a subject nor repeatable=True: whatever moves money needs a subject, "
+        "so that a repeat in other words is recognised, and an email, note or tag should be repeatable"
+        for tool in agent.tools.values()
+        if isinstance(tool, WriteTool) and tool.subject is None and not tool.repeatable
+    ]
+
+
 def _import_module(name: str) -> ModuleType:
     sys.path.append(str(Path.cwd()))
     return importlib.import_module(name)

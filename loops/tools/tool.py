@@ -157,7 +157,7 @@ class WriteTool(Tool[P, R]):
     # The options that the history of the rules records.
     OPTIONS = (
         *("version", "subject", "self_approval", "expires", "timeout", "by_caller", "sensitive", "free_text"),
-        "service_reference",
+        *("service_reference", "repeatable"),
     )
 
     def __init__(
@@ -167,7 +167,8 @@ class WriteTool(Tool[P, R]):
         *,
         subject: str | None = None,
         expires: float = 86400,
-        self_approval: bool = True,
+        self_approval: bool = False,
+        repeatable: bool = False,
         by_caller: bool = False,
         free_text: Iterable[str] = (),
         service_reference: str | None = None,
@@ -177,10 +178,11 @@ class WriteTool(Tool[P, R]):
         require_seconds(f"Tool {self.name!r}: expires", expires)
         if subject is not None and subject not in self.signature.schema.get("properties", {}):
             raise ValueError(f"Tool {self.name!r}: the subject {subject!r} is not one of its arguments")
-        for option, value in {"self_approval": self_approval, "by_caller": by_caller}.items():
+        for option, value in {"self_approval": self_approval, "repeatable": repeatable, "by_caller": by_caller}.items():
             if not isinstance(value, bool):
                 raise ValueError(f"Tool {self.name!r}: {option} must be True or False, not {value!r}")
         self.subject, self.expires, self.self_approval = subject, float(expires), self_approval
+        self.repeatable = repeatable  # A conversation rightly has many of these, as it has of emails and tags.
         self.by_caller = by_caller  # The outside agent runs it, and this function is never entered.
         self.free_text = frozenset([free_text] if isinstance(free_text, str) else free_text)
         if unknown := self.free_text - self.signature.schema.get("properties", {}).keys():
@@ -265,6 +267,7 @@ def write_tool(
     subject: str | None = ...,
     expires: float = ...,
     self_approval: bool = ...,
+    repeatable: bool = ...,
     by_caller: bool = ...,
     free_text: Iterable[str] = ...,
     service_reference: str | None = ...,

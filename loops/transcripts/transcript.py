@@ -71,6 +71,7 @@ class Message:
     model: str = ""
     usage: Usage | None = None
     aside: bool = False  # It neither moves the conversation on nor parts a call from its result.
+    aside_as: str = ""  # In a recording: why a user's message is not the customer's, as `histories.Aside` says it.
     in_reply: bool = False  # From the recorded response, so it was never sent.
     named_role: str = ""  # The role as the entry spells it.
     wire_faults: tuple[str, ...] = ()  # Rules that its shape breaks if it is sent to Chat Completions.

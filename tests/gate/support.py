@@ -14,6 +14,7 @@ from loops.actions import accounts, claims, decisions
 from loops.models import SYSTEM, Operation, Task
 from loops.runner import agent_registry
 from tests.support.bank import Bank
+from tests.support.office import approve
 from tests.support.product import eventually
 
 
@@ -86,7 +87,7 @@ class Desk:
         return Task.objects.get(proposals__gate=call)
 
     def approve(self, call, by="approver", work=True):
-        decisions.approve(self.engine.actor(by, "approver"), self.operation(call).pk, self.operation(call).digest)
+        approve(self.engine.actor(by, "approver"), self.operation(call))
         if work:
             self.work()
 

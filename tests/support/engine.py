@@ -7,7 +7,8 @@ from django.utils import timezone
 
 from loops import Agent, Model
 from loops.actions import accounts, decisions, tasks
-from loops.models import SYSTEM, Account, Actor, Task
+from loops.models import SYSTEM, Account, Actor, Operation, Task
+from loops.models.review import Review
 from loops.models.transcript import describe_call, load_transcript, rounds_of
 from loops.runner import agent_registry, sweeper, worker
 from loops.runner.writes import escalation, settlement
@@ -83,8 +84,9 @@ class Engine:
         return self.work(task)
 
     def approve(self, operation, by="approver"):
-        """Approve the operation as it was last read, and work. Returns it, refreshed."""
-        decisions.approve(self.actor(by, "approver"), operation.pk, operation.digest)
+        """Approve the operation as it was last read, beside today's warnings, and work. Returns it, refreshed."""
+        seen = Review(Operation.objects.get(pk=operation.pk)).seen
+        decisions.approve(self.actor(by, "approver"), operation.pk, operation.digest, seen=seen)
         self.work()
         operation.refresh_from_db()
         return operation

@@ -3,8 +3,10 @@
 import html
 import itertools
 import re
+from functools import partial
 
 from loops.actions import decisions
+from loops.models.review import Review
 from tests.support.bank import refund_call
 from tests.support.provider import answer, propose
 
@@ -30,7 +32,8 @@ def decide(action, actor, operation, *more):
 
 
 def approve(actor, operation):
-    return decide(decisions.approve, actor, operation)
+    """With the warnings that stand beside it now, as a page sends them."""
+    return decide(partial(decisions.approve, seen=Review(now(operation)).seen), actor, operation)
 
 
 def now(operation):

@@ -8,16 +8,18 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from console.pages.approvals.recorded import Recorded, recorded_conversation
+from loops import conversation
 from loops.core import jsontext
 from loops.core.masking import HIDDEN
 from loops.core.state_names import name_of_state
 from loops.core.vocabulary import Outcome, State, StopReason
-from loops.models import Account, Message, Operation, Proposal, Revision, Round, Verdict, batches
+from loops.models import Account, Message, Operation, Proposal, Revision, Round, Task, Verdict, batches
 from loops.models.operations import OperationQuerySet
 from loops.models.transcript import in_order, operation_of, result_of, told
+from loops.policy.warnings import CUSTOMER_WROTE, STAFF_WROTE
 
 MOST_MESSAGES, MOST_LOOKUPS, MOST_REPEATS = 4, 12, 10
+_MOST_REPORTED = 40
 ERASED = "(erased)"
 _BY_A_PERSON = (State.REJECTED, State.SENT_BACK)
 _SAID = ("", StopReason.FINAL_ANSWER)  # The text of a round that was stopped reached nobody.
@@ -77,7 +79,9 @@ class Evidence:
 
     @property
     def asked_again(self) -> str:
-        return self.operation.reason if self.operation.state == State.PENDING else ""
+        """Why it is, unless people are being asked for the first time, in policy's place."""
+        operation = self.operation
+        return operation.reason if operation.state == State.PENDING and operation.reason != operation.why_people else ""
 
     @cached_property
     def revisions(self) -> list[Revision]:
@@ -100,6 +104,10 @@ class Evidence:
     @cached_property
     def conversation(self) -> list[Said]:
         """Both sides, up to the proposal: "Yes, please" means nothing without the offer. The latest is last."""
+        if self.task.is_session:
+            seen = [message for message in self._reported if not self._is_unseen(message)]
+            written = [at for at, message in enumerate(seen) if message.role == "user"][-MOST_MESSAGES:]
+            return list(map(self._said, seen[written[0] if len(written) == MOST_MESSAGES else 0 :]))
         number = self.operation.proposal.round.number
         known = self._messages.filter(waiting=False, after_round__lt=number)
         written = list(known.order_by("-id")[:MOST_MESSAGES])
@@ -110,17 +118,58 @@ class Evidence:
         return list(map(self._said, in_order([*pictured, *written, *latest_replies])))
 
     @cached_property
-    def recorded(self) -> Recorded | None:
-        return recorded_conversation(self.operation)
+    def recordings(self) -> list[Task]:
+        return [each for each in conversation.recordings_of(self.task) if self.reader.works_for(each.team)]
 
     @cached_property
     def unseen_by_model(self) -> list[Said]:
         """All that was written while the write could still be stopped, and that the model did not have."""
+        return [self._said(message) for message in self._later if not self._is_new_to_reader(message)]
+
+    @cached_property
+    def new_words(self) -> list[Said]:
+        """What was written since the reader's approval, if nothing else has changed. It is all that they must read."""
+        return [self._said(message) for message in self._later if self._is_new_to_reader(message)]
+
+    def _is_new_to_reader(self, message: Message) -> bool:
+        return self._approved_at is not None and message.created_at > self._approved_at
+
+    @cached_property
+    def _approved_at(self) -> datetime | None:
+        """When the reader approved it, if only new messages have taken that approval away."""
+        own = [d for d in self.operation.decisions.all() if d.account_id == self.reader.pk]
+        last = next((decision for decision in reversed(own) if decision.verdict != Verdict.COMMENT), None)
+        if self.operation.state != State.PENDING or last is None or last.verdict != Verdict.APPROVE:
+            return None
+        since = self.revisions[last.revision :]
+        only_messages = all(revision.reason in (CUSTOMER_WROTE, STAFF_WROTE) for revision in since)
+        return last.created_at if since and only_messages and not self.operation.carried_from else None
+
+    @cached_property
+    def _later(self) -> list[Message]:
         operation = self.operation
-        later = self._messages.filter(Q(waiting=True) | Q(after_round__gte=operation.proposal.round.number))
-        if until := operation.dispatched_at or operation.ended_at:
-            later = later.filter(created_at__lte=until)
-        return list(map(self._said, later.exclude(role="assistant").order_by("id")))
+        if self.task.is_session:
+            later = [message for message in self._reported if message.role == "user" and self._is_unseen(message)]
+        else:
+            after = Q(waiting=True) | Q(after_round__gte=operation.proposal.round.number)
+            later = list(self._messages.filter(after).order_by("id"))
+        until = operation.dispatched_at or operation.ended_at
+        return [message for message in later if until is None or message.created_at <= until]
+
+    @cached_property
+    def _reported(self) -> list[Message]:
+        """A session's latest messages, with what its recordings hold and it has yet to store."""
+        before = Q(after_round__lt=self.operation.proposal.round.number) | Q(said_after__isnull=False)
+        latest = self._messages.filter(before).order_by("-id")[:_MOST_REPORTED]
+        after = self._messages.exclude(before).filter(role="user").order_by("id")
+        stored = sorted([*latest, *after], key=lambda message: message.pk)
+        return [*stored, *conversation.unheard_in_recordings(self.task)]
+
+    def _is_unseen(self, message: Message) -> bool:
+        proposal = self.operation.proposal
+        first_unseen = proposal.gate.first_unseen
+        is_behind = first_unseen is not None and message.pk is not None and message.pk >= first_unseen
+        return is_behind or message.calls_before >= proposal.round.number
 
     @property
     def _messages(self) -> QuerySet[Message]:

@@ -77,7 +77,20 @@ class OperationView:
         """Why this reader cannot decide what is still to be decided."""
         if self.operation.state in UNSETTLED:
             return self.review.settlement_blocker(self.reader) or ""
-        return (self.is_pending and self.review.approval_blocker(self.reader)) or ""
+        blocker = self.review.approval_blocker(self.reader) if self.is_pending else None
+        if blocker and self.is_approver:
+            return f"{blocker} {self.review.advice_for(self.reader)}"
+        return blocker or ""
+
+    @cached_property
+    def denial_blocker(self) -> str:
+        """Why this reader may say that it happened, but not that it did not."""
+        return self.review.denial_blocker(self.reader) or ""
+
+    @cached_property
+    def is_needed(self) -> bool:
+        """Nobody could approve what came of this reader's edit, rejection or question."""
+        return self.may_reject and self.review.needs_the_approval_of(self.reader)
 
     @cached_property
     def cautions(self) -> list[Caution]:
@@ -156,6 +169,9 @@ class OperationView:
         match operation.state:
             case State.PENDING:
                 return self._pending(why)
+            case State.APPROVED if operation.waits_its_turn:
+                waits = "Policy approves it if the conversation’s earlier writes happen. Otherwise people are asked."
+                return Report("busy", "Waiting for earlier writes", waits)
             case State.APPROVED if operation.by_caller:
                 waits = why or "The outside agent runs it when it next asks. Otherwise it expires."
                 return Report("busy", "Approved, not claimed yet", f"{approved} {waits}")

@@ -9,7 +9,7 @@ from console.pages import spelling
 from loops.core.vocabulary import UNSETTLED, State
 from loops.models import Account, Operation, Right, Task
 from loops.models.lookups import reads_as
-from loops.models.operations import UNACKNOWLEDGED, OperationQuerySet
+from loops.models.operations import UNACKNOWLEDGED, WAITS_ITS_TURN, OperationQuerySet
 from loops.models.review import approvable_by, approved_by
 
 
@@ -65,7 +65,7 @@ def under_way(account: Account) -> OperationQuerySet:
     """Approved and not yet ended, or approved by this account and waiting for another."""
     endorsed = Q(approved_by(account), state=State.PENDING, approvals_needed__gt=1)
     states = [State.PENDING, State.APPROVED, State.DISPATCHED, State.ACCEPTED]
-    found = Operation.objects.visible_to(account).filter(state__in=states)
+    found = Operation.objects.visible_to(account).filter(state__in=states).exclude(WAITS_ITS_TURN)
     return found.filter(~Q(state=State.PENDING) | endorsed).order_by("expires_at", "id")
 
 

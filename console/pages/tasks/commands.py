@@ -25,7 +25,7 @@ POST = ("POST",)
 @page(Right.START, POST)
 def follow_up(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     content = as_typed(request.POST.get("content", ""))
-    role, if_busy = request.POST.get("role", "user"), request.POST.get("if_busy", "reject")
+    role, if_busy = request.POST.get("role", "user"), request.POST.get("if_busy", "queue")
     # The same form sent twice is one message. Changed and sent again, it is another.
     names = [file.name for file in request.FILES.getlist("attachments")]
     key = digest([request.POST["key"], content, role, if_busy, names]) if request.POST.get("key") else None

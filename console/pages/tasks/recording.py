@@ -7,8 +7,8 @@ from django.db.models import Prefetch
 
 from console.pages.tasks.calls import Call
 from console.pages.tasks.writes import Write
-from loops.ingest import links
-from loops.ingest.meaning import plain_arguments
+from loops import conversation
+from loops.core.arguments import plain_arguments
 from loops.ingest.models import Recording
 from loops.models import Account, Decision, Task
 from loops.models.transcript import operation_of
@@ -31,11 +31,13 @@ def kin_of(task: Task) -> Kin | None:
         return None
     branches = Recording.objects.filter(diverged_from=task).order_by("pk").values_list("pk", flat=True)
     earlier, merged = task.recording.diverged_from_id, task.recording.merged_into_id
-    return Kin(links.session_of(task), earlier, merged, list(branches[:_MOST_BRANCHES]))
+    session = conversation.session_of(task)
+    is_shown = session is not None and session.team == task.team  # Whoever may read one may then read the other.
+    return Kin(session if is_shown else None, earlier, merged, list(branches[:_MOST_BRANCHES]))
 
 
 def attach_gated(calls: Iterable[Call], task: Task, session: Task, reader: Account) -> None:
-    pairs = links.gated_calls(task, session)
+    pairs = conversation.gated_calls(task, session)
     shown = {pairs[call.proposal.pk]: call for call in calls if call.proposal.pk in pairs}
     decisions = Prefetch("operation__decisions", Decision.objects.select_related("account"))
     proposals = session.proposals.filter(pk__in=shown).select_related("round", "result", "operation")

@@ -20,10 +20,10 @@ from console.pages.tasks.timeline import timeline_of
 from console.pages.tasks.window import LARGEST, Window
 from console.pages.tasks.writes import effects_of
 from console.templatetags.task_page import LONGEST_PROSE
+from loops import conversation
 from loops.actions.reveal import hides_something, may_reveal
 from loops.core.masking import HIDDEN
 from loops.core.vocabulary import PROVIDER_STOPS, Status
-from loops.ingest import links
 from loops.insight.models import PROVIDER_ERROR, Finding
 from loops.models import Account, AgentSnapshot, Attempt, Message, Origin, Right, Task
 
@@ -123,7 +123,8 @@ class TaskPage:
 
     @cached_property
     def recordings(self) -> list[Task]:
-        return list(links.recordings_of(self.task))
+        recorded = conversation.recordings_of(self.task) if self.task.is_session else []
+        return [each for each in recorded if each.team == self.task.team]
 
     @property
     def may_steer(self) -> bool:

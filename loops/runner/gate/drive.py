@@ -23,8 +23,8 @@ from loops.runner.gate import claims, line
 from loops.runner.gate.intake import open_calls
 from loops.runner.gate.job import Job, Waits
 from loops.runner.run import BaseRun, Released
-from loops.runner.writes import refresh
-from loops.runner.writes.dispatch import Overtaken, dispatch
+from loops.runner.writes import by_policy, refresh
+from loops.runner.writes.dispatch import Overtaken, dispatch, take_turn
 from loops.runner.writes.propose import propose
 from loops.runner.writes.reconcile import reconcile
 
@@ -114,6 +114,8 @@ class _Session:
         for operation in line.operations_of([call for call in calls if call.pk not in busy]):
             if operation.state == State.DISPATCHED and operation.by_caller:
                 times.append(operation.deadline)
+            elif operation.waits_its_turn:
+                times.append(by_policy.turn_comes_at(line.writes_before(operation, calls)))
         return [time for time in times if time]
 
     def _rest(self, calls: Sequence[Proposal]) -> None:
@@ -154,6 +156,9 @@ def _steps(calls: Sequence[Proposal]) -> Iterator[Step]:
         elif operation.state == State.DISPATCHED and operation.by_caller:
             if operation.deadline <= timezone.now():
                 yield _on(f"write {call.pk}", operation, claims.give_up_on)
+        elif operation.waits_its_turn:
+            if by_policy.has_its_turn(line.writes_before(operation, calls)):
+                yield _on(f"write {call.pk}", operation, take_turn)
         elif operation == next_to_send:
             yield _on("send", operation, claims.answer if operation.by_caller else dispatch)
         elif operation.by_caller and (operation.claim or call.gate.is_being_claimed):

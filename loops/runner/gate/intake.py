@@ -1,6 +1,5 @@
 """Store what a caller sends. Call these with the session's task locked."""
 
-from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -12,16 +11,14 @@ from loops.core.digests import EXACT, digest
 from loops.core.jsontext import byte_size
 from loops.core.results import Result
 from loops.core.vocabulary import UNDISPATCHED, Code
-from loops.models import Actor, AgentSnapshot, GateCall, Message, Proposal, Round, Task, ToolResult
+from loops.models import Actor, AgentSnapshot, GateCall, Proposal, Round, Task, ToolResult
 from loops.models.plain_sql import insert
 from loops.models.transcript import operation_of, result_of
 from loops.runner import signals, tasks
-from loops.runner.writes import operations
+from loops.runner.writes import moves, operations
 from loops.tools.agent import ExternalAgent
 from loops.tools.screening import screen
 from loops.tools.tool import WriteTool
-
-Said = tuple[str, str]  # A role and its text.
 
 
 def open_calls(task_id: str) -> QuerySet[Proposal]:
@@ -54,7 +51,7 @@ def add(task: Task, agent: ExternalAgent, setup: AgentSnapshot, call: GateCall, 
     twins: list[GateCall] = []
     if isinstance(tool, WriteTool) and refusal is None:
         call.open_writes = list(open_calls(task.pk).filter(kind="write").values_list("pk", flat=True))
-        twins = [] if tool.subject else list(_twins(task, call))
+        twins = [] if tool.subject and not tool.repeatable else list(_twins(task, call))
         call.twins = [twin.proposal_id for twin in twins]
     insert([round_, proposal, call, *([ToolResult.of(proposal, refusal)] if refusal else [])])
     for twin in twins:
@@ -77,20 +74,16 @@ def _twins(task: Task, call: GateCall) -> QuerySet[GateCall]:
     return unfinished_writes(task).filter(proposal__tool=call.proposal.tool) | asked_before
 
 
-def unheard_of(task: Task, conversation: Sequence[Said]) -> Sequence[Said]:
-    """Each call brings the whole conversation, perhaps trimmed at its start. This is the part not yet stored."""
-    stored = iter(task.messages.order_by("id").values_list("role", "text") if conversation else ())
-    known = next((count for count, said in enumerate(conversation) if said not in stored), len(conversation))
-    return conversation[known:]
-
-
-def add_conversation(task: Task, conversation: Sequence[Said]) -> None:
-    about: dict[str, Any] = {"task": task, "after_round": task.requests}
-    insert([Message(role=role, text=text, **about) for role, text in conversation])
-
-
 def note_collected(call: GateCall) -> None:
+    """The caller has been given the call's result, and with it the news of a late failure."""
     GateCall.objects.filter(pk=call.pk).update(collected=True)
+    if is_untold(call):
+        moves.note(call.proposal.operation, model_was_told=True)
+
+
+def is_untold(call: GateCall) -> bool:
+    operation = operation_of(call.proposal)
+    return operation is not None and operation.failed_late and not operation.model_was_told
 
 
 def withdraw(task: Task, call: GateCall, actor: Actor) -> None:

@@ -12,6 +12,7 @@ from django.utils import timezone
 from loops.core.vocabulary import Status
 from loops.models import GateCall, Operation, Proposal, Task, ToolResult
 from loops.models.db import writing
+from loops.runner import messages
 from loops.runner.run import BaseRun, Released
 from loops.runner.writes.dispatch import Overtaken
 
@@ -62,6 +63,10 @@ class Job(BaseRun):
 
     def wait(self, status: Status, due_at: datetime | None = None, detail: str = "") -> None:
         raise Waits(due_at, detail)
+
+    def hear_late_messages(self) -> None:
+        """A recording tells its session of a message after its own commit, and a crash may come between the two."""
+        messages.hear_recordings(self.task, patient=False)
 
     def is_claimed(self, operation: Operation) -> bool:
         return GateCall.objects.get(proposal_id=operation.proposal_id).is_being_claimed

@@ -26,7 +26,7 @@ def next_to_send(calls: Sequence[Proposal], claiming: Operation | None = None) -
         for operation in operations
         if operation.state == State.APPROVED
         and (operation == claiming or not is_unclaimed(operation))
-        and not waits_for_earlier_writes(operation, calls)
+        and not operation.waits_its_turn
     )
     return min(in_line, key=lambda operation: (operation.approved_at, operation.proposal_id), default=None)
 
@@ -42,7 +42,5 @@ def is_unclaimed(operation: Operation | None) -> bool:
     return operation.state == State.APPROVED and not operation.proposal.gate.is_being_claimed
 
 
-def waits_for_earlier_writes(operation: Operation, calls: Sequence[Proposal]) -> bool:
-    """Nobody has looked at a write that policy approved. If an earlier one falls, somebody must."""
-    earlier = (call for call in calls if call.kind == "write" and call.pk < operation.proposal_id)
-    return operation.by_policy and not all(is_unclaimed(operation_of(call)) for call in earlier)
+def writes_before(operation: Operation, calls: Sequence[Proposal]) -> list[Proposal]:
+    return [call for call in calls if call.kind == "write" and call.pk < operation.proposal_id]

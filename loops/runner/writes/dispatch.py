@@ -39,6 +39,8 @@ def locked_if_unchanged(run: BaseRun, operation: Operation) -> Iterator[None]:
 
 def dispatch(run: BaseRun, operation: Operation) -> None:
     """Take an approved operation one step on: wait, refuse it, ask again, or run it."""
+    if operation.waits_its_turn:
+        return take_turn(run, operation)
     tool = hooks.declared_tool(run.agent, operation)
     if tool is None and versions.better_worker(run.agent.name, operation.tool, operation.fingerprint):
         return run.wait(Status.QUEUED, timezone.now(), "It is passed to a worker that has this version of the tool.")
@@ -61,6 +63,7 @@ def dispatch(run: BaseRun, operation: Operation) -> None:
             _refuse(run, operation, refusal)
         case (arguments, assessment):
             run.yield_if_interrupted()
+            run.hear_late_messages()
             if _commit_dispatch(run, operation, tool, assessment) and not tool.by_caller:
                 _enter(run, operation, tool, arguments)
         case failed:
@@ -68,6 +71,11 @@ def dispatch(run: BaseRun, operation: Operation) -> None:
             with locked_if_unchanged(run, operation):
                 operations.try_later(operation, hooks.retry_time(operation), trace)
     return None
+
+
+def take_turn(run: BaseRun, operation: Operation) -> None:
+    with locked_if_unchanged(run, operation):
+        operations.take_turn(operation)
 
 
 def _why_subject_is_held(operation: Operation, tool: WriteTool) -> str:
@@ -78,7 +86,8 @@ def _why_subject_is_held(operation: Operation, tool: WriteTool) -> str:
         if holder and holder.team not in ("", operation.team)
         else ""
     )
-    return f"Another write on the same {tool.subject} must finish first.{theirs}"
+    alike = f"on the same {tool.subject}" if tool.subject else "with the same arguments"
+    return f"Another write {alike} must finish first.{theirs}"
 
 
 def _queue(run: BaseRun, operation: Operation, why: str) -> None:
@@ -101,7 +110,8 @@ def _commit_dispatch(run: BaseRun, operation: Operation, tool: WriteTool, assess
             operations.expire(operation)
             return False
         if reason := recheck.reason_to_ask_again(operation, tool, assessment):
-            operations.ask_again(operation, reason, assessment, self_approval=tool.self_approval)
+            self_approval = recheck.allows_self_approval(operation, tool)
+            operations.ask_again(operation, reason, assessment, self_approval=self_approval)
             return False
         run.renew_lease()  # The wait for the switch may have outlasted it, and the heartbeat skips a locked task.
         try:

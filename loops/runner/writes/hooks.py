@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from loops.core import jsontext, money, results
+from loops.core import jsontext, money, results, subjects
 from loops.core.arguments import ArgumentError
 from loops.core.backoff import back_off
-from loops.core.digests import sameness
 from loops.core.masking import Mask
 from loops.core.results import Result
 from loops.models import Operation
@@ -32,6 +31,7 @@ class Assessment:
     amount: str  # Empty if the preview gives none.
     currency: str
     ruling: Ruling
+    repeatable: bool
     subject_key: str
     repeat_key: str
 
@@ -70,6 +70,7 @@ def assess(tool: WriteTool, operation: Operation, arguments: Arguments) -> Asses
         ruling = Ruling.of(approvals.value)
     except ValueError as error:
         return Crashed(f"The approvals hook of {tool.name} returned something senseless: {error}.")
+    repeatable = tool.repeatable and preview.value.amount is None  # Money is never sent again without a look.
     return Assessment(
         arguments=jsontext.dumps(arguments.final),
         runs_with=runs_with,
@@ -78,8 +79,9 @@ def assess(tool: WriteTool, operation: Operation, arguments: Arguments) -> Asses
         amount="" if preview.value.amount is None else money.as_text(preview.value.amount),
         currency=(preview.value.currency or "").upper(),
         ruling=ruling,
+        repeatable=repeatable,
         subject_key=subject_key(tool, arguments),
-        repeat_key=repeat_key(tool, arguments),
+        repeat_key=_repeat_key(tool, operation, arguments, repeatable),
     )
 
 
@@ -115,11 +117,13 @@ def subject_key(tool: WriteTool, arguments: Arguments) -> str:
     """Made from the validated value, so that a validator which tidies ids also unites their spellings."""
     if tool.subject is None:
         return ""
-    return sameness([tool.subject, _comparable(arguments.keywords.get(tool.subject))])
+    return subjects.subject_key(tool.subject, _comparable(arguments.keywords.get(tool.subject)))
 
 
-def repeat_key(tool: WriteTool, arguments: Arguments) -> str:
-    return sameness([tool.name, subject_key(tool, arguments) or _comparable(arguments.keywords)])
+def _repeat_key(tool: WriteTool, operation: Operation, arguments: Arguments, repeatable: bool) -> str:
+    if repeatable:  # With the task in it, the same tag in another conversation is no repeat.
+        return subjects.repeat_key(tool.name, [operation.task_id, _comparable(arguments.keywords)])
+    return subjects.repeat_key(tool.name, subject_key(tool, arguments) or _comparable(arguments.keywords))
 
 
 def _comparable(value: Any) -> Any:

@@ -22,8 +22,10 @@ def spend_of(operation: Operation, allowance: Allowance | None) -> str:
     return f"{_purse_id(operation, allowance)} {allowances.plain(allowance.spend)}" if allowance else ""
 
 
-def shortfall(operation: Operation, allowance: Allowance) -> str | None:
+def shortfall(operation: Operation, allowance: Allowance | None) -> str | None:
     """Why the allowance does not cover this write, if it does not. What the write has reserved itself is left out."""
+    if allowance is None:
+        return None
     Head.locked()
     now = timezone.now()
     since = now - timedelta(seconds=allowance.seconds)

@@ -21,6 +21,12 @@ from loops.runner import signals
 from loops.runner.writes import ledger
 
 log = logging.getLogger(__name__)
+_OBJECTIONS = {
+    Verdict.REJECT: "A person rejected a write in this conversation.",
+    Verdict.SEND_BACK: "A person sent back a write in this conversation.",
+    Verdict.EDIT: "A person edited a write in this conversation.",
+    Verdict.WITHDRAW: "A person withdrew an approval in this conversation.",
+}
 
 
 def decide(operation: Operation, verdict: Verdict, actor: AnyActor, note: str = "") -> None:
@@ -30,6 +36,8 @@ def decide(operation: Operation, verdict: Verdict, actor: AnyActor, note: str = 
         decision.account, decision.credential, decision.note = account, actor.credential, note
         decision.roles, decision.teams, decision.groups = account.roles, account.teams, account.groups
     decision.save()
+    if verdict in _OBJECTIONS:
+        operation.task.note_objection(_OBJECTIONS[verdict])
     audit.decided(decision, actor)
 
 
@@ -41,8 +49,16 @@ def answer_call(operation: Operation, result: Result, *, ran: bool = False) -> N
     operation.task.note_sensitive([results.from_the_tool(result.outcome, result.text)])
 
 
-def move(operation: Operation, how: Move, actor: AnyActor = SYSTEM, guard: Q | None = None, **changes: Any) -> None:
+def move(
+    operation: Operation,
+    how: Move,
+    actor: AnyActor = SYSTEM,
+    guard: Q | None = None,
+    notifies: bool = True,
+    **changes: Any,
+) -> None:
     was = operation.state
+    changes["logged_keys"] = ""  # This move's entry has the keys as they are.
     changes["state"] = state = after(was, how)
     has_spend = operation.allowance and (operation.by_policy or changes.get("by_policy"))
     has_news = state in SENT - OPEN and (state != was or "contradicted" in changes)
@@ -57,7 +73,7 @@ def move(operation: Operation, how: Move, actor: AnyActor = SYSTEM, guard: Q | N
         ledger.follow(operation)
     if has_news:
         transaction.on_commit(lambda: signals.write_answered.send(Operation, operation=operation), robust=True)
-    announce(operation, how, actor, was)
+    announce(operation, how, actor, was, notifies)
 
 
 def note(operation: Operation, guard: Q | None = None, **changes: Any) -> None:
@@ -65,18 +81,20 @@ def note(operation: Operation, guard: Q | None = None, **changes: Any) -> None:
     unchanged = Operation.objects.filter(guard or Q(), pk=operation.pk, state=operation.state, digest=operation.digest)
     if not unchanged.update(**changes):
         raise IllegalMove(f"{operation.pk} is no longer as it was read")
-    if (freed := operation.claim) and changes.get("claim", freed) is None:
-        transaction.on_commit(lambda: signals.subject_freed.send(Operation, subject_key=freed), robust=True)
+    if operation.claim and changes.get("claim", operation.claim) is None:
+        column = "subject_key" if operation.subject_key else "repeat_key"
+        freed = {column: operation.hold_key}
+        transaction.on_commit(lambda: signals.subject_freed.send(Operation, which=freed), robust=True)
     for name, value in changes.items():
         setattr(operation, name, value)
 
 
-def announce(operation: Operation, how: Move | None, actor: AnyActor, was: str = "") -> None:
+def announce(operation: Operation, how: Move | None, actor: AnyActor, was: str = "", notifies: bool = True) -> None:
     """`how` is None when the operation is proposed."""
     if operation.state == State.PENDING:
         note_who_is_awaited(operation)
     audit.operation_changed(operation, how, actor, was)
-    signals.operation_changed.send(Operation, operation=operation, move=how)
+    signals.operation_changed.send(Operation, operation=operation, move=how, notifies=notifies)
     log.info("operation=%s tool=%s move=%s state=%s", operation.pk, operation.tool, how or "propose", operation.state)
 
 

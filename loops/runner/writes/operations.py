@@ -3,6 +3,7 @@
 Call these with the operation's task locked, and the operation read under that lock.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -13,39 +14,49 @@ from django.utils import timezone
 from loops.core import results
 from loops.core.results import Result
 from loops.core.transitions import Move
-from loops.core.vocabulary import UNDISPATCHED, Code, State
+from loops.core.vocabulary import IN_DOUBT, UNDISPATCHED, Code, State
 from loops.models import SYSTEM, Actor, AnyActor, Operation, Revision, Task, Verdict, batches
 from loops.models.operations import DIGEST_VERSION, Terms
-from loops.models.review import Review
+from loops.models.review import Review, authors_of
+from loops.models.transcript import result_of
 from loops.policy.places import dump_needs, escalation_name
 from loops.runner import agent_registry
-from loops.runner.writes import ledger, moves
+from loops.runner.writes import by_policy, ledger, moves
 from loops.runner.writes.hooks import Assessment
 
 _TERMS = [field.name for field in Terms._meta.fields]
 _SHOWN = ("arguments", "runs_with", "summary", "changes", "amount", "currency")
+_KEYS = ("repeatable", "subject_key", "repeat_key")
 
 
 def of_task(task: Task, operation_id: str) -> Operation:
     return task.operations.select_related("proposal").get(pk=operation_id)
 
 
-def reason_for_people(operation: Operation, assessment: Assessment) -> str | None:
-    """Why policy cannot approve a write that its hook would leave to policy."""
-    allowance = assessment.ruling.allowance
-    return Review(operation).reason_for_people() or (ledger.shortfall(operation, allowance) if allowance else None)
+def propose(assessed: Sequence[tuple[Operation, Assessment]]) -> None:
+    """Store the new operations of one batch, in order."""
+    for operation, assessment in assessed:
+        _put_up(operation, assessment, is_alone=len(assessed) == 1)
+    for operation, _ in assessed[:-1]:  # Nobody can have read them without the later ones beside them.
+        moves.note(operation, first_seen=Review(operation).seen)
 
 
-def propose(operation: Operation, assessment: Assessment, *, has_twin: bool) -> None:
-    """Store a new operation. `has_twin`: its batch holds a repeat of it, perhaps not stored yet."""
-    terms = _terms_of(operation, assessment)
+def _put_up(operation: Operation, assessment: Assessment, *, is_alone: bool) -> None:
+    for name in _KEYS:
+        setattr(operation, name, getattr(assessment, name))
+    review, terms = Review(operation), _terms_of(operation, assessment)
     if assessment.ruling.by_policy:
-        why_people = "It may be a repeat." if has_twin else reason_for_people(operation, assessment)
+        earlier = by_policy.earlier_writes(operation)
+        why_people = None
+        if by_policy.has_its_turn(write for write in earlier if result_of(write) is None):
+            why_people = by_policy.reason_for_people(operation, review, earlier)
+            # One of a batch is looked at again once the later ones are stored, since they may repeat it.
+            operation.turn_came_at = timezone.now() if is_alone else None
+        why_people = why_people or ledger.shortfall(operation, assessment.ruling.allowance)
         terms |= {"why_people": why_people} if why_people else {"approvals_needed": 0}
     revision = _next_revision(operation, terms)
-    vars(operation).update({name: getattr(revision, name) for name in _TERMS})
-    around = Review(operation).surroundings
-    operation.repeated, operation.repeats_sent = around.repeats > 0, around.sent_repeats
+    vars(operation).update({name: getattr(revision, name) for name in _TERMS}, **_as_it_stands(review))
+    operation.authors = authors_of(operation, assessment.arguments, editor=None)
     operation.rules = agent_registry.rules().digest
     operation.save(force_insert=True)
     revision.save()
@@ -54,6 +65,14 @@ def propose(operation: Operation, assessment: Assessment, *, has_twin: bool) -> 
     if operation.approvals_needed == 0:
         moves.decide(operation, Verdict.POLICY, SYSTEM)
         moves.move(operation, Move.APPROVE, by_policy=True, earlier_failed_writes=0, approved_at=timezone.now())
+
+
+def take_turn(operation: Operation) -> None:
+    """The writes that it waited for are over, so policy can now say whether it stands by its approval."""
+    if reason := by_policy.reason_for_people(operation, Review(operation), by_policy.earlier_writes(operation)):
+        ask_again(operation, reason)
+    else:
+        moves.note(operation, turn_came_at=timezone.now())
 
 
 def approve(operation: Operation, actor: Actor, note: str = "") -> None:
@@ -77,7 +96,8 @@ def withdraw(operation: Operation, actor: Actor) -> None:
     terms = _present_terms(operation) | {"reason": operation.reason}
     if not review.approvals:
         return _revise(operation, Move.WITHDRAW, terms, actor)
-    as_they_approved_it = {name: getattr(operation, name) for name in ("earlier_failed_writes", "repeats_sent")}
+    known_to_them = ("earlier_failed_writes", "repeats_sent", "which_repeats_sent")
+    as_they_approved_it = {name: getattr(operation, name) for name in known_to_them}
     self_approved = any(decision.account and review.is_author(decision.account) for decision in review.approvals)
     terms["carried_from"] = operation.carried_from or operation.revision
     return _revise(operation, Move.WITHDRAW, terms, actor, self_approved=self_approved, **as_they_approved_it)
@@ -112,9 +132,16 @@ def ask_again(operation: Operation, reason: str, assessment: Assessment | None =
     """Pending again, with a new digest and no approvals, on new terms if the hooks have run again."""
     ran_with = operation.runs_with
     terms = _reassessed(operation, assessment) if assessment else _present_terms(operation)
+    if operation.by_policy:
+        terms["why_people"] = reason
     _revise(operation, Move.ASK_AGAIN, terms | {"reason": reason}, SYSTEM, **changes)
     if operation.runs_with != ran_with:
         _ask_again_for_later_writes(operation, "An earlier write of the same reply would now run with other values.")
+
+
+def ask_again_after_message(operation: Operation, reason: str) -> None:
+    """Approvers know of a request that still waits for its first approval, so a chatty customer rings no bell."""
+    ask_again(operation, reason, notifies=operation.by_policy or bool(operation.approvals()))
 
 
 def escalate(operation: Operation) -> None:
@@ -135,19 +162,21 @@ def cancel(operation: Operation, refusal: Result, reason: str, actor: AnyActor =
 
 
 def holder_of_subject(operation: Operation) -> Operation | None:
-    unclaimed = Q(state=State.UNKNOWN, subject_key=operation.subject_key)  # A restore can leave several on one subject.
-    return Operation.objects.filter(Q(claim=operation.subject_key) | unclaimed).first()
+    """The other write that keeps this one from being sent: on its subject, or else with its arguments."""
+    alike = Q(subject_key=operation.subject_key) if operation.subject_key else Q(repeat_key=operation.repeat_key)
+    in_doubt = alike & Q(state__in=IN_DOUBT, repeatable=False)  # A restore or an upgrade can leave these with no claim.
+    return Operation.objects.filter(Q(claim=operation.hold_key) | in_doubt).first()
 
 
 def claim_subject(operation: Operation) -> bool:
     """False while another operation holds the subject. Keep this in a transaction of its own: it can wait on one."""
-    if not operation.subject_key or operation.claim:
+    if not operation.hold_key or operation.claim:
         return True
     if holder_of_subject(operation):
         return False
     try:
         with transaction.atomic():
-            moves.note(operation, claim=operation.subject_key)
+            moves.note(operation, claim=operation.hold_key)
     except IntegrityError:
         return False
     return True
@@ -195,7 +224,7 @@ def _terms_of(operation: Operation, assessment: Assessment) -> dict[str, Any]:
 def _reassessed(operation: Operation, assessment: Assessment) -> dict[str, Any]:
     """Once a write has gone to people it stays with them, whatever the hook says now."""
     stays = operation.why_people or "It has changed since it was proposed."
-    keys = {"subject_key": assessment.subject_key, "repeat_key": assessment.repeat_key}
+    keys = {name: getattr(assessment, name) for name in _KEYS}
     keys["rules"] = agent_registry.rules().digest
     return _terms_of(operation, assessment) | keys | {"why_people": stays if assessment.ruling.by_policy else ""}
 
@@ -215,22 +244,35 @@ def _next_revision(operation: Operation, terms: dict[str, Any]) -> Revision:
 
 def _revise(operation: Operation, how: Move, terms: dict[str, Any], actor: AnyActor, **changes: Any) -> None:
     """New terms, which wait for people."""
-    keys: dict[str, Any] = {name: terms.pop(name) for name in ("subject_key", "repeat_key", "rules") if name in terms}
+    keys: dict[str, Any] = {name: terms.pop(name) for name in (*_KEYS, "rules") if name in terms}
     vars(operation).update(keys)
     revision = _next_revision(operation, terms)
     revision.editor = actor.account if how == Move.EDIT else None
     revision.save()
-    around = Review(operation).surroundings
+    as_proposed = operation.revisions.values_list("arguments", flat=True).get(revision=1)
     afresh: dict[str, Any] = {
         "approved_at": None,
         "earlier_failed_writes": None,
         "self_approved": False,
         "by_policy": False,
+        "tries": 0,
+        "retry_at": None,
+        "authors": authors_of(operation, as_proposed, revision.editor),
+        **_as_it_stands(Review(operation)),
     }
-    afresh |= {"repeats_sent": around.sent_repeats, "repeated": operation.repeated or around.repeats > 0}
     new_terms = {name: getattr(revision, name) for name in _TERMS}
-    moves.move(operation, how, actor, tries=0, retry_at=None, **keys, **new_terms, **afresh | changes)
+    moves.move(operation, how, actor, **keys, **new_terms, **afresh | changes)
     _note_sensitive(operation)
+
+
+def _as_it_stands(review: Review) -> dict[str, Any]:
+    """What is noted with each new digest, so that it can be told later whether anything around the write changed."""
+    return {
+        "first_seen": review.seen,
+        "repeats_sent": review.surroundings.sent_repeats,
+        "which_repeats_sent": review.which_repeats_sent,
+        "repeated": review.operation.repeated or review.surroundings.repeats > 0,
+    }
 
 
 def _note_sensitive(operation: Operation) -> None:

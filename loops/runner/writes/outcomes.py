@@ -13,6 +13,7 @@ from loops.core.results import Acceptance, Result
 from loops.core.transitions import Move
 from loops.core.vocabulary import IN_DOUBT, UNSETTLED, Code, Outcome, State
 from loops.models import SYSTEM, Actor, AnyActor, Operation, Verdict
+from loops.models.review import Review
 from loops.runner.invoke import Declined, Ending, Returned
 from loops.runner.writes import moves, references
 from loops.tools.contract import Accepted
@@ -96,7 +97,8 @@ def settle(operation: Operation, actor: Actor, happened: bool, evidence: str) ->
         result = results.success({"note": "A person confirmed that this happened.", "evidence": evidence})
     else:
         result = results.failure(Code.NOT_HAPPENED, f"A person found that this did not happen: {evidence}")
-    conclude(operation, result, evidence, actor, settled_by_person=True)
+    self_settled = not happened and Review(operation).person(actor.account).is_barred_author
+    conclude(operation, result, evidence, actor, settled_by_person=True, self_settled=self_settled)
 
 
 def acknowledge(operation: Operation, actor: Actor, note: str) -> None:

@@ -1,6 +1,5 @@
 """Turn a batch's valid write proposals into operations, all in one commit."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from loops.core import results
@@ -24,11 +23,9 @@ def propose(run: BaseRun, proposals: Sequence[Proposal]) -> None:
             run.unsaved.append(ToolResult.of(proposal, outcome))
         else:
             assessed.append(outcome)
-    alike = Counter(operation.repeat_key for operation, _ in assessed)
     with run.progress():
         run.store_results()  # A refused write takes approval by policy from those after it.
-        for operation, assessment in assessed:
-            operations.propose(operation, assessment, has_twin=alike[operation.repeat_key] > 1)
+        operations.propose(assessed)
 
 
 def _assess(run: BaseRun, proposal: Proposal) -> tuple[Operation, Assessment] | Result:
@@ -48,8 +45,6 @@ def _assess(run: BaseRun, proposal: Proposal) -> tuple[Operation, Assessment] | 
         self_approval=tool.self_approval,
         timeout=tool.timeout,
         by_caller=tool.by_caller,
-        subject_key=hooks.subject_key(tool, arguments),
-        repeat_key=hooks.repeat_key(tool, arguments),
     )
     match hooks.assess(tool, operation, arguments):
         case Assessment() as assessment:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict, deque
 from itertools import islice
 from typing import Any
 
+from loops.core.histories import Aside, Setting, is_side_request, setting_of
 from loops.transcripts.diff import canonical
 from loops.transcripts.pairing import number_rounds, pair
 from loops.transcripts.readers import read_entry
@@ -71,6 +72,11 @@ def _request(asked: list[Step]) -> Request:
     return request
 
 
+def _setting_of(step: Step, history: list[Message]) -> Setting:
+    instructions = "".join(message.text for message in history if message.role == "system")
+    return setting_of(instructions, map(str, step.tools))
+
+
 def _read(entries: list[Any]) -> list[Message]:
     messages = []
     for entry in entries:
@@ -108,11 +114,13 @@ class _Thread:
         self.not_run: dict[str, deque[Call]] = defaultdict(deque)  # By tool: calls that no run has been matched to.
         self.makers: dict[Call, Message] = {}
         self.from_runs: set[Result] = set()  # Results that the model has not yet been seen to get.
+        self.main: tuple[Step, list[Message]] | None = None  # The latest request that was not on the side.
         self.blank: Message | None = None  # The latest reply, if its content was not recorded.
 
     def add_request(self, step: Step) -> None:
-        self._add_history(_read(step.inputs), step)
-        replies = _read(step.outputs)
+        history, replies = _read(step.inputs), _read(step.outputs)
+        self._mark_if_on_the_side(step, history, replies)
+        self._add_history(history, step)
         if step.error:  # Some tracers give a failed request an empty reply.
             replies = [reply for reply in replies if reply.text or reply.calls or reply.reasoning or reply.unread]
         if not replies and not step.cut and (step.error or (step.inputs and not step.usage)):
@@ -128,6 +136,19 @@ class _Thread:
         if len(texts := [message.text for message in replies if message.text]) > 1:
             self.texts["assistant", _words("".join(texts))] += 1
         self.blank = None if step.outputs else replies[0]
+
+    def _mark_if_on_the_side(self, step: Step, history: list[Message], replies: list[Message]) -> None:
+        """A request for a title has no span around it to say so, as a sub-agent has."""
+        prompts = [message for message in history if message.role == "user"]
+        known = [self.texts["user", _words(message.text)] for message in prompts]
+        if self.main and not all(known):
+            has_calls = any(message.calls for message in (*history, *replies))
+            own, main = _setting_of(step, history), _setting_of(*self.main)
+            if is_side_request(own, main, shares_a_turn=any(known), reaches_a_write=has_calls):
+                for message in prompts:
+                    message.aside_as = Aside.SIDE_REQUEST
+                return
+        self.main = step, history
 
     def add_run(self, step: Step) -> Call:
         call = self._call_of_run(step)

@@ -1,0 +1,94 @@
+"""An outside agent reports its conversation: with a call, or on its own when the customer writes meanwhile."""
+
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from loops import conversation, transcripts
+from loops.actions import access, limits
+from loops.actions.errors import Invalid, TooLarge
+from loops.actions.messages import noting_refusal
+from loops.core.histories import Turn
+from loops.core.jsontext import byte_size
+from loops.models import Actor, Origin, Task
+from loops.runner import messages, tasks
+from loops.transcripts.readers.parts import mapping, string
+
+MOST_MESSAGES = 10_000
+_NO_WORDS = "(A picture or a file, which is not kept here.)"
+
+
+def add_messages(actor: Actor, agent_name: str, session_name: str, reported: Any) -> Task | None:
+    """Returns the session, or None if this account has none of that name."""
+    agent = access.find_external_agent(actor, agent_name)
+    found = Task.objects.session(Origin.GATE, actor.account, agent.name, session_name)
+    if found is None or not actor.account.works_for(found.team):
+        return None
+    with noting_refusal(found.pk, TooLarge):
+        history = read_history(reported)
+        with tasks.locked(found.pk) as session:
+            if session.erased_at:
+                return None
+            hear_without_call(session, history, may_be_old=False)
+    return session
+
+
+def read_history(reported: Any) -> list[Turn]:
+    """What the customer and the main agent said. The calls that matter are those that come through the gate."""
+    if not reported:
+        return []
+    if isinstance(reported, list):
+        _require_few(len(reported))
+    try:  # With `json`, because frameworks write NaN in their metadata.
+        text = reported if isinstance(reported, str) else json.dumps(reported)
+        turns = [turn for read in transcripts.read(io.BytesIO(text.encode(errors="replace"))) for turn in read.turns()]
+    except (transcripts.UnreadableError, RecursionError) as error:
+        raise Invalid(f"The messages cannot be read as a conversation: {error}") from None
+    _require_few(len(turns))
+    spoken = (turn for turn in turns if turn.role in ("user", "assistant") and not turn.sub_agent)
+    return [Turn(turn.role == "user", _words_of(turn), _id_of(turn)) for turn in spoken if _words_of(turn).strip()]
+
+
+def hear(session: Task, history: Sequence[Turn], *, may_be_old: bool) -> conversation.Report:
+    """Store what is new in it. Call it with the session locked, in the transaction that stores a call."""
+    report = conversation.read_report(session, history, may_be_old=may_be_old)
+    _store(session, report)
+    return report
+
+
+def hear_without_call(session: Task, history: Sequence[Turn], *, may_be_old: bool) -> None:
+    """Call it with the session locked. Only the customer's words are worth continuing it for, if it has ended."""
+    report = conversation.read_report(session, history, may_be_old=may_be_old)
+    if not any(message.role == "user" for message in report.new):
+        return
+    _store(session, report)
+    if session.has_ended:
+        tasks.reopen(session)
+    else:
+        tasks.note_change(session)
+
+
+def _store(session: Task, report: conversation.Report) -> None:
+    if report.new:
+        limits.admit_bytes(session.team, sum(byte_size(message.text) for message in report.new))
+        messages.hear(session, report.new)
+
+
+def _require_few(count: int) -> None:
+    if count > MOST_MESSAGES:
+        raise TooLarge(f"There are {count:,} messages, and the limit is {MOST_MESSAGES:,}. Send only the latest.")
+
+
+def _words_of(turn: transcripts.Turn) -> str:
+    """A customer who sends only a photo has said something too."""
+    first = turn.messages[0]
+    is_wordless = turn.role == "user" and first.extras and not (first.results or turn.text.strip())
+    return _NO_WORDS if is_wordless else turn.text
+
+
+def _id_of(turn: transcripts.Turn) -> str:
+    """LangChain keeps a message's id one level down when it writes one out."""
+    entry = mapping(turn.messages[0].raw)
+    places = (entry, mapping(entry.get("kwargs")), mapping(entry.get("data")))
+    return next((found for place in places if (found := string(place.get("id")))), "")
