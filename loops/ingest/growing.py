@@ -100,7 +100,7 @@ def _replace_the_end(old: Task, rows: Rows) -> bool:
     last_run = RawEntries.objects.filter(task=old).order_by("first_index").values_list("first_index", flat=True).last()
     for model in (Finding, SubAgentMark, Import):
         model.objects.filter(task=old).delete()
-    RawEntries.objects.filter(task=old, first_index=last_run).delete()
+    RawEntries.objects.filter(task=old, first_index=last_run or 0).delete()
     later_messages.delete()
     old.rounds.filter(number__gt=kept_rounds).delete()
     Attempt.objects.filter(task=old, round_number__gt=kept_rounds).delete()

@@ -14,8 +14,7 @@ from loops.ingest.appender import Rows
 from loops.ingest.bulk import Row
 from loops.insight.models import Import
 from loops.models import Attempt, Message, Round, Task
-from loops.models.transcript import load_transcript
-from loops.replay.sendable import spoken
+from loops.replay.sendable import main_conversation, spoken
 from loops.stats import tallies
 from loops.transcripts import Turn
 
@@ -114,7 +113,7 @@ def _hand_on_cases(replaced: list[Message], task: Task) -> None:
     if not replaced:
         return
     gone = {each.pk for each in replaced}
-    entries = spoken(load_transcript(task))
+    entries = spoken(main_conversation(task))
     turns = [each for each in entries if isinstance(each, Message) and each.role == "user" and each.pk not in gone]
     numbers = {message.pk: number for number, message in enumerate(turns, 1)}
     successors = {}

@@ -64,7 +64,7 @@ class Versions:
         setup_ids = {setup_id for _, _, setup_id in rounds} | {task.setup_id for task in own}
         by_setup = {
             setup.pk: self._note(setup.value.get("system") or "", is_recorded=False)
-            for setup in AgentSnapshot.objects.filter(pk__in=setup_ids - {None})
+            for setup in AgentSnapshot.objects.filter(pk__in=filter(None, setup_ids))
         }
         for task in own:
             self._latest[task.pk] = by_setup.get(task.setup_id or 0, UNKNOWN_VERSION)

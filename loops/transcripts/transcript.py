@@ -201,7 +201,7 @@ class Transcript:
     def notes(self) -> list[str]:
         """What a reader should know beside the findings, in sentences."""
         notes = [
-            self.taken_as and f"Read as {self.taken_as}.",
+            f"Read as {self.taken_as}." if self.taken_as not in ("", "JSON") else "",
             "The reply's stream ends early, so this is only what had arrived." if self.is_cut else "",
             self.capture_hint and f"The trace does not hold what was said. {self.capture_hint}",
         ]

@@ -10,7 +10,7 @@ from loops.runner import agent_registry
 from loops.tools.registry import load_agents
 from tests.support.bank import order_call, refund_call
 from tests.support.provider import answer, call, completion, propose
-from tests.support.transcripts import calls, import_bytes, imported, result, says, user
+from tests.support.transcripts import calls, import_bytes, imported, log_line, result, says, user
 from tests.support.users_pytest import run_pytest
 
 AWKWARD = "\"\"\"'''\\\n{0}\u2028\x00\ud800 ; raise SystemExit #"
@@ -72,8 +72,17 @@ def test_an_exported_request_imports_again_with_every_call_and_result(engine, ev
 def test_an_exported_test_passes_without_any_tool_and_fails_once_the_agent_changes(engine, shop, eventful):
     client = engine.client("developer")
     broken = calls((None, "get_order", {"order_id": "A"}), ("b", "refund", {"order_id": "A", "amount": 1}))
+    delegating = [
+        log_line("user", "Go."),
+        log_line("assistant", [{"type": "tool_use", "id": "t", "name": "Task", "input": {"prompt": "Look."}}]),
+        log_line("user", "Look.", isSidechain=True),
+        log_line("assistant", "Seen.", isSidechain=True),
+        log_line("user", [{"type": "tool_result", "tool_use_id": "t", "content": "Seen."}]),
+        log_line("assistant", "Done."),
+    ]
     others = [
         imported(says("Hello."), user("Hi."), user("Hey."), broken, result("b", "NaN"), says("A."), says("B.")),
+        Task.objects.get(pk=import_bytes("\n".join(map(json.dumps, delegating)).encode())[0].task_id),
         engine.run(propose(refund_call())),
         engine.run(propose(order_call(call_id="x"), order_call(call_id="x"))),
     ]
@@ -81,7 +90,7 @@ def test_an_exported_test_passes_without_any_tool_and_fails_once_the_agent_chang
     assert "swordfish" not in sources[0]
     assert "from exported_agents import my_shop as agent" in sources[0]
     done = run_pytest(shop.parent, "\n".join(sources), TRIPWIRE="1")
-    assert "4 passed" in done.stdout, done.stdout
+    assert "5 passed" in done.stdout, done.stdout
     shop.write_text(shop.read_text().replace("bank.tools", "bank.tools[:1]"))
     done = run_pytest(shop.parent, sources[0], TRIPWIRE="1")
     assert "No write is pending" in done.stdout, done.stdout

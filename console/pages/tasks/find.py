@@ -51,11 +51,11 @@ def _texts(task: Task, reader: Account) -> Iterator[_Text]:
         messages = messages.exclude(role="other")
     for pk, after_round, role, text in messages.values_list("pk", "after_round", "role", "text").iterator():
         yield (after_round + 1, -2), f"message-{pk}", f"{role.capitalize()} message", text
-    for number, text, reasoning in task.rounds.values_list("number", "text", "reasoning").iterator():
-        yield (number, -1), f"round-{number}", f"Round {number:,}, the model", text or ""
+    for number, said, reasoning in task.rounds.values_list("number", "text", "reasoning").iterator():
+        yield (number, -1), f"round-{number}", f"Round {number:,}, the model", said or ""
         if is_developer:
             yield (number, -1), f"round-{number}", f"Round {number:,}, reasoning", reasoning or ""
     calls = task.proposals.values_list("round__number", "position", "tool", "call_id", "arguments", "result__text")
     for number, position, tool, call_id, arguments, result in calls.iterator():
-        for part, text in (("call", f"{tool} {call_id or ''}"), ("arguments", arguments), ("result", result)):
-            yield (number, position), f"call-{number}-{position + 1}", f"Round {number:,}, {part}", text or ""
+        for part, value in (("call", f"{tool} {call_id or ''}"), ("arguments", arguments), ("result", result)):
+            yield (number, position), f"call-{number}-{position + 1}", f"Round {number:,}, {part}", value or ""

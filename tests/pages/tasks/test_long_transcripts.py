@@ -36,7 +36,7 @@ def long(engine):
 def test_the_first_page_shows_where_the_problems_are(engine, long):
     first = page(engine, long)
     assert rounds_on(first) == list(range(1, 51))
-    assert re.search(r"400 rounds 2 failed .* 1 Fix the build 137 failed 311 failed", words(first))
+    assert re.search(r"400 rounds 2 failed .* 1 Fix the build Round 137: failed Round 311: failed", words(first))
     assert long.title == "Fix the build"
     leads = [
         re.search(r'data-leads-on href="[^"]*#([^"]+)"', page(engine, long, query).text)[1]
@@ -70,7 +70,7 @@ def test_a_loop_in_a_task_of_our_own_is_marked_once(engine, bank):
     task = engine.run(*(propose(order_call(name)) for name in "ABBBBC"), propose(call("nothing", {})))
     said = words(page(engine, task))
     assert "8 rounds 1 refused 1 loop" in said
-    assert ("4 loop" in said, said.count("third round running")) == (True, 1)
+    assert ("Round 4: loop" in said, said.count("third round running")) == (True, 1)
 
 
 def side_chain(name, prompt):
