@@ -38,14 +38,16 @@ class Line(BaseModel):
 
     @field_validator("messages")
     @classmethod
-    def _with_known_roles(cls, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """A message with a misspelt role would be left out unseen, and another turn would be tested."""
+    def _with_no_message_lost(cls, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """An empty message, or one with a misspelt role, would be left out unseen, and another turn tested."""
         for number, message in enumerate(messages, 1):
             if "role" in message:
                 role = str(message["role"]).strip().lower()
                 if role not in _ROLES:
                     given = str(message["role"])[:40]
                     raise ValueError(f"message {number} has the role {given!r}, which is none of {', '.join(_ROLES)}")
+                if role == "user" and not str(message.get("content") or "").strip():
+                    raise ValueError(f"message {number} is the user's, and has no content")
                 message["role"] = role
         return messages
 

@@ -79,6 +79,7 @@ def test_a_case_written_by_hand_and_saved_on_windows(lab, encoding):
         (expecting("refund", order="A1", amount=5), "line 2: expect.writes: Write 1: refund would refuse it: .*order"),
         (expecting("refund", order_id="A1", amount="5.5"), "line 2: expect.writes: .* amount: "),
         (expecting("get_order", order_id="A1"), "line 2: expect.writes: Write 1: get_order is a read"),
+        ({"messages": [user("Hi."), says("Yes?"), user(" ")]}, "line 2: messages: message 3 .* no content"),
         (expecting("refnud"), "line 2: expect.writes: Write 1: No agent has a tool called 'refnud'"),
         (BY_HAND | {"expect": {"must_not_call": ["refnud"]}}, "line 2: expect.must_not_call: No agent has"),
     ],

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 
+from console.checks import check_agents
 from loops.core.completion import ToolSpec, Usage
 from loops.providers import Model
 
@@ -157,3 +158,10 @@ def test_a_call_cannot_be_forced_on_a_claude_model_that_refuses_it():
         declare(name, "none")
         with pytest.raises(ValueError, match=f"cannot force a call: {name} refuses"):
             declare(name, "a")
+
+
+@pytest.mark.parametrize("api, warned", [("responses", True), ("messages", False)])
+def test_check_warns_of_a_search_that_deepseek_ignores(engine, settings, api, warned):
+    settings.AGENTS = "agents.py"
+    engine.serve(model={"api": api, "web_search": True})
+    assert any("ignores it" in message.msg for message in check_agents()) is warned
