@@ -14,7 +14,7 @@ from django.db import connection
 from loops import periodic
 from loops.actions import trials
 from loops.models.db import CONNECTION_LOST, cause_of, release_connection
-from loops.runner import agent_registry, broker, clock, leases, slots, sweeper, worker
+from loops.runner import agent_registry, broker, clock, isolation, leases, slots, sweeper, worker
 from loops.runner.writes import versions
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,9 @@ class Worker:
         """Afterwards leave with os._exit: Celery's pool would wait for its threads."""
         if settings.REDIS_URL and (consumer := self._celery.consumer).task_consumer:
             consumer.call_soon(consumer.task_consumer.cancel)  # Leave new messages to the other workers.
-        if busy := leases.drain(seconds):
+        end = time.monotonic() + seconds
+        busy = leases.drain(seconds) + isolation.wait_for_children(end - time.monotonic())
+        if busy:
             log.warning("stopping with %d tasks still held: a write among them will be recorded as unknown", busy)
         self._sweeper.sign_off()
 

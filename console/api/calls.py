@@ -12,8 +12,10 @@ from console.api.schemas import Body, problems
 from console.api.waiting import Wait, hold
 from loops import masks
 from loops.actions import access, calls, claims, reports
+from loops.actions.errors import Invalid
+from loops.core import jsontext
 from loops.models import GateCall
-from loops.models.transcript import describe_call
+from loops.models.transcript import describe_call, operation_of
 from loops.outbox import links
 from loops.runner.invoke import Declined, Ending, Returned
 from loops.tools.contract import Accepted
@@ -68,12 +70,12 @@ class Report(Body):
         self.ending()
         return self
 
-    def ending(self) -> Ending:
+    def ending(self, data: Any = None) -> Ending:
         if self.accepted:
-            return Returned(Accepted(**dict(self.accepted)))
+            return Returned(Accepted(self.accepted.reference, data, self.accepted.within))
         if self.error:
             return Declined(self.error.code, self.error.message)
-        return Returned(self.data) if self.ok else claims.UNKNOWN
+        return Returned(data) if self.ok else claims.UNKNOWN
 
 
 class GatedCall(BaseModel):
@@ -86,6 +88,7 @@ class GatedCall(BaseModel):
     outcome: str | None
     code: str | None
     result: Any = Field(description="What to tell the model. Null while the outcome is null or unknown.")
+    settlement: Any = Field(description="How an accepted write has ended, in the shape of a result. Until then, null.")
     operation: str | None
     claimable: bool
 
@@ -108,6 +111,8 @@ def call_document(call: GateCall) -> dict[str, Any]:
     shared = {
         name: described[name] for name in ("call_id", "tool", "arguments", "outcome", "code", "result", "operation")
     }
+    operation = operation_of(call.proposal)
+    shared["settlement"] = jsontext.loads(operation.settlement) if operation and operation.settlement else None
     return {"id": call.pk, "task": task_id, "link": link, **shared, "claimable": calls.is_claimable(call)}
 
 
@@ -162,9 +167,19 @@ def claim_call(request: Request, call: str) -> HttpResponse:
 
 @router.post("/calls/{call}/report", response={200: GatedCall, **problems(404, 409, 410)})
 def report_call(request: Request, call: str, body: Report) -> HttpResponse:
-    """Say what came of a write that you claimed. The same report again changes nothing."""
-    claims.report(request.auth, call, body.ending())
+    """Say what came of a write that you claimed, or how one that you reported as accepted has ended.
+    The same report again changes nothing."""
+    claims.report(request.auth, call, body.ending(_exact_data(request.body)))
     return _document(request, call)
+
+
+def _exact_data(body: bytes) -> Any:
+    """A report's `data`. It is read from the body again, because the API's own parser rounds long fractions."""
+    try:
+        report = jsontext.loads_verbatim(body)
+    except ArithmeticError:
+        raise Invalid("The report holds a number whose exponent is too large.") from None
+    return (report.get("accepted") or report).get("data")
 
 
 def _answer(request: Request, call: GateCall, wait: float) -> HttpResponse:

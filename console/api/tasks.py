@@ -112,7 +112,7 @@ def get_picture(request: Request, task_id: str, key: int, number: int) -> HttpRe
 
 @router.post("/tasks/{task_id}/retry", response={200: schemas.Task, **problems(404, 409)})
 def retry_task(request: Request, task_id: str) -> HttpResponse:
-    """Ask the provider again, after the task stopped because of it. No tool runs again."""
+    """Ask the model again, after its provider or an internal error stopped the task. No tool runs again."""
     return reply(task_document(tasks.retry(request.auth, task_id)))
 
 

@@ -130,8 +130,8 @@ class _Handlers:
         if (told := document["result"]) is None:
             is_running = call.proposal.kind == "read" or (operation and operation.dispatched_at)
             told = waiting.no_result_yet(document, waiting.UNDER_WAY if is_running else waiting.NOT_YET, _ADVICE)
-        elif operation and operation.settlement:
-            told = _how_it_ended(told, jsontext.loads(operation.settlement))
+        elif document["settlement"]:
+            told = _how_it_ended(told, document["settlement"])
         is_error = told.get("ok") is False and document["code"] not in _FINAL_WORDS
         return told | ({"joined": _JOINED} if joined else {}), is_error
 

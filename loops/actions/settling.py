@@ -23,6 +23,11 @@ def settle(actor: Actor, operation_id: str, happened: bool, evidence: str) -> Op
         if not happened and (blocker := review.denial_blocker(actor.account)):
             raise Forbidden(blocker)
         require_text("evidence", evidence, MAX_NOTE)
+        if not happened and operation.is_still_running:
+            raise Conflict(
+                f"The tool is still running on the worker {operation.running_on}, so the write may yet happen. "
+                "Wait for its result, or have that worker restarted, which ends it."
+            )
         if not happened and (until := operation.may_arrive_until):
             seconds = math.ceil((until - timezone.now()).total_seconds())
             raise Conflict(f"The write may still be on its way. Look again in {seconds} s before you say it is not.")

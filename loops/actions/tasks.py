@@ -17,7 +17,7 @@ from loops.core.budget import Stop
 from loops.core.digests import digest
 from loops.core.masking import DEFAULT
 from loops.core.shortening import title_of
-from loops.core.vocabulary import PROVIDER_STOPS, StopReason
+from loops.core.vocabulary import RETRYABLE_STOPS, StopReason
 from loops.models import Actor, AgentSnapshot, AnyActor, Message, Right, Task
 from loops.models.db import writing
 from loops.runner import agent_registry, invoke, tasks
@@ -116,14 +116,14 @@ def follow_up(
 
 
 def retry(actor: Actor, task_id: str) -> Task:
-    """Ask the provider again from where it failed. Every result stands, so no tool runs again."""
+    """Ask the model again from where the task stopped. Every result stands, so no tool runs again."""
     found = find_steerable(actor, task_id)
     _require_same_team(found)
     _require_same_context(actor, found)
     with tasks.locked(task_id) as task:
         _require_content(task)
-        if task.stop_reason not in PROVIDER_STOPS:
-            raise Conflict("Only a task that stopped because of its provider can be retried.")
+        if task.stop_reason not in RETRYABLE_STOPS:
+            raise Conflict("Only a task that stopped because of its provider or an internal error can be retried.")
         tasks.reopen(task)
     return task
 

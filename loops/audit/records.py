@@ -12,7 +12,7 @@ from loops.audit.facts import Facts
 from loops.audit.models import Entry
 from loops.core import subjects
 from loops.core.transitions import MOVES, Move
-from loops.core.vocabulary import PROVIDER_STOPS, State
+from loops.core.vocabulary import RETRYABLE_STOPS, State
 from loops.models import Account, Decision, Operation, Revision, Task
 
 _TRANSCRIPT_KINDS = ("task.end", "task.staff_message")
@@ -193,7 +193,7 @@ def _check_transcript(task: Task, items: list[transcripts.Item], ends: list[Said
         yield from differences(f"Task {task}", transcripts.of_ending(task), last.facts, last.number, erased)
         if grown or len(items) > latest["length"] + latest.get("undelivered", 0):
             yield f"{what} has grown since it ended, at entry {last.number}."
-    elif erased or not (grown or last.facts["stop_reason"] in PROVIDER_STOPS):
+    elif erased or not (grown or last.facts["stop_reason"] in RETRYABLE_STOPS):
         yield f"Task {task} ended at entry {last.number}, and is under way though nobody continued it."
 
 

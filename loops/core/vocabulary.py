@@ -49,6 +49,7 @@ class StopReason(StrEnum):
 
 
 PROVIDER_STOPS = frozenset(reason for reason in StopReason if reason.startswith("provider_"))
+RETRYABLE_STOPS = PROVIDER_STOPS | {StopReason.INTERNAL_ERROR}
 
 
 class Outcome(StrEnum):

@@ -128,6 +128,7 @@ class Operation(Terms):
     tool_ended = models.BooleanField(default=False)
     queued_at = models.DateTimeField(null=True)  # Set while it sleeps behind a pause, its subject or a hung tool.
     running_until = models.DateTimeField(null=True)  # Renewed by a process whose tool has overrun its timeout.
+    running_on = models.CharField(max_length=200, blank=True)  # That worker's name.
     late_result = ContentField(blank=True)  # What the tool said after its outcome had been settled.
     trace = ContentField(blank=True)  # For developers only.
 

@@ -5,15 +5,18 @@ from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
+from django.db.models import Exists, OuterRef
 from django.dispatch import receiver
 from django.utils import timezone
 
 from loops.core.transitions import Move
+from loops.core.vocabulary import State
 from loops.models import Operation, Task
 from loops.models.review import Review
 from loops.outbox.addresses import Channel
+from loops.outbox.deliveries import KEPT_FOR
 from loops.outbox.models import Delivery, Event, Progress
-from loops.runner import signals
+from loops.runner import signals, tasks
 
 _ENDINGS = (Move.SUCCEED, Move.FAIL, Move.ACCEPT, Move.REJECT, Move.SEND_BACK, Move.EXPIRE, Move.CANCEL)
 
@@ -48,6 +51,8 @@ def _operation_changed(operation: Operation, move: Move | None, notifies: bool, 
         _post(
             Event.SETTLED, Channel if operation.failed_late else [Channel.WEBHOOK], task, places.named_groups, **about
         )
+    elif move == Move.HEAR_LATE and operation.contradicted and operation.is_unacknowledged:
+        _post(Event.CONTRADICTED, Channel, task, places.named_groups, **about)
     elif move == Move.ESCALATE:
         wider = [group for need in places.open_needs for group in places.groups_for(need) if group in need.escalate_to]
         _post(Event.ESCALATED, Channel, task, wider, **about)
@@ -56,6 +61,24 @@ def _operation_changed(operation: Operation, move: Move | None, notifies: bool, 
         _post(Event.APPROVAL_NEEDED, Channel, task, asked, **about)
         notice = min(timedelta(seconds=settings.REMIND_SECONDS), (operation.expires_at - timezone.now()) / 2)
         _post(Event.REMINDER, [Channel.NOTIFICATION], task, asked, due_at=operation.expires_at - notice, **about)
+
+
+def announce_overdue() -> None:
+    """Nothing changes when an accepted write becomes overdue, so every worker looks for those from time to time.
+
+    Its deliveries show that it has been announced. They are kept only for a while, so older writes are passed over.
+    """
+    now = timezone.now()
+    announced = Delivery.objects.filter(operation=OuterRef("pk"), event=Event.OVERDUE)
+    overdue = Operation.objects.filter(~Exists(announced), state=State.ACCEPTED, task__erased_at=None)
+    overdue = overdue.filter(overdue_at__range=(now - KEPT_FOR, now))
+    for operation in overdue.select_related("task"):
+        groups = Review(operation).places.named_groups
+        if not any(address.hears(operation.team, groups) for address in settings.OUTBOX_ADDRESSES):
+            continue
+        with tasks.locked(operation.task_id) as task:
+            if overdue.filter(pk=operation.pk).exists():
+                _post(Event.OVERDUE, Channel, task, groups, operation=operation, facts={"revision": operation.revision})
 
 
 def _post(event: Event, channels: Iterable[Channel], task: Task, groups: Collection[str] = (), **columns: Any) -> None:

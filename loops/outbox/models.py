@@ -16,6 +16,8 @@ class Event(models.TextChoices):
     ESCALATED = "operation.escalated", "Approval escalated"
     SETTLED = "operation.settled", "Accepted write ended"
     ENDED = "operation.ended", "Gated write ended"
+    CONTRADICTED = "operation.contradicted", "Outcome contradicted"
+    OVERDUE = "operation.overdue", "Accepted write is overdue"
     REMINDER = "operation.reminder", "Approval expires soon"
 
 

@@ -31,6 +31,10 @@ def compose(delivery: Delivery) -> str | None:
         wanted, call_to_act = operation.state == State.UNKNOWN, "It was sent, and nobody knows whether it happened."
     elif delivery.event == Event.SETTLED:
         wanted, call_to_act = operation.is_unacknowledged, "It failed after it was accepted."
+    elif delivery.event == Event.CONTRADICTED:
+        wanted, call_to_act = operation.is_unacknowledged, "Its tool's late result disagrees with how it was settled."
+    elif delivery.event == Event.OVERDUE:
+        wanted, call_to_act = operation.is_overdue, "It was accepted, and should have finished by now."
     else:
         is_present = delivery.event == Event.ESCALATED or operation.revision == delivery.facts["revision"]
         wanted = operation.state == State.PENDING and is_present

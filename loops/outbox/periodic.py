@@ -7,7 +7,7 @@ from collections.abc import Callable
 from django.conf import settings
 from django.db import connection
 
-from loops.outbox import deliveries
+from loops.outbox import deliveries, events
 from loops.outbox.addresses import Address
 from loops.runner import leases
 
@@ -40,3 +40,4 @@ def _send_all(address: Address) -> None:
 JOBS: dict[Callable[[], object], float] = {tidy_deliveries: 600}
 if settings.OUTBOX_ADDRESSES:
     JOBS[deliver] = 0.5
+    JOBS[events.announce_overdue] = 2

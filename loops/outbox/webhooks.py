@@ -21,6 +21,8 @@ from loops.outbox.models import Delivery, Event
 from loops.providers.failures import retry_after
 from loops.providers.limit import Cancellation, Interrupted, Limit
 
+_ABOUT_OUTCOMES = (Event.SETTLED, Event.ENDED, Event.CONTRADICTED, Event.OVERDUE)
+
 
 @masks.showing()
 def compose(delivery: Delivery) -> str:
@@ -109,7 +111,7 @@ def _about_operation(delivery: Delivery, operation: Operation) -> dict[str, Any]
         "needs": [{"groups": need.groups, "count": need.count} for need in terms.needed if terms.approvals_needed],
         "on_behalf_of": operation.on_behalf_of or None,
         "expires_at": operation.expires_at.isoformat(),
-        **(_about_outcome(delivery, operation) if delivery.event in (Event.SETTLED, Event.ENDED) else {}),
+        **(_about_outcome(delivery, operation) if delivery.event in _ABOUT_OUTCOMES else {}),
     }
 
 
@@ -118,4 +120,5 @@ def _about_outcome(delivery: Delivery, operation: Operation) -> dict[str, Any]:
         "state": delivery.facts.get("state", operation.state),
         "accepted_reference": operation.accepted_reference or None,
         "settlement": jsontext.loads(operation.settlement or "null"),
+        "late_result": jsontext.loads(operation.late_result or "null"),
     }

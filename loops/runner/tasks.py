@@ -26,7 +26,10 @@ from loops.runner.slots import Lane
 from loops.runner.writes import operations, outcomes
 
 log = logging.getLogger(__name__)
-MAX_CRASHES = 5
+# A last resort. `isolation` finds a task that kills its worker long before, unless its child takes the worker along.
+MAX_CRASHES = 20
+_FREE_LOST_REQUESTS = 5  # For one round. Each may be billed, so even a task that only waits for its model has a limit.
+_WORKER_LOST = "The worker was lost during the request."
 THIS_PROCESS = secrets.token_hex(16)  # For `Task.runs_on`.
 _OUTAGE_PAUSE = 2  # Seconds, which count as working time: so even an error that always recurs ends its task.
 _WAITS_FOR_A_PERSON: dict[str | None, Status] = {
@@ -184,18 +187,21 @@ def stop(task: Task, why: Stop, actor: AnyActor = SYSTEM, trace: str = "") -> No
             _answer_open_calls(task, why, operation=None)
 
 
-def abandon(task: Task, *, trace: str = "") -> None:
-    """Take a task from a worker that fell silent, or whose engine failed with this `trace`."""
+def abandon(task: Task, *, trace: str = "", blame: str = "") -> None:
+    """Take a task from a worker that is gone, for another to carry on.
+
+    It is stopped instead if our engine failed with this `trace`, or if it killed its process, as `blame` explains.
+    """
     for operation in task.operations.filter(state=State.DISPATCHED, by_caller=False):
         outcomes.doubt(operation, "The server stopped while the tool was running.")
-    cause = "An internal error ended the request." if trace else "The worker was lost during the request."
-    _note_lost_request(task, cause)
-    _change(task, crashes=task.crashes + 1, **_LET_GO)
+    crashes = task.crashes if _was_only_waiting(task) else task.crashes + 1
+    _note_lost_request(task, "An internal error ended the request." if trace else _WORKER_LOST)
+    _change(task, crashes=crashes, **_LET_GO)
     log.warning("task=%s lost its worker, crashes=%d", task.pk, task.crashes)
-    if not trace and task.crashes < MAX_CRASHES:
+    if not (trace or blame) and task.crashes < MAX_CRASHES:
         _make_due(task, status=Status.QUEUED)
         return
-    detail = "" if trace else f"{task.crashes} workers in a row were lost while they worked on this task."
+    detail = blame if trace or blame else f"{task.crashes} workers in a row were lost while they worked on this task."
     stop(task, Stop(StopReason.INTERNAL_ERROR, detail), trace=trace)
     if not task.has_ended:
         claimed = task.operations.filter(state=State.DISPATCHED).first()  # Its caller has until its deadline.
@@ -253,6 +259,14 @@ def _end(task: Task, why: Stop, actor: AnyActor) -> None:
     audit.task_ended(task, actor)
     signals.task_ended.send(Task, task=task)
     log.info("task=%s agent=%s stop=%s requests=%d", task.pk, task.agent, why.reason, task.requests)
+
+
+def _was_only_waiting(task: Task) -> bool:
+    """A task that waits for its model runs none of its tools or hooks, so it is no suspect when its worker dies."""
+    if task.asking_since is None:
+        return False
+    lost = Attempt.objects.filter(task=task, round_number=task.requests + 1, error=_WORKER_LOST)
+    return lost.count() < _FREE_LOST_REQUESTS
 
 
 def _note_lost_request(task: Task, error: str) -> None:

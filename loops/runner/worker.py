@@ -16,7 +16,7 @@ from loops.models import Task
 from loops.models.db import CONNECTION_LOST, cause_of, give_way, release_connection
 from loops.models.prepared import Prepared, given
 from loops.models.tasks import EVALS
-from loops.runner import agent_registry, broker, leases, outages, slots, tasks
+from loops.runner import agent_registry, broker, isolation, leases, outages, slots, tasks
 from loops.runner.gate.drive import drive as drive_session
 from loops.runner.loop.drive import drive
 from loops.runner.run import Released, Run
@@ -33,7 +33,7 @@ def work(task_id: str) -> None:
     next_id: str | None = task_id
     while next_id and not leases.draining.is_set():
         try:
-            _work_on(next_id)
+            work_on(leases.Lease(next_id))
             release_connection()
         except CONNECTION_LOST as error:  # The task is still due, or its lease will run out.
             log.warning("task=%s was not claimed. %s", next_id, cause_of(error))
@@ -46,37 +46,41 @@ def work(task_id: str) -> None:
 def _with_its_next_write() -> QuerySet[Any]:
     unsettled = FilteredRelation("operations", condition=Q(operations__state__in=[State.APPROVED, State.UNKNOWN]))
     free = Task.objects.filter(pk=given(Task, "id"), holder="", due_at__isnull=False)
-    columns = ("agent", "origin", "runs_on", "write__state", "write__tool", "write__fingerprint")
+    columns = ("agent", "origin", "runs_on", "crashes", "write__state", "write__tool", "write__fingerprint")
     return free.annotate(write=unsettled).order_by("write__state", "write__id").values_list(*columns)[:1]
 
 
 _FREE_TASK = Prepared(_with_its_next_write)
 
 
-def _work_on(task_id: str) -> None:
+def work_on(lease: leases.Lease) -> None:
+    """Take the lease's task if it is free and there is room for it, and carry it on."""
+    task_id = lease.task_id
     found = _FREE_TASK.first(id=task_id)
     if not found:
         return
-    agent, origin, runs_on, state, tool, fingerprint = found
+    agent, origin, runs_on, crashes, state, tool, fingerprint = found
     if agent not in agent_registry.agents():
         return
     if state and (better := versions.better_worker(agent, tool, fingerprint)):
         if settings.REDIS_URL:  # Without it, that worker's own sweeper finds the task.
             broker.send(task_id, versions.queue_of(better.tools))
     elif runs_on:  # A command runs it, on threads of its own.
-        _claim_and_drive(task_id, None)
+        _claim_and_drive(lease, None)
+    elif isolation.is_needed(crashes) and isolation.run_alone(task_id):
+        return
     else:
         lane = Lane.WRITE if state == State.APPROVED else Lane.BACKGROUND if origin in EVALS else Lane.LIVE
         slot = Slot(task_id, agent, lane)
         with slots.taken(slot) as admitted:
             if admitted:
-                _claim_and_drive(task_id, slot)
+                _claim_and_drive(lease, slot)
         if slot.lane == Lane.WRITE:
             urgency.end()
 
 
-def _claim_and_drive(task_id: str, slot: Slot | None) -> None:
-    lease, agents, lane = leases.Lease(task_id), agent_registry.agents(), slot.lane if slot else Lane.LIVE
+def _claim_and_drive(lease: leases.Lease, slot: Slot | None) -> None:
+    task_id, agents, lane = lease.task_id, agent_registry.agents(), slot.lane if slot else Lane.LIVE
     release_connection()
     give_way(lane != Lane.WRITE)
     if lane == Lane.WRITE:

@@ -102,7 +102,7 @@ UNCHECKED = {
     "ToolResult": "trace seconds",
 }
 # These count only beside an amount or a reference, where test_amounts.py changes them.
-UNCHECKED["Operation"] += " amount_salt reference_field reference_salt"
+UNCHECKED["Operation"] += " running_on amount_salt reference_field reference_salt"
 
 
 def test_a_change_to_any_other_column_is_noticed(refund):

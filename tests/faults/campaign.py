@@ -154,8 +154,7 @@ class Campaign(ExitStack):
         return Report(self.chaos.done + self.script.faults + self.outsiders.faults, figures, found)
 
     def _figures(self, tasks, operations, log):
-        ends = ("lost five workers" if judge.lost_too_many_workers(task) else task["stop_reason"] for task in tasks)
-        figures = Counter(f"tasks: {end}" for end in ends)
+        figures = Counter(f"tasks: {task['stop_reason']}" for task in tasks)
         figures.update(f"operations: {operation['state']}" for operation in operations)
         figures.update(f"payments: {_way_in(payment['ref'])}" for payment in self.bank.ledger)
         figures.update(

@@ -9,12 +9,6 @@ from tests.faults.world import ALLOWANCE
 EXCUSABLE_STOPS = ("final_answer", "cancelled", "provider_unavailable")
 
 
-def lost_too_many_workers(task):
-    """The product gives up on such a task by design, since it may be what kills them. Any other internal error is a
-    bug."""
-    return task["stop_reason"] == "internal_error" and "workers in a row were lost" in (task.get("detail") or "")
-
-
 def of_payments(ledger, notes):
     found, spent = [], Counter()
     for key in ("operation", "ref"):
@@ -48,7 +42,7 @@ def of_tasks(tasks, started, notes, heard):
     """`heard` says how often each message stood in one request to the model, at the most."""
     found = [f"the model heard {count} times: {text}" for text, count in heard.items() if count > 1]
     for task in tasks:
-        if task["stop_reason"] not in EXCUSABLE_STOPS and not lost_too_many_workers(task):
+        if task["stop_reason"] not in EXCUSABLE_STOPS:
             found.append(f"not at rest as it should be: {task['id']} {task['status']} {task['stop_reason']}")
         if task["stop_reason"] == "final_answer":
             found += [f"the model never heard: {text}" for text in notes.messages[task["id"]] if not heard[text]]
@@ -72,7 +66,7 @@ def of_outsiders(ledger, notes, sessions, started):
     if {len(sessions), len(heard := {ref for ref, _ in told})} != {started}:
         found.append(f"{started} sessions were started, {len(sessions)} are stored, and {len(heard)} heard a result")
     for session in sessions:
-        if not rests(session) or (session["stop_reason"] == "internal_error" and not lost_too_many_workers(session)):
+        if not rests(session) or session["stop_reason"] == "internal_error":
             found.append(f"a session is not at rest: {session['id']} {session['status']} {session['stop_reason']}")
         if session["used"]["calls"] != 2 and not session["reference"].startswith("mcp"):
             found.append(f"a replay was stored: {session['id']} has {session['used']['calls']} calls, and made 2")

@@ -2,7 +2,9 @@ from unittest import mock
 
 import pytest
 from django.db import InternalError, OperationalError
+from django.utils import timezone
 
+from loops.audit.verify import verify
 from loops.models import Task, WorkerHeartbeat
 from loops.runner import agent_registry, sweeper, tasks, worker
 from loops.runner.loop import rounds
@@ -43,6 +45,20 @@ def test_a_task_that_keeps_killing_its_workers_is_given_up(engine, bank):
         engine.pass_time(31)
         sweeper.recover_tasks()
     assert engine.work(task).stop_reason == "internal_error"
+    assert "Retry</button>" in engine.client("operator").get(f"/tasks/{task.pk}/").text
+    engine.api("operator").post(f"/api/v1/tasks/{task.pk}/retry")
+    assert (verify().problems, engine.work(task).status) == ([], "completed")
+
+
+def test_a_task_that_waits_for_its_model_is_no_suspect_until_many_requests_are_lost(engine, bank):
+    task, crashes = engine.start(), []
+    for _ in range(7):
+        tasks.claim(task.pk, "doomed", ["shop"])
+        Task.objects.update(asking_since=timezone.now())
+        engine.pass_time(31)
+        sweeper.recover_tasks()
+        crashes.append(Task.objects.get().crashes)
+    assert crashes == [0, 0, 0, 0, 0, 1, 2]
 
 
 def test_an_unknown_agent_is_left_for_another_worker_then_given_up(engine, bank):

@@ -46,9 +46,9 @@ def test_a_known_result_outlasts_any_number_of_failures(engine, bank, monkeypatc
 def test_outages_are_no_crashes_and_an_endless_one_ends_with_the_budget(engine, bank):
     task = engine.start()
     with mock.patch.object(rounds, "insert", side_effect=OperationalError):
-        for _ in range(2 * tasks.MAX_CRASHES):
+        for _ in range(10):
             assert (engine.hurry(task).status, task.crashes) == ("queued", 0)
-        assert task.turn_seconds >= 4 * tasks.MAX_CRASHES
+        assert task.turn_seconds >= 20
         Task.objects.update(turn_seconds=task.setup.budget.seconds - 1)
         engine.hurry(task)
     assert engine.hurry(task).stop_reason == "deadline"

@@ -100,8 +100,8 @@ EXPLANATIONS: dict[str, Explanation] = {
         "The agent’s own check rejected the answer.", "Follow up and say what is missing."
     ),
     Why.INTERNAL_ERROR: Explanation(
-        "Countersign itself failed while it worked on this task.",
-        "Follow up to go on. A developer can read the traceback here, if there is one, and report it.",
+        "Countersign itself failed, or a tool or a hook crashed the process that worked on this task.",
+        "Retry to go on. A developer can read the traceback here, if there is one, and report it.",
     ),
 }
 _NO_KEY = Explanation(

@@ -23,7 +23,7 @@ from console.templatetags.task_page import LONGEST_PROSE
 from loops import conversation
 from loops.actions.reveal import hides_something, may_reveal
 from loops.core.masking import HIDDEN
-from loops.core.vocabulary import PROVIDER_STOPS, Status
+from loops.core.vocabulary import RETRYABLE_STOPS, Status
 from loops.insight.models import PROVIDER_ERROR, Finding
 from loops.models import Account, AgentSnapshot, Attempt, Message, Origin, Right, Task
 
@@ -146,7 +146,7 @@ class TaskPage:
 
     @property
     def may_retry(self) -> bool:
-        return self.may_steer and self.task.stop_reason in PROVIDER_STOPS
+        return self.may_steer and self.task.stop_reason in RETRYABLE_STOPS
 
     @cached_property
     def may_reveal(self) -> bool:

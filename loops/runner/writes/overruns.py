@@ -11,6 +11,7 @@ from loops.core.vocabulary import State
 from loops.models import Operation
 from loops.models.db import writing
 from loops.runner.invoke import in_seconds
+from loops.runner.writes import versions
 
 RENEW_SECONDS = 3
 _running: set[str] = set()
@@ -24,7 +25,7 @@ def watch(operation_id: str, tool: Future[Any]) -> None:
 
 def still_running() -> dict[str, Any]:
     """The columns that say so. They lapse unless they are renewed, as when this process is restarted."""
-    return {"running_until": in_seconds(4 * RENEW_SECONDS)}
+    return {"running_until": in_seconds(4 * RENEW_SECONDS), "running_on": versions.worker_name()}
 
 
 def renew() -> None:

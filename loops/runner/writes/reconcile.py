@@ -59,7 +59,7 @@ def reconcile(run: BaseRun, operation: Operation) -> None:
 def ask_hook(agent: BaseAgent, tool: WriteTool, operation: Operation) -> Answer:
     """Whether it is too early for "did not happen" is judged as of before the hook looks, not after."""
     too_early_until = operation.may_arrive_until
-    too_early = too_early_until or (operation.is_still_running and operation.state == State.UNKNOWN)
+    too_early = too_early_until or operation.is_still_running
     try:
         ending = hooks.call_hook(tool, "reconcile", operation, tool.bind(operation.arguments))
     except ArgumentError as error:

@@ -1,0 +1,53 @@
+"""While a write's tool is known to be running, nobody may conclude that the write did not happen."""
+
+import threading
+
+import pytest
+
+from loops import ToolError
+from loops.actions import settling
+from loops.actions.errors import Conflict
+from loops.runner import tasks
+from loops.runner.writes import overruns, versions
+from tests.support.bank import Bank, raises
+from tests.support.office import ask, now, words
+from tests.support.product import eventually
+
+
+@pytest.fixture(params=["it passes its timeout", "its worker stalls and loses the task"])
+def running(request, engine):
+    """An operation whose tool has not returned, long after its timeout, and the event that lets it return."""
+    bank, release = Bank(timeout=1), threading.Event()
+    engine.serve(*bank.tools)
+    operation = ask(engine)
+
+    def hang():
+        if "stalls" in request.param:
+            with tasks.locked(operation.task_id) as task:
+                tasks.abandon(task)
+        release.wait(60)
+
+    bank.before_paying, bank.on_reconcile = hang, raises(ToolError("NOT_FOUND", "No such refund."))
+    engine.approve(operation)
+    engine.pass_time(600)
+    overruns.renew()
+    yield operation, release
+    release.set()
+    eventually(lambda: now(operation).tool_ended)
+
+
+def test_neither_a_person_nor_a_hook_is_believed(engine, running):
+    operation, release = running
+    with pytest.raises(Conflict, match=f"still running on the worker {versions.worker_name()}"):
+        settling.settle(engine.actor("approver"), operation.pk, False, "Not in the bank's list.")
+    assert versions.worker_name() in words(engine.client("approver").get(f"/approvals/{operation.pk}/"))
+    engine.hurry(operation.task)
+    assert now(operation).state == "unknown"
+    release.set()
+    eventually(lambda: now(operation).state == "succeeded")
+
+
+def test_it_can_be_settled_once_that_worker_is_gone(engine, running):
+    operation, _ = running
+    engine.pass_time(13)
+    assert settling.settle(engine.actor("approver"), operation.pk, False, "Not in the bank's list.").state == "failed"
