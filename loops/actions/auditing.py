@@ -1,7 +1,7 @@
 """What an auditor does: verify, and take copies. Each copy is logged before its first byte."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 from loops.actions import access
 from loops.actions.accounts import USERNAME
 from loops.actions.errors import Conflict, Invalid
-from loops.audit import checkpoints, extracts, history, samples, signing, sums
+from loops.audit import checkpoints, extracts, history, samples, signing
 from loops.audit import log as audit
 from loops.audit import verify as verifier
 from loops.audit.chain import canonical
@@ -50,7 +50,7 @@ def find_operations(actor: Actor, *, q: str = "", sample: int | None = None, see
     """
     access.require(actor, Right.AUDIT)
     named = _named_by(q) if q else None
-    selection = _matching(named, **filters)
+    selection = history.matching(named=named.condition if named else None, **filters)
     if not sample:
         return Found(selection, named)
     if not seed:
@@ -96,23 +96,6 @@ def _record_export(actor: Actor, form: str, since: datetime | None, until: datet
     access.require(actor, Right.AUDIT)
     with writing():
         audit.record("audit.export", actor, format=form, since=since, until=until, **more)
-
-
-def _matching(
-    named: naming.Named | None,
-    *,
-    flag: Sequence[str] = (),
-    min_amount: Decimal | None = None,
-    max_amount: Decimal | None = None,
-    currency: str = "",
-    **filters: Any,
-) -> history.Selection:
-    selection = history.matching(named=named.condition if named else None, **filters)
-    for each in flag:
-        selection.operations &= history.matching(flag=each).operations
-    if currency or min_amount is not None or max_amount is not None:
-        selection.keep(sums.between(min_amount, max_amount, currency))
-    return selection
 
 
 def _record_draw(actor: Actor, draw: dict[str, Any]) -> None:

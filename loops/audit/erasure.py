@@ -33,7 +33,7 @@ CONTENT: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
     (Operation, "task_id", (*_TERMS, "late_result", "trace", "subject_key", "repeat_key", "logged_keys")),
     (Operation, "task_id", ("accepted_reference", "settlement")),
     (Revision, "operation__task_id", _TERMS),
-    (Decision, "operation__task_id", ("note",)),
+    (Decision, "operation__task_id", ("note", "warnings")),
 )
 
 

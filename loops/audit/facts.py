@@ -29,9 +29,10 @@ _ADDED: dict[int, Facts] = {
         "only_agent": "",
         "by_caller": False,
     },
-    3: {"amount_digest": "", "reference_digest": "", "rules": ""},
+    3: {"amount_digest": "", "reference_digest": "", "rules": "", "warnings": ""},
 }
-SALTED = ("preview", "notes", "content", "undelivered_content")  # These cannot be worked out again after an erasure.
+# These cannot be worked out again after an erasure.
+SALTED = ("preview", "notes", "warnings", "content", "undelivered_content")
 _FLAGS = (
     "self_approved",
     "by_policy",
@@ -146,6 +147,7 @@ def of_progress(operation: Operation) -> Facts:
 
 
 def of_decision(operation: Operation, decision: Decision) -> Facts:
+    warnings_key = key_for(operation.task.salt, f"warnings {operation.pk}")
     return {
         "decision": decision.pk,
         "verdict": str(decision.verdict),
@@ -156,6 +158,7 @@ def of_decision(operation: Operation, decision: Decision) -> Facts:
         "groups": decision.groups,
         "created_at": stamp(decision.created_at),
         "notes": keyed(*notes(operation, decision.note)),
+        "warnings": keyed(warnings_key, decision.warnings) if decision.warnings else "",
     }
 
 

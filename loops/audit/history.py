@@ -1,13 +1,16 @@
 """Find and count operations, for the auditor."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 from django.db.models import Count, Exists, F, Func, OuterRef, Prefetch, Q, QuerySet, TextField, Value
 from django.db.models.functions import Cast, StrIndex
 from django.db.models.lookups import GreaterThan
 
+from loops.audit import sums
 from loops.core.vocabulary import State
 from loops.models import Account, Decision, Operation, Revision, Task, Verdict
 from loops.models.lookups import reads_as
@@ -85,7 +88,10 @@ def matching(
     group: str = "",
     allowance: str = "",
     state: str = "",
-    flag: str = "",
+    flag: Sequence[str] = (),
+    min_amount: Decimal | None = None,
+    max_amount: Decimal | None = None,
+    currency: str = "",
     exceptions: bool = False,
 ) -> Selection:
     """An operation belongs to the period in which it was proposed. An approver is whoever made any decision on it."""
@@ -105,8 +111,10 @@ def matching(
         found.keep(found.involving(group))
     if allowance:
         found.keep(found.having(Revision.objects.filter(allowance=allowance)))
-    if flag:
-        found.keep(_HAS[flag])
+    for each in flag:
+        found.keep(_HAS[each])
+    if currency or min_amount is not None or max_amount is not None:
+        found.keep(sums.between(min_amount, max_amount, currency))
     if exceptions:
         found.keep(FLAGGED)
     return found

@@ -47,7 +47,7 @@ def get_order(ctx: Context, order_id: OrderId) -> dict:
 
 
 # By default nobody may approve what they asked for themselves. The demo allows it, so that one person can try it.
-@write_tool(subject="order_id", timeout=10, self_approval=True)
+@write_tool(subject="order_id", service_reference="refund_id", timeout=10, self_approval=True)
 def refund_order(ctx: Context, order_id: OrderId, amount: Amount) -> dict:
     """Refund part or all of one of this customer's orders."""
     with books() as state:
@@ -62,7 +62,8 @@ def refund_order(ctx: Context, order_id: OrderId, amount: Amount) -> dict:
 def describe_refund(ctx: Context, order_id: str, amount: Decimal) -> Preview:
     with books() as state:
         paid = _require_refundable(ctx, state, order_id, amount)
-    return Preview(f"Refund ${amount:.2f} on order {order_id}", {"Paid": (f"${paid:.2f}", f"${paid - amount:.2f}")})
+    changes = {"Paid": (f"${paid:.2f}", f"${paid - amount:.2f}")}
+    return Preview(f"Refund ${amount:.2f} on order {order_id}", changes, amount=amount, currency="USD")
 
 
 @refund_order.approvals
@@ -77,7 +78,7 @@ def find_refund(ctx: Context, order_id: str, amount: Decimal) -> dict | None:
     return None if order_id in FLAKY_ORDERS else _recorded(ctx, "refunds")
 
 
-@write_tool(subject="order_id", timeout=10, self_approval=True)
+@write_tool(subject="order_id", service_reference="refund_id", timeout=10, self_approval=True)
 def cancel_order(ctx: Context, order_id: OrderId) -> dict:
     """Cancel one of this customer's orders that has not been shipped. It is refunded and restocked."""
     with books() as state:
@@ -92,7 +93,7 @@ def describe_cancellation(ctx: Context, order_id: str) -> Preview:
     with books() as state:
         order, paid = _require_open(ctx, state, order_id), still_paid(state, order_id)
     changes = {"Status": (order["status"], "cancelled"), "Paid": (f"${paid:.2f}", "$0.00")}
-    return Preview(f"Cancel order {order_id} and refund ${paid:.2f}", changes)
+    return Preview(f"Cancel order {order_id} and refund ${paid:.2f}", changes, amount=paid, currency="USD")
 
 
 @cancel_order.reconcile
@@ -116,7 +117,8 @@ def transfer_back(ctx: Context, order_id: OrderId, amount: Amount) -> Accepted:
 
 @transfer_back.preview
 def describe_transfer(ctx: Context, order_id: str, amount: Decimal) -> Preview:
-    return Preview(f"Transfer ${amount:.2f} back for order {order_id}", describe_refund(ctx, order_id, amount).changes)
+    changes = describe_refund(ctx, order_id, amount).changes
+    return Preview(f"Transfer ${amount:.2f} back for order {order_id}", changes, amount=amount, currency="USD")
 
 
 @transfer_back.reconcile

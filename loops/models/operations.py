@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any, Self
 
 from django.db import models
-from django.db.models import Q
+from django.db.models import Func, Q
 from django.utils import timezone
 
 from loops.core import jsontext, money
@@ -33,6 +33,9 @@ FLAGGED = Q(
 )
 WAITS_ITS_TURN = Q(state=State.APPROVED, by_policy=True, turn_came_at=None)
 UNACKNOWLEDGED = (Q(contradicted=True) | Q(failed_late=True)) & Q(acknowledged_at=None)
+# Only the start of a service's reference is indexed, because PostgreSQL refuses a long value in an index.
+REFERENCE_INDEXED = 64
+REFERENCE_START = Func("service_reference", template=f"SUBSTR(%(expressions)s, 1, {REFERENCE_INDEXED})")
 
 
 class Terms(models.Model):
@@ -185,6 +188,12 @@ class Operation(Terms):
             models.Index(fields=["team", "ended_at"], name="operation_by_team", condition=Q(ended_at__isnull=False)),
             models.Index(fields=["created_at"], name="operation_flagged", condition=FLAGGED),
             models.Index(fields=["ended_at"], name="operation_unacknowledged", condition=UNACKNOWLEDGED),
+            models.Index(REFERENCE_START, name="operation_by_reference", condition=~Q(service_reference="")),
+            models.Index(
+                fields=["state", "currency", "amount", "tool", "created_at"],
+                name="operation_amounts",
+                condition=~Q(amount=""),
+            ),
             # The audit page counts from this alone, in its order.
             models.Index(fields=["state", "tool", *FLAGS, "unknown_at", "created_at", "task"], name="operation_totals"),
         ]
@@ -356,6 +365,7 @@ class Decision(models.Model):
     teams = models.JSONField(default=list)
     groups = models.JSONField(default=list)
     note = ContentField(blank=True)  # A rejection's reason, a settlement's evidence, a comment, and so on.
+    warnings = ContentField(blank=True)  # Of an approval: those that stood beside the request, one to a line.
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

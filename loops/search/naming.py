@@ -9,6 +9,7 @@ from loops import masks
 from loops.insight.models import Document
 from loops.models import Operation, Task
 from loops.models.lookups import ID, reads_as
+from loops.models.operations import REFERENCE_INDEXED, REFERENCE_START
 from loops.search import finding
 from loops.search.terms import Query, fold
 
@@ -52,7 +53,8 @@ def named_by(text: str) -> Named:
 
 def _known_to_the_service_as(reference: str) -> list[str]:
     """A sensitive reference finds nothing, or an auditor could test guesses at it."""
-    having = Operation.objects.filter(service_reference=reference).select_related("task")
+    indexed = Operation.objects.exclude(service_reference="").alias(start=REFERENCE_START)
+    having = indexed.filter(start=reference[:REFERENCE_INDEXED], service_reference=reference).select_related("task")
     return [each.pk for each in having[: MOST_TASKS + 1] if not masks.hides(each, "service_reference")]
 
 

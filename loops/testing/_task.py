@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from django.utils import timezone
@@ -40,6 +41,8 @@ class Pending:
     runs_with: dict[str, Any] | None  # What the tool gets, if its validators change a value.
     needs: tuple[Approvers, ...]
     escalated: bool
+    amount: Decimal | None
+    currency: str | None
 
 
 class ScriptedTask:
@@ -78,6 +81,8 @@ class ScriptedTask:
             jsontext.loads(first.runs_with or "null"),
             first.needed,
             Review(first).places.is_escalated,
+            Decimal(first.amount) if first.amount else None,
+            first.currency or None,
         )
 
     @property

@@ -12,6 +12,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from loops import Accepted, Preview, ToolError, indexing
 from loops.actions import accounts, decisions, privacy
 from loops.audit.models import Entry
+from loops.audit.verify import verify
 from loops.models import Operation
 from tests.audit.books import Till
 from tests.audit.from_the_docs import books_in
@@ -87,6 +88,18 @@ def test_each_total_opens_as_many_rows_as_it_says_with_a_flag_chosen(engine, aud
     assert ("Decided by token", "1") in [(label, value) for _, label, value in shown]
     for link, _, value in shown:
         assert len(listed(auditor.get(f"/audit/{link}"))) == int(value)
+
+
+def test_a_receipt_has_the_warnings_of_its_approval_and_tells_a_later_repeat_from_an_earlier(engine, auditor):
+    till = Till(engine)
+    first, second = till.paid("re_1", order_id="A"), till.paid("re_2", order_id="A")
+    till.paid("re_3", order_id="A")
+    of_first, of_second = (auditor.get(f"/audit/operations/{each.pk}/").text for each in (first, second))
+    assert "<dt>Repeats</dt>" not in of_first and "<dt>Later repeated by</dt>" in of_first
+    assert "<dt>Repeats</dt>" in of_second and "beside this warning" not in of_first
+    assert "This may be a repeat. One write like it was already sent." in of_second
+    second.decisions.update(warnings="")
+    assert "in: warnings" in verify().problems[0]
 
 
 def test_a_sample_is_seeded_logged_once_and_printed_whole(engine, auditor):

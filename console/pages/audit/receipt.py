@@ -139,5 +139,10 @@ def _with_escalations(decided: list[Shown], revision: Revision, entries: list[En
     return [*events, *unlogged.values()]
 
 
-def _repeats(operation: Operation) -> list[Operation]:
-    return list(operation.repeats().reverse().only("state", "created_at")[:_MOST_REPEATS])
+def _repeats(operation: Operation) -> dict[str, list[Operation]]:
+    """The nearest in time, under their headings. Only an earlier one makes this one a repeat."""
+    alike = operation.repeats().only("state", "created_at")
+    return {
+        "Repeats": list(alike.filter(proposal_id__lt=operation.proposal_id).reverse()[:_MOST_REPEATS]),
+        "Later repeated by": list(alike.filter(proposal_id__gt=operation.proposal_id)[:_MOST_REPEATS]),
+    }

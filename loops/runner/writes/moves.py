@@ -35,6 +35,9 @@ def decide(operation: Operation, verdict: Verdict, actor: AnyActor, note: str = 
     if account := actor.account:
         decision.account, decision.credential, decision.note = account, actor.credential, note
         decision.roles, decision.teams, decision.groups = account.roles, account.teams, account.groups
+    if verdict == Verdict.APPROVE:
+        cautions = Review(operation).surroundings.cautions()
+        decision.warnings = "\n".join(f"{caution.lead} {caution.text}" for caution in cautions)
     decision.save()
     if verdict in _OBJECTIONS:
         operation.task.note_objection(_OBJECTIONS[verdict])
