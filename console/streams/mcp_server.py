@@ -19,7 +19,7 @@ from console.streams.protocol import Message, Receive, Scope, Send
 from console.streams.threads import in_thread
 from console.streams.watcher import watcher
 from loops.actions import calls
-from loops.actions.errors import Invalid, NotFound, Refusal
+from loops.actions.errors import Invalid, Refusal
 from loops.core import jsontext, raw_json, results, waiting
 from loops.core.vocabulary import Code
 from loops.models import GateCall
@@ -117,11 +117,9 @@ class _Handlers:
     def _find(self, arguments: dict[str, Any]) -> GateCall:
         if arguments.keys() != {"request_id"} or not isinstance(arguments["request_id"], str):
             raise Invalid(f"{CHECK_REQUEST} takes one argument: request_id, as it was given in a pending answer.")
+        session, context = self._caller.fields["session"], self._caller.fields["context"]
         with self._caller.acting() as actor:
-            call = calls.find(actor, arguments["request_id"])
-        if call.proposal.task.agent != self._caller.agent.name:
-            raise NotFound("There is no such call.")
-        return call
+            return calls.find_in_session(actor, self._caller.agent.name, arguments["request_id"], session, context)
 
     def _answer(self, call_id: str, joined: bool) -> tuple[dict[str, Any], bool]:
         with self._caller.acting() as actor:

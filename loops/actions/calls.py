@@ -89,6 +89,22 @@ def find(actor: Actor, call_id: str) -> GateCall:
     return call
 
 
+def find_in_session(
+    actor: Actor, agent_name: str, call_id: str, session: str | None, context: dict[str, Any] | None
+) -> GateCall:
+    """For a call whose id comes from a model. One account serves many customers, and a model may be given any id."""
+    call = find(actor, call_id)
+    task = call.proposal.task
+    if session is not None:
+        is_its_own = task.identity == session_identity(Origin.GATE, actor.account, agent_name, session)
+    else:  # A session with no name gives up its identity when it ends, so it is known by its token and its context.
+        has_its_context = task.request_digest == digest([task.salt, _as_given(context)])
+        is_its_own = not task.reference and task.title == _unnamed_title(actor) and has_its_context
+    if task.agent != agent_name or not is_its_own:
+        raise NotFound("This session has no such call.")
+    return call
+
+
 def load(call_id: str) -> GateCall | None:
     found = GateCall.objects.select_related("proposal__task", "proposal__result", "proposal__operation")
     return next(iter(found.filter(pk=call_id)), None)
@@ -126,6 +142,14 @@ def cancel(actor: Actor, call_id: str) -> None:
         intake.withdraw(task, call, actor)
 
 
+def _as_given(context: dict[str, Any] | None) -> dict[str, Any]:
+    return jsontext.loads(starting.context_text(context or {}))
+
+
+def _unnamed_title(actor: Actor) -> str:
+    return f"MCP client with {actor.credential}"
+
+
 class _Making:
     def __init__(self, actor: Actor, agent: ExternalAgent, new: NewCall) -> None:
         self.actor, self.agent, self.new = actor, agent, new
@@ -137,7 +161,7 @@ class _Making:
         require_short("reference", new.reference or "", starting.MAX_REFERENCE)
         starting.check_url(new.url or "")
         self.on_behalf_of = starting.checked_on_behalf_of(new.on_behalf_of or "")
-        self.given = jsontext.loads(starting.context_text(new.context or {}))
+        self.given = _as_given(new.context)
         self.history = reports.read_history(new.messages)
         self.key = None if new.call_id is None else digest([actor.account.pk, agent.name, new.session, new.call_id])
         self.identity = (
@@ -168,7 +192,7 @@ class _Making:
             raise Gone(_ERASED)
         task = Task(agent=agent.name, team=agent.team or "", requester=actor.account, origin=Origin.GATE, setup=setup)
         task.identity, task.request_digest = self.identity, digest([task.salt, self.given])
-        task.title = new.session or f"MCP client with {actor.credential}"
+        task.title = new.session or _unnamed_title(actor)
         task.reference, task.url = new.reference or new.session or "", new.url or ""
         task.context = starting.trusted_context(actor, agent, new.context or {})
         task.sensitive = DEFAULT.learn(agent.sensitive, task.context, jsontext.dumps(self.given)).dump()

@@ -206,3 +206,17 @@ def test_check_request_says_how_an_accepted_write_ended(engine, live, shop):
     eventually(lambda: live.operation(asked["request_id"]).state == "failed")
     told = live.over_mcp("check_request", asked)
     assert told == {"ok": False, "error": {"code": "RETURNED", "message": "The account is closed."}, "isError": True}
+
+
+def test_check_request_answers_only_for_its_own_session(live):
+    sessions = [{"Session": "alice"}, {"Session": "bob"}, {}, {"Context": '{"customer": "carl"}'}]
+
+    def told(arguments, tool, headers):
+        sent = {f"Countersign-{name}": value for name, value in headers.items()}
+        return plain(live, json.dumps(arguments), tool, "desk/mcp?wait=30", **sent).text
+
+    for number, own in enumerate(sessions):
+        told({"order_id": f"A{number}"}, "get_order", own)
+        asked = {"request_id": GateCall.objects.latest("proposal").pk}
+        answers = [f"A{number}" in told(asked, "check_request", each) for each in sessions]
+        assert answers == [each is own for each in sessions]
