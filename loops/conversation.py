@@ -9,10 +9,12 @@ recording adds, and `loops.runner.messages` stores it.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
+
+from django.db.models import F
 
 from loops.core import histories
 from loops.core.arguments import plain_arguments
@@ -28,14 +30,30 @@ def tasks_of(task: Task) -> list[Task]:
 
     They may belong to different teams, so check who is looking before showing one beside another.
     """
-    identity = _session_identity(task)
-    if not identity:
-        return [task]
-    # A union lets each half use its own index, where an OR across the join would read every task.
-    session = Task.objects.filter(identity=identity)
-    recordings = Task.objects.filter(recording__session=identity)
-    others = [each for each in session.union(recordings, all=True) if each.pk != task.pk]
-    return sorted([task, *others], key=lambda each: (not each.is_session, each.origin, each.pk))
+    return _conversations([task], {task.pk: _session_identity(task)})[task.pk]
+
+
+def conversations_of(tasks: Collection[Task]) -> dict[str, list[Task]]:
+    """What `tasks_of` gives for each of these, by its id. It takes two queries at most, however many they are."""
+    identities = {task.pk: task.identity or "" for task in tasks if task.is_session}
+    if recorded := [task.pk for task in tasks if task.is_recording]:
+        identities.update(Task.objects.filter(pk__in=recorded).values_list("pk", "recording__session"))
+    return _conversations(tasks, identities)
+
+
+def _conversations(tasks: Collection[Task], identities: dict[str, str]) -> dict[str, list[Task]]:
+    members: dict[str, list[Task]] = defaultdict(list)
+    if wanted := set(filter(None, identities.values())):
+        # A union lets each half use its own index, where an OR across the join would read every task.
+        sessions = Task.objects.filter(identity__in=wanted).annotate(session=F("identity"))
+        recordings = Task.objects.filter(recording__session__in=wanted).annotate(session=F("recording__session"))
+        for each in sessions.union(recordings, all=True):
+            members[each.session or ""].append(each)
+    conversations = {}
+    for task in tasks:
+        others = [each for each in members[identities.get(task.pk, "")] if each.pk != task.pk]
+        conversations[task.pk] = sorted([task, *others], key=lambda each: (not each.is_session, each.origin, each.pk))
+    return conversations
 
 
 def session_of(task: Task) -> Task | None:

@@ -24,6 +24,7 @@ def apply_retention() -> None:
 # Each job, and the seconds between its runs.
 JOBS: dict[Callable[[], object], float] = {
     indexing.catch_up: 1,
+    indexing.Remasking().take_some: 1,
     weaving.weave_waiting: 0.2,
     recordings.seal_quiet: 10,
     spans.drop_strays: 600,

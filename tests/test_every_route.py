@@ -4,14 +4,15 @@ import io
 import json
 import re
 import sys
+import traceback
 from types import SimpleNamespace
 
 import pytest
 from django.test import Client
 from django.urls import get_resolver, reverse
 
-from loops import ExternalAgent, indexing
-from loops.actions import calls, evals, imports, suites, trials
+from loops import ExternalAgent, indexing, masks
+from loops.actions import calls, decisions, evals, imports, suites, trials
 from loops.actions.pictures import Upload
 from loops.core.vocabulary import Role
 from loops.models import Task
@@ -19,6 +20,7 @@ from loops.models.calls import GateCall
 from loops.outbox.models import Delivery
 from loops.runner import agent_registry
 from tests.api.test_pictures import PNG
+from tests.support import transcripts
 from tests.support.bank import Bank
 from tests.support.provider import answer, call, propose
 
@@ -94,6 +96,7 @@ API = {
     **dict.fromkeys(["list_tools", "get_call"], (STARTERS, None)),
     "make_call": (STARTERS, {"session": "s", "call_id": "c", "tool": "unknown", "arguments": "{}"}),
     **dict.fromkeys(["cancel_call", "claim_call"], (STARTERS, {})),
+    "add_messages": (STARTERS, {"session": "s", "messages": []}),
     "report_call": (STARTERS, {"unknown": True}),
     "import_transcripts": (DEVELOPER, []),
     "export_operations": (AUDITOR, None),
@@ -102,7 +105,14 @@ API = {
 OWN_SESSION = {"get_call", "cancel_call", "claim_call", "report_call"}  # These are absent for any other account.
 ELSEWHERE = {"metrics": (set(), None)}  # It takes a token of its own, and no account's.
 NO_PAGE = {"api-root"}  # Ninja's name for the prefix, which answers 404.
-SECRET, TEAMS_OWN, THOUGHT = "masked-4000-0002", "only-for-billing", "a-private-thought"
+TEAMS_OWN, THOUGHT = "only-for-billing", "a-private-thought"
+# One is declared, one stands under a name that nobody declared, and one is a card's number.
+SECRET, PASSWORD, CARD = "masked-4000-0002", "hunter2hunter2", "4000056655665556"
+PLANTED = f"{SECRET} {PASSWORD} 4000 0566 5566 5556"
+ROWS = {f"loops.models.{name}" for name in ("fields", "operations", "rounds", "tasks", "transcript")}
+WRITERS_OF_DOCUMENTS = {"loops.masks", "loops.actions.privacy", "loops.evals.results"}
+WRITERS_OF_DOCUMENTS |= {"loops.evals.cases", "loops.replay.sendable"}  # These count a task's turns for a page.
+ANY_PART = re.compile("masked-40|hunter2|0566 ?5566")
 
 
 def routes(patterns=None):
@@ -116,21 +126,33 @@ def test_the_table_names_every_route():
 
 @pytest.fixture
 def world(engine, settings, monkeypatch):
-    """One team's tasks, with a thought, a sensitive value and a write that waits. Gives each route's address."""
-    agent = engine.serve(*Bank(sensitive=["note"]).tools, team="billing")
+    """A team's tasks, with a thought, a waiting write and secrets in every kind of text. Gives each route's address."""
+    bank = Bank(sensitive=["note"])
+    bank.on_read = bank.after_paying = lambda: {"remark": PLANTED}
+    agent = engine.serve(*bank.tools, team="billing")
+    named = {"note": SECRET, "password": PASSWORD, "card": CARD}
+    about = {"prompt": f"{TEAMS_OWN} {PLANTED}", "context": named, "reference": PLANTED}
+    about["url"] = f"https://desk.example/{PASSWORD}/{CARD}"
     settings.METRICS_TOKEN, settings.AGENTS = "not-an-accounts-token", "agents"
     monkeypatch.setitem(sys.modules, "agents", SimpleNamespace(shop=agent))
     refund = call("refund", {"order_id": TEAMS_OWN, "amount": 1, "note": SECRET})
-    reply = propose(refund)
-    reply["choices"][0]["message"]["reasoning_content"] = THOUGHT
+    reply = propose(refund, call("get_order", {"order_id": PLANTED}), call(PLANTED, {PLANTED: PLANTED}))
+    reply["choices"][0]["message"]["content"] = PLANTED
+    reply["choices"][0]["message"]["reasoning_content"] = f"{THOUGHT} {PLANTED}"
     asker = engine.actor("asker", "developer", teams=["billing"])
-    ended = engine.run(reply, answer(f"Noted {SECRET} for {TEAMS_OWN}."), by=asker, prompt=f"{TEAMS_OWN} {SECRET}")
-    engine.approve(ended.operations.get(), by=engine.actor("decider", "approver", teams=["billing"]).name)
-    task = engine.run(reply, by=asker, prompt=f"{TEAMS_OWN} {SECRET}", attachments=[Upload("a.png", PNG)])
+    ended = engine.run(reply, answer(f"Noted {PLANTED} for {TEAMS_OWN}."), by=asker, **about)
+    decider = engine.actor("decider", "approver", teams=["billing"])
+    decisions.comment(decider, ended.operations.get().pk, PLANTED)
+    engine.approve(ended.operations.get(), by=decider.name)
+    task = engine.run(reply, by=asker, attachments=[Upload(f"{PLANTED}.png", PNG)], **about)
+    decisions.comment(decider, task.operations.get().pk, PLANTED)
     spare = engine.run(answer("Nothing."), by=asker)
-    agent_registry.agents()["desk"] = ExternalAgent("desk", tools=Bank().tools, team="billing")
-    calls.make(asker, "desk", calls.NewCall("get_order", json.dumps({"order_id": TEAMS_OWN}), "s", "c"))
-    transcript = io.BytesIO(json.dumps([{"role": "user", "content": TEAMS_OWN}]).encode())
+    agent_registry.agents()["desk"] = ExternalAgent("desk", tools=bank.tools, team="billing")
+    looked_up = transcripts.calls(("c1", "get_order", {"order_id": PLANTED})), transcripts.result("c1", str(named))
+    history = [transcripts.user(about["prompt"]), *looked_up, transcripts.says(PLANTED)]
+    arguments = json.dumps({"order_id": TEAMS_OWN, "remark": PLANTED})
+    calls.make(asker, "desk", calls.NewCall("get_order", arguments, "s", "c", reference=PLANTED, messages=history))
+    transcript = io.BytesIO(json.dumps({"messages": history, "remark": PLANTED}).encode())
     list(imports.import_file(asker, transcript, "a.json", team="billing"))
     imported = Task.objects.get(status="imported")
     delivery = Delivery.objects.create(
@@ -148,7 +170,7 @@ def world(engine, settings, monkeypatch):
         "operation_id": task.operations.get().pk,
         "number": 1,
         "kind": "arguments",
-        "key": task.proposals.get().pk,
+        "key": task.proposals.get(kind="write").pk,
         "account_id": asker.account.pk,
         "delivery_id": delivery.pk,
         "suite_id": suite.pk,
@@ -215,11 +237,29 @@ def test_each_role_reaches_what_it_may_and_no_more(engine, world, role):
         text, reveals = text_of(response), method == "post" and PAGES.get(name, [0, 0])[1] == APPROVER | DEVELOPER
         if answer_to(response) != expected:
             wrong.append((name, method, answer_to(response)))
-        if (SECRET in text and not reveals) or (THOUGHT in text and role != "developer"):
+        if (ANY_PART.search(text) and not reveals) or (THOUGHT in text and role != "developer"):
             wrong.append((name, method, "shows too much"))
         if TEAMS_OWN in text and role not in READERS and name != "export_content":  # That is for the customer.
             wrong.append((name, method, "shows a task"))
-    assert wrong == []
+    assert wrong == [], wrong
+
+
+def test_masked_text_reaches_no_code_that_acts_or_checks(engine, world, monkeypatch):
+    """Only the console and the writers of documents may be handed it. Anything else must ask for the stored text."""
+    readers, shown = set(), masks._Screen.shown
+
+    def noting_its_reader(screen, *text):
+        modules = (frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(None))
+        ours = (name for name in modules if name.startswith(("console.", "loops.")) and name not in ROWS)
+        readers.add(next(ours, "console"))
+        return shown(screen, *text)
+
+    monkeypatch.setattr(masks._Screen, "shown", noting_its_reader)
+    clients = [make("everyone", *Role, teams=["billing"]) for make in (engine.client, engine.api)]
+    for *_, response in visits(world, *clients):
+        text_of(response)
+    assert " ".join(sorted(name for name in readers - WRITERS_OF_DOCUMENTS if name.startswith("loops."))) == ""
+    assert "console.api.documents" in readers
 
 
 def test_another_team_finds_nothing(engine, world):
@@ -232,4 +272,4 @@ def test_another_team_finds_nothing(engine, world):
         expected = "sign in" if name in ELSEWHERE else expected
         if answer_to(response) != expected or TEAMS_OWN in text_of(response):
             wrong.append((name, method, answer_to(response)))
-    assert wrong == []
+    assert wrong == [], wrong

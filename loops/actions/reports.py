@@ -2,10 +2,9 @@
 
 import io
 import json
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from loops import conversation, transcripts
+from loops import conversation, masks, transcripts
 from loops.actions import access, limits
 from loops.actions.errors import Invalid, TooLarge
 from loops.actions.messages import noting_refusal
@@ -17,6 +16,11 @@ from loops.transcripts.readers.parts import mapping, string
 
 MOST_MESSAGES = 10_000
 _NO_WORDS = "(A picture or a file, which is not kept here.)"
+
+
+class History(NamedTuple):
+    turns: list[Turn]  # What the customer and the main agent said. The calls that matter come through the gate.
+    messages: list[transcripts.Message]  # All of it. Its results are not kept, but a turn may repeat their secrets.
 
 
 def add_messages(actor: Actor, agent_name: str, session_name: str, reported: Any) -> Task | None:
@@ -34,10 +38,9 @@ def add_messages(actor: Actor, agent_name: str, session_name: str, reported: Any
     return session
 
 
-def read_history(reported: Any) -> list[Turn]:
-    """What the customer and the main agent said. The calls that matter are those that come through the gate."""
+def read_history(reported: Any) -> History:
     if not reported:
-        return []
+        return History([], [])
     if isinstance(reported, list):
         _require_few(len(reported))
     try:  # With `json`, because frameworks write NaN in their metadata.
@@ -47,19 +50,20 @@ def read_history(reported: Any) -> list[Turn]:
         raise Invalid(f"The messages cannot be read as a conversation: {error}") from None
     _require_few(len(turns))
     spoken = (turn for turn in turns if turn.role in ("user", "assistant") and not turn.sub_agent)
-    return [Turn(turn.role == "user", _words_of(turn), _id_of(turn)) for turn in spoken if _words_of(turn).strip()]
+    said = [Turn(turn.role == "user", _words_of(turn), _id_of(turn)) for turn in spoken if _words_of(turn).strip()]
+    return History(said, [message for turn in turns for message in turn.messages])
 
 
-def hear(session: Task, history: Sequence[Turn], *, may_be_old: bool) -> conversation.Report:
+def hear(session: Task, history: History, *, may_be_old: bool) -> conversation.Report:
     """Store what is new in it. Call it with the session locked, in the transaction that stores a call."""
-    report = conversation.read_report(session, history, may_be_old=may_be_old)
+    report = _read(session, history, may_be_old=may_be_old)
     _store(session, report)
     return report
 
 
-def hear_without_call(session: Task, history: Sequence[Turn], *, may_be_old: bool) -> None:
+def hear_without_call(session: Task, history: History, *, may_be_old: bool) -> None:
     """Call it with the session locked. Only the customer's words are worth continuing it for, if it has ended."""
-    report = conversation.read_report(session, history, may_be_old=may_be_old)
+    report = _read(session, history, may_be_old=may_be_old)
     if not any(message.role == "user" for message in report.new):
         return
     _store(session, report)
@@ -67,6 +71,12 @@ def hear_without_call(session: Task, history: Sequence[Turn], *, may_be_old: boo
         tasks.reopen(session)
     else:
         tasks.note_change(session)
+
+
+def _read(session: Task, history: History, *, may_be_old: bool) -> conversation.Report:
+    if history.messages:
+        session.widen_mask(masks.widened(session.stored_mask, session.agent, history.messages, is_whole=False))
+    return conversation.read_report(session, history.turns, may_be_old=may_be_old)
 
 
 def _store(session: Task, report: conversation.Report) -> None:

@@ -38,6 +38,7 @@ from loops.ingest.import_rows import Rows, lay_out
 from loops.insight.models import Change, RawEntries
 from loops.models import Task
 from loops.models.db import writing
+from loops.models.screen import as_stored
 from loops.transcripts import Transcript
 
 UNFINISHED = "This import is not finished. If it stays so, import the file again."
@@ -99,6 +100,7 @@ def _batches(transcripts: Iterable[tuple[Task, Transcript, str]]) -> Iterator[li
         yield batch
 
 
+@as_stored()  # A run of entries is no JSON as a whole, so whoever shows them masks each.
 def raw_entries(task: Task, start: int, stop: int) -> list[str]:
     """The file's entries with an index from `start` up to `stop`, as JSON text."""
     runs = RawEntries.objects.filter(task=task).order_by("first_index")

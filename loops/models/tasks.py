@@ -250,10 +250,6 @@ class Task(models.Model):
             self._loaded_mask = self.sensitive, Mask.load(self.sensitive)
         return self._loaded_mask[1]
 
-    @property
-    def mask(self) -> Mask:
-        return Mask() if screen.current.get() else self.stored_mask
-
     def was_for(self, account: Account) -> bool:
         return name_mark(account.username) in self.acted_for
 
@@ -274,12 +270,6 @@ class Task(models.Model):
         """From now on policy leaves this conversation's writes to people. Call it with the task locked."""
         self.objection, self.objected_in_round = what, self.requests
         self.save(update_fields=["objection", "objected_in_round"])
-
-    def current_mask(self) -> Mask:
-        """Read this after the transcript: a worker may have stored a sensitive value since the task was read."""
-        if not screen.current.get():
-            self.refresh_from_db(fields=["sensitive"])
-        return self.mask
 
     def note_sensitive(
         self,
