@@ -1,8 +1,8 @@
 """What the API takes and gives. Argument values always travel as JSON text, so that no number is rounded."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, FailFast, Field
 
 from loops.actions.messages import IfBusy, Speaker
 
@@ -20,6 +20,9 @@ class NewAttachment(Body):
     data: str = Field(description="The picture, in base64.")
 
 
+Attachments = Annotated[list[NewAttachment], FailFast()]  # Describing each of a million bad ones would take a minute.
+
+
 class NewTask(Body):
     agent: str
     prompt: str
@@ -27,14 +30,14 @@ class NewTask(Body):
     reference: str | None = Field(None, description="The task's name in your system, a ticket's number for instance.")
     url: str | None = Field(None, description="Where it is in your system: an http or https address.")
     on_behalf_of: str | None = Field(None, description=_ON_BEHALF_OF)
-    attachments: list[NewAttachment] | None = Field(None, description="At most 8 pictures.")
+    attachments: Attachments | None = Field(None, description="At most 8 pictures.")
 
 
 class NewMessage(Body):
     content: str
     role: Speaker = Field("user", description="`staff` records what staff told the customer, and asks no model.")
     if_busy: IfBusy = Field("queue", description="If the task has not ended: `queue`, `interrupt` or `reject` (409).")
-    attachments: list[NewAttachment] | None = Field(None, description="At most 8 pictures.")
+    attachments: Attachments | None = Field(None, description="At most 8 pictures.")
     on_behalf_of: str | None = Field(None, description=_ON_BEHALF_OF)
 
 

@@ -17,6 +17,7 @@ from django.db import connection
 from console.streams import tokens, topics
 from console.streams.threads import in_thread
 from loops.models.db import CONNECTION_LOST, commit_mark, release_connection
+from loops.runner import broker, signals
 
 log = logging.getLogger(__name__)
 LOOK_SECONDS = 0.03
@@ -90,13 +91,23 @@ class Watcher:
 
     async def until(self, task_id: str, condition: Callable[[], object], seconds: float) -> bool:
         """Ask `condition`, on a thread, at the start and whenever the task changes. False if the time ran out."""
-        end, self._pause = time.monotonic() + seconds, FIRST_LOOK_SECONDS
+        end = time.monotonic() + seconds
+        if settings.REDIS_URL or not broker.worker_in_this_process.is_set():  # Otherwise `hear_step` tells of it.
+            self._pause = FIRST_LOOK_SECONDS
         with self.listen(task_id) as listener:
+            listener.wake()
             while await listener.changed(end - time.monotonic()):
                 with suppress(*CONNECTION_LOST):  # Everyone is woken when the database is back.
                     if await in_thread(condition):
                         return True
         return False
+
+    def hear_step(self, task_id: str, **_: object) -> None:
+        """A worker of this process has done a step of a session. Its caller need not wait for the next look."""
+        with self._lock:
+            listeners = tuple(self._listeners.get(task_id, ()))
+        for listener in listeners:
+            listener.wake()
 
     def stop(self) -> None:
         """End every wait, now and until `start`."""
@@ -180,3 +191,4 @@ class _Reader:
 
 
 watcher = Watcher()
+signals.step_ended.connect(watcher.hear_step)

@@ -30,7 +30,7 @@ def claim(actor: Actor, call_id: str) -> Claim:
     operation_id = _callers_write(call).pk
     with tasks.locked(call.proposal.task_id) as task:
         operation = operations.of_task(task, operation_id)
-        if WriteSwitch.is_paused() or not line.is_claimable(operation, list(intake.open_calls(task.pk))):
+        if WriteSwitch.is_paused() or not line.is_claimable(operation, intake.open_calls(task.pk)):
             raise Conflict(_why_not(operation))
         return Claim(call, claims.ask(task, operation), claims.seconds_to_answer(operation))
 

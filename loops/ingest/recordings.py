@@ -102,9 +102,9 @@ def unseal(task: Task) -> None:
 def save(task: Task, *, index: bool = True) -> None:
     """Store the counters and the `recording`, and tell the pages. `index`: tell search and the overview too."""
     task.updated_at = timezone.now()
-    update_where(Task, {"id": task.pk}, {name: getattr(task, name) for name in _GROWING}, "id")
+    update_where(Task, {"id": task.pk}, {name: getattr(task, name) for name in _GROWING})
     kept = {name: value for name, value in vars(task.recording).items() if name not in ("_state", "task_id")}
-    update_where(Recording, {"task_id": task.pk}, kept, "task_id")
+    update_where(Recording, {"task_id": task.pk}, kept)
     if index:
         with connection.cursor() as cursor:  # Or the task would be indexed once for every request that has piled up.
             cursor.execute("DELETE FROM insight_change WHERE task_id = %s", [task.pk])

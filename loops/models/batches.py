@@ -8,12 +8,16 @@ from django.db.models import Q, QuerySet
 from loops.core.vocabulary import Outcome, State
 from loops.models.calls import GateCall
 from loops.models.operations import Operation
+from loops.models.prepared import Prepared, given
 from loops.models.rounds import Proposal
 
 _FAILED = (
     Q(result__outcome__in=[Outcome.REFUSED, Outcome.FAILED])
     | Q(operation__state=State.FAILED)
     | Q(operation__contradicted=True)
+)
+_OPEN_WRITES = Prepared(
+    lambda: GateCall.objects.filter(proposal=given(GateCall, "proposal")).values_list("open_writes", flat=True)
 )
 
 
@@ -37,7 +41,7 @@ def earlier_failed_writes(operation: Operation) -> QuerySet[Proposal]:
 
 
 def _open_together(operation: Operation) -> Q:
-    earlier = GateCall.objects.get(proposal_id=operation.proposal_id).open_writes
+    earlier = _OPEN_WRITES.get(proposal=operation.proposal_id)
     later = Q(task_id=operation.task_id, pk__gt=operation.proposal_id)
     if answered_at := operation.accepted_at or operation.ended_at:  # Only pages ask about a write that has its result.
         later &= Q(round__created_at__lt=answered_at)

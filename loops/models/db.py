@@ -18,10 +18,11 @@ _thread = threading.local()
 
 
 @contextmanager
-def writing(*, durable: bool = True) -> Iterator[None]:
+def writing(*, durable: bool = True, savepoint: bool = True) -> Iterator[None]:
     """A short write transaction. It must never span a call to a model, a tool or a hook.
 
     If not `durable`, its commit does not wait for the disk. It outlives its process, but a power cut may undo it.
+    With no `savepoint`, an error undoes the whole of an enclosing transaction, even if it is caught.
     """
     with ExitStack() as turn:
         is_outermost, is_sqlite = not connection.in_atomic_block, connection.vendor == "sqlite"
@@ -36,7 +37,7 @@ def writing(*, durable: bool = True) -> Iterator[None]:
                 _execute("PRAGMA synchronous=NORMAL")
                 turn.callback(_execute, "PRAGMA synchronous=FULL")
         try:
-            with transaction.atomic():
+            with transaction.atomic(savepoint=savepoint):
                 transaction.on_commit(turn.close)  # Before the other commit hooks, which may write too.
                 if not (durable or is_sqlite) and is_outermost:
                     _execute("SET LOCAL synchronous_commit = off")

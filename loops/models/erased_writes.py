@@ -11,6 +11,7 @@ from django.utils.crypto import salted_hmac
 from loops.models.allowances import PurseKey
 from loops.models.db import writing
 from loops.models.operations import Operation, OperationQuerySet
+from loops.models.prepared import Prepared, given
 
 REMEMBERED_FOR = timedelta(days=90)
 
@@ -22,6 +23,15 @@ class ErasedWrite(models.Model):
 
     def __str__(self) -> str:
         return f"erased write {self.pk}"
+
+
+_SECRET_IF_ANY_REMEMBERED = Prepared(
+    lambda: (
+        PurseKey.objects.filter(Exists(ErasedWrite.objects.filter(until__gt=given(ErasedWrite, "until", "now"))))
+        .order_by("pk")
+        .values_list("secret", flat=True)
+    )
+)
 
 
 def remember(task_ids: Sequence[str]) -> None:
@@ -39,12 +49,12 @@ def remember(task_ids: Sequence[str]) -> None:
 
 def like(operation: Operation) -> OperationQuerySet:
     """The erased writes on this one's subject, or with its arguments if it has no subject."""
-    remembered = ErasedWrite.objects.filter(until__gt=timezone.now())
     if not operation.hold_key:
         return Operation.objects.none()
-    secret = PurseKey.objects.filter(Exists(remembered)).values_list("secret", flat=True).first()
+    secret = _SECRET_IF_ANY_REMEMBERED.first(now=timezone.now())
     if secret is None:
         return Operation.objects.none()
+    remembered = ErasedWrite.objects.filter(until__gt=timezone.now())
     return Operation.objects.filter(pk__in=remembered.filter(mark=_mark(secret, operation.hold_key)).values("pk"))
 
 

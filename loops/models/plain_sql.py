@@ -36,15 +36,31 @@ def insert(rows: Sequence[models.Model]) -> None:
             row._state.adding, row._state.db = False, cursor.db.alias
 
 
-def update_where(model: type[models.Model], match: dict[str, Any], changes: dict[str, Any], column: str) -> list[Any]:
-    """`column` of each row that was changed. Both dicts go by column name."""
-    fields = _by_column(model)
-    sets, wheres = ([f'"{name}" = %s' for name in names] for names in (changes, match))
-    sql = f'UPDATE {model._meta.db_table} SET {", ".join(sets)} WHERE {" AND ".join(wheres)} RETURNING "{column}"'
+def update_where(
+    model: type[models.Model], match: dict[str, Any], changes: dict[str, Any], *wanted: str
+) -> dict[str, Any] | None:
+    """Change one row, and return its key and its `wanted` values as they now are. None if no row matches.
+
+    The names are the fields' own, with `_id` for a relation. The values are plain ones, and no expressions.
+    """
+    fields, returned = _by_column(model), [model._meta.pk.attname, *wanted]
+    sets, wheres = ([f'"{fields[name].column}" = %s' for name in names] for names in (changes, match))
+    columns = ", ".join(f'"{fields[name].column}"' for name in returned)
+    sql = f"UPDATE {model._meta.db_table} SET {', '.join(sets)} WHERE {' AND '.join(wheres)} RETURNING {columns}"
     with connection.cursor() as cursor:
         values = [_stored(fields[name], value, cursor.db) for name, value in [*changes.items(), *match.items()]]
         cursor.execute(sql, values)
-        return [value for (value,) in cursor.fetchall()]
+        rows = cursor.fetchall()
+    if not rows:
+        return None
+    return {name: _loaded(fields[name], value, cursor.db) for name, value in zip(returned, rows[0], strict=True)}
+
+
+def _loaded(field: Any, value: Any, database: Any) -> Any:
+    column = field.cached_col
+    for convert in database.ops.get_db_converters(column) + column.get_db_converters(database):
+        value = convert(value, column, database)
+    return value
 
 
 def _stored(field: Any, value: Any, database: Any) -> Any:

@@ -11,11 +11,10 @@ Whatever differs from one run to the next must be `given`: any other value, such
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
-from django.db.models.query import FlatValuesListIterable, ModelIterable, get_related_populators  # type: ignore[attr-defined]
+from django.db.models.query import FlatValuesListIterable, ModelIterable, ValuesIterable, get_related_populators  # type: ignore[attr-defined]
 
 Row = TypeVar("Row")
 
@@ -42,22 +41,29 @@ def given(model: type[models.Model], field: str, name: str = "") -> Any:
 
 
 class Prepared(Generic[Row]):
-    """`build` returns a queryset of objects with no annotations, or a `values_list` of columns."""
+    """`build` returns a queryset of objects with no annotations, or else `values` or `values_list` of columns."""
 
     def __init__(self, build: Callable[[], models.QuerySet[Any, Row]]) -> None:
         self._build = build
+        self._compiled: dict[str, _Compiled] = {}  # By vendor, since `countersign move` uses both in one process.
 
     def all(self, **values: Any) -> list[Row]:
-        return self._compiled.run(values)
+        vendor = connection.vendor
+        if vendor not in self._compiled:
+            self._compiled[vendor] = _Compiled(self._build())
+        return self._compiled[vendor].run(values)
 
     def first(self, **values: Any) -> Row | None:
         """It adds no order and no limit, so the query should have them unless it finds one row at most."""
         rows = self.all(**values)
         return rows[0] if rows else None
 
-    @cached_property
-    def _compiled(self) -> "_Compiled":
-        return _Compiled(self._build())
+    def get(self, **values: Any) -> Row:
+        """The one row. If there is none, it raises the model's DoesNotExist."""
+        rows = self.all(**values)
+        if not rows:
+            raise self._build().model.DoesNotExist
+        return rows[0]
 
 
 class _Compiled:
@@ -70,6 +76,11 @@ class _Compiled:
         select = self.compiler.select
         self.converters = self.compiler.get_converters([column[0] for column in select])
         self.is_flat = queryset._iterable_class is FlatValuesListIterable
+        self.keys = (
+            [column[2] or column[0].target.attname for column in select]
+            if queryset._iterable_class is ValuesIterable
+            else []
+        )
         self.model = queryset.model if queryset._iterable_class is ModelIterable else None
         if self.model:
             own = self.compiler.klass_info["select_fields"]
@@ -91,6 +102,8 @@ class _Compiled:
         rows = self.compiler.apply_converters(found, self.converters)
         if self.model:
             return [self._object(row) for row in rows]
+        if self.keys:
+            return [dict(zip(self.keys, row, strict=True)) for row in rows]
         return [row[0] if self.is_flat else tuple(row) for row in rows]
 
     def _object(self, row: list[Any]) -> Any:

@@ -2,6 +2,8 @@
 
 from django.db import models
 
+from loops.models.prepared import Prepared
+
 
 class WorkerHeartbeat(models.Model):
     """A worker process's sign of life, renewed by its sweeper."""
@@ -43,18 +45,22 @@ class WriteSwitch(models.Model):
     @classmethod
     def locked(cls) -> "WriteSwitch":
         """Dispatches take turns on this row, so each sees every pause and every dispatch before it."""
-        return cls.objects.select_for_update().get_or_create(pk=1)[0]
+        return _LOCKED_SWITCH.first() or cls.objects.select_for_update().get_or_create(pk=1)[0]
 
     @classmethod
     def is_paused(cls) -> bool:
-        return cls.objects.filter(paused=True).exists()
+        return _PAUSED_SWITCH.first() is not None
 
     @classmethod
     def why_paused(cls) -> str:
         """What to tell whoever waits for a write. It is empty if writes are not paused."""
-        switch = cls.objects.filter(paused=True).first()
+        switch = _PAUSED_SWITCH.first()
         if switch is None:
             return ""
         if switch.needs_restore:
             return f"{switch.needs_restore} All writes are paused until an admin runs 'countersign restore'."
         return "An admin has paused all writes."
+
+
+_LOCKED_SWITCH = Prepared(lambda: WriteSwitch.objects.select_for_update().filter(pk=1))
+_PAUSED_SWITCH = Prepared(lambda: WriteSwitch.objects.filter(paused=True))

@@ -28,6 +28,8 @@ class Released(Exception):
 class BaseRun:
     """All that reads and writes need. The loop and the gate both have one."""
 
+    changed_by_others: tuple[str, ...] = ("status", "due_at", "stopping", "detail")  # The task's fields.
+
     def __init__(self, task: Task, agent: AnyAgent, lease: Lease, slot: slots.Slot | None = None) -> None:
         self.task, self.agent, self.lease, self.slot = task, agent, lease, slot
         # These ride along with the next commit, which keeps a round of reads to two commits.
@@ -60,7 +62,7 @@ class BaseRun:
         changes["turn_seconds"] = time.monotonic() - self._clock_zero
         if executions:
             changes["executions"] = self.task.executions + executions
-        with writing(durable=durable):
+        with writing(durable=durable, savepoint=False):
             if not tasks.advance(self.task, self.lease.holder, **changes):
                 raise Released
             yield
@@ -81,12 +83,11 @@ class BaseRun:
     def locked(self) -> Iterator[None]:
         """A transaction that records no work, and sees what people have done to the task meanwhile."""
         with writing():
-            self.renew_lease()
-            self.task.refresh_from_db(fields=["status", "due_at", "stopping", "detail"])
+            self.renew_lease(*self.changed_by_others)
             yield
 
-    def renew_lease(self) -> None:
-        if not tasks.fence(self.task, self.lease.holder, lease_until=tasks.lease_end()):
+    def renew_lease(self, *reading: str) -> None:
+        if not tasks.fence(self.task, self.lease.holder, *reading, lease_until=tasks.lease_end()):
             raise Released
 
     def wait(self, status: Status, due_at: datetime | None = None, detail: str = "") -> None:

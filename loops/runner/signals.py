@@ -12,4 +12,5 @@ eval_asking = Signal()  # task
 
 # Sent after the commit.
 subject_freed = Signal()  # which, a filter for the operations that may wait for it
+step_ended = Signal()  # task_id, of a session one of whose calls may have news for its caller
 write_answered = Signal()  # operation, which has just succeeded, failed or been accepted

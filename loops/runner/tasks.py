@@ -21,6 +21,7 @@ from loops.core.vocabulary import IN_DOUBT, OPEN, UNDER_WAY, State, Status, Stop
 from loops.models import SYSTEM, AnyActor, Attempt, Operation, Origin, Task, ToolResult
 from loops.models.db import writing
 from loops.models.plain_sql import update_where
+from loops.models.prepared import Prepared, given
 from loops.runner import broker, capacity, signals
 from loops.runner.slots import Lane
 from loops.runner.writes import operations, outcomes
@@ -37,13 +38,28 @@ _WAITS_FOR_A_PERSON: dict[str | None, Status] = {
     State.UNKNOWN: Status.NEEDS_RECONCILIATION,
 }
 _LET_GO: dict[str, Any] = {"holder": "", "lease_until": None, "asking_since": None, "draft": ""}
+_LOCKED = Prepared(lambda: Task.objects.select_for_update(no_key=True).filter(pk=given(Task, "id")))
+_FREE_AND_DUE = Prepared(
+    lambda: (
+        Task.objects.select_for_update(no_key=True, of=["self"])
+        .select_related("requester")
+        .filter(pk=given(Task, "id"), holder="", due_at__lte=given(Task, "due_at", "now"))
+    )
+)
+_FIRST_OPEN_STATE = Prepared(
+    lambda: (
+        Operation.objects.filter(task=given(Operation, "task"), state__in=OPEN)
+        .order_by("id")
+        .values_list("state", flat=True)[:1]
+    )
+)
 
 
 @contextmanager
 def locked(task_id: str) -> Iterator[Task]:
     """A transaction in which nobody else changes this task or its operations. Never lock two tasks in one."""
     with writing():
-        yield Task.objects.select_for_update(no_key=True).get(pk=task_id)
+        yield _LOCKED.get(id=task_id)
 
 
 def lease_end() -> datetime:
@@ -51,21 +67,28 @@ def lease_end() -> datetime:
 
 
 def claim(task_id: str, holder: str, agents: list[str], lane: Lane = Lane.LIVE) -> Task | None:
-    """Take a task that is due and free. It needs no lock: of two who try, one changes no row."""
-    free = Task.objects.filter(pk=task_id, holder="", due_at__lte=timezone.now(), agent__in=agents)
-    free = free.filter(runs_on__in=("", THIS_PROCESS))
+    """Take a task that is due and free. Of two who try, the second finds that it is free no more."""
     with writing():
-        if not capacity.admits(task_id, lane) or not free.update(holder=holder, lease_until=lease_end(), due_at=None):
+        if not capacity.admits(task_id, lane):
             return None
-        return Task.objects.select_related("requester").get(pk=task_id)
+        task = _FREE_AND_DUE.first(id=task_id, now=timezone.now())
+        if task is None or task.agent not in agents or task.runs_on not in ("", THIS_PROCESS):
+            return None
+        taken = {"holder": holder, "lease_until": lease_end(), "due_at": None}
+        update_where(Task, {"id": task_id}, taken)
+        vars(task).update(taken)
+        return task
 
 
-def fence(task: Task, holder: str, **changes: Any) -> bool:
-    """Lock the task and change it in one statement, if `holder` still holds it. This also learns of new messages."""
+def fence(task: Task, holder: str, *reading: str, **changes: Any) -> bool:
+    """Lock the task and change it in one statement, if `holder` still holds it.
+
+    The same statement learns of new messages, and reads the fields named in `reading` anew.
+    """
     vars(task).update(changes)
-    changed = update_where(Task, {"id": task.pk, "holder": holder}, changes, "has_waiting_messages")
-    task.has_waiting_messages = any(changed)
-    return bool(changed)
+    stored = update_where(Task, {"id": task.pk, "holder": holder}, changes, "has_waiting_messages", *reading)
+    vars(task).update(stored or {})
+    return stored is not None
 
 
 def advance(task: Task, holder: str, **changes: Any) -> bool:
@@ -150,7 +173,7 @@ def resume(task: Task) -> None:
     elif task.status == Status.RUNNING:
         _make_due(task)
     else:
-        first = task.operations.filter(state__in=OPEN).order_by("id").values_list("state", flat=True).first()
+        first = _FIRST_OPEN_STATE.first(task=task.pk)
         _make_due(task, write=first == State.APPROVED, status=_WAITS_FOR_A_PERSON.get(first, Status.QUEUED))
 
 
@@ -285,5 +308,5 @@ def _change(task: Task, **changes: Any) -> None:
     if "status" in changes:
         require_task_move(task.status, changes["status"])
     changes["updated_at"] = timezone.now()
-    Task.objects.filter(pk=task.pk).update(**changes)
+    update_where(Task, {"id": task.pk}, changes)
     vars(task).update(changes)

@@ -16,9 +16,9 @@ from django.utils import timezone
 from loops.core.budget import Stop
 from loops.core.vocabulary import State, Status, StopReason
 from loops.models import Operation, Proposal
-from loops.models.db import release_connection
+from loops.models.db import give_way, release_connection
 from loops.models.transcript import operation_of
-from loops.runner import reads, tasks
+from loops.runner import reads, signals, tasks
 from loops.runner.gate import claims, line
 from loops.runner.gate.intake import open_calls
 from loops.runner.gate.job import Job, Waits
@@ -63,7 +63,7 @@ class _Session:
                 claims.drop(self.run.task)
         while True:
             looked_at = timezone.now()
-            calls = list(open_calls(self.run.task.pk))
+            calls = open_calls(self.run.task.pk)
             self._is_idle &= not (calls or self._news)
             if not self.run.lease.interrupted.is_set():
                 self._start(calls)
@@ -81,7 +81,7 @@ class _Session:
         for step in _steps(calls):
             busy = any(step.lane == other.lane or step.proposal == other.proposal for other, _ in self.running.values())
             if not busy and step.proposal.pk not in self._waiting:
-                self.running[_threads.submit(_do, Job(self.run, step.proposal), step.work)] = step, self._news
+                self.running[_threads.submit(_do, Job(self.run, step.proposal), step)] = step, self._news
 
     def _watch(self, until: datetime | None) -> None:
         """Sleep until a job has ended, there is news, or something is due. The sleep asks the database nothing."""
@@ -175,16 +175,18 @@ def _on(lane: str, operation: Operation, work: Callable[[Job, Operation], None])
 
 def _read(job: Job) -> None:
     reads.run_reads(job, [job.proposal])
-    job.save()
+    job.save(durable=False)  # As in our own loop: after a power cut, a read may run again.
 
 
 def _propose(job: Job) -> None:
     propose(job, [job.proposal])
 
 
-def _do(job: Job, work: Callable[[Job], None]) -> None:
+def _do(job: Job, step: Step) -> None:
+    give_way(step.lane != "send")  # Or hundreds of sessions' reads would stand in line before an approved write.
     try:
         with suppress(Overtaken):
-            work(job)
+            step.work(job)
     finally:
         close_old_connections()
+        signals.step_ended.send(Job, task_id=job.task.pk)

@@ -13,6 +13,7 @@ from loops.core.results import Result
 from loops.core.vocabulary import UNDISPATCHED, Code
 from loops.models import Actor, AgentSnapshot, GateCall, Proposal, Round, Task, ToolResult
 from loops.models.plain_sql import insert
+from loops.models.prepared import Prepared, given
 from loops.models.transcript import operation_of, result_of
 from loops.runner import signals, tasks
 from loops.runner.writes import moves, operations
@@ -20,9 +21,17 @@ from loops.tools.agent import ExternalAgent
 from loops.tools.screening import screen
 from loops.tools.tool import WriteTool
 
+_OPEN_CALLS = Prepared(
+    lambda: (
+        Proposal.objects.filter(task=given(Proposal, "task"), result=None)
+        .select_related("gate", "operation")
+        .order_by("id")
+    )
+)
 
-def open_calls(task_id: str) -> QuerySet[Proposal]:
-    return Proposal.objects.filter(task_id=task_id, result=None).select_related("gate", "operation").order_by("id")
+
+def open_calls(task_id: str) -> list[Proposal]:
+    return _OPEN_CALLS.all(task=task_id)
 
 
 def refusal_of(agent: ExternalAgent, tool: str, arguments: str) -> Result | None:
@@ -50,13 +59,14 @@ def add(task: Task, agent: ExternalAgent, setup: AgentSnapshot, call: GateCall, 
     proposal.task, proposal.round, proposal.position, proposal.kind = task, round_, 0, tool.kind if tool else ""
     twins: list[GateCall] = []
     if isinstance(tool, WriteTool) and refusal is None:
-        call.open_writes = list(open_calls(task.pk).filter(kind="write").values_list("pk", flat=True))
+        call.open_writes = [each.pk for each in open_calls(task.pk) if each.kind == "write"]
         twins = [] if tool.subject and not tool.repeatable else list(_twins(task, call))
         call.twins = [twin.proposal_id for twin in twins]
     insert([round_, proposal, call, *([ToolResult.of(proposal, refusal)] if refusal else [])])
     for twin in twins:
         twin.twins.append(proposal.pk)
-    GateCall.objects.bulk_update(twins, ["twins"])
+    if twins:
+        GateCall.objects.bulk_update(twins, ["twins"])
     task.note_sensitive([proposal.arguments], agent.sensitive)
     tasks.add_call(task)
     signals.call_added.send(Task, task=task)

@@ -12,9 +12,19 @@ from django.utils import timezone
 from loops.core.vocabulary import Status
 from loops.models import GateCall, Operation, Proposal, Task, ToolResult
 from loops.models.db import writing
+from loops.models.prepared import Prepared, given
 from loops.runner import messages
 from loops.runner.run import BaseRun, Released
 from loops.runner.writes.dispatch import Overtaken
+
+_STILL_HELD = Prepared(
+    lambda: (
+        Task.objects.select_for_update(no_key=True)
+        .filter(pk=given(Task, "id"), holder=given(Task, "holder"))
+        .values("status", "stopping", "detail", "executions", "sensitive")
+    )
+)
+_RESULT = Prepared(lambda: ToolResult.objects.filter(proposal=given(ToolResult, "proposal")).values_list("pk"))
 
 
 class Waits(Exception):
@@ -31,6 +41,9 @@ class Waits(Exception):
 
 
 class Job(BaseRun):
+    # A later call may have named someone who now counts as an author.
+    changed_by_others = (*BaseRun.changed_by_others, "acted_for", "sensitive")
+
     def __init__(self, session: BaseRun, proposal: Proposal) -> None:
         super().__init__(copy.copy(session.task), session.agent, session.lease)
         self.proposal = proposal
@@ -42,24 +55,17 @@ class Job(BaseRun):
         return math.inf
 
     @contextmanager
-    def progress(self, executions: int = 0, **changes: Any) -> Iterator[None]:
+    def progress(self, executions: int = 0, *, durable: bool = True, **changes: Any) -> Iterator[None]:
         """Other jobs change the task too, and the caller may have withdrawn this call."""
-        with writing():
-            held = Task.objects.select_for_update(no_key=True).filter(pk=self.task.pk, holder=self.lease.holder)
-            if not (fresh := list(held.values("status", "stopping", "detail", "executions", "sensitive"))):
+        with writing(durable=durable, savepoint=False):
+            fresh = _STILL_HELD.first(id=self.task.pk, holder=self.lease.holder)
+            if fresh is None:
                 raise Released
-            vars(self.task).update(fresh[0])
-            if ToolResult.objects.filter(pk=self.proposal.pk).exists():
+            vars(self.task).update(fresh)
+            if _RESULT.first(proposal=self.proposal.pk) is not None:
                 raise Overtaken
             with super().progress(executions, **changes):
                 yield
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """A later call may have named someone who now counts as an author."""
-        with super().locked():
-            self.task.refresh_from_db(fields=["acted_for", "sensitive"])
-            yield
 
     def wait(self, status: Status, due_at: datetime | None = None, detail: str = "") -> None:
         raise Waits(due_at, detail)

@@ -11,6 +11,7 @@ from loops.core.results import Result
 from loops.core.transitions import IllegalMove
 from loops.core.vocabulary import Code, Status
 from loops.models import Operation, WriteSwitch
+from loops.models.prepared import Prepared, given
 from loops.runner import hung, invoke
 from loops.runner.invoke import Crashed, TimedOut
 from loops.runner.run import BaseRun
@@ -21,6 +22,8 @@ from loops.tools.contract import ToolError
 from loops.tools.signature import Arguments
 from loops.tools.tool import WriteTool
 
+_AS_STORED = Prepared(lambda: Operation.objects.filter(pk=given(Operation, "id")).values())
+
 
 class Overtaken(Exception):
     """The operation changed after it was read, so what was learned about it is void."""
@@ -30,8 +33,8 @@ class Overtaken(Exception):
 def locked_if_unchanged(run: BaseRun, operation: Operation) -> Iterator[None]:
     """A transaction on an operation that was read outside it. What has changed beside its terms is read anew."""
     with run.locked():
-        unchanged = Operation.objects.filter(pk=operation.pk, state=operation.state, digest=operation.digest)
-        if (stored := unchanged.values().first()) is None:
+        stored = _AS_STORED.first(id=operation.pk)
+        if stored is None or (stored["state"], stored["digest"]) != (operation.state, operation.digest):
             raise Overtaken
         vars(operation).update(stored)
         yield

@@ -17,6 +17,7 @@ from loops.core.transitions import Move
 from loops.core.vocabulary import IN_DOUBT, UNDISPATCHED, Code, State
 from loops.models import SYSTEM, Actor, AnyActor, Operation, Revision, Task, Verdict, batches
 from loops.models.operations import DIGEST_VERSION, Terms
+from loops.models.prepared import Prepared, given
 from loops.models.review import Review, authors_of
 from loops.models.transcript import result_of
 from loops.policy.places import dump_needs, escalation_name
@@ -27,10 +28,17 @@ from loops.runner.writes.hooks import Assessment
 _TERMS = [field.name for field in Terms._meta.fields]
 _SHOWN = ("arguments", "runs_with", "summary", "changes", "amount", "currency")
 _KEYS = ("repeatable", "subject_key", "repeat_key")
+_OF_TASK = Prepared(
+    lambda: Operation.objects.select_related("proposal").filter(
+        task=given(Operation, "task"), pk=given(Operation, "id")
+    )
+)
 
 
 def of_task(task: Task, operation_id: str) -> Operation:
-    return task.operations.select_related("proposal").get(pk=operation_id)
+    operation = _OF_TASK.get(task=task.pk, id=operation_id)
+    operation.task = task
+    return operation
 
 
 def propose(assessed: Sequence[tuple[Operation, Assessment]]) -> None:

@@ -22,9 +22,19 @@ from loops.audit.chain import stamp
 from loops.audit.models import Entry, Head
 from loops.models import SYSTEM, Operation, WriteSwitch, file_marks
 from loops.models.db import writing
+from loops.models.prepared import Prepared, given
 
 log = logging.getLogger(__name__)
 _RESTORED_AT = Subquery(WriteSwitch.objects.values("restored_at")[:1])
+_HEAD = Prepared(lambda: Head.objects.annotate(restored_at=_RESTORED_AT).values_list("log_id", "restored_at"))
+_DIGEST = Prepared(lambda: Entry.objects.filter(number=given(Entry, "number")).values_list("digest", flat=True))
+_DISPATCH = Prepared(
+    lambda: (
+        Entry.objects.filter(task=given(Entry, "task"), operation=given(Entry, "operation"), kind="operation.dispatch")
+        .annotate(log_id=Subquery(Head.objects.values("log_id")[:1]), restored_at=_RESTORED_AT)
+        .values_list("log_id", "restored_at", "number", "digest")
+    )
+)
 
 
 class Note(NamedTuple):
@@ -46,14 +56,14 @@ def check_at_start() -> None:
 
 def check() -> None:
     """Pause all writes if the database lacks the last dispatch that this data folder has seen."""
-    head = Head.objects.annotate(restored_at=_RESTORED_AT).values_list("log_id", "restored_at").first()
+    head = _HEAD.first()
     if head is None:
         return
     log_id, restored_at = head
     note = _read_note(log_id)
     if note is None or note.last_restore < (stamp(restored_at) or ""):
         return
-    if not Entry.objects.filter(number=note.entry, digest=note.digest).exists():
+    if _DIGEST.first(number=note.entry) != note.digest:
         pause_until_restored(
             f"The database has gone back in time: it lacks a write that was sent (audit entry {note.entry:,})."
         )
@@ -74,9 +84,7 @@ def pause_until_restored(reason: str) -> None:
 
 def note_dispatch(operation: Operation) -> None:
     """Call it in a transaction. The note is written when that commits, and so before the tool can be entered."""
-    dispatch = Entry.objects.filter(task=operation.task_id, operation=operation.pk, kind="operation.dispatch")
-    dispatch = dispatch.annotate(log_id=Subquery(Head.objects.values("log_id")[:1]), restored_at=_RESTORED_AT)
-    log_id, restored_at, number, digest = dispatch.values_list("log_id", "restored_at", "number", "digest").get()
+    [(log_id, restored_at, number, digest)] = _DISPATCH.all(task=operation.task_id, operation=operation.pk)
     note = Note(stamp(restored_at) or "", number, digest)
     transaction.on_commit(lambda: _write_note(log_id, note))
 
