@@ -14,6 +14,7 @@ from loops.models.accounts import Account, Right
 from loops.models.calls import GateCall
 from loops.models.fields import ContentField, new_operation_id, new_salt
 from loops.models.lookups import folded
+from loops.models.prepared import Prepared, given
 from loops.models.rounds import Proposal
 from loops.models.screen import as_stored
 from loops.models.tasks import Task
@@ -269,12 +270,20 @@ class Operation(Terms):
     def approvals(self) -> list["Decision"]:
         """People's approvals that count now. Prefetch `decisions` to list many operations."""
         standing: dict[int | None, Decision] = {}
-        for decision in self.decisions.all():
+        for decision in self._decisions_with_accounts():
             if decision.verdict == Verdict.WITHDRAW:
                 standing.pop(decision.account_id, None)
             elif decision.verdict == Verdict.APPROVE and decision.revision >= (self.carried_from or self.revision):
                 standing[decision.account_id] = decision
         return list(standing.values())
+
+    def _decisions_with_accounts(self) -> list["Decision"]:
+        if "decisions" in getattr(self, "_prefetched_objects_cache", ()):
+            return list(self.decisions.all())
+        decisions = _DECISIONS.all(operation=self.pk)
+        for decision in decisions:
+            decision.operation = self
+        return decisions
 
     @property
     def waits_its_turn(self) -> bool:
@@ -385,3 +394,6 @@ class Decision(models.Model):
 
     def __str__(self) -> str:
         return f"decision {self.pk} on {self.operation_id}"
+
+
+_DECISIONS = Prepared(lambda: Decision.objects.select_related("account").filter(operation=given(Decision, "operation")))

@@ -16,6 +16,7 @@ from loops.core.results import Result
 from loops.core.transitions import IllegalMove, Move, after
 from loops.core.vocabulary import OPEN, SENT, State
 from loops.models import SYSTEM, AnyActor, Decision, Operation, ToolResult, Verdict
+from loops.models.plain_sql import update_where
 from loops.models.review import Review
 from loops.runner import signals
 from loops.runner.writes import ledger
@@ -81,8 +82,12 @@ def move(
 
 def note(operation: Operation, guard: Q | None = None, **changes: Any) -> None:
     """One conditional update. Alone, it is for the scheduling of hooks and claims, which the log does not follow."""
-    unchanged = Operation.objects.filter(guard or Q(), pk=operation.pk, state=operation.state, digest=operation.digest)
-    if not unchanged.update(**changes):
+    unchanged = {"id": operation.pk, "state": operation.state, "digest": operation.digest}
+    if guard:
+        is_changed = Operation.objects.filter(guard, **unchanged).update(**changes) > 0
+    else:
+        is_changed = update_where(Operation, unchanged, changes) is not None
+    if not is_changed:
         raise IllegalMove(f"{operation.pk} is no longer as it was read")
     if operation.claim and changes.get("claim", operation.claim) is None:
         column = "subject_key" if operation.subject_key else "repeat_key"
