@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, FailFast, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from loops.actions.messages import IfBusy, Speaker
 
@@ -20,7 +20,8 @@ class NewAttachment(Body):
     data: str = Field(description="The picture, in base64.")
 
 
-Attachments = Annotated[list[NewAttachment], FailFast()]  # Describing each of a million bad ones would take a minute.
+# Only the first bad one is described, since describing a million would take a minute.
+Attachments = Annotated[list[NewAttachment], Field(fail_fast=True)]
 
 
 class NewTask(Body):
