@@ -21,6 +21,7 @@ from loops.core.results import Result
 from loops.core.vocabulary import State
 from loops.models import Actor, AgentSnapshot, GateCall, Origin, Proposal, Task, ToolResult
 from loops.models.db import writing
+from loops.models.prepared import Prepared, given
 from loops.models.tasks import session_identity
 from loops.models.transcript import operation_of, result_of
 from loops.runner import messages, tasks
@@ -34,6 +35,15 @@ MAX_CALL_ID = MAX_LENIENT_ID_LENGTH + MAX_NAME  # A provider's id, with what the
 MAX_OPEN = 100
 _OTHER_TEAM = "The agent has changed team since this session began. Start a new session."
 _ERASED = "This call was made before, and its record has been erased. It is not run again."
+
+_SESSION = Prepared(lambda: Task.objects.filter(identity=given(Task, "identity")).values_list("pk", flat=True))
+_CALL = Prepared(
+    lambda: GateCall.objects.filter(pk=given(GateCall, "id")).select_related(
+        "proposal__task", "proposal__result", "proposal__operation"
+    )
+)
+_CALL_BY_KEY = Prepared(lambda: GateCall.objects.filter(key=given(GateCall, "key")).select_related("proposal"))
+_RESULT = Prepared(lambda: ToolResult.objects.filter(proposal__gate=given(GateCall, "id")).values_list("pk"))
 
 
 @dataclass(frozen=True)
@@ -106,19 +116,18 @@ def find_in_session(
 
 
 def load(call_id: str) -> GateCall | None:
-    found = GateCall.objects.select_related("proposal__task", "proposal__result", "proposal__operation")
-    return next(iter(found.filter(pk=call_id)), None)
+    return _CALL.first(id=call_id)
 
 
 def is_claimable(call: GateCall) -> bool:
     operation = operation_of(call.proposal)
     if operation is None or not operation.by_caller or operation.state != State.APPROVED:
         return False
-    return line.is_claimable(operation, list(intake.open_calls(operation.task_id)))
+    return line.is_claimable(operation, intake.open_calls(operation.task_id))
 
 
 def has_result(call_id: str) -> bool:
-    return ToolResult.objects.filter(proposal__gate=call_id).exists()
+    return _RESULT.first(id=call_id) is not None
 
 
 def has_news(call_id: str) -> bool:
@@ -175,7 +184,7 @@ class _Making:
         refusal = intake.refusal_of(offered, self.new.tool, self.new.arguments)
         setup = AgentSnapshot.of(self.agent)
         while True:
-            found = Task.objects.filter(identity=self.identity).values_list("pk", flat=True).first()
+            found = _SESSION.first(identity=self.identity)
             try:
                 if found is None:
                     return self._begin(setup, refusal)
@@ -217,7 +226,7 @@ class _Making:
         same = intake.request_digest(task, self.new.tool, self.new.arguments)
         if self.key is None:
             call = intake.unfinished_writes(task).filter(request_digest=same).select_related("proposal").first()
-        elif call := next(iter(GateCall.objects.filter(key=self.key).select_related("proposal")), None):
+        elif call := _CALL_BY_KEY.first(key=self.key):
             if call.proposal.task_id != task.pk:  # Only erasure lets one name have a second session.
                 raise Gone(_ERASED)
             if call.request_digest != same:
@@ -235,7 +244,7 @@ class _Making:
             raise Conflict(_OTHER_TEAM)
         if task.stopping:
             raise Conflict("This session was stopped, and takes no call until the outcome of its last write is known.")
-        if task.calls >= MAX_OPEN and intake.open_calls(task.pk).count() >= MAX_OPEN:
+        if task.calls >= MAX_OPEN and len(intake.open_calls(task.pk)) >= MAX_OPEN:
             raise TooMany(f"This session has {MAX_OPEN} calls open, which is the limit. Wait for one, or cancel it.", 5)
         limits.admit_bytes(task.team, byte_size(new.arguments))
         if isinstance(self.agent.tools.get(new.tool), WriteTool):  # A read needs no approver, so it need not wait.

@@ -20,6 +20,7 @@ from loops.models import screen
 from loops.models.accounts import Account
 from loops.models.fields import ContentField, new_salt, new_task_id
 from loops.models.lookups import folded
+from loops.models.prepared import Prepared, given
 from loops.providers import Model
 from loops.tools.agent import Agent, AnyAgent
 
@@ -54,7 +55,7 @@ class AgentSnapshot(models.Model):
         return Model(**self.value["model"] | {"timeout": float(self.value["model"]["timeout"])})
 
     @classmethod
-    def of(cls, agent: AnyAgent) -> Self:
+    def of(cls, agent: AnyAgent) -> "AgentSnapshot":
         """An external agent's has only its tools and budget."""
         tools = [{**vars(tool.spec), "kind": tool.kind, "version": tool.version} for tool in agent.tools.values()]
         value: dict[str, Any] = {"tools": tools, "budget": vars(agent.budget)}
@@ -65,7 +66,14 @@ class AgentSnapshot(models.Model):
                 "provider": agent.model.provider_label,
                 "scripted": agent.model.scripted,
             }
-        return cls.objects.get_or_create(digest=digest(value), defaults={"text": jsontext.dumps(value)})[0]
+        key = digest(value)
+        return (
+            _SNAPSHOT.first(digest=key)
+            or cls.objects.get_or_create(digest=key, defaults={"text": jsontext.dumps(value)})[0]
+        )
+
+
+_SNAPSHOT = Prepared(lambda: AgentSnapshot.objects.filter(digest=given(AgentSnapshot, "digest")))
 
 
 class Origin(models.TextChoices):
