@@ -20,6 +20,7 @@ from loops.core.shortening import title_of
 from loops.core.vocabulary import RETRYABLE_STOPS, StopReason
 from loops.models import Actor, AgentSnapshot, AnyActor, Message, Right, Task
 from loops.models.db import writing
+from loops.policy.plainly_new import OBJECTIONS
 from loops.runner import agent_registry, invoke, tasks
 from loops.runner.messages import hear
 from loops.tools.agent import AnyAgent
@@ -135,7 +136,7 @@ def cancel(actor: Actor, task_id: str) -> Task:
         if task.is_under_way:
             if task.is_session:  # What the customer said before this must not be taken for an answer to it later.
                 hear(task, conversation.unheard_in_recordings(task))
-            task.note_objection("This conversation was cancelled before.")
+            task.note_objection(OBJECTIONS[StopReason.CANCELLED])
             tasks.stop(task, Stop(StopReason.CANCELLED, f"Cancelled by {actor.name}."), actor)
     return task
 

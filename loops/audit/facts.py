@@ -29,8 +29,10 @@ _ADDED: dict[int, Facts] = {
         "only_agent": "",
         "by_caller": False,
     },
-    3: {"amount_digest": "", "reference_digest": "", "rules": "", "warnings": ""},
+    3: {"amount_digest": "", "reference_digest": "", "rules": "", "warnings": "", "repeatable": False},
 }
+# These came with version 3 too. The upgrade works them out for open writes, so an older entry has no say on them.
+WORKED_OUT = ("authors", "keeps_self_approval", "which_repeats_sent")
 # These cannot be worked out again after an erasure.
 SALTED = ("preview", "notes", "warnings", "content", "undelivered_content")
 _FLAGS = (
@@ -130,7 +132,11 @@ def of_progress(operation: Operation) -> Facts:
         "flags": [flag for flag in _FLAGS if getattr(operation, flag)],
         "self_approval": bool(operation.self_approval),
         "timeout": float(operation.timeout),
+        "keeps_self_approval": bool(operation.keeps_self_approval),
+        "authors": operation.authors,
+        "repeatable": bool(operation.repeatable),
         "repeats_sent": operation.repeats_sent,
+        "which_repeats_sent": operation.which_repeats_sent,
         "fallen_before": operation.earlier_failed_writes,
         "approved_at": stamp(operation.approved_at),
         "dispatched_at": stamp(operation.dispatched_at),

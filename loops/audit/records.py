@@ -14,6 +14,7 @@ from loops.core import subjects
 from loops.core.transitions import MOVES, Move
 from loops.core.vocabulary import RETRYABLE_STOPS, State
 from loops.models import Account, Decision, Operation, Revision, Task
+from loops.policy.plainly_new import OBJECTIONS
 
 _TRANSCRIPT_KINDS = ("task.end", "task.staff_message")
 _SEAL_KINDS = ("recording.seal", "recording.reopen")
@@ -70,6 +71,7 @@ class Batch:
             elif task.erased_at:
                 yield f"Task {task} is marked as erased, and the log has no erasure of it."
             yield from self._check_operations(task, entries, bool(erasures))
+            yield from _check_objection(task, entries)
             ends = [entry for entry in entries if entry.kind in _TRANSCRIPT_KINDS]
             yield from _check_transcript(task, self.transcripts[task.pk], ends, bool(erasures))
             seals = [entry for entry in entries if entry.kind in _SEAL_KINDS]
@@ -114,6 +116,8 @@ def _check_operation(operation: Operation, moves: list[Said], erased: bool, refe
     if reference_erased:
         logged["reference_digest"] = ""
     found = facts.of_terms(operation, operation) | facts.of_progress(operation) | {"tool_ended": operation.tool_ended}
+    if last.facts.get("version", 1) < 3:
+        logged |= {name: found[name] for name in facts.WORKED_OUT}
     yield from differences(what, found, logged, last.number, erased)
     if operation.logged_keys:
         refolded = subjects.refolded(operation.tool, operation.exact_request, operation.logged_keys.split()[0])
@@ -171,6 +175,15 @@ def _check_decisions(
         yield from differences(what, found, said, entry.number, erased)
     for pk, entry in logged.items():
         yield f"Decision {pk} on operation {operation}, of entry {entry.number}, is missing."
+
+
+def _check_objection(task: Task, entries: list[Said]) -> Iterator[str]:
+    """Wiping a task's objection would let policy approve what a person has turned down."""
+    acts = {entry.facts.get("verdict") or entry.facts.get("stop_reason") for entry in entries}
+    logged = {sentence for act, sentence in OBJECTIONS.items() if act in acts}
+    # A cancel is logged only with the task's end, which may be yet to come or have had another cause.
+    if task.objection != OBJECTIONS["cancelled"] and task.objection not in (logged or {""}):
+        yield f"Task {task} is wrong about whether a person has objected in it."
 
 
 def _check_transcript(task: Task, items: list[transcripts.Item], ends: list[Said], erased: bool) -> Iterator[str]:

@@ -30,7 +30,7 @@ _CALL = (
 # the digests of older transcripts stay as they were, and a value that is slipped into one of them is still noticed.
 _ADDED: dict[type[Model], tuple[tuple[str, ...], tuple[str, ...]]] = {
     Task: ((), ("given_context",)),
-    Message: (("on_behalf_of",), ("attachments",)),
+    Message: (("on_behalf_of", "said_after", "aside"), ("attachments",)),
     Round: ((), ()),
     Proposal: (("gate__id", "gate__key", "gate__request_digest", "gate__on_behalf_of"), ()),
 }

@@ -20,6 +20,14 @@ from enum import Enum, auto
 from loops.core.vocabulary import OPEN, SENT, State
 from loops.policy.warnings import Others
 
+# What counts as an objection, by the decision's verdict or the task's stop reason.
+OBJECTIONS = {
+    "reject": "A person rejected a write in this conversation.",
+    "send_back": "A person sent back a write in this conversation.",
+    "edit": "A person edited a write in this conversation.",
+    "withdraw": "A person withdrew an approval in this conversation.",
+    "cancelled": "This conversation was cancelled before.",
+}
 _TURNED_DOWN = frozenset({State.REJECTED, State.SENT_BACK})
 
 

@@ -42,8 +42,10 @@ def test_a_refund_from_start_to_answer(engine, provider, bank):
     assert (operation["context"], operation["changes"]) == ({"id": 7}, {"Paid": [1000, "990"]})
     edit = {"digest": operation["digest"], "arguments": '{"order_id": "A1", "amount": 0.1000000000000000000001}'}
     edited = post(approver, f"/operations/{operation['id']}/edit", edit).json()
-    approved = post(approver, f"/operations/{operation['id']}/approve", {"digest": edited["digest"]}).json()
-    assert (approved["state"], approved["approved_by"]) == ("approved", ["approver"])
+    approved = post(
+        engine.api("lee", "approver"), f"/operations/{operation['id']}/approve", {"digest": edited["digest"]}
+    ).json()
+    assert (approved["state"], approved["approved_by"]) == ("approved", ["lee"])
     engine.work()
     task = get(operator, f"/tasks/{started.json()['id']}")
     assert (task["answer"], task["reference"], str(bank.ledger[0][2])) == (

@@ -96,8 +96,9 @@ def test_tampering_is_named(refund, statements, named):
 UNCHECKED = {
     "Task": "sensitive identity request_digest stopping trace draft requests attempts calls executions tokens cost_text"
     " turn_requests turn_calls turn_seconds failures due_at holder lease_until crashes asking_since"
-    " runs_on updated_at setup",
-    "Operation": "claim tries retry_at queued_at checked_at trace escalate_at open_to running_until model_was_told",
+    " runs_on updated_at setup has_missed_message objected_in_round",
+    "Operation": "claim tries retry_at queued_at checked_at trace escalate_at open_to running_until model_was_told"
+    " first_seen turn_came_at",
     "Message": "identity request_digest",
     "ToolResult": "trace seconds",
 }
@@ -179,8 +180,9 @@ def test_a_later_move_does_not_launder_a_forged_approval(engine, bank):
 
 def test_roles_that_were_borrowed_for_one_decision_are_noticed(engine, bank):
     operation = engine.run(propose(refund_call())).operations.get()
+    engine.actor("otto", "operator")
     Account.objects.update(roles=["approver"])
-    engine.approve(operation, by="operator")
+    engine.approve(operation, by="otto")
     Account.objects.update(roles=["operator"])
     assert "roles, teams or groups that the log never gave" in first_problem()
 

@@ -14,7 +14,7 @@ from loops.actions import accounts, claims, decisions
 from loops.models import SYSTEM, Operation, Task
 from loops.runner import agent_registry
 from tests.support.bank import Bank
-from tests.support.office import approve
+from tests.support.office import approve, decide
 from tests.support.product import eventually
 
 
@@ -26,7 +26,7 @@ class Shop(Bank):
         self.emails, self.on_ship_preview, self.on_ship_reconcile = [], lambda: None, lambda: None
         self.email_approvals = 0
 
-        @write_tool
+        @write_tool(repeatable=True)
         def email(ctx, text: str) -> dict:
             """Email the customer."""
             self.emails.append(text)
@@ -92,7 +92,7 @@ class Desk:
             self.work()
 
     def reject(self, call):
-        decisions.reject(self.engine.actor("approver"), self.operation(call).pk, self.operation(call).digest, "No.")
+        decide(decisions.reject, self.engine.actor("rejecter", "approver"), self.operation(call), "No.")
         self.work()
 
     def claim(self, call):

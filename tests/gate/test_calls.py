@@ -201,7 +201,7 @@ def test_a_result_is_unmasked_for_the_caller_alone(engine):
     desk = Desk(engine)
     call = desk.ask("w", "refund", ORDER | {"amount": 1, "note": "DE89370400440532"})
     decisions.edit(
-        engine.actor("approver"),
+        engine.actor("editor", "approver"),
         desk.operation(call).pk,
         desk.operation(call).digest,
         json.dumps(ORDER | {"amount": 2, "note": "DE89370400440532"}),

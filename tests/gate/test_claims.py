@@ -69,11 +69,11 @@ def test_nothing_is_claimed_while_writes_are_paused(desk, shop, during_the_check
     assert (desk.operation(call).state, desk.operation(call).claim) == ("approved", None)
 
 
-def test_unclaimed_it_holds_up_no_write_and_expires(engine, desk, shop):
+def test_unclaimed_it_holds_up_no_write_that_a_person_approved_and_expires(engine, desk, shop):
     call = desk.approved_shipment()
     desk.approve(desk.refund("w"))
     desk.ask("e", "email", {"text": "Hi"})
-    assert (len(shop.ledger), shop.emails) == (1, ["Hi"])
+    assert (len(shop.ledger), shop.emails) == (1, [])
     engine.pass_time(86401)
     assert desk.post(f"calls/{call}/claim").status_code == 409
     desk.work()

@@ -7,6 +7,7 @@ import pytest
 
 from loops.actions import decisions, switch, tasks
 from loops.models import SYSTEM
+from loops.models.review import Review
 from tests.support.bank import raises
 from tests.support.product import eventually
 
@@ -71,7 +72,7 @@ def test_a_write_that_policy_approves_waits_for_the_earlier_ones(engine, desk, s
     assert shop.emails == []
     if fate == "edited":
         operation, less = desk.operation(refund), json.dumps({"order_id": "A1", "amount": 5})
-        decisions.edit(engine.actor("approver"), operation.pk, operation.digest, less)
+        decisions.edit(engine.actor("editor", "approver"), operation.pk, operation.digest, less)
     if fate == "withdrawn":
         desk.post(f"calls/{refund}/cancel")
         desk.work()
@@ -82,8 +83,8 @@ def test_a_write_that_policy_approves_waits_for_the_earlier_ones(engine, desk, s
 
 def test_a_write_that_ended_before_is_not_of_the_batch(desk, shop):
     desk.reject(desk.refund("a"))
-    desk.ask("b", "email", {"text": "We cannot refund it."})
-    assert shop.emails == ["We cannot refund it."]
+    second = desk.operation(desk.refund("b", "A2"))
+    assert list(Review(second).surroundings.cautions()) == []
 
 
 def test_an_approval_is_asked_again_if_an_earlier_write_then_falls(desk, shop):
@@ -133,7 +134,7 @@ def test_a_cancel_waits_for_a_claimed_write_and_answers_the_rest(engine, desk):
 def test_a_request_made_again_is_a_repeat_though_the_first_was_edited(engine, desk, shop):
     shop.email_approvals = 1
     first = desk.operation(call := desk.ask("1", "email", {"text": "Hello"}))
-    decisions.edit(engine.actor("approver"), first.pk, first.digest, '{"text": "Good day"}')
+    decisions.edit(engine.actor("editor", "approver"), first.pk, first.digest, '{"text": "Good day"}')
     desk.approve(call)
     assert desk.get(call)["result"]["ok"]
     shop.email_approvals = 0

@@ -115,7 +115,7 @@ def test_approval_by_policy_asks_nobody(engine, outbox, receiver, bank):
 def test_an_edit_and_a_changed_effect_each_ask_again_but_a_first_approval_does_not(engine, outbox, receiver, bank):
     operation = engine.run(propose(refund_call(10))).operations.get()
     edit = '{"order_id": "A1", "amount": 600}'
-    operation = decisions.edit(engine.actor("approver"), operation.pk, operation.digest, edit)
+    operation = decisions.edit(engine.actor("editor", "approver"), operation.pk, operation.digest, edit)
     engine.approve(operation)
     bank.ledger.append(("elsewhere", "A1", 1))
     assert engine.approve(operation, by="second").state == "pending"

@@ -105,7 +105,7 @@ def test_a_change_before_dispatch_asks_people_and_frees_the_reservation(engine, 
 
 def test_a_write_that_fell_to_people_stays_with_them_and_reserves_nothing(engine, bank):
     operation, sue = ask(engine, 500, "A1"), member(engine, "sue", "supervisors")
-    decide(decisions.edit, sue, operation, '{"order_id": "A1", "amount": 5}')
+    decide(decisions.edit, member(engine, "lee"), operation, '{"order_id": "A1", "amount": 5}')
     assert engine.work(operation.task).status == "awaiting_approval"
     engine.work(approve(sue, operation).task)
     repeat = ask(engine, 5, "A1")
@@ -120,7 +120,7 @@ def test_erasure_gives_nothing_back_and_a_restore_spends_it_all(engine, rules):
     restore.recover(keep_pending=True)
     switch.set_paused(SYSTEM, False)
     assert "restored from a backup" in ask(engine, 1).why_people
-    engine.pass_time(3601)
+    engine.pass_time(86401)
     assert states(engine, 1) == ["succeeded"]
 
 

@@ -128,6 +128,7 @@ def test_with_nobody_else_an_author_may_say_so_and_it_is_flagged(engine, sam, un
 def test_an_approval_with_no_seen_passes_only_the_warnings_that_its_digest_was_made_with(engine, bank, sam):
     first, second = engine.run(propose(refund_call(1), refund_call(2))).operations.order_by("id")
     decisions.approve(sam, first.pk, first.digest)  # Each stood beside the other from the start.
+    decide(decisions.withdraw, sam, first)
     ask(engine, order_id="A1")
     with pytest.raises(Conflict, match="warnings beside this request have changed"):
         decisions.approve(sam, second.pk, second.digest)

@@ -11,6 +11,7 @@ from loops.actions import decisions, tasks
 from loops.actions.errors import Conflict, Forbidden, Invalid
 from loops.models import Account, Operation, WriteSwitch
 from tests.support.bank import Bank, order_call, raises, refund_call
+from tests.support.office import approve, now
 from tests.support.provider import call, propose
 
 
@@ -73,7 +74,12 @@ def test_policy_approves_only_what_is_plainly_new(engine, bank):
     repeat = proposed(engine, refund_call())
     [after_refusal] = proposed(engine, refund_call(5000, "B1"), refund_call(1, "B2"))
     twins = proposed(engine, refund_call(1, "C1"), refund_call(1, "C1"))
-    assert [(o.state, o.approvals_needed) for o in (repeat, after_refusal, *twins)] == [("pending", 1)] * 4
+    assert [(o.state, o.approvals_needed) for o in (repeat, after_refusal, twins[0])] == [("pending", 1)] * 3
+    assert (twins[1].waits_its_turn, engine.approve(twins[0]).state, now(twins[1]).state) == (
+        True,
+        "succeeded",
+        "pending",
+    )
     assert [engine.approve(operation).state for operation in (repeat, after_refusal)] == ["succeeded"] * 2
 
 
@@ -144,7 +150,7 @@ def test_a_repeat_sent_meanwhile_asks_again_even_if_the_preview_is_the_same(engi
     bank.paid = lambda order_id: 1000
     engine.serve(*bank.tools)
     first, second = proposed(engine, refund_call(10)), proposed(engine, refund_call(Decimal("10.00")))
-    decisions.approve(engine.actor("approver"), first.pk, first.digest)
+    approve(engine.actor("approver"), first)
     assert (engine.approve(second).state, "like this one" in second.reason, len(bank.ledger)) == ("pending", True, 1)
     assert engine.approve(second).state == "succeeded"
 
@@ -233,7 +239,8 @@ def test_no_hook_can_change_what_another_sees_and_no_spelling_hides_a_repeat(eng
     assert (states, sent) == (["succeeded", "pending", "pending"], [1])
 
 
-def test_a_deploy_that_forbids_self_approval_reaches_open_operations(engine, bank):
+def test_a_deploy_that_forbids_self_approval_reaches_open_operations(engine):
+    engine.serve(*Bank(self_approval=True).tools)
     operation = proposed(engine, refund_call(), by=engine.actor("both", "operator", "approver"))
     engine.serve(*Bank(self_approval=False).tools)
     assert engine.approve(operation, by="both").state == "pending"

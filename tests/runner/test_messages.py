@@ -154,7 +154,7 @@ def test_twenty_may_wait_and_an_interruption_still_gets_through(engine, provider
     digest = task.operations.get().digest
     with pytest.raises(TooMany):
         say(task, "One too many.")
-    assert task.operations.get().digest == digest
+    assert (task.operations.get().digest != digest, task.messages.count()) == (True, 21)
     engine.work(say(task, "Stop.", "interrupt"))
     assert [text for _, text in heard(provider)[1:]] == [*map(str, range(20)), "Stop."]
 
@@ -169,11 +169,14 @@ def test_the_same_key_says_nothing_twice_and_asks_nobody_again(engine, bank, say
         say(task, "Hello.", "interrupt", idempotency_key="k")
 
 
-def test_staff_ask_no_model_and_need_no_context(engine, provider, bank, say):
-    engine.serve(*bank.tools, context=lambda user, _: {} if user == "operator" else raises(ToolError("NO", "No."))())
+def test_staff_pass_the_context_hook_and_ask_no_model(engine, provider, bank, say):
+    engine.serve(*bank.tools, context=lambda user, _: {} if user != "otto" else raises(ToolError("NO", "No."))())
     task = engine.run()
+    for role in ("user", "staff"):
+        with pytest.raises(Forbidden):
+            say(task, "Refund me.", by="otto", role=role)
     with pytest.raises(Forbidden):
-        say(task, "Refund me.", by="lee")
+        tasks.retry(engine.actor("otto"), task.pk)
     assert (engine.work(say(task, "At noon.", by="lee", role="staff")).status, task.attempts) == ("completed", 1)
     assert verify().problems == []
     engine.work(say(task, "When?"))

@@ -18,16 +18,11 @@ from loops.core.vocabulary import OPEN, SENT, State
 from loops.models import SYSTEM, AnyActor, Decision, Operation, ToolResult, Verdict
 from loops.models.plain_sql import update_where
 from loops.models.review import Review
+from loops.policy.plainly_new import OBJECTIONS
 from loops.runner import signals
 from loops.runner.writes import ledger
 
 log = logging.getLogger(__name__)
-_OBJECTIONS = {
-    Verdict.REJECT: "A person rejected a write in this conversation.",
-    Verdict.SEND_BACK: "A person sent back a write in this conversation.",
-    Verdict.EDIT: "A person edited a write in this conversation.",
-    Verdict.WITHDRAW: "A person withdrew an approval in this conversation.",
-}
 
 
 def decide(operation: Operation, verdict: Verdict, actor: AnyActor, note: str = "") -> None:
@@ -40,8 +35,8 @@ def decide(operation: Operation, verdict: Verdict, actor: AnyActor, note: str = 
         cautions = Review(operation).surroundings.cautions()
         decision.warnings = "\n".join(f"{caution.lead} {caution.text}" for caution in cautions)
     decision.save()
-    if verdict in _OBJECTIONS:
-        operation.task.note_objection(_OBJECTIONS[verdict])
+    if verdict in OBJECTIONS:
+        operation.task.note_objection(OBJECTIONS[verdict])
     audit.decided(decision, actor)
 
 

@@ -76,7 +76,7 @@ def test_only_what_i_can_approve_waits_for_me_and_the_soonest_is_first(engine, s
     assert listed(sam, "tab=decided") == [endorsed.pk]
     assert queues.waiting_count(me.account) == 2
     page = sam.get(address(own))
-    assert "someone who neither asked for it nor edited it" in words(page)
+    assert "someone who neither asked for it nor changed it" in words(page)
     assert "/approve/" not in page.text
 
 

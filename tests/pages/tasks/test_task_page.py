@@ -144,10 +144,11 @@ def test_a_provider_stop_shows_its_attempts_and_can_be_retried(engine, bank, ope
     assert "2 attempts" in words(open_task(task))
 
 
-def test_a_follow_up_that_comes_too_early_is_handed_back(engine, bank):
+def test_an_early_follow_up_is_queued_and_one_that_is_refused_is_handed_back(engine, bank):
     task, client = engine.run(), engine.client("operator")
     assert client.post(f"/tasks/{task.pk}/follow-up/", {"content": "First"}).status_code == 302
-    late = client.post(f"/tasks/{task.pk}/follow-up/", {"content": "My long second thought"})
+    assert client.post(f"/tasks/{task.pk}/follow-up/", {"content": "Second"}).status_code == 302
+    late = client.post(f"/tasks/{task.pk}/follow-up/", {"content": "My long second thought", "if_busy": "reject"})
     assert (late.status_code, "My long second thought" in late.text) == (409, True)
     client.post(f"/tasks/{task.pk}/cancel/")
     assert "Cancelled by operator." in words(client.get(f"/tasks/{task.pk}/"))
