@@ -162,6 +162,6 @@ def test_a_call_cannot_be_forced_on_a_claude_model_that_refuses_it():
 
 @pytest.mark.parametrize("api, warned", [("responses", True), ("messages", False)])
 def test_check_warns_of_a_search_that_deepseek_ignores(engine, settings, api, warned):
-    settings.AGENTS = "agents.py"
     engine.serve(model={"api": api, "web_search": True})
+    settings.AGENTS = "agents.py"
     assert any("ignores it" in message.msg for message in check_agents()) is warned
