@@ -16,4 +16,5 @@ _AREAS = (
     "reference",
 )
 
-urlpatterns = [*(path("", include(f"console.pages.{area}.urls")) for area in _AREAS), path("api/v1/", api.urls)]
+# The API comes first, so that a gated call is not compared with every page's address.
+urlpatterns = [path("api/v1/", api.urls), *(path("", include(f"console.pages.{area}.urls")) for area in _AREAS)]

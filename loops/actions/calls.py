@@ -43,6 +43,11 @@ _CALL = Prepared(
     )
 )
 _CALL_BY_KEY = Prepared(lambda: GateCall.objects.filter(key=given(GateCall, "key")).select_related("proposal"))
+_STANDING = Prepared(
+    lambda: GateCall.objects.filter(pk=given(GateCall, "id")).values_list(
+        "proposal__result", "proposal__operation__state", "proposal__operation__by_caller"
+    )
+)
 _RESULT = Prepared(lambda: ToolResult.objects.filter(proposal__gate=given(GateCall, "id")).values_list("pk"))
 
 
@@ -131,9 +136,15 @@ def has_result(call_id: str) -> bool:
 
 
 def has_news(call_id: str) -> bool:
-    """Whether a caller that waits has something to act on."""
-    call = load(call_id)
-    return call is None or result_of(call.proposal) is not None or is_claimable(call)
+    """Whether a caller that waits has something to act on. It is asked at each change, so it reads little."""
+    standing = _STANDING.first(id=call_id)
+    if standing is None:
+        return True
+    result, state, by_caller = standing
+    if result is not None:
+        return True
+    call = load(call_id) if by_caller and state == State.APPROVED else None
+    return call is not None and is_claimable(call)
 
 
 def collect(actor: Actor, call_id: str) -> GateCall:
