@@ -44,7 +44,8 @@ class Lab:
         approver = self.engine.actor("approver", teams=["billing"])
         if verb == "edit":
             arguments = operation.arguments.replace("60", "40")
-            operation = decisions.edit(approver, operation.pk, operation.digest, arguments)
+            editor = self.engine.actor("editor", "approver", teams=["billing"])  # Nobody approves their own edit.
+            operation = decisions.edit(editor, operation.pk, operation.digest, arguments)
         if verb in ("approve", "edit"):
             decisions.approve(approver, operation.pk, operation.digest)
         else:
