@@ -8,7 +8,7 @@ FRAMEWORKS_INSTALL := $(FRAMEWORKS)/bin/pip $(PIP_OPTIONS) --constraint tests/fr
 PARALLEL ?= --numprocesses logical --maxprocesses 8 --dist loadfile
 # Every process that the tests start would otherwise compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
-BENCHMARKS ?= rounds processes listeners burst workers pages long_task masking lint imports audit statement evals policy gate neighbours statements streaming recording
+BENCHMARKS ?= rounds processes listeners burst workers pages long_task long_page masking lint imports audit statement evals policy gate neighbours statements streaming recording
 
 .PHONY: install frameworks demo test test-all test-slow test-postgresql lint bench faults pins
 

@@ -51,7 +51,7 @@ def approve(actor: Actor, operation_id: str, digest: str, *, note: str = "", see
             advice = "Read it again, and approve it with its `seen`." if seen is None else "Read it again."
             raise Conflict(" ".join(["The warnings beside this request have changed.", *news, advice]))
         require_short("note", note, MAX_NOTE)
-        operations.approve(operation, actor, note)
+        operations.approve(operation, actor, review.surroundings, note)
     return operation
 
 

@@ -156,6 +156,8 @@ class Review:
 
     def _in_kinds(self, writes: QuerySet[Operation], is_repeat: Q, batch: list[int]) -> list[Others]:
         """The database counts them by kind, since a subject may have thousands."""
+        if writes.query.is_empty():  # Building the query below takes longer than running it.
+            return []
         operation, lately = self.operation, timezone.now() - RECENTLY
         likeness = {
             "is_repeat": is_repeat,

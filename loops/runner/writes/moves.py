@@ -25,15 +25,13 @@ from loops.runner.writes import ledger
 log = logging.getLogger(__name__)
 
 
-def decide(operation: Operation, verdict: Verdict, actor: AnyActor, note: str = "") -> None:
-    """Record a decision on the present terms, before the move that follows from it."""
+def decide(operation: Operation, verdict: Verdict, actor: AnyActor, note: str = "", warnings: str = "") -> None:
+    """Record a decision on the present terms, before the move that follows from it. An approval has `warnings`."""
     decision = Decision(operation=operation, revision=operation.revision, digest=operation.digest, verdict=verdict)
     if account := actor.account:
         decision.account, decision.credential, decision.note = account, actor.credential, note
         decision.roles, decision.teams, decision.groups = account.roles, account.teams, account.groups
-    if verdict == Verdict.APPROVE:
-        cautions = Review(operation).surroundings.cautions()
-        decision.warnings = "\n".join(f"{caution.lead} {caution.text}" for caution in cautions)
+    decision.warnings = warnings
     decision.save()
     if verdict in OBJECTIONS:
         operation.task.note_objection(OBJECTIONS[verdict])

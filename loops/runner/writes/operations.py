@@ -21,6 +21,7 @@ from loops.models.prepared import Prepared, given
 from loops.models.review import Review, authors_of
 from loops.models.transcript import result_of
 from loops.policy.places import dump_needs, escalation_name
+from loops.policy.warnings import Surroundings
 from loops.runner import agent_registry
 from loops.runner.writes import by_policy, ledger, moves
 from loops.runner.writes.hooks import Assessment
@@ -83,8 +84,10 @@ def take_turn(operation: Operation) -> None:
         moves.note(operation, turn_came_at=timezone.now())
 
 
-def approve(operation: Operation, actor: Actor, note: str = "") -> None:
-    moves.decide(operation, Verdict.APPROVE, actor, note)
+def approve(operation: Operation, actor: Actor, around: Surroundings, note: str = "") -> None:
+    """`around` was read under the same lock, and is what the approval's `seen` was checked against."""
+    warnings = "\n".join(f"{caution.lead} {caution.text}" for caution in around.cautions())
+    moves.decide(operation, Verdict.APPROVE, actor, note, warnings)
     review, failed = Review(operation), operation.earlier_failed_writes
     enough = not review.places.missing
     moves.move(
@@ -92,7 +95,7 @@ def approve(operation: Operation, actor: Actor, note: str = "") -> None:
         Move.APPROVE if enough else Move.ENDORSE,
         actor,
         approved_at=timezone.now() if enough else None,
-        earlier_failed_writes=batches.earlier_failed_writes(operation).count() if failed is None else failed,
+        earlier_failed_writes=around.earlier_failed if failed is None else failed,
         self_approved=operation.self_approved or review.is_author(actor.account),
     )
 
