@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
+from itertools import accumulate, takewhile
 from typing import Any
 
 from loops import transcripts
@@ -40,6 +42,19 @@ class Request:
         self.prefixes = [meaning.digest_of(scope, self.previous_id, self.conversation_id)]
         for said in self.said:
             self.prefixes.append(meaning.extended(self.prefixes[-1], said))
+
+    @cached_property
+    def opening(self) -> list[Turn]:
+        """The turns before the first reply."""
+        return list(takewhile(lambda turn: turn.round is None, self.turns))
+
+    @cached_property
+    def timeless_prefixes(self) -> list[str]:
+        """As `prefixes`, with the times in the opening left out. Empty if it holds none."""
+        opening = [meaning.without_times(turn) for turn in self.opening]
+        if opening == self.said[: len(opening)]:
+            return []
+        return list(accumulate([*opening, *self.said[len(opening) :]], meaning.extended, initial=self.prefixes[0]))
 
     def landmark_of(self, provider_id: str) -> str:
         return meaning.digest_of(self.scope, "id", provider_id)

@@ -78,6 +78,9 @@ def begin(request: Request, account: Account, agent: ExternalAgent, session: str
     task.asking_since, task.recording.head, task.recording.is_unanswered = at, request.prefixes[-1], True
     if task.identity:
         task.recording.outline = " ".join(matching.outline(request))
+    else:
+        task.recording.outline = " ".join(matching.opening_outline(request))
+        task.recording.timeless_head = request.timeless_prefixes[-1] if request.timeless_prefixes else ""
     is_all_new = match.is_rewritten or match.inserted
     _hide(task, request.transcript.messages[0 if is_all_new else since :], is_whole=match.task is None)
     recordings.save(task, index=False)
@@ -107,6 +110,8 @@ def finish(begun: Begun, reply: Reply, ending: Ending) -> None:
     if not reply.error:
         said = meaning.of_reply(reply.turn)
         task.recording.head, task.recording.is_unanswered = meaning.extended(request.prefixes[-1], said), False
+        if task.recording.timeless_head and request.timeless_prefixes:
+            task.recording.timeless_head = meaning.extended(request.timeless_prefixes[-1], said)
         if task.identity:
             task.recording.outline = " ".join([*matching.outline(request), matching.outline_of(said, True)])
         named = map(request.landmark_of, filter(None, [*reply.ids, request.conversation_id]))

@@ -30,20 +30,39 @@ class Match:
 
 
 def by_history(request: Request, *, patient: bool) -> Match:
-    ends = _ends(request)
+    if match := _by_prefixes(request, request.prefixes, "head", patient) or _by_provider_id(request, patient):
+        return match
+    if not any(turn.round for turn in request.turns):  # It may only open as another did.
+        return Match()
+    return _but_for_the_time(request, patient) or Match(diverged_from=_sharing_most(request.prefixes[-_FAR:]))
+
+
+def _by_prefixes(request: Request, prefixes: list[str], column: str, patient: bool) -> Match | None:
+    ends = _ends(request, prefixes)
     newest = list(ends)[::-1]
     for digests in (newest[:_NEAR], newest[_NEAR:_FAR]):
-        if match := _by_head(request, {each: ends[each] for each in digests}, patient):
+        if match := _by_head(request, {each: ends[each] for each in digests}, column, patient):
             return match
-    if match := _by_provider_id(request, patient):
-        return match
-    has_replies = any(turn.round for turn in request.turns)  # Without one, it may only open as another did.
-    return Match(diverged_from=_sharing_most(request.prefixes[-_FAR:]) if has_replies else None)
+    return None
+
+
+def _but_for_the_time(request: Request, patient: bool) -> Match | None:
+    """Many agents put the time in their opening. Each request would then start a task, with all the history again.
+
+    This is tried last, so that two customers who differ only in a time that they gave are still told apart.
+    """
+    prefixes = request.timeless_prefixes
+    match = _by_prefixes(request, prefixes, "timeless_head", patient) if prefixes else None
+    if match and match.task:
+        before = match.task.recording.outline.split()
+        match.inserted = tuple(at for at, mark in enumerate(opening_outline(request)) if mark not in before)
+        match.is_rewritten = any(request.turns[at].role != "system" for at in match.inserted)
+    return match
 
 
 def in_session(request: Request, task: Task, *, patient: bool) -> Match:
     """A named session is one task, whatever became of its history."""
-    start = _ends(request).get(task.recording.head)
+    start = _ends(request, request.prefixes).get(task.recording.head)
     if patient and task.asking_since and start is not None and _replies_at(request, start):
         raise ReplyPending
     if start is not None:
@@ -65,24 +84,28 @@ def outline(request: Request) -> list[str]:
     return [outline_of(said, bool(turn.round)) for turn, said in zip(request.turns, request.said, strict=True)]
 
 
-def _ends(request: Request) -> dict[str, int]:
+def opening_outline(request: Request) -> list[str]:
+    return [outline_of(said, is_reply=False) for said in request.said[: len(request.opening)]]
+
+
+def _ends(request: Request, prefixes: list[str]) -> dict[str, int]:
     """Each digest that a recording's head could be, in order, with the number of turns that it covers."""
     ends = {}
     last_reply = max((at for at, turn in enumerate(request.turns) if turn.round), default=None)
-    for at, digest in enumerate(request.prefixes[1:]):
+    for at, digest in enumerate(prefixes[1:]):
         if at == last_reply:
-            ends[meaning.extended(request.prefixes[at], meaning.of_turn(request.turns[at], with_ids=False))] = at + 1
+            ends[meaning.extended(prefixes[at], meaning.of_turn(request.turns[at], with_ids=False))] = at + 1
         ends[digest] = at + 1
-    return ends or {request.prefixes[0]: 0}
+    return ends or {prefixes[0]: 0}
 
 
-def _by_head(request: Request, ends: dict[str, int], patient: bool) -> Match | None:
+def _by_head(request: Request, ends: dict[str, int], column: str, patient: bool) -> Match | None:
     if not ends:
         return None
     with connection.cursor() as cursor:
         cursor.execute(
-            "SELECT head, asking_since IS NULL, task_id, is_unanswered FROM ingest_recording "
-            f"JOIN loops_task ON id = task_id WHERE head IN ({', '.join(['%s'] * len(ends))})",
+            f"SELECT {column}, asking_since IS NULL, task_id, is_unanswered FROM ingest_recording "
+            f"JOIN loops_task ON id = task_id WHERE {column} IN ({', '.join(['%s'] * len(ends))})",
             list(ends),
         )
         found: list[Any] = sorted(((ends[head], *rest) for head, *rest in cursor.fetchall()), reverse=True)

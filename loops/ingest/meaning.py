@@ -5,12 +5,17 @@ and no text. None of that makes it another conversation. A call's id does count:
 """
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from loops.core import jsontext
 from loops.core.arguments import plain_arguments
 from loops.transcripts import Message, Turn
+
+_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?")
+_NUMBER_OR_DAY = re.compile(r"\d+( ?[AP]M)?|(Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day")
 
 
 def digest_of(*parts: object) -> str:
@@ -27,6 +32,16 @@ def of_turn(turn: Turn, *, with_ids: bool = True) -> list[str]:
             digest_of(*(part for c in calls for part in (with_ids and c.call_id, c.tool, plain_arguments(c.arguments))))
         ]
     return [digest_of("assistant", words)] if (words := _words(turn.text)) else []
+
+
+def without_times(turn: Turn) -> list[str]:
+    """As `of_turn`, for a turn of instructions or a prompt that may be sent with the present time in it.
+
+    Instructions lose every number. A customer's words lose only clock times and dates: a number may be an order's.
+    """
+    message = turn.messages[0]
+    text = (_NUMBER_OR_DAY if message.role == "system" else _TIME).sub("", message.text)
+    return of_turn(turn) if text == message.text else list(_of_entry(replace(message, text=text)))
 
 
 def of_reply(turn: Turn) -> list[str]:

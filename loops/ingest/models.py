@@ -15,11 +15,13 @@ class Recording(models.Model):
     session = models.CharField(max_length=64, blank=True, db_index=True)  # The `identity` of its gate session.
     is_sealed = models.BooleanField(default=False)  # The audit log holds a digest of the transcript as it stands.
     head = models.CharField(max_length=32, blank=True, db_index=True)  # The digest of the conversation so far.
+    # The same, with the times in its opening left out. Empty if the opening holds none, or the session has a name.
+    timeless_head = models.CharField(max_length=32, blank=True, db_index=True)
     is_unanswered = models.BooleanField(default=False)  # The last request has had no whole reply.
     instructions = models.CharField(max_length=32, blank=True)  # A digest, to notice when they change.
     tools = models.CharField(max_length=32, blank=True)  # Likewise, of the tools' names.
     main_setting = models.CharField(max_length=33, blank=True)  # Of its last request that was no side request.
-    # Digests with spaces between: of a named session's latest turns, or of the rounds that spans have made.
+    # Digests with spaces between: of a named session's latest turns, of another's opening, or of spans' rounds.
     outline = models.TextField(blank=True)
 
     class Meta:

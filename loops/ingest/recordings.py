@@ -73,11 +73,6 @@ def title_for(messages: Iterable[transcripts.Message]) -> str:
     return title_of(next((each.text for each in messages if each.role == "user" and each.text.strip()), ""))
 
 
-def count_parts(messages: Iterable[transcripts.Message]) -> int:
-    """About how many rows these would take."""
-    return sum(1 + len(each.calls) + len(each.results) + len(each.extras) for each in messages)
-
-
 def opened(task_id: str) -> Task | None:
     """The task with its `recording`, locked and ready to change. None if it was erased."""
     lock = " FOR NO KEY UPDATE" * connection.features.has_select_for_update

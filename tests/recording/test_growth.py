@@ -2,15 +2,32 @@
 
 import gzip
 import json
+import random
+from unittest import mock
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from loops.ingest import otlp, sizes, weaving
+from loops.ingest import otlp, sizes, steps, weaving
 from loops.ingest.models import Spans
 from loops.models import Task
+from loops.transcripts.traces import as_one, from_spans
 from loops.transcripts.traces import spans as plain_spans
-from tests.recording.support import as_request, outline, parcel_trace, user, weave
+from loops.transcripts.traces import weaving as reading
+from tests.recording.support import (
+    Trace,
+    as_request,
+    call_part,
+    outline,
+    parcel_trace,
+    result_part,
+    said,
+    text_part,
+    user,
+    weave,
+)
 from tests.support.provider import answer
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
@@ -71,3 +88,88 @@ def test_a_traced_conversation_with_too_many_parts_is_counted_as_dropped(dana, m
     dana.export(parcel_trace().spans)
     weave()
     assert (Spans.objects.get().fault, Task.objects.count()) == ("too_large", 0)
+
+
+def timed(role, minute):
+    """An opening with the time in it."""
+    stamp = {"role": role, "content": f"It is Monday, 2026-03-02 10:{minute:02}."}
+    return [stamp, user("Hello.")] if role == "system" else [stamp]
+
+
+@pytest.mark.parametrize("session", ["", "named"])
+@pytest.mark.parametrize("role", ["system", "user"])
+def test_an_opening_that_holds_the_time_does_not_store_the_history_again(dana, role, session):
+    turns = []
+    for number in range(6):
+        task = dana.chat([*timed(role, number), *turns], answer(f"Answer {number}."), session)
+        turns += [said(answer(f"Answer {number}.")), user(f"Question {number}?")]
+    stored = [line for line in outline(task) if line != "mark"]
+    assert (Task.objects.count(), task.requests, len(stored)) == (1, 6, len(set(stored)))
+    assert sum("It is Monday" in line for line in stored) == 6
+
+
+def test_customers_who_differ_only_in_a_time_or_a_number_stay_apart(dana):
+    def go_on(opening):
+        return dana.chat([user(opening), said(answer("Your name?")), user("Kim.")], answer("Booked."))
+
+    ten, eleven, order = (dana.chat([user(text)], answer("Your name?")) for text in ("10:00", "11:00", "9:00, A-1"))
+    assert (go_on("10:00"), go_on("11:00")) == (ten, eleven)
+    assert go_on("9:00, A-2") != order
+
+
+def long_talk(turns, trace_of, ids=True):
+    """Spans of a conversation whose instructions hold the time. Its words repeat, and without `ids` so do its calls."""
+    history, spans = [], []
+    for number in range(turns):
+        trace, told = trace_of(number), f"Result {number}. " + "x" * 200
+        history += [text_part("user", f"Question {number % 3}?")]
+        call_id = f"c{number}" if ids else "c"
+        opening, used = text_part("system", f"It is second {number}."), call_part("track", call_id, parcel="P-7")
+        spans += [trace.model([opening, *history], used, "s"), trace.tool("track", call_id, told)]
+        history += [used, result_part(call_id, told)]
+        spans += [trace.model([opening, *history], text_part("assistant", "Done."), "s")]
+        history += [text_part("assistant", "Done.")]
+    return spans
+
+
+@pytest.mark.parametrize("traces", ["one", "many"])
+def test_one_more_span_costs_no_more_than_its_own_size_suggests(dana, traces):
+    def cost(turns):
+        """Entries read, bytes stored, and statements."""
+        whole = Trace()
+        *earlier, last = long_talk(turns, lambda number: whole if traces == "one" else Trace(10 * number))
+        dana.export(earlier, f"turns-{turns}").raise_for_status()
+        weave()
+        dana.export([last], f"turns-{turns}")
+        counting = mock.patch.object(reading, "read_entry", wraps=reading.read_entry)
+        with counting as read, CaptureQueriesContext(connection) as queries:
+            weave()
+        assert Task.objects.get(agent=f"turns-{turns}").requests == 2 * turns
+        size = sum(Spans.objects.filter(agent=f"turns-{turns}").values_list("size", flat=True))
+        return read.call_count, size, len(queries)
+
+    small, large = cost(10), cost(40)
+    assert (large[0] / small[0] < 4.5, large[1] / small[1] < 4.5, large[2]) == (True, True, small[2])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_stored_steps_give_the_transcript_that_reading_every_span_in_full_gives(monkeypatch, seed):
+    chance, trace = random.Random(seed), Trace()
+    is_patchy = seed % 4 > 0  # Some spans are lost, and some requests are sent with their history trimmed.
+    sent = [span for span in long_talk(8, lambda _: trace, ids=is_patchy) if not is_patchy or chance.random() < 0.8]
+    for span in chance.sample(sent, 3 * is_patchy):
+        for pair in span["attributes"]:
+            if pair["key"] == "gen_ai.input.messages":
+                entries = json.loads(pair["value"]["stringValue"])
+                pair["value"]["stringValue"] = json.dumps(entries[:1] + entries[1 + 4 * chance.randrange(2) :])
+    chance.shuffle(sent)
+    packed = "[]"
+    for span in sent:
+        packed = steps.pack(steps.each_once([*steps.unpack(packed), steps.read(span, has_just_arrived=True)]))
+
+    def said_in(transcript):
+        return [(m.role, m.text, [call.result and call.result.text for call in m.calls]) for m in transcript.messages]
+
+    quick = said_in(as_one(steps.unpack(packed)))
+    monkeypatch.setattr(reading, "first_reply_in", lambda *_: None)
+    assert quick == said_in(from_spans(sent)[0])

@@ -9,6 +9,7 @@ from loops.transcripts.diff import canonical
 from loops.transcripts.pairing import number_rounds, pair
 from loops.transcripts.readers import read_entry
 from loops.transcripts.request import add_tools
+from loops.transcripts.traces.repeats import Seen, Stretch, first_reply_in
 from loops.transcripts.traces.step import Step
 from loops.transcripts.traces.tree import arrange
 from loops.transcripts.transcript import Call, Message, Request, Result, Transcript
@@ -116,11 +117,13 @@ class _Thread:
         self.from_runs: set[Result] = set()  # Results that the model has not yet been seen to get.
         self.main: tuple[Step, list[Message]] | None = None  # The latest request that was not on the side.
         self.blank: Message | None = None  # The latest reply, if its content was not recorded.
+        self.repeated = Stretch()
 
     def add_request(self, step: Step) -> None:
-        history, replies = _read(step.inputs), _read(step.outputs)
+        history, seen = self._read_history(step.inputs)
+        replies = _read(step.outputs)
         self._mark_if_on_the_side(step, history, replies)
-        self._add_history(history, step)
+        self._add_history(history, seen, step)
         if step.error:  # Some tracers give a failed request an empty reply.
             replies = [reply for reply in replies if reply.text or reply.calls or reply.reasoning or reply.unread]
         if not replies and not step.cut and (step.error or (step.inputs and not step.usage)):
@@ -136,6 +139,18 @@ class _Thread:
         if len(texts := [message.text for message in replies if message.text]) > 1:
             self.texts["assistant", _words("".join(texts))] += 1
         self.blank = None if step.outputs else replies[0]
+
+    def _read_history(self, entries: list[Any]) -> tuple[list[Message], Seen]:
+        """A request's messages but for the stretch that earlier requests have brought, and what that stretch holds."""
+        start = first_reply_in(entries, _read)
+        if start is None:
+            return _read(entries), Seen()
+        joining = self.repeated.extend(entries[start:], _read)
+        self._recognise(joining, self.repeated.seen)
+        for message in joining:
+            if message.role in ("user", "system") and not message.results:
+                self.repeated.seen.texts[message.role, _words(message.text)] += 1
+        return _read(entries[:start] + self.repeated.rest), self.repeated.seen.copy()
 
     def _mark_if_on_the_side(self, step: Step, history: list[Message], replies: list[Message]) -> None:
         """A request for a title has no span around it to say so, as a sub-agent has."""
@@ -189,22 +204,22 @@ class _Thread:
             waiting.remove(found)
         return found
 
-    def _add_history(self, history: list[Message], step: Step) -> None:
+    def _add_history(self, history: list[Message], seen: Seen, step: Step) -> None:
         pair(history)
-        known, last_known = self._recognise(history)
+        known, last_known = self._recognise(history, seen)
         last_reply = max((at for at, message in enumerate(history) if message.role == "assistant"), default=-1)
-        seen, pending = Counter[tuple[str, str]](), Counter(self.unanswered)
+        pending = Counter(self.unanswered)
         for at, message in enumerate(history):
             is_new = at > last_known
             message.results = tuple(result for result in message.results if self._is_news(result, known, is_new))
             if message.role in ("user", "system") and not message.results:
                 key = message.role, _words(message.text)
-                seen[key] += 1
+                seen.texts[key] += 1
                 if at > last_reply and message.role == "user":  # The same words may be said again, in a later turn.
                     pending[key] -= 1
                     is_new = is_new and pending[key] < 0 and not (last_reply < 0 and self._goes_on(key, history))
                 else:
-                    is_new = is_new and seen[key] > self.texts[key]
+                    is_new = is_new and seen.texts[key] > self.texts[key]
             elif message.role == "tool" or not is_new:
                 is_new = bool(message.results)
                 if is_new and at <= last_known:
@@ -219,24 +234,22 @@ class _Thread:
         """A request that repeats the prompt and then gives results has only left the model's replies out."""
         return bool(self.texts[key]) and any(message.role == "tool" for message in history)
 
-    def _recognise(self, history: list[Message]) -> tuple[dict[Call, Call], int]:
+    def _recognise(self, history: list[Message], seen: Seen) -> tuple[dict[Call, Call], int]:
         """The thread's own call for each that the history repeats, and where the last reply that we have stands."""
         known: dict[Call, Call] = {}
-        seen: Counter[tuple[str, str]] = Counter()
-        taken: set[Call] = set()
         last = -1
         for at, message in enumerate(history):
             for call in message.calls:
-                if own := self._own(call, taken):
+                if own := self._own(call, seen.calls):
                     known[call], last = own, at
-                    taken.add(own)
+                    seen.calls.add(own)
                     self._name(own, call.call_id)
                     if own.call_id and own.call_id.startswith("fc_") and call.call_id != own.call_id:
                         self._rename(own, call.call_id)
             if message.role == "assistant" and message.text:
                 key = "assistant", _words(message.text)
-                seen[key] += 1
-                last = at if seen[key] <= self.texts[key] and not message.calls else last
+                seen.texts[key] += 1
+                last = at if seen.texts[key] <= self.texts[key] and not message.calls else last
         return known, last
 
     def _own(self, call: Call, taken: set[Call]) -> Call | None:
