@@ -94,6 +94,9 @@ def mask_of(row: Model) -> Mask:
 def build(tasks: Collection[Task]) -> dict[str, Mask]:
     """The mask of each task's conversation, by the task's id."""
     conversations = {task.pk: tasks_of(task) for task in tasks}
+    for task in tasks:
+        if task.is_eval and task.parent and not task.erased_at:  # It reads its earlier rounds from there.
+            conversations[task.pk] += tasks_of(task.parent)
     own = _own_masks({each.pk: each for members in conversations.values() for each in members}.values())
     masks = {}
     for task_id, (first, *others) in conversations.items():
@@ -204,7 +207,7 @@ class _Conversation:
         is_write = isinstance(row, Operation | Revision) or (isinstance(row, Proposal) and row.kind == "write")
         if not (self.task and is_write):
             return self.mask
-        key = type(row), row.pk, vars(row).get("revision")
+        key = type(row), row.pk or id(row), vars(row).get("revision")
         if key not in self._write_masks:
             self._write_masks[key] = _for_write(self.mask, self.task, row)
         return self._write_masks[key]
@@ -286,7 +289,8 @@ class _Screen:
 def _owner_of(row: Model) -> Model | None:
     """The row through which one with no task finds its own."""
     for name in ("proposal", "operation", "round", "message", "case"):
-        if getattr(row, f"{name}_id", None):
+        # An unsaved copy has its owner, and no id for it.
+        if getattr(row, f"{name}_id", None) or row._state.fields_cache.get(name):
             return getattr(row, name)
     return None
 

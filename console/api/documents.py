@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.db.models import Q, QuerySet
 from django.urls import reverse
 
 from loops import masks
@@ -10,6 +11,9 @@ from loops.core.vocabulary import State
 from loops.models import Message, Operation, Round, Task, Verdict
 from loops.models.review import Review
 from loops.models.transcript import answer_of, describe_call, load_transcript, rounds_of
+from loops.runner.loop import copies
+
+MOST_LISTED = 20  # Of an operation's repeats, and of its related operations.
 
 
 @masks.showing()
@@ -30,8 +34,10 @@ def task_summary(task: Task) -> dict[str, Any]:
 
 @masks.showing()
 def task_document(task: Task) -> dict[str, Any]:
-    rounds = rounds_of(load_transcript(task))
-    said = list(task.messages.filter(role__in=["user", "staff"]).select_related("author").order_by("pk"))
+    earlier = copies.inherited(task)
+    rounds = rounds_of([*earlier, *load_transcript(task)])
+    said = [each for each in earlier if isinstance(each, Message) and each.role in ("user", "staff")]
+    said += task.messages.filter(role__in=["user", "staff"]).select_related("author").order_by("pk")
     answer = answer_of(task, rounds)
     return task_summary(task) | {
         "answer": answer,
@@ -74,15 +80,23 @@ def operation_document(operation: Operation) -> dict[str, Any]:
         "allowance": operation.allowance or None,
         "on_behalf_of": operation.on_behalf_of or None,
         "comments": [{"by": str(comment.account), "text": comment.note} for comment in comments],
-        "repeats": list(operation.repeats().values_list("id", flat=True)) if around.others else [],
+        "repeats": _some_ids(operation.repeats()) if around.visible_repeats else [],
+        "repeats_total": around.visible_repeats,
         "hidden_repeats": around.hidden_repeats,
-        "related": list(operation.related().values_list("id", flat=True)) if around.others else [],
+        "related": _some_ids(operation.related()) if around.visible_related else [],
+        "related_total": around.visible_related,
         "accepted_reference": operation.accepted_reference or None,
         "overdue": operation.is_overdue,
         "settlement": jsontext.loads(operation.settlement or "null"),
         "acknowledged": operation.acknowledged_at is not None,
         "contradicted": operation.contradicted,
     }
+
+
+def _some_ids(others: QuerySet[Operation]) -> list[str]:
+    """A subject may have thousands. Those that were sent are chosen first, so that no rejected one pushes them out."""
+    chosen = others.alias(unsent=Q(dispatched_at=None)).order_by("unsent", "-id")[:MOST_LISTED]
+    return sorted(chosen.values_list("id", flat=True))
 
 
 def _message(message: Message) -> dict[str, Any]:

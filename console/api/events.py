@@ -104,6 +104,7 @@ class Feed:
             yield self._event("round", round_document(round_) | {"stop_reason": round_.stop_reason or None})
             yield from self._operations(operations)
             yield from self._results(round_.proposed)
+        sent.rounds = max(sent.rounds, last)  # A fork need not store all of its parent's rounds.
         if status and (mark := digest([status, task.ended_at and task.ended_at.isoformat()])[:8]) != sent.status:
             sent.status = mark
             yield self._event("status", status)

@@ -185,9 +185,11 @@ class Operation(BaseModel):
     allowance: str | None = Field(description="The allowance that its hook named, whether or not it sufficed.")
     on_behalf_of: str | None
     comments: list[Comment]
-    repeats: list[str]
+    repeats: list[str] = Field(description="At most 20: those that were sent, and then the newest.")
+    repeats_total: int = Field(description="How many `repeats` would hold without that limit.")
     hidden_repeats: int = Field(description="Repeats in teams that this operation's team cannot see.")
-    related: list[str] = Field(description="Operations of other tools on the same subject.")
+    related: list[str] = Field(description="Operations of other tools on the same subject. At most 20.")
+    related_total: int
     accepted_reference: str | None = Field(description="The service's reference, if it accepted the write.")
     overdue: bool
     settlement: Any = Field(description="How an accepted write ended, in the shape of a result.")

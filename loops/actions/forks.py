@@ -29,8 +29,9 @@ from loops.models import (
 )
 from loops.models.transcript import Entry, rounds_of, told
 from loops.providers.shapes import as_dict
-from loops.replay.sendable import Copier, main_conversation, spoken
+from loops.replay.sendable import main_conversation, spoken
 from loops.runner import tasks
+from loops.runner.loop.copies import Copier, is_inherited
 from loops.tools.agent import Agent
 
 log = logging.getLogger(__name__)
@@ -140,13 +141,15 @@ def start(
     task.context, task.setup = _context(actor, task, parent, agent, changes.context), AgentSnapshot.of(agent)
     _count(task, entries)
     data, words = _data(task, entries), [entry.text or "" for entry in entries]
+    own = [entry for entry in entries if not is_inherited(entry, task)]
+    size = sum(map(jsontext.byte_size, [*_data(task, own), *(entry.text or "" for entry in own)]))
     with tasks.locked(parent.pk) as parent:
         _require_content(parent)
         admit()
-        limits.admit_bytes(task.team, sum(map(jsontext.byte_size, [*data, *words])))
+        limits.admit_bytes(task.team, size)
         task.sensitive = masks.mask_of(parent).learn(agent.sensitive, *data).hear(*words).dump()
-        _save(task, entries)
-        pictures.copy(parent, task, [entry for entry in entries if isinstance(entry, Message)])
+        _save(task, own)
+        pictures.copy([each for each in kept if isinstance(each, Message) and not is_inherited(each, task)], task)
         tasks.reopen(task)
     log.info("task=%s agent=%s forked from=%s by=%s", task.pk, task.agent, parent.pk, actor.name)
     return task

@@ -60,12 +60,12 @@ def store(message: Message, uploads: Sequence[Upload]) -> None:
     Picture.objects.bulk_create(rows, ignore_conflicts=True)
 
 
-def copy(source: Task, into: Task, messages: Sequence[Message]) -> None:
-    """Give a fork the pictures of the messages that it kept."""
-    sizes = {attachment.digest: attachment.size for message in messages for attachment in message.attached}
-    if sizes:
-        limits.admit_bytes(into.team, sum(sizes.values()))
-    for digest in sizes:
+def copy(messages: Sequence[Message], into: Task) -> None:
+    """Give a fork the pictures of these messages, which it has copied."""
+    attached = {each.digest: (each.size, message.task) for message in messages for each in message.attached}
+    if attached:
+        limits.admit_bytes(into.team, sum(size for size, _ in attached.values()))
+    for digest, (_, source) in attached.items():
         Picture.objects.create(task=into, digest=digest, data=source.pictures.get(digest=digest).data)
 
 

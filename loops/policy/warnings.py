@@ -57,6 +57,10 @@ class Surroundings:
         return self.repeats - self.hidden_repeats
 
     @property
+    def visible_related(self) -> int:
+        return sum(others.number for others in self.others if not (others.is_repeat or others.is_hidden))
+
+    @property
     def sent_repeats(self) -> int:
         """Grows with each piece of news that a repeat may have run: its sending, and a contradiction after that."""
         sent = (others for others in self.others if others.is_repeat and others.state in SENT)

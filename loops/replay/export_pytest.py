@@ -15,7 +15,8 @@ from loops.providers import scripted
 from loops.providers.shapes import as_dict
 from loops.replay.made_up import calls_to, disguise
 from loops.replay.rejudge import ReplayedCall, ReplayedRound, Ruling, replay
-from loops.replay.sendable import NO_RESULT, spoken
+from loops.replay.sendable import spoken
+from loops.runner.loop.copies import NO_RESULT
 from loops.tools.agent import Agent
 
 _HEAD = '''"""A regression test made from the task {task}.

@@ -15,7 +15,8 @@ from loops.models import Attempt, Message, Proposal, Round, Task, ToolResult
 from loops.models.transcript import Entry, operation_of, result_of, told
 from loops.providers.chat_reply import listed_calls, read_call
 from loops.providers.shapes import as_dict, stored
-from loops.replay.sendable import Copier, spoken
+from loops.replay.sendable import spoken
+from loops.runner.loop.copies import Copier
 from loops.runner.loop.history import History
 from loops.tools.agent import Agent
 from loops.tools.screening import screen

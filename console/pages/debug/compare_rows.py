@@ -12,8 +12,8 @@ from loops.core.digests import digest
 from loops.core.masking import Mask
 from loops.core.vocabulary import Outcome
 from loops.models import Message, Proposal, Round, Source, Task, ToolResult
-from loops.models.transcript import Entry, load_transcript, operation_of, result_of
-from loops.replay.sendable import spoken
+from loops.models.transcript import Entry, operation_of, result_of
+from loops.runner.loop import copies
 from loops.transcripts.diff import ABSENT, Pair, Step, align, changes, differing_paths
 from loops.transcripts.wording import changes_in_wording
 
@@ -37,12 +37,12 @@ _UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 
 class Side:
     def __init__(self, task: Task, other: Task) -> None:
-        whole = load_transcript(task)
-        said = set(spoken(whole))
-        compared = [entry for entry in whole if entry in said or _is_imported_media(entry)]
+        whole = copies.load_history(task)
+        compared = [entry for entry in whole if copies.was_sent(entry) or _is_imported_media(entry)]
         entries = compared
         if other.is_eval and other.parent_id == task.pk:  # An eval asks for one turn, so later ones are no difference.
-            asked = other.messages.filter(role="user", after_round__lte=other.forked_after or 0).count()
+            said = (entry for entry in copies.load_history(other) if isinstance(entry, Message))
+            asked = sum(each.role == "user" and each.after_round <= (other.forked_after or 0) for each in said)
             opens = [at for at, entry in enumerate(entries) if isinstance(entry, Message) and entry.role == "user"]
             entries = entries[: next(iter(opens[asked:]), None)]
         self.task, self.is_cut = task, len(entries) < len(compared)

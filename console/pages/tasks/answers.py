@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from django.db.models import QuerySet, Sum
+from django.db.models import Q, QuerySet, Sum
 from django.db.models.functions import Length
 
 from loops.models import Message, Round, Task, ToolResult
+from loops.runner.loop import copies
 from loops.transcripts.answer_check import unsupported
 
 # Characters of source that opening a page may read, over all its answers. The rest are checked on demand.
@@ -19,8 +20,12 @@ class Sources:
 
     def __init__(self, task: Task, before: int) -> None:
         self._system = task.setup.value.get("system", "") if task.setup else ""
-        self._results = ToolResult.objects.filter(proposal__task=task, proposal__round__number__lt=before)
-        self._messages = Message.objects.filter(task=task, after_round__lt=before, waiting=False).exclude(role="other")
+        results, messages = Q(proposal__task=task), Q(task=task)
+        if inherited := copies.inherited_rounds(task):
+            results |= Q(proposal__task=task.parent_id, proposal__round__number__lte=inherited)
+            messages |= Q(task=task.parent_id, after_round__lt=inherited)
+        self._results = ToolResult.objects.filter(results, proposal__round__number__lt=before)
+        self._messages = Message.objects.filter(messages, after_round__lt=before, waiting=False).exclude(role="other")
 
     def size(self) -> int:
         parts: tuple[QuerySet, ...] = (self._results, self._messages)

@@ -8,9 +8,10 @@ from loops.actions.errors import NotFound
 from loops.core import jsontext
 from loops.core.completion import Picture, UserTurn
 from loops.core.masking import Mask
-from loops.models import Account, AgentSnapshot, Attempt, Message, Right, Round, Task
+from loops.models import Account, AgentSnapshot, Attempt, Message, Right, Task
 from loops.models.transcript import attach_proposals, in_order, result_of, turns
 from loops.providers import Conversation
+from loops.runner.loop import copies
 from loops.runner.loop.history import user_key
 
 
@@ -41,7 +42,8 @@ def request_for(task: Task, number: int, setup: AgentSnapshot) -> str | None:
     attach_proposals(rounds, task.proposals.filter(round__number__lt=number).select_related("result"))
     if not all(result_of(proposal) for round_ in rounds for proposal in round_.proposed):
         return None
-    entries: list[Message | Round] = in_order([*task.messages.filter(after_round__lt=number, waiting=False), *rounds])
+    own = in_order([*task.messages.filter(after_round__lt=number, waiting=False), *rounds])
+    entries = [*copies.inherited(task), *own]
     conversation = Conversation(setup.model, setup.value["system"], setup.specs, user_key(task))
     pictures: list[Picture] = []
     for turn in turns(entries, with_pictures=setup.model.vision):  # Which reasoning was sent depends on them too.

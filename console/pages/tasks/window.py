@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from django.http import QueryDict
 
 from loops.models import Task
+from loops.runner.loop import copies
 
 SIZE = 50
 LARGEST = 4 * SIZE  # A page that is being watched grows, so that nothing on it goes away.
@@ -21,6 +22,7 @@ class Window:
     total: int
     chosen: tuple[int, ...] = ()  # If only the rounds with problems are shown: those on this page.
     next_chosen: int | None = None  # And the first on the next.
+    lowest: int = 1  # An eval's fork leaves the rounds before this one with its parent.
 
     @classmethod
     def asked(cls, task: Task, query: QueryDict, problems: Sequence[int] = (), opening: str = "") -> "Window":
@@ -42,8 +44,9 @@ class Window:
             first = min(number - 2, total - SIZE + 1)
         else:
             first = 1 if task.origin == "import" else total - SIZE + 1
-        first = max(first, 1)
-        return cls(first, min(first + (LARGEST if "grow" in query else SIZE) - 1, total), total)
+        lowest = copies.inherited_rounds(task) + 1
+        first = max(first, lowest)
+        return cls(first, min(first + (LARGEST if "grow" in query else SIZE) - 1, total), total, lowest=lowest)
 
     @property
     def at_end(self) -> bool:
@@ -51,7 +54,7 @@ class Window:
 
     @property
     def is_whole(self) -> bool:
-        return self.first == 1 and self.at_end
+        return self.first == self.lowest and self.at_end
 
     @property
     def earlier(self) -> int:

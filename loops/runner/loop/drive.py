@@ -2,10 +2,11 @@
 
 from loops.core.budget import Stop
 from loops.models import AgentSnapshot, Task
-from loops.models.transcript import load_transcript, result_of
+from loops.models.transcript import result_of
 from loops.runner import messages, reads, signals
 from loops.runner.batch import answer_calls
 from loops.runner.loop.ask import ask
+from loops.runner.loop.copies import load_history
 from loops.runner.loop.history import History
 from loops.runner.run import Run
 
@@ -14,7 +15,7 @@ def drive(run: Run) -> None:
     if last := run.task.rounds.order_by("number").last():
         answer_calls(run, last)
     setup = AgentSnapshot.of(run.agent)
-    history = History(run.agent, run.task, load_transcript(run.task), is_sent=True)
+    history = History(run.agent, run.task, load_history(run.task), is_sent=True)
     while True:
         run.yield_if_interrupted()
         run.wait_for_turn()

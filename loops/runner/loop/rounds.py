@@ -10,10 +10,11 @@ from loops.core.results import Result
 from loops.core.vocabulary import Outcome, StopReason
 from loops.models import Attempt, Proposal, Round, Source, Task, ToolResult
 from loops.models.plain_sql import insert
-from loops.models.transcript import describe_call, load_transcript, rounds_of
+from loops.models.transcript import describe_call, rounds_of
 from loops.providers import wire_id
 from loops.runner import invoke, messages, reads, tasks
 from loops.runner.loop import forks
+from loops.runner.loop.copies import load_history
 from loops.runner.loop.history import History
 from loops.runner.run import Released, Run
 
@@ -100,7 +101,7 @@ def _verified(run: Run, answer: str) -> tuple[Stop, str] | None:
     """An answer that the agent's check could not pass is not presented, whatever went wrong with the check."""
     verify = run.agent.verify
     assert verify
-    accepted = [round_ for round_ in rounds_of(load_transcript(run.task)) if round_.is_accepted]
+    accepted = [round_ for round_ in rounds_of(load_history(run.task)) if round_.is_accepted]
     calls = [describe_call(proposal) for round_ in accepted for proposal in round_.proposed]
     match invoke.call(lambda: verify(calls, answer), VERIFY_SECONDS, f"{run.agent.name}.verify"):
         case invoke.Declined(code, message):
