@@ -8,6 +8,8 @@ FRAMEWORKS_INSTALL := $(FRAMEWORKS)/bin/pip $(PIP_OPTIONS) --constraint tests/fr
 PARALLEL ?= --numprocesses logical --maxprocesses 8 --dist loadfile
 # Every process that the tests start would otherwise compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
+# For each way in, in the long run of the promise's state machine.
+STORIES ?= 100
 BENCHMARKS ?= rounds processes listeners burst workers pages long_task long_page masking lint imports audit statement evals policy gate neighbours statements streaming recording
 
 .PHONY: install frameworks demo test test-all test-slow test-postgresql lint bench faults pins
@@ -58,6 +60,7 @@ lint: install
 
 faults: install
 	$(BIN)/python -m tests.faults.campaign $(ARGS)
+	PROMISE_STORIES=$(STORIES) $(BIN)/pytest -rP -o faulthandler_timeout=0 tests/promise
 
 bench: install
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name; done

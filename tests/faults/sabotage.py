@@ -13,6 +13,7 @@ def resend_unknown_writes():
         Operation.objects.filter(pk=operation.pk).update(state="approved", dispatched_at=None)
 
     mock.patch("loops.runner.writes.outcomes.doubt", resend).start()
+    mock.patch("loops.runner.writes.restore_guard.note_dispatch").start()  # It refuses a second dispatch too.
 
 
 def ignore_the_digest():
