@@ -24,7 +24,7 @@ from typing import Any
 from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 
 from loops import transcripts
-from loops.conversation import tasks_of
+from loops.conversation import conversations_of, tasks_of
 from loops.core import jsontext
 from loops.core.masking import DEFAULT, HIDDEN, Mask
 from loops.core.results import from_the_tool
@@ -93,7 +93,7 @@ def mask_of(row: Model) -> Mask:
 @as_stored()
 def build(tasks: Collection[Task]) -> dict[str, Mask]:
     """The mask of each task's conversation, by the task's id."""
-    conversations = {task.pk: tasks_of(task) for task in tasks}
+    conversations = conversations_of(tasks)
     for task in tasks:
         if task.is_eval and task.parent and not task.erased_at:  # It reads its earlier rounds from there.
             conversations[task.pk] += tasks_of(task.parent)

@@ -44,7 +44,8 @@ def without_location(data: bytes) -> bytes:
 
 def without_located_pictures(text: str) -> str:
     """Text from another program, less each picture in base64 that gives its location. We never show or send those."""
-    if not any(start in text for start in _BASE64_STARTS):
+    # Every picture's header has zeros in a row, and looking for those alone is quickest.
+    if "AAA" not in text or not any(start in text for start in _BASE64_STARTS):
         return text
     return _IN_BASE64.sub(lambda found: LEFT_OUT if _is_located(found[0]) else found[0], text)
 

@@ -68,9 +68,11 @@ class Mask:
         return cls(**sets, guesses=True, is_incomplete=known.get("incomplete", False))
 
     def dump(self) -> str:
+        if not (self.fields or self.has_values or self.is_incomplete):
+            return ""
         known = {name: sorted(getattr(self, name)) for name in _STORED} | {"incomplete": self.is_incomplete}
         known = {name: value for name, value in known.items() if value}
-        return jsontext.dumps(known) if known else ""
+        return jsontext.dumps(known)
 
     def learn(self, fields: Iterable[str] = (), *data: str | None) -> "Mask":
         """This mask, widened by some names, and by the secrets in contexts, arguments or results."""

@@ -22,9 +22,9 @@ _HARMLESS_HEADER = re.compile(
     r"(content.(type|length)|accept|user.agent|date|request.id|anthropic.(version|beta)|openai.beta|retry.after)$"
     r"|stainless|ratelimit"
 )
-# Nothing is changed under the names that these match. First a schema, whose fields are no values, and a model's odds,
-# whose tokens are words. Then what was said, and then what a tool was given.
-_NO_VALUES = re.compile(r"properties|(top_)?logprobs")
+# Nothing is changed under the names that these match. First a tool's declaration, whose fields are no values, and a
+# model's odds, whose tokens are words. Then what was said, and then what a tool was given.
+_NO_VALUES = re.compile(r"function|input_schema|properties|(top_)?logprobs")
 _CONVERSATION = re.compile(
     rf"{_NO_VALUES.pattern}|.*messages|contents?|parts|text|choices|completion|output|observation"
     r"|.*(tool|function)_?calls?|.*arguments|.*args(?<!kwargs)|.*result"
@@ -37,6 +37,7 @@ _IN_TEXT = re.compile(
       | \b(?:sk-|[sr]k_live_|AIza|gh[pos]_|xox[abp]-|hf_|gsk_)[A-Za-z0-9_-]{20,}""",
     re.VERBOSE,
 )
+_SHORTEST_WITH_ONE = 12  # Most settings are a word or two.
 _SIGNS = ("://", "sk-", "k_live_", "AIza", "ghp_", "gho_", "ghs_", "xox", "hf_", "gsk_")
 
 
@@ -62,7 +63,7 @@ def attributes_without_credentials(attributes: dict[str, Any], *, is_tool: bool)
 
 def text_without_credentials(text: str) -> str:
     """Less the keys that are known by their shape, and those in an address."""
-    if not any(sign in text for sign in _SIGNS):
+    if len(text) < _SHORTEST_WITH_ONE or not any(sign in text for sign in _SIGNS):
         return text
     return _IN_TEXT.sub(lambda found: (found["parameter"] or "") + REMOVED, text)
 

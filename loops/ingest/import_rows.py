@@ -35,7 +35,7 @@ class _FileAppender(Appender):
         self.transcript, self.entries = transcript, transcript.entries
         around = [without_credentials(transcript.envelope), transcript.request.tools]
         lines = jsontext.dumps_each([*around, *(entry_without_credentials(each.raw) for each in self.entries)])
-        self.envelope, self.tools, *self.raw = without_located_pictures("\n".join(lines)).split("\n")
+        self.envelope, self.tools, *self.raw = map(without_located_pictures, lines)
 
     def raw_json(self, message: transcripts.Message) -> str:
         return self.raw[message.index]
