@@ -84,7 +84,8 @@ def fingerprint(report: Sequence[Turn]) -> str:
 
 
 def _customers_turns(history: Sequence[Turn]) -> list[_Asked]:
-    asked, since = [], set()
+    asked = []
+    since: set[str] = set()
     for position in range(max(len(history) - MOST_TURNS, 0), len(history)):
         turn = history[position]
         if turn.is_customer:

@@ -43,7 +43,8 @@ def remember(task_ids: Sequence[str]) -> None:
     secret = PurseKey.objects.get_or_create(pk=1)[0].secret
     until = timezone.now() + REMEMBERED_FOR
     ErasedWrite.objects.bulk_create(
-        ErasedWrite(pk, _mark(secret, subject_key or repeat_key), until) for pk, subject_key, repeat_key in keys
+        ErasedWrite(operation_id=pk, mark=_mark(secret, subject_key or repeat_key), until=until)
+        for pk, subject_key, repeat_key in keys
     )
 
 

@@ -106,8 +106,9 @@ class Evidence:
         """Both sides, up to the proposal: "Yes, please" means nothing without the offer. The latest is last."""
         if self.task.is_session:
             seen = [message for message in self._reported if not self._is_unseen(message)]
-            written = [at for at, message in enumerate(seen) if message.role == "user"][-MOST_MESSAGES:]
-            return list(map(self._said, seen[written[0] if len(written) == MOST_MESSAGES else 0 :]))
+            customers = [at for at, message in enumerate(seen) if message.role == "user"]
+            start = customers[-MOST_MESSAGES] if len(customers) > MOST_MESSAGES else 0
+            return list(map(self._said, seen[start:]))
         number = self.operation.proposal.round.number
         known = self._messages.filter(waiting=False, after_round__lt=number)
         written = list(known.order_by("-id")[:MOST_MESSAGES])
