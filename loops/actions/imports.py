@@ -12,15 +12,13 @@ from loops.actions.errors import Invalid, TooLarge, require_short
 from loops.actions.tasks import MAX_REFERENCE
 from loops.core import urgency
 from loops.core.masking import DEFAULT
-from loops.core.shortening import title_of
 from loops.core.vocabulary import Status
-from loops.ingest import growing, importing
+from loops.ingest import growing, importing, recordings
 from loops.models import AnyActor, Origin, Right, Task
 from loops.models.db import writing
 from loops.models.fields import new_salt, new_task_id
 from loops.tools.agent import NAME
 from loops.transcripts import inspect_logs
-from loops.transcripts.own_words import first_words
 from loops.transcripts.source import TooLargeError
 
 AGENT = "import"
@@ -83,7 +81,7 @@ def _task(shared: Task, transcript: transcripts.Transcript) -> Task:
     task = Task.__new__(Task)
     vars(task).update(vars(shared), _state=ModelState())
     task.id, task.salt = new_task_id(), new_salt()
-    task.title = title_of(first_words(transcript.messages)) or "Imported transcript"
+    task.title = recordings.title_for(transcript.messages) or "Imported transcript"
     task.sensitive = masks.widened(DEFAULT, "", transcript.messages, is_whole=True).dump()
     task.identity = growing.identity_of(task.team, transcript.digest())
     return task

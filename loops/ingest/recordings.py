@@ -22,18 +22,18 @@ from loops.core.vocabulary import Status
 from loops.ingest.appender import Appender
 from loops.ingest.bulk import Row, insert
 from loops.ingest.models import Landmark, Recording
-from loops.insight.models import Change, Finding
-from loops.models import SYSTEM, Account, Attempt, Origin, Proposal, Task
+from loops.insight.models import Change
+from loops.models import SYSTEM, Account, Origin, Proposal, Task
 from loops.models.db import writing
 from loops.models.plain_sql import update_where
 from loops.models.tasks import RECORDINGS, session_identity
 from loops.runner import messages as new_messages
+from loops.transcripts.own_words import first_words
 from loops.transcripts.transcript import Request
 
 QUIET = timedelta(minutes=1)
 LONGEST_REQUEST = timedelta(hours=1)  # A request that has had no end for so long was lost with its process.
 LONGEST_NAME = 200
-_ABOUT_THE_REQUEST = (400, 422)
 _SEALED_AT_ONCE = 200
 _GROWING = ("title", "sensitive", "requests", "attempts", "calls", "tokens", "asking_since", "updated_at")
 
@@ -70,7 +70,7 @@ def give_name(task: Task, name: str) -> None:
 
 
 def title_for(messages: Iterable[transcripts.Message]) -> str:
-    return title_of(next((each.text for each in messages if each.role == "user" and each.text.strip()), ""))
+    return title_of(first_words(messages))
 
 
 def opened(task_id: str) -> Task | None:
@@ -113,17 +113,6 @@ def _tell_session(identity: str) -> None:
     open_writes = Proposal.objects.filter(task=OuterRef("pk"), kind="write", result=None)
     for session in Task.objects.filter(Exists(open_writes), identity=identity):
         new_messages.hear_recordings(session, patient=True)
-
-
-def fault_of(task: Task) -> Finding | None:
-    """If a recording's last request was refused: the likeliest cause among lint's findings."""
-    if not task.is_recording:
-        return None
-    last = Attempt.objects.filter(task=task, round_number=task.requests + 1).order_by("pk").last()
-    if last is None or not (last.status in _ABOUT_THE_REQUEST or task.origin == Origin.TRACES):
-        return None
-    newest = task.findings.order_by("-pk")
-    return newest.filter(severity="error").first() or newest.filter(rule="open_call").first()
 
 
 def seal_quiet() -> None:
