@@ -115,11 +115,12 @@ def gate(tool, order, **more):
     worker.work(made["task"])
 
 
-def record(asker, session, text):
-    """What the recording proxy does with one request and its reply."""
+def record(asker, session, text, arguments):
+    """What the recording proxy does with one request, and with a reply that proposes a refund."""
     caller, now = recording.Caller(asker.account, agent_registry.agents()["desk"]), timezone.now()
     body = {"model": "m", "messages": [{"role": "user", "content": text}]}
-    reply = {"choices": [{"finish_reason": "stop", "message": {"role": "assistant", "content": "I will ask."}}]}
+    call = {"id": "1", "type": "function", "function": {"name": "refund", "arguments": arguments}}
+    reply = {"choices": [{"finish_reason": "tool_calls", "message": {"role": "assistant", "tool_calls": [call]}}]}
     request = recording.read_request(caller, "chat/completions", json.dumps(body).encode())
     begun = recording.begin(caller, request, session, now, patient=False)
     recording.finish(caller, request, begun, Ending(now, timezone.now(), 200, json.dumps(reply).encode()))
@@ -129,7 +130,7 @@ def record(asker, session, text):
 def leave_later_work(reader):
     """What the first release could not store."""
     asker = Actor(accounts.find("asker"))
-    record(asker, "gated", "The teapot came cracked.")
+    record(asker, "gated", "The teapot came cracked.", '{"order": "gated", "amount": 30, "card": "4111-1111"}')
     gate("refund", "gated", amount=30, card="4111-1111")
     gate("voucher", "voucher", amount=150)
     gate("refund", "unanswered-AB7", amount=30, card="4111-1111")

@@ -141,7 +141,7 @@ def test_sessions_spends_holds_and_accepted_writes_go_on(old):
         return caller.post("/agents/desk/calls", json=body | {"arguments": json.dumps({"order": order, **more})}).json()
 
     approve(calls["gated"])
-    again = caller.post("/agents/desk/calls?wait=60", json=calls["gated"]["body"]).json()
+    again = caller.post("/agents/desk/calls?wait=30", json=calls["gated"]["body"]).json()
     assert (again["id"], again["outcome"]) == (calls["gated"]["id"], "succeeded")
 
     assert operation(new_call("voucher", "too-much", amount=51))["state"] == "pending"
