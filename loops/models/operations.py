@@ -291,6 +291,11 @@ class Operation(Terms):
         return self.state == State.APPROVED and self.by_policy and self.turn_came_at is None
 
     @property
+    def is_asked_again(self) -> bool:
+        """It is not if people are being asked for the first time, because policy has stepped aside."""
+        return self.state == State.PENDING and self.reason not in ("", self.why_people)
+
+    @property
     def claimable_since(self) -> datetime | None:
         """Of a by_caller write that waits for nothing but its caller."""
         if not self.by_caller or self.state != State.APPROVED:

@@ -79,9 +79,7 @@ class Evidence:
 
     @property
     def asked_again(self) -> str:
-        """Why it is, unless people are being asked for the first time, in policy's place."""
-        operation = self.operation
-        return operation.reason if operation.state == State.PENDING and operation.reason != operation.why_people else ""
+        return self.operation.reason if self.operation.is_asked_again else ""
 
     @cached_property
     def revisions(self) -> list[Revision]:

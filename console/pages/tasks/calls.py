@@ -97,6 +97,10 @@ class Call:
                 else Verdict("plain", "Recorded")
             )
         if not result:
+            if self.write and self.write.operation.waits_its_turn:
+                return Verdict(
+                    "plain", "Not run yet", "It is sent if the earlier writes happen, or else people decide."
+                )
             waiting = _WITHOUT_RESULT.get(self.write.operation.state) if self.write else None
             if self.write and self.write.operation.by_caller:
                 waiting = _IN_THE_CALLER.get(self.write.operation.state, waiting)
