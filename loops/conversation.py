@@ -98,11 +98,18 @@ def gated_calls(recording: Task, session: Task) -> dict[int, int]:
     return {recorded.pk: gated.pk for recorded, gated in _pairs(recording, session).items()}
 
 
+def tool_meant_by(name: str, tools: Collection[str]) -> str | None:
+    """MCP clients put the server's name before a tool's, so a model may know `refund` as `mcp__desk__refund`."""
+    fitting = [tool for tool in tools if name == tool or name.endswith((f"_{tool}", f"-{tool}", f".{tool}"))]
+    return max(fitting, key=len, default=None)
+
+
 def _pairs(recording: Task, session: Task) -> dict[_Call, _Call]:
     """Each call is paired once, in order."""
     recorded, gated = _calls_of(recording), _calls_of(session)
+    tools = {call.tool for call in gated}
     pairs: dict[_Call, _Call] = {}
-    for key_of in _PAIRED_BY:
+    for key_of in (*_PAIRED_BY, lambda call: (tool_meant_by(call.tool, tools), call.arguments)):
         free: dict[Hashable, deque[_Call]] = defaultdict(deque)
         taken = set(pairs.values())
         for call in gated:
@@ -148,7 +155,10 @@ def read_report(session: Task, history: Sequence[Turn], *, may_be_old: bool) -> 
     comparison = histories.compare([each.turn for each in stored], history, may_be_old=may_be_old)
     brought_by = histories.fingerprint(history)
     new = [_message(session, history[position], brought_by) for position in comparison.new]
-    if comparison.last_shared is None or any(message.role == "user" for message in new):
+    # Known words that come alone count as said again, but they may as well come from a caller that is behind.
+    is_alone = sum(turn.is_customer for turn in history) == 1
+    is_ahead = not is_alone and any(message.role == "user" for message in new)
+    if comparison.last_shared is None or is_ahead:
         return Report(new, None)
     later = stored[comparison.last_shared + 1 :]
     return Report(new, next((each.pk for each in later if each.turn.is_customer and not each.was_seen), None))

@@ -70,11 +70,11 @@ def compare(known: Sequence[Turn], report: Sequence[Turn], *, may_be_old: bool) 
     if brought and (may_be_old or len(theirs) > 1):
         return Comparison([], brought[-1])
     run = _last_shared_run(ours, theirs)
-    if run and not may_be_old and _is_said_again(run, ours, theirs):
-        run = None
     if run is None:
         return Comparison(_new_without_overlap(report, theirs, is_first=not ours), None)
     last_known, last_reported = ours[run.in_known].position, theirs[run.in_report].position
+    if not may_be_old and _is_said_again(run, ours, theirs):
+        return Comparison(_new_without_overlap(report, theirs, is_first=False), last_known)
     lags = run.in_known < len(ours) - 1 and run.in_report == len(theirs) - 1
     return Comparison([] if lags else _new_after(known[last_known + 1 :], report, last_reported + 1), last_known)
 

@@ -45,4 +45,5 @@ def _setting_of(request: Request) -> Setting:
 def _writes(request: Request, agent: ExternalAgent) -> bool:
     """Whether it offers one of the agent's writes, or has called one."""
     names = {*(request.transcript.request.tools or ()), *(call.tool for call in request.transcript.calls)}
-    return any(tool.kind == "write" and tool.name in names for tool in agent.tools.values())
+    writes = [tool.name for tool in agent.tools.values() if tool.kind == "write"]
+    return any(conversation.tool_meant_by(name, writes) for name in names)

@@ -194,3 +194,36 @@ def test_traces_count_the_customer_and_neither_a_sub_agent_nor_a_title(desk, dan
     dana.export(trace.spans)
     weave()
     assert now(operation).state == "pending"
+
+
+OVER_MCP = "mcp__desk__ship"  # An MCP client puts its name for the server before the name of each tool.
+MCP_PROPOSAL = propose(call(OVER_MCP, SHIP, call_id="unknown to the gate"))
+MCP_TOOLS = [{"type": "function", "function": {"name": OVER_MCP, "parameters": {"type": "object"}}}]
+
+
+def test_a_late_recording_of_a_prefixed_tool_clears_nothing(desk, dana):  # noqa: F811
+    operation = approved(desk)
+    dana.chat(ASKED, MCP_PROPOSAL, SESSION)
+    assert now(operation).state == "approved"
+
+
+def test_a_late_recording_of_a_prefixed_tool_does_not_answer_a_rejection(desk, dana):  # noqa: F811
+    desk.reject(rejected := desk.ask("s", "ship", SHIP))
+    desk.get(rejected)
+    dana.chat(ASKED, MCP_PROPOSAL, SESSION)
+    assert desk.operation(desk.ask("e", "email", {"text": "It is on its way."})).state == "pending"
+
+
+def test_a_title_that_is_asked_for_first_does_not_hide_the_customer_of_an_agent_with_prefixed_tools(desk, dana):  # noqa: F811
+    dana.chat([system("Give this a title."), user("Title for: teapot")], answer("Teapot trouble"), SESSION)
+    dana.chat(ASKED, MCP_PROPOSAL, SESSION, tools=MCP_TOOLS)
+    operation = approved(desk)
+    history = [*ASKED, said(MCP_PROPOSAL), result("unknown to the gate", "pending"), *RETRACTED[1:]]
+    dana.chat(history, answer("As you wish."), SESSION, tools=MCP_TOOLS)
+    assert now(operation).state == "pending"
+
+
+def test_policy_does_not_take_a_lone_earlier_turn_for_the_latest_message(desk):
+    desk.ask("r", "get_order", {"order_id": "A1"}, messages=[user("Hello."), *RETRACTED])
+    email = desk.operation(desk.ask("e", "email", {"text": "It is on its way."}, messages=ASKED))
+    assert email.why_people == "The model proposed it without having seen the latest message."
