@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
-from loops.actions import access, limits
-from loops.actions.errors import NotFound, TooMany
+from loops.actions import access, limits, reports
+from loops.actions.errors import NotFound, TooLarge, TooMany
 from loops.ingest import exchanges, otlp, provider_ids, spans
 from loops.ingest.bodies import Ending, Request, read_reply
 from loops.ingest.bulk import Row, insert
@@ -57,9 +57,14 @@ def read_request(caller: Caller, path: str, body: bytes) -> Request:
 
 
 def begin(caller: Caller, request: Request, session: str, at: datetime, *, patient: bool) -> exchanges.Begun:
-    with writing(durable=False):
-        begun = exchanges.begin(request, caller.account, caller.agent, session, at, patient)
-        limits.admit_bytes(caller.agent.team or "", begun.size)
+    try:
+        with writing(durable=False):
+            begun = exchanges.begin(request, caller.account, caller.agent, session, at, patient)
+            limits.admit_bytes(caller.agent.team or "", begun.size)
+    except TooLarge:
+        if session:
+            reports.note_unrecorded(caller.account, caller.agent.name, session, request.turns)
+        raise
     return begun
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from loops import conversation, masks, transcripts
@@ -10,7 +11,7 @@ from loops.actions.errors import Invalid, TooLarge
 from loops.actions.messages import noting_refusal
 from loops.core.histories import Turn
 from loops.core.jsontext import byte_size
-from loops.models import Actor, Origin, Task
+from loops.models import Account, Actor, Origin, Task
 from loops.runner import messages, tasks
 from loops.transcripts.readers.parts import mapping, string
 
@@ -49,9 +50,18 @@ def read_history(reported: Any) -> History:
     except (transcripts.UnreadableError, RecursionError) as error:
         raise Invalid(f"The messages cannot be read as a conversation: {error}") from None
     _require_few(len(turns))
-    spoken = (turn for turn in turns if turn.role in ("user", "assistant") and not turn.sub_agent)
-    said = [Turn(turn.role == "user", _words_of(turn), _id_of(turn)) for turn in spoken if _words_of(turn).strip()]
-    return History(said, [message for turn in turns for message in turn.messages])
+    return History(_said_in(turns), [message for turn in turns for message in turn.messages])
+
+
+def note_unrecorded(account: Account, agent_name: str, session_name: str, turns: Sequence[transcripts.Turn]) -> None:
+    """A request was not recorded, for a limit. If the customer says something new in it, approvals cannot stand."""
+    found = Task.objects.session(Origin.GATE, account, agent_name, session_name)
+    if found is None:
+        return
+    with tasks.locked(found.pk) as session:
+        new = conversation.read_report(session, _said_in(turns), may_be_old=True).new
+        if session.is_under_way and any(message.role == "user" for message in new):
+            messages.note_refused(session)
 
 
 def hear(session: Task, history: History, *, may_be_old: bool) -> conversation.Report:
@@ -88,6 +98,11 @@ def _store(session: Task, report: conversation.Report) -> None:
 def _require_few(count: int) -> None:
     if count > MOST_MESSAGES:
         raise TooLarge(f"There are {count:,} messages, and the limit is {MOST_MESSAGES:,}. Send only the latest.")
+
+
+def _said_in(turns: Sequence[transcripts.Turn]) -> list[Turn]:
+    spoken = (turn for turn in turns if turn.role in ("user", "assistant") and not turn.sub_agent)
+    return [Turn(turn.role == "user", _words_of(turn), _id_of(turn)) for turn in spoken if _words_of(turn).strip()]
 
 
 def _words_of(turn: transcripts.Turn) -> str:

@@ -13,6 +13,7 @@ from tests.recording.conftest import dana, failures, outsider, running_upstream,
 from tests.recording.support import Trace, call_part, result, result_part, said, text_part, user, weave
 from tests.support.bank import Bank
 from tests.support.office import ask, now, words
+from tests.support.product import eventually
 from tests.support.provider import answer, propose
 
 SESSION, SHIP = "ticket-7", {"order_id": "A1", "boxes": 2}
@@ -227,3 +228,16 @@ def test_policy_does_not_take_a_lone_earlier_turn_for_the_latest_message(desk):
     desk.ask("r", "get_order", {"order_id": "A1"}, messages=[user("Hello."), *RETRACTED])
     email = desk.operation(desk.ask("e", "email", {"text": "It is on its way."}, messages=ASKED))
     assert email.why_people == "The model proposed it without having seen the latest message."
+
+
+def test_a_message_that_cannot_be_recorded_for_the_storage_limit_clears_the_approval(desk, dana, failures, settings):  # noqa: F811
+    dana.chat(ASKED, PROPOSAL, SESSION)
+    operation = approved(desk)
+    settings.TEAM_STORED_BYTES = 1
+    for history, state in [(WAITING, "approved"), ([*WAITING, *RETRACTED[1:]], "pending")]:
+        body = {"model": "m", "messages": history}
+        dana.post("chat/completions", body, answer("As you wish."), Countersign_Session=SESSION)
+        eventually(lambda: failures["storage_limit"])
+        failures["storage_limit"] -= 1
+        assert now(operation).state == state
+    assert "refused for a limit" in operation.reason
