@@ -13,7 +13,7 @@ from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.jsontext import byte_size
 from loops.core.masking import HIDDEN
 from loops.core.vocabulary import UNDISPATCHED, State
-from loops.models import Actor, Operation, Right, Verdict
+from loops.models import Actor, Operation, Right, Verdict, WriteSwitch
 from loops.models.review import Review
 from loops.policy import rights
 from loops.runner import agent_registry, tasks
@@ -68,6 +68,7 @@ def withdraw(actor: Actor, operation_id: str, digest: str) -> Operation:
 def reject(actor: Actor, operation_id: str, digest: str, reason: str) -> Operation:
     with changing(find_decidable(actor, operation_id)) as operation:
         _require_as_shown(operation, digest)
+        _require_known_not_run()
         require_text("reason", reason, MAX_NOTE)
         operations.reject(operation, actor, reason)
     return operation
@@ -77,6 +78,7 @@ def send_back(actor: Actor, operation_id: str, digest: str, message: str) -> Ope
     """End it with a question or a correction for the model, which may propose it again."""
     with changing(find_decidable(actor, operation_id)) as operation:
         _require_as_shown(operation, digest)
+        _require_known_not_run()
         require_text("message", message, MAX_NOTE)
         operations.send_back(operation, actor, message)
     return operation
@@ -153,6 +155,12 @@ def _require_as_shown(operation: Operation, digest: str, states: frozenset[State
     if digest != operation.digest:
         cause = cause_of_revision(operation)
         raise Conflict(f"This is not the present version of the request. {cause} Read it again.".replace("  ", " "))
+
+
+def _require_known_not_run() -> None:
+    """To turn a write down tells the model that it never ran, which a database that has gone back cannot know."""
+    if WriteSwitch.objects.exclude(needs_restore="").exists():
+        raise Conflict(f"This may have run already, so it cannot be turned down. {WriteSwitch.why_paused()}")
 
 
 def _unmasked(operation: Operation, text: str) -> str:

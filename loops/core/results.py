@@ -20,7 +20,7 @@ _ENCODER = simplejson.JSONEncoder(
     allow_nan=False,
     use_decimal=False,
     namedtuple_as_object=False,
-    encoding=None,
+    encoding=None,  # type: ignore[arg-type]  # The stubs lack None, which leaves bytes to `default`.
 )
 
 

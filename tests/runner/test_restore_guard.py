@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 from django.db import connection
 
-from loops.actions import restore, switch
+from loops.actions import decisions, restore, switch
 from loops.actions.errors import Conflict
 from loops.models import SYSTEM, Operation, WriteSwitch
 from loops.runner.writes import restore_guard
@@ -25,6 +25,7 @@ def data_folder(settings, tmp_path):
 def undone():
     """Whatever happens in the block, the tables are afterwards as they were before it."""
     tables = connection.introspection.django_table_names(only_existing=True)
+    tables.remove("insight_document")  # PostgreSQL computes one of its columns, and nothing is indexed here anyway.
     with connection.cursor() as cursor:
         for table in tables:
             cursor.execute(f"CREATE TABLE before_{table} AS SELECT * FROM {table}")
@@ -69,6 +70,9 @@ def test_a_log_that_has_grown_past_the_note_again_is_still_caught(engine, bank):
         engine.actor(f"new{number}", "operator")
     restore_guard.check_at_start()
     assert WriteSwitch.is_paused()
+    for turn_down in (decisions.reject, decisions.send_back):
+        with pytest.raises(Conflict, match="may have run already"):
+            turn_down(engine.actor("approver"), operation.pk, operation.digest, "No.")
 
 
 def test_a_copy_from_before_the_last_restore_is_caught(engine, bank):
