@@ -120,7 +120,8 @@ def retry(actor: Actor, task_id: str) -> Task:
     """Ask the model again from where the task stopped. Every result stands, so no tool runs again."""
     found = find_steerable(actor, task_id)
     _require_same_team(found)
-    _require_same_context(actor, found)
+    if not (found.is_session or found.ran_elsewhere):
+        _require_same_context(actor, found)
     with tasks.locked(task_id) as task:
         _require_content(task)
         if task.stop_reason not in RETRYABLE_STOPS:

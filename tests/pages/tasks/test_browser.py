@@ -11,7 +11,7 @@ from loops import Budget
 from loops.actions import decisions, imports, switch
 from loops.models import SYSTEM, Task
 from tests.providers.loopback import DONE, delta, fragment
-from tests.support.bank import order_call, raises, refund_call
+from tests.support.bank import Bank, order_call, raises, refund_call
 from tests.support.pages import assert_accessible
 from tests.support.product import eventually
 from tests.support.provider import answer, call, completion, http_error, propose
@@ -121,7 +121,7 @@ def test_updates_keep_what_was_typed_and_opened_and_stop_with_the_task(engine, b
     page.keyboard.type(".")
     expect(reason).to_have_value("Half a thought.")
 
-    engine.approve(edited)
+    engine.approve(edited, by="second")
     expect(page.locator("#status")).to_have_text("Completed")
     page.keyboard.type(" Just")
     expect(page.get_by_label("This text was not sent")).to_have_value("Half a thought. Just")
@@ -216,7 +216,8 @@ def test_a_link_to_a_round_outside_the_window_finds_it(engine, bank, visit, monk
     expect(visit(f"/tasks/{task.pk}/#call-4-1").locator("#call-4-1:target")).to_be_in_viewport()
 
 
-def test_everything_works_without_script(engine, bank, visit):
+def test_everything_works_without_script(engine, visit):
+    engine.serve(*Bank(self_approval=True).tools)
     page = visit("/tasks/new/", java_script_enabled=False)
     engine.provider.script += [propose(refund_call()), answer("Refunded.")]
     page.get_by_label("Message").fill("Refund A1.")
