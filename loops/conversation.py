@@ -20,7 +20,7 @@ from loops.core import histories
 from loops.core.arguments import plain_arguments
 from loops.core.digests import digest
 from loops.core.histories import MOST_TURNS, Aside, Turn
-from loops.models import Message, Proposal, Task
+from loops.models import Message, Origin, Proposal, Task
 
 # Which tasks.
 
@@ -186,6 +186,8 @@ def unheard_in_recordings(session: Task, *, patient: bool = False) -> list[Messa
         for each in new:
             message = _message(session, each.turn, brought_by)
             message.said_after, message.created_at = _place_among_calls(each, pairs), each.at
+            if message.said_after is None and recording.origin == Origin.PROXY:
+                message.said_after = _place_by_time(each, pairs, session)
             unheard.append(message)
         known += [each.turn for each in new]
     return unheard
@@ -226,6 +228,14 @@ def _place_among_calls(said: RecordedTurn, pairs: dict[_Call, _Call]) -> int | N
     before = [gated.round_number for recorded, gated in pairs.items() if recorded.round_number <= said.after_round]
     after = [gated.round_number for recorded, gated in pairs.items() if recorded.round_number > said.after_round]
     return max([min(after) - 1, *before]) if after else None
+
+
+def _place_by_time(said: RecordedTurn, pairs: dict[_Call, _Call], session: Task) -> int | None:
+    """The proxy's times are our own. A call that came later has seen the words, unless the recording says otherwise."""
+    paired = max((gated.round_number for gated in pairs.values()), default=0)
+    later = session.rounds.filter(number__gt=paired, created_at__gt=said.at).order_by("number")
+    first = later.values_list("number", flat=True).first()
+    return None if first is None else first - 1
 
 
 def _has_unpaired_write(session: Task, pairs: dict[_Call, _Call]) -> bool:

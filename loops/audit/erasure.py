@@ -31,7 +31,7 @@ CONTENT: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
     (Proposal, "task_id", ("call_id", "arguments")),
     (ToolResult, "proposal__task_id", ("text", "trace")),
     (Operation, "task_id", (*_TERMS, "late_result", "trace", "subject_key", "repeat_key", "logged_keys")),
-    (Operation, "task_id", ("accepted_reference", "settlement")),
+    (Operation, "task_id", ("accepted_reference", "settlement", "proposed_key")),
     (Revision, "operation__task_id", _TERMS),
     (Decision, "operation__task_id", ("note", "warnings")),
 )

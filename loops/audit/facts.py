@@ -201,6 +201,7 @@ def progress_notes(operation: Operation) -> tuple[str, str]:
         operation,
         *(operation.reason, operation.late_result, *keys),
         **{name: getattr(operation, name) for name in ("spend", "why_people", "accepted_reference", "settlement")},
+        proposed_key=operation.proposed_key,
     )
 
 

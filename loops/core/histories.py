@@ -12,7 +12,7 @@ turn is new, because a needless second look costs less than a missed "Do not ref
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -59,6 +59,7 @@ class _Run(NamedTuple):
     score: int
     in_known: int
     in_report: int
+    length: int
 
 
 def compare(known: Sequence[Turn], report: Sequence[Turn], *, may_be_old: bool) -> Comparison:
@@ -103,16 +104,30 @@ def _words(turn: Turn) -> str:
 
 def _last_shared_run(ours: list[_Asked], theirs: list[_Asked]) -> _Run | None:
     """The best run, and then the best of what follows it in both, since either side may hold turns of its own."""
-    runs = [run for run in _runs(ours, theirs) if run.score > 0]
-    last = None
+    every = [run for run in _runs(ours, theirs) if run.score > 0]
+    runs, last = every, None
     while runs:
         # Of equal runs, take the one that is latest in what we know and leaves most of the report new.
         last = best = max(runs, key=lambda run: (run.score, run.in_known, -run.in_report))
         runs = [run for run in runs if run.in_known > best.in_known and run.in_report > best.in_report]
-    return last
+    return last and (_run_before_insertion(last, every, ours, theirs) or last)
 
 
-def _runs(ours: list[_Asked], theirs: list[_Asked]) -> Iterator[_Run]:
+def _run_before_insertion(last: _Run, runs: list[_Run], ours: list[_Asked], theirs: list[_Asked]) -> _Run | None:
+    """Some agents end every request with the same reminder. What the customer says then comes in before the reminder,
+    between two turns that were neighbours, and all is new from there on."""
+    before_ours, before_theirs = last.in_known - last.length, last.in_report - last.length
+    if last.in_known != len(ours) - 1:
+        return None
+    earlier = [run for run in runs if run.in_known == before_ours and run.in_report < before_theirs]
+    known_words = {turn.words for turn in ours}
+    for run in sorted(earlier, key=lambda run: -run.in_report):
+        if any(turn.words not in known_words for turn in theirs[run.in_report + 1 : before_theirs + 1]):
+            return run
+    return None
+
+
+def _runs(ours: list[_Asked], theirs: list[_Asked]) -> list[_Run]:
     candidates = defaultdict(list)
     for index, turn in enumerate(ours):
         candidates["words", turn.words].append(index)
@@ -120,15 +135,14 @@ def _runs(ours: list[_Asked], theirs: list[_Asked]) -> Iterator[_Run]:
             candidates["id", turn.id].append(index)
     # Some frameworks make up new ids for every report, so ids decide only if one of them is known.
     ids_last = any(("id", turn.id) in candidates for turn in theirs)
-    scores: dict[tuple[int, int], int] = {}
+    runs: dict[tuple[int, int], _Run] = {}
     for in_report, turn in enumerate(theirs):
         for in_known in {*candidates.get(("words", turn.words), ()), *candidates.get(("id", turn.id), ())}:
             score = _likeness(ours[in_known], turn, ids_last=ids_last, is_latest=in_report == len(theirs) - 1)
             if score is not None:
-                scores[in_known, in_report] = scores.get((in_known - 1, in_report - 1), 0) + score
-    for (in_known, in_report), score in scores.items():
-        if (in_known + 1, in_report + 1) not in scores:
-            yield _Run(score, in_known, in_report)
+                so_far = runs.pop((in_known - 1, in_report - 1), _Run(0, 0, 0, 0))
+                runs[in_known, in_report] = _Run(so_far.score + score, in_known, in_report, so_far.length + 1)
+    return list(runs.values())
 
 
 def _likeness(ours: _Asked, theirs: _Asked, *, ids_last: bool, is_latest: bool) -> int | None:

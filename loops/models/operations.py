@@ -111,7 +111,8 @@ class Operation(Terms):
     repeatable = models.BooleanField(default=False)  # Its tool is declared so, and it has no amount.
     subject_key = models.CharField(max_length=64, blank=True)  # A digest of the subject's name and value.
     repeat_key = models.CharField(max_length=64)  # Of the tool and the subject, or else the arguments.
-    # If a migration has replaced those two: what they were, which is what the log has until the next move.
+    proposed_key = models.CharField(max_length=64, blank=True)  # Its first repeat_key, if an edit has changed that.
+    # If a migration has replaced the two keys: what they were, which is what the log has until the next move.
     logged_keys = models.CharField(max_length=129, blank=True)
     claim = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (the hold_key, while held)
     authors = models.TextField(blank=True)  # The keys of the accounts that have had a hand in it, as " 3 7 ".
@@ -183,6 +184,7 @@ class Operation(Terms):
             models.Index(fields=["escalate_at"], name="operation_escalates", condition=Q(escalate_at__isnull=False)),
             models.Index(fields=["state", "retry_at"], name="operation_hooks_due", condition=Q(retry_at__isnull=False)),
             models.Index(fields=["repeat_key"], name="operation_repeats"),
+            models.Index(fields=["proposed_key"], name="operation_as_proposed", condition=Q(proposed_key__gt="")),
             models.Index(fields=["created_at"], name="operation_by_start"),
             models.Index(folded("on_behalf_of"), name="operation_on_behalf", condition=~Q(on_behalf_of="")),
             models.Index(fields=["ended_at"], name="operation_by_end"),
@@ -247,7 +249,8 @@ class Operation(Terms):
         """A filter for the operations that count as its repeats. In a session, see `GateCall.twins`."""
         if self.subject_key and not self.repeatable:
             return Q(subject_key=self.subject_key, tool=self.tool)
-        same = Q(repeat_key=self.repeat_key)
+        # The second test lets the database use the index, which leaves out the writes that nobody edited.
+        same = Q(repeat_key=self.repeat_key) | (Q(proposed_key=self.repeat_key) & Q(proposed_key__gt=""))
         if self.task.is_session:
             same |= Q(proposal_id__in=GateCall.objects.get(proposal_id=self.proposal_id).twins)
         return same

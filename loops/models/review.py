@@ -97,7 +97,9 @@ class Review:
         operation = self.operation
         batch = list(batches.other_writes(operation).values_list("pk", flat=True))
         others = [each for writes, is_repeat in self._alike for each in self._in_kinds(writes, is_repeat, batch)]
-        around = Surroundings(others, unknown_names=self._unknown_names())
+        around = Surroundings(
+            others, has_missed_message=operation.task.has_missed_message, unknown_names=self._unknown_names()
+        )
         if not batch:
             return around
         changed = Q(editor__isnull=False) | Q(reason=VALUES_CHANGED, carried_from=None)

@@ -42,6 +42,7 @@ class Surroundings:
     others: Sequence[Others] = ()
     earlier_failed: int = 0  # Writes before it in its batch that did not happen.
     earlier_edits: int = 0  # Changes to what the writes before it in its batch run with.
+    has_missed_message: bool = False  # The conversation's latest message was refused for a limit.
     unknown_names: Sequence[str] = ()  # It was asked for on behalf of these, who have no account and so are not barred.
 
     @property
@@ -79,7 +80,8 @@ class Surroundings:
         """Changes whenever `cautions` would, or what they lead to."""
         counts = [self._count(phase, repeats=r) for r in (True, False) for phase in ("waiting", "sent", "void")]
         elsewhere = [self.hidden_repeats, self.accepted_elsewhere]
-        return digest([salt, counts, elsewhere, self.earlier_failed, self.earlier_edits, *self.unknown_names])[:32]
+        earlier = [self.earlier_failed, self.earlier_edits]
+        return digest([salt, counts, elsewhere, earlier, self.has_missed_message, *self.unknown_names])[:32]
 
     def cautions(self) -> Iterator[Caution]:
         repeat = "This may be a repeat."
@@ -106,6 +108,10 @@ class Surroundings:
             yield Caution("batch", "An earlier write of this reply did not happen.", check)
         if self.earlier_edits:
             yield Caution("batch", "An earlier write of this reply was edited.", check)
+        if self.has_missed_message:
+            yield Caution(
+                "", "The latest message is missing here.", "It was past a limit. Read it where it was written."
+            )
         for name in self.unknown_names:
             text = f"It was asked for on behalf of “{name}”. If that is you, leave it to a colleague."
             yield Caution("", "No account has the name that was given.", text)

@@ -19,7 +19,7 @@ Groups = str | Iterable[str] | None
 class World:
     def __init__(self) -> None:
         self._skipped = timedelta()
-        Operation.objects.exclude(repeat_key="").update(repeat_key="", subject_key="", claim=None)
+        Operation.objects.exclude(repeat_key="").update(repeat_key="", proposed_key="", subject_key="", claim=None)
         PurseKey.objects.all().delete()  # Under a new key, every allowance is unused.
         Account.objects.update(groups=[])
 

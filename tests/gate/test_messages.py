@@ -161,6 +161,13 @@ def test_a_side_request_is_no_message_and_hides_none(engine, desk, dana, side): 
     assert now(operation).state == "pending"
 
 
+def test_a_call_has_seen_what_the_proxy_stored_before_it_though_the_session_lacks_it(desk, dana):  # noqa: F811
+    dana.chat(ASKED, answer("One moment."), SESSION)
+    operation = approved(desk)
+    operation.task.messages.all().delete()  # As in a session from before the upgrade.
+    assert desk.claim(operation.proposal.gate.pk).state == "dispatched"
+
+
 def test_a_recorded_first_message_that_holds_the_time_is_not_new_each_time(desk, dana):  # noqa: F811
     dana.chat([user("It is 10:00."), *ASKED], PROPOSAL, SESSION)
     operation = approved(desk)

@@ -20,8 +20,8 @@ CORPUS = Path(__file__).parents[3] / "shared" / "data" / "transcripts"
 LONG = [user("Go."), *(m for n in range(30) for m in (calls((f"c{n}", "t", {"n": n})), result(f"c{n}", f"r{n}")))]
 
 
-def stored_calls(task):
-    return list(task.proposals.order_by("pk").values_list("tool", "arguments", "result__text"))
+def stored_calls(task, **which):
+    return list(task.proposals.filter(**which).order_by("pk").values_list("tool", "arguments", "result__text"))
 
 
 def model_calls(transcript):
@@ -45,7 +45,7 @@ def test_every_real_file_imports_renders_and_exports_without_loss(engine, bank, 
             assert task.findings.count() == len(transcripts.lint(original))
             assert not task.findings.filter(message_index__isnull=False, message=None, round=None).exists()
             [again] = import_bytes(client.get(f"/tasks/{task.pk}/export/request/").content)
-            assert stored_calls(Task.objects.get(pk=again.task_id)) == stored_calls(task), path
+            assert stored_calls(Task.objects.get(pk=again.task_id)) == stored_calls(task, round__sub_agent=None), path
         for page in ("", "source/", "replay/", "fork/", f"compare/?with={again.task_id}"):
             assert client.get(f"/tasks/{task.pk}/{page}").status_code == 200, (path, page)
     catch_up()

@@ -218,6 +218,14 @@ def test_with_no_subject_only_the_first_of_its_tool_in_the_conversation_goes_by_
     assert chat().write("payout", order_id="B", amount=40, reason="Broken.").state == "succeeded"
 
 
+def test_the_arguments_that_a_person_cut_down_are_not_new_in_another_conversation(engine, chat):
+    ticket = chat()
+    ticket.write("payout", order_id="B", amount=1)
+    ticket.say("More.")
+    object_to(engine, ticket.write("payout", order_id="C", amount=40), "edit")
+    assert chat().write("payout", order_id="C", amount=40).why_people == "It may be a repeat."
+
+
 def test_an_equal_write_with_no_subject_waits_while_the_first_is_unknown(engine, store, chat):
     first = engine.approve(chat().write("payout", order_id="A", amount=666))
     second = engine.approve(chat().write("payout", order_id="A", amount=666))

@@ -256,6 +256,8 @@ def _next_revision(operation: Operation, terms: dict[str, Any]) -> Revision:
 def _revise(operation: Operation, how: Move, terms: dict[str, Any], actor: AnyActor, **changes: Any) -> None:
     """New terms, which wait for people."""
     keys: dict[str, Any] = {name: terms.pop(name) for name in (*_KEYS, "rules") if name in terms}
+    if keys.get("repeat_key", operation.repeat_key) != operation.repeat_key:  # What was cut down must not pass as new.
+        keys["proposed_key"] = operation.proposed_key or operation.repeat_key
     vars(operation).update(keys)
     revision = _next_revision(operation, terms)
     revision.editor = actor.account if how == Move.EDIT else None
