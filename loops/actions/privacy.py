@@ -34,6 +34,7 @@ class Plan:
     waiting_spans: int
     branches: list[Task]  # They stay, unless they are asked for too.
     obstacle: str | None
+    has_own_tasks: bool  # If not, `tasks` are only forks of those in `sharing`, and there is nothing to export.
 
 
 def find(actor: Actor, *, task_id: str = "", reference: str = "") -> list[Task]:
@@ -48,11 +49,13 @@ def find(actor: Actor, *, task_id: str = "", reference: str = "") -> list[Task]:
 def plan_erasure(actor: Actor, *, task_id: str = "", reference: str = "") -> Plan:
     """A reference may have no task of its own, and yet have spans."""
     access.require(actor, Right.MANAGE)
-    found = reach.of(_ids_of(task_id, reference), "" if task_id else reference)
+    ids = _ids_of(task_id, reference)
+    found = reach.of(ids, "" if task_id else reference)
     if not (found.tasks or found.has_spans()):
         raise _not_found(task_id)
     branches = reach.branches_of(found.task_ids)
-    return Plan(found.tasks, found.sharing, found.count_waiting_spans(), branches, obstacles.to_erasure(found))
+    obstacle = obstacles.to_erasure(found)
+    return Plan(found.tasks, found.sharing, found.count_waiting_spans(), branches, obstacle, has_own_tasks=bool(ids))
 
 
 def _ids_of(task_id: str, reference: str) -> list[str]:

@@ -169,6 +169,7 @@ def test_the_page_lists_the_recording_that_shares_a_trace_and_its_forks_go(engin
     fork = engine.work(forks.fork(engine.actor("developer"), host.pk, 3, "shop", forks.Changes()))
     page = engine.client("admin").get(reverse("privacy", query={"reference": "bob"}))
     assert (host.pk in page.text, fork.pk in page.text, "recorded anew" in words(page)) == (True, True, True)
+    assert "Export as JSON" not in page.text
     assert (erase_reference(engine, "bob"), left(*BOB)) == (1, [])
     assert Entry.objects.get(kind="spans.erase").task == host.pk
     with pytest.raises(NotFound):
