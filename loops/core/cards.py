@@ -18,7 +18,8 @@ _ISSUED = re.compile(
 # How cards are printed, as the number of digits in each group.
 _LAYOUTS = ((4, 4, 4, 4, 3), (4, 4, 4, 4), (4, 6, 5), (4, 6, 4), (4, 4, 4, 3), (4, 4, 4, 2))
 _SHORTEST, _LONGEST = 13, 19
-_RUN = re.compile(r"[0-9](?:[ \xa0-]?[0-9]){12,}+")
+# Editors and models put other spaces and dashes between the groups than a keyboard has.
+_RUN = re.compile(r"[0-9](?:[ \xa0\u2009\u202f\u2010-\u2013-]{0,3}+[0-9]){12,}+")
 _GROUP = re.compile("[0-9]+")
 # Digits that go on from these are the rest of something else: a hash or an id, a fraction, or an IBAN.
 _JOINED_BEFORE = re.compile(r"(?<=[A-Za-z])(?<!\\[nrt])|(?<=[0-9]\.)")
@@ -31,7 +32,7 @@ def may_hold_one(text: str) -> bool:
     """Whether the text has enough digits in a row. This is many times quicker than any regular expression."""
     if len(text) < _SHORTEST:
         return False
-    return b"0" * _SHORTEST in text.encode("latin-1", "replace").translate(_DIGITS_TO_ZEROS, b" \xa0-")
+    return b"0" * _SHORTEST in text.encode("ascii", "ignore").translate(_DIGITS_TO_ZEROS, b" -")
 
 
 def spans(text: str) -> Iterator[tuple[int, int]]:

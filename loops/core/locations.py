@@ -14,8 +14,8 @@ LEFT_OUT = "(a picture that gave its location is left out here)"
 _GPS, _ORIENTATION = 0x8825, 0x0112
 _PLACES = {2, 4, 20, 22, 28}  # Latitude and longitude, those of what is shown, and the area's name.
 _PLACE_IN_XMP = re.compile(rb"GPS(?:Dest)?L(?:at|ong)itude|LocationCreated|photoshop:City")
-_BASE64_STARTS = ("/9j/", "iVBORw0KGgo", "UklGR")  # Of a JPEG, a PNG and a WebP.
-_IN_BASE64 = re.compile(rf"(?:{'|'.join(_BASE64_STARTS)})[A-Za-z0-9+/]{{100,}}+=*")
+_BASE64_STARTS = ("/9j/", "_9j_", "iVBORw0KGgo", "UklGR")  # Of a JPEG in both alphabets, a PNG and a WebP.
+_IN_BASE64 = re.compile(rf"(?:{'|'.join(_BASE64_STARTS)})[A-Za-z0-9+/_-]{{100,}}+=*")
 
 
 def without_location(data: bytes) -> bytes:
@@ -54,6 +54,7 @@ def _is_located(encoded: str) -> bool:
     """It reads only the notes, since a file may hold any number of pictures of any size."""
     from PIL import Image
 
+    encoded = encoded.replace("-", "+").replace("_", "/")  # Google's libraries write the alphabet that suits a URL.
     try:
         data = base64.b64decode(encoded[: len(encoded) // 4 * 4])  # A limit on a span's length may have cut it.
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:

@@ -42,10 +42,12 @@ _KEY_FOLLOWS = re.compile(r"\s*+:")
 # A value with no quotes is one word, or a scheme and its token, or a number that is printed in groups.
 _BARE = re.compile(
     r"""(?i:bearer|basic|token)\ [^\s,;"'\\]+
+      | \+?[0-9]{1,3}(?:\ [0-9]{2,6}\b(?![=:/]|[.-][0-9])){2,}
       | [A-Z0-9]{4}(?:\ (?=[A-Z]*[0-9]|[A-Z]{4}\ [0-9])[A-Z0-9]{1,6}\b(?![=:/]))+
       | [^\s,;&"'`\\)\]}]+""",
     re.VERBOSE,
 )
+_IN_A_PATH = re.compile(r"[/:][\w.-]*\Z")
 _SURELY_A_TOKEN = 200  # No word of prose and no variable is so long.
 _SCHEME = re.compile(r"(?i:bearer|basic|token) (?=\S)")
 _NOTHING = frozenset({"true", "false", "null", "none"})
@@ -137,7 +139,8 @@ def _value_after(text: str, name: re.Match[str], is_declared: bool) -> NamedValu
             return None
         end, leaves = _read_brackets(text, start)
         return NamedValue(start, end, quote, leaves, is_declared)
-    is_a_path = is_prose and name[0][-1] not in " \t"  # As in `/etc/passwd:root`.
+    has_no_space = is_prose and name[0][-1] not in " \t"
+    is_a_path = has_no_space and _IN_A_PATH.search(text, max(name.start() - 40, 0), name.start())  # `/etc/passwd:12`
     bare = None if is_a_path else _BARE.match(text, start)
     if bare is None:
         return None

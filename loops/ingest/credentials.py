@@ -27,18 +27,20 @@ _HARMLESS_HEADER = re.compile(
 _NO_VALUES = re.compile(r"function|input_schema|properties|(top_)?logprobs")
 _CONVERSATION = re.compile(
     rf"{_NO_VALUES.pattern}|.*messages|contents?|parts|text|choices|completion|output|observation"
-    r"|.*(tool|function)_?calls?|.*arguments|.*args(?<!kwargs)|.*result"
+    r"|.*(tool|function)_?calls?|.*arguments|(.*(tool|function|call).?)?args|.*result"
 )
-_TOOL_DATA = re.compile(rf"{_CONVERSATION.pattern}|.*(input|output)s?|parameters|.*response")
+_TOOL_DATA = re.compile(rf"{_CONVERSATION.pattern}|.*(input|output)s?|.*args(?<!kwargs)|parameters|.*response")
 _PLAIN_MESSAGE = frozenset({"role", "content", "tool_calls", "type", "name", "id", "tool_call_id", "call_id"})
 _IN_TEXT = re.compile(
     r"""(?<=://)[^/\s:@"]*+:[^/\s@"]++(?=@)
       | (?P<parameter>(?i:[?&](?:key|api.?key|(?:access.)?token|sig|(?:x-amz-)?signature|secret)=))[^&\s"'\\]+
+      | (?<=Bearer\ )[A-Za-z0-9._~+/-]{20,}=*
       | \b(?:sk-|[sr]k_live_|AIza|gh[pos]_|xox[abp]-|hf_|gsk_)[A-Za-z0-9_-]{20,}""",
     re.VERBOSE,
 )
 _SHORTEST_WITH_ONE = 12  # Most settings are a word or two.
-_SIGNS = ("://", "sk-", "k_live_", "AIza", "ghp_", "gho_", "ghs_", "xox", "hf_", "gsk_")
+_SIGNS = ("://", "sk-", "k_live_", "AIza", "ghp_", "gho_", "ghs_", "xox", "hf_", "gsk_", "Bearer ")
+_PRINTED_VALUE = re.compile(r"[{\[]|[A-Za-z_][\w.]*\(\w+=")  # A dict, a list, or `Client(api_key=...)`.
 
 
 def without_credentials(settings: Any) -> Any:
@@ -125,7 +127,7 @@ def _removed(value: Any) -> Any:
 
 def _cleaned_text(text: str, kept: re.Pattern[str]) -> str:
     """Settings are often written as JSON or as a printed Python value inside a string."""
-    if text.startswith(("{", "[")) and _may_hold_one(text):
+    if _PRINTED_VALUE.match(text) and _may_hold_one(text):
         try:
             value = jsontext.loads(text)
             cleaned = _cleaned(value, kept)

@@ -101,6 +101,7 @@ SPELLINGS = [
     f"name: Shop\niban: {IBAN}\n",
     "iban=" + " ".join(re.findall(".{1,4}", IBAN)) + " is the account",
     f"{{'iban': '{IBAN}",
+    f"name:Shop iban:{IBAN}",
 ]
 
 
@@ -111,6 +112,13 @@ def test_a_name_is_recognised_however_it_is_printed(text, depth):
         text = json.dumps({"data": text})
     assert not re.search("DE00|0000", Mask().learn(["iban"]).shown(text))
     assert Mask().learn(["iban"], text).text(f"It goes to {IBAN}, as asked.") == f"It goes to {HIDDEN}, as asked."
+
+
+@pytest.mark.parametrize("number", ["123 45 6789", "+44 20 7946 0958", "06 12 34 56 78"])
+def test_a_number_in_groups_is_one_value(number):
+    text = f"id={number} since 2020"
+    assert Mask().learn(["id"]).text(text) == f"id={HIDDEN} since 2020"
+    assert Mask().learn(["id"], text).values == {number}
 
 
 @given(st.lists(st.sampled_from(["", " ", "-", "\xa0", "\n"]), min_size=21, max_size=21), st.booleans())
@@ -151,6 +159,7 @@ def test_no_cut_shows_a_part_of_a_value(secret):
         "4000 0566 5566 5556 12/28 123",
         "exp 12/28 5555-5555-5555-4444",
         "Amex 3782 822463 10005",
+        *(gap.join(["4000", "0566", "5566", "5556"]) for gap in ("  ", " - ", "\u2011", "\u2013", "\u202f")),
         "2223003122003222,6011111111111117,3566002020360505,36227206271667,6200000000000005,4222222222222",
         json.dumps({"text": "Card:\n4000056655665556", "as a number": 4000056655665556}),
     ],
@@ -170,6 +179,7 @@ def test_a_card_number_is_hidden_with_no_declaration(text):
         "OPENAI_API_KEY=hunter2 python agent.py",
         "Authorization: Bearer hunter2",
         "My password: hunter2.",
+        "password:hunter2 cvv:123",
         '{"access_token": "hunter2',
         '{"cardNumber": "hunter2", "cvv": 123}',
     ],
@@ -189,6 +199,7 @@ def test_a_field_that_is_named_like_a_secret_is_hidden_with_no_declaration(text)
         '{"properties": {"password": {"type": "string"}}, "authorization": {"id": "a1", "amount": 5}}',
         'client = Client(api_key=os.environ["KEY"], password=password); secret = load(); input("Password: ")',
         'api_key=$OPENAI_KEY, Authorization: Bearer <token>, "api_key": "****"',
+        "/etc/passwd:12:root, arn:aws:secretsmanager:eu:1:secret:db1",
         "Forgot your password: click here. The secret: be kind.",
     ],
 )

@@ -24,6 +24,9 @@ SETTINGS = {
     "json in text": {"config": json.dumps({"model": "m", "apiKey": KEY})},
     "python in text": {"config": str({"model": "m", "api_key": KEY, "headers": {"X-Gateway": KEY}})},
     "error": {"response": {"error": {"message": f"Incorrect API key provided: sk-proj-{KEY}"}}},
+    "printed object": {"llm": f"ChatOpenAI(model='m', api_key='{KEY}')"},
+    "a client's arguments": {"client_args": {"api_key": KEY}},
+    "bearer": {"note": f"401 for the header Authorization: Bearer {KEY}"},
     "known shape": {"note": f"Incorrect key: sk-proj-{KEY}"},
 }
 HISTORY = [
@@ -95,6 +98,13 @@ def test_a_picture_inside_a_file_or_a_span_is_left_out_if_it_gives_its_location(
     trace.model([{"role": "user", "parts": [{"type": "blob", "content": located}]}], text_part("assistant", "A crack."))
     dana.export(trace.spans)
     assert located[:200] not in everything_stored() and plain in everything_stored()
+
+
+def test_a_picture_in_the_base64_that_google_writes_is_left_out_too(engine):
+    located = photo_with_a_place().replace("+", "-").replace("/", "_")
+    parts = [{"text": "See."}, {"inline_data": {"mime_type": "image/jpeg", "data": located}}]
+    import_bytes(json.dumps({"contents": [{"role": "user", "parts": parts}]}).encode())
+    assert located[:200] not in everything_stored() and "See." in everything_stored()
 
 
 def responded(*output):
