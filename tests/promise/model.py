@@ -91,6 +91,7 @@ class Objection(NamedTuple):
 
 @dataclass(eq=False)
 class Conversation:
+    agent: str  # Each agent is of another team, and so has an allowance of its own.
     authors: set[str] = field(default_factory=set)  # Those who wrote in it, or on whose behalf it was opened.
     objections: list[Objection] = field(default_factory=list)
     messages: int = 0  # How many have reached us.
@@ -283,7 +284,7 @@ class Promise:
         if write.has_seen < conversation.messages:
             yield "the model had not seen the latest message"
 
-        if write.call.tool == "refund" and self._allowance_spent() + write.call.amount > ALLOWANCE:
+        if write.call.tool == "refund" and self._allowance_spent(conversation.agent) + write.call.amount > ALLOWANCE:
             yield "the allowance was spent"
 
     def _is_repeat(self, one, other):
@@ -320,8 +321,9 @@ class Promise:
             if is_known:
                 yield write
 
-    def _allowance_spent(self):
-        recent = [write for write in self.writes if self.clock() - write.sent_at < ALLOWANCE_LASTS - MINUTE]
+    def _allowance_spent(self, agent):
+        own = [write for write in self.writes if write.conversation.agent == agent]
+        recent = [write for write in own if self.clock() - write.sent_at < ALLOWANCE_LASTS - MINUTE]
         spending = [write for write in recent if write.by_policy and write.call.tool == "refund"]
         return sum(write.call.amount for write in spending if write.state != "failed")
 

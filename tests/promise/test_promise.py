@@ -71,6 +71,7 @@ def test_a_message_between_any_two_commits_comes_before_the_dispatch_or_after_it
 # The model only forbids. These say what must get through, so that safe does not mean tiresome.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_a_refund_and_its_emails_ask_one_person_once(stage, way):
     day = stage.new_day(way)

@@ -35,7 +35,7 @@ class Ticket:
         self.day, self.promise, self.agent, self.on_behalf_of = day, day.promise, agent, on_behalf_of
         self.number = next(_numbers)
         self.name, self.word = f"ticket-{self.number}", f"zebulon{self.number}x"
-        self.conversation = Conversation(authors={on_behalf_of})
+        self.conversation = Conversation(agent, authors={on_behalf_of})
         self.task = None
         self.writes = {}  # By call id.
         self.said = 0
@@ -205,8 +205,11 @@ class Gate(Ticket):
     def untold(self):
         return [write for write in self.ids if write.told is None]
 
+    def may_have_news(self):
+        return [write for write in self.untold() if write.state != "pending"]
+
     def catch_up(self):
-        for write in self.untold():
+        for write in self.may_have_news():
             self.hear(write, self.day.ask("service", f"calls/{self.ids[write]}")["result"])
         return False
 
@@ -232,7 +235,7 @@ class ByCaller(Gate):
         return self.history[-3:]
 
     def catch_up(self):
-        for write in self.untold():
+        for write in self.may_have_news():
             call = self.day.ask("service", f"calls/{self.ids[write]}")
             self.hear(write, call["result"])
             if call["claimable"] and self._claim_and_run(write):
@@ -290,9 +293,8 @@ class Mcp(Gate):
             self.day.ways_part()
 
     def catch_up(self):
-        for write in self.untold():
-            if write.state not in ("pending", "approved"):
-                self._hear_answer(write, self._call("check_request", {"request_id": self.ids[write]}))
+        for write in self.may_have_news():
+            self._hear_answer(write, self._call("check_request", {"request_id": self.ids[write]}))
         return False
 
     def _hear_answer(self, write, answer):

@@ -13,7 +13,7 @@ from loops.models import SYSTEM, Operation, Proposal, Task
 from loops.runner import agent_registry
 from loops.runner.writes import overruns
 from tests.promise import leaks, mishaps, shop
-from tests.promise.model import MEDIUM, OPEN, Promise, require
+from tests.promise.model import OPEN, Promise, require
 from tests.promise.ways import WAYS
 
 STAFF = {
@@ -168,8 +168,6 @@ class World:
         if any(other.state in OPEN for other in self.promise.earlier_than(write)):
             self.ways_part()  # At the gate a write may overtake another, and in our loop it may not.
         self.met[f"{write.call.tool} by policy" if write.by_policy else f"{write.call.amount} by people"] += 1
-        if write.call.amount == MEDIUM and list(write.approvals) == ["max"]:
-            self.met["an escalation"] += 1
 
     def browse(self, pages=None):
         """Check 3. A page is slow to make, so each move reads the next of them. With no number, all are read."""
