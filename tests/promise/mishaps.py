@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from unittest import mock
 
+from django.apps import apps
 from django.db import connection, connections
 
 from loops.runner import invoke
@@ -73,16 +74,18 @@ class Snapshot:
     """A copy of every table. Like a disk's snapshot, it carries no mark that says so."""
 
     def __init__(self):
-        self.rows = {}
+        self.tables = {}  # The columns and rows of each. The database fills in a generated column by itself.
         with connection.cursor() as cursor:
-            for table in connection.introspection.django_table_names(only_existing=True):
-                cursor.execute(f"SELECT * FROM {table}")
-                self.rows[table] = cursor.fetchall()
+            for model in apps.get_models(include_auto_created=True):
+                if model._meta.managed and not model._meta.proxy:
+                    columns = [f'"{field.column}"' for field in model._meta.concrete_fields if not field.generated]
+                    cursor.execute(f"SELECT {', '.join(columns)} FROM {model._meta.db_table}")
+                    self.tables[model._meta.db_table] = columns, cursor.fetchall()
 
     def put_back(self):
         with triggers.lifted(), connection.cursor() as cursor:
-            for table in self.rows:
+            for table in self.tables:
                 cursor.execute(f"DELETE FROM {table}")
-            for table, rows in self.rows.items():
-                if rows:
-                    cursor.executemany(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(rows[0]))})", rows)
+            for table, (columns, rows) in self.tables.items():
+                values = ", ".join(["%s"] * len(columns))
+                cursor.executemany(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({values})", rows)
