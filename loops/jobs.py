@@ -13,6 +13,7 @@ from django.db import connection
 
 from loops import periodic
 from loops.actions import trials
+from loops.core import urgency
 from loops.models.db import CONNECTION_LOST, cause_of, release_connection
 from loops.runner import agent_registry, broker, clock, isolation, leases, slots, sweeper, worker
 from loops.runner.writes import versions
@@ -86,6 +87,7 @@ class Worker:
 
 def _repeat(job: Callable[[], object], seconds: float) -> None:
     while not leases.draining.is_set():
+        urgency.let_it_pass()
         try:
             job()
             release_connection()

@@ -54,7 +54,8 @@ class Lane:
                 urgency.end(linger=_HANDOVER_SECONDS)
         if self is not HEALTH:
             urgency.let_it_pass()
-        give_way(self is IMPORTS)
+        # New work queues for the database with the workers, and so is taken in no faster than it is done.
+        give_way(self in (GATE, IMPORTS))
         return step()
 
 
@@ -62,7 +63,7 @@ HEALTH = Lane("health probes", threads=1, queue=1000)
 DECISIONS = Lane("decisions", threads=4, queue=1000)
 PAGES = Lane("pages", threads=8, queue=1000)
 API = Lane("API requests", threads=8, queue=1000)
-GATE = Lane("gated calls", threads=8, queue=250)
+GATE = Lane("gated calls", threads=8, queue=250, retry_after=3)
 TRACES = Lane("traces", threads=2, queue=50, retry_after=5)
 IMPORTS = Lane("imports", threads=1, queue=15, retry_after=10)
 # Checking a password keeps a core busy for a third of a second, by design. Half of the cores are left for the rest.

@@ -99,7 +99,8 @@ def test_a_queue_takes_so_many_and_no_more(engine, http, monkeypatch):
     assert threads.IMPORTS.load == 0
 
 
-def test_the_client_waits_as_long_as_it_is_told_and_tries_again(engine, live_server):
+def test_the_client_waits_as_long_as_it_is_told_and_tries_again(engine, live_server, monkeypatch):
+    monkeypatch.setattr(threads.GATE, "retry_after", 1)
     Shop().serve()
     with Desk(engine).with_worker() as desk, Client(live_server.url, desk.token, "desk") as gate:
         answers = []
