@@ -31,7 +31,7 @@ from loops.models.transcript import Entry, rounds_of, told
 from loops.providers.shapes import as_dict
 from loops.replay.sendable import main_conversation, spoken
 from loops.runner import tasks
-from loops.runner.loop.copies import Copier, is_inherited
+from loops.runner.loop.copies import Copier, is_inherited, is_reported_reply
 from loops.tools.agent import Agent
 
 log = logging.getLogger(__name__)
@@ -177,6 +177,8 @@ def _apply(changes: Changes, entries: list[Entry], task: Task) -> None:
     if changes.new_message.strip():
         text = _typed("new_message", changes.new_message)
         entries.append(Message(task=task, after_round=task.forked_after or 0, author=task.requester, text=text))
+    elif entries and is_reported_reply(entries[-1]):
+        entries.pop()  # This is the answer that the fork is asked to give afresh.
     if needs_a_message(entries):
         problem = "The model has nothing to reply to here. Add a message, or fork from another round."
         raise Invalid(problem, fields={"new_message": problem})

@@ -66,6 +66,8 @@ def turns(entries: Iterable[Entry], *, with_pictures: bool = False) -> Iterator[
                 yield UserTurn(entry.text, tuple(_picture(entry, each, with_pictures) for each in entry.attached))
             elif entry.role == "staff":
                 yield StaffTurn(entry.speaker, entry.text)
+            elif entry.role == "assistant":
+                yield AssistantTurn(entry.text)
         elif entry.is_accepted:
             calls = tuple(map(_answered, entry.proposed))
             yield AssistantTurn(entry.text, calls, entry.reasoning, entry.message, entry.reasoning_scope)

@@ -14,4 +14,4 @@ def main_conversation(task: Task) -> list[Entry]:
 
 def spoken(entries: Iterable[Entry]) -> list[Entry]:
     """What the model was sent, and its rounds."""
-    return list(filter(copies.was_sent, entries))
+    return copies.spoken(entries)

@@ -3,7 +3,7 @@
 import pytest
 
 from loops import read_tool, write_tool
-from loops.actions import evals, suites
+from loops.actions import evals, forks, suites
 from loops.evals.cases import cases_of, expected
 from loops.models import Task
 from tests.evals.lab import Lab, refund
@@ -94,3 +94,34 @@ def test_a_session_alone_is_a_case_once_its_caller_reports_the_answer(desk):
     session = desk.session(made)
     session.messages.create(role="assistant", text="Paid.", after_round=session.requests)
     assert len(cases_of(session)) == 1
+
+
+def test_forks_and_evals_of_a_session_are_told_what_its_agent_said(lab, engine, desk):
+    history = [user("Hello."), said(answer("Shall I refund 60?")), user("Yes."), said(answer("One moment."))]
+    desk.approve(made := desk.refund("w", messages=history))
+    session = desk.session(made)
+    for role, text in [("assistant", "Paid."), ("user", "Once more.")]:
+        session.messages.create(role=role, text=text, after_round=1)
+    desk.approve(desk.ask("again", "refund", {"order_id": "A1", "amount": 5}))
+    session.messages.create(role="assistant", text="Paid again.", after_round=2)
+
+    def sent():
+        messages = lab.provider.requests[-1]["messages"]
+        return [each["content"] for each in messages if each["role"] in ("user", "assistant")]
+
+    before = ["Hello.", "Shall I refund 60?", "Yes.", "One moment.", "Paid.", "Once more."]
+    suite = lab.suite(session)
+    suites.remove(lab.developer, suite.cases.get(turn=2).pk)
+    exported = "".join(suites.export(lab.developer, suite.pk)).encode()
+    for source in (suite, suites.import_cases(exported)):
+        lab.run(source, answer("No."))
+        assert sent() == before
+    for round_number, new_message, wanted in [
+        (1, "", before[:3]),
+        (3, "", [*before, ""]),
+        (3, "Thanks.", [*before, "", "Paid again.", "Thanks."]),
+    ]:
+        lab.provider.script[:] = [answer("Fine.")]
+        forks.fork(lab.developer, session.pk, round_number, "candidate", forks.Changes(new_message=new_message))
+        engine.work()
+        assert sent() == wanted

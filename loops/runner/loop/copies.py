@@ -4,6 +4,8 @@ A fork that a person makes stores its copy, since they may edit it. An eval fork
 copies would grow with the square of the turns. Its forks store only their own turn, and copy the rest when it is read.
 """
 
+from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 
 from loops.core import results
@@ -11,6 +13,7 @@ from loops.core.digests import digest
 from loops.core.vocabulary import IN_DOUBT, Code, Outcome, StopReason
 from loops.insight.models import SubAgentMark
 from loops.models import AgentSnapshot, Message, Proposal, Round, Source, Task, ToolResult
+from loops.models.screen import as_stored
 from loops.models.transcript import Entry, load_transcript, operation_of, result_of, rounds_of
 from loops.providers import wire_id, wire_name
 from loops.tools.agent import Agent
@@ -40,7 +43,7 @@ def inherited(task: Task) -> list[Entry]:
     if task.erased_at or not (inherited_rounds(task) and task.parent and task.setup):
         return []
     copier = Copier(task.parent, task.setup, task)
-    entries = [entry for entry in without_sub_agents(task.parent) if was_sent(entry) and is_inherited(entry, task)]
+    entries = [entry for entry in spoken(without_sub_agents(task.parent)) if is_inherited(entry, task)]
     return [copier.round(entry) if isinstance(entry, Round) else entry for entry in entries]
 
 
@@ -64,7 +67,28 @@ def was_sent(entry: Entry) -> bool:
     """Whether the model was sent it, or wrote it. An import holds more, and an agent brings its own instructions."""
     if isinstance(entry, Round):
         return True
-    return entry.role in ("user", "staff", "notice") and bool(entry.text.strip() or entry.attachments)
+    return entry.role in ("user", "assistant", "staff", "notice") and bool(entry.text.strip() or entry.attachments)
+
+
+@as_stored()
+def spoken(entries: Iterable[Entry]) -> list[Entry]:
+    """What the model was sent, and what it wrote.
+
+    A gate session keeps its agent's words apart from its calls. Here they join whatever the agent did next, since some
+    providers refuse two turns of the assistant's in a row.
+    """
+    joined: list[Entry] = []
+    for entry in filter(was_sent, entries):
+        if joined and is_reported_reply(joined[-1]) and (isinstance(entry, Round) or is_reported_reply(entry)):
+            entry = copy(entry)
+            entry.text = "\n\n".join(filter(None, [joined.pop().text, entry.text]))
+        joined.append(entry)
+    return joined
+
+
+def is_reported_reply(entry: Entry) -> bool:
+    """Whether these are an outside agent's words, as its caller reported them to the gate."""
+    return isinstance(entry, Message) and entry.role == "assistant"
 
 
 class Copier:
