@@ -79,6 +79,17 @@ def test_a_failed_call_is_not_the_same_as_one_that_succeeded_with_its_text(engin
     assert "Outcome differs" in words(compared(engine, one, other))
 
 
+def test_a_result_that_answers_no_call_is_a_difference(engine):
+    whole = [calls(("a", "t", {})), result("a", "1")]
+    assert "They part at" in words(compared(engine, imported(result("b", "2"), *whole), imported(*whole)))
+
+
+def test_instructions_that_only_one_import_has_are_a_difference(engine):
+    bare, instructed = imported(user("Hi.")), imported({"role": "system", "content": "Be brief."}, user("Hi."))
+    assert "Their instructions differ" in words(compared(engine, bare, instructed))
+    assert "Their instructions differ" not in words(compared(engine, bare, imported(user("Hi."))))
+
+
 def test_different_pictures_are_not_the_same(engine):
     def showing(data, *more):
         picture = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
@@ -92,7 +103,7 @@ def test_an_edited_write_is_not_the_same_as_its_simulation(engine, bank, provide
     parent = engine.run(propose(refund_call()))
     operation = parent.operations.get()
     edited = json.loads(operation.arguments) | {"amount": 3.21}
-    decisions.edit(engine.actor("approver"), operation.pk, operation.digest, json.dumps(edited))
+    decisions.edit(engine.actor("editor", "approver"), operation.pk, operation.digest, json.dumps(edited))
     operation.refresh_from_db()
     engine.approve(operation)
     provider.script += [propose(refund_call())]

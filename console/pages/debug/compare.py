@@ -42,9 +42,11 @@ def compare(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     start = whole_number(request, "start")
     start = (first or 0) // _ROWS_A_PAGE * _ROWS_A_PAGE if start is None else start
     instructions = [mask.text(side.instructions) for side in sides]
+    # Some sources never record instructions, so a lack of them counts only between tasks that came the same way.
+    are_comparable = all(instructions) or task.origin == other.origin
     shown = {
         "sides": [{"task": side.task, "title": mask.text(side.task.title), "is_cut": side.is_cut} for side in sides],
-        "instructions": changes_in_wording(*instructions) if all(instructions) else [],
+        "instructions": changes_in_wording(*instructions) if are_comparable else [],
         "rows": [
             row.shown(mask) | {"is_first": at == first} for at, row in enumerate(rows[start:][:_ROWS_A_PAGE], start)
         ],

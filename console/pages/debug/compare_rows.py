@@ -38,7 +38,7 @@ _UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 class Side:
     def __init__(self, task: Task, other: Task) -> None:
         whole = copies.load_history(task)
-        compared = [entry for entry in whole if copies.was_sent(entry) or _is_imported_media(entry)]
+        compared = [entry for entry in whole if copies.was_sent(entry) or _is_imported_content(entry)]
         entries = compared
         if other.is_eval and other.parent_id == task.pk:  # An eval asks for one turn, so later ones are no difference.
             said = (entry for entry in copies.load_history(other) if isinstance(entry, Message))
@@ -51,9 +51,11 @@ class Side:
         self.instructions: str = (task.setup and task.setup.value.get("system")) or "\n\n".join(own)
 
 
-def _is_imported_media(entry: Entry) -> bool:
-    """An import keeps each part that is not text as a message of its own."""
-    return isinstance(entry, Message) and entry.role == "other" and bool(_MEDIA.search(entry.text[:200]))
+def _is_imported_content(entry: Entry) -> bool:
+    """An import keeps as a message of its own each result that answers no call, and each part that is not text."""
+    if not isinstance(entry, Message):
+        return False
+    return entry.role == "tool" or (entry.role == "other" and bool(_MEDIA.search(entry.text[:200])))
 
 
 def _items(entry: Entry) -> list[Item]:
