@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
-from django.db.models.query import FlatValuesListIterable, ModelIterable, ValuesIterable, get_related_populators  # type: ignore[attr-defined]
+from django.db.models.query import FlatValuesListIterable, ModelIterable, ValuesIterable, get_related_populators
 
 Row = TypeVar("Row")
 
@@ -30,7 +30,7 @@ class _Given(models.Expression):
         super().__init__(output_field=field)
         self.blank = _Blank(name, field)
 
-    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
         return "%s", [self.blank]
 
 
@@ -86,7 +86,9 @@ class _Compiled:
             own = self.compiler.klass_info["select_fields"]
             self.own_columns = slice(own[0], own[-1] + 1)
             self.names = [column[0].target.attname for column in select[self.own_columns]]
-            self.populators = get_related_populators(self.compiler.klass_info, select, DEFAULT_DB_ALIAS)
+            # The stubs describe a later Django, in which this takes one more argument.
+            klass_info = self.compiler.klass_info
+            self.populators = get_related_populators(klass_info, select, DEFAULT_DB_ALIAS)  # type: ignore[call-arg]
 
     def run(self, values: dict[str, Any]) -> list[Any]:
         if self.locks_rows and not connection.in_atomic_block:

@@ -24,13 +24,14 @@ class Channel(memory.Channel):
 class Transport(memory.Transport):
     Channel = Channel
 
-    def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+    def drain_events(self, connection: Any, timeout: float | None = None, **_: Any) -> None:
         """Deliver one message, or raise TimeoutError."""
         began = time.monotonic()
+        channels: Any = self.cycle
         while True:
             _arrived.clear()
             try:
-                self.cycle.get(self._deliver, timeout=timeout)
+                channels.get(self._deliver, timeout=timeout)
                 return
             except Empty:
                 if timeout is not None and time.monotonic() - began >= timeout:

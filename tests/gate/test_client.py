@@ -56,7 +56,8 @@ def test_racing_callers_enter_the_function_once_with_the_edited_arguments(engine
             threads.submit(gate.call, "ship", SHIP, run=lambda **given: entered.append(given), **ABOUT) for _ in "abc"
         ]
         operation = live.operation(call := eventually(GateCall.objects.first).pk)
-        decisions.edit(engine.actor("approver"), operation.pk, operation.digest, json.dumps(SHIP | {"boxes": 2}))
+        editor = engine.actor("editor", "approver")
+        decisions.edit(editor, operation.pk, operation.digest, json.dumps(SHIP | {"boxes": 2}))
         live.approve(call)
     assert ([each.result()["ok"] for each in told], entered) == ([True] * 3, [SHIP | {"boxes": 2}])
 
