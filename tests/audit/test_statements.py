@@ -78,6 +78,13 @@ def test_a_short_file_in_utf_8_is_not_taken_for_windows_1252():
     assert list(Table(content, ["id"]).rows())[-1] == (4, ["re_3", "(€2,500)"])
 
 
+@pytest.mark.parametrize("second_header", ["id,amount", "id,amount,fee"])
+def test_no_row_is_lost_above_a_second_header(second_header):
+    text = f"id,amount\nOpening balance,\nstray,99\n{second_header}\nre_1,5\n"
+    rows = Table(text.encode(), ["id", "amount"]).rows()
+    assert [next(rows), next(rows)] == [(2, ["Opening balance", ""]), (3, ["stray", "99"])]
+
+
 def test_a_row_has_the_line_on_which_it_starts():
     assert [line for line, _ in Table(b'id,memo\n1,"a\nb"\n\n2,c\n', ["id"]).rows()] == [2, 5]
 

@@ -36,6 +36,13 @@ class _Header:
     def has(self, name: str) -> bool:
         return _plain(name) in map(_plain, self.names)
 
+    def rank(self, wanted: Sequence[str]) -> tuple[int, ...]:
+        """Of rows that have all the wanted columns the first wins, since whatever stands above a header is not read."""
+        found = sum(map(self.has, wanted))
+        has_only_names, *rest = self.likelihood
+        earliness = -self.last_line if wanted and found == len(wanted) else 0
+        return (found, has_only_names, earliness, *rest)
+
 
 class Table:
     """`wanted` names the columns that will be read. The header is the row that has them, so a title may stand above."""
@@ -47,7 +54,7 @@ class Table:
         headers = [header for delimiter in _DELIMITERS for header in self._possible_headers(delimiter)]
         if not headers:
             raise Unreadable("The file has no rows.")
-        self._header = max(headers, key=lambda header: (sum(map(header.has, wanted)), header.likelihood))
+        self._header = max(headers, key=lambda header: header.rank(wanted))
         self.names = [name for name in self._header.names if name]
         if absent := [name for name in dict.fromkeys(wanted) if not self._header.has(name)]:
             present = ", ".join(repr(name[:60]) for name in self.names[:_MOST_NAMES_SHOWN])
