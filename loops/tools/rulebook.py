@@ -6,6 +6,7 @@ a text may well be a key.
 """
 
 import ast
+import dataclasses
 import functools
 import inspect
 import textwrap
@@ -115,18 +116,34 @@ def _names_in(source: str, compiled_names: Iterable[str]) -> list[ast.AST]:
         nodes = list(ast.walk(ast.parse(source)))
     except SyntaxError:  # The lines of a lambda need not be a whole statement.
         nodes = []
-    names: list[ast.AST] = [node for node in nodes if isinstance(node, ast.Name | ast.Attribute | ast.Subscript)]
+    # Where a hook takes one entry of a table by its key, the other entries are none of its rules.
+    tables = {lookup[0] for lookup in map(_as_lookup, nodes) if lookup}
+    kinds = ast.Name | ast.Attribute | ast.Subscript
+    names = [node for node in nodes if (isinstance(node, kinds) or _as_lookup(node)) and node not in tables]
     return names or [ast.Name(name) for name in compiled_names]
+
+
+def _as_lookup(node: ast.AST) -> tuple[ast.AST, Any] | None:
+    """The table and the key of `TABLE["key"]` or `TABLE.get("key")`."""
+    match node:
+        case ast.Subscript(table, ast.Constant(key)) | ast.Call(ast.Attribute(table, "get"), [ast.Constant(key), *_]):
+            return table, key
+    return None
 
 
 def _value_of(node: ast.AST, scope: dict[str, Any]) -> object:
     """None unless it is known without running the hook."""
+    if lookup := _as_lookup(node):
+        table, key = lookup
+        held = _value_of(table, scope)
+        with suppress(Exception):  # The key may be absent, and the hook may allow for that.
+            if isinstance(held, Mapping):
+                return held.get(key)
+            if isinstance(held, list | tuple):
+                return held[key]
     match node:
         case ast.Name(name):
             return scope.get(name)
-        case ast.Subscript(table, ast.Constant(key)):
-            held = _value_of(table, scope)
-            return held.get(key) if isinstance(held, dict) else None
         case ast.Attribute(owner, name):
             with suppress(Exception):  # A property may need a database, and no process may fail to start for that.
                 return getattr(_value_of(owner, scope), name, None)
@@ -139,18 +156,21 @@ def _numbers_among(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _spell(value: object, depth: int = 0) -> str:
-    """A number, or a small table that holds only numbers, as text. It is empty for anything else."""
+    """A number, or a small table with `...` for each entry that is no number. It is empty for anything else."""
     if isinstance(value, _NUMBERS):
         return repr(value)
     if isinstance(value, Allowance):
         return f"Allowance({value.name!r}, limit={value.limit}, seconds={value.seconds}, otherwise={value.otherwise})"
+    if depth and dataclasses.is_dataclass(value):  # A row of a table.
+        value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if not isinstance(value, Mapping | list | tuple | set | frozenset):
         return ""
     if depth == _DEEPEST or not 0 < len(value) <= _MOST_ITEMS:
         return ""
     items = [_spell(item, depth + 1) for item in (value.values() if isinstance(value, Mapping) else value)]
-    if not all(items):
+    if not any(items):
         return ""
+    items = [item or "..." for item in items]
     if isinstance(value, Mapping):
         if not all(isinstance(key, (str, *_NUMBERS)) for key in value):
             return ""

@@ -1,6 +1,7 @@
 """The rules as text, their versions in the log, and the pages that show them."""
 
 import functools
+from dataclasses import dataclass
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ from loops import Approvers
 from loops.audit.models import Entry, RulesVersion
 from loops.audit.verify import verify
 from loops.runner import agent_registry
+from loops.tools import rulebook
 from tests.audit.books import Till
 
 LIMITS = {"EUR": 500, "JPY": Decimal("80000")}
@@ -57,6 +59,39 @@ def test_the_rules_hold_the_numbers_that_a_hook_names_and_no_text(engine):
     ):
         assert line in text
     assert "sk-private" not in text
+
+
+@dataclass
+class Tier:
+    group: str
+    limit: int
+
+
+@pytest.mark.parametrize(
+    "table_with",
+    [
+        lambda limit: {"EUR": limit, "JPY": None},
+        lambda limit: {"EUR": {"limit": limit, "key": "sk-private"}},
+        lambda limit: [(limit, "sk-private")],
+        lambda limit: {"EUR": Tier("sk-private", limit)},
+    ],
+)
+def test_a_limit_counts_though_its_table_holds_more_than_numbers(table_with):
+    def described(table):
+        return rulebook._describe_hook(lambda currency: table[currency])
+
+    before, after = described(table_with(500)), described(table_with(5000))
+    assert before != after and "5000" in after and "sk-private" not in after
+
+
+def test_of_a_table_of_settings_only_what_the_hook_looks_up_is_written_down():
+    config = {"free": 10, "most": 77, "pin": 4711, "key": "sk-private"}
+
+    def hook(amount):
+        return 0 if amount < config["free"] else 1 + (amount > config.get("most", 0))
+
+    text = rulebook._describe_hook(hook)
+    assert "# config['free'] = 10" in text and "# config.get('most', 0) = 77" in text and "4711" not in text
 
 
 def test_only_other_rules_are_logged_and_a_return_to_earlier_ones_is_too(engine):
