@@ -46,7 +46,7 @@ def test_an_auditor_verifies_and_an_admin_erases(product, sign_in):
     page.locator(".row-link").click()
     page.get_by_text("The records agree").wait_for()
     assert_accessible(page)
-    receipt, task = page.url, page.locator("dd > .mono").inner_text()
+    receipt, task = page.url, page.locator("dd > span.mono").inner_text()
 
     page.goto(f"/accounts/privacy/?task={task}")
     assert_accessible(page)
