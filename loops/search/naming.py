@@ -54,8 +54,11 @@ def named_by(text: str) -> Named:
 def _known_to_the_service_as(reference: str) -> list[str]:
     """A sensitive reference finds nothing, or an auditor could test guesses at it."""
     indexed = Operation.objects.exclude(service_reference="").alias(start=REFERENCE_START)
-    having = indexed.filter(start=reference[:REFERENCE_INDEXED], service_reference=reference).select_related("task")
-    return [each.pk for each in having[: MOST_TASKS + 1] if not masks.hides(each, "service_reference")]
+    # The whole value is compared here, because SQLite would not use the index beside a condition on the column itself.
+    alike = indexed.filter(start=reference[:REFERENCE_INDEXED]).values_list("pk", "service_reference")
+    ids = [pk for pk, stored in alike if stored == reference][: MOST_TASKS + 1]
+    having = Operation.objects.filter(pk__in=ids).select_related("task")
+    return [each.pk for each in having if not masks.hides(each, "service_reference")]
 
 
 def _is_code(text: str) -> bool:
