@@ -85,7 +85,9 @@ class TaskPage:
 
     @property
     def turns(self) -> list[Turn]:
-        return self.outline.turns(self.window.first)
+        """Where the whole task is on the page, only the turns with problems are listed, so nothing is said twice."""
+        turns = self.outline.turns(self.window.first)
+        return [turn for turn in turns if turn.marks] if self.window.is_whole else turns
 
     @property
     def next_problem(self) -> Mark | None:
