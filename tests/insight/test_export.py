@@ -61,7 +61,7 @@ def test_an_exported_request_imports_again_with_every_call_and_result(engine, ev
     )
     assert len(after) == 7
     assert after == [
-        tuple(map(eventful.mask.json, row)) for row in [(wire_name(tool), *rest) for tool, *rest in before]
+        tuple(map(eventful.stored_mask.json, row)) for row in [(wire_name(tool), *rest) for tool, *rest in before]
     ]
     assert "swordfish" not in exported.text
     assert [tool["function"]["name"] for tool in exported.json()["tools"]] == ["get_order", "refund"]
