@@ -6,8 +6,8 @@ class ConsoleConfig(AppConfig):
     name = "console"
 
     def ready(self) -> None:
-        from console.checks import check_agents
-        from console.deploy_checks import check_deployment
+        from console.checks.agents import check_agents
+        from console.checks.deploy import check_deployment
 
         checks.register(check_agents, "agents")
         checks.register(check_deployment, "deployment", deploy=True)

@@ -5,11 +5,12 @@ class LoopsConfig(AppConfig):
     name = "loops"
 
     def ready(self) -> None:
-        from loops import indexing
-        from loops.runner import pacing, signals
+        from loops.insight import indexer
+        from loops.runner import signals
+        from loops.runner.scheduling import pacing
 
-        signals.task_ended.connect(indexing.note_task)
-        signals.call_added.connect(indexing.note_task)
-        signals.operation_changed.connect(indexing.note_wait)
+        signals.task_ended.connect(indexer.note_task)
+        signals.call_added.connect(indexer.note_task)
+        signals.operation_changed.connect(indexer.note_wait)
         signals.operation_changed.connect(pacing.note_live_work)
         signals.operation_changed.connect(pacing.end_urgency_at_dispatch)

@@ -1,7 +1,7 @@
 /* The one connection on which a browser hears of changes. It runs as a worker that all its tabs share, because over
    HTTP/1.1 a browser opens only six connections to a host, and ten tabs with one each would lock each other out.
 
-   A tab posts { url, topics }, and is posted { changed: [topic], online }. console/streams/changes.py answers. */
+   A tab posts { url, topics }, and is posted { changed: [topic], online }. console/live/changes.py answers. */
 "use strict";
 
 const SILENCE_MS = 60000; // The server sends a space more often, unless a proxy keeps it back.

@@ -1,6 +1,6 @@
 /* When a live region is fetched again. Write <div id="x" hx-get="..." hx-trigger="refresh" hx-swap="morph"
    data-live="operations">, and it is fetched whenever the server says that one of those topics has changed. A topic is
-   a task's id, or a name from console/streams/topics.py. live.js puts the answer in place.
+   a task's id, or a name from console/live/topics.py. live.js puts the answer in place.
 
    data-rest="2"     at least this many seconds between two fetches
    data-every="30"   also this often, for what changes with the clock alone

@@ -11,10 +11,11 @@ import pytest
 from django.test import Client
 from django.urls import get_resolver, reverse
 
-from loops import ExternalAgent, indexing, masks
+from loops import ExternalAgent, masks
 from loops.actions import calls, decisions, evals, imports, suites, trials
 from loops.actions.pictures import Upload
 from loops.core.vocabulary import Role
+from loops.insight import indexer
 from loops.models import Task
 from loops.models.calls import GateCall
 from loops.outbox.models import Delivery
@@ -158,7 +159,7 @@ def world(engine, settings, monkeypatch):
     delivery = Delivery.objects.create(
         event="task.ended", channel="webhook", task=ended, progress="failed", due_at=None
     )
-    indexing.catch_up()
+    indexer.catch_up()
     suite = suites.create(asker, TEAMS_OWN, "billing")
     suites.add(asker, suite.pk, [ended.pk])
     run = evals.start(asker, "shop", suite)

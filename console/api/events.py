@@ -16,10 +16,10 @@ from ninja import Header, Router
 from console.api.auth import BearerToken, Request
 from console.api.documents import operation_document, round_document
 from console.api.schemas import problems
+from console.live.watcher import watcher
 from console.pages.tasks.draft import draft_of
-from console.streams import tokens
-from console.streams.threads import in_thread
-from console.streams.watcher import watcher
+from console.server import tokens
+from console.server.threads import in_thread
 from loops import masks
 from loops.actions import access
 from loops.actions.errors import Invalid, Refusal

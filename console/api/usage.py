@@ -12,9 +12,9 @@ from console.api.replies import reply
 from console.api.schemas import problems
 from loops.actions import access
 from loops.actions.errors import Invalid
+from loops.insight.stats import totals
+from loops.insight.stats.counted import Scope
 from loops.models import Right
-from loops.stats import totals
-from loops.stats.counted import Scope
 
 router = Router(tags=["usage"])
 _USUAL, _LONGEST = timedelta(days=29), timedelta(days=365)

@@ -9,8 +9,8 @@ from ninja import Query
 from ninja.errors import AuthenticationError
 
 from console.api.auth import BearerToken
-from console.streams.holding import Held
-from console.streams.watcher import watcher
+from console.live.watcher import watcher
+from console.server.holding import Held
 
 LONGEST_WAIT = 300
 Wait = Annotated[

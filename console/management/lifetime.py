@@ -10,11 +10,11 @@ from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, NoReturn
 
-from loops.jobs import Worker
 from loops.runner import agent_registry
+from loops.worker.process import Worker
 
 if TYPE_CHECKING:
-    from console.streams.server import WebServer
+    from console.server.listening import WebServer
 
 log = logging.getLogger(__name__)
 CTRL_C_SECONDS = 3

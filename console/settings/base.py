@@ -6,7 +6,7 @@ from pathlib import Path
 from django.core.exceptions import ImproperlyConfigured
 
 from console import environment as env
-from loops.keyfile import kept_secret
+from loops.core.keyfile import kept_secret
 
 HOME = env.home()
 try:
@@ -40,11 +40,11 @@ INSTALLED_APPS = [
     "axes",
 ]
 MIDDLEWARE = [
-    "console.early_answers.EarlyAnswers",
+    "console.middleware.early_answers.EarlyAnswers",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
-    "console.middleware.page_headers",
-    "console.masking.masked_requests",
+    "console.middleware.headers.page_headers",
+    "console.middleware.masking.masked_requests",
     "console.api.fallback.json_errors",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -66,7 +66,7 @@ _package = Path(__file__).parents[1]
 _assets = _package if (_package / "templates").is_dir() else _package.parent
 TEMPLATES = [
     {
-        "BACKEND": "console.masking.MaskedTemplates",
+        "BACKEND": "console.middleware.masking.MaskedTemplates",
         "NAME": "django",
         "DIRS": [_assets / "templates"],
         "APP_DIRS": True,

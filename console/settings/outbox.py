@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from django.core.exceptions import ImproperlyConfigured
 
 from console import environment as env
-from loops.extras import missing_extra
+from loops.core.extras import missing_extra
 from loops.outbox.addresses import Channel, read_addresses, read_keys
 
 try:

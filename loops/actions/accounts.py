@@ -14,7 +14,7 @@ from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from loops.actions import access, sessions
+from loops.actions import access, sign_ins
 from loops.actions.errors import Conflict, Forbidden, Invalid, NotFound, require_short
 from loops.audit import facts
 from loops.audit import log as audit
@@ -95,7 +95,7 @@ def set_active(actor: AnyActor, account: Account, active: bool) -> None:
             return
         account.is_active = active
         account.save(update_fields=["is_active"])
-        sessions.end_all(account)  # At reactivation too, for a sign-in that was under way at the deactivation.
+        sign_ins.end_all(account)  # At reactivation too, for a sign-in that was under way at the deactivation.
         for token in account.tokens.filter(revoked_at=None):
             _revoke(actor, token)
         _record_access("account.reactivate" if active else "account.deactivate", actor, account)

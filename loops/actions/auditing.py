@@ -18,9 +18,9 @@ from loops.audit import verify as verifier
 from loops.audit.chain import canonical
 from loops.audit.models import Entry, Verification
 from loops.core import money
+from loops.insight.search import naming
 from loops.models import Actor, Operation, Right
 from loops.models.db import writing
-from loops.search import naming
 
 _AT_ONCE = 500
 _verifying = threading.Lock()

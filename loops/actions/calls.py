@@ -25,7 +25,7 @@ from loops.models.prepared import Prepared, given
 from loops.models.tasks import session_identity
 from loops.models.transcript import operation_of, result_of
 from loops.runner import messages, tasks
-from loops.runner.gate import intake, line
+from loops.runner.gate import intake, send_order
 from loops.tools.agent import ExternalAgent
 from loops.tools.tool import WriteTool
 
@@ -128,7 +128,7 @@ def is_claimable(call: GateCall) -> bool:
     operation = operation_of(call.proposal)
     if operation is None or not operation.by_caller or operation.state != State.APPROVED:
         return False
-    return line.is_claimable(operation, intake.open_calls(operation.task_id))
+    return send_order.is_claimable(operation, intake.open_calls(operation.task_id))
 
 
 def has_result(call_id: str) -> bool:

@@ -10,7 +10,7 @@ from loops.core.vocabulary import State
 from loops.models import Actor, GateCall, Operation, WriteSwitch
 from loops.models.transcript import operation_of
 from loops.runner import tasks
-from loops.runner.gate import claims, intake, line
+from loops.runner.gate import claims, intake, send_order
 from loops.runner.invoke import Crashed, Ending
 from loops.runner.writes import operations, restore_guard
 
@@ -30,7 +30,7 @@ def claim(actor: Actor, call_id: str) -> Claim:
     operation_id = _callers_write(call).pk
     with tasks.locked(call.proposal.task_id) as task:
         operation = operations.of_task(task, operation_id)
-        if WriteSwitch.is_paused() or not line.is_claimable(operation, intake.open_calls(task.pk)):
+        if WriteSwitch.is_paused() or not send_order.is_claimable(operation, intake.open_calls(task.pk)):
             raise Conflict(_why_not(operation))
         return Claim(call, claims.ask(task, operation), claims.seconds_to_answer(operation))
 

@@ -13,7 +13,8 @@ from loops.actions.tasks import MAX_REFERENCE
 from loops.core import urgency
 from loops.core.masking import DEFAULT
 from loops.core.vocabulary import Status
-from loops.ingest import growing, importing, recordings
+from loops.ingest import recordings
+from loops.ingest.files import growing, importing
 from loops.models import AnyActor, Origin, Right, Task
 from loops.models.db import writing
 from loops.models.fields import new_salt, new_task_id

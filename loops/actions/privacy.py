@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from loops import masks
-from loops.actions import access, sessions
+from loops.actions import access, sign_ins
 from loops.actions.errors import Conflict, NotFound
 from loops.audit import log as audit
 from loops.audit.chain import stamp
@@ -96,7 +96,7 @@ def erase(actor: AnyActor, task_ids: Sequence[str], reference: str = "") -> tupl
                 traced = Task.objects.filter(pk__in=reach.with_reference(reference), origin=Origin.TRACES)
                 erased += _erase_on_request(actor, rows.lock(traced.values_list("pk", flat=True), reference), erased)
     finally:
-        sessions.drop_messages()
+        sign_ins.drop_messages()
     files.clear_soon()
     return erased, files.what_stays()
 
@@ -126,7 +126,7 @@ def erase_old() -> None:
                 found.digests.update(Spans.objects.filter(task__in=found.task_ids).values_list("trace", flat=True))
                 erased += rows.erase(found, SYSTEM, "retention")
     if erased:
-        sessions.drop_messages()
+        sign_ins.drop_messages()
 
 
 def _due_among(task_ids: list[str], cutoff: datetime) -> list[str]:

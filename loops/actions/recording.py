@@ -7,11 +7,12 @@ from datetime import datetime
 
 from loops.actions import access, limits, reports
 from loops.actions.errors import NotFound, TooLarge, TooMany
-from loops.ingest import exchanges, otlp, provider_ids, spans
-from loops.ingest.bodies import Ending, Request, read_reply
 from loops.ingest.bulk import Row, insert
-from loops.ingest.meaning import digest_of
+from loops.ingest.fingerprints import digest_of
 from loops.ingest.models import Spans
+from loops.ingest.proxy import exchanges, provider_ids
+from loops.ingest.proxy.bodies import Ending, Request, read_reply
+from loops.ingest.traces import otlp, spans
 from loops.models import Account, Actor
 from loops.models.db import writing
 from loops.runner import agent_registry

@@ -23,8 +23,9 @@ from loops.evals.verdicts import Difference, not_judged
 from loops.models import SYSTEM, Actor, AgentSnapshot, AnyActor, Origin, Right, Task
 from loops.models.db import writing
 from loops.models.transcript import attach_proposals
-from loops.runner import agent_registry, pacing, tasks
-from loops.runner.sweeper import AGENT_PATIENCE
+from loops.runner import agent_registry, tasks
+from loops.runner.scheduling import pacing
+from loops.runner.scheduling.sweeper import AGENT_PATIENCE
 from loops.tools.agent import Agent
 
 log = logging.getLogger(__name__)

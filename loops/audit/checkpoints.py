@@ -11,7 +11,7 @@ from django.utils import timezone
 from loops.audit import signing
 from loops.audit.chain import stamp
 from loops.audit.models import Head
-from loops.keyfile import kept_secret
+from loops.core.keyfile import kept_secret
 from loops.models.db import writing
 
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 from loops import ExternalAgent
 from loops.actions import recording
 from loops.core import jsontext
-from loops.ingest.bodies import Ending
+from loops.ingest.proxy.bodies import Ending
 from loops.models import Account
 from loops.providers.scripted import call, propose
 

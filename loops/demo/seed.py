@@ -5,9 +5,9 @@ import secrets
 from django.conf import settings
 
 from loops.actions import accounts, decisions, evals, suites, tasks, trials
+from loops.core.keyfile import kept_secret
 from loops.core.vocabulary import Role, State, Status
 from loops.demo import agents, gated, recorded, script
-from loops.keyfile import kept_secret
 from loops.models import SYSTEM, Account, Actor, Operation, Task
 from loops.runner import worker
 from loops.runner.writes import settlement

@@ -6,7 +6,7 @@ from django.db.models import Q
 
 from loops.core.vocabulary import UNSETTLED, State
 from loops.erasure.reach import Reach
-from loops.ingest import weaving
+from loops.ingest.traces import assembling
 from loops.models import Message, Operation, Origin, Task
 from loops.models.tasks import RECORDINGS
 
@@ -33,7 +33,7 @@ def holds_up_retention(found: Reach, cutoff: datetime) -> bool:
         return True
     # Staff can add a message to a task that has ended.
     messages = Message.objects.filter(task__in=own, role="staff", created_at__gte=cutoff)
-    spans = weaving.rows_naming(found.digests).filter(received_at__gte=cutoff)
+    spans = assembling.rows_naming(found.digests).filter(received_at__gte=cutoff)
     late_failures = Operation.objects.filter(task_id__in=found.task_ids, failed_late=True, acknowledged_at=None)
     return messages.exists() or spans.exists() or late_failures.exists()
 

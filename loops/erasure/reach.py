@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from django.db.models import Q
 
 from loops import conversation
-from loops.ingest import spans, weaving
 from loops.ingest.models import Recording
+from loops.ingest.traces import assembling, spans
 from loops.models import Task
 from loops.models.lookups import reads_as
 
@@ -25,10 +25,10 @@ class Reach:
         return [task.pk for task in self.tasks]
 
     def has_spans(self) -> bool:
-        return weaving.rows_naming(self.digests).exists()
+        return assembling.rows_naming(self.digests).exists()
 
     def count_waiting_spans(self) -> int:
-        traces = weaving.rows_naming(self.digests).values("trace")
+        traces = assembling.rows_naming(self.digests).values("trace")
         return spans.count_waiting_in(traces)
 
 
@@ -39,7 +39,7 @@ def of(task_ids: Iterable[str], reference: str = "") -> Reach:
     digests |= {task.identity for task in tasks if task.identity and (task.is_session or task.is_recording)}
     recording_ids = [task.pk for task in tasks if task.is_recording]
     digests.update(Recording.objects.filter(pk__in=recording_ids).exclude(session="").values_list("session", flat=True))
-    holding = Task.objects.filter(pk__in=weaving.rows_naming(digests).values("task"))
+    holding = Task.objects.filter(pk__in=assembling.rows_naming(digests).values("task"))
     sharing = list(holding.exclude(pk__in=recording_ids).order_by("pk"))
     # A fork copied the whole transcript, and nothing says any more which of its rounds were whose.
     forks = copies_of(Task.objects.filter(parent__in=sharing).values_list("pk", flat=True))

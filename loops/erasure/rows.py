@@ -11,7 +11,8 @@ from loops.audit import log as audit
 from loops.erasure import reach
 from loops.erasure.reach import Reach
 from loops.evals import erasing as evals
-from loops.ingest import recordings, weaving
+from loops.ingest import recordings
+from loops.ingest.traces import assembling
 from loops.insight import erasing as insight
 from loops.insight.models import Document
 from loops.models import AnyActor, Task
@@ -20,7 +21,7 @@ from loops.outbox import erasing as outbox
 
 def lock(task_ids: Iterable[str], reference: str = "") -> Reach:
     """Lock all that erasing these tasks would change, in the order of their ids, as whoever else locks several does."""
-    weaving.lock()
+    assembling.lock()
     task_ids, locked = list(task_ids), set[str]()
     while True:
         found = reach.of(task_ids, reference)
@@ -57,7 +58,7 @@ def _forget_spans(found: Reach) -> None:
     """A recording that shares a trace is written afresh, with all that was derived from its transcript."""
     Task.objects.filter(pk__in=[task.pk for task in found.sharing]).update(sensitive="")
     Document.objects.filter(task__in=found.sharing).delete()
-    weaving.forget(found.digests, timezone.now())
+    assembling.forget(found.digests, timezone.now())
     for task in found.sharing:
         # Open pages must see a change, but this is no activity from which retention should count again.
         Task.objects.filter(pk=task.pk).update(updated_at=task.updated_at + timedelta(microseconds=1))

@@ -1,8 +1,8 @@
 """Other programs' transcripts become read-only tasks, all through `appender`.
 
-- A file is stored whole, by `importing`.
-- A request that passes through the proxy is read by `bodies`, placed by `matching`, and stored by `exchanges`.
-- Spans are decoded by `otlp`, wait in `spans`, and become tasks in `weaving` and `rewriting`.
+- `files` stores a file whole.
+- `proxy` reads each request that passes through, finds its recording, and adds what is new.
+- `traces` keeps spans until they can be assembled into a conversation.
 
 The last two make recordings, which go on growing. `recordings` has what they share.
 """

@@ -1,6 +1,6 @@
 """Turns become a task's rows: the one way in for files, proxied requests and spans.
 
-`loops.ingest.importing` says what the rows mean.
+`loops.ingest.files.importing` says what the rows mean.
 """
 
 import math

@@ -1,1 +1,1 @@
-"""The tables of `loops.search`, `loops.stats` and `loops.ingest`, which share one history of migrations."""
+"""What is worked out from tasks: `search`, the overview's `stats`, and the `indexer` that keeps both current."""

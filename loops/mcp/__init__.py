@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from loops.extras import missing_extra
+from loops.core.extras import missing_extra
 
 if not find_spec("mcp"):
     raise ModuleNotFoundError(missing_extra("loops.mcp", "mcp"), name="mcp")

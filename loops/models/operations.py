@@ -19,7 +19,7 @@ from loops.models.rounds import Proposal
 from loops.models.screen import as_stored
 from loops.models.tasks import Task
 from loops.policy.declarations import Approvers, Needs
-from loops.policy.places import load_needs
+from loops.policy.quorum import load_needs
 
 DIGEST_VERSION = 3
 _SENT = sorted(map(str, SENT))

@@ -19,7 +19,7 @@ from loops.models.operations import Decision, Operation, Revision, Verdict
 from loops.models.tasks import name_mark
 from loops.policy import authors, rights
 from loops.policy.declarations import Approvers
-from loops.policy.places import Places, entry_name, escalation_name
+from loops.policy.quorum import Places, entry_name, escalation_name
 from loops.policy.rights import Person
 from loops.policy.warnings import VALUES_CHANGED, Others, Surroundings
 from loops.tools.received import same_values

@@ -9,7 +9,7 @@ from django.db import connection
 
 from loops.outbox import deliveries, events
 from loops.outbox.addresses import Address
-from loops.runner import leases
+from loops.runner.scheduling import leases
 
 log = logging.getLogger(__name__)
 _senders: dict[Address, threading.Thread] = {}

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from loops.policy.places import Places
+from loops.policy.quorum import Places
 
 _MOST_NAMES = 4
 

@@ -14,8 +14,9 @@ from loops.core.vocabulary import Status, StopReason
 from loops.models import Operation, Proposal, Task, ToolResult
 from loops.models.db import give_way, writing
 from loops.models.plain_sql import insert
-from loops.runner import capacity, pacing, slots, tasks
-from loops.runner.leases import Lease
+from loops.runner import tasks
+from loops.runner.scheduling import capacity, pacing, slots
+from loops.runner.scheduling.leases import Lease
 from loops.tools.agent import Agent, AnyAgent
 from loops.tools.screening import screen
 from loops.tools.signature import Arguments

@@ -22,8 +22,9 @@ from loops.models import SYSTEM, AnyActor, Attempt, Operation, Origin, Task, Too
 from loops.models.db import writing
 from loops.models.plain_sql import update_where
 from loops.models.prepared import Prepared, given
-from loops.runner import broker, capacity, signals
-from loops.runner.slots import Lane
+from loops.runner import signals
+from loops.runner.scheduling import broker, capacity
+from loops.runner.scheduling.slots import Lane
 from loops.runner.writes import operations, outcomes
 
 log = logging.getLogger(__name__)

@@ -16,12 +16,12 @@ from loops.models import Task
 from loops.models.db import CONNECTION_LOST, cause_of, give_way, release_connection
 from loops.models.prepared import Prepared, given
 from loops.models.tasks import EVALS
-from loops.runner import agent_registry, broker, isolation, leases, outages, slots, tasks
+from loops.runner import agent_registry, outages, tasks
 from loops.runner.gate.drive import drive as drive_session
 from loops.runner.loop.drive import drive
 from loops.runner.run import Released, Run
-from loops.runner.slots import Lane, Slot
-from loops.runner.writes import versions
+from loops.runner.scheduling import broker, isolation, leases, slots, versions
+from loops.runner.scheduling.slots import Lane, Slot
 from loops.tools.agent import Agent
 
 log = logging.getLogger(__name__)

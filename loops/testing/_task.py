@@ -16,7 +16,8 @@ from loops.models.operations import UNACKNOWLEDGED
 from loops.models.review import Review
 from loops.models.transcript import answer_of, describe_call, load_transcript, operation_of, result_of, rounds_of
 from loops.policy.declarations import Approvers
-from loops.runner import agent_registry, sweeper, worker
+from loops.runner import agent_registry, worker
+from loops.runner.scheduling import sweeper
 from loops.runner.writes import escalation, settlement
 from loops.testing._script import Script
 from loops.testing._world import Groups, World

@@ -9,10 +9,11 @@ import re
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from loops import Accepted, Preview, ToolError, indexing
+from loops import Accepted, Preview, ToolError
 from loops.actions import accounts, decisions, privacy
 from loops.audit.models import Entry
 from loops.audit.verify import verify
+from loops.insight import indexer
 from loops.models import Operation
 from tests.audit.books import Till
 from tests.audit.from_the_docs import books_in
@@ -123,7 +124,7 @@ def test_an_order_is_found_in_a_summary_a_context_or_by_the_services_reference(e
     till.tool.hooks.pop("preview")
     till.tool.preview(lambda order_id, amount, currency: Preview("Refund order SUM-77"))
     operation = till.paid("re_9x", context={"order": "CTX-88"})
-    indexing.catch_up()
+    indexer.catch_up()
     for typed in ("SUM-77", "ctx-88", "re_9x"):
         assert listed(auditor.get("/audit/", {"q": typed})) == {operation.pk}
     privacy.erase(engine.actor("admin"), [operation.task_id])
@@ -132,7 +133,7 @@ def test_an_order_is_found_in_a_summary_a_context_or_by_the_services_reference(e
 
 def test_a_sensitive_reference_finds_nothing(engine, auditor):
     Till(engine, sensitive=["id"]).paid("po_private")
-    indexing.catch_up()
+    indexer.catch_up()
     assert listed(auditor.get("/audit/", {"q": "po_private"})) == set()
 
 
@@ -140,7 +141,7 @@ def test_an_exact_reference_brings_no_lookalike_and_looser_finds_are_marked(engi
     till = Till(engine)
     exact, alike = till.pending(reference="TK2-1"), till.pending(reference="TK-21")
     mention = till.pending(prompt="As in ticket TK2-1.")
-    indexing.catch_up()
+    indexer.catch_up()
     page = auditor.get("/audit/", {"q": "tk2-1"})
     assert (listed(page), page.text.count("Only mentions it")) == ({exact.pk, mention.pk}, 1)
     page = auditor.get("/audit/", {"q": "TK21"})

@@ -12,10 +12,10 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from loops import indexing
 from loops.actions import privacy
 from loops.audit.models import Entry
 from loops.erasure import files, pacing, page_gaps, search_index
+from loops.insight import indexer
 from loops.insight.models import Document
 from loops.models import SYSTEM, Message, Task
 from loops.models.db import writing
@@ -131,7 +131,7 @@ if connection.vendor == "sqlite":
         assert all(each["sql"].startswith("SELECT") for each in queries)
 
         later = engine.run(answer("Marmalade."))
-        indexing.catch_up()
+        indexer.catch_up()
         assert later.pk in engine.client("developer").get("/search/", {"q": "marma"}).text
         privacy.erase(SYSTEM, [second])
         assert (marks_in_the_files(), Entry.objects.filter(kind="task.erase").count()) == (set(), 2)

@@ -8,11 +8,11 @@ import pytest
 from django.urls import reverse
 
 from console.pages.audit import views
-from loops import indexing
 from loops.actions import privacy
 from loops.audit import history
 from loops.audit.models import Entry
-from loops.search import naming
+from loops.insight import indexer
+from loops.insight.search import naming
 from tests.audit.tampering import tamper
 from tests.audit.test_pages import listed, text
 from tests.support.bank import refund_call
@@ -26,7 +26,7 @@ def ask(engine, order="A1", amount=10, **options):
 
 def test_the_box_takes_an_order_a_reference_or_an_id(engine, bank, monkeypatch):
     one, other = ask(engine, "A-1003", reference="T-7 "), ask(engine, "B-2", reference="#")
-    indexing.catch_up()
+    indexer.catch_up()
     client = engine.client("auditor")
     for typed in ("a1003", "A-1003", " t-7", one.pk, f"{one.task_id.upper()} "):
         assert listed(client, q=typed) == [one], typed
@@ -63,7 +63,7 @@ def test_a_busy_filter_lists_the_same_and_is_counted_afterwards(engine, bank, mo
 
 def test_an_export_logs_its_filters_and_no_content(engine, bank):
     operation = ask(engine, "A-1003\u202e", reference="T-\u202e7")
-    indexing.catch_up()
+    indexer.catch_up()
     client, filters = engine.client("auditor"), {"q": "A-1003", "tool": "refund", "state": "pending"}
     (row,) = csv.DictReader(io.StringIO(text(client.get(reverse("audit_csv"), filters))))
     assert (row["reference"], "A-1003\\u202e" in row["arguments"], "\u202e" in str(row)) == ("T-[U+202E]7", True, False)
@@ -128,5 +128,5 @@ def test_an_empty_result_still_suggests_tools_and_says_that_the_index_is_behind(
     client = engine.client("auditor")
     page = client.get("/audit/?q=A-1003&tool=ref").text
     assert '<option value="refund">' in page and "still being indexed" in page
-    indexing.take_batch()
+    indexer.take_batch()
     assert "still being indexed" not in client.get("/audit/?q=A-1003").text

@@ -23,9 +23,9 @@ from loops.core import results
 from loops.erasure import files
 from loops.models import SYSTEM, Message, Operation, Task
 from loops.models.fields import ContentField
-from loops.periodic import apply_retention
 from loops.runner.tasks import locked
 from loops.runner.writes import operations, outcomes
+from loops.worker.periodic import apply_retention
 from tests.support.bank import raises, refund_call
 from tests.support.provider import answer, call, http_error, propose
 

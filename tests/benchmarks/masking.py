@@ -25,10 +25,11 @@ from django.conf import settings  # noqa: E402
 from django.core.management import call_command  # noqa: E402
 from django.db.models.query_utils import DeferredAttribute  # noqa: E402
 
-from loops import Budget, indexing, masks, read_tool  # noqa: E402
+from loops import Budget, masks, read_tool  # noqa: E402
 from loops.actions import imports  # noqa: E402
 from loops.core.masking import Mask  # noqa: E402
-from loops.ingest import import_rows  # noqa: E402
+from loops.ingest.files import import_rows  # noqa: E402
+from loops.insight import indexer  # noqa: E402
 from loops.models import SYSTEM, Task  # noqa: E402
 from loops.models.fields import ContentField  # noqa: E402
 from tests.benchmarks.installation import sized  # noqa: E402
@@ -101,7 +102,7 @@ def main(engine):
     def task():
         reads = [propose(*(call("list_orders", {"customer": f"c{n}{k}"}) for k in "ab")) for n in range(ROUNDS)]
         ended = engine.run(*reads, answer("Done."))
-        indexing.catch_up()
+        indexer.catch_up()
         assert ended.requests == ROUNDS + 1
         return ended
 

@@ -16,12 +16,12 @@ from django.apps import apps  # noqa: E402
 from django.core.management.color import no_style  # noqa: E402
 from django.db import connection, models, transaction  # noqa: E402
 
-from loops import indexing  # noqa: E402
 from loops.actions import decisions  # noqa: E402
 from loops.audit.models import Entry, Head  # noqa: E402
+from loops.insight import indexer  # noqa: E402
 from loops.insight.models import DailyTotal  # noqa: E402
+from loops.insight.stats import tallies  # noqa: E402
 from loops.models import Operation, Task  # noqa: E402
-from loops.stats import tallies  # noqa: E402
 from tests.support.bank import Bank, order_call, refund_call  # noqa: E402
 from tests.support.engine import Engine  # noqa: E402
 from tests.support.provider import Provider, answer, call, completion, propose  # noqa: E402
@@ -127,7 +127,7 @@ def main(finished, waiting):
         endings = [*["approved"] * 8, "rejected", "stops"]
         ended = [original(engine, number, ending) for number, ending in enumerate(endings)]
         open_ = [original(engine, 1, "waits")]
-    while indexing.take_batch():
+    while indexer.take_batch():
         pass
     copies = max(finished // len(ended) - 1, 0)
     ended, open_ = rows_of(ended), rows_of(open_)

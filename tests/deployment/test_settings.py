@@ -6,7 +6,7 @@ import httpx
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
-from console.deploy_checks import check_deployment, has_wal_reset_bug
+from console.checks.deploy import check_deployment, has_wal_reset_bug
 from console.settings import deployment
 
 

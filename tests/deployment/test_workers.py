@@ -113,7 +113,7 @@ def test_sweepers_do_not_flood_a_queue_that_nobody_reads(deployed, shop, redis_s
     shop.open("--no-worker")
     for _ in range(20):
         shop.start()
-    sweeps = "from loops.runner.sweeper import Sweeper\nfor _ in range(60): Sweeper().sweep()"
+    sweeps = "from loops.runner.scheduling.sweeper import Sweeper\nfor _ in range(60): Sweeper().sweep()"
     assert deployed.spawn_python(sweeps).wait(120) == 0
     assert redis_server.command("LLEN", "countersign.shop") == 500
 

@@ -3,10 +3,11 @@ import re
 
 import pytest
 
-from loops import ExternalAgent, indexing
+from loops import ExternalAgent
 from loops.actions import tasks, trials
 from loops.core.masking import HIDDEN
 from loops.evals.models import Case, Run, Suite
+from loops.insight import indexer
 from loops.runner import agent_registry
 from tests.evals.lab import look, refund
 from tests.support.pages import assert_accessible, words
@@ -32,7 +33,7 @@ def test_a_task_a_filtered_list_and_a_search_are_added(lab, client, engine):
     waiting = lab.judged("", refund(1), prompt="The lamp, again.")
     tasks.follow_up(engine.actor("operator"), approved.pk, "Thanks.")
     engine.work()
-    indexing.catch_up()
+    indexer.catch_up()
     address = add_link(client.get(f"/tasks/{approved.pk}/"))
     page = client.get(address)
     assert ticked(page) == ["1", "2"]

@@ -6,13 +6,14 @@ from django.core.management import call_command
 from django.test import Client
 
 from console.management import base
-from loops import ToolError, indexing
+from loops import ToolError
 from loops.actions import accounts, evals, forks, privacy, suites, tasks, trials
 from loops.actions.errors import Conflict, Forbidden, Invalid, NotFound
 from loops.audit import verify
 from loops.evals import spending
 from loops.evals.models import Case, Trial
 from loops.evals.results import results_of
+from loops.insight import indexer
 from loops.insight.models import Document, Tally
 from loops.models import SYSTEM, Task
 from loops.runner import agent_registry, worker
@@ -111,7 +112,7 @@ def test_a_run_is_not_counted_indexed_or_held_against_the_rate_of_new_tasks(lab,
     settings.TEAM_TASKS_PER_MINUTE = 6
     assert verdicts(lab.run(chats)) == ["passed"] * 5
     lab.engine.run()
-    indexing.catch_up()
+    indexer.catch_up()
     assert Tally.objects.count() == Document.objects.count() == 6
 
 

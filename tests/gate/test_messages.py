@@ -9,8 +9,8 @@ from loops.audit.verify import verify
 from loops.providers.scripted import call
 from loops.runner import agent_registry, messages
 from tests.gate.support import Desk, Shop
-from tests.recording.conftest import dana, failures, outsider, running_upstream, upstream  # noqa: F401
-from tests.recording.support import Trace, call_part, result, result_part, said, text_part, user, weave
+from tests.ingest.conftest import dana, failures, outsider, running_upstream, upstream  # noqa: F401
+from tests.ingest.support import Trace, call_part, result, result_part, said, text_part, user, weave
 from tests.support.bank import Bank
 from tests.support.office import ask, now, words
 from tests.support.product import eventually

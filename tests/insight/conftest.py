@@ -1,15 +1,15 @@
 import pytest
 
-from loops import indexing
+from loops.insight import indexer
+from loops.insight.search import finding
+from loops.insight.search.terms import Query
 from loops.models import Task
-from loops.search import finding
-from loops.search.terms import Query
 
 
 @pytest.fixture
 def catch_up():
     def catch_up():
-        while indexing.take_batch():
+        while indexer.take_batch():
             pass
 
     return catch_up

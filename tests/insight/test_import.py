@@ -10,8 +10,8 @@ from django.db import connection
 from loops import transcripts
 from loops.actions import tasks
 from loops.actions.errors import Conflict, Invalid
-from loops.ingest import importing
-from loops.ingest.import_rows import Rows
+from loops.ingest.files import importing
+from loops.ingest.files.import_rows import Rows
 from loops.models import AgentSnapshot, Task
 from tests.support.bank import Bank
 from tests.support.transcripts import calls, import_bytes, imported, result, says, user

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from console.pages.debug import overview_lists
 from loops.actions import decisions, forks, privacy, tasks
 from loops.insight.models import DailyTotal
+from loops.insight.stats import tallies
 from loops.models import Operation, Task
-from loops.stats import tallies
 from tests.support.bank import order_call, raises, refund_call
 from tests.support.pages import words
 from tests.support.provider import call, completion, propose

@@ -7,9 +7,10 @@ from contextlib import suppress
 
 import pytest
 
-from loops import ToolError, indexing
+from loops import ToolError
 from loops.actions import decisions, forks, privacy, tasks
 from loops.actions.errors import Refusal
+from loops.insight import indexer
 from loops.models import Operation, Task
 from tests.gate.support import Desk, Shop
 from tests.support.bank import order_call, raises, refund_call
@@ -37,7 +38,7 @@ class World:
         return self.random.choice([batch, batch, batch, answer("Done."), completion("length", "Cut"), http_error(402)])
 
     def step(self):
-        steps = [self.start] * 4 + [self.decide] * 6 + [self.steer, self.experiment, indexing.take_batch, self.wait]
+        steps = [self.start] * 4 + [self.decide] * 6 + [self.steer, self.experiment, indexer.take_batch, self.wait]
         with suppress(Refusal):
             self.random.choice(steps)()
         if self.random.random() < 0.7:
@@ -103,5 +104,5 @@ def test_the_reads_of_an_open_session_are_counted_and_found(engine):
         for _ in ("before it is indexed", "and after"):
             figures = FIGURE.findall(client.get("/overview/").text)
             assert str(count) in {figure for url, figure in figures if "/calls/" in url}
-            indexing.take_batch()
+            indexer.take_batch()
         assert f"<mark>Z{count}77</mark>" in client.get(f"/search/?q=Z{count}77").text

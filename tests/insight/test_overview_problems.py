@@ -3,8 +3,9 @@ import re
 
 import pytest
 
-from loops import Budget, indexing
-from loops.stats import tallies
+from loops import Budget
+from loops.insight import indexer
+from loops.insight.stats import tallies
 from tests.support.bank import order_call, raises
 from tests.support.pages import words
 from tests.support.provider import answer, call, http_error, propose
@@ -29,7 +30,7 @@ def test_a_regression_shows_with_the_change_that_caused_it(engine, bank, is_inde
     bank.on_read = raises(RuntimeError())
     engine.run(propose(order_call()))
     if is_indexed:
-        indexing.catch_up()
+        indexer.catch_up()
     client = engine.client("developer")
     rows, section = table(client)
     assert [[count for count, _ in row] for row in rows] == [[3, 1, 1, 1, 1, 1], [1, 0, 0, 0, 0, 0]]
@@ -44,7 +45,7 @@ def test_endless_versions_do_not_make_a_days_total_grow(engine, bank, monkeypatc
     for name in "ABCD":
         engine.serve(*bank.tools, instructions=f"Serve {name}.")
         engine.run()
-    indexing.catch_up()
+    indexer.catch_up()
     client = engine.client("developer")
     rows, _ = table(client)
     assert sorted(row[0][0] for row in rows) == [1, 1, 2]

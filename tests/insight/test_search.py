@@ -7,16 +7,15 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loops import indexing
 from loops.actions import tasks
 from loops.core.digests import digest
 from loops.erasure import search_index
-from loops.insight import erasing
+from loops.insight import erasing, indexer
 from loops.insight.models import DailyTotal, Document
+from loops.insight.search import documents, finding
+from loops.insight.search.terms import Query, fold, terms_of
 from loops.models import Task
 from loops.models.db import writing
-from loops.search import documents, finding
-from loops.search.terms import Query, fold, terms_of
 from tests.support.bank import Bank, order_call, refund_call
 from tests.support.provider import answer, call, propose
 from tests.support.transcripts import calls, imported, result, says, user
@@ -130,12 +129,12 @@ def test_an_indexer_that_read_a_task_before_its_erasure_does_not_bring_it_back(e
         return built
 
     monkeypatch.setattr(documents, "build", build_then_erase)
-    assert indexing.take_batch() == 1
+    assert indexer.take_batch() == 1
     assert not any("ylophone" in row for row in every_row())
 
 
 def test_many_workers_index_and_count_each_task_once(engine, bank, catch_up, monkeypatch):
-    monkeypatch.setattr(indexing, "_CHANGES_AT_ONCE", 3)
+    monkeypatch.setattr(indexer, "_CHANGES_AT_ONCE", 3)
     for _ in range(12):
         engine.run()
 
@@ -153,7 +152,7 @@ def test_many_workers_index_and_count_each_task_once(engine, bank, catch_up, mon
 
 def test_with_nothing_to_do_indexing_makes_one_query(engine, django_assert_num_queries):
     with django_assert_num_queries(1):
-        indexing.catch_up()
+        indexer.catch_up()
 
 
 @given(st.text())

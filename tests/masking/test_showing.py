@@ -9,10 +9,11 @@ from django.template import engines
 from django.urls import path
 
 from console.urls import urlpatterns as console_urls
-from loops import indexing, masks, read_tool, write_tool
+from loops import masks, read_tool, write_tool
 from loops.actions import decisions
 from loops.audit.verify import verify
 from loops.core.masking import HIDDEN
+from loops.insight import indexer
 from loops.insight.models import Document
 from loops.models import Message, Round, Task
 from loops.runner import invoke
@@ -140,7 +141,7 @@ def test_a_name_that_is_declared_later_masks_earlier_tasks_and_leaves_search(eng
     live = engine.run(propose(call("get_driver", {})), answer(f"It is {LICENCE}."))
     told = result("c1", str({"licence": LICENCE}))
     brought = imported(user("Who?"), calls(("c1", "get_driver", {})), told, says(f"It is {LICENCE}."))
-    indexing.catch_up()
+    indexer.catch_up()
     client = engine.client("developer")
 
     def places():
@@ -150,8 +151,8 @@ def test_a_name_that_is_declared_later_masks_earlier_tasks_and_leaves_search(eng
     assert places()[0] == [True, True] and places()[1]
     serve_drivers(engine, ["licence"])
     assert places() == ([False, False], 0)
-    indexing.Remasking().take_some()
-    indexing.catch_up()
+    indexer.Remasking().take_some()
+    indexer.catch_up()
     assert LICENCE.lower() not in repr(list(Document.objects.values())).lower()
     assert not masks.behind().exists()
     serve_drivers(engine, [])
@@ -161,6 +162,6 @@ def test_a_name_that_is_declared_later_masks_earlier_tasks_and_leaves_search(eng
 def test_a_task_from_before_the_guesses_learns_them(engine, leaky):
     Task.objects.update(sensitive=json.dumps({"incomplete": True}))  # As the migration leaves it.
     assert engine.api("operator").get(f"/api/v1/tasks/{leaky.pk}").json()["answer"] == f"It is {HIDDEN}."
-    indexing.Remasking().take_some()
-    indexing.catch_up()
+    indexer.Remasking().take_some()
+    indexer.catch_up()
     assert Task.objects.get().stored_mask.guessed == {PASSWORD} and not masks.behind().exists()

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from loops.audit.models import Entry
 from loops.models import WriteSwitch
-from loops.runner.sweeper import Sweeper
+from loops.runner.scheduling.sweeper import Sweeper
 from tests.support.bank import Bank, order_call, raises, refund_call
 from tests.support.provider import call, propose
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from loops import Allowance, Approvers
 from loops.policy import allowances
 from loops.policy.declarations import Ruling
-from loops.policy.places import Places, dump_needs, escalation_name, load_needs, same_needs
+from loops.policy.quorum import Places, dump_needs, escalation_name, load_needs, same_needs
 
 groups = st.lists(st.sampled_from("abc"), max_size=2, unique=True)
 needs = st.lists(st.builds(lambda g, n: Approvers(*g, count=n), groups, st.integers(1, 2)), min_size=1, max_size=3)

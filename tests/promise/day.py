@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from django.test import override_settings
 
-from loops import indexing
 from loops.actions import accounts, restore, switch
 from loops.actions.errors import Conflict
 from loops.audit.verify import verify
+from loops.insight import indexer
 from loops.models import SYSTEM, Operation, Task
 from tests.promise import leaks, mishaps, shop
 from tests.promise.model import MINUTE, OPEN, require
@@ -213,7 +213,7 @@ class Day(World):
         erased = self.tickets[ticket]
         self._cancel(erased)
         self.work()
-        indexing.catch_up()
+        indexer.catch_up()
         if not self.tries("root", f"tasks/{erased.task}/erase", {}):
             return True
         erased.conversation.is_erased, self.backup = True, None

@@ -12,11 +12,11 @@ from itertools import count
 import httpx
 from django.utils import timezone
 
-from console.asgi import application
+from console.server.asgi import application
 from loops import Accepted, Agent, Budget, ExternalAgent, ToolError
 from loops.actions import claims, recording
 from loops.actions.errors import Conflict
-from loops.ingest.bodies import Ending
+from loops.ingest.proxy.bodies import Ending
 from loops.models import Task
 from loops.providers import scripted
 from tests.promise import shop

@@ -7,8 +7,8 @@ from contextlib import nullcontext
 from django.test import Client
 from django.utils import timezone
 
-from loops import indexing
 from loops.actions import accounts
+from loops.insight import indexer
 from loops.models import SYSTEM, Operation, Proposal, Task
 from loops.runner import agent_registry
 from loops.runner.writes import overruns
@@ -171,7 +171,7 @@ class World:
 
     def browse(self, pages=None):
         """Check 3. A page is slow to make, so each move reads the next of them. With no number, all are read."""
-        indexing.catch_up()
+        indexer.catch_up()
         operations = [self.operations[write] for write in self.writes()]
         routes = leaks.routes(Task.objects.order_by("created_at").values_list("pk", flat=True), operations)
         self._browser.force_login(self.engine.actor("root").account, "django.contrib.auth.backends.ModelBackend")

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from console.checks import check_agents
+from console.checks.agents import check_agents
 from loops.core.completion import ToolSpec, Usage
 from loops.providers import Model
 

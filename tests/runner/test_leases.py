@@ -6,8 +6,9 @@ from django.utils import timezone
 
 from loops.audit.verify import verify
 from loops.models import Task, WorkerHeartbeat
-from loops.runner import agent_registry, sweeper, tasks, worker
+from loops.runner import agent_registry, tasks, worker
 from loops.runner.loop import rounds
+from loops.runner.scheduling import sweeper
 from tests.support.bank import order_call, refund_call
 from tests.support.provider import answer, propose
 

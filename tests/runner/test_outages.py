@@ -14,9 +14,11 @@ from loops import read_tool
 from loops.actions import decisions, switch
 from loops.core.shortening import shortened
 from loops.models import SYSTEM, Operation, Task, ToolResult, WorkerHeartbeat
-from loops.runner import clock, hung, outages, sweeper, tasks, worker
+from loops.runner import hung, outages, tasks, worker
 from loops.runner.loop import rounds
-from loops.runner.writes import outcomes, versions
+from loops.runner.scheduling import sweeper, versions
+from loops.runner.writes import outcomes
+from loops.worker import clock
 from tests.support.bank import Bank, order_call, raises, refund_call
 from tests.support.product import eventually
 from tests.support.provider import call, propose

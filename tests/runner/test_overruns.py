@@ -8,7 +8,8 @@ from loops import ToolError
 from loops.actions import settling
 from loops.actions.errors import Conflict
 from loops.runner import tasks
-from loops.runner.writes import overruns, versions
+from loops.runner.scheduling import versions
+from loops.runner.writes import overruns
 from tests.support.bank import Bank, raises
 from tests.support.office import ask, now, words
 from tests.support.product import eventually

@@ -8,8 +8,9 @@ import pytest
 
 from loops.actions import decisions
 from loops.models import Origin, Task
-from loops.runner import slots, sweeper, worker
-from loops.runner.slots import Lane, Slot
+from loops.runner import worker
+from loops.runner.scheduling import slots, sweeper
+from loops.runner.scheduling.slots import Lane, Slot
 from tests.support.bank import order_call, refund_call
 from tests.support.product import eventually
 from tests.support.provider import answer, propose

@@ -1,7 +1,8 @@
 from unittest import mock
 
 from loops.models import Task
-from loops.runner import sweeper, tasks
+from loops.runner import tasks
+from loops.runner.scheduling import sweeper
 
 
 def test_after_a_stall_only_the_worker_that_stays_silent_loses_its_task(engine, settings):

@@ -10,7 +10,8 @@ from loops.actions import accounts, decisions, tasks
 from loops.models import SYSTEM, Account, Actor, Operation, Task
 from loops.models.review import Review
 from loops.models.transcript import describe_call, load_transcript, rounds_of
-from loops.runner import agent_registry, sweeper, worker
+from loops.runner import agent_registry, worker
+from loops.runner.scheduling import sweeper
 from loops.runner.writes import escalation, settlement
 
 

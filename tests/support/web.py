@@ -5,8 +5,8 @@ import threading
 import pytest
 from django.test import override_settings
 
-from console.streams import threads
-from console.streams.server import WebServer
+from console.server import threads
+from console.server.listening import WebServer
 from tests.support.product import eventually
 
 

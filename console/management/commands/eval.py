@@ -28,7 +28,8 @@ from loops.evals import files, results, spending
 from loops.evals.models import Case, Run, Suite
 from loops.evals.verdicts import Verdict
 from loops.models import SYSTEM, Task
-from loops.runner import sweeper, tasks, worker
+from loops.runner import tasks, worker
+from loops.runner.scheduling import sweeper
 from loops.tools.agent import Agent
 
 FAILED, UNDECIDED = 1, 2

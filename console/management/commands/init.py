@@ -8,7 +8,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from loops.extras import install_command
+from loops.core.extras import install_command
 
 _STARTER = Path(__file__).parents[2] / "starter"
 _FILES = {

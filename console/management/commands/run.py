@@ -15,7 +15,8 @@ from loops.actions import accounts, tasks
 from loops.core import jsontext
 from loops.core.vocabulary import State, Status
 from loops.models import SYSTEM, Actor, Task
-from loops.runner import agent_registry, leases, sweeper, worker
+from loops.runner import agent_registry, worker
+from loops.runner.scheduling import leases, sweeper
 
 _GLANCE_SECONDS = 0.1
 

@@ -9,11 +9,11 @@ from console import environment as env
 from console.management import base
 from console.management.lifetime import allow_many_files, run_until_stopped
 from console.management.reloading import serve_reloading
-from console.streams.server import WebServer
-from loops.jobs import Worker
+from console.server.listening import WebServer
 from loops.models import Account
 from loops.models.db import release_connection
 from loops.runner import agent_registry
+from loops.worker.process import Worker
 
 
 class Command(base.Command):

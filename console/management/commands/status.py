@@ -6,7 +6,8 @@ from django.core.management import CommandError, CommandParser
 from console.management import base
 from console.pages.system.status import SystemStatus
 from loops.models import WriteSwitch
-from loops.runner import broker, outages
+from loops.runner import outages
+from loops.runner.scheduling import broker
 
 
 class Command(base.Command):

@@ -5,9 +5,9 @@ from django.core.management import CommandError
 
 from console.management import base
 from console.management.lifetime import allow_many_files, run_until_stopped
-from loops.jobs import Worker
 from loops.models.db import release_connection
 from loops.runner import agent_registry
+from loops.worker.process import Worker
 
 
 class Command(base.Command):

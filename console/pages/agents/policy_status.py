@@ -15,7 +15,7 @@ from loops.core.vocabulary import State
 from loops.models import Account, Operation, Purse
 from loops.models.review import Review, approvers_for
 from loops.policy import allowances
-from loops.policy.places import in_words
+from loops.policy.quorum import in_words
 
 MOST_KEYS = 50  # Of an allowance with keys, only those that were used last are looked at.
 _MOST_WITH_AUTHORS = 100

@@ -2,7 +2,7 @@
 
 from console.templatetags.ui import duration
 from loops.models.operations import Terms
-from loops.policy.places import in_words
+from loops.policy.quorum import in_words
 
 
 def needed(terms: Terms) -> str:

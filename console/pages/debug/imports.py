@@ -16,8 +16,8 @@ from loops import masks
 from loops.actions import forks, imports
 from loops.actions.errors import Invalid, NotFound, TooLarge
 from loops.core import jsontext
-from loops.ingest import importing
-from loops.ingest.importing import Stored
+from loops.ingest.files import importing
+from loops.ingest.files.importing import Stored
 from loops.insight.models import Finding, Import
 from loops.models import Actor, Right, Task
 

@@ -29,11 +29,11 @@ from console.templatetags.ui import duration, money
 from loops.actions.errors import Invalid
 from loops.core.vocabulary import Outcome, Status, StopReason
 from loops.insight.models import DailyTotal
+from loops.insight.stats import tallies, totals
+from loops.insight.stats.counted import BY_PEOPLE, UNDECIDED, Scope
+from loops.insight.stats.tallies import Counts, percentile
+from loops.insight.stats.totals import Totals, Usage
 from loops.models import Actor, Right
-from loops.stats import tallies, totals
-from loops.stats.counted import BY_PEOPLE, UNDECIDED, Scope
-from loops.stats.tallies import Counts, percentile
-from loops.stats.totals import Totals, Usage
 
 PERIODS = (7, 30, 90)
 _FAULTS = (Outcome.REFUSED, Outcome.FAILED, Outcome.UNKNOWN)

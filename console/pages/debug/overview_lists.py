@@ -13,12 +13,12 @@ from console.pages.guard import page
 from console.templatetags.ui import words
 from loops.actions.errors import Invalid
 from loops.core.vocabulary import ENDED, Outcome, StopReason
+from loops.insight.stats import totals
+from loops.insight.stats.counted import BY_PEOPLE, UNDECIDED, Scope
+from loops.insight.stats.problems import KINDS
 from loops.models import Actor, Right, Task, ToolResult
 from loops.models.rounds import WENT_WRONG
 from loops.models.transcript import result_of
-from loops.stats import totals
-from loops.stats.counted import BY_PEOPLE, UNDECIDED, Scope
-from loops.stats.problems import KINDS
 
 NO_SUCH_TOOL = "?"  # No tool has this name.
 DECISIONS = {

@@ -12,12 +12,12 @@ from console.pages.debug.charts import Share
 from console.pages.debug.overview_lists import read_filters
 from console.pages.guard import page
 from loops import masks
+from loops.insight.stats import totals
+from loops.insight.stats.counted import Scope
+from loops.insight.stats.problems import KINDS, UNKNOWN_VERSION, Versions
+from loops.insight.stats.tallies import OTHER_VERSIONS, PROBLEMS
+from loops.insight.stats.totals import Totals
 from loops.models import Actor, Right
-from loops.stats import totals
-from loops.stats.counted import Scope
-from loops.stats.problems import KINDS, UNKNOWN_VERSION, Versions
-from loops.stats.tallies import OTHER_VERSIONS, PROBLEMS
-from loops.stats.totals import Totals
 from loops.transcripts.wording import changes_in_wording
 
 _MOST_VERSIONS = 8  # Of one agent: the latest.

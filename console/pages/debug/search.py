@@ -16,10 +16,10 @@ from console.pages.tasks.outline import FEWEST_ROUNDS
 from console.templatetags.ui import words
 from loops.core.vocabulary import Status
 from loops.insight.models import Change
+from loops.insight.search import finding
+from loops.insight.search.terms import Query
 from loops.models import Actor, Operation, Proposal, Right, Task
 from loops.models.lookups import ID
-from loops.search import finding
-from loops.search.terms import Query
 
 _LONGEST_QUERY = 500
 

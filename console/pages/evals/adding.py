@@ -17,9 +17,9 @@ from loops.actions import access, forks, suites
 from loops.actions.errors import Invalid, Refusal
 from loops.evals.cases import cases_of, expected
 from loops.evals.models import Suite
+from loops.insight.search import finding
+from loops.insight.search.terms import Query
 from loops.models import Actor, Right, Task
-from loops.search import finding
-from loops.search.terms import Query
 
 MOST = suites.MAX_TASKS_AT_ONCE
 

@@ -9,8 +9,8 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 
 from console import environment as env
+from loops.core.extras import missing_extra
 from loops.core.vocabulary import Role
-from loops.extras import missing_extra
 from loops.tools.agent import NAME
 
 APP_ID = "sso"

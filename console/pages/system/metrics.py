@@ -16,7 +16,8 @@ from prometheus_client.registry import Collector
 from console.pages.agents.policy_status import allowance_use, out_of_reach
 from console.pages.system.status import SystemStatus
 from loops.core.vocabulary import State
-from loops.ingest import recordings, spans
+from loops.ingest import recordings
+from loops.ingest.traces import spans
 from loops.models import Operation, Origin, Proposal, Purse, Task
 from loops.models.operations import UNACKNOWLEDGED
 

@@ -9,8 +9,8 @@ from django.utils import timezone
 
 from loops.core.vocabulary import OPEN, UNDER_WAY, State
 from loops.models import Operation, Task, WorkerHeartbeat, WriteSwitch
-from loops.runner.capacity import by_agent
-from loops.runner.writes import versions
+from loops.runner.scheduling import versions
+from loops.runner.scheduling.capacity import by_agent
 
 _NOT_ENDED = OPEN | {State.ACCEPTED}
 

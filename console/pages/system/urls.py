@@ -1,7 +1,7 @@
 from django.urls import path
 
+from console.live.changes import changes
 from console.pages.system import health, metrics, views
-from console.streams.changes import changes
 
 urlpatterns = [
     path("healthz", health.healthz, name="healthz"),

@@ -12,7 +12,8 @@ from loops.actions import switch
 from loops.actions.errors import Conflict
 from loops.core.digests import digest
 from loops.models import Actor, Right, TeamUsage
-from loops.runner import broker, outages
+from loops.runner import outages
+from loops.runner.scheduling import broker
 
 
 @page(Right.MANAGE)

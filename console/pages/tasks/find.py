@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from loops import masks
 from loops.core.masking import Mask
+from loops.insight.search.documents import readable
 from loops.models import Account, Right, Task
-from loops.search.documents import readable
 
 MOST_HITS = 100
 LONGEST_QUERY = 200

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from django.db.models import Q
 
 from loops.core.vocabulary import Code, Outcome, State, StopReason
+from loops.insight.stats.problems import LOOP_RULE, looping_calls
 from loops.models import Task
-from loops.stats.problems import LOOP_RULE, looping_calls
 from loops.transcripts.own_words import own_words
 
 FEWEST_ROUNDS = 6  # A shorter task is its own outline.

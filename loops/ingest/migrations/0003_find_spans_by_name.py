@@ -2,7 +2,7 @@ import json
 
 from django.db import migrations
 
-from loops.ingest import spans
+from loops.ingest.traces import spans
 from loops.transcripts import traces
 from loops.transcripts.traces.spans import read as read_span
 

@@ -19,7 +19,7 @@ from loops.models import Operation, Proposal
 from loops.models.db import give_way, release_connection
 from loops.models.transcript import operation_of
 from loops.runner import reads, signals, tasks
-from loops.runner.gate import claims, line
+from loops.runner.gate import claims, send_order
 from loops.runner.gate.intake import open_calls
 from loops.runner.gate.job import Job, Waits
 from loops.runner.run import BaseRun, Released
@@ -111,11 +111,11 @@ class _Session:
         """The times at which the calls that have no job now will need one."""
         busy = {step.proposal.pk for step, _ in self.running.values()}
         times = [self._waiting[call.pk].due_at for call in calls if call.pk in self._waiting]
-        for operation in line.operations_of([call for call in calls if call.pk not in busy]):
+        for operation in send_order.operations_of([call for call in calls if call.pk not in busy]):
             if operation.state == State.DISPATCHED and operation.by_caller:
                 times.append(operation.deadline)
             elif operation.waits_its_turn:
-                times.append(by_policy.turn_comes_at(line.writes_before(operation, calls)))
+                times.append(by_policy.turn_comes_at(send_order.writes_before(operation, calls)))
         return [time for time in times if time]
 
     def _rest(self, calls: Sequence[Proposal]) -> None:
@@ -134,7 +134,7 @@ class _Session:
         raise Released
 
     def _standing(self, calls: Sequence[Proposal]) -> tuple[Status, str]:
-        states = {operation.state for operation in line.operations_of(calls)}
+        states = {operation.state for operation in send_order.operations_of(calls)}
         detail = next((self._waiting[call.pk].detail for call in calls if call.pk in self._waiting), "")
         if State.UNKNOWN in states:
             return Status.NEEDS_RECONCILIATION, ""
@@ -145,7 +145,7 @@ class _Session:
 
 def _steps(calls: Sequence[Proposal]) -> Iterator[Step]:
     """All that could be done now, in the order of the calls."""
-    next_to_send = line.next_to_send(calls)
+    next_to_send = send_order.next_to_send(calls)
     for call in calls:
         if (operation := operation_of(call)) is None:
             yield Step(f"read {call.pk}", call, _read) if call.kind == "read" else Step("propose", call, _propose)
@@ -157,7 +157,7 @@ def _steps(calls: Sequence[Proposal]) -> Iterator[Step]:
             if operation.deadline <= timezone.now():
                 yield _on(f"write {call.pk}", operation, claims.give_up_on)
         elif operation.waits_its_turn:
-            if by_policy.has_its_turn(line.writes_before(operation, calls)):
+            if by_policy.has_its_turn(send_order.writes_before(operation, calls)):
                 yield _on(f"write {call.pk}", operation, take_turn)
         elif operation == next_to_send:
             yield _on("send", operation, claims.answer if operation.by_caller else dispatch)

@@ -4,8 +4,8 @@ from loops.core.budget import Stop
 from loops.models import AgentSnapshot, Task
 from loops.models.transcript import result_of
 from loops.runner import messages, reads, signals
-from loops.runner.batch import answer_calls
 from loops.runner.loop.ask import ask
+from loops.runner.loop.batch import answer_calls
 from loops.runner.loop.copies import load_history
 from loops.runner.loop.history import History
 from loops.runner.run import Run

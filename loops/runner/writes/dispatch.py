@@ -15,7 +15,8 @@ from loops.models.prepared import Prepared, given
 from loops.runner import hung, invoke
 from loops.runner.invoke import Crashed, TimedOut
 from loops.runner.run import BaseRun
-from loops.runner.writes import hooks, moves, operations, outcomes, overruns, recheck, restore_guard, versions
+from loops.runner.scheduling import versions
+from loops.runner.writes import hooks, moves, operations, outcomes, overruns, recheck, restore_guard
 from loops.runner.writes.hooks import Assessment
 from loops.runner.writes.recording import record_ending
 from loops.tools.contract import ToolError

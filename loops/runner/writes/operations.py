@@ -20,7 +20,7 @@ from loops.models.operations import DIGEST_VERSION, Terms
 from loops.models.prepared import Prepared, given
 from loops.models.review import Review, authors_of
 from loops.models.transcript import result_of
-from loops.policy.places import dump_needs, escalation_name
+from loops.policy.quorum import dump_needs, escalation_name
 from loops.policy.warnings import Surroundings
 from loops.runner import agent_registry
 from loops.runner.writes import by_policy, ledger, moves

@@ -11,7 +11,7 @@ from loops.core.vocabulary import State
 from loops.models import Operation
 from loops.models.db import writing
 from loops.runner.invoke import in_seconds
-from loops.runner.writes import versions
+from loops.runner.scheduling import versions
 
 RENEW_SECONDS = 3
 _running: set[str] = set()

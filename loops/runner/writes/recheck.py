@@ -3,7 +3,7 @@
 from loops.core import money
 from loops.models import Operation
 from loops.models.review import Review
-from loops.policy.places import in_words, same_needs
+from loops.policy.quorum import in_words, same_needs
 from loops.policy.warnings import VALUES_CHANGED
 from loops.runner.writes import by_policy, ledger
 from loops.runner.writes.hooks import Assessment

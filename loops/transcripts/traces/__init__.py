@@ -13,10 +13,10 @@ from loops.core import jsontext
 from loops.transcripts.readers.parts import listed
 from loops.transcripts.source import UnreadableError
 from loops.transcripts.traces import conventions, langfuse, langsmith, spans
+from loops.transcripts.traces.assembling import weave
 from loops.transcripts.traces.conventions import CONVERSATION_ATTRIBUTES, outline_of
 from loops.transcripts.traces.spans import spans_in
 from loops.transcripts.traces.step import Step
-from loops.transcripts.traces.weaving import weave
 from loops.transcripts.transcript import Transcript
 
 __all__ = [

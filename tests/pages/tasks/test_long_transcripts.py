@@ -5,9 +5,10 @@ import re
 
 import pytest
 
-from loops import Budget, indexing
+from loops import Budget
 from loops.actions import exports, forks
-from loops.ingest.importing import raw_entries
+from loops.ingest.files.importing import raw_entries
+from loops.insight import indexer
 from loops.models import Task
 from tests.support.bank import Bank, order_call
 from tests.support.pages import words
@@ -50,7 +51,7 @@ def test_a_text_is_found_in_any_round_and_a_search_hit_opens_there(engine, long)
     found = page(engine, long, "?q=OUTPUT+260.")
     assert 260 in rounds_on(found)
     assert "1 text with “OUTPUT 260.”, in all rounds" in words(found)
-    indexing.catch_up()
+    indexer.catch_up()
     hits = engine.client("developer").get("/search/", {"q": '"output 260"'})
     query = re.search(rf'href="/tasks/{long.pk}/([^"#]*)#round-260"', hits.text)[1]
     assert 260 in rounds_on(page(engine, long, query.replace("&amp;", "&")))

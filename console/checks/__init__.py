@@ -1,0 +1,1 @@
+"""What `countersign check` looks at."""

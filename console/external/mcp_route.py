@@ -1,0 +1,127 @@
+"""`/agents/NAME/mcp`: who is calling, and what their headers say. The protocol itself is in `mcp_server`."""
+
+import asyncio
+import json
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.http import HttpResponse, JsonResponse, QueryDict
+
+from console.api.waiting import LONGEST_WAIT
+from console.server.protocol import Receive, Scope, Send, header, send_response
+from console.server.threads import admit
+from loops.actions import access, accounts
+from loops.actions.errors import Busy, Forbidden, Invalid, Refusal
+from loops.core.arguments import ArgumentError, parse_arguments
+from loops.core.extras import missing_extra
+from loops.models import Actor
+from loops.models.db import CONNECTION_LOST, cause_of
+from loops.tools.agent import ExternalAgent
+
+DEFAULT_WAIT = 3  # Some clients give up after 5 seconds.
+CANNOT_TELL = "What came of this request cannot be told now, so do not say that it failed or that it is done."
+ASK_AGAIN = "Send exactly the same one again to find out."
+
+
+class NoToken(Refusal):
+    status = 401
+
+
+@dataclass(frozen=True)
+class Caller:
+    scope: Scope
+    agent: ExternalAgent
+    wait: float
+    fields: dict[str, Any]  # Of a new call.
+
+    def acting(self) -> AbstractContextManager[Actor]:
+        """The token is checked anew at each step, since it may be revoked during a wait."""
+        return _acting(self.scope)
+
+
+async def serve_mcp(scope: Scope, receive: Receive, send: Send) -> None:
+    try:
+        caller = await admit(_admit, scope)
+    except Busy as busy:  # An earlier request for the same thing may have been taken, so this is no "it failed".
+        response = _problem(503, f"The server is busy. {CANNOT_TELL} {ASK_AGAIN}")
+        response["Retry-After"] = busy.retry_after
+        return await send_response(send, response)
+    except Refusal as refusal:
+        return await send_response(send, _problem(refusal.status, refusal.detail))
+    except CONNECTION_LOST as error:
+        return await send_response(send, _problem(503, f"{cause_of(error)} {CANNOT_TELL} {ASK_AGAIN}"))
+    if not find_spec("mcp"):
+        return await send_response(send, _problem(501, missing_extra("The MCP server", "mcp")))
+    server = await asyncio.to_thread(import_module, "console.external.mcp_server")  # The SDK takes a second to load.
+    return await server.serve(caller, scope, receive, send)
+
+
+def _admit(scope: Scope) -> Caller:
+    with _acting(scope) as actor:
+        agent = access.find_external_agent(actor, scope["path_params"]["agent"])
+    origin = header(scope, "origin")
+    if origin and origin.partition("://")[2] not in (header(scope, "host"), urlsplit(settings.PUBLIC_URL).netloc):
+        raise Forbidden("A web page of another origin cannot call this server.")  # As the protocol demands.
+    session, on_behalf_of, context = (_text(scope, name) for name in ("Session", "On-Behalf-Of", "Context"))
+    return Caller(
+        scope, agent, _wait(scope), {"session": session, "on_behalf_of": on_behalf_of, "context": _context(context)}
+    )
+
+
+@contextmanager
+def _acting(scope: Scope) -> Iterator[Actor]:
+    actor = _actor(scope)
+    try:
+        yield actor
+    except Refusal as refusal:
+        access.record_refusal(actor, refusal, "POST agents/<agent>/mcp")
+        raise
+
+
+def _actor(scope: Scope) -> Actor:
+    scheme, _, token = header(scope, "authorization").partition(" ")
+    if scheme.lower() == "bearer" and (actor := accounts.authenticate_token(token.strip())):
+        return actor
+    raise NoToken("Send a valid token as 'Authorization: Bearer TOKEN'.")
+
+
+def _text(scope: Scope, name: str) -> str | None:
+    """An empty header is not an absent one: a session's name that is missing by mistake must not join customers."""
+    values = [value for key, value in scope["headers"] if key == f"countersign-{name.lower()}".encode()]
+    if len(values) > 1:
+        raise Invalid(f"The header Countersign-{name} was sent twice.")
+    try:
+        return values[0].decode() if values else None
+    except UnicodeDecodeError:  # JavaScript sends a header as Latin-1.
+        return values[0].decode("latin1")
+
+
+def _context(text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    try:
+        parse_arguments(text)
+    except ArgumentError as error:
+        raise Invalid(f"The header Countersign-Context must be one JSON object. {error}") from None
+    return json.loads(text)
+
+
+def _wait(scope: Scope) -> float:
+    try:
+        if 0 <= (seconds := float(QueryDict(scope["query_string"]).get("wait", DEFAULT_WAIT))) <= LONGEST_WAIT:
+            return seconds
+    except ValueError:
+        pass
+    raise Invalid(f"In the address, wait must be a number of seconds from 0 to {LONGEST_WAIT}.")
+
+
+def _problem(status: int, detail: str) -> HttpResponse:
+    """MCP clients show the message of a JSON-RPC error, and other programs look for `detail`."""
+    body = {"jsonrpc": "2.0", "id": None, "error": {"code": -32600, "message": detail}, "detail": detail}
+    return JsonResponse(body, status=status, headers={"WWW-Authenticate": "Bearer"} if status == 401 else None)

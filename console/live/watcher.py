@@ -1,0 +1,196 @@
+"""One thread in each web process looks for changes, and wakes all who wait for them.
+
+It asks the database, many times a second, whether anything at all was committed, and only then reads the versions of
+the topics that have listeners. Unlike LISTEN and NOTIFY this works on SQLite and through PgBouncer, adds nothing to
+a worker's commit, and cannot lose a message."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from django.conf import settings
+from django.db import connection
+
+from console.live import topics
+from console.server import tokens
+from console.server.threads import in_thread
+from loops.models.db import CONNECTION_LOST, commit_mark, release_connection
+from loops.runner import signals
+from loops.runner.scheduling import broker
+
+log = logging.getLogger(__name__)
+LOOK_SECONDS = 0.03
+FIRST_LOOK_SECONDS = 0.002  # Many a wait is short, such as a gated read's. From here the looks slow down.
+SHARED_SECONDS = 0.1  # The shared topics and the tokens cost more to read, and are less urgent.
+CLOCK_SECONDS = 2  # Some change with no commit: a worker's sign of life, or a token, runs out.
+RETRY_SECONDS = 0.5
+LINGER_SECONDS = 2  # A new thread needs a new connection, which costs more than a whole gated read.
+
+
+class Listener:
+    """Holds no thread and no database connection. It belongs to the event loop in which it was made."""
+
+    def __init__(self, seen: dict[str, str | None], stopping: threading.Event) -> None:
+        self.seen = seen  # The last version of each topic that the watcher has passed on.
+        self._stopping, self._loop, self._news = stopping, asyncio.get_running_loop(), asyncio.Event()
+
+    @property
+    def must_end(self) -> bool:
+        """The server is stopping: give the last answer, or end the stream."""
+        return self._stopping.is_set()
+
+    async def changed(self, seconds: float) -> bool:
+        """Wait until a topic may have changed since the last call. False after `seconds`, or once `must_end`."""
+        if not self.must_end:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._news.wait()
+        has_news = self._news.is_set() and not self.must_end
+        self._news.clear()
+        return has_news
+
+    def wake(self) -> None:
+        """From any thread."""
+        with suppress(RuntimeError):  # Its loop has closed.
+            self._loop.call_soon_threadsafe(self._news.set)
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._listeners: dict[str, set[Listener]] = {}
+        self._unread: set[str] = set()  # The topics with a listener that is new since the last look.
+        self._thread: threading.Thread | None = None
+        self._stopping = threading.Event()
+        self._has_newcomer = threading.Event()
+        self._pause = LOOK_SECONDS
+        self.is_failing = False  # The last look did not reach the database.
+
+    @contextmanager
+    def listen(self, *wanted: str, seen: dict[str, str] | None = None) -> Iterator[Listener]:
+        """Listen first, then read, then await `changed`: no change can fall between. A topic whose version is not
+        given in `seen` counts as changed once at the start."""
+        listener = Listener({**dict.fromkeys(wanted), **(seen or {})}, self._stopping)
+        with self._lock:
+            for topic in listener.seen:
+                self._listeners.setdefault(topic, set()).add(listener)
+            self._unread.update(listener.seen)
+            self._has_newcomer.set()
+            if not self._thread:
+                self._thread = threading.Thread(target=self._watch, name="watcher", daemon=True)
+                self._thread.start()
+        try:
+            yield listener
+        finally:
+            with self._lock:
+                for topic in listener.seen:
+                    self._listeners[topic].discard(listener)
+                    if not self._listeners[topic]:
+                        del self._listeners[topic]
+
+    async def until(self, task_id: str, condition: Callable[[], object], seconds: float) -> bool:
+        """Ask `condition`, on a thread, at the start and whenever the task changes. False if the time ran out."""
+        end = time.monotonic() + seconds
+        if settings.REDIS_URL or not broker.worker_in_this_process.is_set():  # Otherwise `hear_step` tells of it.
+            self._pause = FIRST_LOOK_SECONDS
+        with self.listen(task_id) as listener:
+            listener.wake()
+            while await listener.changed(end - time.monotonic()):
+                with suppress(*CONNECTION_LOST):  # Everyone is woken when the database is back.
+                    if await in_thread(condition):
+                        return True
+        return False
+
+    def hear_step(self, task_id: str, **_: object) -> None:
+        """A worker of this process has done a step of a session. Its caller need not wait for the next look."""
+        with self._lock:
+            listeners = tuple(self._listeners.get(task_id, ()))
+        for listener in listeners:
+            listener.wake()
+
+    def stop(self) -> None:
+        """End every wait, now and until `start`."""
+        self._stopping.set()
+        self._has_newcomer.set()  # Or its thread would linger.
+        self._wake_everyone()
+
+    def start(self) -> None:
+        self._stopping.clear()
+
+    def _wake_everyone(self) -> None:
+        with self._lock:
+            everyone = set().union(*self._listeners.values())
+        for listener in everyone:
+            listener.wake()
+
+    def _watch(self) -> None:
+        """The thread ends soon after the last listener, so a process that nobody waits on asks nothing."""
+        reader = _Reader()
+        while self._is_needed():
+            began = time.monotonic()
+            try:
+                self._look(reader)
+            except Exception as error:
+                if not self.is_failing:
+                    log.warning("changes cannot be watched for now: %s", type(error).__name__)
+                connection.close()
+                reader, self.is_failing = _Reader(), True
+                time.sleep(RETRY_SECONDS)
+                continue
+            if self.is_failing:
+                self.is_failing = False
+                self._wake_everyone()
+            if settings.DATABASE_CONNECTIONS < 4:  # Otherwise it keeps its own, and never queues behind the workers.
+                release_connection()
+            taken, self._pause = time.monotonic() - began, min(self._pause * 1.2, LOOK_SECONDS)
+            time.sleep(max(self._pause - taken, min(2 * taken, LOOK_SECONDS / 2)))  # Slow looks leave time for others.
+        connection.close()
+
+    def _is_needed(self) -> bool:
+        self._has_newcomer.clear()
+        if not self._listeners and not self._stopping.is_set():
+            self._has_newcomer.wait(LINGER_SECONDS)
+        with self._lock:
+            if not self._listeners:
+                self._thread = None
+                self._unread.clear()
+            return self._thread is not None
+
+    def _look(self, reader: "_Reader") -> None:
+        with self._lock:
+            unread, self._unread = self._unread, set()
+        due = reader.due(self._listeners) | unread
+        with self._lock:  # One who comes after this may have seen a newer version than is about to be read.
+            listening = {topic: tuple(self._listeners[topic]) for topic in due if topic in self._listeners}
+        of_tokens = tokens.among(listening)
+        for topic, version in (topics.versions(listening.keys() - of_tokens) | tokens.versions(of_tokens)).items():
+            for listener in listening[topic]:
+                if listener.seen[topic] != version:
+                    listener.seen[topic] = version
+                    listener.wake()
+
+
+class _Reader:
+    """Knows which topics are worth reading again."""
+
+    def __init__(self) -> None:
+        self._mark: object = None
+        self._shared_mark: object = None
+        self._shared_at = 0.0
+
+    def due(self, listened: dict[str, set[Listener]]) -> set[str]:
+        mark, since = commit_mark(), time.monotonic() - self._shared_at
+        due = set(listened.copy()) - topics.SHARED.keys() if mark != self._mark else set()
+        due -= tokens.among(due)
+        self._mark = mark
+        if since >= (SHARED_SECONDS if mark != self._shared_mark else CLOCK_SECONDS):
+            self._shared_mark, self._shared_at = mark, time.monotonic()
+            due |= topics.SHARED.keys() | tokens.among(listened.copy())
+        return due
+
+
+watcher = Watcher()
+signals.step_ended.connect(watcher.hear_step)

@@ -1,0 +1,1 @@
+"""What every request to Django passes through."""

@@ -1,0 +1,68 @@
+"""What stands before every route, Django's or not: who the client is, and how much it may send."""
+
+import asyncio
+import time
+
+from django.conf import settings
+from django.http import HttpResponse
+
+from console.middleware.early_answers import refusal, too_large
+from console.server.protocol import App, Message, Receive, Scope, Send, header, send_response
+from console.server.threads import current_lane, lane_for
+
+SILENCE_SECONDS = 120  # How long a client may pause in the middle of a body, or between two requests.
+SLOWEST_BODY = 1000  # Bytes a second. Each 1,000 bytes earn a body one second more than SILENCE_SECONDS in all.
+
+
+class _BodyRefused(BaseException):
+    """No `Exception`, so that a route which catches those cannot turn it into an error of its own."""
+
+    def __init__(self, response: HttpResponse) -> None:
+        self.response = response
+
+
+def guarded(app: App) -> App:
+    async def gateway(scope: Scope, receive: Receive, send: Send) -> None:
+        _believe_proxy(scope)
+        current_lane.set(lane_for(scope["method"], scope["path"]))
+        if response := too_large(scope["path"], int(header(scope, "content-length") or 0)):
+            return await send_response(send, response)
+        try:
+            return await app(scope, _capped(scope["path"], receive), send)
+        except _BodyRefused as refused:
+            return await send_response(send, refused.response)
+
+    return gateway
+
+
+def _believe_proxy(scope: Scope) -> None:
+    """With `*`, uvicorn's own middleware takes the first address in the list, which the client itself may write."""
+    scope["scheme"] = settings.REQUEST_SCHEME
+    if settings.TRUSTED_PROXY in ("*", scope["client"] and scope["client"][0]):
+        if (scheme := header(scope, "x-forwarded-proto").strip().lower()) in ("http", "https"):
+            scope["scheme"] = scheme
+        if address := header(scope, "x-forwarded-for").rpartition(",")[2].strip():
+            scope["client"] = (address, 0)
+
+
+def _capped(path: str, receive: Receive) -> Receive:
+    """A chunked body says nothing of its length beforehand."""
+    received, is_whole, waited = 0, False, 0.0
+
+    async def capped() -> Message:
+        nonlocal received, is_whole, waited
+        if is_whole:
+            return await receive()
+        began, earned = time.monotonic(), received / SLOWEST_BODY
+        try:
+            async with asyncio.timeout(min(SILENCE_SECONDS, SILENCE_SECONDS + earned - waited)):
+                message = await receive()
+        except TimeoutError:
+            raise _BodyRefused(refusal(path, 408, "The rest of the request did not arrive.")) from None
+        waited += time.monotonic() - began
+        received, is_whole = received + len(message.get("body", b"")), not message.get("more_body")
+        if response := too_large(path, received, so_far=not is_whole):
+            raise _BodyRefused(response)
+        return message
+
+    return capped

@@ -1,1 +1,0 @@
-"""What waits. Views and workers are synchronous; only this package is async, so that waiting costs no thread."""

@@ -1,1 +1,0 @@
-"""The two routes by which agents that run elsewhere are recorded: the proxy, and OpenTelemetry's intake."""

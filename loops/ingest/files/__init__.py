@@ -1,0 +1,1 @@
+"""A transcript in a file becomes a task."""

@@ -1,0 +1,1 @@
+"""The requests that pass through the proxy become a recording."""

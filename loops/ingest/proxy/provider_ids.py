@@ -1,0 +1,145 @@
+"""Whose the responses, files and containers are that a provider keeps.
+
+Every account's requests go out under one key, so the provider would show any of them to anyone who knows an id. An id
+that we have never seen is refused too: it may be of something that the same key did elsewhere.
+
+Files and containers are often made elsewhere on purpose, such as a price list that every agent reads. So one of those
+is an account's own only if a reply to that account made it, and any other stays shared.
+"""
+
+import json
+import re
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl, unquote_to_bytes
+
+from loops.ingest.bulk import Row, insert
+from loops.ingest.fingerprints import digest_of
+from loops.ingest.models import ProviderId
+from loops.ingest.proxy.bodies import ids_in
+from loops.models import Account
+from loops.models.db import writing
+from loops.transcripts import streams
+from loops.transcripts.readers.parts import mapping
+
+_MAY_NAME = re.compile(rb'(?i)previous_response_id|conversation|item_reference|"id"|\\u00')
+_FILE_KEYS = frozenset({"file_id", "file_ids", "container", "container_id"})
+_ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
+_CONVERSATION = "conversation"  # In their digests, or claiming a conversation would claim a response of that id.
+_REMEMBERED = 50_000
+_AT_ONCE = 5000
+# The latest, so that a conversation goes on while the database cannot be written.
+_recent: OrderedDict[tuple[str, int], None] = OrderedDict()
+
+
+class _Pairs(list[tuple[str, Any]]):
+    """An object with all its keys: servers differ on which of two equal keys counts, and on their case."""
+
+    def all(self, key: str) -> list[Any]:
+        return [value for name, value in self if name.casefold() == key and value is not None]
+
+
+@dataclass
+class Named:
+    """The digests of the ids in a request."""
+
+    required: set[str] = field(default_factory=set)  # Only the provider has the content.
+    repeated: set[str] = field(default_factory=set)  # Items that are sent in full, files and containers.
+    conversations: set[str] = field(default_factory=set)  # These are made elsewhere, and belong to who first uses one.
+
+    def __bool__(self) -> bool:
+        return bool(self.required or self.repeated or self.conversations)
+
+
+def may_name_a_file(body: bytes, query: str = "") -> bool:
+    """Or a container. Most requests do not, and then need not be decoded for it."""
+    text = (body + unquote_to_bytes(query)).replace(b"\0", b"").lower()
+    return b"file_id" in text or b"container" in text or _ESCAPED_LETTER.search(text) is not None
+
+
+def named_in(body: bytes, query: str, *, is_responses: bool = True) -> Named | None:
+    """None if the body cannot be read, and yet may name something. Only the Responses API keeps conversations."""
+    has_files = may_name_a_file(body, query)
+    if not (is_responses or has_files):
+        return Named()
+    try:
+        request = json.loads(body, object_pairs_hook=_Pairs, parse_int=str, strict=False)
+    except (ValueError, RecursionError):
+        if has_files or _MAY_NAME.search(body.replace(b"\0", b"")):
+            return None
+        request = None
+    fields = _Pairs([*(request if isinstance(request, _Pairs) else ()), *parse_qsl(query)])
+    named = Named(repeated=_digests(_files_in(fields)) if has_files else set())
+    if not is_responses:
+        return named
+    named.required = _digests(fields.all("previous_response_id"))
+    for held in fields.all("conversation"):
+        named.conversations |= _digests(held.all("id") if isinstance(held, _Pairs) else [held], _CONVERSATION)
+    for given in fields.all("input"):
+        for item in [given] if isinstance(given, _Pairs) else given if isinstance(given, list) else ():
+            if isinstance(item, _Pairs):
+                kinds = item.all("type")
+                is_reference = "item_reference" in kinds or not (kinds or item.all("role") or item.all("call_id"))
+                (named.required if is_reference else named.repeated).update(_digests(item.all("id")))
+    return named
+
+
+def _files_in(request: _Pairs) -> Iterator[str]:
+    """The ids of files and containers, wherever they stand: each API has several places for them, and adds more."""
+    waiting: list[tuple[str, Any]] = list(request)
+    while waiting:
+        key, value = waiting.pop()
+        is_wanted = key.casefold() in _FILE_KEYS
+        if isinstance(value, _Pairs):
+            waiting += value
+            waiting += [(key, each) for each in value.all("id") if is_wanted]
+        elif isinstance(value, list):
+            waiting += [(key, each) for each in value]
+        elif is_wanted and isinstance(value, str):
+            yield value
+
+
+def owners(named: Named, account: Account) -> tuple[bool, bool]:
+    """Whether any is another account's, and whether any that is required is nobody's so far."""
+    asked = [
+        each for each in named.required | named.repeated | named.conversations if (each, account.pk) not in _recent
+    ]
+    own: set[str] = set()
+    known: set[str] = set()
+    for start in range(0, len(asked), _AT_ONCE):
+        rows = ProviderId.objects.filter(digest__in=asked[start : start + _AT_ONCE])
+        for digest, account_id in rows.values_list("digest", "account_id"):
+            (own if account_id == account.pk else known).add(digest)
+    return bool(known - own), bool(named.required.intersection(asked) - own)
+
+
+def claim_conversations(named: Named, account: Account) -> None:
+    """Only a conversation's first request writes, so the rest go on while the database cannot be written."""
+    for digest in named.conversations:
+        if not ProviderId.objects.filter(digest=digest, account=account).exists():
+            _store([digest], account)
+
+
+def remember(body: bytes, account: Account) -> None:
+    """A reply's ids, in this process alone."""
+    for digest in _digests(ids_in(mapping(streams.read_body(body.decode(errors="replace"))[0]))):
+        _recent[digest, account.pk] = None
+        if len(_recent) > _REMEMBERED:
+            _recent.popitem(last=False)
+
+
+def store(ids: Iterable[str], account: Account) -> None:
+    _store(_digests(ids), account)
+
+
+def _store(digests: Iterable[str], account: Account) -> None:
+    if rows := [Row(ProviderId, {"digest": digest, "account_id": account.pk}) for digest in sorted(digests)]:
+        with writing():
+            insert(rows, skip_conflicts=True)
+
+
+def _digests(ids: Iterable[Any], *kind: str) -> set[str]:
+    """Quoted, so that no id can spell out the kind of another."""
+    return {digest_of(*kind, repr(each)) for each in ids if each != ""}

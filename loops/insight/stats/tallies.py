@@ -1,0 +1,160 @@
+"""Count each task into the total of its day. Imports and forks are experiments, and are not counted."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+from loops.core.vocabulary import Outcome
+from loops.insight.models import DailyTotal, Tally
+from loops.insight.stats import problems
+from loops.insight.stats.counted import BY_PEOPLE, DECISION, EXPERIMENTS
+from loops.models import Operation, Proposal, Task
+
+# Series of counts by name: "stops", "tasks", "waits", "spent", "usage", and for each tool "calls:NAME" and
+# "writes:NAME". These are histograms: "tokens", "cost", "wait_seconds", and for each tool "seconds:NAME".
+# For each version of the instructions, "problems:VERSION" counts its tasks, and those with each kind of problem.
+Counts = defaultdict[str, Counter[str]]
+PROBLEMS = "problems:"
+OTHER_VERSIONS = "others"
+_MOST_VERSIONS = 30  # In a day's total. A program may write each customer's name into its instructions.
+COST_UNIT = Decimal("1e-9")  # Whole numbers can be added and taken out again exactly.
+_STEP = math.log(1.1)  # A histogram's buckets are a tenth apart, so a percentile is within 5%.
+_OF_A_TASK = ("created_at", "team", "agent", "origin", "setup", "status", "stop_reason", "tokens", "cost_text")
+_SMALLEST = 1e-9
+
+
+def no_counts() -> Counts:
+    return defaultdict(Counter)
+
+
+def add(counts: Counts, more: Mapping[str, Mapping[str, int]], sign: int = 1) -> None:
+    for name, series in more.items():
+        into = counts[name]
+        for key, number in series.items():
+            into[key] = into.get(key, 0) + sign * number
+
+
+def bucket(value: float) -> str:
+    return str(round(math.log(max(value, _SMALLEST)) / _STEP))
+
+
+def percentile(histogram: Mapping[str, int], share: float) -> float | None:
+    rank = math.ceil(share * sum(histogram.values()))
+    for key in sorted(histogram, key=int):
+        if (rank := rank - histogram[key]) <= 0:
+            return middle(key)
+    return None
+
+
+def middle(key: str) -> float:
+    return 0 if key == bucket(0) else math.exp(int(key) * _STEP)
+
+
+@dataclass
+class Counted:
+    task_id: str
+    key: tuple[date, str, str]  # Of its daily total.
+    counts: Counts = field(default_factory=no_counts)
+
+
+def count(task_ids: Collection[str]) -> dict[str, Counted]:
+    live = Task.objects.filter(pk__in=task_ids).exclude(origin__in=EXPERIMENTS)
+    counted = {}
+    tasks = list(live.only(*_OF_A_TASK))
+    for task in tasks:
+        counted[task.pk] = Counted(task.pk, (task.created_at.date(), task.team, task.agent))
+        _count_ending(counted[task.pk].counts, task)
+        _count_usage(counted[task.pk].counts, task)
+    started = {task.pk: task.created_at for task in tasks}
+    for task_id, versions in problems.by_version(tasks).items():
+        for version, kinds in versions.items():
+            series = counted[task_id].counts[PROBLEMS + version]
+            series.update(["tasks", *kinds])
+            # Its mean tells which of two versions that began on one day is the later.
+            series["time_of_day"] = int(started[task_id].timestamp() * 1000) % 86_400_000
+    calls = Proposal.objects.filter(task_id__in=counted)
+    columns = ("task_id", "tool", "kind", "result__outcome", "result__seconds", "operation__unknown_at")
+    for task_id, tool, kind, outcome, seconds, unknown_at in calls.values_list(*columns):
+        counts, name = counted[task_id].counts, tool if kind else ""  # A name that the model made up is content.
+        counts[f"calls:{name}"].update(filter(None, ["all", outcome, unknown_at and Outcome.UNKNOWN.value]))
+        if seconds is not None:
+            counts[f"seconds:{name}"][bucket(seconds)] += 1
+    writes = Operation.objects.filter(task_id__in=counted).annotate(decision=DECISION)
+    for operation in writes.only("task_id", "tool", "created_at", "approved_at", "ended_at"):
+        _count_write(counted[operation.task_id].counts, operation)
+    return counted
+
+
+def replace(counted: list[Counted]) -> None:
+    """Take out what each task added before, and add what it counts now. Call it with the tasks locked."""
+    earlier = Tally.objects.filter(task_id__in=[each.task_id for each in counted])
+    changes: dict[tuple[date, str, str], Counts] = defaultdict(no_counts)
+    for day, team, agent, counts in earlier.values_list("total__day", "total__team", "total__agent", "counts"):
+        add(changes[day, team, agent], counts, -1)
+    keys = sorted({*changes, *(each.key for each in counted)})  # One order of locks for everyone.
+    totals = {key: _locked_total(key) for key in keys}
+    versions = {key: {name for name in total.counts if name.startswith(PROBLEMS)} for key, total in totals.items()}
+    for each in counted:
+        _limit_versions(each.counts, versions[each.key])
+        add(changes[each.key], each.counts)
+    for key, total in totals.items():
+        total.counts = {name: +series for name, series in total_of([total.counts, changes[key]]).items() if +series}
+        total.save(update_fields=["counts"])
+    earlier.delete()
+    Tally.objects.bulk_create(
+        Tally(task_id=each.task_id, total=totals[each.key], counts=each.counts) for each in counted
+    )
+
+
+def total_of(parts: Iterable[Mapping[str, Mapping[str, int]]]) -> Counts:
+    counts = no_counts()
+    for part in parts:
+        add(counts, part)
+    return counts
+
+
+def _locked_total(key: tuple[date, str, str]) -> DailyTotal:
+    day, team, agent = key
+    return DailyTotal.objects.select_for_update().get_or_create(day=day, team=team, agent=agent)[0]
+
+
+def _limit_versions(counts: Counts, known: set[str]) -> None:
+    for name in [name for name in counts if name.startswith(PROBLEMS)]:
+        if name in known or len(known) < _MOST_VERSIONS:
+            known.add(name)
+        else:
+            counts[PROBLEMS + OTHER_VERSIONS] |= counts.pop(name)
+
+
+def _count_ending(counts: Counts, task: Task) -> None:
+    if not task.has_ended:
+        return
+    counts["tasks"][task.status] += 1
+    counts["stops"][task.stop_reason] += 1
+    if task.tokens:  # No tokens means that the provider reported none.
+        counts["tokens"][bucket(task.tokens)] += 1
+        counts["spent"]["tokens"] += task.tokens
+    if task.cost is not None:
+        counts["cost"][bucket(float(task.cost))] += 1
+        counts["spent"]["cost"] += round(task.cost / COST_UNIT)
+
+
+def _count_usage(counts: Counts, task: Task) -> None:
+    """Of every task, since one that waits for a person has spent its tokens too."""
+    counts["usage"].update(tasks=1, tokens=task.tokens)
+    if task.cost is not None:
+        counts["usage"].update(priced=1, cost=round(task.cost / COST_UNIT))
+
+
+def _count_write(counts: Counts, operation: Any) -> None:
+    decision = operation.decision
+    counts[f"writes:{operation.tool}"][decision] += 1
+    if decision != "policy":
+        counts["waits"]["approved" if decision == "edited" else decision] += 1
+    if decision in BY_PEOPLE:
+        decided_at = operation.approved_at if decision in ("approved", "edited") else operation.ended_at
+        counts["wait_seconds"][bucket((decided_at - operation.created_at).total_seconds())] += 1
