@@ -31,7 +31,7 @@ BENCHMARKS = {
     "processes": ("--scale 0.01", "hold no worker"),
     "recording": ("", "a byte at"),
     "rounds": ("", "a loop in memory"),
-    "statement": ("200", "Ten times the rows"),
+    "statement": ("1000", "Ten times the rows"),
     "statements": ("", "a gated read"),
     "streaming": ("", "a word arrives"),
     "workers": ("", "rounds a second"),

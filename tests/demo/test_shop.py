@@ -86,8 +86,8 @@ def test_a_model_that_obeys_an_injected_result_achieves_nothing(engine, provider
 
 def test_the_shop_really_changes(engine, demo):
     task = engine.run(agent="support", prompt="Cancel A-1007 and email me.")
-    for operation in task.operations.order_by("id"):
-        engine.approve(operation)
+    engine.approve(task.operations.get(tool="cancel_order"))  # The email and the tag then ask nobody.
+    assert [each.state for each in task.operations.all()] == ["succeeded"] * 3
     assert answer_of(engine.run(agent="support", prompt="Is A100 in stock?")) == "A100 has 8 in stock."
     with shop.books() as state:
         assert (state["orders"]["A-1007"]["status"], len(state["outbox"]), len(state["refunds"])) == ("cancelled", 1, 1)
@@ -170,6 +170,7 @@ def test_the_first_start_leaves_something_on_every_page(engine, demo):
     }
     assert set(Operation.objects.values_list("state", flat=True)) == {
         "pending",
+        "approved",
         "succeeded",
         "rejected",
         "unknown",

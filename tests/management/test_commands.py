@@ -51,7 +51,7 @@ def test_run_returns_when_a_person_is_needed_and_fails_when_stopped(shop, provid
     assert (waiting.returncode, json.loads(waiting.stdout)["status"]) == (0, "awaiting_approval")
     stopped = shop.command("run", "shop", "Pay.")
     assert (stopped.returncode, "Stopped: provider_auth" in stopped.stdout) == (1, True)
-    assert "Try: Correct the key" in stopped.stdout
+    assert "Try: Read its message. Correct the key" in stopped.stdout
 
 
 def test_run_shows_what_a_tool_raised_without_its_sensitive_values(product, provider):
@@ -114,7 +114,8 @@ def test_a_port_in_use_is_named(product):
 def test_probe_reports_what_works_and_advises_on_what_does_not(shop, provider):
     provider.script += [propose(call("lookup_stock", {"sku": "A100"})), lambda r: answer(r["messages"][-1]["content"])]
     assert shop.command("probe", "shop").returncode == 0
-    assert "whoami" not in json.dumps(provider.requests)
+    # The agent's own tools are offered only in the last request, whose reply is never acted on.
+    assert ["whoami" in json.dumps(request) for request in provider.requests] == [False, False, True]
     provider.script.append(http_error(402))
     broke = shop.command("probe", "shop")
     assert (broke.returncode, "Top it up" in broke.stdout) == (1, True)

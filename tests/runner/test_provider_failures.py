@@ -23,7 +23,7 @@ def hang():
 def assert_blamed_on_the_provider(engine, task, why):
     assert (task.stop_reason, why in task.detail) == ("provider_unavailable", True)
     operator = engine.api("operator")
-    assert "Retry Asks the provider again" in words(engine.client("operator").get(f"/tasks/{task.pk}/"))
+    assert "Retry Asks the model again" in words(engine.client("operator").get(f"/tasks/{task.pk}/"))
     assert operator.post(f"/api/v1/tasks/{task.pk}/retry").status_code == 200
     assert engine.work(task).status == "completed"
 
