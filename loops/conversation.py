@@ -17,9 +17,9 @@ from typing import NamedTuple
 from django.db.models import F
 
 from loops.core import histories
-from loops.core.arguments import plain_arguments
 from loops.core.digests import digest
 from loops.core.histories import MOST_TURNS, Aside, Turn
+from loops.core.sameness import rounded_text
 from loops.models import Message, Origin, Proposal, Task
 
 # Which tasks.
@@ -125,7 +125,7 @@ def _calls_of(task: Task) -> list[_Call]:
     rows = Proposal.objects.filter(task=task).order_by("pk")
     columns = rows.values_list("pk", "round__number", "call_id", "tool", "arguments")
     return [
-        _Call(pk, number, call_id, tool, plain_arguments(arguments or ""))
+        _Call(pk, number, call_id, tool, rounded_text(arguments or ""))
         for pk, number, call_id, tool, arguments in columns
     ]
 

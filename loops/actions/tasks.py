@@ -16,6 +16,7 @@ from loops.core import jsontext, results
 from loops.core.budget import Stop
 from loops.core.digests import digest
 from loops.core.masking import DEFAULT
+from loops.core.sameness import same_values
 from loops.core.shortening import title_of
 from loops.core.vocabulary import RETRYABLE_STOPS, StopReason
 from loops.models import Actor, AgentSnapshot, AnyActor, Message, Right, Task
@@ -24,7 +25,6 @@ from loops.policy.plainly_new import OBJECTIONS
 from loops.runner import agent_registry, invoke, tasks
 from loops.runner.messages import hear
 from loops.tools.agent import AnyAgent
-from loops.tools.received import same_values
 
 log = logging.getLogger(__name__)
 MAX_CONTEXT = 65_536

@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 from loops.client.steps import Calling, Enter, Pause, Request, Steps, fetching
 from loops.core import jsontext, results
 from loops.core.checks import is_base_url, is_loopback
-from loops.tools.signature import exact_json
+from loops.core.jsontext import exact_json
 
 _SECONDS_TO_ANSWER = 10  # Beyond the time for which the server is asked to hold its answer.
 _SECONDS_TO_CHECK = 300  # A claim runs the tool's hooks, and to give up on it would leave the write unknown.

@@ -11,9 +11,6 @@ MAX_DEPTH = 32
 MAX_EXPONENT = 4096
 _HUGE = f"the exponent is past {MAX_EXPONENT}"
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# The standard library's, which is ten times as quick as exact numbers. JavaScript rewrites 1.0 as 1 anyway.
-_loosely = json.JSONDecoder(parse_int=float).decode
-_sorted = json.JSONEncoder(sort_keys=True).encode
 
 
 class ArgumentError(ValueError):
@@ -100,11 +97,3 @@ def _walk(value: Any) -> Iterator[tuple[tuple[str | int, ...], Any]]:
         yield path, item
         children = item.items() if isinstance(item, dict) else enumerate(item) if isinstance(item, list) else ()
         stack += reversed([((*path, key), child) for key, child in children])
-
-
-def plain_arguments(arguments: str) -> str:
-    """One spelling for arguments that a client may have written out afresh. It is for matching calls, and not exact."""
-    try:
-        return _sorted(_loosely(arguments or "{}") or {})
-    except (ValueError, RecursionError):
-        return arguments

@@ -1,29 +1,15 @@
-"""Digests of JSON values."""
+"""The digest of a JSON value, and the arithmetic in which no digit of a number is lost."""
 
 import decimal
 import hashlib
-from decimal import Decimal
 from typing import Any
 
 from loops.core import jsontext
 
+# Python's default context rounds to 28 digits. Sums of money and the numbers in stored keys use this one instead.
 EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
 
 def digest(value: Any) -> str:
+    """Give the SHA-256 of a value's JSON with sorted keys. These digests are stored, so the formula may not change."""
     return hashlib.sha256(jsontext.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
-def sameness(value: Any) -> str:
-    """A digest under which 10, 10.0 and "10" are one value, as they are to whoever is paid twice."""
-    return digest(_as_text(value))
-
-
-def _as_text(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_text(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_text(item) for item in value]
-    if isinstance(value, int | Decimal) and not isinstance(value, bool):
-        return f"{EXACT.normalize(Decimal(value)):f}"
-    return value

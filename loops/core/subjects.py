@@ -4,17 +4,18 @@ import unicodedata
 from typing import Any
 
 from loops.core import jsontext
-from loops.core.digests import sameness
+from loops.core.digests import digest
+from loops.core.sameness import repeat_form
 
 
 def subject_key(name: str, value: Any) -> str:
     """A payment service takes "A-1" and " a-1" for one order more often than not, so they are one here."""
-    return sameness([name, _folded(value)])
+    return _key([name, _folded(value)])
 
 
 def repeat_key(tool: str, about: Any) -> str:
     """`about` is the write's subject key, or else its arguments."""
-    return sameness([tool, about])
+    return _key([tool, about])
 
 
 def refolded(tool: str, arguments: str, exact_subject_key: str) -> tuple[str, str] | None:
@@ -25,10 +26,14 @@ def refolded(tool: str, arguments: str, exact_subject_key: str) -> tuple[str, st
     """
     for name, value in jsontext.loads(arguments or "{}").items():
         tidied = [value.strip(), value.strip().upper(), value.strip().lower()] if isinstance(value, str) else []
-        if any(sameness([name, spelling]) == exact_subject_key for spelling in [value, *tidied]):
+        if any(_key([name, spelling]) == exact_subject_key for spelling in [value, *tidied]):
             key = subject_key(name, value)
             return key, repeat_key(tool, key)
     return None
+
+
+def _key(parts: list[Any]) -> str:
+    return digest(repeat_form(parts))
 
 
 def _folded(value: Any) -> Any:

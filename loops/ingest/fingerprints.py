@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from loops.core import jsontext
-from loops.core.arguments import plain_arguments
+from loops.core.sameness import rounded_text
 from loops.transcripts import Message, Turn
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?")
@@ -29,7 +29,7 @@ def of_turn(turn: Turn, *, with_ids: bool = True) -> list[str]:
         return list(_of_entry(turn.messages[0]))
     if calls := turn.calls:
         return [
-            digest_of(*(part for c in calls for part in (with_ids and c.call_id, c.tool, plain_arguments(c.arguments))))
+            digest_of(*(part for c in calls for part in (with_ids and c.call_id, c.tool, rounded_text(c.arguments))))
         ]
     return [digest_of("assistant", words)] if (words := _words(turn.text)) else []
 

@@ -10,11 +10,11 @@ from mcp import types
 
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError
+from loops.core.jsontext import exact_json
 from loops.core.vocabulary import Code
 from loops.mcp.connection import Connection, Line, ServerError
 from loops.tools.contract import Context, LostContact, ToolError
 from loops.tools.schema_signature import SchemaSignature, meaning
-from loops.tools.signature import exact_json
 from loops.tools.tool import Bound, ReadTool, WriteTool
 
 log = logging.getLogger(__name__)

@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from loops.core import jsontext
 from loops.core.digests import digest
+from loops.core.sameness import same_values
 from loops.core.vocabulary import SENT, State
 from loops.models import batches, erased_writes
 from loops.models.accounts import Account, Right
@@ -22,7 +23,6 @@ from loops.policy.declarations import Approvers
 from loops.policy.quorum import Places, entry_name, escalation_name
 from loops.policy.rights import Person
 from loops.policy.warnings import VALUES_CHANGED, Others, Surroundings
-from loops.tools.received import same_values
 
 RECENTLY = timedelta(days=30)
 _DICTATING = (Verdict.EDIT, Verdict.SEND_BACK, Verdict.REJECT)

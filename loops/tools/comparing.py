@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from loops.core.arguments import ArgumentError, parse_arguments
+from loops.core.sameness import same_values
 from loops.tools.agent import Agent
-from loops.tools.received import as_received, same_values
+from loops.tools.received import as_received
 from loops.tools.screening import screen
 from loops.tools.signature import Arguments
 from loops.tools.tool import WriteTool

@@ -9,10 +9,8 @@ from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
 from loops.core import jsontext
-
-
-class _Fields(dict[str, Any]):
-    """A model's or a dataclass's. It has all of its fields, so one that is null may have been left out."""
+from loops.core.sameness import Fields
+from loops.core.sameness import same_values as same_values
 
 
 def as_received(value: Any) -> Any:
@@ -28,7 +26,7 @@ def as_received(value: Any) -> Any:
             fields = type(value).model_fields.items()
             names = {name: f.validation_alias if isinstance(f.validation_alias, str) else name for name, f in fields}
             given = {key: getattr(value, name) for name, key in names.items()}
-            return _Fields(as_received(given | (value.model_extra or {})))
+            return Fields(as_received(given | (value.model_extra or {})))
         case dict():
             return {str(as_received(key)): as_received(item) for key, item in value.items()}
         case list() | tuple():
@@ -41,20 +39,9 @@ def as_received(value: Any) -> Any:
         case None | str() | int():
             return value
     if dataclasses.is_dataclass(value):
-        return _Fields(as_received({f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}))
+        return Fields(as_received({f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}))
     try:
         return to_jsonable_python(value)
     except ValueError:  # An object of the user's own, which a validator made.
         has_own_text = type(value).__str__ is not object.__str__ or type(value).__repr__ is not object.__repr__
         return str(value) if has_own_text else as_received(getattr(value, "__dict__", type(value).__name__))
-
-
-def same_values(first: Any, second: Any) -> bool:
-    """600 is 600.00, but `true` is not 1, "1" is not 1, and a key that is null is not a key that is absent."""
-    if isinstance(first, dict) and isinstance(second, dict):
-        if first.keys() != second.keys() and not (isinstance(first, _Fields) or isinstance(second, _Fields)):
-            return False
-        return all(same_values(first.get(key), second.get(key)) for key in first | second)
-    if isinstance(first, list) and isinstance(second, list):
-        return len(first) == len(second) and all(map(same_values, first, second))
-    return first == second and isinstance(first, bool) == isinstance(second, bool)

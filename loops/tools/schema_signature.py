@@ -11,10 +11,11 @@ from referencing.exceptions import Unresolvable
 
 from loops.core import schemas
 from loops.core.arguments import ArgumentError, field_path
+from loops.core.jsontext import exact_json
 from loops.core.schemas import Schema
 from loops.tools.patterns import is_pattern
 from loops.tools.schema_parts import joined, with_targets
-from loops.tools.signature import Arguments, exact_json
+from loops.tools.signature import Arguments
 from loops.tools.validation import SchemaCheck
 
 _LARGEST_SAFE_INTEGER = 2**53

@@ -22,10 +22,11 @@ from pydantic import (
     create_model,
 )
 from pydantic.json_schema import GenerateJsonSchema, NoDefault
-from pydantic_core import core_schema, to_jsonable_python
+from pydantic_core import core_schema
 
-from loops.core import jsontext, schemas
+from loops.core import schemas
 from loops.core.arguments import ArgumentError, field_path
+from loops.core.jsontext import exact_json
 from loops.core.schemas import Schema
 from loops.tools.contract import Context
 from loops.tools.validation import MAX_PROBLEMS, SchemaCheck
@@ -115,23 +116,6 @@ def context_parameter(function: Callable[..., Any]) -> str | None:
         if Context in (annotation, *typing.get_args(annotation)):
             return name
     return None
-
-
-def exact_json(value: Any) -> Any:
-    """Any value that pydantic knows as plain JSON data, in which every fraction is a Decimal."""
-    if isinstance(value, BaseModel):
-        value = value.model_dump(by_alias=True)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = dataclasses.asdict(value)
-    if isinstance(value, dict):
-        return {str(to_jsonable_python(key)): exact_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [exact_json(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(exact_json, value), key=jsontext.dumps)
-    if isinstance(value, Decimal | float):
-        return Decimal(str(value))
-    return to_jsonable_python(value)
 
 
 def _resolved(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:

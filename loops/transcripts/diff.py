@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from loops.core import jsontext
 from loops.core.arguments import ArgumentError, field_path, parse_arguments
 from loops.core.bounded_matcher import BoundedMatcher
+from loops.core.sameness import same_values, sorted_text
 
 ABSENT: Any = object()
 
@@ -55,14 +55,6 @@ def align(left: Sequence[Step], right: Sequence[Step]) -> Alignment:
     return Alignment(pairs)
 
 
-def canonical(arguments: str) -> str:
-    """One spelling for argument texts that differ only in white space and the order of keys."""
-    try:
-        return jsontext.dumps(parse_arguments(arguments), sort_keys=True)
-    except ArgumentError:
-        return arguments
-
-
 def differing_paths(left: str, right: str) -> tuple[str, ...]:
     """Where two argument texts differ in value. White space and the order of keys do not count."""
     if left == right:
@@ -79,7 +71,7 @@ def changes(left: Any, right: Any) -> list[tuple[str, Any, Any]]:
 
 
 def _whole_call(step: Step) -> Hashable:
-    return step.tool, canonical(step.arguments)
+    return step.tool, sorted_text(step.arguments)
 
 
 def _tool(step: Step) -> Hashable:
@@ -113,5 +105,5 @@ def _changes(left: Any, right: Any, path: tuple[str | int, ...]) -> Iterator[tup
     elif isinstance(left, list) and isinstance(right, list):
         for at, (one, other) in enumerate(zip_longest(left, right, fillvalue=ABSENT)):
             yield from _changes(one, other, (*path, at))
-    elif left != right or isinstance(left, bool) != isinstance(right, bool):
+    elif not same_values(left, right):
         yield field_path(path), left, right

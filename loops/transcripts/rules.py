@@ -8,7 +8,7 @@ from typing import Any
 
 from loops.core.arguments import ArgumentError, parse_object
 from loops.core.markup import has_call_markup
-from loops.transcripts.diff import canonical
+from loops.core.sameness import sorted_text
 from loops.transcripts.findings import Finding, describe, finding, shorten
 from loops.transcripts.pairing import JOINING_FORMATS
 from loops.transcripts.refusals import refusals
@@ -204,7 +204,7 @@ def _thirds(rounds: Iterable[list[Call]]) -> Iterator[Call]:
         # Comparing arguments costs more than comparing names, so it waits until a name recurs.
         tools = {call.tool for call in calls} & {call.tool for call in before}
         earlier, made = (
-            {(call.tool, canonical(call.arguments)): call for call in each if call.tool in tools}
+            {(call.tool, sorted_text(call.arguments)): call for call in each if call.tool in tools}
             for each in (before, calls)
         )
         runs = {key: runs.get(key, 1) + 1 for key in made if key in earlier}

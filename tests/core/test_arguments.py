@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, parse_arguments
+from loops.core.sameness import same_arguments
 
 numbers = st.integers() | st.decimals(allow_nan=False, allow_infinity=False, places=30)
 values = st.recursive(
@@ -91,3 +92,20 @@ def test_the_decimal_context_changes_nothing():
 def test_the_error_names_the_field(bad):
     with pytest.raises(ArgumentError, match=r"^a\.0\.b: "):
         parse_arguments(f'{{"a": [{{"b": {bad}}}]}}')
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_same"),
+    [
+        ('{"a": 10, "b": 1}', '{"b":1.0,"a":1e1}', True),
+        ("", "{}", True),
+        ('{"cut', '{"cut', True),
+        ('{"cut', "{}", False),
+        ('{"a": 1}', '{"a": true}', False),
+        ('{"a": 1}', '{"a": "1"}', False),
+        ('{"a": null}', "{}", False),
+        ('{"a": 0.1}', '{"a": 0.10000000000000001}', False),
+    ],
+)
+def test_which_texts_hold_the_same_arguments(first, second, is_same):
+    assert same_arguments(first, second) == same_arguments(second, first) == is_same

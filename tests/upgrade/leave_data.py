@@ -31,9 +31,10 @@ if IS_FIRST:
 
     SYSTEM = None
 else:
+    from loops.ingest.bodies import Ending
+
     from loops import indexing
     from loops.actions import claims, recording, suites
-    from loops.ingest.bodies import Ending
     from loops.models import SYSTEM
     from loops.runner import agent_registry, worker
 

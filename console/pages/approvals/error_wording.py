@@ -36,19 +36,6 @@ _FORMATS = {
     "date-time": "Write a date and a time like 2026-03-31T14:30:00Z.",
     "uuid": "Write an id like 123e4567-e89b-12d3-a456-426614174000.",
 }
-_CLASSES = {
-    **dict.fromkeys((r"\d", "[0-9]"), "digit{s}"),
-    "[A-Z]": "capital letter{s}",
-    "[a-z]": "small letter{s}",
-    **dict.fromkeys(("[A-Za-z]", "[a-zA-Z]"), "letter{s}"),
-    **dict.fromkeys(("[A-Z0-9]", "[0-9A-Z]"), "capital letter{s} or digit{s}"),
-    **dict.fromkeys(("[A-Za-z0-9]", "[a-zA-Z0-9]"), "letter{s} or digit{s}"),
-}
-# One run of a simple pattern: a class of characters with how many of them, or fixed text.
-_RUN = re.compile(
-    rf"(?P<kind>{'|'.join(map(re.escape, _CLASSES))})(?P<count>\+|\{{\d+(?:,\d*)?\}})?"
-    r"|(?P<fixed>(?:[\w @#:/-]|\\[^\w\s])+)"
-)
 _PYDANTIC_PREFIX = re.compile(r"^(Value error|Assertion failed), ")
 _PYDANTIC_SUBJECT = re.compile(r"^(Decimal input|Input|String|List|Set|Tuple|Dictionary|Value|Date) should")
 
@@ -64,8 +51,8 @@ def of_problem(problem: Problem) -> str:
             return f"This must be {' or '.join(map(_TYPES.__getitem__, [limit] if isinstance(limit, str) else limit))}."
         case "format" if limit in _FORMATS:
             return _FORMATS[limit]
-        case "pattern" if described := _described(limit):
-            return f"This must be {described}."
+        case "pattern":
+            return f"This must match the pattern {limit}"  # A full stop would look like a part of the pattern.
         case _ if keyword in _RULES:
             return _RULES[keyword].format(_listed(limit), s="s" * (limit != 1))
     return "This is not in the form that the tool expects."
@@ -83,19 +70,3 @@ def of_rule(rule: str) -> str:
 
 def _listed(limit: Any) -> str:
     return ", ".join(map(jsontext.dumps, limit if isinstance(limit, list) else [limit]))
-
-
-def _described(pattern: str) -> str:
-    """`^[A-Z]-[0-9]{4}$` is 1 capital letter, then “-”, then 4 digits. Empty for a pattern that is not so simple."""
-    runs = list(_RUN.finditer(pattern[1:-1]))
-    if pattern != f"^{''.join(run[0] for run in runs)}$":
-        return ""
-    return ", then ".join(map(_run_in_words, runs))
-
-
-def _run_in_words(run: re.Match[str]) -> str:
-    if run["fixed"]:
-        return "“{}”".format(re.sub(r"\\(.)", r"\1", run["fixed"]))
-    least, comma, most = (run["count"] or "1").replace("+", "1,").strip("{}").partition(",")
-    count = f"{least} to {most}" if most else f"{least} or more" if comma else least
-    return f"{count} {_CLASSES[run['kind']].format(s='s' * (count != '1'))}"

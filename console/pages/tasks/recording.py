@@ -8,7 +8,7 @@ from django.db.models import Prefetch
 from console.pages.tasks.calls import Call
 from console.pages.tasks.writes import Write
 from loops import conversation
-from loops.core.arguments import plain_arguments
+from loops.core.sameness import same_arguments
 from loops.ingest.models import Recording
 from loops.models import Account, Decision, Task
 from loops.models.transcript import operation_of
@@ -44,8 +44,7 @@ def attach_gated(calls: Iterable[Call], task: Task, session: Task, reader: Accou
     for proposal in proposals.prefetch_related(decisions):
         call = shown[proposal.pk]
         call.gated = Call(proposal, imported=False)
-        asked, sent = (plain_arguments(each.arguments or "") for each in (call.proposal, proposal))
-        call.is_gated_otherwise = asked != sent
+        call.is_gated_otherwise = not same_arguments(call.proposal.arguments or "", proposal.arguments or "")
         if operation := operation_of(proposal):
             operation.task = session
             call.gated.write = Write(operation, reader)

@@ -7,16 +7,18 @@ from typing import Any
 from loops.core import jsontext, money, results, subjects
 from loops.core.arguments import ArgumentError
 from loops.core.backoff import back_off
+from loops.core.jsontext import exact_json
 from loops.core.masking import Mask
 from loops.core.results import Result
+from loops.core.sameness import same_values
 from loops.models import Operation
 from loops.policy.declarations import Ruling
 from loops.runner import invoke
 from loops.runner.invoke import Crashed, Declined, Ending, Returned, TimedOut
 from loops.tools.agent import BaseAgent
 from loops.tools.contract import Preview
-from loops.tools.received import as_received, same_values
-from loops.tools.signature import Arguments, exact_json
+from loops.tools.received import as_received
+from loops.tools.signature import Arguments
 from loops.tools.tool import WriteTool
 
 _SUMMARY_LENGTH = 200

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from loops.core.histories import Aside, Setting, is_side_request, setting_of
-from loops.transcripts.diff import canonical
+from loops.core.sameness import sorted_text
 from loops.transcripts.pairing import number_rounds, pair
 from loops.transcripts.readers import read_entry
 from loops.transcripts.request import add_tools
@@ -197,8 +197,8 @@ class _Thread:
         else:
             fitting = [call for call in waiting if not (call.call_id and step.call_id)]
             fitting = [call for call in fitting if call.result is None] or fitting
-            wanted = canonical(step.arguments or "") if len(fitting) > 1 else None
-            found = next((call for call in fitting if wanted and canonical(call.arguments) == wanted), None)
+            wanted = sorted_text(step.arguments or "") if len(fitting) > 1 else None
+            found = next((call for call in fitting if wanted and sorted_text(call.arguments) == wanted), None)
             found = found or next(iter(fitting), None)
         if found:
             waiting.remove(found)
@@ -260,7 +260,7 @@ class _Thread:
             others = (each for thread in self.threads.values() for each in thread.by_id.get(key, ()))
             same = self.by_id.get(key) or [each for each in others if each.arguments == call.arguments]
         if len(same) != 1:  # It has no id that we know, or its server gives one id to many calls.
-            alike = self.by_arguments.get((call.tool, canonical(call.arguments)), [])
+            alike = self.by_arguments.get((call.tool, sorted_text(call.arguments)), [])
             same = [each for each in alike if _may_be_one(call, each)] or same
         return next((each for each in same if each not in taken), None)
 
@@ -302,7 +302,7 @@ class _Thread:
     def _register(self, call: Call, maker: Message) -> None:
         self.makers[call] = maker
         self.not_run[call.tool].append(call)
-        self.by_arguments[call.tool, canonical(call.arguments)].append(call)
+        self.by_arguments[call.tool, sorted_text(call.arguments)].append(call)
         if call.call_id:
             self.by_id[call.call_id, call.tool].append(call)
 
