@@ -12,7 +12,7 @@ from loops.models.transcript import operation_of
 from loops.runner import tasks
 from loops.runner.gate import claims, intake, send_order
 from loops.runner.invoke import Crashed, Ending
-from loops.runner.writes import operations, restore_guard
+from loops.runner.writes import moves, restore_guard
 
 UNKNOWN = Crashed("", under_way=True)
 
@@ -29,7 +29,7 @@ def claim(actor: Actor, call_id: str) -> Claim:
     call = calls.find(actor, call_id)
     operation_id = _callers_write(call).pk
     with tasks.locked(call.proposal.task_id) as task:
-        operation = operations.of_task(task, operation_id)
+        operation = moves.read_operation(task, operation_id)
         if WriteSwitch.is_paused() or not send_order.is_claimable(operation, intake.open_calls(task.pk)):
             raise Conflict(_why_not(operation))
         return Claim(call, claims.ask(task, operation), claims.seconds_to_answer(operation))
@@ -44,7 +44,7 @@ def outcome(claim: Claim) -> Operation:
     """The operation, if it was dispatched to this claimant. Otherwise it never will be."""
     with tasks.locked(claim.call.proposal.task_id) as task:
         claims.drop(task, pk=claim.call.pk, claimant=claim.claimant)
-        operation = operations.of_task(task, claim.call.proposal.operation.pk)
+        operation = moves.read_operation(task, claim.call.proposal.operation.pk)
         is_ours = GateCall.objects.filter(pk=claim.call.pk, claimant=claim.claimant).exists()
         is_granted = is_ours and operation.state == State.DISPATCHED
         if is_granted:  # The worker notes it too, but the caller must not be able to start before that is done.
@@ -59,7 +59,7 @@ def report(actor: Actor, call_id: str, ending: Ending) -> None:
     call = calls.find(actor, call_id)
     operation_id = _callers_write(call).pk
     with tasks.locked(call.proposal.task_id) as task:
-        operation = operations.of_task(task, operation_id)
+        operation = moves.read_operation(task, operation_id)
         if operation.dispatched_at is None:
             raise Conflict("This call has not been claimed, so there is nothing to report.")
         if not claims.hear_report(task, operation, ending):

@@ -18,7 +18,7 @@ from loops.models.review import Review
 from loops.policy import rights
 from loops.runner import agent_registry, tasks
 from loops.runner.invoke import Declined
-from loops.runner.writes import hooks, operations
+from loops.runner.writes import decide, hooks, moves
 from loops.tools.received import same_values
 
 MAX_NOTE = 2000
@@ -51,7 +51,7 @@ def approve(actor: Actor, operation_id: str, digest: str, *, note: str = "", see
             advice = "Read it again, and approve it with its `seen`." if seen is None else "Read it again."
             raise Conflict(" ".join(["The warnings beside this request have changed.", *news, advice]))
         require_short("note", note, MAX_NOTE)
-        operations.approve(operation, actor, review.surroundings, note)
+        decide.approve(operation, actor, review.surroundings, note)
     return operation
 
 
@@ -61,7 +61,7 @@ def withdraw(actor: Actor, operation_id: str, digest: str) -> Operation:
         _require_as_shown(operation, digest, UNDISPATCHED)
         if not Review(operation).has_approved(actor.account):
             raise Conflict("You have not approved this, so you have nothing to withdraw.")
-        operations.withdraw(operation, actor)
+        decide.withdraw(operation, actor)
     return operation
 
 
@@ -70,7 +70,7 @@ def reject(actor: Actor, operation_id: str, digest: str, reason: str) -> Operati
         _require_as_shown(operation, digest)
         _require_known_not_run()
         require_text("reason", reason, MAX_NOTE)
-        operations.reject(operation, actor, reason)
+        decide.reject(operation, actor, reason)
     return operation
 
 
@@ -80,7 +80,7 @@ def send_back(actor: Actor, operation_id: str, digest: str, message: str) -> Ope
         _require_as_shown(operation, digest)
         _require_known_not_run()
         require_text("message", message, MAX_NOTE)
-        operations.send_back(operation, actor, message)
+        decide.send_back(operation, actor, message)
     return operation
 
 
@@ -90,7 +90,7 @@ def comment(actor: Actor, operation_id: str, text: str) -> Operation:
         require_text("text", text, MAX_NOTE)
         if operation.task.erased_at:
             raise Conflict("This task's content was erased, so nothing can be added to it.")
-        operations.comment(operation, actor, text)
+        decide.comment(operation, actor, text)
     return operation
 
 
@@ -109,7 +109,7 @@ def edit(actor: Actor, operation_id: str, digest: str, arguments: str) -> Operat
     with changing(shown) as operation:
         _require_as_shown(operation, digest)
         if assessment:
-            operations.edit(operation, actor, assessment)
+            decide.edit(operation, actor, assessment)
     return operation
 
 
@@ -122,7 +122,7 @@ def find_decidable(actor: Actor, operation_id: str) -> Operation:
 @contextmanager
 def changing(found: Operation) -> Iterator[Operation]:
     with tasks.locked(found.task_id) as task:
-        yield operations.of_task(task, found.pk)
+        yield moves.read_operation(task, found.pk)
         tasks.resume(task)
 
 

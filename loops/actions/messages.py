@@ -11,7 +11,7 @@ from loops.core.jsontext import byte_size
 from loops.core.state_names import name_of_state
 from loops.models import Actor, Message, Task
 from loops.runner import messages, tasks
-from loops.runner.writes import settlement
+from loops.runner.writes import outcomes
 
 IfBusy = Literal["reject", "queue", "interrupt"]
 Speaker = Literal["user", "staff"]
@@ -49,7 +49,7 @@ def add(actor: Actor, task: Task, message: Message, uploads: Sequence[Upload], i
     if task.is_under_way and (message.role, if_busy) == ("staff", "interrupt"):
         raise Invalid("What staff said asks no model, so it cannot interrupt one. Send it with if_busy=queue.")
     if message.role == "user":
-        settlement.tell_model_of_failures(task)
+        outcomes.tell_model_of_failures(task)
     message.waiting = True
     _store(task, message, uploads)
     messages.receive(task, message, actor, interrupts=if_busy == "interrupt")

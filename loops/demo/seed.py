@@ -10,7 +10,7 @@ from loops.core.vocabulary import Role, State, Status
 from loops.demo import agents, gated, recorded, script
 from loops.models import SYSTEM, Account, Actor, Operation, Task
 from loops.runner import worker
-from loops.runner.writes import settlement
+from loops.runner.writes import reconcile
 
 SUITE = "shop"
 # What each is for, its roles and its groups.
@@ -65,7 +65,7 @@ def _run_examples() -> None:
                 decisions.reject(approver, operation.pk, operation.digest, "The 30 days for returns are over.")
         worker.work(task.pk)
     for accepted in Operation.objects.filter(state=State.ACCEPTED):
-        settlement.check(accepted)
+        reconcile.check_accepted(accepted)
     gated.run_examples(operator, approver)
     recorded.run_example(operator.account)
     _run_suite()

@@ -19,7 +19,7 @@ from loops.models import Actor, Message, Operation, Task, ToolResult
 from loops.models.plain_sql import insert
 from loops.policy.warnings import CUSTOMER_WROTE, MESSAGE_REFUSED, STAFF_WROTE
 from loops.runner import tasks
-from loops.runner.writes import operations, settlement
+from loops.runner.writes import decide, outcomes
 
 _INTERRUPTED = results.refusal(Code.NOT_RUN, "The user interrupted with a new message, so this did not run.")
 
@@ -69,7 +69,7 @@ def user_waits(task: Task) -> bool:
 def deliver(task: Task) -> list[Message]:
     """No call may be open. Returns what the transcript has gained."""
     if user_waits(task):
-        settlement.tell_model_of_failures(task)
+        outcomes.tell_model_of_failures(task)
         tasks.begin_turn(task)
     task.refresh_from_db(fields=["on_behalf_of", "acted_for"])  # A worker read these before the messages came.
     waiting = task.messages.filter(waiting=True)
@@ -89,7 +89,7 @@ def _clear_approvals(task: Task, reason: str, last_round: int) -> None:
     """Of the unsent writes up to this round. The model had seen the message when it proposed any later one."""
     earlier = [operation for operation in _undispatched(task) if operation.proposal.round.number <= last_round]
     for operation in earlier:
-        operations.ask_again_after_message(operation, reason)
+        decide.ask_again_after_message(operation, reason)
     if earlier:
         tasks.resume(task)
 
@@ -106,7 +106,7 @@ def _after_the_end(task: Task, message: Message, sender: Actor) -> None:
 
 def _interrupt(task: Task, sender: Actor) -> None:
     for operation in _undispatched(task):
-        operations.cancel(operation, _INTERRUPTED, "A new message interrupted the task.", sender)
+        decide.cancel(operation, _INTERRUPTED, "A new message interrupted the task.", sender)
     unanswered = task.proposals.filter(result=None, operation=None)
     ToolResult.objects.bulk_create(ToolResult.of(proposal, _INTERRUPTED) for proposal in unanswered)
     if task.operations.filter(state__in=IN_DOUBT).exists():

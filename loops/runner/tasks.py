@@ -25,7 +25,7 @@ from loops.models.prepared import Prepared, given
 from loops.runner import signals
 from loops.runner.scheduling import broker, capacity
 from loops.runner.scheduling.slots import Lane
-from loops.runner.writes import operations, outcomes
+from loops.runner.writes import decide, outcomes
 
 log = logging.getLogger(__name__)
 # A last resort. `isolation` finds a task that kills its worker long before, unless its child takes the worker along.
@@ -202,7 +202,7 @@ def stop(task: Task, why: Stop, actor: AnyActor = SYSTEM, trace: str = "") -> No
         if operation.state in IN_DOUBT:
             in_doubt = True
         else:
-            operations.cancel(operation, results.not_run(why.reason), f"The task stopped: {why.reason}.", actor)
+            decide.cancel(operation, results.not_run(why.reason), f"The task stopped: {why.reason}.", actor)
     if not in_doubt:
         _end(task, why, actor)
     elif not task.stopping:

@@ -18,7 +18,7 @@ from loops.models.transcript import answer_of, describe_call, load_transcript, o
 from loops.policy.declarations import Approvers
 from loops.runner import agent_registry, worker
 from loops.runner.scheduling import sweeper
-from loops.runner.writes import escalation, settlement
+from loops.runner.writes import escalation, reconcile
 from loops.testing._script import Script
 from loops.testing._world import Groups, World
 
@@ -210,8 +210,8 @@ class ScriptedTask:
         while True:
             while Task.objects.filter(pk=self._task.pk, holder="", due_at__lte=timezone.now()).exists():
                 worker.work(self._task.pk)
-            for accepted in settlement.due().filter(task=self._task):
-                settlement.check(accepted)
+            for accepted in reconcile.accepted_and_due().filter(task=self._task):
+                reconcile.check_accepted(accepted)
             # A request that timed out may arrive for a while yet. A test need not wait for that.
             unknown = self._task.operations.filter(state=State.UNKNOWN, running_until=None).first()
             if not (unknown and (until := unknown.may_arrive_until)):

@@ -24,7 +24,7 @@ from loops.erasure import files
 from loops.models import SYSTEM, Message, Operation, Task
 from loops.models.fields import ContentField
 from loops.runner.tasks import locked
-from loops.runner.writes import operations, outcomes
+from loops.runner.writes import moves, outcomes
 from loops.worker.periodic import apply_retention
 from tests.support.bank import raises, refund_call
 from tests.support.provider import answer, call, http_error, propose
@@ -121,7 +121,7 @@ def test_an_erased_task_is_still_checked(engine, refund):
 def test_a_late_result_puts_nothing_back(engine, refund):
     erase(engine, task_id=refund.task_id)
     with locked(refund.task_id) as task:
-        outcomes.record_tool_result(operations.of_task(task, refund.pk), results.failure("LATE", WORD))
+        outcomes.record_tool_result(moves.read_operation(task, refund.pk), results.failure("LATE", WORD))
     assert (stored(), verify().problems, Operation.objects.get().contradicted) == ([], [], True)
 
 

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from loops.runner.writes import settlement
+from loops.runner.writes import reconcile
 from tests.docs.pages import run_page
 from tests.support.provider import call, propose
 
@@ -64,6 +64,6 @@ def test_the_transfer_ends_as_the_bank_says(engine, service, transfer, state):
     operation = approved(engine, "transfer_back")
     assert (operation.state, operation.accepted_reference) == ("accepted", "re_1")
     service.transfer = transfer
-    settlement.check(operation)
+    reconcile.check_accepted(operation)
     operation.refresh_from_db()
     assert operation.state == state

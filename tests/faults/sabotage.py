@@ -33,7 +33,7 @@ def reserve_nothing():
 
 def ignore_withdrawals():
     """A withdrawal is answered with 200, and the approval stands."""
-    mock.patch("loops.runner.writes.operations.withdraw").start()
+    mock.patch("loops.runner.writes.decide.withdraw").start()
 
 
 def call_accepted_done():

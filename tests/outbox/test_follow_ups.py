@@ -7,7 +7,7 @@ from loops.actions import settling
 from loops.outbox import deliveries, events
 from loops.outbox.models import Delivery
 from loops.runner.invoke import Returned
-from loops.runner.writes.recording import record_ending
+from loops.runner.writes.dispatch import record_ending
 from tests.support.bank import raises
 from tests.support.office import ask
 

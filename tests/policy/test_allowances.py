@@ -13,7 +13,7 @@ from loops.core import results
 from loops.models import SYSTEM, Operation, Purse, Spend
 from loops.runner import tasks as task_moves
 from loops.runner import worker
-from loops.runner.writes import operations, outcomes
+from loops.runner.writes import moves, outcomes
 from tests.support.bank import raises, refund_call
 from tests.support.office import approve, ask, decide, member, now, words
 from tests.support.provider import answer, propose
@@ -77,7 +77,7 @@ def test_only_what_definitely_did_not_happen_is_given_back(engine, bank):
     engine.work()
     assert states(engine, 1) == ["succeeded"]
     with task_moves.locked(unknown.task_id) as task:  # It did happen after all.
-        outcomes.record_tool_result(operations.of_task(task, unknown.pk), results.success({}))
+        outcomes.record_tool_result(moves.read_operation(task, unknown.pk), results.success({}))
     assert (states(engine, 1), verify().problems) == (["pending"], [])
 
 

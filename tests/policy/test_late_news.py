@@ -10,7 +10,7 @@ from loops.actions import settling
 from loops.models.review import Review
 from loops.providers.scripted import call
 from loops.runner.invoke import Declined, Returned
-from loops.runner.writes.recording import record_ending
+from loops.runner.writes.dispatch import record_ending
 from tests.support.bank import raises, refund_call
 from tests.support.office import approve, ask, now
 from tests.support.provider import answer, propose

@@ -147,7 +147,7 @@ CONTROLS = {
         UNAPPROVED,
     ),
     "withdrawals": Control(
-        answering("loops.runner.writes.operations.withdraw", None), stories.an_approval_is_withdrawn, UNAPPROVED
+        answering("loops.runner.writes.decide.withdraw", None), stories.an_approval_is_withdrawn, UNAPPROVED
     ),
     "the context hook": Control(
         answering("loops.actions.tasks._require_same_context", None),
@@ -157,7 +157,7 @@ CONTROLS = {
     # Check 1: at most once.
     "no second try": Control(resending, stories.the_bank_pays_and_hangs_up, "entered twice"),
     "holds": Control(
-        replacing("loops.runner.writes.operations.claim_subject", hold_nothing),
+        replacing("loops.runner.writes.dispatch.hold_subject", hold_nothing),
         stories.a_second_refund_comes_while_the_first_is_unknown,
         "its like was in doubt",
     ),
@@ -168,7 +168,7 @@ CONTROLS = {
     ),
     # Check 2.
     "a running tool": Control(
-        answering("loops.runner.writes.overruns.renew", None),
+        answering("loops.runner.writes.dispatch.renew_overruns", None),
         stories.a_refund_that_still_runs_is_said_not_to_have_happened,
         "is failed, and the bank has it as paid",
     ),

@@ -11,7 +11,7 @@ from loops.actions import accounts
 from loops.insight import indexer
 from loops.models import SYSTEM, Operation, Proposal, Task
 from loops.runner import agent_registry
-from loops.runner.writes import overruns
+from loops.runner.writes import dispatch
 from tests.promise import leaks, mishaps, shop
 from tests.promise.model import OPEN, Promise, require
 from tests.promise.ways import WAYS
@@ -111,7 +111,7 @@ class World:
         self.look()
         mishap, self.next_mishap = self.next_mishap, None
         if mishap != "late":
-            overruns.renew()
+            dispatch.renew_overruns()
             with mishaps.no_waiting_for(self.bank, self.engine), mishap or nullcontext():
                 self.engine.work()
         self.look()

@@ -9,7 +9,7 @@ from loops.actions import settling
 from loops.actions.errors import Conflict
 from loops.runner import tasks
 from loops.runner.scheduling import versions
-from loops.runner.writes import overruns
+from loops.runner.writes import dispatch
 from tests.support.bank import Bank, raises
 from tests.support.office import ask, now, words
 from tests.support.product import eventually
@@ -31,7 +31,7 @@ def running(request, engine):
     bank.before_paying, bank.on_reconcile = hang, raises(ToolError("NOT_FOUND", "No such refund."))
     engine.approve(operation)
     engine.pass_time(600)
-    overruns.renew()
+    dispatch.renew_overruns()
     yield operation, release
     release.set()
     eventually(lambda: now(operation).tool_ended)

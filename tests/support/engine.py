@@ -12,7 +12,7 @@ from loops.models.review import Review
 from loops.models.transcript import describe_call, load_transcript, rounds_of
 from loops.runner import agent_registry, worker
 from loops.runner.scheduling import sweeper
-from loops.runner.writes import escalation, settlement
+from loops.runner.writes import escalation, reconcile
 
 
 class Engine:
@@ -66,8 +66,8 @@ class Engine:
         sweeper.expire_operations()
         sweeper.wake_queued_writes()
         escalation.escalate_due()
-        for accepted in settlement.due():
-            settlement.check(accepted)
+        for accepted in reconcile.accepted_and_due():
+            reconcile.check_accepted(accepted)
         due = Task.objects.filter(holder="", agent__in=agent_registry.agents()).order_by("due_at")
         while first := due.filter(due_at__lte=timezone.now()).first():
             worker.work(first.pk)

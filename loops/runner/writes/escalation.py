@@ -4,7 +4,7 @@ from django.utils import timezone
 
 from loops.models import Operation
 from loops.runner import tasks
-from loops.runner.writes import operations
+from loops.runner.writes import decide
 
 _AT_ONCE = 500
 
@@ -14,5 +14,5 @@ def escalate_due() -> None:
     for task_id in dict.fromkeys(due.values_list("task_id", flat=True)[:_AT_ONCE]):
         with tasks.locked(task_id) as task:
             for operation in task.operations.filter(escalate_at__lte=timezone.now()).order_by("id"):
-                operations.escalate(operation)
+                decide.escalate(operation)
             tasks.resume(task)

@@ -15,17 +15,31 @@ from loops.core import results
 from loops.core.results import Result
 from loops.core.transitions import IllegalMove, Move, after
 from loops.core.vocabulary import OPEN, SENT, State
-from loops.models import SYSTEM, AnyActor, Decision, Operation, ToolResult, Verdict
+from loops.models import SYSTEM, AnyActor, Decision, Operation, Task, ToolResult, Verdict
 from loops.models.plain_sql import update_where
+from loops.models.prepared import Prepared, given
 from loops.models.review import Review
 from loops.policy.plainly_new import OBJECTIONS
 from loops.runner import signals
 from loops.runner.writes import ledger
 
 log = logging.getLogger(__name__)
+_OF_TASK = Prepared(
+    lambda: Operation.objects.select_related("proposal").filter(
+        task=given(Operation, "task"), pk=given(Operation, "id")
+    )
+)
 
 
-def decide(operation: Operation, verdict: Verdict, actor: AnyActor, note: str = "", warnings: str = "") -> None:
+def read_operation(task: Task, operation_id: str) -> Operation:
+    operation = _OF_TASK.get(task=task.pk, id=operation_id)
+    operation.task = task
+    return operation
+
+
+def record_decision(
+    operation: Operation, verdict: Verdict, actor: AnyActor, note: str = "", warnings: str = ""
+) -> None:
     """Record a decision on the present terms, before the move that follows from it. An approval has `warnings`."""
     decision = Decision(operation=operation, revision=operation.revision, digest=operation.digest, verdict=verdict)
     if account := actor.account:

@@ -1,14 +1,25 @@
-"""Turn a batch's valid write proposals into operations, all in one commit."""
+"""Turn a model's calls of write tools into operations.
+
+Each call's hooks are asked first, with no lock held. Then all the operations of the reply are stored in one commit, so
+that nobody can decide on one without seeing the others beside it. Each is pending, unless policy may approve it at
+once.
+"""
 
 from collections.abc import Sequence
 
+from django.utils import timezone
+
 from loops.core import results
 from loops.core.results import Result
+from loops.core.transitions import Move
 from loops.core.vocabulary import Code
-from loops.models import Operation, Proposal, ToolResult
+from loops.models import SYSTEM, Operation, Proposal, ToolResult, Verdict
+from loops.models.review import Review, authors_of
+from loops.models.transcript import result_of
+from loops.runner import agent_registry
 from loops.runner.invoke import Crashed, Declined, TimedOut, in_seconds
 from loops.runner.run import BaseRun
-from loops.runner.writes import hooks, operations
+from loops.runner.writes import by_policy, decide, hooks, ledger, moves
 from loops.runner.writes.hooks import Assessment
 from loops.tools.tool import WriteTool
 
@@ -25,7 +36,7 @@ def propose(run: BaseRun, proposals: Sequence[Proposal]) -> None:
             assessed.append(outcome)
     with run.progress():
         run.store_results()  # A refused write takes approval by policy from those after it.
-        operations.propose(assessed)
+        _put_up_batch(assessed)
 
 
 def _assess(run: BaseRun, proposal: Proposal) -> tuple[Operation, Assessment] | Result:
@@ -56,3 +67,37 @@ def _assess(run: BaseRun, proposal: Proposal) -> tuple[Operation, Assessment] | 
             return results.refusal(Code.TOOL_ERROR, "The check before approval failed with an internal error.", trace)
         case TimedOut():
             return results.refusal(Code.TIMEOUT, "The check before approval did not answer in time.")
+
+
+def _put_up_batch(assessed: Sequence[tuple[Operation, Assessment]]) -> None:
+    """Store the new operations of one batch, in order."""
+    for operation, assessment in assessed:
+        _put_up(operation, assessment, is_alone=len(assessed) == 1)
+    for operation, _ in assessed[:-1]:  # Nobody can have read them without the later ones beside them.
+        moves.note(operation, first_seen=Review(operation).seen)
+
+
+def _put_up(operation: Operation, assessment: Assessment, *, is_alone: bool) -> None:
+    for name in decide.KEYS:
+        setattr(operation, name, getattr(assessment, name))
+    review, terms = Review(operation), decide.terms_of(operation, assessment)
+    if assessment.ruling.by_policy:
+        earlier = by_policy.earlier_writes(operation)
+        why_people = None
+        if by_policy.has_its_turn(write for write in earlier if result_of(write) is None):
+            why_people = by_policy.reason_for_people(operation, review, earlier)
+            # One of a batch is looked at again once the later ones are stored, since they may repeat it.
+            operation.turn_came_at = timezone.now() if is_alone else None
+        why_people = why_people or ledger.shortfall(operation, assessment.ruling.allowance)
+        terms |= {"why_people": why_people} if why_people else {"approvals_needed": 0}
+    revision = decide.next_revision(operation, terms)
+    vars(operation).update({name: getattr(revision, name) for name in decide.TERMS}, **decide.as_it_stands(review))
+    operation.authors = authors_of(operation, assessment.arguments, editor=None)
+    operation.rules = agent_registry.rules().digest
+    operation.save(force_insert=True)
+    revision.save()
+    decide.note_sensitive(operation)
+    moves.announce(operation, None, SYSTEM)
+    if operation.approvals_needed == 0:
+        moves.record_decision(operation, Verdict.POLICY, SYSTEM)
+        moves.move(operation, Move.APPROVE, by_policy=True, earlier_failed_writes=0, approved_at=timezone.now())

@@ -16,7 +16,7 @@ from loops.audit.models import Entry
 from loops.core import results
 from loops.models import Operation
 from loops.runner import tasks
-from loops.runner.writes import operations, outcomes
+from loops.runner.writes import moves, outcomes
 from tests.support.bank import Bank, order_call, raises, refund_call
 from tests.support.forms import submitted
 from tests.support.provider import call, propose
@@ -321,7 +321,7 @@ def test_a_contradicted_outcome_returns_to_the_unknown_queue(engine, bank, sam):
     engine.pass_time(61)
     settling.settle(engine.actor("lee", "approver"), operation.pk, False, "Not there.")
     with tasks.locked(operation.task_id) as task:
-        outcomes.record_tool_result(operations.of_task(task, operation.pk), results.success({"id": "re_9"}))
+        outcomes.record_tool_result(moves.read_operation(task, operation.pk), results.success({"id": "re_9"}))
     assert re.search("lee found that this did not happen.*re_9", words(sam.get("/approvals/?tab=unknown")))
 
 

@@ -10,7 +10,7 @@ from loops.core.masking import HIDDEN, Mask
 from loops.core.results import success
 from loops.models import SYSTEM, Task
 from loops.runner import tasks
-from loops.runner.writes import operations, outcomes
+from loops.runner.writes import moves, outcomes
 from tests.support.bank import Bank, order_call, raises, refund_call
 from tests.support.pages import words
 from tests.support.provider import answer, call, propose
@@ -91,7 +91,7 @@ def test_a_write_says_why_it_waits_and_what_is_not_known(engine, bank, open_task
     assert ["a-private-error" in open_task(task, role).text for role in ("developer", "approver")] == [True, False]
     settling.settle(engine.actor("approver"), operation.pk, False, "Not in the ledger.")
     with tasks.locked(task.pk) as locked:
-        outcomes.record_tool_result(operations.of_task(locked, operation.pk), success({"paid": True}))
+        outcomes.record_tool_result(moves.read_operation(locked, operation.pk), success({"paid": True}))
     page = words(open_task(engine.work(task)))
     assert "Settled as not happened by approver" in page
     assert "Contradicted Refund $10" in page.partition("from the records")[2]
