@@ -8,7 +8,7 @@ from console.external.incoming import bearer
 Headers = list[tuple[bytes, bytes]]
 KEY_HEADERS = (b"authorization", b"x-api-key")
 _OF_ONE_CONNECTION = frozenset(b"connection keep-alive te trailer transfer-encoding upgrade expect".split())
-# Ours to write, or the client's own secrets. Some servers also route by the last few.
+# We write these ourselves, or they hold the client's own secrets, or a server might route the request by them.
 _NOT_TO_THE_PROVIDER = frozenset({*KEY_HEADERS, *b"host content-length accept-encoding cookie forwarded".split()})
 _NOR_THOSE_STARTING = (
     b"proxy-",
@@ -24,26 +24,32 @@ _NOT_TO_THE_CLIENT = frozenset({*KEY_HEADERS, *b"set-cookie set-cookie2 date cou
 
 
 def tokens_in(headers: Headers) -> list[str]:
-    """What a client gave as its API key. An SDK may fill in one header from its environment, and be given the other."""
+    """The tokens that a client gave as its API key.
+
+    There may be two: an SDK may fill in one header from its environment, and be given the other.
+    """
     given = [_token(name, value) for name, value in headers if name in KEY_HEADERS]
     return list(dict.fromkeys(filter(None, given)))[: len(KEY_HEADERS)]
 
 
 def for_provider(headers: Headers, token: str, key: str) -> list[tuple[str, str]]:
-    kept = [
-        (name.decode("latin1"), value.decode(errors="replace"))
-        for name, value in _end_to_end(headers)
-        if name not in _NOT_TO_THE_PROVIDER and not name.startswith(_NOR_THOSE_STARTING) and token.encode() not in value
-        if not _UNSENDABLE.search(value)
-    ]
-    carriers = {name for name, value in headers if name in KEY_HEADERS and _token(name, value) == token}
-    keyed = {b"authorization": f"Bearer {key}", b"x-api-key": key}
+    """The client's headers, with the provider's key in each one that carried the token."""
+    sent = []
+    for name, value in _end_to_end(headers):
+        is_private = name in _NOT_TO_THE_PROVIDER or name.startswith(_NOR_THOSE_STARTING) or token.encode() in value
+        if not is_private and not _UNSENDABLE.search(value):
+            sent.append((name.decode("latin1"), value.decode(errors="replace")))
     # A compressed stream could be neither scrubbed nor passed on as it comes.
-    return [*kept, ("accept-encoding", "identity"), *((name.decode(), keyed[name]) for name in carriers if key)]
+    sent.append(("accept-encoding", "identity"))
+    if key:
+        carriers = {name for name, value in headers if name in KEY_HEADERS and _token(name, value) == token}
+        with_key = {b"authorization": f"Bearer {key}", b"x-api-key": key}
+        sent += [(name.decode(), with_key[name]) for name in carriers]
+    return sent
 
 
 def for_client(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
-    """Our own server adds the date."""
+    """The provider's headers, less its cookies and keys. The date goes too, since our own server adds one."""
     lowered = [(name.lower(), value) for name, value in headers]
     return [(name, value) for name, value in _end_to_end(lowered) if name not in _NOT_TO_THE_CLIENT]
 
@@ -54,5 +60,6 @@ def _token(name: bytes, value: bytes) -> str:
 
 
 def _end_to_end(headers: Headers) -> Headers:
+    """Leave out the headers that concern only one connection, which a proxy must not pass on."""
     named = {word.strip().lower() for name, value in headers if name == b"connection" for word in value.split(b",")}
     return [(name, value) for name, value in headers if name not in _OF_ONE_CONNECTION and name not in named]

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -14,9 +14,10 @@ from django.conf import settings
 from django.http import HttpResponse, JsonResponse, QueryDict
 
 from console.api.waiting import LONGEST_WAIT
+from console.external.incoming import header_text, token_holder
 from console.server.protocol import Receive, Scope, Send, header, send_response
 from console.server.threads import admit
-from loops.actions import access, accounts
+from loops.actions import access
 from loops.actions.errors import Busy, Forbidden, Invalid, Refusal
 from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.extras import missing_extra
@@ -29,19 +30,17 @@ CANNOT_TELL = "What came of this request cannot be told now, so do not say that 
 ASK_AGAIN = "Send exactly the same one again to find out."
 
 
-class NoToken(Refusal):
-    status = 401
-
-
 @dataclass(frozen=True)
 class Caller:
+    """An MCP request that has been let in."""
+
     scope: Scope
     agent: ExternalAgent
     wait: float
-    fields: dict[str, Any]  # Of a new call.
+    fields: dict[str, Any]  # What the headers give to each `NewCall` of this request.
 
     def acting(self) -> AbstractContextManager[Actor]:
-        """The token is checked anew at each step, since it may be revoked during a wait."""
+        """Give the actor for one step. The token is checked each time, since it may be revoked during a wait."""
         return _acting(self.scope)
 
 
@@ -68,15 +67,16 @@ def _admit(scope: Scope) -> Caller:
     origin = header(scope, "origin")
     if origin and origin.partition("://")[2] not in (header(scope, "host"), urlsplit(settings.PUBLIC_URL).netloc):
         raise Forbidden("A web page of another origin cannot call this server.")  # As the protocol demands.
-    session, on_behalf_of, context = (_text(scope, name) for name in ("Session", "On-Behalf-Of", "Context"))
-    return Caller(
-        scope, agent, _wait(scope), {"session": session, "on_behalf_of": on_behalf_of, "context": _context(context)}
-    )
+    session = _single_header(scope, "Countersign-Session")
+    on_behalf_of = _single_header(scope, "Countersign-On-Behalf-Of")
+    context = _single_header(scope, "Countersign-Context")
+    wait = _wait(scope)
+    return Caller(scope, agent, wait, {"session": session, "on_behalf_of": on_behalf_of, "context": _context(context)})
 
 
 @contextmanager
 def _acting(scope: Scope) -> Iterator[Actor]:
-    actor = _actor(scope)
+    actor = token_holder(scope)
     try:
         yield actor
     except Refusal as refusal:
@@ -84,22 +84,15 @@ def _acting(scope: Scope) -> Iterator[Actor]:
         raise
 
 
-def _actor(scope: Scope) -> Actor:
-    scheme, _, token = header(scope, "authorization").partition(" ")
-    if scheme.lower() == "bearer" and (actor := accounts.authenticate_token(token.strip())):
-        return actor
-    raise NoToken("Send a valid token as 'Authorization: Bearer TOKEN'.")
+def _single_header(scope: Scope, name: str) -> str | None:
+    """The text of a header that may be sent once, or None if it is absent.
 
-
-def _text(scope: Scope, name: str) -> str | None:
-    """An empty header is not an absent one: a session's name that is missing by mistake must not join customers."""
-    values = [value for key, value in scope["headers"] if key == f"countersign-{name.lower()}".encode()]
-    if len(values) > 1:
-        raise Invalid(f"The header Countersign-{name} was sent twice.")
-    try:
-        return values[0].decode() if values else None
-    except UnicodeDecodeError:  # JavaScript sends a header as Latin-1.
-        return values[0].decode("latin1")
+    An empty header does not count as absent: a session's name that is missing by mistake must not join customers.
+    """
+    times_sent = sum(key == name.lower().encode() for key, _ in scope["headers"])
+    if times_sent > 1:
+        raise Invalid(f"The header {name} was sent twice.")
+    return header_text(scope, name.lower()) if times_sent else None
 
 
 def _context(text: str | None) -> dict[str, Any] | None:
@@ -113,15 +106,15 @@ def _context(text: str | None) -> dict[str, Any] | None:
 
 
 def _wait(scope: Scope) -> float:
-    try:
-        if 0 <= (seconds := float(QueryDict(scope["query_string"]).get("wait", DEFAULT_WAIT))) <= LONGEST_WAIT:
+    """For how many seconds a call may wait for its result, as `?wait=` says."""
+    with suppress(ValueError):
+        seconds = float(QueryDict(scope["query_string"]).get("wait", DEFAULT_WAIT))
+        if 0 <= seconds <= LONGEST_WAIT:
             return seconds
-    except ValueError:
-        pass
     raise Invalid(f"In the address, wait must be a number of seconds from 0 to {LONGEST_WAIT}.")
 
 
 def _problem(status: int, detail: str) -> HttpResponse:
-    """MCP clients show the message of a JSON-RPC error, and other programs look for `detail`."""
+    """An error in two shapes at once: MCP clients show a JSON-RPC error, and other programs look for `detail`."""
     body = {"jsonrpc": "2.0", "id": None, "error": {"code": -32600, "message": detail}, "detail": detail}
     return JsonResponse(body, status=status, headers={"WWW-Authenticate": "Bearer"} if status == 401 else None)

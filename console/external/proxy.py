@@ -1,4 +1,12 @@
-"""`/agents/NAME/v1/PATH` goes to the agent's upstream, under the upstream's key, and is recorded on the way."""
+"""The recording proxy: `/agents/NAME/v1/PATH` is passed to the agent's provider, and is recorded on the way.
+
+A request is first admitted. Its token must allow the agent, and it may name nothing that the provider keeps for another
+account. A `_Relay` then sends it on with the provider's key in place of the token, and passes the reply back piece by
+piece.
+
+The client never sees the key, the provider never sees the token, and neither is stored. Recording happens beside the
+relay, in `recorder`, so that a failure to record cannot fail the request.
+"""
 
 import asyncio
 import logging
@@ -12,8 +20,8 @@ from django.http import HttpResponse, JsonResponse
 from django.utils import timezone
 
 from console.external import headers
-from console.external.incoming import EXPANDABLE, ClientGone, Refused, expanded, on_the_record, whole_body
-from console.external.recorder import Recorder, aside
+from console.external.incoming import EXPANDABLE, ClientGone, Refused, expanded, header_text, on_the_record, whole_body
+from console.external.recorder import Recorder, in_background
 from console.server.protocol import Receive, Scope, Send, header, send_response, while_connected
 from console.server.threads import admit, in_thread
 from loops.actions import accounts, recording
@@ -30,7 +38,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 ROUTE = "agents/<agent>/v1"
-_READ_IN_THE_LOOP = 100_000  # So many bytes are looked through more quickly than a thread is woken.
+_READ_IN_THE_LOOP = 100_000  # A smaller body is searched on the event loop, which is quicker than waking a thread.
 _ROUTES = {("GET", "models"), ("POST", "messages/count_tokens"), *(("POST", path) for path in RECORDED_PATHS)}
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 413: "request_too_large"}
 _LONGEST_ERROR = 1_000_000
@@ -41,7 +49,7 @@ _under_way: set["_Relay"] = set()
 
 async def proxy(scope: Scope, receive: Receive, send: Send) -> None:
     try:
-        passage = await _admit(scope, receive)
+        admitted = await _admit(scope, receive)
     except ClientGone:
         return
     except Refusal as refusal:
@@ -50,7 +58,7 @@ async def proxy(scope: Scope, receive: Receive, send: Send) -> None:
         log.error("a request was not passed on. %s", cause_of(error))
         await send_response(send, _error(scope, Refused(503, f"{cause_of(error)} The token cannot be checked.")))
     else:
-        relay = _Relay(scope, send, passage)
+        relay = _Relay(scope, send, admitted)
         _under_way.add(relay)
         try:
             await while_connected(receive, relay.run())
@@ -59,7 +67,7 @@ async def proxy(scope: Scope, receive: Receive, send: Send) -> None:
 
 
 async def let_finish(seconds: float) -> None:
-    """The server is stopping. Wait for the replies that are on their way, and say of the rest who cut them off."""
+    """Wait for the replies that are on their way while the server stops, and record the rest as cut off by us."""
     give_up_at = time.monotonic() + seconds
     while _under_way and time.monotonic() < give_up_at:
         await asyncio.sleep(0.1)
@@ -68,7 +76,7 @@ async def let_finish(seconds: float) -> None:
 
 
 @dataclass
-class _Passage:
+class _Admitted:
     """A request that may go to the provider."""
 
     caller: recording.Caller
@@ -79,11 +87,11 @@ class _Passage:
     readable: bytes  # The body, expanded if it can be.
 
     def scrubbed(self, data: bytes) -> bytes:
-        """For the record."""
+        """The data without the token or the key, fit to be stored."""
         return without(without(data, self.token), self.key)
 
 
-async def _admit(scope: Scope, receive: Receive) -> _Passage:
+async def _admit(scope: Scope, receive: Receive) -> _Admitted:
     path = scope["path_params"]["rest"]
     token, actor, caller = await admit(_authorise, headers.tokens_in(scope["headers"]), scope["path_params"]["agent"])
     if (scope["method"], path) not in _ROUTES:
@@ -99,18 +107,19 @@ async def _admit(scope: Scope, receive: Receive) -> _Passage:
     if encoding := header(scope, "content-encoding"):
         readable = await in_thread(_readable, body, encoding, must_read=path != "chat/completions")
     await _require_own_ids(actor, caller, path, readable, scope["query_string"].decode("latin1"))
-    return _Passage(caller, path, token, key, body, readable)
+    return _Admitted(caller, path, token, key, body, readable)
 
 
 def _authorise(tokens: list[str], agent_name: str) -> tuple[str, Actor, recording.Caller]:
     for token in tokens:
-        if actor := accounts.authenticate_token(token, write=aside):
+        if actor := accounts.authenticate_token(token, write=in_background):
             with on_the_record(actor, ROUTE):
                 return token, actor, recording.find_caller(actor, agent_name)
     raise Refused(401, "The API key must be a Countersign token, sent as 'Authorization: Bearer TOKEN' or 'x-api-key'.")
 
 
 def _readable(body: bytes, encoding: str, must_read: bool) -> bytes:
+    """Expand a compressed body. One that cannot be expanded is refused only if its ids must be checked."""
     try:
         return expanded(body, encoding)
     except Refused:
@@ -120,6 +129,8 @@ def _readable(body: bytes, encoding: str, must_read: bool) -> bytes:
 
 
 async def _require_own_ids(actor: Actor, caller: recording.Caller, path: str, body: bytes, query: str) -> None:
+    """Refuse a request that names another account's response, conversation, file or container."""
+
     def owns(patient: bool) -> bool:
         with on_the_record(actor, ROUTE):
             return recording.owns(caller, named, patient=patient)
@@ -129,45 +140,61 @@ async def _require_own_ids(actor: Actor, caller: recording.Caller, path: str, bo
     found = await in_thread(partial(provider_ids.named_in, body, query, is_responses=path == RESPONSES))
     if found is None:
         raise Refused(400, "The body is not JSON, so it cannot be told whose responses or files it names.")
-    named, give_up_at = found, time.monotonic() + _NEW_ID_SECONDS
+    named = found
+    give_up_at = time.monotonic() + _NEW_ID_SECONDS
     while named and not await in_thread(owns, time.monotonic() < give_up_at):
         await asyncio.sleep(0.05)
 
 
 class _Relay:
-    def __init__(self, scope: Scope, send: Send, passage: _Passage) -> None:
-        self.scope, self.send, self.passage = scope, send, passage
+    """Sends one request to the provider, passes its reply to the client, and keeps a copy for the recorder."""
+
+    def __init__(self, scope: Scope, send: Send, admitted: _Admitted) -> None:
+        self.scope, self.send, self.admitted = scope, send, admitted
         self.recorder: Recorder | None = None
         self.ending = Ending(timezone.now(), timezone.now())
-        self.arrived, self.encoding, self.has_answered = bytearray(), "", False
+        self.arrived = bytearray()  # The reply's body so far.
+        self.encoding = ""  # The reply's Content-Encoding.
+        self.has_answered = False  # Whether the client has been sent a status.
 
     async def run(self) -> None:
         from console.external import upstream
 
-        scope, passage = self.scope, self.passage
-        if passage.path in RECORDED_PATHS:
-            session = passage.scrubbed(header(scope, "countersign-session").encode("latin1")).decode(errors="replace")
-            self.recorder = Recorder(passage.caller, passage.path, passage.scrubbed(passage.readable), session.strip())
-        sent = headers.for_provider(scope["headers"], passage.token, passage.key)
-        request = scope["method"], passage.caller.agent.upstream or "", passage.path, scope["query_string"]
+        scope, admitted = self.scope, self.admitted
+        if admitted.path in RECORDED_PATHS:
+            session = admitted.scrubbed(header_text(scope, "countersign-session").encode()).decode()
+            self.recorder = Recorder(
+                admitted.caller, admitted.path, admitted.scrubbed(admitted.readable), session.strip()
+            )
+        sent = headers.for_provider(scope["headers"], admitted.token, admitted.key)
+        base, query = admitted.caller.agent.upstream or "", scope["query_string"]
         try:
-            async with upstream.exchange(*request, sent, passage.body) as response:
-                self.ending.status, self.encoding = response.status, response.headers.get("content-encoding", "")
+            async with upstream.exchange(scope["method"], base, admitted.path, query, sent, admitted.body) as response:
+                self.ending.status = response.status
+                self.encoding = response.headers.get("content-encoding", "")
                 request_id = response.headers.get("x-request-id") or response.headers.get("request-id") or ""
-                self.ending.request_id = scrub_error(request_id, passage.key)[:200]
-                await (self._pass_on(response) if response.status < 300 else self._pass_error(response))
+                self.ending.request_id = scrub_error(request_id, admitted.key)[:200]
+                if response.status < 300:
+                    await self._pass_on(response)
+                else:
+                    await self._pass_error(response)
         except Refused as failure:
             self.end(failure.detail)
             if not self.has_answered:  # Otherwise the server drops the connection, and the client sees the cut too.
-                await send_response(self.send, await self._named(_error(scope, failure)))
+                await send_response(self.send, await self._with_task_id(_error(scope, failure)))
         finally:
             self.end("The client hung up.")
 
     async def _pass_on(self, response: "ClientResponse") -> None:
+        """Pass a reply on as it comes.
+
+        It is handed to the recorder before its last piece is sent, so that the client's next request cannot overtake
+        it.
+        """
         from console.external.upstream import next_piece
 
         await self._send_head(response.status, headers.for_client(response.raw_headers))
-        scrubber = StreamScrubber(self.passage.key)
+        scrubber = StreamScrubber(self.admitted.key)
         while True:
             piece = await next_piece(response)
             if self.recorder and len(self.arrived) < _LONGEST_RECORDED_REPLY:
@@ -176,17 +203,24 @@ class _Relay:
                 break
             await self.send({"type": "http.response.body", "body": scrubber.feed(piece), "more_body": True})
         self.end()
-        if self.passage.path == RESPONSES:
-            await in_thread(provider_ids.remember, self.ending.body, self.passage.caller.account)
+        if self.admitted.path == RESPONSES:
+            await in_thread(provider_ids.remember, self.ending.body, self.admitted.caller.account)
         await self.send({"type": "http.response.body", "body": scrubber.feed(piece, is_last=True)})
 
     async def _pass_error(self, response: "ClientResponse") -> None:
-        """Read whole, since it may quote the key, and recorded first: whoever gets it will look at the page."""
-        while len(self.arrived) < _LONGEST_ERROR and (piece := await response.content.readany()):
+        """Pass an error on, once it has been read whole and recorded.
+
+        It is read whole because it may quote the key. It is recorded first because whoever gets it will look at the
+        task's page.
+        """
+        while len(self.arrived) < _LONGEST_ERROR:
+            piece = await response.content.readany()
+            if not piece:
+                break
             self.arrived += piece
         body, head = bytes(self.arrived), headers.for_client(response.raw_headers)
         text = self._plain_reply().decode(errors="surrogateescape")
-        scrubbed = await in_thread(scrub_error, text, self.passage.key)
+        scrubbed = await in_thread(scrub_error, text, self.admitted.key)
         if scrubbed != text or not response.content.at_eof() or self.encoding.strip().lower() not in EXPANDABLE:
             body = scrubbed.encode(errors="surrogateescape")
             head = [(name, value) for name, value in head if name not in (b"content-encoding", b"content-length")]
@@ -198,24 +232,28 @@ class _Relay:
         await self.send({"type": "http.response.body", "body": body})
 
     async def _send_head(self, status: int, head: headers.Headers) -> None:
-        head = [(name, without(value, self.passage.key)) for name, value in head]
-        if self.recorder and (task_id := await self.recorder.task_id()):
+        head = [(name, without(value, self.admitted.key)) for name, value in head]
+        if task_id := await self._task_id():
             head.append((b"countersign-task", task_id.encode()))
         self.has_answered = True
         await self.send({"type": "http.response.start", "status": status, "headers": head})
 
-    async def _named(self, response: HttpResponse) -> HttpResponse:
-        if self.recorder and (task_id := await self.recorder.task_id()):
+    async def _with_task_id(self, response: HttpResponse) -> HttpResponse:
+        if task_id := await self._task_id():
             response["Countersign-Task"] = task_id
         return response
 
+    async def _task_id(self) -> str:
+        return await self.recorder.task_id() if self.recorder else ""
+
     def end(self, fault: str = "") -> None:
+        """Give the recorder what has arrived. `fault` says why that is not all. Only the first call counts."""
         if self.recorder and not self.recorder.has_ended:
-            self.ending.fault, self.ending.body = fault, self.passage.scrubbed(self._plain_reply())
+            self.ending.fault, self.ending.body = fault, self.admitted.scrubbed(self._plain_reply())
             self.recorder.end(self.ending)
 
     def _plain_reply(self) -> bytes:
-        """A provider may compress its reply though it was asked not to."""
+        """The reply's body so far, expanded: a provider may compress it though it was asked not to."""
         try:
             return expanded(bytes(self.arrived), self.encoding, limit=_LONGEST_RECORDED_REPLY, may_be_cut=True)
         except Refusal:
@@ -223,7 +261,7 @@ class _Relay:
 
 
 def _error(scope: Scope, refusal: Refusal) -> HttpResponse:
-    """In the shape of the API that was called."""
+    """A refusal in the shape of the API that was called, so that its SDK shows the message."""
     status, path = refusal.status, scope["path_params"]["rest"]
     kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
     error = {"type": kind, "message": refusal.detail}

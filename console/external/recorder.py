@@ -1,4 +1,8 @@
-"""Records one proxied request beside its path. Nothing that goes wrong here reaches the client."""
+"""Records proxied requests, on threads beside the relay. Nothing that goes wrong here reaches the client.
+
+A request is stored in two steps: `_begin` as soon as it arrives, and `_finish` once its reply has ended. The relay
+waits for them only briefly, to name the task in a header. A step that fails is counted for the metrics, and is dropped.
+"""
 
 import asyncio
 import logging
@@ -24,24 +28,25 @@ PATIENCE_SECONDS = 3  # How long a reply is held for its task's id, if the datab
 _PENDING_SECONDS = 1  # How long a request waits for the reply before it, which another process may be storing.
 _LOOK_AGAIN_SECONDS = 0.02
 _MOST_HELD_BYTES = 500_000_000  # Of requests that are under way, or wait to be recorded.
-_LEAST_WEIGHT = 50_000
+_LEAST_WEIGHT = 50_000  # Each request counts as at least this many bytes.
 # One caller's requests keep to one thread, and so to their order: a reply is stored before the request that follows it.
-_lanes = [ThreadPoolExecutor(1, thread_name_prefix="recorder") for _ in range(4)]
+_threads = [ThreadPoolExecutor(1, thread_name_prefix="recorder") for _ in range(4)]
 _chores = ThreadPoolExecutor(1, thread_name_prefix="recorder")
-_at_work: dict[asyncio.Task[None], int] = {}  # With the weight of each.
+_at_work: dict[asyncio.Task[None], int] = {}  # Each request that is being recorded, with its weight in bytes.
 
 
 class Recorder:
     def __init__(self, caller: recording.Caller, path: str, body: bytes, session: str) -> None:
         self._caller, self._path, self._body, self._session = caller, path, body, session
-        self._lane = _lanes[hash((caller.account.pk, caller.agent.name)) % len(_lanes)]
+        self._thread = _threads[hash((caller.account.pk, caller.agent.name)) % len(_threads)]
         self._started_at = timezone.now()
         self._request: Request | None = None
         self._begun: Begun | None = None
         self._patience_ends = 0.0
         self._ending: Ending | None = None
         loop = asyncio.get_running_loop()
-        self._beginning, self._queued = loop.create_future(), loop.create_future()
+        self._beginning = loop.create_future()  # Done once `_begin` has run, or has been given up.
+        self._queued = loop.create_future()  # Set by `end`: the running `_finish`, or None if it could not start yet.
         if sum(_at_work.values()) > _MOST_HELD_BYTES:
             failures["backlog"] += 1
             self._beginning.set_result(None)
@@ -52,7 +57,7 @@ class Recorder:
             work.add_done_callback(_at_work.pop)
 
     async def task_id(self) -> str:
-        """Empty if the request could not be recorded, or not yet."""
+        """The id of the request's task. It is empty if the request could not be recorded, or not in time."""
         if not self._beginning.done():
             await self._wait_for(self._beginning)
         return self._begun.task_id if self._begun else ""
@@ -62,17 +67,22 @@ class Recorder:
         return self._ending is not None
 
     def end(self, ending: Ending) -> None:
-        """Call it once, before the reply's last byte is sent."""
+        """Say how the request ended. Call it once, before the reply's last byte is sent."""
         self._ending = replace(ending, at=timezone.now())
-        # At once, if it can be, so that it stands in the lane before the client's next request.
-        self._queued.set_result(self._run(self._finish) if self._request and self._beginning.done() else None)
+        finishing = None
+        if self._request and self._beginning.done():
+            # It is queued at once, so that it stands before the client's next request on their thread.
+            finishing = self._run(self._finish)
+        self._queued.set_result(finishing)
 
     async def stored(self) -> None:
+        """Wait a short while for both steps to be done."""
         await self._wait_for(self._work)
 
     async def _wait_for(self, step: asyncio.Future[None]) -> None:
-        """All the waits of one request share its patience."""
-        self._patience_ends = self._patience_ends or time.monotonic() + PATIENCE_SECONDS
+        """Wait for a step. All the waits of one request together last at most `PATIENCE_SECONDS`."""
+        if not self._patience_ends:
+            self._patience_ends = time.monotonic() + PATIENCE_SECONDS
         await asyncio.wait([step], timeout=max(self._patience_ends - time.monotonic(), 0))
 
     async def _record(self) -> None:
@@ -80,10 +90,14 @@ class Recorder:
         while not await self._run(partial(self._begin, time.monotonic() < give_up_at)):
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
         self._beginning.set_result(None)
-        await (await self._queued or self._run(self._finish))
+        finishing = await self._queued
+        if finishing is None:
+            finishing = self._run(self._finish)
+        await finishing
 
     def _begin(self, patient: bool) -> None:
-        self._request = self._request or recording.read_request(self._caller, self._path, self._body)
+        if self._request is None:
+            self._request = recording.read_request(self._caller, self._path, self._body)
         self._begun = recording.begin(self._caller, self._request, self._session, self._started_at, patient=patient)
 
     def _finish(self) -> None:
@@ -91,22 +105,22 @@ class Recorder:
             recording.finish(self._caller, self._request, self._begun, self._ending)
 
     def _run(self, step: Callable[[], None]) -> asyncio.Future[bool]:
-        return asyncio.get_running_loop().run_in_executor(self._lane, _guarded, step)
+        return asyncio.get_running_loop().run_in_executor(self._thread, _guarded, step)
 
 
-def aside(step: Callable[[], None]) -> None:
-    """A write that no request should wait for."""
+def in_background(step: Callable[[], None]) -> None:
+    """Run a write that no request should wait for, such as noting that a token was used."""
     _chores.submit(_guarded, step)
 
 
 async def drain() -> None:
-    """Store what is still in line, before the server stops."""
+    """Store what is still queued, before the server stops."""
     if _at_work:
         await asyncio.wait(list(_at_work), timeout=PATIENCE_SECONDS)
 
 
 def _guarded(step: Callable[[], None]) -> bool:
-    """False if it must be tried again."""
+    """Run a step, and count its failure instead of raising it. Returns False if it must be tried again."""
     try:
         step()
     except ReplyPending:

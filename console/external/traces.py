@@ -4,7 +4,7 @@ import logging
 
 from django.http import HttpResponse
 
-from console.external.incoming import ClientGone, Refused, bearer, expanded, on_the_record, whole_body
+from console.external.incoming import ClientGone, Refused, bearer, expanded, header_text, on_the_record, whole_body
 from console.server.protocol import Receive, Scope, Send, header, send_response
 from console.server.threads import admit
 from loops.actions import accounts, recording
@@ -17,7 +17,8 @@ from loops.providers.scrubbing import without
 log = logging.getLogger(__name__)
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 ROUTE = "v1/traces"
-_RPC_CODES = {401: 16, 403: 7, 405: 12, 413: 8, 429: 8, 503: 14}  # Any other is 3, INVALID_ARGUMENT.
+# gRPC's code for each HTTP status. Any other status gets 3, INVALID_ARGUMENT.
+_RPC_CODES = {401: 16, 403: 7, 405: 12, 413: 8, 429: 8, 503: 14}
 
 
 async def take_traces(scope: Scope, receive: Receive, send: Send) -> None:
@@ -43,7 +44,8 @@ async def take_traces(scope: Scope, receive: Receive, send: Send) -> None:
 
 
 def _admit(token: str) -> Actor:
-    if not (actor := accounts.authenticate_token(token)):
+    actor = accounts.authenticate_token(token)
+    if actor is None:
         raise Refused(401, "Send a Countersign token as 'Authorization: Bearer TOKEN'.")
     with on_the_record(actor, ROUTE):
         recording.require_room_for_spans(actor)
@@ -51,7 +53,8 @@ def _admit(token: str) -> Actor:
 
 
 def _accept(actor: Actor, token: str, scope: Scope, body: bytes, is_json: bool) -> HttpResponse:
-    # Instrumentation captures a client's headers and settings. The length stays, as protobuf needs.
+    # Instrumentation may capture the token among a client's settings. It is overwritten with as many bytes, since
+    # protobuf stores the length of each value.
     body = without(expanded(body, header(scope, "content-encoding")), token)
     try:
         received, rejected = otlp.read(body, is_json)
@@ -60,7 +63,7 @@ def _accept(actor: Actor, token: str, scope: Scope, body: bytes, is_json: bool) 
     except otlp.TooMuch as fault:
         raise Refused(413, str(fault)) from None
     with on_the_record(actor, ROUTE):
-        recording.accept_spans(actor, received, header(scope, "countersign-team").strip()[:80])
+        recording.accept_spans(actor, received, header_text(scope, "countersign-team").strip()[:80])
     return _reply(200, otlp.acknowledgement(rejected, is_json), is_json)
 
 

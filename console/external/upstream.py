@@ -1,7 +1,7 @@
 """The proxy's connections to providers.
 
-aiohttp, because a request costs it a quarter of what it costs `httpx.AsyncClient`, whose pool also slows down with
-every open connection.
+They use aiohttp, because a request costs it much less than it costs `httpx.AsyncClient`, whose pool also slows down
+with every open connection.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ _sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, asyncio.
 async def exchange(
     method: str, base: str, path: str, query: bytes, headers: list[tuple[str, str]], body: bytes
 ) -> AsyncIterator[aiohttp.ClientResponse]:
-    """Sent once, and no redirect is followed. Leaving before the body's end closes the connection.
+    """Send a request once, following no redirect. Leaving the block before the body's end closes the connection.
 
     A failure, also while the body is read, is raised as `Refused`, in words that name neither the address nor the key.
     """
@@ -58,9 +58,16 @@ async def exchange(
 
 
 async def next_piece(response: aiohttp.ClientResponse) -> bytes:
-    """What came before a break is given first. aiohttp would raise at once, and has no public way to the rest."""
+    """The next bytes of the body. If the connection has broken, those that came before the break are given first.
+
+    aiohttp itself would raise at once, and has no public way to those bytes.
+    """
     content = response.content
-    return (content.exception() and content._read_nowait(-1)) or await content.readany()
+    if content.exception():
+        before_the_break = content._read_nowait(-1)
+        if before_the_break:
+            return before_the_break
+    return await content.readany()
 
 
 @cache
@@ -74,6 +81,7 @@ def _proxy(upstream: str) -> str | None:
 
 
 def _session() -> aiohttp.ClientSession:
+    """The running event loop's pool of connections. It keeps no cookies, since all accounts share it."""
     loop = asyncio.get_running_loop()
     if loop not in _sessions:
         session = aiohttp.ClientSession(
@@ -89,6 +97,7 @@ def _session() -> aiohttp.ClientSession:
 
 
 async def _close_with_the_loop(session: aiohttp.ClientSession) -> None:
+    """Wait for ever. A loop cancels its tasks when it ends, and that closes the session."""
     try:
         async with session:
             await asyncio.Future()

@@ -9,11 +9,11 @@ from django.conf import settings
 from django.contrib.auth import get_user
 from django.core.handlers.asgi import ASGIRequest
 
-from console.external.incoming import Refused, bearer, on_the_record
+from console.external.incoming import Refused, on_the_record, token_holder
 from console.middleware.early_answers import IMPORT_PATHS
 from console.server import threads
 from console.server.protocol import Scope, header
-from loops.actions import access, accounts
+from loops.actions import access
 from loops.actions.errors import Busy
 from loops.models import Account, Actor
 
@@ -22,7 +22,10 @@ _under_way = 0
 
 @asynccontextmanager
 async def admitted(scope: Scope) -> AsyncIterator[None]:
-    """Raises a Refusal if this import may not be sent now. Each one that is let in may fill a file while it waits."""
+    """Let a large import in for the length of the block, or raise a `Refusal`. Any other request just passes.
+
+    Only a few are let in at once, since each may fill a temporary file while it waits for its thread.
+    """
     global _under_way
     length = header(scope, "content-length")
     is_ordinary = length and int(length) <= settings.REQUEST_BYTES  # Any route takes that much from anyone.
@@ -42,19 +45,13 @@ async def admitted(scope: Scope) -> AsyncIterator[None]:
 
 
 def _require_importer(scope: Scope) -> None:
-    actor = _token_holder(scope) if scope["path"].startswith("/api/") else _signed_in(scope)
+    actor = token_holder(scope) if scope["path"].startswith("/api/") else _signed_in(scope)
     with on_the_record(actor, f"POST {scope['path']}"):
         access.require(actor, IMPORT_PATHS[scope["path"]])
 
 
-def _token_holder(scope: Scope) -> Actor:
-    actor = accounts.authenticate_token(bearer(header(scope, "authorization")))
-    if actor is None:
-        raise Refused(401, "Send a valid token as 'Authorization: Bearer TOKEN'.")
-    return actor
-
-
 def _signed_in(scope: Scope) -> Actor:
+    """Who the session cookie names. Django's middleware would tell, but it runs only after the body has been read."""
     request = ASGIRequest({**scope, "query_string": b""}, BytesIO())
     sessions = import_module(settings.SESSION_ENGINE)
     request.session = sessions.SessionStore(request.COOKIES.get(settings.SESSION_COOKIE_NAME))

@@ -67,16 +67,19 @@ def events_in(text: str) -> Iterator[Any]:
             damaged = f"event {number} of the stream is damaged: {str(error).partition(': ')[2] or error}"
 
 
-def read_body(text: str) -> tuple[Any, bool]:
-    """A response's body, streamed or not, and whether it was cut short. None if it is neither JSON nor a stream."""
+def read_body(text: str, api: str = "") -> tuple[Any, bool]:
+    """A response's body, streamed or not, and whether it was cut short. None if it is neither JSON nor a stream.
+
+    A caller that knows the `api`, as the proxy does, names it. Otherwise it is told from the shape of the events.
+    """
     if (whole := decoded(text)) is not text:
         return joined_if_events(whole)
     events: list[Any] = []
     try:
         events.extend(map(decode, filter(None, text.split("\n"))) if text.startswith("{") else events_in(text))
     except UnreadableError:
-        return next(replies(events), (None, True))[0], True
-    return next(replies(events), (None, False))
+        return next(replies(events, api), (None, True))[0], True
+    return next(replies(events, api), (None, False))
 
 
 def joined_if_events(body: Any) -> tuple[Any, bool]:
@@ -87,10 +90,10 @@ def joined_if_events(body: Any) -> tuple[Any, bool]:
     return (body[0], False) if is_whole else next(replies(body), (body, False))
 
 
-def replies(events: Iterable[Any]) -> Iterator[tuple[Json, bool]]:
+def replies(events: Iterable[Any], known_api: str = "") -> Iterator[tuple[Json, bool]]:
     """Each reply that these events make, and whether it was cut short. None stands for `[DONE]`."""
     for stream in _streams(events):
-        api = next(filter(None, map(api_of, stream)), "gemini" if "candidates" in stream[0] else "")
+        api = known_api or next(filter(None, map(api_of, stream)), "gemini" if "candidates" in stream[0] else "")
         if api:
             reply, finished = _joined(api, stream)
             error = next((event.get("error") or event for event in stream if _is_error(event)), None)

@@ -6,11 +6,12 @@ from loops import ExternalAgent
 from loops.actions import decisions, reports, tasks
 from loops.actions.errors import TooMany
 from loops.audit.verify import verify
+from loops.models import Origin, Task
 from loops.providers.scripted import call
 from loops.runner import agent_registry, messages
 from tests.gate.support import Desk, Shop
 from tests.ingest.conftest import dana, failures, outsider, running_upstream, upstream  # noqa: F401
-from tests.ingest.support import Trace, call_part, result, result_part, said, text_part, user, weave
+from tests.ingest.support import Trace, assemble, call_part, result, result_part, said, text_part, user
 from tests.support.bank import Bank
 from tests.support.office import ask, now, words
 from tests.support.product import eventually
@@ -195,12 +196,12 @@ def test_traces_count_the_customer_and_neither_a_sub_agent_nor_a_title(desk, dan
     trace.model([text_part("user", "Find the order.")], text_part("assistant", "Nothing."), SESSION, parent=inside)
     trace.model([text_part("system", "Title it."), text_part("user", "Teapot")], text_part("assistant", "T"), SESSION)
     dana.export(trace.spans)
-    weave()
+    assemble()
     assert now(operation).state == "approved"
     history = [main, asked, used, result_part("s", "pending"), text_part("user", "Do not send one.")]
     trace.model(history, text_part("assistant", "As you wish."), SESSION)
     dana.export(trace.spans)
-    weave()
+    assemble()
     assert now(operation).state == "pending"
 
 
@@ -248,3 +249,14 @@ def test_a_message_that_cannot_be_recorded_for_the_storage_limit_clears_the_appr
         failures["storage_limit"] -= 1
         assert now(operation).state == state
     assert "refused for a limit" in operation.reason
+
+
+@pytest.mark.parametrize("over_mcp", ["utf-8", "latin1"])
+@pytest.mark.parametrize("through_the_proxy", ["utf-8", "latin1"])
+def test_a_session_has_one_name_however_its_header_is_encoded(desk, dana, over_mcp, through_the_proxy):  # noqa: F811
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "ship", "arguments": SHIP}}
+    headers = {"Accept": "application/json, text/event-stream", "Countersign-Session": "café".encode(over_mcp)}
+    dana.http.post("/agents/desk/mcp?wait=0", json=request, headers=headers).raise_for_status()
+    session = Task.objects.get(origin=Origin.GATE)
+    recorded = dana.chat(ASKED, PROPOSAL, "café".encode(through_the_proxy))
+    assert (session.title, recorded.reference, recorded.recording.session) == ("café", "café", session.identity)

@@ -99,7 +99,7 @@ def task_of(response):
     return Task.objects.get(pk=response.headers["Countersign-Task"])
 
 
-def weave():
+def assemble():
     while assembling.take_batch():
         pass
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from loops.ingest import credentials
 from loops.models import Task
-from tests.ingest.support import Trace, as_request, call_part, everything_stored, settle, text_part, user, weave
+from tests.ingest.support import Trace, as_request, assemble, call_part, everything_stored, settle, text_part, user
 from tests.providers import loopback
 from tests.support.transcripts import calls, import_bytes, result, says
 
@@ -61,7 +61,7 @@ def test_a_span_keeps_no_credential_and_all_of_the_conversation(dana, settings):
     step["attributes"] += [{"key": name, "value": {"stringValue": value}} for name, value in beside.items()]
     assert dana.export(trace.spans).status_code == 200
     assert KEY not in everything_stored()
-    weave()
+    assemble()
     import_bytes(json.dumps(as_request(trace.spans)).encode())
     assert KEY not in everything_stored()
     assert {task.proposals.get().arguments for task in Task.objects.all()} == {'{"password": "open-sesame"}'}

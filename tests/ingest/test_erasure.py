@@ -21,13 +21,13 @@ from tests.gate.support import Desk, Shop
 from tests.ingest.support import (
     FIRST_SECOND,
     Trace,
+    assemble,
     call_part,
     everything_stored,
     outline,
     said,
     text_part,
     user,
-    weave,
 )
 from tests.support.pages import words
 from tests.support.provider import answer
@@ -51,7 +51,7 @@ def from_now_on():
 
 def send(dana, *spans):
     dana.export(list(spans)).raise_for_status()
-    weave()
+    assemble()
     while indexer.take_batch():
         pass
 
@@ -147,15 +147,15 @@ ALICE, BOB = ["Alice asks", "Alice's parcel", "Alice thanks"], ["Bob asks", "Qui
 
 @pytest.mark.parametrize(("name", "kept"), [("alice", BOB), ("bob", ALICE)])
 @pytest.mark.parametrize("seed", range(4))
-def test_a_shared_trace_loses_one_conversation_whether_it_was_woven_or_not(engine, dana, upstream, name, kept, seed):
+def test_a_shared_trace_loses_one_conversation_whether_assembled_or_not(engine, dana, upstream, name, kept, seed):
     upstream.serve(tools=[track])
     spans, chance = shared_trace().spans, random.Random(seed)
     chance.shuffle(spans)
-    woven = [0, 2, 4, len(spans)][seed]
-    send(dana, *spans[:woven])
+    assembled = [0, 2, 4, len(spans)][seed]
+    send(dana, *spans[:assembled])
     engine.pass_time(120)
     recordings.seal_quiet()
-    dana.export(spans[woven:])
+    dana.export(spans[assembled:])
     erase_reference(engine, name)
     assert left(*ALICE, *BOB) == kept
     send(dana, *spans)  # An exporter sends a batch again if it missed the answer.
@@ -196,12 +196,12 @@ def test_retention_leaves_no_part_of_a_shared_trace_behind(engine, dana, setting
 
 
 def test_spans_that_only_wait_are_found_by_their_reference(engine, dana):
-    dana.export([chat(Trace(), "Not woven yet.", "ticket-9")])
+    dana.export([chat(Trace(), "Not assembled yet.", "ticket-9")])
     client, url = engine.client("admin"), reverse("privacy", query={"reference": "ticket-9"})
     page = client.get(url)
     assert "1 span waiting" in words(page)
     client.post(url, {"action": "erase", "confirm": "erase", "listed": page.context["listed"]})
-    assert (left("Not woven"), Entry.objects.filter(kind="spans.erase").count()) == ([], 1)
+    assert (left("Not assembled"), Entry.objects.filter(kind="spans.erase").count()) == ([], 1)
 
 
 def test_a_session_takes_its_waiting_and_its_late_spans_with_it(dana, desk):

@@ -20,6 +20,7 @@ from loops.transcripts.traces import spans as plain_spans
 from tests.ingest.support import (
     Trace,
     as_request,
+    assemble,
     call_part,
     outline,
     parcel_trace,
@@ -27,7 +28,6 @@ from tests.ingest.support import (
     said,
     text_part,
     user,
-    weave,
 )
 from tests.support.provider import answer
 
@@ -87,7 +87,7 @@ def test_a_proxied_request_with_too_many_parts_is_passed_on_and_stored_as_text(d
 def test_a_traced_conversation_with_too_many_parts_is_counted_as_dropped(dana, monkeypatch):
     monkeypatch.setattr(assembling, "MOST_PARTS", 4)
     dana.export(parcel_trace().spans)
-    weave()
+    assemble()
     assert (Spans.objects.get().fault, Task.objects.count()) == ("too_large", 0)
 
 
@@ -140,11 +140,11 @@ def test_one_more_span_costs_no_more_than_its_own_size_suggests(dana, traces):
         whole = Trace()
         *earlier, last = long_talk(turns, lambda number: whole if traces == "one" else Trace(10 * number))
         dana.export(earlier, f"turns-{turns}").raise_for_status()
-        weave()
+        assemble()
         dana.export([last], f"turns-{turns}")
         counting = mock.patch.object(reading, "read_entry", wraps=reading.read_entry)
         with counting as read, CaptureQueriesContext(connection) as queries:
-            weave()
+            assemble()
         assert Task.objects.get(agent=f"turns-{turns}").requests == 2 * turns
         size = sum(Spans.objects.filter(agent=f"turns-{turns}").values_list("size", flat=True))
         return read.call_count, size, len(queries)

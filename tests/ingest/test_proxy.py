@@ -208,3 +208,10 @@ def test_a_deploy_lets_a_reply_finish_or_says_who_cut_it(dana, upstream, live_se
     stored = Attempt.objects.get().error
     assert (error in stored, bool(stored)) == (True, bool(error))
     assert task_of(got).rounds.get().text == ("Once upon a time." if seconds else "Once upon")
+
+
+def test_a_stream_that_holds_only_an_error_is_recorded_in_the_providers_words(dana):
+    """No event of it shows which API it is of, so the path must tell."""
+    event = b'event: error\ndata: {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}\n\n'
+    task = task_of(dana.post("messages", HELLO, chunked([event])))
+    assert (Attempt.objects.get(task=task).error, task.rounds.count()) == ("Overloaded", 0)

@@ -7,7 +7,7 @@ import pytest
 from loops.models import Task, ToolResult
 from tests.docs.pages import ROOT
 from tests.frameworks.stage import PYTHON
-from tests.ingest.support import USAGE, as_json, outline, settle, weave
+from tests.ingest.support import USAGE, as_json, assemble, outline, settle
 from tests.support.provider import answer, call, propose
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not PYTHON.exists(), reason="run 'make frameworks' first")]
@@ -40,7 +40,7 @@ def test_its_traces_and_its_requests_tell_the_same_conversation(dana, upstream, 
         [PYTHON, "-B", "-m", "tests.frameworks.traced", framework], env=env, cwd=ROOT, check=True, timeout=180
     )
     settle()
-    weave()
+    assemble()
     proxied, traced = Task.objects.order_by("origin")
     for task in (proxied, traced):
         assert outline(task) == CONVERSATION

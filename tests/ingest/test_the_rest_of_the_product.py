@@ -13,6 +13,7 @@ from tests.gate.support import Desk, Shop
 from tests.ingest.support import (
     Trace,
     as_json,
+    assemble,
     call_part,
     everything_stored,
     outline,
@@ -21,7 +22,6 @@ from tests.ingest.support import (
     said,
     text_part,
     user,
-    weave,
 )
 from tests.support.pages import words
 from tests.support.provider import answer, call, propose
@@ -43,7 +43,7 @@ def record(request, dana, upstream):
     def record():
         if request.param == "traces":
             dana.export(parcel_trace("s", TOLD).spans).raise_for_status()
-            weave()
+            assemble()
         else:
             asked, used = user("Where is P-7?"), propose(call("track", {"parcel": "P-7"}, call_id="c1"))
             dana.chat([asked], used, "s")
@@ -185,7 +185,7 @@ def test_a_gate_session_and_its_recording_show_each_other(engine, dana, desk, wa
         trace = Trace()
         trace.model([text_part("user", "The teapot came cracked.")], call_part("refund", "w", **asked), "ticket-7")
         dana.export(trace.spans)
-        weave()
+        assemble()
     recording, client = Task.objects.get(), engine.client("approver")
     session = desk.session(made := desk.refund("step-1:w", reference="CUSTOMER-9"))
     assert "The teapot came cracked." in client.get(f"/approvals/{desk.operation(made).pk}/").text
@@ -221,11 +221,11 @@ def test_a_trace_that_joins_a_conversation_leaves_nothing_behind(engine, dana, u
     dana.export(parcel_trace("s").spans)
     later = parcel_trace(told=TOLD)
     dana.export(later.spans)
-    weave()
+    assemble()
     engine.pass_time(120)
     recordings.seal_quiet()  # The audit log now names both, so neither can be deleted.
     dana.export([later.span({"session.id": "s"})])
-    weave()
+    assemble()
     emptied = Task.objects.get(recording__merged_into__isnull=False)
     assert engine.client("developer").get(f"/tasks/{emptied.pk}/").status_code == 200
     privacy.erase(SYSTEM, [emptied.recording.merged_into_id])
@@ -237,5 +237,5 @@ def test_an_outsiders_trace_under_an_agents_name_is_not_among_its_newest_cases(e
     lab = Lab(engine)
     lab.serve(team="billing")
     dana.export(parcel_trace().spans, "shop").raise_for_status()
-    weave()
+    assemble()
     assert evals.latest_cases(SYSTEM, "shop", 5) == []

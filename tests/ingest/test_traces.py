@@ -17,7 +17,7 @@ from loops.ingest.traces import assembling
 from loops.ingest.traces.spans import text_in
 from loops.insight.models import SubAgentMark
 from loops.models import Attempt, Task, ToolResult
-from tests.ingest.support import PARCEL, Trace, call_part, outline, parcel_trace, result_part, text_part, weave
+from tests.ingest.support import PARCEL, Trace, assemble, call_part, outline, parcel_trace, result_part, text_part
 from tests.support.pages import words
 
 PROTOBUF = "application/x-protobuf"
@@ -34,7 +34,7 @@ def test_the_sdks_exporter_is_understood(dana):
             tracer.start_span("step", attributes=attributes).end()
     tracer.start_span("SELECT").end()
     provider.shutdown()
-    weave()
+    assemble()
     task = Task.objects.get()
     assert (task.agent, task.reference, task.status, task.tokens) == ("my-agent", "s", "recorded", 20)
     assert outline(task) == PARCEL
@@ -69,7 +69,7 @@ def all_about(task):
 
 def test_any_order_repetition_and_batching_gives_the_same_task(dana):
     dana.export(two_turns(), "in-order")
-    weave()
+    assemble()
     expected = all_about(task := Task.objects.get())
     assert (task.requests, task.calls, outline(task)[-2:]) == (5, 2, ["user: Thanks.", "model: Welcome."])
     assert set(SubAgentMark.objects.values_list("name", "round__number")) >= {("helper", 2), ("helper", 3)}
@@ -82,18 +82,18 @@ def test_any_order_repetition_and_batching_gives_the_same_task(dana):
             assert dana.export(spans[:size], f"seed-{seed}").status_code == 200
             del spans[:size]
             if chance.random() < 0.7:
-                weave()
-        weave()
+                assemble()
+        assemble()
         assert all_about(Task.objects.get(agent=f"seed-{seed}")) == expected, seed
 
 
 def test_a_late_span_leaves_the_task_its_address_and_its_earlier_rows(dana):
     spans = parcel_trace().spans
     dana.export(spans[:2])
-    weave()
+    assemble()
     before = Task.objects.get().messages.get()
     dana.export(spans[2:])
-    weave()
+    assemble()
     assert outline(before.task) == PARCEL
 
 
@@ -101,7 +101,7 @@ def test_two_accounts_traces_never_meet(dana, outsider):
     spans = parcel_trace("s").spans
     dana.export(spans[:1])
     outsider("eve").export(spans)
-    weave()
+    assemble()
     assert {task.requester.username: task.requests for task in Task.objects.all()} == {"dana": 1, "eve": 2}
 
 
@@ -124,7 +124,7 @@ def test_two_accounts_traces_never_meet(dana, outsider):
 def test_whose_team_a_trace_is(outsider, upstream, sender, service, named, team):
     upstream.serve("billing", team="billing")
     got = outsider("sender", **sender).export(parcel_trace().spans, service, Countersign_Team=named)
-    weave()
+    assemble()
     expected = (403, []) if team is None else (200, [team])
     assert (got.status_code, list(Task.objects.values_list("team", flat=True))) == expected
 
@@ -157,7 +157,7 @@ def test_any_value_in_any_field_of_a_span_is_taken_or_refused(dana):
                 spans.append(span)
         body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]})
         assert dana.http.post("/v1/traces", content=body, headers={"Content-Type": "application/json"}).is_success
-    weave()
+    assemble()
     assert set(Spans.objects.values_list("fault", "is_waiting")) == {("", False)}
 
 
@@ -167,7 +167,7 @@ def test_a_backlog_is_told_to_come_back_and_holds_up_no_other_account(dana, outs
     refused = dana.export(parcel_trace().spans)
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "5")
     assert outsider("eve").export(parcel_trace().spans).is_success
-    weave()
+    assemble()
     assert dana.export(parcel_trace().spans).is_success
 
 
@@ -176,7 +176,7 @@ def test_spans_that_make_no_task_are_counted(dana, monkeypatch, settings):
     settings.METRICS_TOKEN, metrics = "metrics", {"Authorization": "Bearer metrics"}
     dana.export(parcel_trace().spans)
     assert "countersign_spans_waiting 3.0" in dana.http.get("/metrics", headers=metrics).text
-    weave()
+    assemble()
     assert 'countersign_recent_spans_dropped{cause="too_large"} 3.0' in dana.http.get("/metrics", headers=metrics).text
 
 
@@ -187,7 +187,7 @@ def test_the_page_says_which_setting_captures_content_and_what_the_provider_refu
     refused.model(unanswered, None, error="400: a call has no result")
     dana.export(bare.spans, "bare")
     dana.export(refused.spans, "refused")
-    weave()
+    assemble()
     pages = {task.agent: engine.client("operator").get(f"/tasks/{task.pk}/") for task in Task.objects.all()}
     assert "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT" in words(pages["bare"])
     assert "The provider said 400: a call has no result Lint cannot explain" in words(pages["refused"])
@@ -202,11 +202,11 @@ def test_the_senders_token_is_not_stored_with_its_spans(dana):
 def test_a_late_span_leaves_a_suite_its_case(dana, engine):
     first, late, last = parcel_trace().spans
     dana.export([first, last])
-    weave()
+    assemble()
     task, developer = Task.objects.get(), engine.actor("developer")
     suite = suites.create(developer, "parcels")
     suites.add(developer, suite.pk, [task.pk])
     case = suite.cases.get()
     dana.export([late])
-    weave()
+    assemble()
     assert (suite.cases.get(), suite.cases.get().message, outline(task)) == (case, task.messages.get(), PARCEL)

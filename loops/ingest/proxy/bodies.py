@@ -19,7 +19,9 @@ from loops.transcripts.readers.parts import listed, mapping, string
 from loops.transcripts.records import refusal_of, reply_of
 
 RESPONSES = "responses"
+# For each path that is recorded: its format as lint names it, and its API as `loops.providers` names it.
 _FORMATS = {"chat/completions": "chat", RESPONSES: "responses", "messages": "anthropic"}
+_APIS = {"chat/completions": "chat", RESPONSES: "responses", "messages": "messages"}
 RECORDED_PATHS = frozenset(_FORMATS)
 _LONGEST_UNREAD = 65_536
 _LONGEST_ERROR = 2000
@@ -88,7 +90,7 @@ class Reply:
 def read_reply(request: Request, ending: Ending) -> Reply:
     """Its messages are numbered to follow the request's."""
     text = ending.body.decode(errors="replace")
-    given, is_cut = streams.read_body(text)
+    given, is_cut = streams.read_body(text, _APIS[request.path])
     body = mapping(given)
     is_accepted = ending.status is not None and 200 <= ending.status < 300
     choice = mapping(next(iter(listed(body.get("choices"))), None))

@@ -124,7 +124,8 @@ def claim_conversations(named: Named, account: Account) -> None:
 
 def remember(body: bytes, account: Account) -> None:
     """A reply's ids, in this process alone."""
-    for digest in _digests(ids_in(mapping(streams.read_body(body.decode(errors="replace"))[0]))):
+    response, _ = streams.read_body(body.decode(errors="replace"), "responses")
+    for digest in _digests(ids_in(mapping(response))):
         _recent[digest, account.pk] = None
         if len(_recent) > _REMEMBERED:
             _recent.popitem(last=False)

@@ -87,7 +87,7 @@ def take_batch() -> int:
     for trace, conversation in due.values_list("trace", "conversation")[:_TRACES_AT_ONCE]:
         if trace not in done:
             began = time.thread_time()
-            keys = _weave({trace, conversation} - {""})
+            keys = _assemble({trace, conversation} - {""})
             if (seconds := time.thread_time() - began) > 0.25:
                 _resting.update(dict.fromkeys(keys, time.monotonic() + _REST * seconds))
             done, count = done | keys, count + 1
@@ -124,7 +124,7 @@ def forget(digests: set[str], now: datetime) -> None:
     erased.remember(dict.fromkeys([*digests, *map(erased.part_of, concerned)], now))
 
 
-def _weave(keys: set[str]) -> set[str]:
+def _assemble(keys: set[str]) -> set[str]:
     """Returns the keys of all the traces and conversations that it covered."""
     rows = list(_connected(keys).values_list("pk", "is_waiting", "size"))
     waiting = [pk for pk, is_waiting, _ in rows if is_waiting]
