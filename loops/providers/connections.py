@@ -3,12 +3,11 @@
 httpx's own timeouts start afresh with each byte received, and nothing can cancel a blocked read. So this transport
 gives httpcore sockets that wait in short slices.
 
-`httpx.AsyncClient` under `asyncio.timeout` would do the same in far fewer lines, but took 2.7 ms of processor time for
-a request of 20 kB where this takes 0.7 ms, with the loop and the connection reused. A whole round takes about 10 ms.
+`httpx.AsyncClient` under `asyncio.timeout` would do the same in far fewer lines, but it takes several times as much
+processor time for each request, which is a noticeable share of a whole round.
 """
 
 import functools
-import ipaddress
 import os
 import selectors
 import socket
@@ -24,17 +23,19 @@ from typing import Any
 import httpcore
 import httpx
 
+from loops.core.checks import is_loopback
 from loops.providers.limit import Limit
 
 _CONNECT_SECONDS = 20
-_GLANCE_SECONDS = 0.2  # How soon a cancel is noticed while a connection is being opened.
+_CANCEL_CHECK_SECONDS = 0.2  # How soon a cancel is noticed while a connection is being opened.
 _KEEP_ALIVE_SECONDS = 30
 _MAX_IDLE = 32
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 NETWORK_ERRORS = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError, httpx.HTTPError, httpx.InvalidURL)
 
-# One small pool a connection: a shared one looks at all its connections, under a lock, at every request.
+# The idle connections to each URL. Each has an httpcore pool of its own, because a shared pool looks at all its
+# connections, under a lock, at every request.
 _idle: defaultdict[str, deque["_Connection"]] = defaultdict(deque)
 _ssl_lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
@@ -43,6 +44,7 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def connection_to(url: str, limit: Limit, *, reuse: bool) -> Iterator[httpx.BaseTransport]:
+    """Lend a connection that obeys the limit. With `reuse` it is kept afterwards for the next request to this URL."""
     idle = _idle[url]
     try:
         connection = idle.pop()
@@ -60,6 +62,8 @@ def connection_to(url: str, limit: Limit, *, reuse: bool) -> Iterator[httpx.Base
 
 
 class _Connection(httpx.BaseTransport, httpcore.NetworkBackend):
+    """One connection. It is the transport that callers use, and also the back end that opens httpcore's sockets."""
+
     limit: Limit
 
     def __init__(self, url: httpx.URL) -> None:
@@ -83,7 +87,7 @@ class _Connection(httpx.BaseTransport, httpcore.NetworkBackend):
         threading.Thread(target=_open, args=(host, port, opening), name="provider-connect", daemon=True).start()
         try:
             while not opening.done():
-                wait([opening], min(self.limit.next_wait(), _GLANCE_SECONDS))
+                wait([opening], min(self.limit.next_wait(), _CANCEL_CHECK_SECONDS))
         except BaseException:
             opening.add_done_callback(_discard)
             raise
@@ -121,25 +125,26 @@ class _Socket(httpcore.NetworkStream):
         self._connection = connection
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        return self._patiently(httpcore.ReadError, self._sock.recv, max_bytes)
+        return self._within_limit(httpcore.ReadError, self._sock.recv, max_bytes)
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
         rest = memoryview(buffer)
         while rest:
-            rest = rest[self._patiently(httpcore.WriteError, self._sock.send, rest) :]
+            sent = self._within_limit(httpcore.WriteError, self._sock.send, rest)
+            rest = rest[sent:]
             self._connection.limit.sent = True
 
     def start_tls(
         self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
     ) -> httpcore.NetworkStream:
         try:
-            self._sock = self._patiently(
+            self._sock = self._within_limit(
                 httpcore.ConnectError,
                 lambda: ssl_context.wrap_socket(
                     self._sock, server_hostname=server_hostname, do_handshake_on_connect=False
                 ),
             )
-            self._patiently(httpcore.ConnectError, self._sock.do_handshake)
+            self._within_limit(httpcore.ConnectError, self._sock.do_handshake)
         except BaseException:
             self.close()
             raise
@@ -155,7 +160,8 @@ class _Socket(httpcore.NetworkStream):
             selector.register(self._sock, selectors.EVENT_READ)
             return bool(selector.select(0))
 
-    def _patiently(self, fault: type[Exception], operation: Callable[..., Any], *arguments: Any) -> Any:
+    def _within_limit(self, fault: type[Exception], operation: Callable[..., Any], *arguments: Any) -> Any:
+        """Try a socket operation until it succeeds or the limit interrupts it. Raise its errors as `fault`."""
         limit = self._connection.limit
         while True:
             with limit.cancelled.waking(self._shut_down):
@@ -174,7 +180,10 @@ class _Socket(httpcore.NetworkStream):
                 return result
 
     def _shut_down(self) -> None:
-        """From another thread. It goes round TLS, whose state belongs to the thread that is reading."""
+        """Wake the thread that is blocked on this socket. It is called from the thread that cancels.
+
+        It calls the plain socket's method, because the state of TLS belongs to the blocked thread.
+        """
         with suppress(OSError):
             socket.socket.shutdown(self._sock, socket.SHUT_RDWR)
 
@@ -193,15 +202,16 @@ def _ssl_context() -> ssl.SSLContext:
 
 
 def _proxy_for(url: httpx.URL) -> httpcore.Proxy | None:
-    if not (address := proxy_address(url)):
+    address = proxy_address(url)
+    if not address:
         return None
     proxy = httpx.Proxy(address)
     return httpcore.Proxy(str(proxy.url), auth=proxy.raw_auth)
 
 
 def proxy_address(url: httpx.URL) -> str | None:
-    """The one that the environment names for this URL."""
-    if _is_loopback(url.raw_host.decode()):
+    """Return the proxy that the environment names for this URL. Loopback is always reached directly."""
+    if is_loopback(url.raw_host.decode()):
         return None
     proxies = urllib.request.getproxies()
     address = proxies.get(url.scheme) or proxies.get("all")
@@ -210,10 +220,3 @@ def proxy_address(url: httpx.URL) -> str | None:
     if "://" in address and not address.startswith("http://"):
         raise httpcore.ProxyError("the proxy named in the environment must be an http:// one")
     return "http://" + address.removeprefix("http://")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -27,19 +27,26 @@ _UNSEEN = "[A picture was attached, which you cannot see.]"
 
 
 def wire_id(model: Model, call_id: str | None, taken: Container[str]) -> str:
-    """The provider's id if its server will take it back, or else an alias of the one shape that all servers take."""
+    """Return the provider's id for a call if its server will take it back, or else an alias that all servers take."""
     while not call_id or call_id in taken or not re.fullmatch(model.rules.call_id, call_id):
         call_id = "".join(secrets.choice(_ALPHANUMERIC) for _ in range(9))
     return call_id
 
 
 def wire_name(tool: str) -> str:
-    """A model can make up a name that its own provider refuses in the history. A declared tool's name stays."""
+    """Return a tool's name in a form that every provider takes in the history.
+
+    A model can make up a name that its own provider then refuses. A declared tool's name is never changed.
+    """
     return re.sub(r"[^A-Za-z0-9_-]", "_", tool[:64]) or "nameless"
 
 
 class Conversation:
-    """Each turn is encoded once, so a request costs its new bytes and one copy, and its prefix never changes."""
+    """The body of the next request, which grows as turns are added.
+
+    Each turn is encoded only once. So a request costs its new bytes and one copy, and its prefix never changes, which
+    lets the provider cache it.
+    """
 
     def __init__(self, model: Model, system: str, tools: Sequence[ToolSpec], user_key: str) -> None:
         self._model = model
@@ -76,7 +83,7 @@ class Conversation:
             said = AssistantTurn(f"[{turn.name}, a member of staff, told the user:]\n{turn.text}")
             self._append(self._format.assistant_entries(self._model, said))
         else:
-            self._claim_ids(turn)
+            self._reserve_ids(turn)
             turn = replace(turn, calls=tuple(replace(call, name=wire_name(call.name)) for call in turn.calls))
             if turn.reasoning_scope != self.reasoning_scope:
                 turn = replace(turn, reasoning=None, message="{}")
@@ -84,7 +91,10 @@ class Conversation:
         self._last_turn = turn
 
     def body(self, *, first: bool) -> bytes:
-        """`first` marks the first request for a user message. Only that one is forced, or the loop would never end."""
+        """Return the request's body. `first` says that it is the first request since the user's message.
+
+        Only that request can force a tool call. If every request did, the loop would never end.
+        """
         ending = b"".join(b"," + encode(entry) for entry in self._after_staff())
         return b"".join((self._opening[first], self._history, ending, b"]}"))
 
@@ -100,7 +110,8 @@ class Conversation:
                 self._picture_bytes += len(picture.data)
         unseen = len(turn.pictures) - len(shown)
         self.unseen_pictures += unseen
-        self._append([self._format.user_entry("\n".join([turn.text, *[_UNSEEN] * unseen]), shown)])
+        lines = [turn.text] + [_UNSEEN] * unseen
+        self._append([self._format.user_entry("\n".join(lines), shown)])
 
     def _has_room_for(self, picture: Picture) -> bool:
         return (
@@ -113,12 +124,13 @@ class Conversation:
         return [self._format.user_entry(_GO_ON)] if isinstance(self._last_turn, StaffTurn) else []
 
     def _open(self, settings: Json, first: bool) -> bytes:
+        """Encode the request up to the start of its history, which is left as an open list."""
         choice = self._model.tool_choice
         if choice and "tools" in settings and (first or choice == "none"):
             settings = settings | {"tool_choice": self._format.tool_choice(choice)}
         return encode(settings | {self._format.history_field: []}).removesuffix(b"]}")
 
-    def _claim_ids(self, turn: AssistantTurn) -> None:
+    def _reserve_ids(self, turn: AssistantTurn) -> None:
         ids = {call.wire_id for call in turn.calls}
         if not all(ids) or len(ids) < len(turn.calls) or not self._ids.isdisjoint(ids):
             raise ValueError(f"Call ids must be non-empty and unique: {[call.wire_id for call in turn.calls]}.")
@@ -127,10 +139,12 @@ class Conversation:
     def _append(self, entries: list[Json]) -> None:
         for entry in entries:
             if self._format.roles_alternate and entry["role"] == self._last_role:
+                # Reopen the last entry's list of content, and continue it with this entry's.
                 del self._history[-len(b"]}") :]
                 added = b"," + encode(entry["content"])[1:] + b"}"
             else:
-                added = (b"," if self._history else b"") + encode(entry)
+                separator = b"," if self._history else b""
+                added = separator + encode(entry)
             self._history += added
             if self._signs_history:
                 self._scope.update(added)

@@ -23,8 +23,10 @@ class Credentials:
 
 def credentials_for(model: Model) -> Credentials:
     key = key_in(model.key_variable) if model.key_variable else ""
+    # They are kept by their names in lower case, so that the user's header replaces ours however it is spelled.
     headers = {name.lower(): (name, value) for name, value in model.wire_format.headers(model, key).items()}
-    secrets, private = [key], []
+    secrets = [key]
+    private = []
     for name, variable in (model.headers_env or {}).items():
         value = _read(variable, "[ -~]+", "header")
         headers[name.lower()] = name, value

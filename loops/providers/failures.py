@@ -10,7 +10,7 @@ from typing import Any
 from loops.core import jsontext
 from loops.core.completion import Failure
 from loops.core.vocabulary import StopReason
-from loops.providers.chat_reply import first_choice
+from loops.providers.chat import first_choice
 from loops.providers.profiles import ErrorRule, Profile
 from loops.providers.shapes import Json, Unreadable, as_dict, as_list, as_text, decode
 
@@ -21,7 +21,7 @@ _STOPS = {401: StopReason.PROVIDER_AUTH, 402: StopReason.PROVIDER_BALANCE, 403: 
 
 
 def from_status(status: int, body: bytes, rules: Profile, wait: float | None) -> Failure:
-    """`wait` is what the reply's headers ask for."""
+    """Classify a reply whose HTTP status is not a success. `wait` is the seconds that its headers ask us to wait."""
     if 300 <= status < 400:
         words = f"The server redirects the request (HTTP {status}), and redirects are not followed. Check base_url."
         return Failure(words, StopReason.PROVIDER_REJECTED)
@@ -35,7 +35,7 @@ def from_status(status: int, body: bytes, rules: Profile, wait: float | None) ->
 
 
 def as_advised(failure: Failure, headers: Mapping[str, str]) -> Failure:
-    """Anthropic and OpenAI may say outright whether another attempt can succeed, whatever the status."""
+    """Apply the header by which Anthropic and OpenAI say whether another attempt can succeed, whatever the status."""
     advice = headers.get("x-should-retry")
     if advice == "true":
         return replace(failure, stop_reason=None)
@@ -45,24 +45,33 @@ def as_advised(failure: Failure, headers: Mapping[str, str]) -> Failure:
 
 
 def inside(reply: Json, rules: Profile) -> Failure | None:
-    """The error in a 200's body, or in one event of a stream, if there is one."""
-    labelled = "error" in (reply.get("type"), reply.get("object"))
-    error = reply.get("error") or first_choice(reply).get("error") or (reply if labelled else None)
+    """Return the error that the body of a successful reply holds, or one event of its stream, if there is one."""
+    error = reply.get("error") or first_choice(reply).get("error")
+    if not error and "error" in (reply.get("type"), reply.get("object")):
+        error = reply
     if not error:
         return None
-    codes = (str(as_dict(error).get(name)) for name in ("code", "status_code", "status"))
-    status = next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), 500)
-    return _classified(status, as_dict(error), _words(error), rules, None)
+    return _classified(_status_in(as_dict(error)), as_dict(error), _words(error), rules, None)
+
+
+def _status_in(error: Json) -> int:
+    """Return the HTTP status that an error names. One that names none counts as the server's fault."""
+    for name in ("code", "status_code", "status"):
+        code = str(error.get(name))
+        if re.fullmatch("[45][0-9][0-9]", code):
+            return int(code)
+    return 500
 
 
 def unwrapped(reply: Any) -> Json:
-    """Gemini wraps its errors in a list."""
+    """Return the reply as an object. Gemini wraps its errors in a list, so a list stands for its first item."""
     return as_dict(reply[0] if isinstance(reply, list) and reply else reply)
 
 
 def wait_asked(headers: Mapping[str, str]) -> float | None:
     """Seconds to wait. OpenAI and Azure give milliseconds beside the rounded standard header."""
-    if re.fullmatch(_NUMBER, milliseconds := headers.get("retry-after-ms", "")):
+    milliseconds = headers.get("retry-after-ms", "")
+    if re.fullmatch(_NUMBER, milliseconds):
         return min(float(milliseconds) / 1000, _MAX_RETRY_AFTER)
     return retry_after(headers.get("retry-after", ""))
 
@@ -79,12 +88,13 @@ def retry_after(header: str) -> float | None:
 
 
 def _classified(status: int, error: Json, words: str, rules: Profile, wait: float | None) -> Failure:
+    """Decide what an error means: by the first of the profile's rules that fits it, or else by its status."""
     details = list(map(as_dict, as_list(error.get("details"))))
     if wait is None:  # Google puts it in the body, as "37s".
         delays = filter(None, (as_text(detail.get("retryDelay")) for detail in details))
         wait = retry_after(next(delays, "").removesuffix("s"))
-    places = [error, *(as_dict(error.get(name)) for name in ("metadata", "innererror", "details")), *details]
-    codes = {as_text(place.get(name)) or "" for place in places for name in _CODE_FIELDS}
+    holders = [error, *(as_dict(error.get(name)) for name in ("metadata", "innererror", "details")), *details]
+    codes = {as_text(place.get(name)) or "" for place in holders for name in _CODE_FIELDS}
     for rule in rules.errors:
         if _fits(rule, status, codes, words, wait):
             return Failure(words, rule.stop_reason, wait)

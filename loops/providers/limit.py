@@ -29,7 +29,7 @@ class Cancellation:
 
     @contextmanager
     def waking(self, wake: Callable[[], None]) -> Iterator[None]:
-        """`wake` is called if this is set during the block, and never after it."""
+        """Call `wake` if the request is cancelled during the block. It is never called after the block."""
         with self._lock:
             self._wakers.append(wake)
         try:
@@ -45,16 +45,19 @@ class Interrupted(Exception):
 
 @dataclass
 class Limit:
+    """The time that a request has, and the means to cancel it. Whatever waits for the request asks `next_wait`."""
+
     seconds: float
     cancelled: Cancellation
-    meanwhile: Callable[[], float | None]  # It may return the seconds after which it wants to be called again.
-    sent: bool = False  # From here on the provider may be at work, whether we wait for it or not.
+    # This is called before each wait. It may return the seconds after which it wants to be called again.
+    meanwhile: Callable[[], float | None]
+    sent: bool = False  # Once a byte has been sent, the provider may be at work whether we wait for it or not.
 
     def __post_init__(self) -> None:
         self._deadline = time.monotonic() + self.seconds
 
     def next_wait(self) -> float:
-        """How long to block, unless it is cancelled first. Raises Interrupted once waiting is pointless."""
+        """Return the most seconds to block for. Raise Interrupted if the request is cancelled or its time is up."""
         again = self.meanwhile()
         left = self._deadline - time.monotonic()
         if self.cancelled.is_set():

@@ -26,7 +26,7 @@ _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 _OWN_HEADERS = ("host", "connection", "content-length", "content-type", "transfer-encoding", "accept-encoding")
 _PRICES = ("input", "cached_input", "cache_write", "output")
-# The loop relies on these, or an option of `Model` sets them.
+# `extra_body` may not set these fields, because the loop relies on them or an option of `Model` sets them.
 _OWN_FIELDS = {
     *("model", "messages", "input", "instructions", "tools", "tool_choice", "functions", "function_call", "n"),
     *("stream", "stream_options", "previous_response_id", "conversation", "background"),
@@ -35,7 +35,7 @@ _OWN_FIELDS = {
 
 
 class _Default(str):
-    """A profile that nobody chose."""
+    """The name of the default profile. Its type tells it from the same name when a user has chosen it."""
 
 
 @dataclass(frozen=True)
@@ -86,11 +86,13 @@ class Model:
 
     @property
     def likelier_profile(self) -> str | None:
-        """The profile that the model's name plainly belongs to, if none was chosen and that is not the default."""
+        """The profile to which the model's name plainly belongs. It is None if the user chose a profile."""
         if not isinstance(self.profile, _Default):
             return None
-        owners = (name for name, row in PROFILES.items() if row.own_models and re.match(row.own_models, self.name))
-        return next(owners, None)
+        for name, profile in PROFILES.items():
+            if profile.own_models and re.match(profile.own_models, self.name):
+                return name
+        return None
 
     @property
     def key_variable(self) -> str | None:
@@ -120,17 +122,18 @@ class Model:
     def url(self) -> str:
         base = urlsplit(self.base_url or self.rules.base_url or "")
         path = base.path.rstrip("/")
-        if self.strict and self.api == "chat" and (beta := self.rules.strict_path):
+        beta = self.rules.strict_path
+        if self.strict and self.api == "chat" and beta:
             at_provider = base.netloc == urlsplit(self.rules.base_url).netloc
             path = beta if at_provider else path.removesuffix(beta) + beta
         return base._replace(path=path + self.wire_format.path).geturl()
 
     def _transport(self) -> "httpx.BaseTransport | None":
-        """What answers in place of the network, if anything does."""
+        """Return a transport that answers in place of the network. Only a scripted model has one."""
         return None
 
     def cost(self, usage: Usage) -> Decimal | None:
-        """None without prices, or without the counts to apply them to."""
+        """Return what this usage costs, or None if the model has no prices or the provider gave no counts."""
         if self.prices is None or usage.input is None or usage.output is None:
             return None
         cached = min(usage.cached_input or 0, usage.input)
@@ -241,7 +244,7 @@ def _is_http_url(url: object) -> bool:
 
 
 def _header_variables(headers: Mapping[str, str]) -> dict[str, str]:
-    """No value is repeated in an error: it may be the secret itself."""
+    """Check and copy `headers_env`. No error quotes a value, since a user may have put the secret itself there."""
     _need(isinstance(headers, Mapping), "headers_env", "must map headers to environment variables")
     for name, variable in headers.items():
         _need(isinstance(name, str) and _HEADER_NAME.fullmatch(name), "headers_env", "must have header names as keys")

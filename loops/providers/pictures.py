@@ -19,7 +19,7 @@ _JPEG_QUALITY = 85
 
 
 def sendable_picture(media_type: str, data: bytes) -> Picture:
-    """The picture as it is if it is within the limits, or else a smaller copy. Of an animation, the first frame."""
+    """Return the picture as it is if it is within the limits, or else a smaller copy of its first frame."""
     from PIL import Image, ImageOps  # Pillow is slow to import, and most commands see no picture.
 
     with Image.open(io.BytesIO(data)) as image:

@@ -44,7 +44,10 @@ def probe(model: Model, tools: Sequence[ToolSpec] = ()) -> list[Finding]:
 
 
 def _offer(model: Model, tools: Sequence[ToolSpec]) -> Finding:
-    """Only the server knows all its limits on schemas. They are sent alone, since one more tool might pass a limit."""
+    """Offer the agent's own tools, since only the server knows all its limits on schemas.
+
+    The built-in tool is left out, because one more tool might pass a limit.
+    """
     conversation = Conversation(model, "", tools, "probe")
     conversation.add(UserTurn("This is a test of the connection. Answer with one word."))
     exchange = _ask(model, conversation, first=True)
@@ -62,7 +65,8 @@ def _round_trip(model: Model) -> list[Finding]:
     conversation.add(UserTurn(f"How many {_SKU} are in stock?"))
     exchange = _ask(model, conversation, first=True)
     findings = [_reached("Send a request with a tool", model, exchange)]
-    if isinstance(reply := exchange.outcome, Failure):
+    reply = exchange.outcome
+    if isinstance(reply, Failure):
         return findings
     findings.append(_usage(model, exchange))
     if model.thinking:
@@ -72,7 +76,9 @@ def _round_trip(model: Model) -> list[Finding]:
         detail = "The server ignored tool_choice='none'" if reply.calls else "No call was proposed"
         return [*findings, Finding("Forbid tool calls", not reply.calls, detail)]
     findings.append(_proposal(model, reply))
-    return findings + _return_result(model, conversation, reply) if findings[-1].ok else findings
+    if findings[-1].ok:
+        findings += _return_result(model, conversation, reply)
+    return findings
 
 
 def _ask(model: Model, conversation: Conversation, *, first: bool) -> Exchange:
@@ -80,7 +86,8 @@ def _ask(model: Model, conversation: Conversation, *, first: bool) -> Exchange:
 
 
 def _reached(tried: str, model: Model, exchange: Exchange) -> Finding:
-    if isinstance(failure := exchange.outcome, Failure):
+    failure = exchange.outcome
+    if isinstance(failure, Failure):
         detail = f"HTTP {exchange.status}: {failure.message}" if exchange.status else failure.message
         return Finding(tried, False, detail, _advice(model, failure, exchange.status))
     return Finding(tried, True, f"{exchange.resolved_model or model.name} answered")
@@ -107,10 +114,11 @@ def _advice(model: Model, failure: Failure, status: int | None) -> str:
 def _usage(model: Model, exchange: Exchange) -> Finding:
     if exchange.usage.total is None:
         return Finding("Count tokens", False, "The reply has no usage", "Token and cost budgets cannot be enforced.")
+    detail = f"{exchange.usage.total} tokens"
     cost = model.cost(exchange.usage)
-    return Finding(
-        "Count tokens", True, f"{exchange.usage.total} tokens" + ("" if cost is None else f", cost {cost:f}")
-    )
+    if cost is not None:
+        detail += f", cost {cost:f}"
+    return Finding("Count tokens", True, detail)
 
 
 def _proposal(model: Model, reply: Completion) -> Finding:
@@ -143,7 +151,8 @@ def _return_result(model: Model, conversation: Conversation, reply: Completion) 
     conversation.add(AssistantTurn(reply.text, tuple(calls.values()), reply.reasoning, reply.message, scope))
     exchange = _ask(model, conversation, first=False)
     findings = [_reached("Send the result back", model, exchange)]
-    if isinstance(final := exchange.outcome, Completion):
+    final = exchange.outcome
+    if isinstance(final, Completion):
         ok = final.finish_reason == "stop" and not final.calls and str(available) in (final.text or "")
         detail = f"The tool said {available}; the model said {(final.text or '')[:200]!r} ({final.finish_reason})"
         advice = _CUT_SHORT if final.finish_reason == "length" else "The model did not use the result. Try another."

@@ -23,7 +23,7 @@ class ErrorRule:
     status: int | None = None
     code: str = ""  # A pattern for the whole of one of the error's codes, types or reasons.
     words: str = ""  # A pattern for a part of its message.
-    asks_to_wait: bool = False
+    asks_to_wait: bool = False  # The rule fits only an error that says when to try again.
 
 
 # OpenAI's and Azure's codes, which servers of every kind have taken up.
@@ -66,6 +66,8 @@ class StrictLimits:
 
 @dataclass(frozen=True)
 class Profile:
+    """One kind of server, and its quirks. In the comments below, "it" is the server."""
+
     label: str
     base_url: str | None = None
     key_variable: str | None = None
@@ -77,7 +79,7 @@ class Profile:
     call_id: str = f"{_ID_CHARACTER}{{1,{MAX_LENIENT_ID_LENGTH}}}"  # The ids that it takes back.
     efforts: tuple[str, ...] = ("none", "default", "minimal", "low", "medium", "high", "xhigh", "max")
     thinking_switch: bool = False  # It is told whether to think, and wants its reasoning back on every message.
-    names_user: bool = False
+    names_user: bool = False  # It takes a key for the user on whose behalf a request is made.
     strict_path: str = ""  # Where Chat Completions' strict mode is served.
     strict_limits: StrictLimits = StrictLimits()
     caches_on_request: bool = False  # It caches only the prompts that are marked for it.
@@ -86,7 +88,7 @@ class Profile:
     echoed: tuple[str, ...] = ()  # Fields of a message or call that go back as they came.
     signs_calls: bool = False  # It wants a thought signature on the first call of each round.
     parses_history: bool = True  # Past arguments that are no JSON object fail every later request.
-    user_may_follow_result: bool = True
+    user_may_follow_result: bool = True  # It takes a user's message straight after a tool's result.
     seals_reasoning: bool = False  # Responses: reasoning can be replayed only in encrypted form.
     web_search: bool = False
 

@@ -15,11 +15,13 @@ class Reading:
     """Call `feed` with the body's bytes, cut anywhere, and then `reply` for the JSON or `result` for its meaning."""
 
     def __init__(self, api: str, rules: Profile = PROFILES["generic"], *, may_stream: bool = True) -> None:
-        self._format, self._rules = FORMATS[api], rules
+        self._format = FORMATS[api]
+        self._rules = rules
         self._stream = self._format.stream()
         self._events = Events()
         self._body = bytearray()
-        # The first byte tells: content types are unreliable, and a server asked to stream may answer whole.
+        # This is None until the first byte shows whether the body is a stream. Content types are unreliable, and a
+        # server that was asked to stream may answer in one piece.
         self._streamed: bool | None = None if may_stream else False
         self._failure: Failure | None = None
         self.events_taken = 0
@@ -27,7 +29,8 @@ class Reading:
 
     def feed(self, piece: bytes) -> None:
         if self._streamed is None:
-            if not (piece := piece.lstrip()):
+            piece = piece.lstrip()
+            if not piece:
                 return
             self._streamed = piece[:1] not in b"{[<"
         try:
@@ -45,7 +48,7 @@ class Reading:
         return self._stream.draft()
 
     def reply(self) -> Json:
-        """The reply as it would have come unstreamed. Of a stream that was cut or spoilt, as much as had come."""
+        """Return the reply as it would have come unstreamed. For a broken stream, that is as much as had arrived."""
         if not self._streamed:
             return {} if self._failure else self._whole_reply()
         with suppress(Unreadable):
@@ -53,11 +56,17 @@ class Reading:
         return self._stream.reply()
 
     def result(self, broken: Failure | None = None) -> Exchange:
-        """What came of it. `broken` says why the body was not read to its end; past a finish reason, no matter."""
+        """Return the completion or the failure that the body amounts to.
+
+        `broken` says why the body was not read to its end. It is ignored if a stream had already given its finish
+        reason.
+        """
         reply = {} if broken and not self._streamed else self.reply()
-        outcome = self._failure or failures.inside(reply, self._rules) or (None if self._stream.finished else broken)
+        failure = self._failure or failures.inside(reply, self._rules)
+        if failure is None and not self._stream.finished:
+            failure = broken
         return Exchange(
-            outcome or self._format.read(reply, self._rules),
+            failure or self._format.read(reply, self._rules),
             request_id=as_text(reply.get("id")) or "",
             resolved_model=as_text(reply.get("model")) or "",
             usage=read_usage(reply.get("usage")),

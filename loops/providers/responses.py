@@ -1,4 +1,7 @@
-"""The Responses format, used statelessly: every request carries the whole conversation."""
+"""The Responses format: how a request is written, how a reply is read, and how a stream is followed.
+
+It is used without state at the provider, so every request carries the whole conversation.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -42,10 +45,13 @@ class ResponsesFormat:
         return {"reasoning"} if model.reasoning_effort else set()
 
     def opening(self, model: "Model", system: str, tools: Sequence[ToolSpec], user_key: str) -> Json:
-        rules, effort = model.rules, model.reasoning_effort
-        if rules.thinking_switch:
-            effort = (effort or "high") if model.thinking else "none"
-        # Left unsaid, `strict` is on at some servers.
+        rules = model.rules
+        effort = model.reasoning_effort
+        if rules.thinking_switch and not model.thinking:
+            effort = "none"
+        elif rules.thinking_switch and not effort:
+            effort = "high"
+        # Some servers turn `strict` on unless they are told otherwise.
         offered = [{"type": "function", "strict": False, **advertised(model, spec)} for spec in tools]
         if model.web_search:
             offered.append({"type": "web_search"})
@@ -71,7 +77,7 @@ class ResponsesFormat:
         return {"role": "user", "content": [*words, *images] if images else text}
 
     def assistant_entries(self, model: "Model", turn: AssistantTurn) -> list[Json]:
-        """Reasoning, message, all calls together, then all outputs: anything between two calls is refused."""
+        """Write the reasoning, the message, all calls, then all outputs. Servers refuse anything between calls."""
         original = stored(turn.message)
         items = parts_of(original, "reasoning", "web_search_call")
         wants_reasoning = model.rules.thinking_switch and (turn.reasoning or model.thinking)
@@ -79,7 +85,8 @@ class ResponsesFormat:
             content = [{"type": "reasoning_text", "text": turn.reasoning or _NO_REASONING}]
             items.insert(0, {"type": "reasoning", "summary": [], "content": content})
         if turn.text or not turn.calls:
-            phase = next((as_text(item.get("phase")) for item in reversed(parts_of(original, "message"))), None)
+            messages = parts_of(original, "message")
+            phase = as_text(messages[-1].get("phase")) if messages else None
             items.append(
                 without_none({"type": "message", "role": "assistant", "content": turn.text or "", "phase": phase})
             )
@@ -93,7 +100,8 @@ class ResponsesFormat:
         return ResponsesStream()
 
     def read(self, reply: Json, rules: Profile) -> Completion | Failure:
-        status, output = as_text(reply.get("status")), as_list(reply.get("output"))
+        status = as_text(reply.get("status"))
+        output = as_list(reply.get("output"))
         if status in ("failed", "cancelled"):
             return Failure(f"The provider gave up on the reply ({status}).")
         if status in (None, "", "in_progress", "queued"):
@@ -106,21 +114,33 @@ class ResponsesFormat:
             finish = {"max_output_tokens": "length", "content_filter": "content_filter"}.get(str(reason), "incomplete")
         messages = (_message_text(item) for item in parts_of(output, "message"))
         thoughts = (_reasoning_text(item) for item in parts_of(output, "reasoning"))
-        text, reasoning = ("\n\n".join(filter(None, texts)) or None for texts in (messages, thoughts))
-        searches = tuple(stored(jsontext.dumps(item)) for item in parts_of(output, "web_search_call"))
-        return Completion(finish, text, calls, reasoning, searches, jsontext.dumps(output))
+        return Completion(
+            finish_reason=finish,
+            text="\n\n".join(filter(None, messages)) or None,
+            calls=calls,
+            reasoning="\n\n".join(filter(None, thoughts)) or None,
+            provider_calls=tuple(stored(jsontext.dumps(item)) for item in parts_of(output, "web_search_call")),
+            message=jsontext.dumps(output),
+        )
 
 
 def _is_proposal(item: Json) -> bool:
-    """A call of a kind that we never offered is kept, so that the round is refused rather than read without it."""
+    """Whether an output item is a call for us to run.
+
+    A call of a kind that we never offered counts too, so that the round is refused and not read without it.
+    """
     kind = as_text(item.get("type"))
     return kind not in _NOT_PROPOSALS and (not kind or kind.endswith("_call"))
 
 
 def _read_call(item: Json) -> ProposedCall:
     kind = "function" if item.get("type") == "function_call" else as_text(item.get("type"))
-    name, arguments = as_text(item.get("name")), as_arguments(item.get("arguments"))
-    return ProposedCall(as_text(item.get("call_id")), name, arguments, kind)
+    return ProposedCall(
+        call_id=as_text(item.get("call_id")),
+        name=as_text(item.get("name")),
+        arguments=as_arguments(item.get("arguments")),
+        kind=kind,
+    )
 
 
 def _message_text(item: Json) -> str:
@@ -138,17 +158,21 @@ class ResponsesStream:
     """The last event holds the whole response. The events before it only feed the draft."""
 
     def __init__(self) -> None:
-        self.ended = self.finished = self._thinking = False
+        self.ended = False
+        self.finished = False
+        self._thinking = False
         self._reply: Json = {}
         self._text: list[str] = []
         self._calls: dict[int | None, tuple[ProposedCall, list[str]]] = {}
-        self._held = 0
+        self._size = 0
 
     def take(self, event: Json) -> None:
-        kind, index = event.get("type"), as_count(event.get("output_index"))
-        delta, item = as_text(event.get("delta")) or "", as_dict(event.get("item"))
-        self._held += len(delta) + len(repr(item))
-        check_size(self._held)
+        kind = event.get("type")
+        index = as_count(event.get("output_index"))
+        delta = as_text(event.get("delta")) or ""
+        item = as_dict(event.get("item"))
+        self._size += len(delta) + len(repr(item))
+        check_size(self._size)
         if kind in _ENDS:
             self.ended = self.finished = True
             self._reply = as_dict(event.get("response"))

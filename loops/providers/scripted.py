@@ -27,7 +27,10 @@ class ScriptedModel(Model):
         if options.get("api", "chat") != "chat":
             raise ValueError("ScriptedModel api must be chat.")
         object.__setattr__(self, "script", script)
-        super().__init__(name, **{"base_url": "http://scripted.invalid", "api": "chat", **options, "headers_env": None})
+        options.setdefault("base_url", "http://scripted.invalid")
+        options["api"] = "chat"
+        options["headers_env"] = None
+        super().__init__(name, **options)
 
     @property
     def key_variable(self) -> None:

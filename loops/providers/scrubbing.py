@@ -12,9 +12,10 @@ from loops.providers.shapes import stored
 HIDDEN = "[key]"
 _MAX_MESSAGE = 2000
 _MAX_LABEL = 200
-_PARTIAL_ECHO = 8
+_PARTIAL_ECHO = 8  # This many characters of the key in a row count as a quotation of it.
 # Local servers take placeholders such as "ollama". Replacing those in a reply would change honest arguments.
 _SHORTEST_SECRET = 12
+# A key as servers quote it, such as "sk-ab***yz": its start, a mask, and its end.
 _MASKED = re.compile(r"(?<![\w-])([\w-]*+)(\*{2,}+|\.{3,}+|…)([\w-]*+)")
 
 
@@ -29,13 +30,17 @@ def scrub_exchange(exchange: Exchange, key: str) -> Exchange:
 
 
 def scrub_draft(draft: Draft, key: str) -> Draft:
-    calls = (_call(call, key) for call in draft.calls)
-    forming = (replace(call, arguments=call.arguments and _held_back(call.arguments, key)) for call in calls)
-    return Draft(_held_back(_hide(draft.text, key), key), tuple(forming), draft.thinking)
+    calls = []
+    for call in draft.calls:
+        call = _call(call, key)
+        if call.arguments:
+            call = replace(call, arguments=_held_back(call.arguments, key))
+        calls.append(call)
+    return Draft(_held_back(_hide(draft.text, key), key), tuple(calls), draft.thinking)
 
 
 def without(data: bytes, key: str) -> bytes:
-    """The key gives way to as many bytes, so a Content-Length stays true."""
+    """Replace the key with the same number of bytes, so that a Content-Length stays true."""
     if len(key) >= _SHORTEST_SECRET:
         for spelling in _spellings(key):
             data = data.replace(spelling, HIDDEN.encode().ljust(len(spelling), b"*"))
@@ -43,10 +48,11 @@ def without(data: bytes, key: str) -> bytes:
 
 
 class StreamScrubber:
-    """For a body that is passed on piece by piece. Only an ending that may be the key's start waits for the next."""
+    """Scrubs a body that is passed on in pieces. An ending that may be the key's start waits for the next piece."""
 
     def __init__(self, key: str) -> None:
-        self._key, self._held = key, b""
+        self._key = key
+        self._held = b""
         self._spellings = _spellings(key) if len(key) >= _SHORTEST_SECRET else set()
 
     def feed(self, piece: bytes, *, is_last: bool = False) -> bytes:
@@ -69,10 +75,16 @@ def _hide(text: str, key: str) -> str:
     return text.replace(key, HIDDEN).replace(json.dumps(key)[1:-1], HIDDEN)
 
 
+def _hide_if_present(text: str | None, key: str) -> str | None:
+    return None if text is None else _hide(text, key)
+
+
 def _held_back(text: str, key: str) -> str:
-    """Without an ending that the next fragment may complete to the key."""
-    starts = (key[:length] for length in range(len(key) - 1, _PARTIAL_ECHO - 1, -1))
-    return text.removesuffix(next(filter(text.endswith, starts), ""))
+    """Cut off an ending that the next fragment may complete to the key."""
+    for length in range(len(key) - 1, _PARTIAL_ECHO - 1, -1):
+        if text.endswith(key[:length]):
+            return text[:-length]
+    return text
 
 
 def _label(text: str, key: str) -> str:
@@ -80,21 +92,24 @@ def _label(text: str, key: str) -> str:
 
 
 def _call(call: ProposedCall, key: str) -> ProposedCall:
-    call_id, name, text, kind = (
-        part and _hide(part, key) for part in (call.call_id, call.name, call.arguments, call.kind)
+    return ProposedCall(
+        call_id=_hide_if_present(call.call_id, key),
+        name=_hide_if_present(call.name, key),
+        arguments=_hide_if_present(call.arguments, key),
+        kind=_hide_if_present(call.kind, key),
+        sent_as_object=call.sent_as_object,
     )
-    return ProposedCall(call_id, name, text, kind, call.sent_as_object)
 
 
 def _completion(completion: Completion, key: str) -> Completion:
     return Completion(
-        _label(completion.finish_reason, key),
-        completion.text and _hide(completion.text, key),
-        tuple(_call(call, key) for call in completion.calls),
-        completion.reasoning and _hide(completion.reasoning, key),
-        tuple(stored(_hide(jsontext.dumps(item), key)) or {} for item in completion.provider_calls),
-        _hide(completion.message, key),
-        _message(completion.refusal, key),
+        finish_reason=_label(completion.finish_reason, key),
+        text=_hide_if_present(completion.text, key),
+        calls=tuple(_call(call, key) for call in completion.calls),
+        reasoning=_hide_if_present(completion.reasoning, key),
+        provider_calls=tuple(stored(_hide(jsontext.dumps(item), key)) or {} for item in completion.provider_calls),
+        message=_hide(completion.message, key),
+        refusal=_message(completion.refusal, key),
     )
 
 
@@ -103,7 +118,7 @@ def _message(text: str, key: str) -> str:
 
 
 def scrub_error(text: str, key: str) -> str:
-    """Error messages quote keys in part, too: their start, or their end behind a mask."""
+    """Hide the key in an error message, which may also quote a part of it, or its two ends around a mask."""
 
     def unmasked(found: re.Match[str]) -> str:
         start, _, end = found.groups()
@@ -112,9 +127,21 @@ def scrub_error(text: str, key: str) -> str:
     if 0 < len(key) < _PARTIAL_ECHO:
         text = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", HIDDEN, text)
     elif key:
-        width = _PARTIAL_ECHO
-        runs = "|".join(re.escape(key[at : at + width]) for at in range(len(key) - width + 1))
-        text = _MASKED.sub(unmasked, text)
-        echoed = {at for run in re.finditer(f"(?={runs})", text) for at in range(run.start(), run.start() + width)}
-        text = "".join(c if at not in echoed else "" if at - 1 in echoed else HIDDEN for at, c in enumerate(text))
+        text = _hide_parts(_MASKED.sub(unmasked, text), key)
     return text
+
+
+def _hide_parts(text: str, key: str) -> str:
+    """Replace each stretch of the text that is made of parts of the key with one `HIDDEN`."""
+    width = _PARTIAL_ECHO
+    parts = "|".join(re.escape(key[at : at + width]) for at in range(len(key) - width + 1))
+    echoed: set[int] = set()
+    for found in re.finditer(f"(?={parts})", text):  # The lookahead also finds parts that overlap.
+        echoed.update(range(found.start(), found.start() + width))
+    shown = []
+    for at, character in enumerate(text):
+        if at not in echoed:
+            shown.append(character)
+        elif at - 1 not in echoed:
+            shown.append(HIDDEN)
+    return "".join(shown)

@@ -1,10 +1,9 @@
-"""One attempt at one completion."""
+"""Make one attempt at one completion. Whether and when to try again is the caller's decision."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
-from functools import reduce
 from typing import TYPE_CHECKING
 
 from loops.core.completion import Draft, Exchange, Failure
@@ -44,8 +43,11 @@ def send(
         return Exchange(Failure(str(missing), StopReason.PROVIDER_AUTH))
     exchange = _Attempt(model, credentials, min(seconds, model.timeout), cancelled, on_draft).make(body)
     if isinstance(exchange.outcome, Failure):
-        exchange = reduce(scrub_exchange, credentials.private, exchange)
-    return reduce(scrub_exchange, credentials.secrets, exchange)
+        for value in credentials.private:
+            exchange = scrub_exchange(exchange, value)
+    for secret in credentials.secrets:
+        exchange = scrub_exchange(exchange, secret)
+    return exchange
 
 
 class _Attempt:
@@ -70,7 +72,8 @@ class _Attempt:
     def make(self, body: bytes) -> Exchange:
         from loops.providers.connections import NETWORK_ERRORS  # httpx is slow to import, and most commands never send.
 
-        response, broken = None, None
+        response = None
+        broken = None
         try:
             with self._post(body) as response:
                 self._read(response)
@@ -80,7 +83,9 @@ class _Attempt:
             words = f"The connection failed: {str(error) or type(error).__name__}"
             broken = Failure(words, possibly_billed=self._limit.sent)
         exchange = self._reading.result(broken)
-        return exchange if response is None else self._with_head(exchange, response)
+        if response is None:
+            return exchange
+        return self._with_status_and_headers(exchange, response)
 
     @contextmanager
     def _post(self, body: bytes) -> Iterator["httpx.Response"]:
@@ -89,7 +94,8 @@ class _Attempt:
         from loops.providers.connections import connection_to
 
         self._limit.next_wait()
-        model, url = self._model, self._model.url
+        model = self._model
+        url = model.url
         headers = {
             "Content-Type": "application/json",
             "Accept": "text/event-stream" if model.stream else "application/json",
@@ -98,8 +104,8 @@ class _Attempt:
         }
         request = httpx.Request("POST", url, headers=headers, content=body)
         request.headers.update(self._credentials.headers)
-        # llama.cpp closes its socket after a stream though it promised not to, so a stream's is never used again.
         stand_in = model._transport()
+        # llama.cpp closes its socket after a stream though it promised not to, so a stream's is never used again.
         route = nullcontext(stand_in) if stand_in else connection_to(url, self._limit, reuse=not model.stream)
         with route as transport, closing(transport.handle_request(request)) as response:
             yield response
@@ -114,7 +120,7 @@ class _Attempt:
                 return
             self._limit.next_wait()
 
-    def _with_head(self, exchange: Exchange, response: "httpx.Response") -> Exchange:
+    def _with_status_and_headers(self, exchange: Exchange, response: "httpx.Response") -> Exchange:
         outcome, headers = exchange.outcome, response.headers
         if not response.is_success:
             rules = self._model.rules
@@ -122,18 +128,28 @@ class _Attempt:
             outcome = failures.as_advised(outcome, headers)
         elif isinstance(outcome, Failure) and outcome.retry_after is None:
             outcome = replace(outcome, retry_after=failures.wait_asked(headers))
-        request_id = next(filter(None, map(headers.get, _REQUEST_ID_HEADERS)), exchange.request_id)
+        request_id = exchange.request_id
+        for name in _REQUEST_ID_HEADERS:
+            if headers.get(name):
+                request_id = headers[name]
+                break
         return Exchange(outcome, response.status_code, request_id, exchange.resolved_model, exchange.usage)
 
     def _show_draft(self) -> float | None:
-        """Also runs while the server is silent. It returns the seconds until a fragment that it holds back is due."""
+        """Pass the reply so far to `on_draft`, if it has changed. This also runs while the server is silent.
+
+        If it is too soon after the last draft, return the seconds until the next one is due.
+        """
         taken = self._reading.events_taken
         if self._on_draft is None or taken == self._events_shown:
             return None
-        if (early := self._next_draft - time.monotonic()) > 0:
-            return early
+        seconds_until_due = self._next_draft - time.monotonic()
+        if seconds_until_due > 0:
+            return seconds_until_due
         self._events_shown = taken
-        draft = reduce(scrub_draft, self._credentials.secrets, self._reading.draft())
+        draft = self._reading.draft()
+        for secret in self._credentials.secrets:
+            draft = scrub_draft(draft, secret)
         if draft != self._shown:
             self._shown = draft
             self._next_draft = time.monotonic() + _DRAFT_SECONDS + len(draft.text) / _DRAFT_CHARACTERS_A_SECOND

@@ -1,4 +1,8 @@
-"""JSON as servers send it, where any part may have any type, and JSON as they take it."""
+"""Decode the JSON that servers send, and encode the JSON that they take.
+
+Any part of a reply may have any type. So the formats read it through `as_dict`, `as_list`, `as_text` and `as_count`,
+which treat a value of the wrong type as absent.
+"""
 
 import json
 from decimal import Decimal
@@ -10,6 +14,7 @@ from loops.core import jsontext
 
 MAX_REPLY_BYTES = 32 * 2**20
 MAX_NESTING = 200
+EMPTY_PART_BYTES = 500  # About what an empty call or block of a stream takes in memory. It counts towards the limit.
 _MAX_COUNT = 10**9
 
 Json = dict[str, Any]
@@ -20,7 +25,7 @@ class Unreadable(Exception):
 
 
 class _RepeatedKeys(dict[str, Any]):
-    """Writes a repeated key out again, so that arguments sent as an object are judged as they were sent."""
+    """An object that repeats a key. Encoding keeps the repetition, so arguments are judged as they were sent."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
@@ -60,7 +65,7 @@ def _too_deep(value: Any) -> bool:
 
 
 def stored(text: str) -> Any:
-    """A stored message, fit to be sent again. One that cannot be read has nothing to give back."""
+    """Decode a stored message so that it can be sent again. Return None if it cannot be read."""
     try:
         return json.loads(text, parse_float=Decimal, parse_constant=lambda _: None)
     except (ValueError, ArithmeticError, RecursionError):
@@ -77,7 +82,7 @@ def encode(value: Any) -> bytes:
 
 
 def joined(fragments: list[str]) -> str:
-    """A stream may cut a character between the two halves of its surrogate pair."""
+    """Join a stream's fragments of text, mending any character that was cut in the middle of its surrogate pair."""
     return _rejoin("".join(fragments), "surrogatepass")
 
 
@@ -111,6 +116,7 @@ def as_arguments(value: Any) -> str | None:
 
 
 def parts_of(value: Any, *kinds: str | None) -> list[Json]:
+    """Return the objects in a list whose `type` is one of these."""
     return [part for part in map(as_dict, as_list(value)) if part.get("type") in kinds]
 
 

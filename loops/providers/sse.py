@@ -1,4 +1,10 @@
-"""Server-sent events. Lines end at CR and LF alone: JSON may hold U+2028 and its kin unescaped."""
+"""Split a stream of server-sent events.
+
+The splitter is our own for three reasons. It is fed bytes, so the same code serves a provider's socket and a recorded
+stream, with no HTTP client's response to read from. It checks the size limit before a line has ended, so an endless
+line cannot fill the memory. And it ends lines only at CR and LF, whereas splitters that use `str.splitlines` also end
+them at U+2028 and others, which JSON may hold unescaped.
+"""
 
 import codecs
 from collections.abc import Iterator
@@ -17,16 +23,23 @@ class Events:
     def feed(self, piece: bytes) -> Iterator[bytes]:
         if not piece:
             return
-        lines = (piece.removeprefix(b"\n") if self._after_cr else piece).splitlines(keepends=True)
-        self._after_cr = piece.endswith(b"\r")
-        for line in lines:
-            self._line += line
+        ends_with_cr = piece.endswith(b"\r")
+        if self._after_cr:  # A CRLF may have been cut in two, and its LF must not count as a blank line.
+            piece = piece.removeprefix(b"\n")
+        self._after_cr = ends_with_cr
+        for part in piece.splitlines(keepends=True):
+            self._line += part
             check_size(len(self._line) + len(self._data))
-            if line.endswith((b"\r", b"\n")) and not self._take_line() and (data := self.rest()):
-                yield data
+            if not part.endswith((b"\r", b"\n")):
+                continue
+            line = self._take_line()
+            if not line:  # A blank line ends the event.
+                data = self.rest()
+                if data:
+                    yield data
 
     def rest(self) -> bytes:
-        """The data of the open event. At the end of a stream it may have been cut short."""
+        """Take the data of the event that is still open. At the end of a stream it may have been cut short."""
         self._take_line()
         data = bytes(self._data).strip()
         self._data.clear()

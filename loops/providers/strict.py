@@ -47,9 +47,11 @@ def _count_unions(schema: Json) -> int:
 
 class _Narrowing:
     def __init__(self, spec: ToolSpec, limits: StrictLimits) -> None:
-        self.spec, self.limits = spec, limits
+        self.spec = spec
+        self.limits = limits
 
     def schema(self, node: Any, path: str, inside: tuple[str, ...]) -> Json:
+        """Narrow one node. `path` names it in errors, and `inside` holds the references that led to it."""
         node = as_dict(node)
         if "$ref" in node:
             target = self._resolve(node["$ref"], path, inside)
@@ -84,7 +86,9 @@ class _Narrowing:
                 raise self._refusal(path, f"a pattern with a {piece.lastgroup.replace('_', ' ')} at this provider")
 
     def _object(self, node: Json, path: str, inside: tuple[str, ...]) -> Json:
-        is_open = node.get("additionalProperties", bool(path) and "properties" not in node) is not False
+        # A nested object that lists no fields takes any keys, unless it says otherwise.
+        is_open_by_default = bool(path) and "properties" not in node
+        is_open = node.get("additionalProperties", is_open_by_default) is not False
         if is_open or "patternProperties" in node:
             raise self._refusal(path, "a map with free keys")
         if path and not node.get("properties"):

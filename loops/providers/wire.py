@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Stream(Protocol):
-    """Puts a stream's events together into the reply that it would have been unstreamed."""
+    """Assembles a stream's events into the reply that it would have been unstreamed."""
 
     @property
     def finished(self) -> bool:
@@ -36,7 +36,9 @@ class WireFormat(Protocol):
 
     path: str
     history_field: str
-    roles_alternate: bool  # Entries of one role in a row are joined. Each then ends with its list of content.
+    # Whether consecutive entries of one role must be joined into one. If so, the last field of each entry must be its
+    # list of content, because `Conversation` joins them by appending to the encoded bytes.
+    roles_alternate: bool
 
     def headers(self, model: "Model", key: str) -> dict[str, str]: ...
 
@@ -51,7 +53,7 @@ class WireFormat(Protocol):
     def user_entry(self, text: str, pictures: Sequence[Picture] = ()) -> Json: ...
 
     def assistant_entries(self, model: "Model", turn: AssistantTurn) -> list[Json]:
-        """A round, followed by its results."""
+        """Write the entries for one round of the model, followed by those for its calls' results."""
 
     def stream(self) -> Stream: ...
 
@@ -71,6 +73,7 @@ def data_url(picture: Picture) -> str:
 
 
 def advertised(model: "Model", spec: ToolSpec, schema_field: str = "parameters") -> Json:
+    """Describe a tool as it is offered to the model. In strict mode its schema is narrowed to what the server takes."""
     function = {"name": spec.name, "description": spec.description, schema_field: spec.parameters}
     if not model.strict:
         return function
@@ -78,7 +81,11 @@ def advertised(model: "Model", spec: ToolSpec, schema_field: str = "parameters")
 
 
 def replayed_arguments(model: "Model", call: AnsweredCall) -> str:
-    """The text as it came, which keeps the provider's cache warm, unless this server would choke on it."""
+    """Return a past call's arguments as they are sent back in the history.
+
+    That is the text as it came, which keeps the provider's cache warm. The exception is text that this server would
+    refuse, which is replaced by an empty object.
+    """
     if call.arguments is None or (model.rules.lenient and not call.arguments.strip()):
         return "{}"
     return object_text(call.arguments) if model.rules.parses_history else call.arguments

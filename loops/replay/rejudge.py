@@ -13,7 +13,7 @@ from loops.core.results import Result
 from loops.core.vocabulary import Code, Outcome, StopReason
 from loops.models import Attempt, Message, Proposal, Round, Task, ToolResult
 from loops.models.transcript import Entry, operation_of, result_of, told
-from loops.providers.chat_reply import listed_calls, read_call
+from loops.providers.chat import listed_calls, read_call
 from loops.providers.shapes import as_dict, stored
 from loops.replay.sendable import spoken
 from loops.runner.loop.copies import Copier

@@ -1,4 +1,3 @@
-import ipaddress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from console.management import base
 from console.management.lifetime import allow_many_files, run_until_stopped
 from console.management.reloading import serve_reloading
 from console.server.listening import WebServer
+from loops.core.checks import is_loopback
 from loops.models import Account
 from loops.models.db import release_connection
 from loops.runner import agent_registry
@@ -27,7 +27,7 @@ class Command(base.Command):
         parser.add_argument("--reload", action="store_true", help="restart when the agents' Python files change")
 
     def handle(self, *, demo: bool, host: str, port: int, no_worker: bool, reload: bool, **_: Any) -> None:
-        if demo and not _is_loopback(host):
+        if demo and not is_loopback(host):
             raise CommandError("The demo prints its password, so it binds to loopback only.")
         if reload:
             arguments = ["serve", f"--host={host}", f"--port={port}", *(["--no-worker"] if no_worker else [])]
@@ -92,10 +92,3 @@ def _first_steps() -> list[str]:
     if not settings.AGENTS:
         steps += ["No agents are served. Write an agents file with 'countersign init', and set COUNTERSIGN_AGENTS."]
     return steps
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
