@@ -20,6 +20,8 @@ _LAYOUTS = ((4, 4, 4, 4, 3), (4, 4, 4, 4), (4, 6, 5), (4, 6, 4), (4, 4, 4, 3), (
 _SHORTEST, _LONGEST = 13, 19
 # Editors and models put other spaces and dashes between the groups than a keyboard has.
 _RUN = re.compile(r"[0-9](?:[ \xa0\u2009\u202f\u2010-\u2013-]{0,3}+[0-9]){12,}+")
+# Dots count only if they stand between all the groups, or two fractions side by side could be taken for a card.
+_DOTTED_RUN = re.compile(r"(?<![0-9])[0-9]{4}(?:\.[0-9]{2,6}(?![0-9])){2,4}")
 _GROUP = re.compile("[0-9]+")
 # Digits that go on from these are the rest of something else: a hash or an id, a fraction, or an IBAN.
 _JOINED_BEFORE = re.compile(r"(?<=[A-Za-z])(?<!\\[nrt])|(?<=[0-9]\.)")
@@ -32,11 +34,11 @@ def may_hold_one(text: str) -> bool:
     """Whether the text has enough digits in a row. This is many times quicker than any regular expression."""
     if len(text) < _SHORTEST:
         return False
-    return b"0" * _SHORTEST in text.encode("ascii", "ignore").translate(_DIGITS_TO_ZEROS, b" -")
+    return b"0" * _SHORTEST in text.encode("ascii", "ignore").translate(_DIGITS_TO_ZEROS, b" -.")
 
 
 def spans(text: str) -> Iterator[tuple[int, int]]:
-    """Where each card number starts and ends, whether it is written in one piece or in groups."""
+    """Yield the start and the end of each card number, whether it is written in one piece or in groups."""
     if not may_hold_one(text):
         return
     for run in _RUN.finditer(text):
@@ -50,6 +52,13 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
                 if not is_joined and is_card_number("".join(group[0] for group in card)):
                     yield start, end
                     break
+    for run in _DOTTED_RUN.finditer(text):
+        if _JOINED_BEFORE.match(text, run.start()):
+            continue
+        for card in _ways_to_read(list(_GROUP.finditer(text, *run.span()))):
+            if is_card_number("".join(group[0] for group in card)):
+                yield card[0].start(), card[-1].end()
+                break
 
 
 def is_card_number(digits: str) -> bool:

@@ -19,11 +19,12 @@ from loops.core.results import MAX_MESSAGE
 HIDDEN = "••••••"
 _LONGEST_AMOUNT = 10**7  # A longer number is more likely that of a card or an account.
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
-_NUMBER_AT_THE_END = re.compile(r"[2-6][0-9 -]{0,22}\Z")
+_NUMBER_AT_THE_END = re.compile(r"[2-6](?:[0-9 -]{0,22}|[0-9]{3}\.[0-9.]{0,19})\Z")  # It may become a card's.
 _RESULT_KEYS = frozenset({"ok", "data", "error", "code", "message"})
 # Under a name like `authorization` or `cvv` these give a verdict. Hiding them wherever they recur would hide facts.
 _VERDICTS = frozenset(
     {"approved", "declined", "pending", "pass", "fail", "match", "required", "missing", "invalid", "valid", "changed"}
+    | {"sent", "mismatch"}
 )
 _STORED = ("fields", "values", "guessed", "said")
 _NOT_JSON = (ValueError, ArithmeticError, RecursionError)
@@ -51,9 +52,14 @@ class Mask:
         return self.guesses or bool(self.fields)
 
     def __or__(self, other: "Mask") -> "Mask":
-        both: dict[str, Any] = {name: getattr(self, name) | getattr(other, name) for name in _STORED}
-        both["is_incomplete"] = self.is_incomplete or other.is_incomplete
-        return Mask(**both, guesses=self.guesses or other.guesses)
+        return Mask(
+            fields=self.fields | other.fields,
+            values=self.values | other.values,
+            guessed=self.guessed | other.guessed,
+            said=self.said | other.said,
+            guesses=self.guesses or other.guesses,
+            is_incomplete=self.is_incomplete or other.is_incomplete,
+        )
 
     @cached_property
     def has_values(self) -> bool:
@@ -75,7 +81,7 @@ class Mask:
         return jsontext.dumps(known)
 
     def learn(self, fields: Iterable[str] = (), *data: str | None) -> "Mask":
-        """This mask, widened by some names, and by the secrets in contexts, arguments or results."""
+        """Return this mask widened by some names, and by the secrets in contexts, arguments or results."""
         names = self.fields.union(fields)
         mask = self if names == self.fields else replace(self, fields=names)
         values, guessed = mask._secrets_in(data)
@@ -84,7 +90,7 @@ class Mask:
         return replace(mask, values=mask.values | values, guessed=mask.guessed | guessed)
 
     def hear(self, *words: str | None) -> "Mask":
-        """This mask, widened by the secrets in what people or the model wrote."""
+        """Return this mask widened by the secrets in what people or the model wrote."""
         values, guessed = self._secrets_in(words)
         said = values | guessed
         return self if said <= self.said else replace(self, said=self.said | said)
@@ -106,7 +112,7 @@ class Mask:
         return replace(self, said=frozenset(), amounts=frozenset(amounts), essentials=frozenset(essentials - {""}))
 
     def shown(self, text: str) -> str:
-        """Text that may or may not be JSON."""
+        """Mask a text that may or may not be JSON."""
         if not self._may_hide_in(text):
             return text
         return self.json(text) if text.lstrip().startswith(("{", "[", '"')) else self.text(text)
@@ -119,7 +125,7 @@ class Mask:
         return _replaced(text, [(start, end, HIDDEN) for start, end in _merged(self._spans(text))])
 
     def json(self, text: str) -> str:
-        """JSON text with the sensitive fields and their echoes hidden. Text that hides nothing stays as it was."""
+        """Mask the sensitive fields of JSON text, and their echoes. Text with nothing to hide keeps its spelling."""
         if not self._may_hide_in(text):
             return text
         try:
@@ -131,17 +137,15 @@ class Mask:
         except _NOT_JSON:
             return self.learn((), text).text(text)
 
-    def value(self, value: Any) -> Any:
+    def value(self, value: Any, wrapper: str = "") -> Any:
+        """Mask a decoded JSON value. `wrapper` is the nearest name above it that looks like that of a secret."""
         match value:
             case {"ok": False, "error": {"code": str(), "message": str(), **more}} if not more:
-                # Our own words for an error, whatever a tool calls its fields.
-                ours = {"ok": False, "error": {key: self._error_text(said) for key, said in value["error"].items()}}
-                parts = ({key: ours[key]} if key in ours else self.value({key: item}) for key, item in value.items())
-                return dict(pair for part in parts for pair in part.items())  # In their order: exports pair them up.
+                return self._failed_result(value)
         if isinstance(value, dict):
-            return {self._key(k): HIDDEN if self.hides_field(k, v) else self.value(v) for k, v in value.items()}
+            return {self._key(name): self._field(name, item, wrapper) for name, item in value.items()}
         if isinstance(value, list):
-            return [self.value(item) for item in value]
+            return [self.value(item, wrapper) for item in value]
         if isinstance(value, str):
             return self.text(value)
         if value is None or isinstance(value, bool):
@@ -149,7 +153,7 @@ class Mask:
         return HIDDEN if self.text(str(value)) != str(value) else value
 
     def strings_in(self, text: str) -> str:
-        """JSON text whose keys are ours or a schema's, and so say nothing about its values."""
+        """Mask only the strings of JSON text whose keys are ours or a schema's, and so mark no value as secret."""
 
         def hidden(value: Any) -> Any:
             if isinstance(value, dict):
@@ -165,29 +169,38 @@ class Mask:
         return text if shown == value else jsontext.dumps(shown)
 
     def unfinished(self, text: str) -> str:
-        """Masked text that a stream is still adding to, less an end that may turn out to be a secret."""
+        """Cut from masked text, which a stream is still adding to, an end that may turn out to be a secret."""
         begun = [_echoes_of(values).begun_length(text) for values in (self.values, self.guessed, self.said) if values]
         if self.guesses and (number := _NUMBER_AT_THE_END.search(text[-24:])):
             begun.append(len(number[0]))
         return text[: len(text) - max(begun, default=0)]
 
-    def hides_field(self, name: str, value: Any) -> bool:
+    def hides_field(self, name: str, value: Any, wrapper: str = "") -> bool:
         """Whether a value is hidden whole, because of the name that it stands under."""
         if folded(name) in self._declared:
             return True
-        if not (self.guesses and named_values.looks_secret(name)):
+        is_named_as_a_secret = self.guesses and named_values.looks_secret(name)
+        if not (is_named_as_a_secret or wrapper):
             return False
         # A flag such as `has_password`, a schema, or a payment's `authorization` with its details is no secret.
         items = value if isinstance(value, list) else [value]
         texts = [str(item) for item in items if type(item) in (str, int, Decimal)]
+        if not is_named_as_a_secret:
+            texts = [text for text in texts if named_values.is_wrapped_secret(wrapper, name, text)]
         return any(not named_values.is_placeholder(text) and text not in self.essentials for text in texts)
 
     def hides_path(self, path: Iterable[str | int], value: Any) -> bool:
         """Whether a value deep in a document is hidden whole, because of a name on the way to it."""
         names = [step for step in path if isinstance(step, str)]
-        return any(folded(name) in self._declared for name in names) or any(
-            self.hides_field(n, value) for n in names[-1:]
-        )
+        if not names:
+            return False
+        wrapper = ""
+        for name in names[:-1]:
+            if folded(name) in self._declared:
+                return True
+            if self.guesses and named_values.looks_secret(name):
+                wrapper = name
+        return self.hides_field(names[-1], value, wrapper)
 
     def numbers_hidden_as_echoes(self, value: Any) -> list[str]:
         """The fields that are not sensitive, yet hold a number that `value` hides."""
@@ -202,6 +215,28 @@ class Mask:
     @cached_property
     def _declared(self) -> frozenset[str]:
         return frozenset(map(folded, self.fields))
+
+    def _field(self, name: str, value: Any, wrapper: str) -> Any:
+        if self.hides_field(name, value, wrapper):
+            return HIDDEN
+        if self.guesses and isinstance(value, dict | list) and named_values.looks_secret(name):
+            wrapper = name
+        return self.value(value, wrapper)
+
+    def _failed_result(self, result: dict[str, Any]) -> dict[str, Any]:
+        """The keys of an error are our own, so a tool that declares `code` or `message` does not hide them.
+
+        The fields stay in their order, because exports pair the masked ones with the stored ones.
+        """
+        shown: dict[str, Any] = {}
+        for key, item in result.items():
+            if key == "ok":
+                shown[key] = False
+            elif key == "error":
+                shown[key] = {name: self._error_text(text) for name, text in item.items()}
+            else:
+                shown |= self.value({key: item})
+        return shown
 
     def _secrets_in(self, texts: Iterable[str | None]) -> tuple[set[str], set[str]]:
         """The values under declared names, and those that are guessed to be secret."""
@@ -225,7 +260,7 @@ class Mask:
         return (self.guesses and cards.may_hold_one(text)) or named_values.has_a_name(text, self.fields, self.guesses)
 
     def _may_hide_in(self, text: str) -> bool:
-        """False if it is not worth a closer look. In JSON, escapes may spell out a declared name."""
+        """A quick check that rules most texts out. JSON with escapes passes, since they may spell a declared name."""
         return self.has_values or (bool(self.fields) and "\\u" in text) or self._has_a_name_or_card(text)
 
     def _is_hidden(self, found: named_values.NamedValue) -> bool:
@@ -283,14 +318,19 @@ def _has_a_key_twice(json_text: str) -> bool:
 
 def _restored(edited: Any, stored: Any, shown: Any) -> Any:
     if isinstance(edited, dict) and isinstance(shown, dict):
-        return {k: _restored(v, stored[k], shown[k]) if k in shown and k in stored else v for k, v in edited.items()}
+        restored = dict(edited)
+        for key in edited:
+            if key in shown and key in stored:
+                restored[key] = _restored(edited[key], stored[key], shown[key])
+        return restored
     if isinstance(edited, list) and isinstance(shown, list) and edited != shown:
         return edited  # Items may have moved, and a guess could give one item another's secret.
-    return stored if edited == shown != stored else edited
+    was_left_masked = edited == shown and shown != stored
+    return stored if was_left_masked else edited
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:
-    """In order, with those that overlap made one."""
+    """Sort the spans, and join those that overlap."""
     merged: list[Span] = []
     for start, end in sorted(spans):
         if merged and start < merged[-1][1]:

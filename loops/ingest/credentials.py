@@ -17,6 +17,11 @@ _CREDENTIAL = re.compile(
     r"(api.?key|access.?key(.?id)?|secret.?key|private.?key|subscription.?key|master.?key|token|secret|password|passwd"
     r"|passphrase|authorization|cookies?|credentials?|connection.?string)s?(?<!tokens)$|^(key|auth)$"
 )
+# A key may be named after any service, as `OPENAI_KEY` is. So it is a credential unless it is of a kind that is none.
+_NAMED_KEY = re.compile(r"(?:[_-](?i:keys?)|[a-z]Keys?)$")
+_HARMLESS_KEY = re.compile(
+    r"(cache|idempotency|public|sort|partition|primary|foreign|input|output|memory|state|group|object|issue).?keys?$"
+)
 # Any header may be the one that a gateway takes its key in, so only these are kept.
 _HARMLESS_HEADER = re.compile(
     r"(content.(type|length)|accept|user.agent|date|request.id|anthropic.(version|beta)|openai.beta|retry.after)$"
@@ -107,7 +112,8 @@ def _kind_of(name: str, kept: re.Pattern[str]) -> str:
         return "other" if _HARMLESS_HEADER.search(last) else "credential"
     if last.endswith("headers"):
         return "headers"
-    return "credential" if _CREDENTIAL.search(last) else "other"
+    is_named_key = _NAMED_KEY.search(name) and not _HARMLESS_KEY.search(last)
+    return "credential" if is_named_key or _CREDENTIAL.search(last) else "other"
 
 
 def _headers(headers: Any) -> Any:

@@ -159,6 +159,8 @@ def test_no_cut_shows_a_part_of_a_value(secret):
         "4000 0566 5566 5556 12/28 123",
         "exp 12/28 5555-5555-5555-4444",
         "Amex 3782 822463 10005",
+        "It is 4000.0566.5566.5556.",
+        "3782.822463.10005 and 4000.0566.5566.5556.12.28",
         *(gap.join(["4000", "0566", "5566", "5556"]) for gap in ("  ", " - ", "\u2011", "\u2013", "\u202f")),
         "2223003122003222,6011111111111117,3566002020360505,36227206271667,6200000000000005,4222222222222",
         json.dumps({"text": "Card:\n4000056655665556", "as a number": 4000056655665556}),
@@ -181,6 +183,17 @@ def test_a_card_number_is_hidden_with_no_declaration(text):
         "My password: hunter2.",
         "password:hunter2 cvv:123",
         '{"access_token": "hunter2',
+        '{"password_confirmation": "hunter2"}',
+        "passwordConfirmation=hunter2&password2=123",
+        '{"proxy_authorization": "Basic hunter2"}',
+        "{'proxyAuthorization': 'hunter2'}",
+        "OPENAI_KEY=hunter2",
+        '{"secret": {"tags": {"a": 1}, "value": "hunter2"}}',
+        '{"secrets": [{"name": "db", "value": "hunter2"}]}',
+        json.dumps({"data": json.dumps({"password": {"old": "123", "new": "hunter2"}}, indent=1)}),
+        "Login(password=Secret(value='hunter2'))",
+        '{"Authorization": {"value": "Bearer hunter2"}}',
+        "password=hunter2,123",
         '{"cardNumber": "hunter2", "cvv": 123}',
     ],
 )
@@ -200,11 +213,29 @@ def test_a_field_that_is_named_like_a_secret_is_hidden_with_no_declaration(text)
         'client = Client(api_key=os.environ["KEY"], password=password); secret = load(); input("Password: ")',
         'api_key=$OPENAI_KEY, Authorization: Bearer <token>, "api_key": "****"',
         "/etc/passwd:12:root, arn:aws:secretsmanager:eu:1:secret:db1",
+        '{"authorization": {"value": "500", "currency": "EUR"}, "secret": {"name": "db"}, "value": "kept"}',
+        "At 4000.0566 5566.5556, in version 1.4000.0566.5566.5556.",
         "Forgot your password: click here. The secret: be kind.",
     ],
 )
 def test_what_only_looks_like_a_secret_stays_readable(text):
     assert (DEFAULT.shown(text), DEFAULT.learn((), text)) == (text, DEFAULT)
+
+
+@pytest.mark.parametrize("secret", ["a,b", "x,yz12", "ab;cd&ef", "ab)cd"])
+@pytest.mark.parametrize("rest", ["", ", then", ",user=kim", "&user=kim", ")", "."])
+def test_an_unquoted_value_is_hidden_with_its_punctuation_and_no_further(secret, rest):
+    assert DEFAULT.text(f"password={secret}{rest}") == f"password={HIDDEN}{rest}"
+
+
+def test_of_an_object_under_a_secrets_name_only_the_secret_is_hidden():
+    assert DEFAULT.value({"secret": {"name": "db", "value": "pw"}}) == {"secret": {"name": "db", "value": HIDDEN}}
+    assert DEFAULT.hides_path(["secrets", 0, "value"], "pw")
+    assert not DEFAULT.hides_path(["secret", "name"], "db") and not DEFAULT.hides_path(["value"], "pw")
+
+
+def test_a_stream_holds_back_the_start_of_a_dotted_card_number():
+    assert DEFAULT.unfinished("It is 4000.0566.55") == "It is "
 
 
 def test_neither_a_guess_nor_a_customers_word_hides_what_a_write_will_do():
@@ -221,7 +252,10 @@ def test_masked_json_stays_json_whatever_its_strings_hold(text):
     assert isinstance(shown["data"][0], str)
 
 
-@pytest.mark.parametrize("piece", ["password=a.b(", "password:", "password=[", 'password=" ', "4 ", "\\", "a... "])
+@pytest.mark.parametrize(
+    "piece",
+    ["secret={", ",/secret=a.b", "password=a.b(", "password:", "password=[", 'password=" ', "4 ", "\\", "a... "],
+)
 def test_a_text_that_repeats_one_awkward_piece_is_read_to_its_end(piece):
     """Read again from each name, this would take hours."""
     text = f"secret={'a' * 5000}1 password=[{piece * (200_000 // len(piece))} x, {CARD}"
