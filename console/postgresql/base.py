@@ -6,14 +6,14 @@ import psycopg
 from django.conf import settings
 from django.db.backends.postgresql import base
 
-from loops.models.db import gives_way
+from loops.models.db import has_low_priority
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
     _has_place = False
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
-        if gives_way() and not self._has_place:
+        if has_low_priority() and not self._has_place:
             self._has_place = _places().acquire()
         try:
             return self._living_connection(conn_params)

@@ -18,7 +18,7 @@ from django.db import close_old_connections
 
 from loops.actions.errors import Busy
 from loops.core import urgency
-from loops.models.db import give_way
+from loops.models.db import set_low_priority
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -55,7 +55,7 @@ class Lane:
         if self is not HEALTH:
             urgency.let_it_pass()
         # New work queues for the database with the workers, and so is taken in no faster than it is done.
-        give_way(self in (GATE, IMPORTS))
+        set_low_priority(self in (GATE, IMPORTS))
         return step()
 
 

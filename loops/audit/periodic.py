@@ -1,7 +1,6 @@
 """What every worker does for the log."""
 
 import logging
-from collections.abc import Callable
 from functools import cache
 
 from django.conf import settings
@@ -39,6 +38,3 @@ def make_checkpoint() -> None:
             checkpoints.write_checkpoint(settings.CHECKPOINT_FOLDER)
     except (OSError, signing.Unverified) as error:
         logger.error("no checkpoint was written: %s", error)
-
-
-JOBS: dict[Callable[[], object], float] = {record_settings: 60, make_checkpoint: settings.CHECKPOINT_SECONDS}

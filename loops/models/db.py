@@ -26,7 +26,7 @@ def writing(*, durable: bool = True, savepoint: bool = True) -> Iterator[None]:
     """
     with ExitStack() as turn:
         is_outermost, is_sqlite = not connection.in_atomic_block, connection.vendor == "sqlite"
-        if is_outermost and gives_way():
+        if is_outermost and has_low_priority():
             if is_sqlite:
                 turn.enter_context(_sqlite_line)
             urgency.let_it_pass()
@@ -59,14 +59,16 @@ def _execute(sql: str) -> None:
         cursor.execute(sql)
 
 
-def give_way(on: bool) -> None:
-    """Threads that give way queue for the database among themselves first. So a page, a lease or an approved write
-    waits behind a few of them, never behind hundreds."""
-    _thread.gives_way = on
+def set_low_priority(on: bool) -> None:
+    """Say whether this thread queues for the database behind other threads of low priority first.
+
+    That way a page, a lease or an approved write waits behind a few of them, and never behind hundreds.
+    """
+    _thread.has_low_priority = on
 
 
-def gives_way() -> bool:
-    return getattr(_thread, "gives_way", False)
+def has_low_priority() -> bool:
+    return getattr(_thread, "has_low_priority", False)
 
 
 def cause_of(error: BaseException) -> str:

@@ -2,12 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Callable
 
 from django.conf import settings
 from django.db import connection
 
-from loops.outbox import deliveries, events
+from loops.outbox import deliveries
 from loops.outbox.addresses import Address
 from loops.runner.scheduling import leases
 
@@ -35,9 +34,3 @@ def _send_all(address: Address) -> None:
         log.error("deliveries to %s were interrupted: %s", address.name, type(error).__name__)
     finally:
         connection.close()
-
-
-JOBS: dict[Callable[[], object], float] = {tidy_deliveries: 600}
-if settings.OUTBOX_ADDRESSES:
-    JOBS[deliver] = 0.5
-    JOBS[events.announce_overdue] = 2

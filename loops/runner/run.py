@@ -12,7 +12,7 @@ from loops.core.budget import Stop
 from loops.core.results import Result, from_the_tool
 from loops.core.vocabulary import Status, StopReason
 from loops.models import Operation, Proposal, Task, ToolResult
-from loops.models.db import give_way, writing
+from loops.models.db import set_low_priority, writing
 from loops.models.plain_sql import insert
 from loops.runner import tasks
 from loops.runner.scheduling import capacity, pacing, slots
@@ -137,4 +137,4 @@ class Run(BaseRun):
             capacity.may_ask_model(self.task.agent, self.slot.lane) and slots.may_ask_model(self.slot)
         ):
             self._step_aside()
-        give_way(self.slot is not None)
+        set_low_priority(self.slot is not None)

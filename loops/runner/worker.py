@@ -13,7 +13,7 @@ from loops.core.budget import Stop
 from loops.core.shortening import shortened
 from loops.core.vocabulary import State, StopReason
 from loops.models import Task
-from loops.models.db import CONNECTION_LOST, cause_of, give_way, release_connection
+from loops.models.db import CONNECTION_LOST, cause_of, release_connection, set_low_priority
 from loops.models.prepared import Prepared, given
 from loops.models.tasks import EVALS
 from loops.runner import agent_registry, outages, tasks
@@ -39,7 +39,7 @@ def work(task_id: str) -> None:
             log.warning("task=%s was not claimed. %s", next_id, cause_of(error))
             connection.close()
         finally:
-            give_way(False)
+            set_low_priority(False)
         next_id = slots.next_in_line()
 
 
@@ -82,7 +82,7 @@ def work_on(lease: leases.Lease) -> None:
 def _claim_and_drive(lease: leases.Lease, slot: Slot | None) -> None:
     task_id, agents, lane = lease.task_id, agent_registry.agents(), slot.lane if slot else Lane.LIVE
     release_connection()
-    give_way(lane != Lane.WRITE)
+    set_low_priority(lane != Lane.WRITE)
     if lane == Lane.WRITE:
         urgency.begin()  # It ends once the write is dispatched, or cannot be.
     if not (task := tasks.claim(task_id, lease.holder, list(agents), lane)):

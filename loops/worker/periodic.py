@@ -1,18 +1,25 @@
-"""What every worker does from time to time, beside its tasks."""
+"""The one table of what every worker does from time to time, beside its tasks.
+
+Each job runs on a thread of its own, so a slow one delays no other. Every worker process runs every job, so a job must
+do no harm when two run at once.
+"""
 
 from collections.abc import Callable
 
 from django.conf import settings
 
-from loops.actions import limits, privacy
+from loops.actions import limits, privacy, trials
 from loops.audit import periodic as audit
 from loops.erasure import files
 from loops.ingest import recordings
 from loops.ingest.traces import assembling, spans
 from loops.insight import indexer
 from loops.models import erased_writes
+from loops.outbox import events
 from loops.outbox import periodic as outbox
+from loops.runner.scheduling import sweeper, versions
 from loops.runner.writes import escalation, overruns, settlement
+from loops.worker import clock
 
 
 def apply_retention() -> None:
@@ -22,20 +29,37 @@ def apply_retention() -> None:
         files.clear()
 
 
-# Each job, and the seconds between its runs.
-JOBS: dict[Callable[[], object], float] = {
-    indexer.catch_up: 1,
-    indexer.Remasking().take_some: 1,
-    assembling.weave_waiting: 0.2,
-    recordings.seal_quiet: 10,
-    spans.drop_strays: 600,
-    escalation.escalate_due: 0.5,
-    settlement.start_due_checks: 0.25,
-    overruns.renew: overruns.RENEW_SECONDS,
-    limits.measure_storage: 60,
-    apply_retention: 600,
-    files.clear: 60,
-    erased_writes.forget_old: 600,
-    **audit.JOBS,
-    **outbox.JOBS,
-}
+def jobs(own_sweeper: sweeper.Sweeper) -> dict[Callable[[], object], float]:
+    """Return each job, with the seconds between its runs."""
+    table: dict[Callable[[], object], float] = {
+        # Tasks and their workers.
+        own_sweeper.sweep: 0.25,
+        own_sweeper.send_heartbeat: versions.heartbeat_seconds(),
+        sweeper.stop_orphans: 5,
+        clock.catch_up: 2,
+        trials.tend_all: 0.25,
+        # Writes.
+        sweeper.wake_queued_writes: 2,
+        escalation.escalate_due: 0.5,
+        settlement.start_due_checks: 0.25,
+        overruns.renew: overruns.RENEW_SECONDS,
+        # Recordings, traces and search.
+        assembling.weave_waiting: 0.2,
+        recordings.seal_quiet: 10,
+        spans.drop_strays: 600,
+        indexer.catch_up: 1,
+        indexer.Remasking().take_some: 1,
+        # The audit log.
+        audit.record_settings: 60,
+        audit.make_checkpoint: settings.CHECKPOINT_SECONDS,
+        # Storage.
+        limits.measure_storage: 60,
+        apply_retention: 600,
+        files.clear: 60,
+        erased_writes.forget_old: 600,
+        outbox.tidy_deliveries: 600,
+    }
+    if settings.OUTBOX_ADDRESSES:
+        table[outbox.deliver] = 0.5
+        table[events.announce_overdue] = 2
+    return table

@@ -11,15 +11,13 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
 
-from loops.actions import trials
 from loops.core import urgency
 from loops.models.db import CONNECTION_LOST, cause_of, release_connection
 from loops.runner import agent_registry, worker
 from loops.runner.scheduling import broker, isolation, leases, slots, sweeper, versions
-from loops.worker import clock, periodic
+from loops.worker import periodic
 
 log = logging.getLogger(__name__)
-SWEEP_SECONDS = 0.25
 _SPARE_THREADS = 8  # They read messages, and put tasks in line, while every slot is taken.
 
 
@@ -52,16 +50,7 @@ class Worker:
         )
         broker.worker_in_this_process.set()
         threading.Thread(target=self._consume, name="celery", daemon=True).start()
-        jobs: dict[Callable[[], object], float] = {
-            self._sweeper.sweep: SWEEP_SECONDS,
-            self._sweeper.send_heartbeat: versions.heartbeat_seconds(),
-            trials.tend_all: SWEEP_SECONDS,
-            clock.catch_up: 2,
-            sweeper.wake_queued_writes: 2,
-            sweeper.stop_orphans: 5,
-            **periodic.JOBS,
-        }
-        for job, seconds in jobs.items():
+        for job, seconds in periodic.jobs(self._sweeper).items():
             threading.Thread(target=_repeat, args=[job, seconds], name=job.__name__, daemon=True).start()
 
     def drain(self, seconds: float) -> None:

@@ -16,7 +16,7 @@ from django.utils import timezone
 from loops.core.budget import Stop
 from loops.core.vocabulary import State, Status, StopReason
 from loops.models import Operation, Proposal
-from loops.models.db import give_way, release_connection
+from loops.models.db import release_connection, set_low_priority
 from loops.models.transcript import operation_of
 from loops.runner import reads, signals, tasks
 from loops.runner.gate import claims, send_order
@@ -183,7 +183,9 @@ def _propose(job: Job) -> None:
 
 
 def _do(job: Job, step: Step) -> None:
-    give_way(step.lane != "send")  # Or hundreds of sessions' reads would stand in line before an approved write.
+    set_low_priority(
+        step.lane != "send"
+    )  # Or hundreds of reads would queue before an approved write.
     try:
         with suppress(Overtaken):
             step.work(job)
