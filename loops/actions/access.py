@@ -13,10 +13,11 @@ from loops.tools.agent import Agent, AnyAgent, ExternalAgent
 
 
 class OutOfTeam(NotFound):
-    """To the caller it is any NotFound; to the audit log it is a refusal of access."""
+    """The thing exists, but is another team's. The caller sees a plain NotFound, and the audit log a refusal."""
 
 
 def require(actor: AnyActor, right: Right, team: str | None = None) -> None:
+    """Refuse an actor who lacks this right, or is not in this team. The system has no account, and may do anything."""
     if actor.account is None:
         return
     if actor.only_agent:
@@ -30,24 +31,26 @@ def require(actor: AnyActor, right: Right, team: str | None = None) -> None:
 
 
 def require_caller(actor: Actor, agent_name: str, team: str | None = None) -> None:
-    """For the routes of an agent that runs elsewhere. Nothing else lets a token for one agent through."""
-    require(replace(actor, only_agent="") if actor.only_agent == agent_name else actor, Right.START, team)
+    """Check access to the routes of an agent that runs elsewhere. Only here does a token for one agent get through."""
+    if actor.only_agent == agent_name:
+        actor = replace(actor, only_agent="")
+    require(actor, Right.START, team)
 
 
 def find_task(actor: Actor, task_id: str) -> Task:
     require(actor, Right.READ)
-    alike = Task.objects.filter(pk=task_id if task_id.isprintable() else "")
-    if task := alike.visible_to(actor.account).select_related("requester", "setup").first():
+    with_id = Task.objects.filter(pk=task_id if task_id.isprintable() else "")
+    if task := with_id.visible_to(actor.account).select_related("requester", "setup").first():
         return task
-    raise _absent(alike, "There is no such task.")
+    raise _absent(with_id, "There is no such task.")
 
 
 def find_operation(actor: Actor, operation_id: str) -> Operation:
     require(actor, Right.READ)
-    alike = Operation.objects.filter(pk=operation_id if operation_id.isprintable() else "")
-    if operation := alike.visible_to(actor.account).select_related("task__requester", "proposal").first():
+    with_id = Operation.objects.filter(pk=operation_id if operation_id.isprintable() else "")
+    if operation := with_id.visible_to(actor.account).select_related("task__requester", "proposal").first():
         return operation
-    raise _absent(alike, "There is no such operation.")
+    raise _absent(with_id, "There is no such operation.")
 
 
 def agents_for(account: Account) -> dict[str, AnyAgent]:
@@ -59,17 +62,19 @@ def model_agents_for(account: Account) -> dict[str, Agent]:
 
 
 def find_agent(actor: AnyActor, name: str) -> Agent:
-    """An agent whose loop runs here."""
-    if isinstance(agent := _find_any_agent(actor, name), Agent):
+    """Find an agent whose loop runs here."""
+    agent = _find_any_agent(actor, name)
+    if isinstance(agent, Agent):
         return agent
     problem = f"The agent {name!r} runs elsewhere, and has no model here. It sends its calls to /agents/{name}/calls."
     raise Invalid(problem, fields={"agent": problem})
 
 
 def find_external_agent(actor: Actor, name: str) -> ExternalAgent:
-    """Every route of an external agent begins here."""
+    """Find an agent that runs elsewhere. Each of its routes begins here."""
     require_caller(actor, name)
-    if isinstance(agent := _find_any_agent(actor, name), ExternalAgent):
+    agent = _find_any_agent(actor, name)
+    if isinstance(agent, ExternalAgent):
         return agent
     raise NotFound(f"The agent {name!r} runs here. Only an ExternalAgent has this route.")
 
@@ -81,19 +86,21 @@ def record_refusal(actor: Actor, refusal: Exception, route: str, **ids: str) -> 
             audit.record("access.refused", actor, route=route, status=refusal.status, **ids)
 
 
-def _absent(alike: QuerySet, detail: str) -> NotFound:
-    return OutOfTeam(detail) if alike.exists() else NotFound(detail)
+def _absent(with_id: QuerySet, detail: str) -> NotFound:
+    return OutOfTeam(detail) if with_id.exists() else NotFound(detail)
 
 
 def _find_any_agent(actor: AnyActor, name: str) -> AnyAgent:
-    if agent := (agents_for(actor.account) if actor.account else agent_registry.agents()).get(name):
-        return agent
-    raise (OutOfTeam if name in agent_registry.agents() else NotFound)(f"There is no agent called {name[:80]!r}.")
+    visible = agents_for(actor.account) if actor.account else agent_registry.agents()
+    if name in visible:
+        return visible[name]
+    refusal = OutOfTeam if name in agent_registry.agents() else NotFound
+    raise refusal(f"There is no agent called {name[:80]!r}.")
 
 
 def own_team(actor: AnyActor, where_to_name_one: str) -> str:
-    """Whose it is when an account brings something in and names no team. Without a team, it is everyone's."""
+    """Return the team for what an account brings in without naming one. If the account has none, it is everyone's."""
     teams = actor.account.teams if actor.account else []
     if len(teams) > 1:
         raise Forbidden(f"You are in several teams, so name one {where_to_name_one}: {', '.join(teams)}.")
-    return next(iter(teams), "")
+    return teams[0] if teams else ""

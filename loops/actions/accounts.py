@@ -40,7 +40,7 @@ def create(
     teams: Iterable[str],
     groups: Iterable[str] = (),
 ) -> Account:
-    """With no password, the account cannot sign in by one."""
+    """Create an account. With no password, it cannot sign in by one."""
     access.require(actor, Right.MANAGE)
     if not USERNAME.fullmatch(name):
         problem = "A name is one word or an e-mail address. Use up to 150 characters, the first a letter or digit."
@@ -71,7 +71,7 @@ def set_access(
     groups: Iterable[str] = (),
     seen: str = "",
 ) -> None:
-    """Logged only if something changes. `seen` is the `access_digest` of what the admin was looking at."""
+    """Set the account's roles, teams and groups. `seen` is the `access_digest` of what the admin was looking at."""
     with _changing(actor, account, not_own="change your own roles, teams or groups"):
         wanted = _checked_access(roles, teams, groups)
         if wanted == _access_of(account):
@@ -102,10 +102,10 @@ def set_active(actor: AnyActor, account: Account, active: bool) -> None:
 
 
 def uses_sign_on(account: Account) -> bool:
-    """Never while single sign-on is off, so that its accounts can then be moved to passwords."""
+    """Whether the account signs in through single sign-on. None does while that is off, so each can get a password."""
     if not apps.is_installed("allauth.socialaccount"):
         return False
-    from allauth.socialaccount.models import SocialAccount  # An extra.
+    from allauth.socialaccount.models import SocialAccount  # It is installed only with the extra for sign-on.
 
     return SocialAccount.objects.filter(user=account).exists()
 
@@ -121,7 +121,7 @@ def reset_password(actor: AnyActor, account: Account, password: str) -> None:
 
 
 def change_password(actor: Actor, old: str, new: str) -> None:
-    """This ends the account's other sessions, which are tied to its password."""
+    """Change one's own password. This ends the account's other sessions, which are tied to the old one."""
     if not actor.account.check_password(old):
         problem = "This is not your present password."
         raise Invalid(problem, fields={"old_password": problem})
@@ -147,9 +147,10 @@ def issue_token(
     agent: str = "",
     seen: int | None = None,
 ) -> str:
-    """The secret is returned this once. Only its hash is stored. With `agent`, it reaches that agent's routes alone.
+    """Make a token and return its secret, of which only a hash is stored.
 
-    `seen` is how many tokens the admin's page listed, so that a form which is sent twice issues one.
+    With `agent`, the token reaches only that agent's routes. `seen` is how many tokens the admin's page listed, so that
+    a form which is sent twice issues one.
     """
     secret = f"cs_{secrets.token_urlsafe(32)}"
     with _changing(actor, account):
@@ -188,7 +189,11 @@ _TOKEN = Prepared(lambda: Token.objects.select_related("account").filter(secret_
 
 
 def authenticate_token(secret: str, *, write: Callable[[Callable[[], None]], object] = call) -> Actor | None:
-    """`write` is handed the noting of the token's use. A caller that must not wait for the database puts it off."""
+    """Return whom this token stands for, or None if it is not valid.
+
+    `write` is given a function that stores the time of use. A caller that must not wait for the database runs that
+    later.
+    """
     token = _TOKEN.first(secret_hash=Token.hash(secret))
     if token is None or not token.is_valid:
         return None
@@ -212,7 +217,7 @@ def checked_roles(roles: Iterable[str]) -> list[str]:
 
 
 def checked_names(kind: str, names: Iterable[str]) -> list[str]:
-    """`kind` is "team" or "group"."""
+    """Check the names of teams or groups, and sort them. `kind` is "team" or "group"."""
     wanted = sorted(set(names))
     for name in wanted:
         if not NAME.fullmatch(name):
@@ -231,7 +236,7 @@ def check_password(password: str, account: Account) -> None:
 
 @contextmanager
 def _changing(actor: AnyActor, account: Account, not_own: str = "") -> Iterator[None]:
-    """A transaction with the account locked and read afresh. `not_own` says what admins cannot do to themselves."""
+    """Open a transaction with the account locked and read anew. `not_own` says what admins cannot do to themselves."""
     access.require(actor, Right.MANAGE)
     if not_own and actor.account == account:
         raise Forbidden(f"You cannot {not_own}. Ask another admin.")
@@ -253,7 +258,7 @@ def _access_of(account: Account) -> dict[str, list[str]]:
 
 
 def _check_only_agent(agent: str, may_decide: bool) -> None:
-    """The agent need not be declared: one that only sends traces never is."""
+    """Check the agent that a token is limited to. It need not be declared: one that only sends traces never is."""
     if not NAME.fullmatch(agent):
         problem = "An agent's name is 1 to 64 letters, digits, '_', '.' or '-'."
     elif agent in agent_registry.model_agents():

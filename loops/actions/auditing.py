@@ -44,9 +44,9 @@ class Found:
 
 
 def find_operations(actor: Actor, *, q: str = "", sample: int | None = None, seed: str = "", **filters: Any) -> Found:
-    """`q` is an id, a reference, or words such as an order's number. `filters` are those of `history.matching`.
+    """Select operations. `q` is an id, a reference, or words such as an order's number.
 
-    With `sample`, only so many are kept, and the draw is logged.
+    `filters` are those of `history.matching`. With `sample`, only so many are kept, and the draw is logged.
     """
     access.require(actor, Right.AUDIT)
     named = _named_by(q) if q else None
@@ -62,7 +62,7 @@ def find_operations(actor: Actor, *, q: str = "", sample: int | None = None, see
 
 
 def export_operations(actor: Actor, **filters: Any) -> Iterator[Operation]:
-    """Newest first, of what `find_operations` selects."""
+    """Log the export, and return what `find_operations` selects, newest first."""
     found = find_operations(actor, **filters)
     _record_export(actor, "csv", **_as_logged(filters, found.named))
     return _in_batches(found.selection.operations)
@@ -99,7 +99,7 @@ def _record_export(actor: Actor, form: str, since: datetime | None, until: datet
 
 
 def _record_draw(actor: Actor, draw: dict[str, Any]) -> None:
-    """Looking at the same sample again, or printing it, is no new draw."""
+    """Log the draw, unless it was the last one too: to look at a sample again, or to print it, is no new draw."""
     with writing():
         last = Entry.objects.filter(kind="audit.sample").order_by("-number").first()
         if last is None or (last.actor, canonical(last.said)) != (actor.name, canonical(draw)):
@@ -107,7 +107,10 @@ def _record_draw(actor: Actor, draw: dict[str, Any]) -> None:
 
 
 def _as_logged(filters: dict[str, Any], named: naming.Named | None) -> dict[str, Any]:
-    """The log holds no content. So it gets the ids that words led to, and of other text only what could be a name."""
+    """Return the filters as the log may keep them.
+
+    The log holds no content. So it gets the ids that words led to, and of other text only what could be a name.
+    """
     logged: dict[str, Any] = {"ids": named.ids} if named else {}
     for name, value in filters.items():
         if isinstance(value, Decimal):

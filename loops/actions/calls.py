@@ -1,4 +1,9 @@
-"""What an outside agent does at the gate: make a call, and follow it. Claims and reports are in `claims`."""
+"""What an outside agent does at the gate: make a call, and follow it. Claims and their reports are in `claims`.
+
+A call belongs to a *session*, a task that its first call begins. Making a call only stores it and wakes a worker, which
+runs it (`loops.runner.gate`). Callers retry, so the same call must never be stored twice: it is known again by its call
+id, or over MCP, where there is none, by its tool and arguments.
+"""
 
 import copy
 import logging
@@ -53,7 +58,7 @@ _RESULT = Prepared(lambda: ToolResult.objects.filter(proposal__gate=given(GateCa
 
 @dataclass(frozen=True)
 class NewCall:
-    """Only over MCP may the session and the call have no name."""
+    """A call as its caller sent it. Only over MCP may the session and the call have no name."""
 
     tool: str
     arguments: str
@@ -72,7 +77,10 @@ class Made(NamedTuple):
 
 
 def make(actor: Actor, agent_name: str, new: NewCall) -> Made:
-    """A retry is the same call. With no call id, a retry is an equal write whose result the caller has yet to hear."""
+    """Store the call, or return the earlier one if this is a retry.
+
+    With no call id, a retry is an equal write whose result the caller has yet to hear.
+    """
     agent = access.find_external_agent(actor, agent_name)
     try:
         return _Making(actor, agent, new).make()
@@ -84,9 +92,11 @@ def make(actor: Actor, agent_name: str, new: NewCall) -> Made:
 
 
 def mcp_agent(agent: ExternalAgent) -> ExternalAgent:
-    """The agent as an MCP client meets it. Such a client cannot claim, so it is offered no by_caller tool."""
+    """Return the agent as an MCP client meets it. Such a client cannot claim, so it is offered no by_caller tool."""
     offered = copy.copy(agent)
-    offered.tools = {n: t for n, t in agent.tools.items() if not (isinstance(t, WriteTool) and t.by_caller)}
+    offered.tools = {
+        name: tool for name, tool in agent.tools.items() if not (isinstance(tool, WriteTool) and tool.by_caller)
+    }
     return offered
 
 
@@ -107,7 +117,10 @@ def find(actor: Actor, call_id: str) -> GateCall:
 def find_in_session(
     actor: Actor, agent_name: str, call_id: str, session: str | None, context: dict[str, Any] | None
 ) -> GateCall:
-    """For a call whose id comes from a model. One account serves many customers, and a model may be given any id."""
+    """Find a call whose id comes from a model, and only in that model's own session.
+
+    One account serves many customers, and a customer may give the model any id.
+    """
     call = find(actor, call_id)
     task = call.proposal.task
     if session is not None:
@@ -148,9 +161,10 @@ def has_news(call_id: str) -> bool:
 
 
 def collect(actor: Actor, call_id: str) -> GateCall:
-    """The call, to be handed to its caller. A write's result counts as heard from now on."""
+    """Find the call, to hand it to its caller. A write's result counts as heard from now on."""
     call = find(actor, call_id)
-    if call.proposal.kind == "write" and result_of(call.proposal) and (intake.is_untold(call) or not call.collected):
+    is_answered_write = call.proposal.kind == "write" and result_of(call.proposal) is not None
+    if is_answered_write and (intake.is_untold(call) or not call.collected):
         with tasks.locked(call.proposal.task_id):
             intake.note_collected(call)
     return call
@@ -163,6 +177,7 @@ def cancel(actor: Actor, call_id: str) -> None:
 
 
 def _as_given(context: dict[str, Any] | None) -> dict[str, Any]:
+    """Return the context as it will read once it has been stored."""
     return jsontext.loads(starting.context_text(context or {}))
 
 
@@ -171,8 +186,12 @@ def _unnamed_title(actor: Actor) -> str:
 
 
 class _Making:
+    """One request to make a call: its checked input, and the steps that find or begin its session."""
+
     def __init__(self, actor: Actor, agent: ExternalAgent, new: NewCall) -> None:
-        self.actor, self.agent, self.new = actor, agent, new
+        self.actor = actor
+        self.agent = agent
+        self.new = new
         if new.session is not None:
             require_text("session", new.session, MAX_NAME)
         if new.call_id is not None:
@@ -184,11 +203,10 @@ class _Making:
         self.given = _as_given(new.context)
         self.history = reports.read_history(new.messages)
         self.key = None if new.call_id is None else digest([actor.account.pk, agent.name, new.session, new.call_id])
-        self.identity = (
-            digest([Origin.GATE.value, actor.credential, agent.name, [self.given]])
-            if new.session is None
-            else session_identity(Origin.GATE, actor.account, agent.name, new.session)
-        )
+        if new.session is None:  # A session with no name is known by its token and its context.
+            self.identity = digest([Origin.GATE.value, actor.credential, agent.name, [self.given]])
+        else:
+            self.identity = session_identity(Origin.GATE, actor.account, agent.name, new.session)
 
     def make(self) -> Made:
         offered = self.agent if self.key else mcp_agent(self.agent)
@@ -207,13 +225,16 @@ class _Making:
                     raise
 
     def _begin(self, setup: AgentSnapshot, refusal: Result | None) -> Made:
+        """Begin a new session with this call."""
         actor, agent, new = self.actor, self.agent, self.new
         if self.key and GateCall.objects.filter(key=self.key, proposal__task__erased_at__isnull=False).exists():
             raise Gone(_ERASED)
         task = Task(agent=agent.name, team=agent.team or "", requester=actor.account, origin=Origin.GATE, setup=setup)
-        task.identity, task.request_digest = self.identity, digest([task.salt, self.given])
+        task.identity = self.identity
+        task.request_digest = digest([task.salt, self.given])
         task.title = new.session or _unnamed_title(actor)
-        task.reference, task.url = new.reference or new.session or "", new.url or ""
+        task.reference = new.reference or new.session or ""
+        task.url = new.url or ""
         task.context = starting.trusted_context(actor, agent, new.context or {})
         task.sensitive = DEFAULT.learn(agent.sensitive, task.context, jsontext.dumps(self.given)).dump()
         with writing():
@@ -222,7 +243,7 @@ class _Making:
             return self._add(task, setup, refusal)
 
     def _goes_on(self, task: Task) -> bool:
-        """False if a new session takes its place: it was erased meanwhile, or has no name and has ended."""
+        """Whether this session takes the call. It does not if it was erased meanwhile, or has no name and has ended."""
         if self.new.session is None and task.has_ended:
             tasks.give_up_identity(task)
         if task.identity != self.identity:
@@ -234,13 +255,16 @@ class _Making:
         return True
 
     def _earlier(self, task: Task) -> Made | None:
-        same = intake.request_digest(task, self.new.tool, self.new.arguments)
+        """Return the earlier call that this one is a retry of, if there is one."""
+        request_digest = intake.request_digest(task, self.new.tool, self.new.arguments)
         if self.key is None:
-            call = intake.unfinished_writes(task).filter(request_digest=same).select_related("proposal").first()
+            call = (
+                intake.unfinished_writes(task).filter(request_digest=request_digest).select_related("proposal").first()
+            )
         elif call := _CALL_BY_KEY.first(key=self.key):
             if call.proposal.task_id != task.pk:  # Only erasure lets one name have a second session.
                 raise Gone(_ERASED)
-            if call.request_digest != same:
+            if call.request_digest != request_digest:
                 raise Conflict("This call_id was already used in this session, with another tool or other arguments.")
         if call is None:
             return None

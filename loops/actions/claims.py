@@ -1,4 +1,8 @@
-"""What an outside agent does with a write that it runs itself: claim it, then report."""
+"""What an outside agent does with a write that it runs itself: claim it, and then report how it ended.
+
+A claim takes three steps, because only the session's worker dispatches. `claim` asks that worker, the caller's request
+waits until `is_answered`, and `outcome` says whether the write was dispatched to this caller.
+"""
 
 from typing import NamedTuple
 
@@ -18,7 +22,7 @@ UNKNOWN = Crashed("", under_way=True)
 
 
 class Claim(NamedTuple):
-    """One that has been asked for. `outcome` says what came of it, once `is_answered` or after `seconds`."""
+    """A claim that has been asked for. The request waits at most `seconds` for its answer."""
 
     call: GateCall
     claimant: str
@@ -41,7 +45,7 @@ def is_answered(claim: Claim) -> bool:
 
 
 def outcome(claim: Claim) -> Operation:
-    """The operation, if it was dispatched to this claimant. Otherwise it never will be."""
+    """Return the operation if it was dispatched to this claimant. Otherwise refuse, and see that it never will be."""
     with tasks.locked(claim.call.proposal.task_id) as task:
         claims.drop(task, pk=claim.call.pk, claimant=claim.claimant)
         operation = moves.read_operation(task, claim.call.proposal.operation.pk)
@@ -55,7 +59,7 @@ def outcome(claim: Claim) -> Operation:
 
 
 def report(actor: Actor, call_id: str, ending: Ending) -> None:
-    """However late it comes, this is what the tool said."""
+    """Record how the write ended. However late a report comes, it is what the tool said."""
     call = calls.find(actor, call_id)
     operation_id = _callers_write(call).pk
     with tasks.locked(call.proposal.task_id) as task:
@@ -67,7 +71,8 @@ def report(actor: Actor, call_id: str, ending: Ending) -> None:
 
 
 def _callers_write(call: GateCall) -> Operation:
-    if (operation := operation_of(call.proposal)) and operation.by_caller:
+    operation = operation_of(call.proposal)
+    if operation and operation.by_caller:
         return operation
     raise Conflict("Only a by_caller write that has been approved is claimed and reported on.")
 

@@ -37,15 +37,19 @@ def checked(correction: dict[str, Any], shown: Expected, mask: Mask, task: Task)
 
 
 def problems_with(expected: Expected, task: Task) -> Iterator[tuple[str, str]]:
-    """What no agent that is served here could meet, in a case of this task."""
+    """Yield each expectation that no agent served here could meet in a case of this task: its field, and why."""
     recorded = dict(task.proposals.values_list("tool", "kind"))
     return unmeetable(expected, agent_registry.agents().values(), recorded)
 
 
 def _restored(write: Write, earlier: list[Write], mask: Mask) -> dict[str, Any]:
-    """Only where one earlier write can be meant: a guess could give this write another's secret."""
+    """Return the write's arguments with their hidden values put back.
+
+    That is done only where just one earlier write can be meant, since a guess could give this write another's secret.
+    """
     alike = [each.arguments for each in earlier if each.tool == write.tool]
-    meant = [each for each in alike if mask.value(each) == write.arguments] or alike
+    unchanged = [each for each in alike if mask.value(each) == write.arguments]
+    meant = unchanged if unchanged else alike
     return mask.restore(write.arguments, meant[0]) if len(meant) == 1 else write.arguments
 
 

@@ -22,7 +22,7 @@ from loops.runner.writes import decide, hooks, moves
 from loops.tools.received import same_values
 
 MAX_NOTE = 2000
-_LAST_WORDS = (
+_DECISIVE_VERDICTS = (
     Verdict.APPROVE,
     Verdict.POLICY,
     Verdict.REJECT,
@@ -33,7 +33,7 @@ _LAST_WORDS = (
 
 
 def approve(actor: Actor, operation_id: str, digest: str, *, note: str = "", seen: str | None = None) -> Operation:
-    """The digest stands for the request as it was read, and `seen` for the warnings that stood beside it.
+    """Approve the request. `digest` stands for it as it was read, and `seen` for the warnings that stood beside it.
 
     With no `seen`, the warnings must still be those that stood there when the digest was made.
     """
@@ -85,7 +85,7 @@ def send_back(actor: Actor, operation_id: str, digest: str, message: str) -> Ope
 
 
 def comment(actor: Actor, operation_id: str, text: str) -> Operation:
-    """A note for colleagues. The model is never shown it."""
+    """Add a note for colleagues. The model is never shown it."""
     with changing(find_decidable(actor, operation_id)) as operation:
         require_text("text", text, MAX_NOTE)
         if operation.task.erased_at:
@@ -95,7 +95,8 @@ def comment(actor: Actor, operation_id: str, text: str) -> Operation:
 
 
 def edit(actor: Actor, operation_id: str, digest: str, arguments: str) -> Operation:
-    """`arguments` is JSON text. The operation stays pending, with a new preview and digest and no approvals.
+    """Replace the arguments by this JSON text. The operation stays pending, with a new preview and digest and no
+    approvals.
 
     An edit that changes no value is no edit, and clears nothing.
     """
@@ -121,29 +122,33 @@ def find_decidable(actor: Actor, operation_id: str) -> Operation:
 
 @contextmanager
 def changing(found: Operation) -> Iterator[Operation]:
+    """Lock the operation's task and read the operation anew. Afterwards, tell the task that it has changed."""
     with tasks.locked(found.task_id) as task:
         yield moves.read_operation(task, found.pk)
         tasks.resume(task)
 
 
 def what_became_of(operation: Operation) -> str:
-    """Who decided what, for whoever came second."""
-    decided = operation.decisions.filter(revision=operation.revision, verdict__in=_LAST_WORDS)
-    last, now = decided.select_related("account").last(), f"It is now {operation.state.replace('_', ' ')}."
+    """Say who decided what, for whoever came second."""
+    decided = operation.decisions.filter(revision=operation.revision, verdict__in=_DECISIVE_VERDICTS)
+    last = decided.select_related("account").last()
+    state = operation.state.replace("_", " ")
+    now = f"It is now {state}."
     if last is None or operation.state in (State.EXPIRED, State.CANCELLED):
         return f"{now} {masks.mask_of(operation.task).text(operation.reason)}".strip()
     if last.verdict == Verdict.POLICY:
         return f"This was approved by policy. {now}"
     people = operation.approvals() if last.verdict == Verdict.APPROVE else [last]
     words = f"This was {last.get_verdict_display()} by {' and '.join(str(d.account) for d in people)}."
-    return words if operation.state.replace("_", " ") == last.get_verdict_display() else f"{words} {now}"
+    return words if state == last.get_verdict_display() else f"{words} {now}"
 
 
 def cause_of_revision(operation: Operation) -> str:
-    """Why the present terms replaced the ones before."""
+    """Say why the present terms replaced the ones before."""
     changes = operation.decisions.filter(revision=operation.revision - 1, verdict__in=[Verdict.EDIT, Verdict.WITHDRAW])
     if last := changes.select_related("account").last():
-        return f"{last.account} {'edited it' if last.verdict == Verdict.EDIT else 'withdrew an approval'}."
+        deed = "edited it" if last.verdict == Verdict.EDIT else "withdrew an approval"
+        return f"{last.account} {deed}."
     return masks.mask_of(operation.task).text(operation.reason)
 
 
@@ -158,13 +163,16 @@ def _require_as_shown(operation: Operation, digest: str, states: frozenset[State
 
 
 def _require_known_not_run() -> None:
-    """To turn a write down tells the model that it never ran, which a database that has gone back cannot know."""
+    """Refuse while the database needs a restore.
+
+    To turn a write down tells the model that it never ran, and a database that has gone back in time cannot know that.
+    """
     if WriteSwitch.objects.exclude(needs_restore="").exists():
         raise Conflict(f"This may have run already, so it cannot be turned down. {WriteSwitch.why_paused()}")
 
 
 def _unmasked(operation: Operation, text: str) -> str:
-    """What was read masked and sent back unchanged means the stored value. The mask itself must never be paid."""
+    """Put the stored values back where masked ones were sent back unchanged. The mask itself must never be paid."""
     mask = masks.mask_of(operation)
     if mask.json(operation.arguments) == operation.arguments and HIDDEN not in text:
         return text
@@ -175,9 +183,10 @@ def _unmasked(operation: Operation, text: str) -> str:
 
 
 def _assess_edit(operation: Operation, text: str) -> hooks.Assessment | None:
-    """None if it changes no value."""
+    """Validate the edited arguments and run the tool's hooks on them. Return None if no value has changed."""
     agent = agent_registry.agents().get(operation.task.agent)
-    if agent is None or (tool := hooks.declared_tool(agent, operation)) is None:
+    tool = hooks.declared_tool(agent, operation) if agent else None
+    if agent is None or tool is None:
         raise Conflict("The tool was changed or removed after this was proposed. It can only be rejected.")
     if byte_size(text) > agent.budget.argument_bytes:
         raise Invalid(f"The arguments are past the limit of {agent.budget.argument_bytes:,} bytes.")

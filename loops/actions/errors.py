@@ -15,7 +15,7 @@ class Forbidden(Refusal):
 
 
 class NotFound(Refusal):
-    """Absent, or another team's: the two look the same."""
+    """The thing does not exist, or is another team's. The two look the same."""
 
     status = 404
 

@@ -24,7 +24,10 @@ def find(actor: AnyActor, run_id: int) -> Run:
 
 
 def cases_in(actor: AnyActor, task_ids: Sequence[str], left_out: Callable[[str], object] | None = None) -> list[Case]:
-    """Unsaved, for a run that belongs to no suite. `left_out` is given the id of each task that holds no case."""
+    """Return the tasks' cases, unsaved, for a run that belongs to no suite.
+
+    `left_out` is given the id of each task that holds no case.
+    """
     found = suites.visible(actor, Task.objects.filter(pk__in=[each for each in task_ids if each.isprintable()]))
     by_id = {task.pk: task for task in found}
     if absent := [task_id for task_id in task_ids if task_id not in by_id]:
@@ -38,9 +41,10 @@ def cases_in(actor: AnyActor, task_ids: Sequence[str], left_out: Callable[[str],
 
 
 def latest_cases(actor: AnyActor, agent_name: str, count: int) -> list[Case]:
-    """Those of the agent's newest tasks. A task that holds no case is passed over."""
+    """Return the cases of the agent's newest `count` tasks. A task that holds no case is passed over."""
     newest = suites.visible(actor, Task.objects.filter(agent=agent_name, parent=None, erased_at=None)).order_by("-pk")
-    if (agent := agent_registry.agents().get(agent_name)) and agent.team:
+    agent = agent_registry.agents().get(agent_name)
+    if agent and agent.team:
         newest = newest.filter(Q(team=agent.team) | ~Q(origin=Origin.TRACES))  # Anyone's trace may bear its name.
     ids = list(newest.values_list("pk", flat=True)[: 2 * suites.MAX_CASES])
     holding = (turns for _, turns in cases_by_conversation(Task.objects.get(pk=pk) for pk in ids) if turns)
@@ -57,15 +61,23 @@ def start(
     max_cost: Decimal | None = None,
     runs_on: str = "",
 ) -> Run:
-    """`source` is a suite, or unsaved cases. With `runs_on`, the caller tends the run and works on its forks."""
-    agent, suite = access.find_agent(actor, agent_name), source if isinstance(source, Suite) else None
+    """Start a run of a suite, or of unsaved cases. With `runs_on`, the caller tends it and works on its forks."""
+    agent = access.find_agent(actor, agent_name)
+    suite = source if isinstance(source, Suite) else None
     _check(agent, repeat, max_cost)
     teams = {source.team} if isinstance(source, Suite) else {case.task.team for case in source}
     teams = {forks.team_for(team, agent) for team in teams} - {""}
     run = Run(suite=suite, agent=agent.name, setup=AgentSnapshot.of(agent), account=actor.account, runs_on=runs_on)
-    run.team = SEVERAL_TEAMS if len(teams) > 1 else next(iter(teams), "")
-    run.repeat, run.live_reads, run.max_cost_text = repeat, live_reads, "" if max_cost is None else str(max_cost)
-    run.tended_until = trials.hold_until() if runs_on else timezone.now()
+    if len(teams) > 1:
+        run.team = SEVERAL_TEAMS
+    elif teams:
+        run.team = teams.pop()
+    else:
+        run.team = ""
+    run.repeat = repeat
+    run.live_reads = live_reads
+    run.max_cost_text = "" if max_cost is None else str(max_cost)
+    run.tended_until = trials.lease_end() if runs_on else timezone.now()
     access.require(actor, Right.DEBUG, run.team)
     with writing():
         cases = _cases_of_suite(source, run) if isinstance(source, Suite) else _saved(source)
@@ -77,7 +89,7 @@ def start(
 
 
 def cancel(actor: AnyActor, run_id: int) -> Run:
-    """The verdicts that are in stand. A run that has already ended stays as it is."""
+    """Stop the run. The verdicts that are in stand, and a run that has already ended stays as it is."""
     run = find(actor, run_id)
     access.require(actor, Right.DEBUG, run.team)
     why = f"The run was cancelled by {actor.name}." if actor.name else "The run was cancelled."

@@ -29,7 +29,8 @@ def request_text(actor: Actor, task_id: str) -> str:
 
 @masks.as_stored()
 def pytest_source(actor: Actor, task_id: str, agent_name: str) -> str:
-    task, agent = find_material(actor, task_id), access.find_agent(actor, agent_name)
+    task = find_material(actor, task_id)
+    agent = access.find_agent(actor, agent_name)
     entries = main_conversation(task)
     source = as_test(task, entries, masks.mask_of(task), agent, _declaration_of(agent))
     _record(actor, task, "test")
@@ -42,7 +43,7 @@ def _record(actor: Actor, task: Task, format: str) -> None:
 
 
 def _declaration_of(agent: Agent) -> tuple[str, str]:
-    """The module and the variable to import it from, for a test that lies beside the agents file."""
+    """Return the module and the variable to import the agent from, in a test that lies beside the agents file."""
     name = Path(settings.AGENTS).stem if settings.AGENTS.endswith(".py") else settings.AGENTS
     module = sys.modules.get(f"countersign_agents_{name}") or sys.modules[name]
     variable = next(variable for variable, value in vars(module).items() if value is agent)

@@ -50,7 +50,7 @@ class Changes:
 
 
 def find_material(actor: Actor, task_id: str) -> Task:
-    """A task that this account may replay, fork or export."""
+    """Find a task that this account may replay, fork or export."""
     task = access.find_task(actor, task_id)
     access.require(actor, Right.DEBUG, task.team)
     _require_content(task)
@@ -58,11 +58,15 @@ def find_material(actor: Actor, task_id: str) -> Task:
 
 
 def kept_entries(parent: Task, round_number: int) -> list[Entry]:
-    """What came before that round."""
+    """Return what came before that round, which a fork from it keeps."""
     if not 1 <= round_number <= parent.requests + 1:
         raise Invalid(f"There is no such round to fork from. Choose one from 1 to {parent.requests + 1}.")
     entries = spoken(main_conversation(parent))
-    return [e for e in entries if (e.number if isinstance(e, Round) else e.after_round) < round_number]
+    return [entry for entry in entries if _round_of(entry) < round_number]
+
+
+def _round_of(entry: Entry) -> int:
+    return entry.number if isinstance(entry, Round) else entry.after_round
 
 
 def last_message(entries: list[Entry]) -> Message | None:
@@ -76,26 +80,34 @@ def last_calls(entries: list[Entry]) -> list[Proposal]:
 
 def needs_a_message(entries: list[Entry]) -> bool:
     """Whether the model would have nothing to reply to."""
-    sent = [entry for entry in entries if (entry.role == "user" if isinstance(entry, Message) else entry.is_accepted)]
-    return not sent or (isinstance(sent[-1], Round) and not sent[-1].proposed)
+    for entry in reversed(entries):
+        if isinstance(entry, Message) and entry.role == "user":
+            return False
+        if isinstance(entry, Round) and entry.is_accepted:
+            return not entry.proposed
+    return True
 
 
 def fork(actor: Actor, task_id: str, round_number: int, agent_name: str, changes: Changes) -> Task:
     """Copy what came before that round, with the changes, and have the agent go on from there."""
-    parent, agent = find_material(actor, task_id), access.find_agent(actor, agent_name)
+    parent = find_material(actor, task_id)
+    agent = access.find_agent(actor, agent_name)
     task = Task(origin=Origin.LIVE_FORK if changes.live_reads else Origin.FORK, forked_after=round_number - 1)
     return start(actor, task, parent, agent, changes, lambda: limits.admit_task(actor.account, task.team))
 
 
 def warnings_for(actor: Actor, parent: Task, round_number: int, agent_name: str, changes: Changes) -> list[str]:
-    """What would probably make this fork useless. It may be meant all the same, so none of it is refused."""
-    agent, task = access.find_agent(actor, agent_name), Task(forked_after=round_number - 1)
+    """Say what would probably make this fork useless. It may be meant all the same, so none of it is refused."""
+    agent = access.find_agent(actor, agent_name)
+    task = Task(forked_after=round_number - 1)
     entries = list(map(Copier(parent, agent, task).copy, kept_entries(parent, round_number)))
-    warnings = [
-        f"The edited result of call {call.position + 1} is not valid JSON ({problem}). The model gets it as it is."
-        for call in last_calls(entries)
-        if (problem := _json_problem(changes.results.get(call.position), call.result.text))
-    ]
+    warnings = []
+    for call in last_calls(entries):
+        if problem := _json_problem(changes.results.get(call.position), call.result.text):
+            warnings.append(
+                f"The edited result of call {call.position + 1} is not valid JSON ({problem}). "
+                "The model gets it as it is."
+            )
     _apply(changes, entries, task)
     _count(task, entries)
     budget = agent.budget
@@ -117,7 +129,7 @@ def warnings_for(actor: Actor, parent: Task, round_number: int, agent_name: str,
 
 
 def _json_problem(edited: str | None, original: str) -> str:
-    """Nothing if the result was not edited, or was plain text all along."""
+    """Say why an edited result is not JSON. Say nothing if it was not edited, or was plain text all along."""
     if edited is None or not any(text.lstrip().startswith(("{", "[")) for text in (edited, original)):
         return ""
     try:
@@ -132,15 +144,24 @@ def _json_problem(edited: str | None, original: str) -> str:
 def start(
     actor: AnyActor, task: Task, parent: Task, agent: Agent, changes: Changes, admit: Callable[[], object]
 ) -> Task:
-    """`task` is unsaved, with its origin and `forked_after`. `admit` may refuse, in the transaction that saves it."""
-    task.agent, task.team, task.requester, task.parent = agent.name, team_for(parent.team, agent), actor.account, parent
+    """Fill in the fork `task`, store it, and wake a worker. It comes unsaved, with its origin and `forked_after`.
+
+    `admit` is called in the transaction that stores it, and may refuse.
+    """
+    task.agent = agent.name
+    task.team = team_for(parent.team, agent)
+    task.requester = actor.account
+    task.parent = parent
     kept = kept_entries(parent, (task.forked_after or 0) + 1)
-    kept = kept[: kept.index(changes.up_to) + 1] if changes.up_to else kept
+    if changes.up_to:
+        kept = kept[: kept.index(changes.up_to) + 1]
     entries = list(map(Copier(parent, agent, task).copy, kept))
     _apply(changes, entries, task)
-    task.context, task.setup = _context(actor, task, parent, agent, changes.context), AgentSnapshot.of(agent)
+    task.context = _context(actor, task, parent, agent, changes.context)
+    task.setup = AgentSnapshot.of(agent)
     _count(task, entries)
-    data, words = _data(task, entries), [entry.text or "" for entry in entries]
+    data = _data(task, entries)
+    words = [entry.text or "" for entry in entries]
     own = [entry for entry in entries if not is_inherited(entry, task)]
     size = sum(map(jsontext.byte_size, [*_data(task, own), *(entry.text or "" for entry in own)]))
     with tasks.locked(parent.pk) as parent:
@@ -156,7 +177,7 @@ def start(
 
 
 def team_for(team: str, agent: Agent) -> str:
-    """Whose it is when this agent is tried on that team's material."""
+    """Return the team whose it is when this agent is tried on that team's material."""
     if team and agent.team and team != agent.team:
         problem = f"{agent.name} works for {agent.team}, who may not see this task of {team}."
         raise Invalid(problem, fields={"agent": problem})
@@ -169,8 +190,10 @@ def _require_content(task: Task) -> None:
 
 
 def _apply(changes: Changes, entries: list[Entry], task: Task) -> None:
-    if changes.message is not None and (message := last_message(entries)):
-        message.text, message.author = _typed("message", changes.message), task.requester
+    message = last_message(entries)
+    if message and changes.message is not None:
+        message.text = _typed("message", changes.message)
+        message.author = task.requester
     for proposal in last_calls(entries):
         if proposal.position in changes.results:
             _edit(proposal.result, _typed(f"result_{proposal.position}", changes.results[proposal.position]))
@@ -195,7 +218,8 @@ def _typed(name: str, text: str) -> str:
 
 
 def _edit(result: ToolResult, text: str) -> None:
-    result.text, result.source = text, Source.EDITED
+    result.text = text
+    result.source = Source.EDITED
     said = as_dict(told(result))
     failed = said.get("ok") is False
     result.outcome = Outcome.FAILED if failed else Outcome.SUCCEEDED
@@ -203,7 +227,10 @@ def _edit(result: ToolResult, text: str) -> None:
 
 
 def _context(actor: AnyActor, task: Task, parent: Task, agent: Agent, given: dict[str, Any] | None) -> str:
-    """A context is trusted only by the agent whose hook made it. An eval that runs no read gives it to nobody."""
+    """Return the fork's context. Only the agent whose hook made a context trusts it, so another's hook makes it anew.
+
+    An eval that runs no read gives its context to no tool, so it keeps its parent's.
+    """
     if task.origin == Origin.EVAL:
         return parent.context
     if actor.account is None and parent.requester:  # A command has no name of its own to give the hook.
@@ -215,6 +242,7 @@ def _context(actor: AnyActor, task: Task, parent: Task, agent: Agent, given: dic
 
 
 def _count(task: Task, entries: list[Entry]) -> None:
+    """Set the fork's title and its counts of requests and calls, as if it had made these entries itself."""
     task.requests = task.forked_after or 0  # Its rounds keep their numbers, though a sub-agent's are left out.
     for entry in entries:
         if isinstance(entry, Message):
@@ -224,7 +252,8 @@ def _count(task: Task, entries: list[Entry]) -> None:
         else:
             accepted = len(entry.proposed) if entry.is_accepted else 0
             task.turn_requests += 1
-            task.calls, task.turn_calls = task.calls + accepted, task.turn_calls + accepted
+            task.calls += accepted
+            task.turn_calls += accepted
 
 
 def _data(task: Task, entries: list[Entry]) -> list[str]:

@@ -1,10 +1,9 @@
 """Import other programs' transcripts."""
 
+import copy
 from collections.abc import Iterator
 from os import SEEK_END
 from typing import IO, Any, cast
-
-from django.db.models.base import ModelState
 
 from loops import masks, transcripts
 from loops.actions import access, limits
@@ -28,13 +27,16 @@ AGENT = "import"
 def import_file(
     actor: AnyActor, file: IO[bytes], name: str, *, team: str = "", reference: str = ""
 ) -> Iterator[importing.Stored]:
-    """Each transcript as it is stored. `file` is read twice, so that nothing is stored of one that is unreadable."""
+    """Store the file's transcripts, and yield each as it is stored.
+
+    The file is read twice, so that nothing is stored of one that is unreadable.
+    """
     access.require(actor, Right.DEBUG, team)
     team = team or access.own_team(actor, "as `team`")
     if team and not NAME.fullmatch(team):
         raise Invalid("A team's name is 1 to 64 letters, digits, '_', '.' or '-'.")
     require_short("reference", reference, MAX_REFERENCE)
-    file = cast(IO[bytes], _GivingWay(file))
+    file = cast(IO[bytes], _PausingFile(file))
     size = _checked_size(file, name)
     with writing():
         limits.admit_bytes(team, size)
@@ -53,7 +55,7 @@ def import_file(
     )
 
 
-class _GivingWay:
+class _PausingFile:
     """A file whose reading pauses for decisions. Parsing it is most of an import's work."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -72,16 +74,17 @@ def _checked_size(file: IO[bytes], name: str) -> int:
     try:
         transcripts.check(file)
     except transcripts.UnreadableError as error:
-        raise (TooLarge if isinstance(error, TooLargeError) else Invalid)(f"{name}: {error}") from None
+        refusal = TooLarge if isinstance(error, TooLargeError) else Invalid
+        raise refusal(f"{name}: {error}") from None
     file.seek(0)
     return inspect_logs.expanded_size(file) if inspect_logs.is_archive(file) else file.seek(0, SEEK_END)
 
 
 def _task(shared: Task, transcript: transcripts.Transcript) -> Task:
-    """A copy of what the file's tasks share, which is far quicker to make than a new instance."""
-    task = Task.__new__(Task)
-    vars(task).update(vars(shared), _state=ModelState())
-    task.id, task.salt = new_task_id(), new_salt()
+    """Make the transcript's task as a copy of what the file's tasks share, which is quicker than the constructor."""
+    task = copy.copy(shared)
+    task.id = new_task_id()
+    task.salt = new_salt()
     task.title = recordings.title_for(transcript.messages) or "Imported transcript"
     task.sensitive = masks.widened(DEFAULT, "", transcript.messages, is_whole=True).dump()
     task.identity = growing.identity_of(task.team, transcript.digest())

@@ -42,7 +42,10 @@ def admit_task(account: Account, team: str) -> None:
 
 
 def admit_bytes(team: str, size: int) -> None:
-    """What people send counts at once. What models and tools add counts from the next measurement."""
+    """Add these bytes to the team's total, or refuse if they would pass its limit.
+
+    What people send counts at once. What models and tools add counts from the next measurement.
+    """
     if not (limit := settings.TEAM_STORED_BYTES):
         return
     usage, _ = TeamUsage.objects.get_or_create(team=team)
@@ -55,13 +58,13 @@ def admit_bytes(team: str, size: int) -> None:
 
 
 def measure_storage() -> None:
-    """It reads every table, so of all the workers that call this, one does it every few minutes."""
+    """Measure what each team stores. That reads every table, so only one worker does it, every few minutes."""
     if not settings.TEAM_STORED_BYTES:
         return
     with writing():
         TeamUsage.objects.get_or_create(team="")
-        fresh = {"measured_at__gt": timezone.now() - MEASURE_EVERY}
-        if not TeamUsage.objects.filter(team="").exclude(**fresh).update(measured_at=timezone.now()):
+        stale = TeamUsage.objects.filter(team="").exclude(measured_at__gt=timezone.now() - MEASURE_EVERY)
+        if not stale.update(measured_at=timezone.now()):
             return
     sizes: Counter[str] = Counter()
     for model, team, columns in _CONTENT:
@@ -76,7 +79,8 @@ def _require_rate(tasks: QuerySet[Task], limit: int, whom: str) -> None:
     advisory_lock(whom)
     now = timezone.now()
     newest_first = tasks.filter(created_at__gt=now - _MINUTE).order_by("-created_at")
-    for oldest in newest_first.values_list("created_at", flat=True)[limit - 1 : limit]:
+    oldest = newest_first.values_list("created_at", flat=True)[limit - 1 : limit].first()
+    if oldest is not None:  # The last minute has `limit` tasks already. There is room once this one leaves it.
         seconds = max(math.ceil((oldest + _MINUTE - now).total_seconds()), 1)
         raise TooMany(f"The limit for {whom} is {limit:,} new tasks a minute. Try again in {seconds} s.", seconds)
 

@@ -21,15 +21,18 @@ _TRY_AGAIN_SECONDS = 30
 
 
 def composed(field: str, text: str, uploads: Sequence[Upload], role: str = "user") -> Message:
-    """An unsaved message. A picture needs no words beside it."""
-    (require_short if uploads else require_text)(field, text, MAX_MESSAGE)
+    """Check what was sent, and return it as an unsaved message. A picture needs no words beside it."""
+    if uploads:
+        require_short(field, text, MAX_MESSAGE)
+    else:
+        require_text(field, text, MAX_MESSAGE)
     if uploads and role == "staff":
         problem = "What staff said goes to the model as its own turn, which cannot hold a picture."
         raise Invalid(problem, fields={"attachments": problem})
     return Message(role=role, text=text, attachments=pictures.checked(uploads))
 
 
-def require_sense(role: str, if_busy: str) -> None:
+def check_options(role: str, if_busy: str) -> None:
     if role not in ("user", "staff"):
         raise Invalid("The role must be user or staff.")
     if if_busy not in ("reject", "queue", "interrupt"):
@@ -37,12 +40,13 @@ def require_sense(role: str, if_busy: str) -> None:
 
 
 def open_with(task: Task, prompt: Message, uploads: Sequence[Upload]) -> None:
+    """Store a new task's first message, and make the task due."""
     _store(task, prompt, uploads)
     tasks.reopen(task)
 
 
 def add(actor: Actor, task: Task, message: Message, uploads: Sequence[Upload], if_busy: str) -> None:
-    """Call it with the task locked."""
+    """Store a later message, and let it take effect. Call this with the task locked."""
     if task.is_under_way and if_busy == "reject":
         under_way = f"The task has not ended ({name_of_state(task.status).lower()})."
         raise Conflict(f"{under_way} Send the message once it has, or with if_busy=queue.")
@@ -60,7 +64,11 @@ def add(actor: Actor, task: Task, message: Message, uploads: Sequence[Upload], i
 
 @contextmanager
 def noting_refusal(task_id: str, *refusals: type[Refusal]) -> Iterator[None]:
-    """A message that cannot be kept has still been said. Put this outside the transaction that the refusal undoes."""
+    """Tell the task if one of these refusals turns a message away, since a message that cannot be kept has still been
+    said.
+
+    Put this outside the transaction that the refusal undoes.
+    """
     try:
         yield
     except refusals:

@@ -48,7 +48,7 @@ class Upload:
 
 
 def checked(uploads: Sequence[Upload]) -> str:
-    """The list for their message. This decodes each of them, so do it before any transaction."""
+    """Check the pictures, and return their message's list. This decodes each, so do it before any transaction."""
     if len(uploads) > MOST_PICTURES:
         raise _invalid(f"A message may have {MOST_PICTURES} pictures, and this has {len(uploads)}.")
     return listed(map(_attachment, uploads))
@@ -70,7 +70,7 @@ def copy(messages: Sequence[Message], into: Task) -> None:
 
 
 def find(actor: Actor, task_id: str, message_id: int, number: int) -> tuple[Attachment, bytes]:
-    """`number` counts a message's pictures from 1."""
+    """Return a picture's description and its bytes. `number` counts a message's pictures from 1."""
     task = access.find_task(actor, task_id)
     message = task.messages.filter(pk=message_id).defer("text").first()
     attachment = dict(enumerate(message.attached, 1)).get(number) if message else None
@@ -90,7 +90,7 @@ def _attachment(upload: Upload) -> Attachment:
 
 
 def _media_type(upload: Upload) -> str:
-    """A provider refuses a damaged picture, and with it every later request of the task."""
+    """Decode the picture to learn its type. A provider refuses a damaged one, and then every later request too."""
     from PIL import Image  # It is slow to import, and most commands see no picture.
 
     try:

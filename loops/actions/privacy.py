@@ -38,7 +38,7 @@ class Plan:
 
 
 def find(actor: Actor, *, task_id: str = "", reference: str = "") -> list[Task]:
-    """One task or all of a reference, with their whole conversations and every fork of them."""
+    """Find one task or all of a reference, with their whole conversations and every fork of them."""
     access.require(actor, Right.MANAGE)
     tasks = reach.copies_of(_ids_of(task_id, reference))
     if not tasks:
@@ -47,7 +47,7 @@ def find(actor: Actor, *, task_id: str = "", reference: str = "") -> list[Task]:
 
 
 def plan_erasure(actor: Actor, *, task_id: str = "", reference: str = "") -> Plan:
-    """A reference may have no task of its own, and yet have spans."""
+    """Work out what an erasure would do. A reference may have no task of its own, and yet have spans to erase."""
     access.require(actor, Right.MANAGE)
     ids = _ids_of(task_id, reference)
     found = reach.of(ids, "" if task_id else reference)
@@ -85,7 +85,8 @@ def erase(actor: AnyActor, task_ids: Sequence[str], reference: str = "") -> tupl
     found = reach.of(task_ids, reference)
     if obstacle := obstacles.to_erasure(found):
         raise Conflict(f"Nothing was erased. {obstacle}")
-    erased, pace = 0, Pace(_LEAST_ROUNDS)
+    erased = 0
+    pace = Pace(_LEAST_ROUNDS)
     try:
         for batch in _batches(Task.objects.filter(pk__in=found.task_ids), pace):
             with pace.batch(durable=True):
@@ -109,19 +110,22 @@ def _erase_on_request(actor: AnyActor, found: reach.Reach, erased_so_far: int) -
 
 
 def erase_old() -> None:
-    """Counted from midnight, so that SQLite's files need clearing once a day and not at every run."""
+    """Erase what is older than the retention period.
+
+    That is counted from midnight, so that SQLite's files need clearing once a day and not at every run.
+    """
     midnight = timezone.now().replace(hour=0, minute=0, second=0, microsecond=0)
     cutoff = midnight - timedelta(days=settings.RETENTION_DAYS)
-    erased, pace = 0, Pace(_LEAST_ROUNDS)
+    erased = 0
+    pace = Pace(_LEAST_ROUNDS)
     for batch in _batches(Task.objects.filter(obstacles.at_rest_since(cutoff)), pace):
         due = _due_among(batch, cutoff)
         if not due:
             continue
         with pace.batch():
             found = rows.lock(due)
-            if not obstacles.holds_up_retention(
-                found, cutoff
-            ):  # If one went on just now, the rest wait for the next run.
+            # If one of them went on just now, the rest wait for the next run.
+            if not obstacles.holds_up_retention(found, cutoff):
                 # Other conversations' parts of these tasks' traces are as old, and go too.
                 found.digests.update(Spans.objects.filter(task__in=found.task_ids).values_list("trace", flat=True))
                 erased += rows.erase(found, SYSTEM, "retention")
@@ -133,12 +137,17 @@ def _due_among(task_ids: list[str], cutoff: datetime) -> list[str]:
     """Halve the batch until whatever must wait stands alone. This only reads, so it holds up no write."""
     if not obstacles.holds_up_retention(reach.of(task_ids), cutoff):
         return task_ids
+    if len(task_ids) <= 1:
+        return []
     half = len(task_ids) // 2
-    return _due_among(task_ids[:half], cutoff) + _due_among(task_ids[half:], cutoff) if half else []
+    return _due_among(task_ids[:half], cutoff) + _due_among(task_ids[half:], cutoff)
 
 
 def _batches(tasks: QuerySet[Task], pace: Pace) -> Iterable[list[str]]:
-    """Ids, the newest first. A task takes its forks with it, so that leaves few to a task that has thousands."""
+    """Yield the ids in batches, the newest first.
+
+    A task takes its forks with it, and they are newer. So in this order few are left for a task that has thousands.
+    """
     left = deque(tasks.filter(erased_at=None).order_by("-pk").values_list("pk", "requests"))
     while left:
         batch, rounds = [], 0
@@ -156,7 +165,7 @@ def _document(task: Task) -> dict[str, Any]:
         "id": task.pk,
         "agent": task.agent,
         "fork_of": task.parent_id,
-        "requester": task.requester and task.requester.username,
+        "requester": task.requester.username if task.requester else None,
         "status": task.status,
         "created_at": stamp(task.created_at),
         "erased_at": stamp(task.erased_at),
@@ -182,13 +191,14 @@ def _entry(entry: Message | Round) -> dict[str, Any]:
 
 
 def _call(proposal: Proposal) -> dict[str, Any]:
-    result, operation = result_of(proposal), operation_of(proposal)
+    result = result_of(proposal)
+    operation = operation_of(proposal)
     return {
         "tool": proposal.tool,
         "arguments": proposal.arguments or "",
-        "outcome": result and result.outcome,
-        "result": result and result.text,
-        "operation": operation and _operation(operation),
+        "outcome": result.outcome if result else None,
+        "result": result.text if result else None,
+        "operation": _operation(operation) if operation else None,
     }
 
 

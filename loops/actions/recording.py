@@ -39,18 +39,20 @@ def find_caller(actor: Actor, agent_name: str) -> Caller:
 
 
 def owns(caller: Caller, named: provider_ids.Named, *, patient: bool) -> bool:
-    """Refuse a request that names what the provider keeps for somebody else.
+    """Return True if all that the request names at the provider is this account's, and refuse it if any is another's.
 
-    False: an id is not known yet, though another process may be about to store it. Only if `patient`.
+    An id that is not known yet is refused too, unless the caller is `patient`. Then this returns False, since another
+    process may be about to store it.
     """
     is_anothers, is_unknown = provider_ids.owners(named, caller.account)
     if is_anothers:
         raise access.OutOfTeam(_NO_SUCH_RESPONSE)
-    if is_unknown and not patient:
+    if is_unknown:
+        if patient:
+            return False
         raise NotFound(_NO_SUCH_RESPONSE)
-    if not is_unknown:
-        provider_ids.claim_conversations(named, caller.account)
-    return not is_unknown
+    provider_ids.claim_conversations(named, caller.account)
+    return True
 
 
 def read_request(caller: Caller, path: str, body: bytes) -> Request:
@@ -70,7 +72,7 @@ def begin(caller: Caller, request: Request, session: str, at: datetime, *, patie
 
 
 def finish(caller: Caller, request: Request, begun: exchanges.Begun | None, ending: Ending) -> None:
-    """`begun` is None if the request could not be recorded. Its reply is this account's all the same."""
+    """Store the reply. `begun` is None if the request could not be recorded, and then only the reply's ids are kept."""
     reply = read_reply(request, ending)
     try:
         if begun:
@@ -81,7 +83,7 @@ def finish(caller: Caller, request: Request, begun: exchanges.Begun | None, endi
 
 
 def accept_spans(actor: Actor, received: list[otlp.Received], named_team: str) -> None:
-    """All or none. When it returns, they are on disk."""
+    """Store all of the spans or none. When this returns, they are on disk."""
     access.require_caller(actor, actor.only_agent)
     by_service: dict[str, list[otlp.Received]] = defaultdict(list)
     for each in received:
@@ -97,7 +99,7 @@ def accept_spans(actor: Actor, received: list[otlp.Received], named_team: str) -
 
 
 def require_room_for_spans(actor: Actor) -> None:
-    """Ask before the body is read."""
+    """Refuse while too many of the account's spans wait for a worker. Ask before the body is read."""
     access.require_caller(actor, actor.only_agent)
     count, size = spans.backlog(actor.account.pk)
     if count >= MOST_WAITING_SPANS or size >= MOST_WAITING_BYTES:

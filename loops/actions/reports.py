@@ -25,7 +25,7 @@ class History(NamedTuple):
 
 
 def add_messages(actor: Actor, agent_name: str, session_name: str, reported: Any) -> Task | None:
-    """Returns the session, or None if this account has none of that name."""
+    """Store what is new in the reported conversation. Return the session, or None if this account has none so named."""
     agent = access.find_external_agent(actor, agent_name)
     found = Task.objects.session(Origin.GATE, actor.account, agent.name, session_name)
     if found is None or not actor.account.works_for(found.team):
@@ -54,7 +54,10 @@ def read_history(reported: Any) -> History:
 
 
 def note_unrecorded(account: Account, agent_name: str, session_name: str, turns: Sequence[transcripts.Turn]) -> None:
-    """A request was not recorded, for a limit. If the customer says something new in it, approvals cannot stand."""
+    """Tell the session of a request that a limit kept from being recorded.
+
+    If the customer says something new in it, the approvals that were given before cannot stand.
+    """
     found = Task.objects.session(Origin.GATE, account, agent_name, session_name)
     if found is None:
         return
@@ -65,14 +68,17 @@ def note_unrecorded(account: Account, agent_name: str, session_name: str, turns:
 
 
 def hear(session: Task, history: History, *, may_be_old: bool) -> conversation.Report:
-    """Store what is new in it. Call it with the session locked, in the transaction that stores a call."""
+    """Store what is new in the history. Call this with the session locked, in the transaction that stores a call."""
     report = _read(session, history, may_be_old=may_be_old)
     _store(session, report)
     return report
 
 
 def hear_without_call(session: Task, history: History, *, may_be_old: bool) -> None:
-    """Call it with the session locked. Only the customer's words are worth continuing it for, if it has ended."""
+    """Store what is new in the history, but only if the customer has said something. Call this with the session locked.
+
+    The agent's own words are not worth continuing a session for.
+    """
     report = _read(session, history, may_be_old=may_be_old)
     if not any(message.role == "user" for message in report.new):
         return
@@ -106,14 +112,17 @@ def _said_in(turns: Sequence[transcripts.Turn]) -> list[Turn]:
 
 
 def _words_of(turn: transcripts.Turn) -> str:
-    """A customer who sends only a photo has said something too."""
+    """Return the turn's text, or words in its place: a customer who sends only a photo has said something too."""
     first = turn.messages[0]
     is_wordless = turn.role == "user" and first.extras and not (first.results or turn.text.strip())
     return _NO_WORDS if is_wordless else turn.text
 
 
 def _id_of(turn: transcripts.Turn) -> str:
-    """LangChain keeps a message's id one level down when it writes one out."""
+    """Return the message's id, if it has one. LangChain keeps it one level down when it writes a message out."""
     entry = mapping(turn.messages[0].raw)
     places = (entry, mapping(entry.get("kwargs")), mapping(entry.get("data")))
-    return next((found for place in places if (found := string(place.get("id")))), "")
+    for place in places:
+        if found := string(place.get("id")):
+            return found
+    return ""

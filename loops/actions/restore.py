@@ -11,13 +11,18 @@ from loops.runner.writes import outcomes, restore_guard
 
 
 def recover(*, keep_pending: bool = False) -> int:
-    """No server or worker may be running. Returns how many operations became unknown; running it twice is harmless."""
+    """Make unknown every write that may have run since the backup, and return how many those are.
+
+    No server or worker may be running. To do this twice is harmless.
+    """
     with writing():
         restore_guard.pause_until_restored("A restore of this database was begun, and has not finished.")
         WriteSwitch.objects.update(restored_at=timezone.now())
         WorkerHeartbeat.objects.all().delete()
         audit.record("database.restore", SYSTEM, kept_pending=keep_pending)
-    states = [State.APPROVED, State.DISPATCHED, *([] if keep_pending else [State.PENDING])]
+    states = [State.APPROVED, State.DISPATCHED]
+    if not keep_pending:
+        states.append(State.PENDING)
     under_way = list(Task.objects.filter(status__in=UNDER_WAY).values_list("pk", flat=True))
     doubted = sum(_recover_task(task_id, states) for task_id in under_way)
     with writing():

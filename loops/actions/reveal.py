@@ -11,7 +11,7 @@ from loops.models.db import writing
 
 
 def may_reveal(account: Account, task: Task) -> bool:
-    """A developer may; an approver may while there is something in the task to decide."""
+    """A developer may reveal a task. An approver may do so while there is something in it to decide."""
     if account.may(Right.DEBUG) and account.works_for(task.team):
         return True
     return task.operations.decidable_by(account).filter(state__in=[State.PENDING, State.UNKNOWN]).exists()
@@ -26,7 +26,8 @@ def shown_to(actor: Actor, task: Task, *, reveal: bool) -> AbstractContextManage
     """Make a page or document inside this block. With `reveal`, it gets the real text of this one task."""
     if not reveal:
         return masks.showing()
-    is_allowed, is_hiding = may_reveal(actor.account, task), hides_something(task)
+    is_allowed = may_reveal(actor.account, task)
+    is_hiding = hides_something(task)
     if not is_allowed and is_hiding:
         raise Forbidden("Only a developer, or an approver who has a decision to make here, may reveal this.")
     if not is_allowed:  # There seems to be nothing to reveal. Whatever a guess finds all the same stays hidden.

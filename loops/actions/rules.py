@@ -9,7 +9,7 @@ from loops.models.db import writing
 
 
 def blank(actor: Actor, digest: str) -> None:
-    """The log keeps the digest, and so still shows when the rules changed."""
+    """Empty this version's text. The log keeps its digest, and so still shows when the rules changed."""
     access.require(actor, Right.MANAGE)
     version = RulesVersion.objects.filter(pk=digest if digest.isalnum() else "")
     with writing():

@@ -14,25 +14,32 @@ from loops.runner.writes import outcomes
 
 
 def settle(actor: Actor, operation_id: str, happened: bool, evidence: str) -> Operation:
+    """Record a person's finding on whether an unknown or accepted write happened."""
     with changing(find_decidable(actor, operation_id)) as operation:
         review = Review(operation)
         if blocker := review.settlement_blocker(actor.account):
             raise Forbidden(blocker)
         if operation.state not in UNSETTLED:
             raise Conflict(f"Only an unknown or accepted outcome can be settled. {what_became_of(operation)}")
-        if not happened and (blocker := review.denial_blocker(actor.account)):
+        blocker = None if happened else review.denial_blocker(actor.account)
+        if blocker:
             raise Forbidden(blocker)
         require_text("evidence", evidence, MAX_NOTE)
-        if not happened and operation.is_still_running:
-            raise Conflict(
-                f"The tool is still running on the worker {operation.running_on}, so the write may yet happen. "
-                "Wait for its result, or have that worker restarted, which ends it."
-            )
-        if not happened and (until := operation.may_arrive_until):
-            seconds = math.ceil((until - timezone.now()).total_seconds())
-            raise Conflict(f"The write may still be on its way. Look again in {seconds} s before you say it is not.")
+        if not happened:
+            _require_it_cannot_still_happen(operation)
         outcomes.settle(operation, actor, happened, evidence)
     return operation
+
+
+def _require_it_cannot_still_happen(operation: Operation) -> None:
+    if operation.is_still_running:
+        raise Conflict(
+            f"The tool is still running on the worker {operation.running_on}, so the write may yet happen. "
+            "Wait for its result, or have that worker restarted, which ends it."
+        )
+    if until := operation.may_arrive_until:
+        seconds = math.ceil((until - timezone.now()).total_seconds())
+        raise Conflict(f"The write may still be on its way. Look again in {seconds} s before you say it is not.")
 
 
 def check(actor: Actor, operation_id: str) -> Operation:
@@ -52,10 +59,9 @@ def acknowledge(actor: Actor, operation_id: str, note: str) -> Operation:
     """Take a late failure or a contradiction out of the inbox, saying what was done about it."""
     with changing(find_decidable(actor, operation_id)) as operation:
         if not operation.is_unacknowledged:
-            done = operation.acknowledged_at is not None
-            raise Conflict(
-                "This was already acknowledged." if done else "There is no late failure or contradiction here."
-            )
+            if operation.acknowledged_at is not None:
+                raise Conflict("This was already acknowledged.")
+            raise Conflict("There is no late failure or contradiction here.")
         require_text("note", note, MAX_NOTE)
         outcomes.acknowledge(operation, actor, note)
     return operation

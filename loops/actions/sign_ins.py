@@ -1,4 +1,4 @@
-"""Reach into people's stored sessions."""
+"""Change the stored browser sessions of people who are signed in."""
 
 from django.contrib.auth import SESSION_KEY
 from django.contrib.messages.storage.session import SessionStorage
@@ -9,12 +9,13 @@ from loops.models import Account
 
 
 def end_all(account: Account) -> None:
-    own = [s.pk for s in Session.objects.iterator() if s.get_decoded().get(SESSION_KEY) == str(account.pk)]
+    """Sign the account out everywhere."""
+    own = [each.pk for each in Session.objects.iterator() if each.get_decoded().get(SESSION_KEY) == str(account.pk)]
     Session.objects.filter(pk__in=own).delete()
 
 
 def drop_messages() -> None:
-    """A message that waits for its page may quote a task."""
+    """Drop the notices that wait to be shown on a page, since one may quote a task that was erased."""
     for session in Session.objects.iterator():
         data = session.get_decoded()
         if data.pop(SessionStorage.session_key, None):

@@ -28,7 +28,7 @@ def columns_of(actor: AnyActor, content: bytes) -> list[str]:
 
 def check(actor: AnyActor, content: bytes, options: Options) -> Report:
     access.require(actor, Right.AUDIT)
-    _require_sense(options)
+    _check_options(options)
     try:
         report = checking.check(content, options)
     except Unreadable as error:
@@ -41,7 +41,7 @@ def check(actor: AnyActor, content: bytes, options: Options) -> Report:
 
 
 def known_writes() -> list[str]:
-    """The write tools that are served, and those that have operations."""
+    """Return the names of the write tools that are served, and of those that have operations."""
     used = Operation.objects.values_list("state", "tool").distinct()  # An index begins with these two.
     return sorted({*served_writes(), *(tool for _, tool in used)})
 
@@ -51,7 +51,7 @@ def served_writes() -> list[str]:
     return sorted({tool.name for tool in tools if isinstance(tool, WriteTool)})
 
 
-def _require_sense(options: Options) -> None:
+def _check_options(options: Options) -> None:
     if options.since > options.until:
         raise Invalid("The period ends before it starts.")
     if options.decimal and options.decimal not in amounts.MARKS:
@@ -66,7 +66,7 @@ def _require_sense(options: Options) -> None:
 
 
 def _require_tools(tools: Sequence[str]) -> None:
-    """Under a misspelt name no write could be missing, and the check might pass."""
+    """Refuse a name that no write has. Under a misspelt one no write could be missing, so the check might pass."""
     if not tools:
         raise Invalid("Name at least one tool.")
     for tool in tools:

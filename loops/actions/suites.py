@@ -48,7 +48,7 @@ def visible(actor: AnyActor, rows: QuerySet[Any], team_field: str = "team") -> Q
 
 
 def find_one(actor: AnyActor, rows: QuerySet[Any], pk: int, team_field: str = "team") -> Any:
-    """A suite, a case or a run."""
+    """Find a suite, a case or a run among the rows that the actor's teams may see."""
     found: Model | None = visible(actor, rows, team_field).filter(pk=pk).first()
     if found is None:
         kind = access.OutOfTeam if rows.filter(pk=pk).exists() else NotFound
@@ -65,9 +65,11 @@ def find_case(actor: AnyActor, case_id: int) -> Case:
 
 
 def named(actor: AnyActor, name: str) -> Suite:
-    """`name` may be TEAM/NAME, and must be where two teams use one name."""
+    """Find a suite by its name. That may be TEAM/NAME, and must be where two teams use one name."""
     suites = list(visible(actor, Suite.objects.order_by("team", "name")))
-    found = [suite for suite in suites if str(suite) == name] or [suite for suite in suites if suite.name == name]
+    found = [suite for suite in suites if str(suite) == name]
+    if not found:
+        found = [suite for suite in suites if suite.name == name]
     if len(found) > 1:
         raise Invalid(f"Several teams have a suite {name!r}. Name one of: {', '.join(map(str, found))}.")
     if not found:
@@ -98,8 +100,9 @@ def delete(actor: AnyActor, suite_id: int) -> None:
 
 
 def add(actor: AnyActor, suite_id: int, task_ids: Sequence[str], turns: Container[int] | None = None) -> Added:
-    """Every case of these tasks, or only those turns. A suite holds its own team's tasks, and those of no team."""
-    suite, added = find(actor, suite_id), Added()
+    """Add every case of these tasks, or only those turns. A suite holds its own team's tasks, and those of no team."""
+    suite = find(actor, suite_id)
+    added = Added()
     access.require(actor, Right.DEBUG, suite.team)
     if len(task_ids) > MAX_TASKS_AT_ONCE:
         raise Invalid(f"At most {MAX_TASKS_AT_ONCE} tasks can be added at once.")
@@ -116,7 +119,7 @@ def add(actor: AnyActor, suite_id: int, task_ids: Sequence[str], turns: Containe
 def create_with(
     actor: AnyActor, name: str, team: str, task_ids: Sequence[str], turns: Container[int] | None = None
 ) -> tuple[Suite, Added]:
-    """A new suite with these cases. If there are none, no suite is left behind to hold the name."""
+    """Make a new suite with these cases. If there are none, no suite is left behind to hold the name."""
     suite = create(actor, name, team)
     try:
         added = add(actor, suite.pk, task_ids, turns)
@@ -129,12 +132,16 @@ def create_with(
 
 
 def _store(suite: Suite, cases: list[Case], added: Added) -> None:
-    """The cases are of one task. The suite may hold their turns from a gate session whose recording came later."""
+    """Store those of one task's cases that the suite lacks.
+
+    It may hold the same turns from another task of the conversation, such as a gate session whose recording came later.
+    """
     with tasks.locked(cases[0].task_id) as task:
         if task.erased_at:
             return
         there = set(suite.cases.filter(task__in=tasks_of(task)).values_list("turn", flat=True))
-        new, room = [case for case in cases if case.turn not in there], max(MAX_CASES - suite.cases.count(), 0)
+        new = [case for case in cases if case.turn not in there]
+        room = max(MAX_CASES - suite.cases.count(), 0)
         added.cases += len(Case.objects.bulk_create(new[:room]))
         added.already_there += len(cases) - len(new)
         added.is_full |= len(new) > room
@@ -169,7 +176,7 @@ def _changeable(actor: AnyActor, case_id: int) -> Case:
 
 
 def export(actor: AnyActor, suite_id: int) -> Iterator[str]:
-    """Lines for `countersign eval --file`, masked. Each task's export is on the record."""
+    """Return masked lines for `countersign eval --file`. Each task's export is logged."""
     suite = find(actor, suite_id)
     access.require(actor, Right.DEBUG, suite.team)
     cases = list(suite.cases.select_related("task__setup").order_by("task_id", "turn"))
@@ -189,7 +196,7 @@ def _lines(cases: Iterable[Case]) -> Iterator[str]:
 
 
 def import_cases(data: bytes) -> list[Case]:
-    """Unsaved cases. Each line becomes an imported task, so this is for a database that is thrown away."""
+    """Return a file's cases, unsaved. Each line becomes an imported task, so use a database that is thrown away."""
     if len(data) > files.MAX_BYTES:
         raise TooLarge(f"it has more than {files.MAX_BYTES:,} bytes")
     try:
@@ -211,7 +218,8 @@ def _imported(line: files.Line, place: str) -> Case:
     turns = turns_of(Task.objects.get(pk=stored.task_id))
     if not turns or (line.turn or 0) > len(turns):
         raise Invalid(f"{place}: there is no turn {line.turn or 1}, since it has {len(turns)} user messages")
-    turn, correction = turns[(line.turn or len(turns)) - 1], line.expect.model_dump(exclude_unset=True)
+    turn = turns[line.turn - 1] if line.turn else turns[-1]
+    correction = line.expect.model_dump(exclude_unset=True)
     _require_meetable(line.expect, turn.task, place)
     if not turn.rounds:
         correction.setdefault("writes", [])
@@ -219,7 +227,11 @@ def _imported(line: files.Line, place: str) -> Case:
 
 
 def _require_meetable(expect: Expected, task: Task, place: str) -> None:
-    """What was exported held when it was saved. If the agent has changed since, its verdict says so, as on the page."""
+    """Refuse an expectation that a person wrote and that no agent could meet.
+
+    One that was exported could be met when it was saved. If the agent has changed since, its verdict says so, as on the
+    page.
+    """
     is_exported = "basis" in expect.model_fields_set
     for name, problem in corrections.problems_with(expect, task):
         if not is_exported or (name == "writes" and expect.basis == "developer"):

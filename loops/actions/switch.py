@@ -14,13 +14,16 @@ from loops.runner.writes import restore_guard
 
 
 def approved_writes() -> list[str]:
-    """The digests of those that a resume would send."""
+    """Return the digests of the writes that a resume would send."""
     return sorted(Operation.objects.filter(state=State.APPROVED).values_list("digest", flat=True))
 
 
 def set_paused(actor: AnyActor, paused: bool, *, counted: str | None = None) -> bool:
-    """Once a pause returns, nothing more is dispatched. False if the switch already stood so.
-    `counted` is the digest of the `approved_writes` that whoever resumes was told of."""
+    """Pause or resume, and return False if the switch already stood so. Once a pause returns, nothing more is
+    dispatched.
+
+    `counted` is the digest of the `approved_writes` that whoever resumes was told of.
+    """
     access.require(actor, Right.MANAGE)
     if not paused:
         restore_guard.check_at_start()

@@ -47,15 +47,20 @@ def start(
     on_behalf_of: str = "",
     attachments: Sequence[Upload] = (),
 ) -> Task:
-    """A task that the system starts has no requester."""
+    """Store a task with its prompt, and wake a worker. A task that the system starts has no requester.
+
+    If the same account has used this idempotency key before, the task that it started then is returned instead.
+    """
     access.require(actor, Right.START)
-    agent, account = access.find_agent(actor, agent_name), actor.account
+    agent = access.find_agent(actor, agent_name)
+    account = actor.account
     message = messages.composed("prompt", prompt, attachments)
     require_short("reference", reference, MAX_REFERENCE)
     check_url(url)
     context = {} if context is None else context
     given = context_text(context)  # What cannot be stored is refused before a hook sees it.
-    message.author, message.on_behalf_of = account, checked_on_behalf_of(on_behalf_of)
+    message.author = account
+    message.on_behalf_of = checked_on_behalf_of(on_behalf_of)
     task = Task(agent=agent.name, team=agent.team or "", requester=account, reference=reference, url=url)
     if isinstance(actor, Actor) and idempotency_key is not None:
         require_text("Idempotency-Key", idempotency_key, MAX_KEY)
@@ -64,8 +69,10 @@ def start(
         task.request_digest = digest([task.identity, agent_name, prompt, context, reference, url, *optional])
         if earlier := _started_before(actor, task):
             return earlier
-    task.context, task.given_context = trusted_context(actor, agent, context), given if agent.context else ""
-    task.title, task.setup = title_of(prompt) or "A picture", AgentSnapshot.of(agent)
+    task.context = trusted_context(actor, agent, context)
+    task.given_context = given if agent.context else ""
+    task.title = title_of(prompt) or "A picture"
+    task.setup = AgentSnapshot.of(agent)
     task.sensitive = DEFAULT.learn(agent.sensitive, task.context, task.given_context).dump()
     try:
         with writing():
@@ -73,9 +80,11 @@ def start(
                 limits.admit_task(account, task.team)
             task.save(force_insert=True)
             messages.open_with(task, message, attachments)
-    except IntegrityError:
-        if isinstance(actor, Actor) and task.identity and (earlier := _started_before(actor, task)):
-            return earlier
+    except IntegrityError:  # Two requests with the same key came at once, and the other was first.
+        if isinstance(actor, Actor) and task.identity:
+            earlier = _started_before(actor, task)
+            if earlier:
+                return earlier
         raise
     log.info("task=%s agent=%s started by=%s", task.pk, task.agent, account)
     return task
@@ -92,9 +101,9 @@ def follow_up(
     idempotency_key: str | None = None,
     on_behalf_of: str = "",
 ) -> Task:
-    """The same account's same key in the same task says nothing a second time."""
+    """Add a message to a task. One whose idempotency key this account has used in this task is not added again."""
     found = find_steerable(actor, task_id)
-    messages.require_sense(role, if_busy)
+    messages.check_options(role, if_busy)
     on_behalf_of = checked_on_behalf_of(on_behalf_of)
     if idempotency_key is not None:
         require_text("Idempotency-Key", idempotency_key, MAX_KEY)
@@ -105,7 +114,8 @@ def follow_up(
         require_text("content", content, messages.MAX_MESSAGE)
     with messages.noting_refusal(task_id, Invalid, TooLarge):
         message = messages.composed("content", content, attachments, role)
-    message.author, message.on_behalf_of = actor.account, on_behalf_of
+    message.author = actor.account
+    message.on_behalf_of = on_behalf_of
     if idempotency_key is not None:
         message.identity = digest([actor.account.pk, task_id, idempotency_key])
         message.request_digest = _request_digest(message, if_busy)
@@ -131,7 +141,7 @@ def retry(actor: Actor, task_id: str) -> Task:
 
 
 def cancel(actor: Actor, task_id: str) -> Task:
-    """A task that has already ended stays as it is."""
+    """Stop the task. One that has already ended stays as it is."""
     find_steerable(actor, task_id)
     with tasks.locked(task_id) as task:
         if task.is_under_way:
@@ -143,6 +153,7 @@ def cancel(actor: Actor, task_id: str) -> Task:
 
 
 def find_steerable(actor: Actor, task_id: str) -> Task:
+    """Find a task that this account may continue, retry or cancel."""
     task = access.find_task(actor, task_id)
     access.require(actor, Right.DEBUG if task.is_fork else Right.START, task.team)
     return task
@@ -161,8 +172,9 @@ def _require_content(task: Task) -> None:
 
 
 def checked_on_behalf_of(name: str) -> str:
-    """It need not be an account's name. Then it is kept, and marked as unknown wherever it is shown."""
-    require_short("on_behalf_of", name := name.strip(), MAX_NAME)
+    """Check the name's form. A name that no account has is kept, and marked as unknown wherever it is shown."""
+    name = name.strip()
+    require_short("on_behalf_of", name, MAX_NAME)
     if not name.isprintable():
         problem = "must be an account's name, with no control or invisible characters."
         raise Invalid(f"on_behalf_of {problem}", fields={"on_behalf_of": f"This {problem}"})
@@ -170,9 +182,12 @@ def checked_on_behalf_of(name: str) -> str:
 
 
 def _require_same_team(task: Task) -> None:
-    """A fork may have its parent's team, where its agent has none."""
     agent = agent_registry.agents().get(task.agent)
-    if agent and (agent.team or "") != task.team and not (task.is_fork and not agent.team):
+    if agent is None:
+        return
+    if task.is_fork and not agent.team:  # Such a fork has its parent's team.
+        return
+    if (agent.team or "") != task.team:
         raise Conflict(f"The agent {task.agent} has changed team since this task began. Start a new task.")
 
 
@@ -195,11 +210,14 @@ def _request_digest(message: Message, if_busy: str) -> str:
 
 def _was_said_before(task: Task, message: Message, if_busy: str) -> bool:
     earlier = task.messages.filter(identity=message.identity).first() if message.identity else None
+    if earlier is None:
+        return False
     # Once a message has been taken, it makes no difference whether its sender would have had it queued or rejected.
-    alike = ["interrupt"] if if_busy == "interrupt" else ["queue", "reject"]
-    if earlier and not task.erased_at and earlier.request_digest not in [_request_digest(message, w) for w in alike]:
+    equal_options = ["interrupt"] if if_busy == "interrupt" else ["queue", "reject"]
+    equal_digests = [_request_digest(message, option) for option in equal_options]
+    if not task.erased_at and earlier.request_digest not in equal_digests:
         raise Conflict("This Idempotency-Key was already used with another body.")
-    return earlier is not None
+    return True
 
 
 def _started_before(actor: Actor, task: Task) -> Task | None:
@@ -233,6 +251,7 @@ def context_text(context: Any) -> str:
 
 
 def trusted_context(actor: AnyActor, agent: AnyAgent, given: dict[str, Any]) -> str:
+    """Return the context that tools are given, as JSON text: what the agent's hook makes of `given`, if it has one."""
     hook = agent.context
     if hook is None:
         return context_text(given)

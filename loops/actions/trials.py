@@ -37,12 +37,13 @@ class _Overtaken(Exception):
     """Another process has started this trial, or has given it up."""
 
 
-def hold_until() -> datetime:
+def lease_end() -> datetime:
+    """A process has a lease on a run while it tends it. The column `tended_until` says when that runs out."""
     return timezone.now() + timedelta(seconds=settings.LEASE_SECONDS)
 
 
 def tend_all() -> None:
-    """One step of each run that no other process has in hand. With no run it costs one read of an empty index."""
+    """Take one step of each run that no other process is tending. With no run, it costs one read of an empty index."""
     for run in Run.objects.filter(ended_at=None, tended_until__lte=timezone.now()).order_by("pk"):
         agent = agent_registry.model_agents().get(run.agent)
         if run.runs_on:
@@ -56,7 +57,7 @@ def tend_all() -> None:
 def _take_a_step(run: Run, agent: Agent) -> None:
     this = Run.objects.filter(pk=run.pk)
     with writing():
-        if not this.filter(tended_until=run.tended_until).update(tended_until=hold_until()):
+        if not this.filter(tended_until=run.tended_until).update(tended_until=lease_end()):
             return
     try:
         tend(run, agent)
@@ -66,16 +67,18 @@ def _take_a_step(run: Run, agent: Agent) -> None:
 
 
 def keep_in_hand(run: Run) -> None:
-    """A command calls this while it lives. Once it has not for a lease's length, a worker ends its run."""
+    """Renew a command's lease on its run. If the command dies, the lease runs out and a worker ends the run."""
     with writing():
-        Run.objects.filter(pk=run.pk).update(tended_until=hold_until())
+        Run.objects.filter(pk=run.pk).update(tended_until=lease_end())
 
 
 def tend(run: Run, agent: Agent) -> None:
     run.refresh_from_db()
-    if not run.stopped_because and (setup := AgentSnapshot.of(agent)).pk != run.setup_id:
+    setup = None if run.stopped_because else AgentSnapshot.of(agent)
+    if setup and setup.pk != run.setup_id:
         if run.trials.exclude(fork=None).exists():
-            return give_up(run, agent, _AGENT_CHANGED)
+            give_up(run, agent, _AGENT_CHANGED)
+            return
         with writing():  # The version that counts is the workers', which the web process need not have.
             run.setup = setup
             run.save(update_fields=["setup"])
@@ -84,7 +87,7 @@ def tend(run: Run, agent: Agent) -> None:
         _start_no_more(run, spending.CAP_REACHED)  # A request that is paid for may still bring its answer.
     if not run.stopped_because:
         _start_next(run, agent)
-    return _end_if_done(run)
+    _end_if_done(run)
 
 
 def give_up(run: Run, agent: Agent | None, why: str, actor: AnyActor = SYSTEM) -> None:
@@ -106,14 +109,20 @@ def _start_no_more(run: Run, why: str) -> None:
 
 
 def _start_next(run: Run, agent: Agent) -> None:
-    """The tries of one case go one after another, so that the later ones find the provider's cache warm."""
+    """Fork the next trials that there is room for.
+
+    The tries of one case go one after another, so that the later ones find the provider's cache warm.
+    """
     under_way = Trial.objects.filter(verdict="", fork__isnull=False)
     sharing = Run.objects.filter(ended_at=None, runs_on=run.runs_on).count() or 1
     most = spending.affordable(run, max(settings.EVAL_CASES_AT_ONCE // sharing, 1))
     room = min(most - under_way.filter(run=run).count(), _STARTED_AT_ONCE)
     waiting = run.trials.filter(verdict="", fork=None).exclude(Exists(under_way.filter(run=run, case=OuterRef("case"))))
     next_up = waiting.select_related("case__task", "case__message").order_by("pk")[: max(room, 0) * run.repeat]
-    for trial in list({trial.case_id: trial for trial in reversed(next_up)}.values())[::-1][:room]:
+    first_of_each_case: dict[int, Trial] = {}
+    for trial in next_up:
+        first_of_each_case.setdefault(trial.case_id, trial)
+    for trial in list(first_of_each_case.values())[:room]:
         pacing.let_live_work_pass()
         try:
             _fork(run, agent, trial)
@@ -157,13 +166,13 @@ def _differences(run: Run, agent: Agent | None, trial: Trial, fork: Task) -> lis
     if agent is None or fork.setup_id != run.setup_id:
         return not_judged(run.stopped_because or _AGENT_CHANGED)
     turn = turn_of(trial.case)
-    if not (turn and (wanted := expected(turn, agent, trial.case.corrected))):
+    wanted = expected(turn, agent, trial.case.corrected) if turn else None
+    if not wanted:
         return not_judged("The record no longer says what this turn should write.")
     own = list(fork.rounds.filter(number__gt=fork.forked_after or 0).order_by("number"))
     attach_proposals(own, fork.proposals.filter(round__in=own).select_related("result"))
-    mask = masks.mask_of(fork).learn(
-        (), jsontext.dumps(wanted.model_dump())
-    )  # A correction may hold values of its own.
+    # A correction may hold secrets of its own.
+    mask = masks.mask_of(fork).learn((), jsontext.dumps(wanted.model_dump()))
     return verdicts.judge(wanted, fork, own, agent, mask)
 
 
@@ -171,7 +180,8 @@ def _record(run: Run, trial: Trial, found: list[Difference]) -> None:
     with writing():
         totals = Run.objects.select_for_update(no_key=True).get(pk=run.pk)
         judged = Trial.objects.filter(pk=trial.pk, verdict="", fork=trial.fork_id).update(**_columns(found))
-        if judged and (fork := trial.fork):
+        fork = trial.fork
+        if judged and fork:
             run.tokens = totals.tokens + fork.tokens
             run.cost_text = totals.cost_text if fork.cost is None else str((totals.cost or 0) + fork.cost)
             run.save(update_fields=["tokens", "cost_text"])

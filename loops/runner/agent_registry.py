@@ -20,12 +20,12 @@ class Rules(NamedTuple):
 
 @cache
 def agents() -> dict[str, AnyAgent]:
-    """Raises AgentsError."""
+    """Return the agents by name. The first call loads their file, and raises AgentsError if it is faulty."""
     return load_agents(settings.AGENTS) if settings.AGENTS else {}
 
 
 def model_agents() -> dict[str, Agent]:
-    """Those whose loop runs here. An external agent has no model."""
+    """Return the agents whose loop runs here. An external agent has no model."""
     return {name: agent for name, agent in agents().items() if isinstance(agent, Agent)}
 
 
@@ -34,7 +34,7 @@ def rules() -> Rules:
 
 
 def record_rules() -> None:
-    """Call it when a process starts that will judge writes, before it judges any."""
+    """Put the present rules in the audit log. A process that judges writes calls this before it judges any."""
     history.record(rules().text)
 
 

@@ -1,4 +1,7 @@
-"""A thread cannot be stopped, so a tool that never returns keeps one for good. Past a limit it is given no more."""
+"""Count the calls of each tool that are still running after their timeout.
+
+A thread cannot be stopped, so a tool that never returns keeps one for good. Past a limit, it is given no more.
+"""
 
 import threading
 import time
@@ -24,14 +27,14 @@ def watch(tool: str, call: Future[Any], seconds: float) -> None:
 
 
 def tools() -> list[str]:
-    """Those that must not be called now."""
+    """Return the names of the tools that must not be called now."""
     with _lock:
         names = list(_deadlines)
     return [name for name in names if problem(name)]
 
 
 def problem(tool: str) -> str | None:
-    """Why the tool must not be called now."""
+    """Say why the tool must not be called now, or return None if it may be."""
     now = time.monotonic()
     with _lock:
         count = sum(deadline <= now for deadline in _deadlines[tool].values())

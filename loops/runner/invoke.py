@@ -1,4 +1,8 @@
-"""Run a user's function on a thread of its own. A thread cannot be stopped, so a timeout only ends our wait."""
+"""Run a user's tool or hook on a thread of its own, and say how it ended.
+
+A thread cannot be stopped, so a timeout only ends our wait. `hung` counts the calls that are still running after
+theirs.
+"""
 
 import asyncio
 import inspect
@@ -7,7 +11,7 @@ import threading
 import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -30,6 +34,8 @@ class Returned:
 
 @dataclass(frozen=True)
 class Declined:
+    """The function raised a ToolError, which says that it did nothing."""
+
     code: str
     message: str
 
@@ -49,16 +55,24 @@ Ending = Returned | Declined | Crashed | TimedOut
 
 
 def context_for(task: Task, deadline: datetime, operation: Operation | None = None) -> Context:
-    """Each call gets its own copy of the task's data, so no tool can change it for the next."""
-    return Context(
+    """Make the context that a tool is given. Each has its own copy of the task's data, so no tool can change it for the
+    next.
+    """
+    context = Context(
         user=task.requester.username if task.requester else "",
         data=json.loads(task.context),
         task_id=task.id,
         deadline=deadline,
-        operation_id=operation.id if operation else None,
-        dispatched_at=operation.dispatched_at if operation else None,
-        on_behalf_of=(operation or task).on_behalf_of or None,
-        reference=(operation.accepted_reference or None) if operation else None,
+        on_behalf_of=task.on_behalf_of or None,
+    )
+    if operation is None:
+        return context
+    return replace(
+        context,
+        operation_id=operation.id,
+        dispatched_at=operation.dispatched_at,
+        on_behalf_of=operation.on_behalf_of or None,
+        reference=operation.accepted_reference or None,
     )
 
 
@@ -89,8 +103,9 @@ def wait_for(future: Future[Ending], seconds: float) -> Ending:
 
 
 def call(function: Callable[[], Any], seconds: float, name: str = "") -> Ending:
-    """A function with a `name` is not called while too many of its earlier calls hang."""
-    if problem := name and hung.problem(name):
+    """Run the function and wait for it. One with a `name` is not called while too many of its earlier calls hang."""
+    problem = hung.problem(name) if name else None
+    if problem:
         return Crashed(problem)
     future = start(function)
     hung.watch(name, future, seconds)
@@ -100,7 +115,9 @@ def call(function: Callable[[], Any], seconds: float, name: str = "") -> Ending:
 def _ending_of(function: Callable[[], Any]) -> Ending:
     try:
         value = function()
-        return Returned(asyncio.run(_awaited(value)) if inspect.isawaitable(value) else value)
+        if inspect.isawaitable(value):
+            value = asyncio.run(_awaited(value))
+        return Returned(value)
     except ToolError as error:
         return Declined(error.code, shortened(error.message))
     except BaseException as error:  # sys.exit() in a tool is that tool's crash, too.

@@ -24,7 +24,7 @@ def may_be_on_its_way(error: BaseException) -> bool:
 
 
 def _causes(error: object, met: set[int]) -> Iterator[BaseException]:
-    """Also those that were hidden with `from None`, grouped, or passed on as an argument."""
+    """Yield the error and all behind it, even those hidden with `from None`, grouped, or passed as an argument."""
     if not isinstance(error, BaseException) or id(error) in met:
         return
     met.add(id(error))
@@ -39,6 +39,7 @@ def _is_lost_contact(error: BaseException) -> bool:
         return True
     holders = (error, vars(error).get("response"))
     statuses = [getattr(it, name, None) for it in holders for name in ("status_code", "status", "http_status", "code")]
-    if answered := [status for status in statuses if isinstance(status, int) and 400 <= status < 600]:
-        return answered[0] in _STATUSES
+    for status in statuses:
+        if isinstance(status, int) and 400 <= status < 600:
+            return status in _STATUSES
     return any(_NAMES.search(kind.__name__) for kind in type(error).__mro__)

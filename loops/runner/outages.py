@@ -1,4 +1,4 @@
-"""Tell whether the database can be written, and outlast the times when it cannot."""
+"""Tell whether the database can be written, and keep trying while it cannot."""
 
 import logging
 import shutil
@@ -18,7 +18,10 @@ _LEAST_FREE_BYTES = 1_000_000
 
 
 def problem(*, try_a_write: bool = False) -> str | None:
-    """Why the database cannot be used. Unless asked to, it writes only if a write of this process has failed."""
+    """Say why the database cannot be used, or return None if it can.
+
+    It tries a write only if it is asked to, or if a write of this process has failed.
+    """
     if _disk_is_full():
         return db.DISK_FULL
     try:
@@ -33,15 +36,20 @@ def problem(*, try_a_write: bool = False) -> str | None:
 
 
 def outlast(store: Callable[[], object], what: str) -> float:
-    """Call `store` until the database has taken it, for as long as this process lives. It must be safe to repeat,
-    because a commit can succeed and its answer be lost. Returns the seconds for which the database was away."""
-    began, last_cause = time.monotonic(), None
+    """Call `store` until the database has taken it, and return the seconds for which the database was away.
+
+    It keeps trying for as long as this process lives. `store` must be safe to repeat, because a commit can succeed and
+    its answer be lost.
+    """
+    began = time.monotonic()
+    last_cause = None
     while True:
         try:
             store()
             return time.monotonic() - began if last_cause else 0
         except db.CONNECTION_LOST as error:
-            if (cause := db.cause_of(error)) != last_cause:
+            cause = db.cause_of(error)
+            if cause != last_cause:
                 log.warning("%s waits until it can be stored. %s", what, cause)
             last_cause = cause
             connection.close()
@@ -56,6 +64,6 @@ def _disk_is_full() -> bool:
 
 
 def _write_and_undo() -> None:
-    """In one commit. A rollback would never reach the disk."""
+    """Add a row and delete it in one commit. A rollback would prove nothing, as it never reaches the disk."""
     with db.writing():
         WorkerHeartbeat.objects.create(name="", alive_until=timezone.now()).delete()

@@ -1,4 +1,4 @@
-"""Claim a task, and carry it on for as long as it has work."""
+"""Take a task's lease, and carry the task on for as long as it has work. Every Celery message ends up here."""
 
 import logging
 import traceback
@@ -28,22 +28,25 @@ log = logging.getLogger(__name__)
 
 
 def work(task_id: str) -> None:
-    """Carry a task on until it waits or ends. If it is not due, or is another worker's, nothing happens.
-    Then do the same for the tasks that stand in line for a thread."""
+    """Carry a task on until it waits or ends, and then do the same for the tasks that wait for a thread.
+
+    A task that is not due, or is another worker's, is left alone. So a doubled message does no harm.
+    """
     next_id: str | None = task_id
     while next_id and not leases.draining.is_set():
         try:
             work_on(leases.Lease(next_id))
             release_connection()
         except CONNECTION_LOST as error:  # The task is still due, or its lease will run out.
-            log.warning("task=%s was not claimed. %s", next_id, cause_of(error))
+            log.warning("task=%s was not taken. %s", next_id, cause_of(error))
             connection.close()
         finally:
             set_low_priority(False)
-        next_id = slots.next_in_line()
+        next_id = slots.next_waiting()
 
 
 def _with_its_next_write() -> QuerySet[Any]:
+    """Select a task that is due and free, with its next approved or unknown write if it has one."""
     unsettled = FilteredRelation("operations", condition=Q(operations__state__in=[State.APPROVED, State.UNKNOWN]))
     free = Task.objects.filter(pk=given(Task, "id"), holder="", due_at__isnull=False)
     columns = ("agent", "origin", "runs_on", "crashes", "write__state", "write__tool", "write__fingerprint")
@@ -59,28 +62,36 @@ def work_on(lease: leases.Lease) -> None:
     found = _FREE_TASK.first(id=task_id)
     if not found:
         return
-    agent, origin, runs_on, crashes, state, tool, fingerprint = found
+    agent, origin, runs_on, crashes, write_state, tool, fingerprint = found
     if agent not in agent_registry.agents():
         return
-    if state and (better := versions.better_worker(agent, tool, fingerprint)):
-        if settings.REDIS_URL:  # Without it, that worker's own sweeper finds the task.
+    better = versions.better_worker(agent, tool, fingerprint) if write_state else None
+    if better:
+        if settings.REDIS_URL:  # Without Redis, that worker's own sweeper finds the task.
             broker.send(task_id, versions.queue_of(better.tools))
     elif runs_on:  # A command runs it, on threads of its own.
-        _claim_and_drive(lease, None)
+        _lease_and_drive(lease, None)
     elif isolation.is_needed(crashes) and isolation.run_alone(task_id):
         return
     else:
-        lane = Lane.WRITE if state == State.APPROVED else Lane.BACKGROUND if origin in EVALS else Lane.LIVE
-        slot = Slot(task_id, agent, lane)
+        slot = Slot(task_id, agent, _lane_for(origin, write_state))
         with slots.taken(slot) as admitted:
             if admitted:
-                _claim_and_drive(lease, slot)
+                _lease_and_drive(lease, slot)
         if slot.lane == Lane.WRITE:
             urgency.end()
 
 
-def _claim_and_drive(lease: leases.Lease, slot: Slot | None) -> None:
-    task_id, agents, lane = lease.task_id, agent_registry.agents(), slot.lane if slot else Lane.LIVE
+def _lane_for(origin: str, write_state: str | None) -> Lane:
+    if write_state == State.APPROVED:
+        return Lane.WRITE
+    return Lane.BACKGROUND if origin in EVALS else Lane.LIVE
+
+
+def _lease_and_drive(lease: leases.Lease, slot: Slot | None) -> None:
+    task_id = lease.task_id
+    agents = agent_registry.agents()
+    lane = slot.lane if slot else Lane.LIVE
     release_connection()
     set_low_priority(lane != Lane.WRITE)
     if lane == Lane.WRITE:
@@ -103,6 +114,7 @@ def _hand_back(lease: leases.Lease) -> None:
 
 
 def _drive_or_give_up(run: Run) -> None:
+    """Give the task to its scheduler. An error in our own code stops the task, so that it cannot recur."""
     try:
         if run.task.is_session:
             drive_session(run)

@@ -1,4 +1,7 @@
-"""After the clock is set back, times that were stored before it lie in the future, and their tasks would sit still."""
+"""Recover from a clock that was set back.
+
+The times that were stored before then lie in the future, so their tasks would sit still until the clock caught up.
+"""
 
 import logging
 from datetime import timedelta
@@ -13,12 +16,11 @@ SKEW = timedelta(seconds=10)  # How far the clocks of two hosts may differ witho
 
 
 def catch_up() -> None:
-    """A task that was last changed in the future was changed by the old clock."""
+    """Bring forward the tasks that were last changed in the future, since the old clock must have changed them."""
     later = timezone.now() + SKEW
     for column in ("due_at", "lease_until"):
-        for task_id in list(
-            Task.objects.filter(updated_at__gt=later, **{f"{column}__gt": later}).values_list("pk", flat=True)
-        ):
+        ahead = Task.objects.filter(updated_at__gt=later).filter(**{f"{column}__gt": later})
+        for task_id in list(ahead.values_list("pk", flat=True)):
             with tasks.locked(task_id) as task:
                 if task.updated_at > later:
                     log.warning("task=%s is ahead of the clock, which must have been set back", task_id)

@@ -18,7 +18,7 @@ from loops.runner.scheduling import broker, isolation, leases, slots, sweeper, v
 from loops.worker import periodic
 
 log = logging.getLogger(__name__)
-_SPARE_THREADS = 8  # They read messages, and put tasks in line, while every slot is taken.
+_SPARE_THREADS = 8  # They read messages, and note which tasks wait, while every slot is taken.
 
 
 @broker.app.task(name=broker.WORK)
@@ -27,7 +27,7 @@ def work(task_id: str) -> None:
 
 
 class Worker:
-    """Runs on daemon threads, the same beside the web server as alone."""
+    """The worker runs on daemon threads, so it works the same beside the web server as alone."""
 
     def __init__(self) -> None:
         self._sweeper = sweeper.Sweeper()
@@ -54,8 +54,9 @@ class Worker:
             threading.Thread(target=_repeat, args=[job, seconds], name=job.__name__, daemon=True).start()
 
     def drain(self, seconds: float) -> None:
-        """Afterwards leave with os._exit: Celery's pool would wait for its threads."""
-        if settings.REDIS_URL and (consumer := self._celery.consumer).task_consumer:
+        """Hand every task back. Afterwards leave with os._exit, as Celery's pool would wait for its threads."""
+        if settings.REDIS_URL and self._celery.consumer.task_consumer:
+            consumer = self._celery.consumer
             consumer.call_soon(consumer.task_consumer.cancel)  # Leave new messages to the other workers.
         end = time.monotonic() + seconds
         busy = leases.drain(seconds) + isolation.wait_for_children(end - time.monotonic())
@@ -64,7 +65,7 @@ class Worker:
         self._sweeper.sign_off()
 
     def _consume(self) -> None:
-        """Celery reconnects by itself. If it gives up, the process must not live on looking healthy."""
+        """Run Celery, which reconnects by itself. If it gives up, stop the process, which must not look healthy."""
         try:
             self._celery.start()
         finally:

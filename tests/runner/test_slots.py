@@ -19,7 +19,7 @@ from tests.support.provider import answer, propose
 @pytest.fixture(autouse=True)
 def nobody_in_line():
     yield
-    slots._in_line.clear()
+    slots._waiting.clear()
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_background_work_gets_a_quarter_and_nothing_while_a_live_task_waits(engi
         with ExitStack() as live:
             assert fill(live, Lane.LIVE, "shop") == 12
     assert slots.room(Lane.BACKGROUND, "shop") == 0
-    assert [slots.next_in_line() for _ in range(3)] == ["shop12", "shop4", None]
+    assert [slots.next_waiting() for _ in range(3)] == ["shop12", "shop4", None]
 
 
 @pytest.mark.parametrize("limit", ["WORKER_THREADS", "AGENT_RUNNING_TASKS"])

@@ -1,6 +1,6 @@
 """Sessions: tasks whose calls come from an agent that runs elsewhere.
 
-`intake` stores a call, as the loop stores a model's reply. A worker then `drive`s the session, and runs each step
-through the same `reads` and `writes` as the loop does. `line` says whose turn it is, and `claims` lets the caller take
-the place of a tool's function.
+`intake` stores a call, as the loop stores a model's reply. `drive` is the scheduler. It runs each step as a `job`,
+through the same `reads` and `writes` as the loop. `send_order` says which approved write goes next, and `claims` lets
+the caller take the place of a tool's function.
 """

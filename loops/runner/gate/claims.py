@@ -1,7 +1,10 @@
-"""Writes that the caller runs itself.
+"""Writes that the caller runs itself: it claims one, runs it, and reports how it ended.
 
-A claim does not dispatch anything. It asks the session's worker to, so the checks, the lease and the conditional update
-are those of every other write. The claimant that stands when the dispatch commits is given the arguments.
+A claim does not dispatch anything. It only asks the session's worker to do so, so the checks, the lease and the
+conditional update are those of every other write. Whoever is the claimant when the dispatch commits is given the
+arguments.
+
+`ask`, `drop` and `hear_report` serve the caller's requests, with the task locked. The rest are the worker's steps.
 """
 
 import secrets
@@ -12,43 +15,48 @@ from loops.core.results import Acceptance, Result
 from loops.core.vocabulary import State
 from loops.models import GateCall, Operation, Task
 from loops.runner import invoke, tasks
-from loops.runner.gate.job import Job, Waits
+from loops.runner.gate.job import Job
 from loops.runner.invoke import Ending
+from loops.runner.run import Waiting
 from loops.runner.writes import operations, outcomes
 from loops.runner.writes.dispatch import Overtaken, dispatch, locked_if_unchanged
 
 _SECONDS_TO_START = 30  # For a worker to take the claim up. Its hooks get the tool's timeout on top.
-_LONGEST = 270
+_LONGEST_WAIT_SECONDS = 270
 
 
 def seconds_to_answer(operation: Operation) -> float:
-    return min(_SECONDS_TO_START + operation.timeout, _LONGEST)
+    return min(_SECONDS_TO_START + operation.timeout, _LONGEST_WAIT_SECONDS)
 
 
 def ask(task: Task, operation: Operation) -> str:
-    """With the task locked. It takes the place of a claim that still waits, since that one's caller may be gone."""
-    claimant, until = secrets.token_hex(16), invoke.in_seconds(seconds_to_answer(operation))
+    """Store a claim, wake the session's worker, and return the new claimant's id.
+
+    It replaces a claim that still waits, since that one's caller may be gone.
+    """
+    claimant = secrets.token_hex(16)
+    until = invoke.in_seconds(seconds_to_answer(operation))
     GateCall.objects.filter(proposal_id=operation.proposal_id).update(claimant=claimant, claim_until=until)
     tasks.resume(task)
     return claimant
 
 
 def drop(task: Task, **which: object) -> None:
-    """With the task locked. A claim that was granted stays."""
+    """Drop the session's waiting claims that match `which`. A claim that was granted stays."""
     waiting = GateCall.objects.filter(proposal__task=task, proposal__operation__dispatched_at=None, **which)
     if waiting.exclude(claimant="").update(claimant="", claim_until=None):
         tasks.resume(task)
 
 
 def answer(job: Job, operation: Operation) -> None:
-    """A claim has one try. If the write must wait, the caller is told so and claims again."""
-    with suppress(Waits, Overtaken):
+    """Try once to dispatch a claimed write. If it must wait, the claim is dropped, and the caller claims again."""
+    with suppress(Waiting, Overtaken):
         dispatch(job, operation)
     let_go(job, operation)
 
 
 def let_go(job: Job, operation: Operation) -> None:
-    """A write that nobody is claiming must not hold its subject."""
+    """Drop the write's claim, and its hold too: a write that nobody is claiming must not hold its subject."""
     with job.locked():
         current = operations.of_task(job.task, operation.pk)
         if current.state == State.APPROVED:
@@ -57,17 +65,20 @@ def let_go(job: Job, operation: Operation) -> None:
 
 
 def give_up_on(job: Job, operation: Operation) -> None:
+    """Make the outcome unknown, because the caller has not reported by the deadline."""
     with locked_if_unchanged(job, operation):
         outcomes.doubt(operation, f"The outside agent claimed it, and did not report within {operation.timeout:g} s.")
         tasks.resume(job.task)
 
 
 def hear_report(task: Task, operation: Operation, ending: Ending) -> bool:
-    """With the task locked. False if the report disagrees with one that the caller has made before.
+    """Record what the caller says came of its write. Return False if that disagrees with an earlier report.
 
-    A caller may say "unknown", then "accepted", and then how the write ended. It may leave out either of the first two.
+    A caller may say "unknown", then "accepted", and then how the write ended. It may leave out either of the first two,
+    and may repeat a report.
     """
-    call, setup = operation.proposal.gate, operation.proposal.round.setup
+    call = operation.proposal.gate
+    setup = operation.proposal.round.setup
     assert setup
     result = outcomes.result_of_ending(ending, setup.budget.result_bytes)
     if result is None:

@@ -1,9 +1,9 @@
-"""Store what a caller sends. Call these with the session's task locked."""
+"""Store what a caller sends. Each function that changes something needs the session's task locked."""
 
 from decimal import Decimal
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Model, Q, QuerySet
 
 from loops.core import results
 from loops.core.arguments import ArgumentError, parse_arguments
@@ -31,12 +31,15 @@ _OPEN_CALLS = Prepared(
 
 
 def open_calls(task_id: str) -> list[Proposal]:
+    """Return the session's calls that have no result yet, oldest first."""
     return _OPEN_CALLS.all(task=task_id)
 
 
 def refusal_of(agent: ExternalAgent, tool: str, arguments: str) -> Result | None:
-    """It runs the tool's validators, so ask before the task is locked."""
-    if (size := byte_size(arguments)) > (limit := agent.budget.argument_bytes):
+    """Return the call's refusal, if it has one. This runs the tool's validators, so ask before the task is locked."""
+    size = byte_size(arguments)
+    limit = agent.budget.argument_bytes
+    if size > limit:
         return results.refusal(Code.INVALID_ARGUMENTS, f"The arguments have {size} bytes, and the limit is {limit}.")
     screened = screen(agent, tool, arguments)
     return screened if isinstance(screened, Result) else None
@@ -56,13 +59,20 @@ def add(task: Task, agent: ExternalAgent, setup: AgentSnapshot, call: GateCall, 
     proposal = call.proposal
     tool = agent.tools.get(proposal.tool)
     round_ = Round(task=task, number=task.requests + 1, setup=setup, finish_reason="tool_calls")
-    proposal.task, proposal.round, proposal.position, proposal.kind = task, round_, 0, tool.kind if tool else ""
+    proposal.task = task
+    proposal.round = round_
+    proposal.position = 0
+    proposal.kind = tool.kind if tool else ""
     twins: list[GateCall] = []
     if isinstance(tool, WriteTool) and refusal is None:
         call.open_writes = [each.pk for each in open_calls(task.pk) if each.kind == "write"]
-        twins = [] if tool.subject and not tool.repeatable else list(_twins(task, call))
+        if tool.repeatable or not tool.subject:  # Otherwise its subject shows whether it is a repeat.
+            twins = list(_twins(task, call))
         call.twins = [twin.proposal_id for twin in twins]
-    insert([round_, proposal, call, *([ToolResult.of(proposal, refusal)] if refusal else [])])
+    rows: list[Model] = [round_, proposal, call]
+    if refusal:
+        rows.append(ToolResult.of(proposal, refusal))
+    insert(rows)
     for twin in twins:
         twin.twins.append(proposal.pk)
     if twins:
@@ -73,34 +83,39 @@ def add(task: Task, agent: ExternalAgent, setup: AgentSnapshot, call: GateCall, 
 
 
 def unfinished_writes(task: Task) -> QuerySet[GateCall]:
-    """Those that are open, or that were put up for approval and whose end the caller has not heard of."""
+    """Select the writes that are open, or were put up for approval and whose end the caller has not heard of."""
     unheard = Q(proposal__result=None) | Q(proposal__operation__isnull=False, collected=False)
     return GateCall.objects.filter(unheard, proposal__task=task, proposal__kind="write").order_by("proposal_id")
 
 
 def _twins(task: Task, call: GateCall) -> QuerySet[GateCall]:
-    """A request that is made again stays a repeat, even though a person edited the arguments of the first."""
+    """Select the calls that this write may be a repeat of: its tool's unfinished writes, and equal requests.
+
+    Requests are compared as they came, so one that is made again stays a repeat even if a person edited the first.
+    """
     asked_before = GateCall.objects.filter(proposal__task=task, request_digest=call.request_digest)
     return unfinished_writes(task).filter(proposal__tool=call.proposal.tool) | asked_before
 
 
 def note_collected(call: GateCall) -> None:
-    """The caller has been given the call's result, and with it the news of a late failure."""
+    """Note that the caller has been given the call's result, and with it the news of any late failure."""
     GateCall.objects.filter(pk=call.pk).update(collected=True)
     if is_untold(call):
         moves.note(call.proposal.operation, model_was_told=True)
 
 
 def is_untold(call: GateCall) -> bool:
+    """Whether the call's write failed after it was accepted, and the caller has yet to hear of that."""
     operation = operation_of(call.proposal)
     return operation is not None and operation.failed_late and not operation.model_was_told
 
 
 def withdraw(task: Task, call: GateCall, actor: Actor) -> None:
-    """A call that has its result, or a write that was dispatched, stays as it is."""
+    """Cancel a call for its caller. A call that has its result, or a write that was dispatched, stays as it is."""
     proposal = task.proposals.select_related("result", "operation").get(pk=call.proposal_id)
     refusal = results.refusal(Code.NOT_RUN, "This call was withdrawn before it had a result.")
-    if (operation := operation_of(proposal)) and operation.state in UNDISPATCHED:
+    operation = operation_of(proposal)
+    if operation and operation.state in UNDISPATCHED:
         operations.cancel(operations.of_task(task, operation.pk), refusal, "The outside agent withdrew it.", actor)
     elif operation is None and result_of(proposal) is None:
         insert([ToolResult.of(proposal, refusal)])

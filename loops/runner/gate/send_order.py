@@ -17,18 +17,22 @@ def operations_of(calls: Sequence[Proposal]) -> list[Operation]:
 
 
 def next_to_send(calls: Sequence[Proposal], claiming: Operation | None = None) -> Operation | None:
-    """A by_caller write is in line only while it is being claimed. `claiming` is treated as if it were."""
+    """Return the write that is to be sent now. There is none while the outcome of another is in doubt.
+
+    A by_caller write counts only while it is being claimed, so an absent caller holds up no other write. `claiming` is
+    treated as if it were being claimed.
+    """
     operations = operations_of(calls)
     if any(operation.state in IN_DOUBT for operation in operations):
         return None
-    in_line = (
+    ready = (
         operation
         for operation in operations
         if operation.state == State.APPROVED
         and (operation == claiming or not is_unclaimed(operation))
         and not operation.waits_its_turn
     )
-    return min(in_line, key=lambda operation: (operation.approved_at, operation.proposal_id), default=None)
+    return min(ready, key=lambda operation: (operation.approved_at, operation.proposal_id), default=None)
 
 
 def is_claimable(operation: Operation, calls: Sequence[Proposal]) -> bool:
@@ -37,6 +41,7 @@ def is_claimable(operation: Operation, calls: Sequence[Proposal]) -> bool:
 
 
 def is_unclaimed(operation: Operation | None) -> bool:
+    """Whether this is an approved by_caller write that no caller is claiming now."""
     if operation is None or not operation.by_caller:
         return False
     return operation.state == State.APPROVED and not operation.proposal.gate.is_being_claimed

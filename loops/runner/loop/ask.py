@@ -22,23 +22,25 @@ from loops.runner.loop.history import History
 from loops.runner.run import Released, Run
 
 log = logging.getLogger(__name__)
-FIRST_BACK_OFF, LONGEST_BACK_OFF = 0.5, 30
+FIRST_BACK_OFF = 0.5
+LONGEST_BACK_OFF = 30
 # A first attempt that the budget cuts off sooner than this says nothing about the provider.
 _FAIR_CHANCE_SECONDS = 60
-_DRAFT_LENGTH, _DRAFT_TEXT_LENGTH = 20_000, 1_000_000
+_DRAFT_ARGUMENTS_LENGTH = 20_000
+_DRAFT_TEXT_LENGTH = 1_000_000
 
 
 def ask(run: Run, history: History, setup: AgentSnapshot) -> Round | None:
-    """The accepted round that the task goes on from, or None if it must be asked again."""
-    task, budget, model = run.task, run.agent.budget, run.agent.model
-    if task.failures and run.seconds_left <= 0:
-        run.stop(_used_up_by_provider(run))
-    run.stop_if_out_of_time()
-    if why := overspent(budget, task.tokens, task.cost) or overgrown(budget, history.conversation.size):
-        run.stop(why)
-    if task.turn_requests >= budget.requests:  # The budget was lowered while the task waited.
-        run.stop(Stop(StopReason.REQUEST_BUDGET, f"All {budget.requests} requests are used."))
-    # A power cut may undo this, and then reads run again. The reply's commit waits for the disk, for both.
+    """Send one request to the model, and return the round that the task goes on from.
+
+    Return None if the model must be asked again at once. Raise `Released` if the task has ended, or must wait to try
+    again.
+    """
+    task = run.task
+    model = run.agent.model
+    _stop_if_over_budget(run, history)
+    # This commit does not wait for the disk, so after a power cut the last reads may run again. The reply's commit
+    # does wait, which makes this one durable too.
     run.save(durable=False, attempts=task.attempts + 1, asking_since=timezone.now(), setup_id=setup.pk, due_at=None)
     if task.has_waiting_messages:  # They came since the last commit, and belong in this request.
         run.save(attempts=task.attempts - 1, asking_since=None)
@@ -50,36 +52,53 @@ def ask(run: Run, history: History, setup: AgentSnapshot) -> Round | None:
         history.conversation.body(first=task.turn_requests == 0),
         seconds=min(model.timeout, run.seconds_left),
         cancelled=run.lease.interrupted,
-        on_draft=lambda draft: _show(run, draft),
+        on_draft=lambda draft: _store_draft(run, draft),
     )
     attempt = _attempt(run, exchange, time.monotonic() - started)
     log.info("task=%s round=%d status=%s seconds=%.3f", task.pk, attempt.round_number, attempt.status, attempt.seconds)
     spent = {"tokens": task.tokens + (attempt.total_tokens or 0), "asking_since": None, "draft": ""}
     if attempt.cost_text:
         spent["cost_text"] = str((task.cost or 0) + Decimal(attempt.cost_text))
-    vars(task).update(spent)
+    for field, value in spent.items():  # The reply is judged against the new totals, before they are stored.
+        setattr(task, field, value)
     if isinstance(exchange.outcome, Completion):
         return rounds.record(run, history, exchange.outcome, attempt, spent)
     _after_failure(run, exchange.outcome, attempt, spent)
     return None
 
 
+def _stop_if_over_budget(run: Run, history: History) -> None:
+    task = run.task
+    budget = run.agent.budget
+    if task.failures and run.seconds_left <= 0:
+        run.stop(_used_up_by_provider(run))
+    run.stop_if_out_of_time()
+    if why := overspent(budget, task.tokens, task.cost):
+        run.stop(why)
+    if why := overgrown(budget, history.conversation.size):
+        run.stop(why)
+    if task.turn_requests >= budget.requests:  # The budget was lowered while the task waited.
+        run.stop(Stop(StopReason.REQUEST_BUDGET, f"All {budget.requests} requests are used."))
+
+
 def _after_failure(run: Run, failure: Failure, attempt: Attempt, spent: dict[str, Any]) -> None:
-    handing_over = run.lease.interrupted.is_set()
-    failures = run.task.failures + (not handing_over)
+    """Store the failed attempt, and then stop the task or park it until its next try."""
+    if run.lease.interrupted.is_set():  # We broke the request off ourselves, so it is no failure of the provider's.
+        with run.progress(**spent):
+            attempt.save()
+        return
+    failures = run.task.failures + 1
     delay = max(back_off(failures, FIRST_BACK_OFF, LONGEST_BACK_OFF), failure.retry_after or 0)
-    why = None if handing_over else _reason_to_give_up(run, failure, failures, delay, attempt.seconds or 0)
-    waits = not handing_over and not why
-    if waits:
+    why = _reason_to_give_up(run, failure, failures, delay, attempt.seconds or 0)
+    if not why:
         run.charge(delay)
     with run.progress(failures=failures, **spent):
         attempt.save()
         if why:
             tasks.stop(run.task, why)
-        elif waits:
+        else:
             tasks.park(run.task, Status.QUEUED, in_seconds(delay), f"Trying again shortly. {failure.message}")
-    if not handing_over:
-        raise Released
+    raise Released
 
 
 def _reason_to_give_up(run: Run, failure: Failure, failures: int, delay: float, waited: float) -> Stop | None:
@@ -93,7 +112,9 @@ def _reason_to_give_up(run: Run, failure: Failure, failures: int, delay: float, 
     if failure.retry_after and failure.retry_after >= run.seconds_left:
         asked = f"The provider asks for a wait of {failure.retry_after:,.0f} s, which is past the working time."
         return Stop(StopReason.PROVIDER_UNAVAILABLE, f"{asked} {failure.message}")
-    return _used_up_by_provider(run, failure.message) if run.seconds_left <= delay else None
+    if run.seconds_left <= delay:
+        return _used_up_by_provider(run, failure.message)
+    return None
 
 
 def _used_up_by_provider(run: Run, how: str = "") -> Stop:
@@ -103,7 +124,8 @@ def _used_up_by_provider(run: Run, how: str = "") -> Stop:
 
 def _attempt(run: Run, exchange: Exchange, seconds: float) -> Attempt:
     failure = exchange.outcome if isinstance(exchange.outcome, Failure) else Failure("")
-    usage, cost = exchange.usage, run.agent.model.cost(exchange.usage)
+    usage = exchange.usage
+    cost = run.agent.model.cost(usage)
     return Attempt(
         task=run.task,
         round_number=run.task.requests + 1,
@@ -124,9 +146,10 @@ def _attempt(run: Run, exchange: Exchange, seconds: float) -> Attempt:
     )
 
 
-def _show(run: Run, draft: Draft) -> None:
+def _store_draft(run: Run, draft: Draft) -> None:
+    """Store the reply as far as it has streamed, for the task's page. If the task was taken away, end the request."""
     calls = [
-        {"call_id": call.call_id, "name": call.name, "arguments": (call.arguments or "")[:_DRAFT_LENGTH]}
+        {"call_id": call.call_id, "name": call.name, "arguments": (call.arguments or "")[:_DRAFT_ARGUMENTS_LENGTH]}
         for call in draft.calls[: run.agent.budget.batch]
     ]
     shown = {"text": draft.text[:_DRAFT_TEXT_LENGTH], "calls": calls, "thinking": draft.thinking}

@@ -28,18 +28,24 @@ _IN_DOUBT = replace(
 def is_inherited(entry: Entry, fork: Task) -> bool:
     """Whether a new fork leaves this entry of its history with its parent."""
     after = fork.forked_after or 0
-    return fork.is_eval and (entry.number <= after if isinstance(entry, Round) else entry.after_round < after)
+    if not fork.is_eval:
+        return False
+    if isinstance(entry, Round):
+        return entry.number <= after
+    return entry.after_round < after
 
 
 def inherited_rounds(task: Task) -> int:
-    """How many of the task's first rounds are stored only with its parent. Older evals have stored their copies."""
+    """Count the task's first rounds that are stored only with its parent. Older evals stored their own copies."""
     if task.is_eval and task.forked_after and not task.rounds.filter(number__lte=task.forked_after).exists():
         return task.forked_after
     return 0
 
 
 def inherited(task: Task) -> list[Entry]:
-    """What came before the task's own transcript. Its messages are the parent's rows, and its rounds are unsaved."""
+    """Return what came before the task's own transcript. The messages are the parent's rows, and the rounds are
+    unsaved.
+    """
     if task.erased_at or not (inherited_rounds(task) and task.parent and task.setup):
         return []
     copier = Copier(task.parent, task.setup, task)
@@ -48,17 +54,18 @@ def inherited(task: Task) -> list[Entry]:
 
 
 def load_history(task: Task) -> list[Entry]:
-    """The transcript, after whatever the task inherits."""
+    """Return whatever the task inherits, followed by its own transcript."""
     return [*inherited(task), *load_transcript(task)]
 
 
 def without_sub_agents(task: Task) -> list[Entry]:
-    """The transcript without its sub-agents' steps. A sub-agent's own log holds nothing else, and is kept whole."""
+    """Return the history without its sub-agents' steps. A sub-agent's own log holds nothing else, and is kept whole."""
     entries = load_history(task)
     if not task.ran_elsewhere:
         return entries
     marks = list(SubAgentMark.objects.filter(task=task).values_list("round_id", "message_id"))
-    rounds, messages = {each for each, _ in marks}, {each for _, each in marks}
+    rounds = {round_id for round_id, _ in marks}
+    messages = {message_id for _, message_id in marks}
     main = [entry for entry in entries if entry.pk not in (rounds if isinstance(entry, Round) else messages)]
     return main if rounds_of(main) else entries
 
@@ -95,7 +102,9 @@ class Copier:
     """Makes unsaved rows for the task `into`. Operations and attempts are never copied."""
 
     def __init__(self, source: Task, agent: Agent | AgentSnapshot, into: Task) -> None:
-        self.model, self.into, self.imported = agent.model, into, source.ran_elsewhere
+        self.model = agent.model
+        self.into = into
+        self.imported = source.ran_elsewhere
         if isinstance(agent, Agent):
             self.kinds = {name: tool.kind for name, tool in agent.tools.items()}
         else:
@@ -134,10 +143,13 @@ class Copier:
                 sent_as = wire_id(self.model, digest([round_.number, original.position])[:9], self.wire_ids)
             self.wire_ids.add(sent_as)
             proposal.alias = "" if sent_as == original.call_id else sent_as
-        if result := result_of(original):
+        result = result_of(original)
+        operation = None if result else operation_of(original)
+        # Making a ToolResult attaches it to its proposal, so none of these needs a name.
+        if result:
             source = result.source if result.source in (Source.SIMULATED, Source.EDITED) else Source.RECORDED
             ToolResult(proposal=proposal, outcome=result.outcome, code=result.code, text=result.text, source=source)
-        elif (operation := operation_of(original)) and operation.state in IN_DOUBT:
+        elif operation and operation.state in IN_DOUBT:
             ToolResult.of(proposal, _IN_DOUBT, source=Source.RECORDED)
         else:
             ToolResult.of(proposal, NO_RESULT, source=Source.RECORDED)

@@ -1,24 +1,33 @@
-"""The loop: answer every call of the last round, then ask the model again."""
+"""The loop's scheduler: answer every call of the last round, then ask the model again.
+
+Calls are answered in the order in which they were proposed. So when one must wait, the whole task is parked, and a
+later worker carries on from what is stored. The loop never returns: it ends with `Released`, when the task waits or has
+ended.
+"""
 
 from loops.core.budget import Stop
-from loops.models import AgentSnapshot, Task
-from loops.models.transcript import result_of
+from loops.core.vocabulary import State, Status
+from loops.models import AgentSnapshot, Round, Task
+from loops.models.transcript import attach_proposals, operation_of, result_of
 from loops.runner import messages, reads, signals
 from loops.runner.loop.ask import ask
-from loops.runner.loop.batch import answer_calls
 from loops.runner.loop.copies import load_history
 from loops.runner.loop.history import History
-from loops.runner.run import Run
+from loops.runner.run import Run, Waiting
+from loops.runner.writes import refresh
+from loops.runner.writes.dispatch import Overtaken, dispatch
+from loops.runner.writes.propose import propose
+from loops.runner.writes.reconcile import reconcile
 
 
 def drive(run: Run) -> None:
     if last := run.task.rounds.order_by("number").last():
-        answer_calls(run, last)
+        _answer_calls(run, last)
     setup = AgentSnapshot.of(run.agent)
     history = History(run.agent, run.task, load_history(run.task), is_sent=True)
     while True:
         run.yield_if_interrupted()
-        run.wait_for_turn()
+        run.step_aside_unless_model_may_be_asked()
         if run.task.has_waiting_messages:
             _hear_messages(run, history)
         if run.task.is_eval:
@@ -26,8 +35,53 @@ def drive(run: Run) -> None:
         if round_ := ask(run, history, setup):
             reads.run_reads(run, reads.next_reads(round_.proposed), reads.first_wave(run, round_.proposed))
             if not all(map(result_of, round_.proposed)):
-                answer_calls(run, round_)
+                _answer_calls(run, round_)
             history.add(round_)
+
+
+def _answer_calls(run: Run, round_: Round) -> None:
+    """Give every call of the round its result.
+
+    People and other processes change these calls too, so each step starts from what is stored.
+    """
+    while True:
+        if run.unsaved:
+            run.save()
+        attach_proposals([round_], round_.proposals.select_related("result", "operation"))
+        if all(map(result_of, round_.proposed)):
+            return
+        run.yield_if_interrupted()
+        try:
+            _take_next_step(run, round_)
+        except Overtaken:
+            continue
+        except Waiting as waiting:
+            run.park(waiting.status, waiting.due_at, waiting.detail)
+
+
+def _take_next_step(run: Run, round_: Round) -> None:
+    unanswered = [proposal for proposal in round_.proposed if result_of(proposal) is None]
+    if next_reads := reads.next_reads(unanswered):
+        reads.run_reads(run, next_reads)
+        return
+    operation = operation_of(unanswered[0])
+    if operation is None:
+        propose(run, [proposal for proposal in unanswered if proposal.kind != "read"])
+        return
+    for open_write in filter(None, map(operation_of, unanswered)):
+        open_write.task = run.task
+        if refresh.is_due(open_write):
+            refresh.refresh(run, open_write)
+            return
+    match operation.state:
+        case State.PENDING:
+            run.wait(Status.AWAITING_APPROVAL)
+        case State.APPROVED:
+            dispatch(run, operation)
+        case State.UNKNOWN:
+            reconcile(run, operation)
+        case state:
+            raise RuntimeError(f"{operation.pk} is {state}, yet its call has no result and no tool is running.")
 
 
 def _hear_messages(run: Run, history: History) -> None:

@@ -1,4 +1,9 @@
-"""What a call gets in a fork, in place of running."""
+"""What a call gets in a fork, in place of running.
+
+A fork's write never runs. It is told that it succeeded, or in an eval whatever the parent's equal write was told. A
+read gets what the parent's equal read got, unless the fork reads live. The parent may have made that read several
+times, with other results after each write, so the one is chosen that had seen as many writes as the fork has made.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,21 +23,22 @@ _NOT_THE_TOOLS = (Code.NOT_RUN, Code.UNKNOWN_TOOL, Code.INVALID_ARGUMENTS)
 
 
 @dataclass(frozen=True)
-class _Made:
+class _ParentCall:
     call: Proposal
     writes: int  # How many writes lie between the fork's point and this call; negative before that point.
-    is_later: bool
+    is_later: bool  # Whether it comes after the fork's point.
 
 
 class StandIns:
     """Serves the calls of one round, in their order."""
 
     def __init__(self, task: Task, agent: Agent) -> None:
-        self.task, self.agent = task, agent
+        self.task = task
+        self.agent = agent
         self._this_round: list[Proposal] = []
 
     def result_for(self, proposal: Proposal) -> ToolResult | None:
-        """None only for a read that is to run live."""
+        """Return the call's stand-in result, or None for a read that is to run live."""
         if proposal.kind != "read":
             recorded = self._recorded_write(proposal) if self.task.is_eval else None
             result = ToolResult.of(proposal, recorded or _SIMULATED, source=Source.SIMULATED)
@@ -46,32 +52,45 @@ class StandIns:
         return result
 
     def _recorded_read(self, proposal: Proposal) -> Result | None:
-        """What was typed in for this call; or else the parent's result from when it had written as much as we have."""
-        wanted = self._form(proposal)
+        """Return the result that a person typed in for this call, or else the parent's nearest result."""
+        wanted = self._comparable(proposal)
         for call in self._own:
-            if call.result.source == Source.EDITED and self._is(call, wanted):
+            if call.result.source == Source.EDITED and self._matches(call, wanted):
                 return _copy(call.result)
-        alike = [m for m in self._parents if m.call.result.outcome != Outcome.REFUSED and self._is(m.call, wanted)]
+        alike = [
+            made
+            for made in self._parents
+            if made.call.result.outcome != Outcome.REFUSED and self._matches(made.call, wanted)
+        ]
+        if not alike:
+            return None
         writes = sum(map(self._wrote, self._since_the_fork))
-        nearest = min((abs(made.writes - writes) for made in alike), default=0)
+        nearest = min(abs(made.writes - writes) for made in alike)
         alike = [made for made in alike if abs(made.writes - writes) == nearest]
+        # A model that polls gets the parent's answers in their order, and then the last one again.
         repeats = 0
         for call in self._since_the_fork:
-            repeats = 0 if self._wrote(call) else repeats + self._is(call, wanted)
-        later = [made for made in alike if made.is_later][repeats:]
-        return _copy((later[0] if later else alike[-1]).call.result) if alike else None
+            if self._wrote(call):
+                repeats = 0
+            elif self._matches(call, wanted):
+                repeats += 1
+        unused = [made for made in alike if made.is_later][repeats:]
+        chosen = unused[0] if unused else alike[-1]
+        return _copy(chosen.call.result)
 
     def _recorded_write(self, proposal: Proposal) -> Result | None:
-        wanted = self._form(proposal)
+        wanted = self._comparable(proposal)
         later = (made.call for made in self._parents if made.is_later and made.call.tool == proposal.tool)
-        alike = [result for call in later if (result := self._answer_to(call, wanted))]
+        answers = (self._answer_to(call, wanted) for call in later)
+        alike = [answer for answer in answers if answer]
         if wanted in self._overruling:  # Told that the right write was rejected, a model would go on to a wrong one.
             alike = list(filter(_went_through, alike))
-        repeats = sum(self._is(call, wanted) for call in self._since_the_fork)
+        repeats = sum(self._matches(call, wanted) for call in self._since_the_fork)
         return alike[min(repeats, len(alike) - 1)] if alike else None
 
     def _answer_to(self, call: Proposal, wanted: Comparable) -> Result | None:
-        if self._is(call, wanted):
+        """Return the parent's result, if its write was the wanted one as proposed or as a person edited it."""
+        if self._matches(call, wanted):
             return _copy(call.result)
         said = as_dict(told(call.result))
         edited = said.pop("edited_arguments", None)
@@ -82,7 +101,7 @@ class StandIns:
 
     @cached_property
     def _overruling(self) -> list[Comparable]:
-        """What a correction of this eval's case expects."""
+        """The writes that a person's correction of this eval's case expects."""
         writes = self.task.trial.case.overruling_writes if hasattr(self.task, "trial") else []
         return [comparable(self.agent, write["tool"], jsontext.dumps(write["arguments"])) for write in writes]
 
@@ -95,11 +114,12 @@ class StandIns:
         return [*filter(self._is_later, self._own), *self._this_round]
 
     @cached_property
-    def _parents(self) -> list[_Made]:
+    def _parents(self) -> list[_ParentCall]:
         calls = _answered(self.task.parent_id or "")
-        writes, made = -sum(self._wrote(call) for call in calls if not self._is_later(call)), []
+        writes = -sum(self._wrote(call) for call in calls if not self._is_later(call))
+        made = []
         for call in calls:
-            made.append(_Made(call, writes, self._is_later(call)))
+            made.append(_ParentCall(call, writes, self._is_later(call)))
             writes += self._wrote(call)
         return made
 
@@ -110,22 +130,23 @@ class StandIns:
         tool = self.agent.tools.get(call.tool)
         return bool(tool and tool.kind == "write" and call.result.outcome not in (Outcome.REFUSED, Outcome.FAILED))
 
-    def _form(self, call: Proposal) -> Comparable:
+    def _comparable(self, call: Proposal) -> Comparable:
         return comparable(self.agent, call.tool, call.arguments)
 
-    def _is(self, call: Proposal, wanted: Comparable) -> bool:
-        return call.tool == wanted.tool and self._form(call) == wanted
+    def _matches(self, call: Proposal, wanted: Comparable) -> bool:
+        return call.tool == wanted.tool and self._comparable(call) == wanted
 
 
 def _answered(task_id: str) -> list[Proposal]:
-    """Without the results' texts, of which few are needed."""
+    """Return the task's calls that a tool or a person answered. The results' texts are loaded only when needed."""
     needed = ("tool", "arguments", "round__number", "result__outcome", "result__code", "result__source")
     calls = Proposal.objects.filter(task_id=task_id).select_related("round", "result").only(*needed).order_by("id")
-    return [
-        call
-        for call in calls
-        if (result := result_of(call)) and result.code not in _NOT_THE_TOOLS and result.source != Source.REPLAYED
-    ]
+    answered = []
+    for call in calls:
+        result = result_of(call)
+        if result and result.code not in _NOT_THE_TOOLS and result.source != Source.REPLAYED:
+            answered.append(call)
+    return answered
 
 
 def _went_through(result: Result) -> bool:

@@ -1,4 +1,4 @@
-"""The conversation so far, read once for each claim and then extended in memory."""
+"""The conversation so far, read once for each lease and then extended in memory."""
 
 from collections.abc import Iterable
 from decimal import Decimal
@@ -13,13 +13,20 @@ from loops.tools.agent import Agent
 
 
 def user_key(task: Task) -> str:
-    """Lets the provider tell requesters apart without learning who they are."""
+    """Return a key by which the provider can tell requesters apart, without learning who they are."""
     return salted_hmac("countersign.requester", str(task.requester_id), algorithm="sha256").hexdigest()[:32]
 
 
 class History:
+    """`is_sent` says that the model will really be sent this history. Only then are its pictures loaded.
+
+    It also keeps the ids of earlier calls, by which the judge tells a replayed call from a new one.
+    """
+
     def __init__(self, agent: Agent, task: Task, entries: Iterable[Entry] = (), *, is_sent: bool = False) -> None:
-        self.agent, self._task, self._is_sent = agent, task, is_sent
+        self.agent = agent
+        self._task = task
+        self._is_sent = is_sent
         specs = [tool.spec for tool in agent.tools.values()]
         self.conversation = Conversation(agent.model, agent.system_message, specs, user_key(task))
         self.wire_ids: set[str] = set()
@@ -42,16 +49,26 @@ class History:
                     self._results.setdefault(proposal.call_id, proposal.result)
 
     def _note_unseen(self, message: Message, pictures: int) -> None:
-        """An approver who sees a picture must not take it for granted that the model saw it too."""
+        """Store how many of the message's pictures the model was not sent, since an approver may assume that it saw
+        all.
+        """
         if pictures > message.unseen_pictures:
             self._task.messages.filter(pk=message.pk).update(unseen_pictures=pictures)
 
     def stored_result(self, call_id: str | None) -> ToolResult | None:
-        """What a call that the judge has accepted as a replay gets."""
+        """Return the result of the earlier call with this id. A call that replays it gets the same."""
         return self._results.get(call_id or "")
 
     def usage(self, *, requests: int, calls: int, tokens: int, cost: Decimal | None) -> BudgetUsage:
-        model, budget, size = self.agent.model, self.agent.budget, self.conversation.size
+        model = self.agent.model
         return BudgetUsage(
-            budget, requests, calls, tokens, cost, size, model.rules.lenient, model.tool_choice, self._calls
+            self.agent.budget,
+            requests,
+            calls,
+            tokens,
+            cost,
+            self.conversation.size,
+            model.rules.lenient,
+            model.tool_choice,
+            self._calls,
         )

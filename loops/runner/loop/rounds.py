@@ -22,19 +22,38 @@ VERIFY_SECONDS = 30
 
 
 def record(run: Run, history: History, completion: Completion, attempt: Attempt, spent: dict[str, Any]) -> Round:
-    """Returns an accepted tool round, or an answer that a message waits behind. Any other verdict ends the task."""
-    task, trace = run.task, ""
+    """Judge the model's reply, and store it as a round.
+
+    Return the round if its calls were accepted, or if it is an answer and a user's message waits behind it. Any other
+    verdict ends the task, and raises `Released`.
+    """
+    task = run.task
+    trace = ""
     requests = task.turn_requests + 1
     why = judge(completion, history.usage(requests=requests, calls=task.turn_calls, tokens=task.tokens, cost=task.cost))
     if why and why.reason == StopReason.FINAL_ANSWER and run.agent.verify:
-        why, trace = _verified(run, completion.text or "") or (why, "")
+        rejection = _rejection_of(run, completion.text or "")
+        if rejection:
+            why, trace = rejection
     round_ = _round(run, completion, why)
     round_.reasoning_scope = history.conversation.reasoning_scope
-    decided = [] if why else _screened(run, history, round_)
-    accepted = 0 if why else len(round_.proposed)
-    counts = {"calls": task.calls + accepted, "turn_calls": task.turn_calls + accepted, "failures": 0, "crashes": 0}
-    entering = 0 if why else reads.first_wave(run, round_.proposed)
-    with run.progress(entering, durable=True, requests=round_.number, turn_requests=requests, **counts, **spent):
+    decided: list[ToolResult] = []
+    accepted = entering = 0
+    if why is None:
+        decided = _screen_calls(run, history, round_)
+        accepted = len(round_.proposed)
+        entering = reads.first_wave(run, round_.proposed)
+    with run.progress(
+        entering,
+        durable=True,
+        requests=round_.number,
+        turn_requests=requests,
+        calls=task.calls + accepted,
+        turn_calls=task.turn_calls + accepted,
+        failures=0,
+        crashes=0,
+        **spent,
+    ):
         insert([attempt, round_, *round_.proposed])
         task.note_sensitive(
             (proposal.arguments for proposal in round_.proposed), run.agent.sensitive, said=[round_.text]
@@ -47,6 +66,7 @@ def record(run: Run, history: History, completion: Completion, attempt: Attempt,
 
 
 def _end(task: Task, why: Stop, trace: str) -> bool:
+    """End the task and return True, unless it has answered and a user's next message already waits."""
     if why.reason == StopReason.FINAL_ANSWER and task.has_waiting_messages:
         if messages.user_waits(task):
             return False
@@ -71,15 +91,23 @@ def _round(run: Run, completion: Completion, why: Stop | None) -> Round:
     round_.proposed = []
     for position, call in enumerate(completion.calls):
         tool = run.agent.tools.get(call.name or "")
-        made = {"call_id": call.call_id, "tool": call.name or "", "arguments": call.arguments}
-        proposal = Proposal(task=run.task, round=round_, position=position, kind=tool.kind if tool else "", **made)
+        proposal = Proposal(
+            task=run.task,
+            round=round_,
+            position=position,
+            call_id=call.call_id,
+            tool=call.name or "",
+            arguments=call.arguments,
+            kind=tool.kind if tool else "",
+        )
         round_.proposed.append(proposal)
     return round_
 
 
-def _screened(run: Run, history: History, round_: Round) -> list[ToolResult]:
+def _screen_calls(run: Run, history: History, round_: Round) -> list[ToolResult]:
     """Give each call its id on the wire, and return the results of those that will not run."""
-    decided, run.screened = [], {}
+    decided = []
+    run.screened = {}
     stand_ins = forks.StandIns(run.task, run.agent)
     for proposal in round_.proposed:
         sent_as = wire_id(run.agent.model, proposal.call_id, history.wire_ids)
@@ -88,17 +116,24 @@ def _screened(run: Run, history: History, round_: Round) -> list[ToolResult]:
         if earlier := history.stored_result(proposal.call_id):
             same = Result(Outcome(earlier.outcome), earlier.text, earlier.code)
             decided.append(ToolResult.of(proposal, same, source=Source.REPLAYED))
-        elif isinstance(screened := run.screen(proposal), Result):
+            continue
+        screened = run.screen(proposal)
+        if isinstance(screened, Result):
             decided.append(ToolResult.of(proposal, screened))
-        elif run.task.is_fork and (stand_in := stand_ins.result_for(proposal)):
+            continue
+        stand_in = stand_ins.result_for(proposal) if run.task.is_fork else None
+        if stand_in:
             decided.append(stand_in)
         else:
             run.screened[proposal.position] = screened
     return decided
 
 
-def _verified(run: Run, answer: str) -> tuple[Stop, str] | None:
-    """An answer that the agent's check could not pass is not presented, whatever went wrong with the check."""
+def _rejection_of(run: Run, answer: str) -> tuple[Stop, str] | None:
+    """Run the agent's verify function. Unless it passes the answer, return the stop and any traceback.
+
+    An answer that could not be checked is not presented either, whatever went wrong with the check.
+    """
     verify = run.agent.verify
     assert verify
     accepted = [round_ for round_ in rounds_of(load_history(run.task)) if round_.is_accepted]

@@ -11,7 +11,7 @@ from django.conf import settings
 
 log = logging.getLogger(__name__)
 WORK = "countersign.work"
-_REST_SECONDS = 2  # After a failure, so that callers do not each wait for a silent Redis.
+_REST_SECONDS = 2  # Nothing is sent for so long after a failure, or each caller would wait for a silent Redis.
 worker_in_this_process = threading.Event()
 _resting_until = 0.0
 
@@ -41,8 +41,11 @@ if settings.REDIS_URL.startswith("rediss:") and "ssl_" not in urlsplit(settings.
 
 
 def queue_for(agent: str, *, write: bool = False) -> str:
-    """On Redis a queue for each agent, so that only workers that know it get its tasks. A worker reads its queues in
-    turn, so an approved write, in one of its own, passes any backlog."""
+    """Return the name of the queue for the agent's tasks, or for its approved writes.
+
+    On Redis each agent has its own, so that only workers that know the agent get its tasks. A worker reads its queues
+    in turn, so an approved write passes any backlog in the other.
+    """
     kind = "countersign-writes" if write else "countersign"
     return f"{kind}.{agent}" if settings.REDIS_URL else kind
 
@@ -52,8 +55,9 @@ def wake(task_id: str, agent: str, *, write: bool = False) -> bool:
 
 
 def send(task_id: str, queue: str) -> bool:
-    """A message that cannot be sent only costs time: the sweeper finds every task that is due."""
-    if not (settings.REDIS_URL or worker_in_this_process.is_set()) or time.monotonic() < _resting_until:
+    """Send the message, and return whether that worked. A failure only costs time, as the sweeper finds what is due."""
+    has_listeners = settings.REDIS_URL or worker_in_this_process.is_set()
+    if not has_listeners or time.monotonic() < _resting_until:
         return False
     try:
         app.send_task(WORK, args=[task_id], queue=queue)
@@ -64,7 +68,7 @@ def send(task_id: str, queue: str) -> bool:
 
 
 def backlog(queue: str) -> int | None:
-    """How many messages wait in the queue. None while the broker does not answer."""
+    """Count the messages that wait in the queue. Return None while the broker does not answer."""
     if time.monotonic() < _resting_until:
         return None
     try:
@@ -76,7 +80,7 @@ def backlog(queue: str) -> int | None:
 
 
 def problem() -> str | None:
-    """Why the broker cannot be reached, if it cannot."""
+    """Say why the broker cannot be reached, or return None if it can."""
     try:
         with app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)

@@ -15,25 +15,40 @@ from loops.runner.scheduling.slots import Lane
 
 
 def by_agent(few: QuerySet[Task]) -> QuerySet[Any]:
-    """Adds `agent_name`, to filter or group by. Given `agent` itself, SQLite walks that index through every task."""
+    """Add `agent_name`, to filter or group by. Given `agent` itself, SQLite would walk its index through every task."""
     return few.annotate(agent_name=Cast("agent", TextField()))
 
 
 def room(agent: str) -> int:
-    return max(settings.AGENT_RUNNING_TASKS - _running(agent), 0) if settings.AGENT_RUNNING_TASKS else sys.maxsize
+    """Return how many more of the agent's tasks may start."""
+    if not settings.AGENT_RUNNING_TASKS:
+        return sys.maxsize
+    return max(settings.AGENT_RUNNING_TASKS - _running(agent), 0)
 
 
 def admits(task_id: str, lane: Lane) -> bool:
-    """Ask in the transaction that claims the task. The limit spares the provider, so it holds no approved write up."""
+    """Whether the task may start. Ask in the transaction that takes its lease.
+
+    The limit is there to spare the provider, so it holds up no approved write. An eval's run waits while a live task is
+    due.
+    """
     if not settings.AGENT_RUNNING_TASKS:
         return True
     agent = Task.objects.filter(pk=task_id).values_list("agent", flat=True).first() or ""
     advisory_lock(f"agent {agent}")
-    return lane == Lane.WRITE or (room(agent) > 0 and not (lane == Lane.BACKGROUND and _live_task_is_due(agent)))
+    if lane == Lane.WRITE:
+        return True
+    if room(agent) == 0:
+        return False
+    return lane == Lane.LIVE or not _live_task_is_due(agent)
 
 
 def may_ask_model(agent: str, lane: Lane) -> bool:
-    """For a task that is running already. One that came in to send a write has not been counted against the limit."""
+    """Whether a task that is running already may ask its model again.
+
+    One that came in to send a write was let past the limit, so it is checked now. An eval's run makes room for a live
+    task.
+    """
     if not settings.AGENT_RUNNING_TASKS or lane == Lane.LIVE:
         return True
     if lane == Lane.WRITE:

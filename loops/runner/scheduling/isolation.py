@@ -40,12 +40,12 @@ _isolated: set[str] = set()
 
 
 def is_needed(crashes: int) -> bool:
-    """Only a worker isolates. A command, a test and a child run their tasks themselves."""
+    """Whether the task must run alone. Only a worker isolates: a command, a test and a child run tasks themselves."""
     return crashes >= SUSPECT_AFTER and broker.worker_in_this_process.is_set()
 
 
 def run_alone(task_id: str) -> bool:
-    """Run the task in a child, or leave it due if there is no room for one. False if no child can be started."""
+    """Run the task in a child, or leave it due if there is no room for one. Return False if no child can run it."""
     with _lock:
         if task_id in _isolated or len(_isolated) >= _MOST_CHILDREN:
             return True
@@ -68,7 +68,7 @@ def run_alone(task_id: str) -> bool:
 
 
 def wait_for_children(seconds: float) -> int:
-    """Once this worker drains, its children do so too. Returns how many are still at work."""
+    """Wait for the children, which drain when this worker does. Return how many are still at work."""
     end = time.monotonic() + seconds
     while _isolated and time.monotonic() < end:
         time.sleep(0.02)
@@ -76,7 +76,10 @@ def wait_for_children(seconds: float) -> int:
 
 
 def _run_child(task_id: str, holder: str) -> int:
-    """Returns its exit status. Closing its input tells it to stop, and that also happens if this process dies."""
+    """Run the child, and return its exit status.
+
+    Closing its input tells it to stop, and that also happens if this process dies.
+    """
     command = [sys.executable, "-P", "-c", _CHILD, task_id, holder]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as child:
@@ -96,7 +99,10 @@ def _run_child(task_id: str, holder: str) -> int:
 
 
 def _blame_if_held(task_id: str, holder: str, status: int) -> bool:
-    """A child that ends in good order has let its task go."""
+    """Take the task from a child that died with its lease, and return whether there was one to take.
+
+    A child that ends in good order has let its task go. One that dies while this worker drains is not blamed.
+    """
     with tasks.locked(task_id) as task:
         if task.holder != holder:
             return False

@@ -1,7 +1,9 @@
-"""The leases that this process holds, and the one thread that looks after them all.
+"""The leases that this process has, and the one thread that looks after them all.
 
-It renews them, and tells a lease's worker when the task was taken away or has news. So a worker that waits for a tool
-or a model sleeps, and asks the database nothing: hundreds of them cost no more than one.
+A *lease* is a worker's sole right to a task. It runs out unless it is renewed, and then the sweeper gives the task to
+another worker. The *heartbeat* thread renews every lease, and tells a lease's worker when the task was taken away or
+has news. So a worker that waits for a tool or a model sleeps, and asks the database nothing: hundreds cost no more than
+one.
 """
 
 import logging
@@ -58,6 +60,7 @@ _heartbeat: threading.Thread | None = None
 
 @contextmanager
 def kept(lease: Lease) -> Iterator[None]:
+    """Have the heartbeat look after the lease for the length of this block."""
     global _heartbeat
     with _lock:
         if _heartbeat is None:
@@ -81,7 +84,7 @@ def holders() -> set[str]:
 
 
 def drain(seconds: float) -> int:
-    """Have every run hand its task back, and wait for that. Returns how many are still in a write or a hook."""
+    """Have every run hand its task back, and wait for that. Return how many are still in a write or a hook."""
     draining.set()
     for lease in _held.copy():
         lease.interrupt()
@@ -92,8 +95,9 @@ def drain(seconds: float) -> int:
 
 
 def _beat_forever() -> None:
-    """It keeps its connection while there are leases, so that it never queues for one behind their tasks."""
-    renew_at, is_failing = 0.0, False
+    """Be the heartbeat. It keeps its connection while there are leases, so it never queues behind their tasks."""
+    renew_at = 0.0
+    is_failing = False
     last_seen: object = None
     while True:
         if not _any_held.is_set():
@@ -110,11 +114,13 @@ def _beat_forever() -> None:
             seen = (commit_mark(), leases)
             if seen != last_seen:
                 _tell_workers(leases)
-            last_seen, is_failing = seen, False
+            last_seen = seen
+            is_failing = False
         except Exception as error:  # Whatever it is, this thread must go on.
             if not is_failing:
                 log.warning("leases could not be renewed: %s", type(error).__name__)
-            last_seen, is_failing = None, True
+            last_seen = None
+            is_failing = True
             connection.close()
             time.sleep(_retry_seconds())
 
@@ -124,7 +130,10 @@ def _retry_seconds() -> float:
 
 
 def _renew(leases: set[Lease]) -> int:
-    """A locked row waits for a later beat: whoever has locked it must not cost the others their leases."""
+    """Renew the leases, and return how many were renewed.
+
+    A locked task is left for a later beat, because whoever has locked it must not cost the others their leases.
+    """
     ours = Task.objects.filter(pk__in=[x.task_id for x in leases], holder__in=[x.holder for x in leases])
     with writing():
         unlocked = list(ours.select_for_update(no_key=True, skip_locked=True).values_list("pk", flat=True))
@@ -132,7 +141,10 @@ def _renew(leases: set[Lease]) -> int:
 
 
 def _tell_workers(leases: set[Lease]) -> None:
-    """A held task that is due has news. This runs many times a second, so it is plain SQL."""
+    """Interrupt the workers that have lost their tasks, and wake those whose tasks have news.
+
+    A leased task that is due has news. This runs many times a second, so it is plain SQL.
+    """
     query = f"SELECT holder, due_at IS NOT NULL FROM loops_task WHERE id IN ({', '.join(['%s'] * len(leases))})"
     with connection.cursor() as cursor:
         cursor.execute(query, [lease.task_id for lease in leases])

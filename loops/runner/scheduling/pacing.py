@@ -16,7 +16,7 @@ _QUIET_SECONDS = 0.05  # After a live step, the next is expected within this tim
 _LONGEST_WAIT = 0.25  # So that on a server that is never quiet an eval is slow, and still ends.
 _GAP_SECONDS = 0.004  # Those that waited go on one by one.
 _ENTERING_SECONDS = 0.005  # From a dispatch until its tool is entered.
-_line = threading.Lock()
+_waiters = threading.Lock()
 _busy_until = 0.0
 
 
@@ -31,11 +31,14 @@ def end_urgency_at_dispatch(move: Move | None, **_: Any) -> None:
 
 
 def let_live_work_pass() -> None:
-    """Call it outside any transaction."""
+    """Make an eval's thread wait until the present burst of live work is over. Call it outside any transaction."""
     latest = time.monotonic() + _LONGEST_WAIT
-    if time.monotonic() > _busy_until and not _line.locked():
+    if time.monotonic() > _busy_until and not _waiters.locked():
         return
-    with _line:
-        while (left := min(_busy_until, latest) - time.monotonic()) > 0:
+    with _waiters:
+        while True:
+            left = min(_busy_until, latest) - time.monotonic()
+            if left <= 0:
+                break
             time.sleep(left)
         time.sleep(_GAP_SECONDS)

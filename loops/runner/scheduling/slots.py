@@ -20,7 +20,7 @@ _HELD_PER_FREE = 7
 
 
 class Lane(IntEnum):
-    """In the order in which they are served."""
+    """The kinds of work, in the order in which they are served."""
 
     WRITE = 0  # The task's next step is to send an approved write.
     LIVE = 1
@@ -29,6 +29,8 @@ class Lane(IntEnum):
 
 @dataclass
 class Slot:
+    """One task's use of one of the process's threads."""
+
     task_id: str
     agent: str
     lane: Lane
@@ -36,7 +38,8 @@ class Slot:
 
 _lock = threading.Lock()
 _held: Counter[tuple[Lane, str]] = Counter()
-_in_line: dict[tuple[Lane, str], dict[str, None]] = defaultdict(dict)  # Only a hint: the database knows what is due.
+# The ids of the tasks that found no room, oldest first. This is only a hint: the database knows what is due.
+_waiting: dict[tuple[Lane, str], dict[str, None]] = defaultdict(dict)
 
 
 def most_threads() -> int:
@@ -45,7 +48,9 @@ def most_threads() -> int:
 
 @contextmanager
 def taken(slot: Slot) -> Iterator[bool]:
-    """False if there is no room. The task is then in line, for `next_in_line`."""
+    """Take the slot for the length of this block. Yield False if there is no room, and keep the task for
+    `next_waiting`.
+    """
     with _lock:
         admitted = _enter(slot.task_id, slot.agent, slot.lane)
     try:
@@ -57,10 +62,14 @@ def taken(slot: Slot) -> Iterator[bool]:
 
 
 def may_ask_model(slot: Slot) -> bool:
-    """If not, the task is in line, and must be let go. One that has sent its write needs an ordinary thread now."""
+    """Whether the task may keep its thread for a request to its model. If not, it is noted as waiting, and must be let
+    go.
+
+    A task that has sent its write needs an ordinary thread now, and background work makes room for live tasks.
+    """
     with _lock:
         if slot.lane == Lane.BACKGROUND and _live_tasks_wait():
-            _in_line[slot.lane, slot.agent][slot.task_id] = None
+            _waiting[slot.lane, slot.agent][slot.task_id] = None
             return False
         if slot.lane == Lane.WRITE:
             if not _enter(slot.task_id, slot.agent, Lane.LIVE):
@@ -70,15 +79,16 @@ def may_ask_model(slot: Slot) -> bool:
         return True
 
 
-def next_in_line() -> str | None:
-    """A task that there is room for now: of the first lane, and of the agent that holds the fewest threads."""
+def next_waiting() -> str | None:
+    """Take a waiting task that there is room for: of the first lane, and of the agent with the fewest threads."""
     with _lock:
-        ready = [key for key, ids in _in_line.items() if ids and _room(*key)]
+        ready = [key for key, ids in _waiting.items() if ids and _room(*key)]
         if not ready:
             return None
-        ids = _in_line[min(ready, key=lambda key: (key[0], _held[key]))]
-        del ids[task_id := next(iter(ids))]
-        return task_id
+        ids = _waiting[min(ready, key=lambda key: (key[0], _held[key]))]
+        oldest = next(iter(ids))
+        del ids[oldest]
+        return oldest
 
 
 def room(lane: Lane, agent: str) -> int:
@@ -88,18 +98,26 @@ def room(lane: Lane, agent: str) -> int:
 
 def _enter(task_id: str, agent: str, lane: Lane) -> bool:
     if not _room(lane, agent):
-        _in_line[lane, agent][task_id] = None
+        _waiting[lane, agent][task_id] = None
         return False
-    _in_line[lane, agent].pop(task_id, None)
+    _waiting[lane, agent].pop(task_id, None)
     _held[lane, agent] += 1
     return True
 
 
 def _room(lane: Lane, agent: str) -> int:
-    size, own = settings.WORKER_THREADS, _held[lane, agent]
-    free = size - (_count(Lane.WRITE) if lane == Lane.WRITE else _count(Lane.LIVE) + _count(Lane.BACKGROUND))
+    """Return how many more threads the agent may take in this lane."""
+    size = settings.WORKER_THREADS
+    own = _held[lane, agent]
+    sharing = [Lane.WRITE] if lane == Lane.WRITE else [Lane.LIVE, Lane.BACKGROUND]
+    free = size - sum(map(_count, sharing))
     if lane == Lane.BACKGROUND:
-        return 0 if _live_tasks_wait() else max(min(free - size // 2, max(size // 4, 1) - _count(lane)), 0)
+        if _live_tasks_wait():
+            return 0
+        # Background work leaves half of the threads free, and takes at most a quarter.
+        beyond_half = free - size // 2
+        rest_of_quarter = max(size // 4, 1) - _count(lane)
+        return max(min(beyond_half, rest_of_quarter), 0)
     if len(agent_registry.agents()) == 1:
         return free
     share = (own + free) * _HELD_PER_FREE // (_HELD_PER_FREE + 1)
@@ -111,4 +129,4 @@ def _count(lane: Lane) -> int:
 
 
 def _live_tasks_wait() -> bool:
-    return any(ids for (lane, _), ids in _in_line.items() if lane == Lane.LIVE)
+    return any(ids for (lane, _), ids in _waiting.items() if lane == Lane.LIVE)

@@ -1,4 +1,7 @@
-"""Find what no message announced: expired operations, lost workers, and tasks that are due."""
+"""Find the work that no message announced: expired operations, lost workers, and tasks that are due.
+
+This is why a Celery message may be lost, and why every deadline and retry time can be a plain column.
+"""
 
 import math
 import time
@@ -47,6 +50,7 @@ def wake_queued_writes() -> None:
     """
     if WriteSwitch.is_paused():
         return
+    # The column `claim` is an operation's hold on its subject.
     others = Operation.objects.exclude(pk=OuterRef("pk"))
     holding = others.filter(Q(claim__isnull=False) | Q(state__in=IN_DOUBT), repeatable=False)
     subject_is_free = ~Q(subject_key="") & ~Exists(holding.filter(subject_key=OuterRef("subject_key")))
@@ -67,7 +71,7 @@ def recover_tasks(lapsed: Iterable[tuple[str, datetime | None]] | None = None) -
 
 
 def _lapsed_leases() -> list[tuple[str, datetime | None]]:
-    """Not those of this process, whose workers are known to live."""
+    """Return the leases that have run out. This process's own are left out, since their workers are known to live."""
     lapsed = Task.objects.filter(lease_until__lte=timezone.now()).values_list("pk", "lease_until", "holder")[:_AT_ONCE]
     own = leases.holders()
     return [(task_id, lease_until) for task_id, lease_until, holder in lapsed if holder not in own]
@@ -89,9 +93,11 @@ class Sweeper:
 
     def __init__(self) -> None:
         self._name = versions.worker_name()
+        # When each task was last sent, by its id and due time.
         self._sent: dict[tuple[str, datetime | None], float] = {}
+        # When each lapsed lease was first seen, by its task's id and its end.
         self._lapsed: dict[tuple[str, datetime | None], float] = {}
-        self._outage_ended = -math.inf  # Infinite while it lasts.
+        self._outage_ended = -math.inf  # It is infinitely far ahead while an outage of the database lasts.
 
     def sweep(self) -> None:
         with self._noting_outage():
@@ -111,7 +117,7 @@ class Sweeper:
         self._outage_ended = min(self._outage_ended, time.monotonic())
 
     def sign_off(self) -> None:
-        with suppress(DatabaseError):  # Then the sign runs out by itself.
+        with suppress(DatabaseError):  # Then the heartbeat runs out by itself.
             WorkerHeartbeat.objects.filter(pk=self._name).delete()
 
     @contextmanager
@@ -123,9 +129,13 @@ class Sweeper:
             raise
 
     def _recover(self) -> None:
-        """After a stall of the database every lease has lapsed, so living workers get a moment to renew theirs.
-        After an outage they get a whole lease's time, since each must first connect again."""
-        lapsed, now = _lapsed_leases(), time.monotonic()
+        """Take tasks from workers whose leases have lapsed, after a time of grace.
+
+        After a stall of the database every lease has lapsed, so living workers get a moment to renew theirs. After an
+        outage they get a whole lease's time, since each must first connect again.
+        """
+        lapsed = _lapsed_leases()
+        now = time.monotonic()
         self._lapsed = {lease: self._lapsed.get(lease, now) for lease in lapsed}
         grace = min(1, settings.LEASE_SECONDS / 2)
         if now - self._outage_ended >= settings.LEASE_SECONDS:
@@ -143,15 +153,23 @@ class Sweeper:
             self._top_up(agent, Lane.BACKGROUND, own.filter(origin__in=EVALS))
 
     def _top_up(self, agent: str, lane: Lane, due: QuerySet[Task]) -> None:
-        """A queue is only topped up, so it stays short however many sweepers watch a backlog. Where this process has
-        no room, one task is sent all the same, so that background work sees that it must step aside."""
-        room = min(max(slots.room(lane, agent), 1), _AT_ONCE if lane == Lane.WRITE else capacity.room(agent))
-        oldest = due.values_list("pk", "due_at")[: min(room, _AT_ONCE)]
-        if not (unsent := [each for each in oldest if each not in self._sent]):
+        """Send messages for the oldest due tasks that there is room for.
+
+        A queue is only topped up, so it stays short however many sweepers watch a backlog. Where this process has no
+        room, one task is sent all the same, so that background work sees that it must step aside.
+        """
+        room = min(max(slots.room(lane, agent), 1), _AT_ONCE)
+        if lane != Lane.WRITE:
+            room = min(room, capacity.room(agent))
+        oldest = due.values_list("pk", "due_at")[:room]
+        unsent = [each for each in oldest if each not in self._sent]
+        if not unsent:
             return
         release_connection()
         queue = broker.queue_for(agent, write=lane == Lane.WRITE)
-        if (backlog := broker.backlog(queue)) is not None:
-            for task_id, due_at in unsent[: max(_AT_ONCE - backlog, 0)]:
-                if broker.send(task_id, queue):
-                    self._sent[task_id, due_at] = time.monotonic()
+        backlog = broker.backlog(queue)
+        if backlog is None:
+            return
+        for task_id, due_at in unsent[: max(_AT_ONCE - backlog, 0)]:
+            if broker.send(task_id, queue):
+                self._sent[task_id, due_at] = time.monotonic()

@@ -36,25 +36,27 @@ def fingerprints() -> Fingerprints:
 
 
 def queue_of(tools: Fingerprints) -> str:
-    """The queue that only workers with just these versions read."""
+    """Return the name of the queue that only workers with just these versions read."""
     return f"countersign-tools.{digest(tools)[:16]}"
 
 
 def better_worker(agent: str, tool: str, fingerprint: str) -> WorkerHeartbeat | None:
-    """A worker that has this version of the tool, if this process does not."""
+    """Return a living worker that has this version of the tool, unless this process has it too."""
     own = agent_registry.agents()[agent].tools.get(tool)
     if isinstance(own, WriteTool) and own.fingerprint == fingerprint:
         return None
     # The write waits for that worker, so it must have missed fewer beats than the System page would let pass.
-    just_now = timezone.now() + heartbeat_lasts()
+    if_it_beat_now = timezone.now() + heartbeat_lasts()
     margin = timedelta(seconds=max(settings.LEASE_SECONDS, 4 * heartbeat_seconds()))
-    others = WorkerHeartbeat.objects.filter(alive_until__range=(just_now - margin, just_now + margin))
-    having = (w for w in others.exclude(pk=worker_name()) if w.tools.get(agent, {}).get(tool) == fingerprint)
-    return next(having, None)
+    others = WorkerHeartbeat.objects.filter(alive_until__range=(if_it_beat_now - margin, if_it_beat_now + margin))
+    for worker in others.exclude(pk=worker_name()):
+        if worker.tools.get(agent, {}).get(tool) == fingerprint:
+            return worker
+    return None
 
 
 def differences(workers: list[WorkerHeartbeat]) -> list[str]:
-    """A warning for each write tool on which workers of one agent disagree. To lack the tool is to disagree."""
+    """Return a warning for each write tool that workers of one agent have in different versions, or not at all."""
     by_agent = defaultdict(list)
     for worker in workers:
         for agent, tools in worker.tools.items():
