@@ -18,7 +18,7 @@ from loops.models.transcript import answer_of, describe_call, load_transcript, o
 from loops.policy.declarations import Approvers
 from loops.runner import agent_registry, worker
 from loops.runner.scheduling import sweeper
-from loops.runner.writes import escalation, reconcile
+from loops.runner.writes import reconcile
 from loops.testing._script import Script
 from loops.testing._world import Groups, World
 
@@ -165,7 +165,7 @@ class ScriptedTask:
         with self._acting(self._user):
             sweeper.expire_operations()
             sweeper.wake_queued_writes()
-            escalation.escalate_due()
+            sweeper.escalate_operations()
 
     def say(self, text: str) -> None:
         """Continue a task that has ended."""

@@ -18,7 +18,7 @@ from loops.models import erased_writes
 from loops.outbox import events
 from loops.outbox import periodic as outbox
 from loops.runner.scheduling import sweeper, versions
-from loops.runner.writes import escalation, overruns, settlement
+from loops.runner.writes import dispatch, reconcile
 from loops.worker import clock
 
 
@@ -40,9 +40,9 @@ def jobs(own_sweeper: sweeper.Sweeper) -> dict[Callable[[], object], float]:
         trials.tend_all: 0.25,
         # Writes.
         sweeper.wake_queued_writes: 2,
-        escalation.escalate_due: 0.5,
-        settlement.start_due_checks: 0.25,
-        overruns.renew: overruns.RENEW_SECONDS,
+        sweeper.escalate_operations: 0.5,
+        reconcile.start_due_checks: 0.25,
+        dispatch.renew_overruns: dispatch.RENEW_OVERRUNS_SECONDS,
         # Recordings, traces and search.
         assembling.weave_waiting: 0.2,
         recordings.seal_quiet: 10,

@@ -113,7 +113,7 @@ def test_a_late_result_settles_the_operation(engine, provider, slow_bank):
 @pytest.mark.parametrize("happened", [True, False])
 def test_a_late_result_that_contradicts_a_settlement_is_flagged(engine, slow_bank, happened):
     operation = approved(engine)
-    engine.pass_time(2)
+    engine.pass_time(15)  # As if its worker had stalled, nobody says any longer that the tool is still running.
     settled = settling.settle(engine.actor("approver"), operation.pk, happened, "I looked.")
     assert engine.work(operation.task).status == "completed"
     slow_bank.release.set()

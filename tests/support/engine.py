@@ -12,7 +12,7 @@ from loops.models.review import Review
 from loops.models.transcript import describe_call, load_transcript, rounds_of
 from loops.runner import agent_registry, worker
 from loops.runner.scheduling import sweeper
-from loops.runner.writes import escalation, reconcile
+from loops.runner.writes import reconcile
 
 
 class Engine:
@@ -65,7 +65,7 @@ class Engine:
         sweeper.recover_tasks()
         sweeper.expire_operations()
         sweeper.wake_queued_writes()
-        escalation.escalate_due()
+        sweeper.escalate_operations()
         for accepted in reconcile.accepted_and_due():
             reconcile.check_accepted(accepted)
         due = Task.objects.filter(holder="", agent__in=agent_registry.agents()).order_by("due_at")

@@ -18,8 +18,8 @@ from loops.runner import invoke, tasks
 from loops.runner.gate.job import Job
 from loops.runner.invoke import Ending
 from loops.runner.run import Waiting
-from loops.runner.writes import operations, outcomes
-from loops.runner.writes.dispatch import Overtaken, dispatch, locked_if_unchanged
+from loops.runner.writes import moves, outcomes
+from loops.runner.writes.dispatch import Overtaken, dispatch, locked_if_unchanged, release_subject
 
 _SECONDS_TO_START = 30  # For a worker to take the claim up. Its hooks get the tool's timeout on top.
 _LONGEST_WAIT_SECONDS = 270
@@ -58,9 +58,9 @@ def answer(job: Job, operation: Operation) -> None:
 def let_go(job: Job, operation: Operation) -> None:
     """Drop the write's claim, and its hold too: a write that nobody is claiming must not hold its subject."""
     with job.locked():
-        current = operations.of_task(job.task, operation.pk)
+        current = moves.read_operation(job.task, operation.pk)
         if current.state == State.APPROVED:
-            operations.release_subject(current)
+            release_subject(current)
         drop(job.task, proposal_id=operation.proposal_id)
 
 

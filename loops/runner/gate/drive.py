@@ -32,8 +32,8 @@ from loops.runner.gate import claims, send_order
 from loops.runner.gate.intake import open_calls
 from loops.runner.gate.job import Job
 from loops.runner.run import Released, Run, Waiting
-from loops.runner.writes import by_policy, refresh
-from loops.runner.writes.dispatch import Overtaken, dispatch, take_turn
+from loops.runner.writes import by_policy
+from loops.runner.writes.dispatch import Overtaken, dispatch, refresh, refresh_is_due, take_turn
 from loops.runner.writes.propose import propose
 from loops.runner.writes.reconcile import reconcile
 
@@ -194,8 +194,8 @@ def _steps(calls: Sequence[Proposal]) -> Iterator[Step]:
                 yield Step(own_track, call, _read)
             else:
                 yield Step(_PROPOSE_TRACK, call, _propose)
-        elif refresh.is_due(operation):
-            yield _write_step(own_track, operation, refresh.refresh)
+        elif refresh_is_due(operation):
+            yield _write_step(own_track, operation, refresh)
         elif operation.state == State.UNKNOWN:
             yield _write_step(own_track, operation, reconcile)
         elif operation.state == State.DISPATCHED and operation.by_caller:

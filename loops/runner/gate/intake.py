@@ -16,7 +16,7 @@ from loops.models.plain_sql import insert
 from loops.models.prepared import Prepared, given
 from loops.models.transcript import operation_of, result_of
 from loops.runner import signals, tasks
-from loops.runner.writes import moves, operations
+from loops.runner.writes import decide, moves
 from loops.tools.agent import ExternalAgent
 from loops.tools.screening import screen
 from loops.tools.tool import WriteTool
@@ -116,7 +116,7 @@ def withdraw(task: Task, call: GateCall, actor: Actor) -> None:
     refusal = results.refusal(Code.NOT_RUN, "This call was withdrawn before it had a result.")
     operation = operation_of(proposal)
     if operation and operation.state in UNDISPATCHED:
-        operations.cancel(operations.of_task(task, operation.pk), refusal, "The outside agent withdrew it.", actor)
+        decide.cancel(moves.read_operation(task, operation.pk), refusal, "The outside agent withdrew it.", actor)
     elif operation is None and result_of(proposal) is None:
         insert([ToolResult.of(proposal, refusal)])
     else:

@@ -14,8 +14,7 @@ from loops.runner.loop.ask import ask
 from loops.runner.loop.copies import load_history
 from loops.runner.loop.history import History
 from loops.runner.run import Run, Waiting
-from loops.runner.writes import refresh
-from loops.runner.writes.dispatch import Overtaken, dispatch
+from loops.runner.writes.dispatch import Overtaken, dispatch, refresh, refresh_is_due
 from loops.runner.writes.propose import propose
 from loops.runner.writes.reconcile import reconcile
 
@@ -70,8 +69,8 @@ def _take_next_step(run: Run, round_: Round) -> None:
         return
     for open_write in filter(None, map(operation_of, unanswered)):
         open_write.task = run.task
-        if refresh.is_due(open_write):
-            refresh.refresh(run, open_write)
+        if refresh_is_due(open_write):
+            refresh(run, open_write)
             return
     match operation.state:
         case State.PENDING:

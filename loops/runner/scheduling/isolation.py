@@ -22,7 +22,7 @@ from loops.models import Operation, Task
 from loops.models.db import release_connection
 from loops.runner import agent_registry, outages, tasks
 from loops.runner.scheduling import broker, leases
-from loops.runner.writes import overruns
+from loops.runner.writes.dispatch import RENEW_OVERRUNS_SECONDS, renew_overruns
 
 log = logging.getLogger(__name__)
 SUSPECT_AFTER = 2  # Workers lost since the task last made progress.
@@ -134,11 +134,11 @@ def be_the_child(work_on: Callable[[leases.Lease], None]) -> NoReturn:
     working = threading.Thread(target=work_on, args=[lease], daemon=True)
     working.start()
     while working.is_alive():
-        working.join(overruns.RENEW_SECONDS)
-        outages.outlast(overruns.renew, f"task={task_id}")
+        working.join(RENEW_OVERRUNS_SECONDS)
+        outages.outlast(renew_overruns, f"task={task_id}")
     while _has_overrun(task_id):
-        time.sleep(overruns.RENEW_SECONDS)
-        outages.outlast(overruns.renew, f"task={task_id}")
+        time.sleep(RENEW_OVERRUNS_SECONDS)
+        outages.outlast(renew_overruns, f"task={task_id}")
     os._exit(0)
 
 

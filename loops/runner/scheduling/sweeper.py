@@ -1,4 +1,4 @@
-"""Find the work that no message announced: expired operations, lost workers, and tasks that are due.
+"""Find the work that no message announced: operations that expire or escalate, lost workers, and tasks that are due.
 
 This is why a Celery message may be lost, and why every deadline and retry time can be a plain column.
 """
@@ -23,7 +23,7 @@ from loops.runner import agent_registry, hung, tasks
 from loops.runner.scheduling import broker, capacity, leases, slots, versions
 from loops.runner.scheduling.capacity import by_agent
 from loops.runner.scheduling.slots import Lane
-from loops.runner.writes import operations
+from loops.runner.writes import decide
 
 AGENT_PATIENCE = timedelta(minutes=10)
 _AT_ONCE = 500
@@ -38,9 +38,19 @@ def expire_operations() -> None:
         with tasks.locked(task_id) as task:
             expired = list(task.operations.filter(pk__in=overdue.filter(task=task)).order_by("id"))
             for operation in expired:
-                operations.expire(operation)
+                decide.expire(operation)
             if expired:
                 tasks.resume(task)
+
+
+def escalate_operations() -> None:
+    """Widen who may approve a request that has waited too long. Nothing is ever approved by waiting."""
+    due = Operation.objects.filter(escalate_at__lte=timezone.now())
+    for task_id in dict.fromkeys(due.values_list("task_id", flat=True)[:_AT_ONCE]):
+        with tasks.locked(task_id) as task:
+            for operation in task.operations.filter(escalate_at__lte=timezone.now()).order_by("id"):
+                decide.escalate(operation)
+            tasks.resume(task)
 
 
 def wake_queued_writes() -> None:
