@@ -46,7 +46,8 @@ def get_order(order: str) -> dict:
     return bank.post("/order", json={"order": order}).json()
 
 
-@write_tool(subject="order", timeout=TIMEOUT)
+# The few approvers edit requests too, so barring authors would leave some requests with nobody to approve them.
+@write_tool(subject="order", timeout=TIMEOUT, self_approval=True)
 def refund(ctx: Context, order: str, amount: int, ref: str) -> dict:
     """Refund an order. The bank can say afterwards whether it did."""
     return _pay(ctx, order, amount, ref)
@@ -73,13 +74,13 @@ def find(ctx: Context, order: str, amount: int, ref: str) -> dict | Accepted:
     raise ToolError("NOT_FOUND", "The bank has no such payment.")
 
 
-@write_tool(timeout=TIMEOUT)
+@write_tool(timeout=TIMEOUT, self_approval=True)
 def voucher(ctx: Context, order: str, amount: int, ref: str) -> dict:
     """Send a voucher. Only a person can find out whether it went."""
     return _pay(ctx, order, amount, ref)
 
 
-@write_tool(timeout=TIMEOUT)
+@write_tool(timeout=TIMEOUT, self_approval=True)
 def credit(ctx: Context, order: str, amount: int, ref: str) -> dict:
     """Give a customer credit, which policy approves up to an allowance."""
     return _pay(ctx, order, amount, ref)
@@ -90,14 +91,14 @@ def allowance(order: str, amount: int, ref: str) -> Allowance:
     return Allowance("credits", spend=amount, limit=int(os.environ["ALLOWANCE"]), key=order)
 
 
-@write_tool(subject="order", timeout=TIMEOUT)
+@write_tool(subject="order", timeout=TIMEOUT, self_approval=True)
 def wire(ctx: Context, order: str, amount: int, ref: str) -> Accepted:
     """Wire money. The bank accepts it at once, and some wires come back."""
     _pay(ctx, order, amount, ref, "/wire")
     return Accepted(ref)
 
 
-@write_tool(by_caller=True, subject="order", timeout=TIMEOUT)
+@write_tool(by_caller=True, subject="order", timeout=TIMEOUT, self_approval=True)
 def transfer(order: str, amount: int, ref: str) -> dict:
     """Send money from the outside agent's own process."""
 

@@ -112,7 +112,7 @@ class Approver(Person):
             self.ask(f"{path}/edit", {**shown, "arguments": edited})
         elif luck < 0.16:
             self.ask(f"/tasks/{operation['task']}/cancel", {})
-        elif not (reply := self.ask(f"{path}/approve", shown)) or reply.is_success:
+        elif not (reply := self.ask(f"{path}/approve", {**shown, "seen": operation["seen"]})) or reply.is_success:
             approvers = self.notes.approvals[operation["id"], terms(arguments)]
             with self.notes.lock:
                 approvers[self.name] = time.monotonic() if reply else math.inf

@@ -17,7 +17,7 @@ def whoami(ctx: Context) -> dict:
     """Say who asks."""
     return {"user": ctx.user, "data": ctx.data}
 
-@write_tool
+@write_tool(self_approval=True)
 def pay(ctx: Context, seconds: int) -> dict:
     """Pay, slowly."""
     with open("ledger", "a") as ledger:

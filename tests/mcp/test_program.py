@@ -21,14 +21,15 @@ def test_a_write_whose_server_is_killed_is_reconciled_and_never_sent_again(produ
     ledger = product.folder / "shop-data" / "ledger"
     ledger.parent.mkdir()
     ledger.touch()
-    product.add_user("dana", "operator", "approver")
+    product.add_user("dana", "operator")
+    product.add_user("sam", "approver")
     api, program = product.api("dana"), psutil.Process(product.serve().pid)
 
     provider.script.append(propose(call("refund", '{"order_id": "A1", "amount": 9.90, "then": "wait"}')))
     task = api.post("/tasks", json={"agent": "support", "prompt": "Refund.", "context": {"customer_id": "C7"}}).json()
     [operation] = eventually(lambda: api.get("/operations").json()["items"])
     assert operation["changes"] == {"Paid": ["49.9", "40.00"]}
-    api.post(f"/operations/{operation['id']}/approve", json={"digest": operation["digest"]})
+    product.api("sam").post(f"/operations/{operation['id']}/approve", json={"digest": operation["digest"]})
     eventually(ledger.read_text)
     [first] = program.children()
     first.kill()
