@@ -26,7 +26,7 @@ class Right(Enum):
 
 
 class Account(AbstractBaseUser):
-    """Deactivated, never deleted or renamed: the audit log refers to it by name."""
+    """A person or a service. It is never deleted or renamed, since the audit log refers to it by name."""
 
     username = models.CharField(max_length=150, unique=True)
     roles = models.JSONField(default=list)
@@ -48,7 +48,8 @@ class Account(AbstractBaseUser):
         """The one rule for what this account sees, as a filter on anything that has a team."""
         if self.may(Right.AUDIT):
             return models.Q()
-        return models.Q(**{f"{team_field}__in": ["", *self.teams] if self.may(Right.READ) else []})
+        teams = ["", *self.teams] if self.may(Right.READ) else []
+        return models.Q((f"{team_field}__in", teams))
 
 
 class Token(models.Model):

@@ -11,7 +11,7 @@ from loops.policy import allowances
 
 
 class PurseKey(models.Model):
-    """One row: the secret under which allowances' keys are digested. It is in the database, so backups carry it."""
+    """The one secret under which allowances' keys are digested. It is in the database, so backups carry it."""
 
     secret = models.CharField(max_length=64, default=new_salt)
 
@@ -20,13 +20,16 @@ class PurseKey(models.Model):
 
 
 class Purse(models.Model):
-    """One team's allowance of one name, for one key. It keeps a running total, so a check never adds all spends up."""
+    """An allowance's total: what one team has spent under one name and key.
+
+    It is a running total, so that a check never has to add up all the spends.
+    """
 
     id = models.CharField(primary_key=True, max_length=64)  # A keyed digest of the three.
     team = models.CharField(max_length=64, blank=True)
     name = models.CharField(max_length=64)
     has_key = models.BooleanField()
-    # Of the spends that were not given back, and that are unsent or were sent after `counted_since`.
+    # The sum of the spends that were not given back, and that are unsent or were sent after `counted_since`.
     total_text = models.TextField(default="0")  # SQLite would round a decimal column.
     counted_since = models.DateTimeField()
     # As the hook last gave them, for the Agents page.
@@ -41,7 +44,7 @@ class Purse(models.Model):
         return self.name
 
     def used_since(self, since: datetime) -> Decimal:
-        """It reads only the spends that have left or entered the window since the total was stored."""
+        """Return the total for a window that begins then, reading only the spends that have left or entered it."""
         start, end = sorted([self.counted_since, since])
         between = self.spends.filter(given_back=False, sent_at__gt=start, sent_at__lte=end)
         moved = allowances.total(map(Decimal, between.values_list("amount_text", flat=True)))
@@ -50,7 +53,7 @@ class Purse(models.Model):
 
 
 class Spend(models.Model):
-    """What one write that policy approved takes from a purse. Erasure leaves it: it gives nothing back."""
+    """What one write that policy approved adds to an allowance's total. Erasing the write gives nothing back."""
 
     operation = models.OneToOneField(Operation, models.PROTECT, primary_key=True, related_name="spent")
     purse = models.ForeignKey(Purse, models.PROTECT, related_name="spends", db_index=False)
@@ -66,6 +69,6 @@ class Spend(models.Model):
 
     @property
     def counted(self) -> Decimal:
-        """Its share of its purse's total."""
+        """How much of the stored total is this spend."""
         is_counted = not self.given_back and (self.sent_at is None or self.sent_at > self.purse.counted_since)
         return Decimal(self.amount_text if is_counted else 0)

@@ -22,7 +22,7 @@ _OPEN_WRITES = Prepared(
 
 
 def other_writes(operation: Operation) -> QuerySet[Proposal]:
-    """In the order in which they were proposed. One that was refused before anyone was asked has no operation."""
+    """Return the rest of its batch, in order. A call that was refused before anyone was asked has no operation."""
     together = _open_together(operation) if operation.task.is_session else Q(round_id=operation.proposal.round_id)
     batch = Proposal.objects.filter(together, kind="write")
     return batch.exclude(pk=operation.proposal_id).order_by("id")

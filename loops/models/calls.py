@@ -8,13 +8,13 @@ from loops.models.rounds import Proposal
 
 
 class GateCall(models.Model):
-    """Changed only by `loops.runner.gate`, with its task locked."""
+    """What the gate knows of a call beside its proposal. Only `loops.runner.gate` changes it."""
 
     id = models.CharField(primary_key=True, max_length=32, default=new_call_id)
     proposal = models.OneToOneField(Proposal, models.PROTECT, related_name="gate")
     # A digest of the account, agent, session and call id. It outlives erasure, so that a replay never runs.
     key = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (MCP has no call id)
-    request_digest = models.CharField(max_length=64)  # Of the tool and what the arguments mean.
+    request_digest = models.CharField(max_length=64)  # Of the tool and the arguments' values.
     on_behalf_of = models.CharField(max_length=150, blank=True)
 
     # For a write, the ids of other proposals of its session. They are noted, so that no clock has a say in them.

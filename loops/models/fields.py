@@ -110,9 +110,10 @@ def new_salt() -> str:
 
 
 def _sortable_id() -> str:
-    """Microseconds, then 55 random bits: ids sort by age, and differ between installations too."""
+    """Write the time in microseconds, then 55 random bits, in base 32. So ids sort by age, and never collide."""
     global _last_tick
     with _clock_lock:
-        _last_tick = tick = max(_last_tick + 1, time.time_ns() // 1000)
+        tick = max(_last_tick + 1, time.time_ns() // 1000)
+        _last_tick = tick
     number = tick << 55 | secrets.randbits(55)
     return "".join(_DIGITS[number >> shift & 31] for shift in range(105, -1, -5))

@@ -1,4 +1,4 @@
-"""Match what a person typed into a filter, who minds neither case nor a stray space."""
+"""Match what a person typed into a filter, whatever its letter case and the spaces around it."""
 
 import re
 

@@ -24,8 +24,16 @@ from loops.policy.quorum import load_needs
 DIGEST_VERSION = 3
 _SENT = sorted(map(str, SENT))
 FLAGS = (
-    *("self_approved", "by_policy", "by_token", "edited", "repeated", "settled_by_person", "contradicted"),
-    *("failed_late", "escalated_needs", "self_settled"),
+    "self_approved",
+    "by_policy",
+    "by_token",
+    "edited",
+    "repeated",
+    "settled_by_person",
+    "contradicted",
+    "failed_late",
+    "escalated_needs",
+    "self_settled",
 )
 FLAGGED = Q(
     *(~Q(escalated_needs=[]) if flag == "escalated_needs" else Q(**{flag: True}) for flag in FLAGS),
@@ -52,7 +60,7 @@ class Terms(models.Model):
     approvals_needed = models.PositiveIntegerField()  # 0: policy approves.
     needs = models.TextField(blank=True)  # JSON: who must approve, unless policy does. Read it as `needed`.
     allowance = models.CharField(max_length=64, blank=True)  # The one that the hook named, whether or not it sufficed.
-    spend = ContentField(blank=True)  # The allowance's purse and the amount, with a space between.
+    spend = ContentField(blank=True)  # The id of the allowance's total and the amount, with a space between.
     why_people = ContentField(blank=True)  # Why policy did not approve, where the hook would have let it.
     carried_from = models.PositiveIntegerField(null=True)  # After a withdrawal, approvals since this revision count.
     digest = models.CharField(max_length=64)
@@ -77,7 +85,9 @@ class Terms(models.Model):
 
     @property
     def needed(self) -> Needs:
-        return load_needs(self.needs) if self.needs else (Approvers(count=max(self.approvals_needed, 1)),)
+        if self.needs:
+            return load_needs(self.needs)
+        return (Approvers(count=max(self.approvals_needed, 1)),)  # Older terms have only a number.
 
 
 class OperationQuerySet(models.QuerySet["Operation"]):
@@ -90,7 +100,10 @@ class OperationQuerySet(models.QuerySet["Operation"]):
 
 
 class Operation(Terms):
-    """Changed only by `loops.runner.writes`. Its terms are those of its latest revision."""
+    """One write that a model proposed. Its terms are a copy of those of its latest revision.
+
+    Only `loops.runner.writes` changes it, and that package's opening tells its life.
+    """
 
     id = models.CharField(primary_key=True, max_length=32, default=new_operation_id)
     task = models.ForeignKey(Task, models.PROTECT, related_name="operations")
@@ -114,7 +127,8 @@ class Operation(Terms):
     proposed_key = models.CharField(max_length=64, blank=True)  # Its first repeat_key, if an edit has changed that.
     # If a migration has replaced the two keys: what they were, which is what the log has until the next move.
     logged_keys = models.CharField(max_length=129, blank=True)
-    claim = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 (the hold_key, while held)
+    # Its hold on its subject: the `hold_key` while it has the hold, or else NULL. Being unique, it admits one holder.
+    claim = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001
     authors = models.TextField(blank=True)  # The keys of the accounts that have had a hand in it, as " 3 7 ".
 
     # What stood around it when its digest was made. None of it is a time, so no check depends on the machines' clocks.
@@ -125,7 +139,7 @@ class Operation(Terms):
 
     escalated_needs = models.JSONField(default=list)  # The entries that have escalated, by `escalation_name`.
     escalate_at = models.DateTimeField(null=True)  # When the next one will.
-    open_to = models.TextField(blank=True)  # For the inbox: " a b " if only these groups can fill a place now.
+    open_to = models.TextField(blank=True)  # For the inbox: " a b " if only these groups can fill a seat now.
 
     tries = models.PositiveIntegerField(default=0)  # Hook failures before dispatch; reconcile attempts after it.
     retry_at = models.DateTimeField(null=True)  # When its hooks are due: to refresh it, before dispatch, or after.
@@ -232,6 +246,7 @@ class Operation(Terms):
 
     @as_stored()
     def digest_of(self, terms: Terms) -> str:
+        """Digest what an approval of these terms covers. Terms that are stored keep the formula of their time."""
         shown = [terms.arguments, terms.summary, terms.changes, terms.approvals_needed]
         if terms.digest_version > 1:
             shown += [terms.runs_with, terms.needs, terms.allowance, terms.spend, terms.carried_from]
@@ -241,9 +256,13 @@ class Operation(Terms):
 
     @property
     def hold_key(self) -> str:
-        """Only one write at a time is sent under this key. A repeatable write needs none, since a conversation's
-        writes take turns anyway."""
-        return "" if self.repeatable else self.subject_key or self.repeat_key
+        """The key under which only one write at a time is sent.
+
+        A repeatable write needs none, since a conversation's writes take turns anyway.
+        """
+        if self.repeatable:
+            return ""
+        return self.subject_key or self.repeat_key
 
     def is_repeated_by(self) -> Q:
         """A filter for the operations that count as its repeats. In a session, see `GateCall.twins`."""
@@ -290,30 +309,30 @@ class Operation(Terms):
 
     @property
     def waits_its_turn(self) -> bool:
-        """Policy would approve it, and has yet to see how the conversation's earlier writes end."""
+        """Whether policy would approve it, but has yet to see how the conversation's earlier writes end."""
         return self.state == State.APPROVED and self.by_policy and self.turn_came_at is None
 
     @property
     def is_asked_again(self) -> bool:
-        """It is not if people are being asked for the first time, because policy has stepped aside."""
+        """Whether people are asked anew. If policy has stepped aside, they are asked for the first time."""
         return self.state == State.PENDING and self.reason not in ("", self.why_people)
 
     @property
     def claimable_since(self) -> datetime | None:
-        """Of a by_caller write that waits for nothing but its caller."""
+        """Since when a by_caller write has waited for nothing but its caller's claim. None for any other."""
         if not self.by_caller or self.state != State.APPROVED:
             return None
         return self.turn_came_at if self.by_policy else self.approved_at
 
     @property
     def holds_its_spend(self) -> bool:
-        """It is given back only when the write definitely did not happen, or has gone to people."""
+        """Whether it counts against its allowance. It stops once it surely did not happen, or goes to people."""
         may_happen = self.state == State.APPROVED or (self.state in SENT and self.state != State.FAILED)
         return self.by_policy and (may_happen or self.contradicted)
 
     @property
     def deadline(self) -> datetime:
-        """Of a dispatched write: it must not be started after this."""
+        """The time after which a dispatched write's tool must not be entered."""
         assert self.dispatched_at
         return self.dispatched_at + timedelta(seconds=self.timeout)
 
@@ -327,20 +346,24 @@ class Operation(Terms):
 
     @property
     def is_still_running(self) -> bool:
-        """A living process says that the tool has not returned."""
+        """Whether a living process says that the tool has not returned."""
         return self.running_until is not None and self.running_until > timezone.now()
 
     @property
     def why(self) -> str:
         """What an approved operation waits for, or else the reason for its state."""
-        return (self.state == State.APPROVED and self.task.detail) or self.reason
+        if self.state == State.APPROVED and self.task.detail:
+            return self.task.detail
+        return self.reason
 
     @property
     def may_arrive_until(self) -> datetime | None:
-        """While the write may still be on its way, nobody can know that it did not happen."""
+        """Until when the write may still be on its way, so that nobody can know that it did not happen."""
         if self.tool_ended or self.dispatched_at is None or self.accepted_at:
             return None
-        sent_by = (self.restored and self.unknown_at) or self.dispatched_at
+        sent_by = self.dispatched_at
+        if self.restored and self.unknown_at:  # It may have been sent at any time up to the restore.
+            sent_by = self.unknown_at
         until = sent_by + timedelta(seconds=2 * self.timeout)
         return until if until > timezone.now() else None
 

@@ -19,7 +19,7 @@ class Attachment(NamedTuple):
 
 
 class Picture(models.Model):
-    """One that is attached twice in a task is stored once."""
+    """A picture's bytes. One that is attached twice in a task is stored once."""
 
     task = models.ForeignKey("loops.Task", models.CASCADE, related_name="pictures", db_index=False)
     digest = models.CharField(max_length=64)

@@ -1,7 +1,7 @@
-"""The statements that run in every round.
+"""An INSERT and an UPDATE written by hand, for the few rows that every round stores.
 
-The ORM takes longer to write them than the database does to run them. For a round of two reads on SQLite, `bulk_create`
-and `update` took 1.9 ms of processor time, where these take 0.9 ms. A whole round takes about 10 ms.
+The ORM takes longer to write these statements than the database does to run them. Imports, which store thousands of
+rows in one statement and make no model instances, have `loops.ingest.bulk`.
 """
 
 from collections.abc import Sequence
@@ -43,10 +43,12 @@ def update_where(
 
     The names are the fields' own, with `_id` for a relation. The values are plain ones, and no expressions.
     """
-    fields, returned = _by_column(model), [model._meta.pk.attname, *wanted]
-    sets, wheres = ([f'"{fields[name].column}" = %s' for name in names] for names in (changes, match))
+    fields = _by_column(model)
+    returned = [model._meta.pk.attname, *wanted]
+    sets = ", ".join(f'"{fields[name].column}" = %s' for name in changes)
+    wheres = " AND ".join(f'"{fields[name].column}" = %s' for name in match)
     columns = ", ".join(f'"{fields[name].column}"' for name in returned)
-    sql = f"UPDATE {model._meta.db_table} SET {', '.join(sets)} WHERE {' AND '.join(wheres)} RETURNING {columns}"
+    sql = f"UPDATE {model._meta.db_table} SET {sets} WHERE {wheres} RETURNING {columns}"
     with connection.cursor() as cursor:
         values = [_stored(fields[name], value, cursor.db) for name, value in [*changes.items(), *match.items()]]
         cursor.execute(sql, values)
@@ -57,6 +59,7 @@ def update_where(
 
 
 def _loaded(field: Any, value: Any, database: Any) -> Any:
+    """Convert a value from the database, as the ORM would."""
     column = field.cached_col
     for convert in database.ops.get_db_converters(column) + column.get_db_converters(database):
         value = convert(value, column, database)
@@ -64,7 +67,7 @@ def _loaded(field: Any, value: Any, database: Any) -> Any:
 
 
 def _stored(field: Any, value: Any, database: Any) -> Any:
-    """Most values of a row need no converting, and asking their fields is a tenth of a round's time."""
+    """Convert a value for the database. Most need no converting, and it is much quicker not to ask their fields."""
     if value is None or (type(value), type(field)) in _STORED_AS_THEY_ARE:
         return value
     return field.get_db_prep_save(value, database)
@@ -79,5 +82,6 @@ def _by_column(model: type[models.Model]) -> dict[str, Any]:
 def _insertion(model: type[models.Model]) -> tuple[str, list[Any]]:
     meta = model._meta
     fields = [field for field in _by_column(model).values() if field is not meta.auto_field]
-    columns, places = ", ".join(f'"{field.column}"' for field in fields), ", ".join(["%s"] * len(fields))
-    return f'INSERT INTO {meta.db_table} ({columns}) VALUES ({places}) RETURNING "{meta.pk.column}"', fields
+    columns = ", ".join(f'"{field.column}"' for field in fields)
+    blanks = ", ".join(["%s"] * len(fields))
+    return f'INSERT INTO {meta.db_table} ({columns}) VALUES ({blanks}) RETURNING "{meta.pk.column}"', fields

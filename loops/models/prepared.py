@@ -1,6 +1,6 @@
 """Queries that the ORM writes once, and that are then run with new values.
 
-For a query of one row, the ORM takes about ten times as long to write the SQL as the database takes to run it. So the
+For a query of one row, the ORM takes many times longer to write the SQL than the database takes to run it. So the
 queries that every gated call and every write makes are declared like this, and stay ordinary querysets:
 
     _BY_KEY = Prepared(lambda: GateCall.objects.filter(key=given(GateCall, "key")).select_related("proposal"))
@@ -54,7 +54,7 @@ class Prepared(Generic[Row]):
         return self._compiled[vendor].run(values)
 
     def first(self, **values: Any) -> Row | None:
-        """It adds no order and no limit, so the query should have them unless it finds one row at most."""
+        """Return the first row or None. No order or limit is added, so a query of many rows needs its own."""
         rows = self.all(**values)
         return rows[0] if rows else None
 
@@ -67,7 +67,7 @@ class Prepared(Generic[Row]):
 
 
 class _Compiled:
-    """This follows what Django's own `ModelIterable` does with a compiler."""
+    """A query's SQL, and how to read its rows. This follows what Django's own `ModelIterable` does."""
 
     def __init__(self, queryset: Any) -> None:
         self.compiler = queryset.query.get_compiler(DEFAULT_DB_ALIAS)
@@ -76,11 +76,9 @@ class _Compiled:
         select = self.compiler.select
         self.converters = self.compiler.get_converters([column[0] for column in select])
         self.is_flat = queryset._iterable_class is FlatValuesListIterable
-        self.keys = (
-            [column[2] or column[0].target.attname for column in select]
-            if queryset._iterable_class is ValuesIterable
-            else []
-        )
+        self.keys = []
+        if queryset._iterable_class is ValuesIterable:
+            self.keys = [alias or expression.target.attname for expression, _, alias in select]
         self.model = queryset.model if queryset._iterable_class is ModelIterable else None
         if self.model:
             own = self.compiler.klass_info["select_fields"]

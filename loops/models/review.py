@@ -20,7 +20,7 @@ from loops.models.operations import Decision, Operation, Revision, Verdict
 from loops.models.tasks import name_mark
 from loops.policy import authors, rights
 from loops.policy.declarations import Approvers
-from loops.policy.quorum import Places, entry_name, escalation_name
+from loops.policy.quorum import Quorum, entry_name, escalation_name
 from loops.policy.rights import Person
 from loops.policy.warnings import VALUES_CHANGED, Others, Surroundings
 
@@ -29,7 +29,10 @@ _DICTATING = (Verdict.EDIT, Verdict.SEND_BACK, Verdict.REJECT)
 
 
 class Review:
-    """What it has read it keeps, so make a new one after a change. To review many, prefetch `decisions__account`."""
+    """One operation, as it stands now.
+
+    It keeps what it has read, so make a new one after a change. To review many, prefetch `decisions__account`.
+    """
 
     def __init__(self, operation: Operation) -> None:
         self.operation = operation
@@ -39,9 +42,9 @@ class Review:
         return self.operation.approvals()
 
     @cached_property
-    def places(self) -> Places:
+    def quorum(self) -> Quorum:
         approvers = {str(decision.account): decision.groups for decision in self.approvals}
-        return Places(self.operation.needed, self.operation.escalated_needs, approvers)
+        return Quorum(self.operation.needed, self.operation.escalated_needs, approvers)
 
     def person(self, account: Account) -> Person:
         operation = self.operation
@@ -50,17 +53,17 @@ class Review:
         return Person(account.username, account.may(Right.DECIDE), missing_team, account.groups, is_barred)
 
     def is_author(self, account: Account) -> bool:
-        """They are among its `authors`, or someone has acted in its conversation on their behalf."""
+        """Whether the account is among its `authors`, or someone has acted in its conversation on their behalf."""
         return f" {account.pk} " in self.operation.authors or self.operation.task.was_for(account)
 
     def decision_blocker(self, account: Account) -> str | None:
         return rights.decision_blocker(self.person(account))
 
     def approval_blocker(self, account: Account) -> str | None:
-        return rights.approval_blocker(self.person(account), self.places)
+        return rights.approval_blocker(self.person(account), self.quorum)
 
     def advice_for(self, account: Account) -> str:
-        """What to add for an approver whose own approval is refused."""
+        """Tell an approver whose own approval is refused who else could give one."""
         able = [each.username for each in self._colleagues if not self.approval_blocker(each)]
         advice = f"{rights.either(able)} can approve it." if able else "Nobody else can approve it yet: ask an admin."
         if self.person(account).is_barred_author and account.may(Right.DEBUG):
@@ -68,13 +71,13 @@ class Review:
         return advice
 
     def settlement_blocker(self, account: Account) -> str | None:
-        return rights.settlement_blocker(self.person(account), self.places)
+        return rights.settlement_blocker(self.person(account), self.quorum)
 
     def denial_blocker(self, account: Account) -> str | None:
         """Why this account may say only that the write happened, and not that it did not."""
         person = self.person(account)
         colleagues = [self.person(each) for each in self._colleagues] if person.is_barred_author else []
-        return rights.denial_blocker(person, self.places, colleagues)
+        return rights.denial_blocker(person, self.quorum, colleagues)
 
     def needs_the_approval_of(self, account: Account) -> bool:
         """Whether nobody could approve such a write any more, once this account has become an author of it."""
@@ -84,13 +87,13 @@ class Review:
         return self.can_be_approved(self._colleagues) and not self.can_be_approved(others)
 
     def has_approved(self, account: Account) -> bool:
-        return account.username in self.places.approvers
+        return account.username in self.quorum.approvers
 
     def lapsed_approval(self) -> str | None:
-        return rights.lapsed_approval([self.person(d.account) for d in self.approvals if d.account], self.places)
+        return rights.lapsed_approval([self.person(d.account) for d in self.approvals if d.account], self.quorum)
 
     def can_be_approved(self, accounts: Sequence[Account]) -> bool:
-        return rights.can_be_approved([self.person(account) for account in accounts], self.places)
+        return rights.can_be_approved([self.person(account) for account in accounts], self.quorum)
 
     @cached_property
     def surroundings(self) -> Surroundings:
@@ -109,7 +112,7 @@ class Review:
 
     @cached_property
     def which_repeats_sent(self) -> str:
-        """Changes with each piece of news that a repeat may have run: its sending, and a contradiction after that."""
+        """A digest that changes whenever a repeat is sent, or is contradicted after that."""
         if not self.surroundings.sent_repeats:
             return ""
         sent = (writes.filter(is_repeat, state__in=SENT) for writes, is_repeat in self._alike)
@@ -117,7 +120,7 @@ class Review:
 
     @property
     def seen(self) -> str:
-        """Stands for the warnings beside the operation, as its digest stands for the request itself."""
+        """A digest that stands for the warnings, as the operation's own digest stands for the request."""
         return self.surroundings.seen(self.operation.task.salt)
 
     @property
@@ -132,13 +135,15 @@ class Review:
         return earlier.filter(state=State.SENT_BACK).order_by("id")
 
     def escalations(self) -> dict[Approvers, datetime]:
-        """When each open entry escalates, of those that have yet to. Its clock began when it was first asked for."""
+        """Say when each open entry that has yet to escalate will. Its clock began when it was first asked for."""
         if self.operation.approvals_needed == 0:  # Policy approves it, so nobody is asked.
             return {}
         escalated = self.operation.escalated_needs
-        ahead = [need for need in self.places.open_needs if need.escalate_to and escalation_name(need) not in escalated]
+        ahead = [need for need in self.quorum.open_needs if need.escalate_to and escalation_name(need) not in escalated]
+        if not ahead:
+            return {}
         first_asked: dict[str, datetime] = {}
-        for revision in self.operation.revisions.filter(approvals_needed__gt=0) if ahead else ():
+        for revision in self.operation.revisions.filter(approvals_needed__gt=0):
             for need in revision.needed:
                 first_asked.setdefault(entry_name(need), revision.created_at)
         return {need: first_asked[entry_name(need)] + timedelta(seconds=need.escalate_after or 0) for need in ahead}
@@ -149,7 +154,7 @@ class Review:
 
     @cached_property
     def _alike(self) -> list[tuple[QuerySet[Operation], Q]]:
-        """The other writes on its subject, those that were erased apart, each with a filter for its repeats."""
+        """The other writes on its subject, then the erased ones. Each comes with a filter for its repeats."""
         operation = self.operation
         return [
             (operation.on_same_subject(), operation.is_repeated_by()),
@@ -157,10 +162,11 @@ class Review:
         ]
 
     def _in_kinds(self, writes: QuerySet[Operation], is_repeat: Q, batch: list[int]) -> list[Others]:
-        """The database counts them by kind, since a subject may have thousands."""
+        """Have the database count these writes by kind, since a subject may have thousands."""
         if writes.query.is_empty():  # Building the query below takes longer than running it.
             return []
-        operation, lately = self.operation, timezone.now() - RECENTLY
+        operation = self.operation
+        lately = timezone.now() - RECENTLY
         likeness = {
             "is_repeat": is_repeat,
             "is_hidden": ~Q(team__in=["", operation.team]) | Q(repeat_key=""),
@@ -175,6 +181,7 @@ class Review:
         return [Others._make(kind) for kind in kinds.order_by()]
 
     def _unknown_names(self) -> list[str]:
+        """List those on whose behalf it was asked for, and who have no account that could be barred."""
         named = [name.strip() for name in self.operation.task.acted_for.splitlines()]
         if self.operation.self_approval or not named:
             return []
@@ -185,7 +192,7 @@ class Review:
 
 
 def authors_of(operation: Operation, arguments_as_proposed: str, editor: Account | None) -> str:
-    """Its `authors`, as they stand at a new revision. Nobody who has been one ever stops being one."""
+    """Return the operation's `authors` at a new revision. Nobody who has been one ever stops being one."""
     task = operation.task
     accounts: set[int | None] = {task.requester_id, editor.pk if editor else None, *map(int, operation.authors.split())}
     if not task.is_session:  # A session's messages are its caller's reports, which no account has written.

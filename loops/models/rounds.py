@@ -56,7 +56,9 @@ class Message(models.Model):
 
     @property
     def speaker(self) -> str:
-        return self.on_behalf_of or (self.author.username if self.author else "")
+        if self.on_behalf_of:
+            return self.on_behalf_of
+        return self.author.username if self.author else ""
 
 
 class Round(models.Model):
@@ -156,7 +158,7 @@ WENT_WRONG = ~Q(outcome=Outcome.SUCCEEDED.value, code="")
 
 
 class ToolResult(models.Model):
-    """The primary key holds every call to one result."""
+    """What the model is told of a call. The call is the primary key, so it can have only one result."""
 
     proposal = models.OneToOneField(Proposal, models.CASCADE, primary_key=True, related_name="result")
     outcome = models.CharField(max_length=16)
@@ -176,5 +178,12 @@ class ToolResult(models.Model):
     @classmethod
     def of(cls, proposal: Proposal, result: Result, *, source: str = "", seconds: float | None = None) -> Self:
         """An unsaved row, which `proposal.result` returns from now on."""
-        told = {"outcome": result.outcome, "text": result.text, "code": result.code, "trace": result.trace}
-        return cls(proposal=proposal, source=source, seconds=seconds, **told)
+        return cls(
+            proposal=proposal,
+            outcome=result.outcome,
+            text=result.text,
+            code=result.code,
+            trace=result.trace,
+            source=source,
+            seconds=seconds,
+        )

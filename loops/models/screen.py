@@ -39,6 +39,6 @@ def noted(row: _Row) -> _Row:
 
 
 def require_stored_text(doing: str) -> None:
-    """Call it where masked text would do harm."""
+    """Raise an error if text is being masked. It guards the places where masked text would do harm."""
     if current.get() is not None:
         raise RuntimeError(f"{doing} while text is masked for showing. Do it in a POST, or under `as_stored()`.")

@@ -44,8 +44,11 @@ class WriteSwitch(models.Model):
 
     @classmethod
     def locked(cls) -> "WriteSwitch":
-        """Dispatches take turns on this row, so each sees every pause and every dispatch before it."""
-        return _LOCKED_SWITCH.first() or cls.objects.select_for_update().get_or_create(pk=1)[0]
+        """Lock the row. Dispatches take turns on it, so each sees every pause and every dispatch before it."""
+        switch = _LOCKED_SWITCH.first()
+        if switch is None:
+            switch, _ = cls.objects.select_for_update().get_or_create(pk=1)
+        return switch
 
     @classmethod
     def is_paused(cls) -> bool:

@@ -1,6 +1,7 @@
 """A task, and the agent as it was when the task ran."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from decimal import Decimal
 from functools import cached_property
@@ -18,9 +19,11 @@ from loops.core.masking import DEFAULT, Mask
 from loops.core.vocabulary import ENDED, UNDER_WAY, Status
 from loops.models import screen
 from loops.models.accounts import Account
+from loops.models.db import writing
 from loops.models.fields import ContentField, new_salt, new_task_id
 from loops.models.lookups import folded
 from loops.models.prepared import Prepared, given
+from loops.models.task_locks import note_locked, require_locked
 from loops.providers import Model
 from loops.tools.agent import Agent, AnyAgent
 
@@ -51,12 +54,12 @@ class AgentSnapshot(models.Model):
 
     @property
     def model(self) -> Model:
-        """For rebuilding a request as it was sent."""
+        """The model's settings as they were, for rebuilding a request as it was sent."""
         return Model(**self.value["model"] | {"timeout": float(self.value["model"]["timeout"])})
 
     @classmethod
     def of(cls, agent: AnyAgent) -> "AgentSnapshot":
-        """An external agent's has only its tools and budget."""
+        """Find or store the snapshot of this agent as it is now. An external agent's has only tools and a budget."""
         tools = [{**vars(tool.spec), "kind": tool.kind, "version": tool.version} for tool in agent.tools.values()]
         value: dict[str, Any] = {"tools": tools, "budget": vars(agent.budget)}
         if isinstance(agent, Agent):
@@ -67,10 +70,10 @@ class AgentSnapshot(models.Model):
                 "scripted": agent.model.scripted,
             }
         key = digest(value)
-        return (
-            _SNAPSHOT.first(digest=key)
-            or cls.objects.get_or_create(digest=key, defaults={"text": jsontext.dumps(value)})[0]
-        )
+        snapshot = _SNAPSHOT.first(digest=key)
+        if snapshot is None:
+            snapshot, _ = cls.objects.get_or_create(digest=key, defaults={"text": jsontext.dumps(value)})
+        return snapshot
 
 
 _SNAPSHOT = Prepared(lambda: AgentSnapshot.objects.filter(digest=given(AgentSnapshot, "digest")))
@@ -99,11 +102,19 @@ def session_identity(origin: Origin, account: Account, agent: str, name: str) ->
 
 
 def name_mark(name: str) -> str:
-    """The same in any letter case, and never a part of another name's."""
+    """Write a name for `acted_for`: the same in any letter case, and never a part of another name's mark."""
     return f"\t{Account.normalize_username(name).casefold()}\n"
 
 
 class TaskQuerySet(models.QuerySet["Task"]):
+    def __iter__(self) -> Iterator["Task"]:
+        """Tell `task_locks` of the tasks that are read with `select_for_update`."""
+        if self.query.select_for_update:
+            for row in super().__iter__():
+                if isinstance(row, Task):
+                    note_locked(row.pk)
+        return super().__iter__()
+
     def visible_to(self, account: Account) -> Self:
         return self.filter(account.visibility())
 
@@ -112,6 +123,8 @@ class TaskQuerySet(models.QuerySet["Task"]):
 
 
 class Task(models.Model):
+    """One conversation of any kind. Its `origin` says whether we ran it, gated it, recorded, imported or forked it."""
+
     id = models.CharField(primary_key=True, max_length=32, default=new_task_id)
     agent = models.CharField(max_length=64)
     team = models.CharField(max_length=64, blank=True)
@@ -124,7 +137,7 @@ class Task(models.Model):
     on_behalf_of = models.CharField(max_length=150, blank=True)  # Whom a service account last named.
     acted_for = models.TextField(blank=True)  # All whom it has named, each as `name_mark` gives it.
     sensitive = ContentField(blank=True)  # The secrets seen in this task. Read it as `stored_mask`.
-    # In every lasting digest of its content, and erased with it: nobody can then test a guess against them.
+    # The salt goes into every lasting digest of the content. Once it is erased, no guess can be tested against those.
     salt = models.CharField(max_length=64, default=new_salt)
     setup = models.ForeignKey(AgentSnapshot, models.PROTECT, null=True, related_name="+", db_index=False)
     origin = models.CharField(max_length=16, choices=Origin, default=Origin.LIVE)
@@ -153,12 +166,12 @@ class Task(models.Model):
     turn_seconds = models.FloatField(default=0)
     failures = models.PositiveIntegerField(default=0)  # Failed attempts at the next completion.
 
-    due_at = models.DateTimeField(null=True)  # When a worker should look. On a held task: look again before leaving.
-    holder = models.CharField(max_length=32, blank=True)
+    due_at = models.DateTimeField(null=True)  # When a worker should look. `loops.runner.tasks` explains these.
+    holder = models.CharField(max_length=32, blank=True)  # The worker that has the lease.
     runs_on = models.CharField(max_length=32, blank=True)  # The one process that may take it, if any.
     lease_until = models.DateTimeField(null=True)
     crashes = models.PositiveIntegerField(default=0)  # Leases lost since the last progress.
-    asking_since = models.DateTimeField(null=True)
+    asking_since = models.DateTimeField(null=True)  # Set while a request to the model is under way.
     has_waiting_messages = models.BooleanField(default=False)  # So that a round needs no query to find out.
     has_missed_message = models.BooleanField(default=False)  # The latest message was refused for a limit.
     objection = models.CharField(max_length=100, blank=True)  # The latest thing that a person did against a write.
@@ -208,6 +221,24 @@ class Task(models.Model):
     def __str__(self) -> str:
         return self.id
 
+    def save(self, **options: Any) -> None:  # type: ignore[override]
+        is_new = self._state.adding
+        super().save(**options)
+        if is_new:  # Nobody else can see a new row before its commit, which is as good as a lock.
+            note_locked(self.pk)
+
+    @staticmethod
+    @contextmanager
+    def locked(task_id: str) -> Iterator["Task"]:
+        """Open a transaction in which nobody else changes this task or its operations.
+
+        Never lock two tasks in one transaction, since two that did so in opposite orders would deadlock.
+        """
+        with writing():
+            task = _LOCKED.get(id=task_id)
+            note_locked(task_id)
+            yield task
+
     @classmethod
     def from_db(cls, *loaded: Any, **options: Any) -> Self:
         return screen.noted(super().from_db(*loaded, **options))
@@ -230,7 +261,7 @@ class Task(models.Model):
 
     @property
     def reads_live(self) -> bool:
-        """Of a fork: whether its reads run, or get recorded results."""
+        """Whether this is a fork whose reads really run. Other forks' reads get recorded results."""
         return self.origin in (Origin.LIVE_FORK, Origin.LIVE_EVAL)
 
     @property
@@ -243,7 +274,7 @@ class Task(models.Model):
 
     @property
     def ran_elsewhere(self) -> bool:
-        """An import or a recording: we judged and ran none of it."""
+        """Whether this is an import or a recording, of which we judged and ran nothing."""
         return self.origin in RAN_ELSEWHERE
 
     @property
@@ -262,21 +293,25 @@ class Task(models.Model):
         return name_mark(account.username) in self.acted_for
 
     def note_on_behalf_of(self, name: str) -> None:
-        """Call it with the task locked, in the transaction that stores what was asked for this person."""
+        """Record the person for whom a service account is now acting. They become an author too."""
+        require_locked(self.pk)
         if name and name != self.on_behalf_of:
             self.on_behalf_of = name
             self.save(update_fields=["on_behalf_of"])
             self.note_author(name)
 
     def note_author(self, name: str) -> None:
-        """Someone whom a service account has named has had a hand in this task. Call it with the task locked."""
+        """Record that someone whom a service account has named has had a hand in this task."""
+        require_locked(self.pk)
         if name and name_mark(name) not in self.acted_for:
             self.acted_for += name_mark(name)
             self.save(update_fields=["acted_for"])
 
     def note_objection(self, what: str) -> None:
-        """From now on policy leaves this conversation's writes to people. Call it with the task locked."""
-        self.objection, self.objected_in_round = what, self.requests
+        """Record that a person acted against a write. From now on policy leaves this task's writes to people."""
+        require_locked(self.pk)
+        self.objection = what
+        self.objected_in_round = self.requests
         self.save(update_fields=["objection", "objected_in_round"])
 
     def note_sensitive(
@@ -298,8 +333,12 @@ class Task(models.Model):
         self.widen_mask(mask.learn((), *data).hear(*said))
 
     def widen_mask(self, mask: Mask) -> None:
-        """Call it with the task locked."""
+        """Add the secrets of this mask to those that are stored."""
+        require_locked(self.pk)
         if mask != self.stored_mask:
             self.refresh_from_db(fields=["sensitive"])
             self.sensitive = (self.stored_mask | mask).dump()
             self.save(update_fields=["sensitive"])
+
+
+_LOCKED = Prepared(lambda: Task.objects.select_for_update(no_key=True).filter(pk=given(Task, "id")))

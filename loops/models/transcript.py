@@ -26,6 +26,7 @@ def load_transcript(task: Task) -> list[Entry]:
 
 
 def attach_proposals(rounds: Sequence[Round], proposals: QuerySet[Proposal]) -> None:
+    """Set each round's `proposed` to its own calls among these, in order."""
     by_id = {round_.pk: round_ for round_ in rounds}
     for round_ in rounds:
         round_.proposed = []
@@ -36,7 +37,12 @@ def attach_proposals(rounds: Sequence[Round], proposals: QuerySet[Proposal]) -> 
 
 
 def in_order(entries: Iterable[Entry]) -> list[Entry]:
-    return sorted(entries, key=lambda e: (e.number, 0) if isinstance(e, Round) else (e.after_round, e.pk))
+    """Sort the rounds by number, each followed by the messages that came after it."""
+
+    def position(entry: Entry) -> tuple[int, int]:
+        return (entry.number, 0) if isinstance(entry, Round) else (entry.after_round, entry.pk)
+
+    return sorted(entries, key=position)
 
 
 def rounds_of(entries: Iterable[Entry]) -> list[Round]:
@@ -91,14 +97,19 @@ def _answered(call: Proposal) -> AnsweredCall:
 
 def describe_call(proposal: Proposal) -> dict[str, Any]:
     """A call as the API and the `verify` hook give it."""
-    result, operation = result_of(proposal), operation_of(proposal)
-    in_doubt = operation is not None and operation.state == State.UNKNOWN
+    result = result_of(proposal)
+    operation = operation_of(proposal)
+    outcome = None
+    if result:
+        outcome = result.outcome
+    elif operation and operation.state == State.UNKNOWN:
+        outcome = Outcome.UNKNOWN.value
     return {
         "call_id": proposal.call_id or proposal.alias,
         "tool": proposal.tool,
         "arguments": proposal.arguments,
-        "outcome": result.outcome if result else Outcome.UNKNOWN.value if in_doubt else None,
-        "code": (result.code or None) if result else None,
+        "outcome": outcome,
+        "code": result.code if result and result.code else None,
         "replayed": result is not None and result.source == Source.REPLAYED,
         "result": told(result) if result else None,
         "operation": operation.id if operation else None,

@@ -19,7 +19,7 @@ def less(whole: Decimal, part: Decimal) -> Decimal:
 
 
 def shortfall(allowance: Allowance, used: Decimal) -> str | None:
-    """Why the allowance does not cover its spend, after others have used this much."""
+    """Say why the allowance does not cover its spend after others have `used` this much, or return None."""
     if total([used, allowance.spend]) <= allowance.limit:
         return None
     figures = f"{used:f} of {allowance.limit:f} was used in the last {window_in_words(allowance.seconds)}"
@@ -27,10 +27,13 @@ def shortfall(allowance: Allowance, used: Decimal) -> str | None:
 
 
 def window_in_words(seconds: float) -> str:
-    unit, size = next(((unit, size) for unit, size in _UNITS.items() if seconds % size == 0), ("second", 1))
-    return unit if seconds == size else f"{seconds / size:g} {unit}s"
+    """Use the largest unit that divides the window, as in "day" or "90 minutes"."""
+    for unit, size in _UNITS.items():
+        if seconds % size == 0:
+            return unit if seconds == size else f"{seconds / size:g} {unit}s"
+    return "second" if seconds == 1 else f"{seconds:g} seconds"
 
 
 def plain(amount: Decimal) -> str:
-    """One spelling for each value: 10.00 is 10."""
+    """Write an amount in one way for each value, so that 10.00 is 10."""
     return f"{EXACT.normalize(amount):f}"

@@ -27,8 +27,10 @@ class Proposed(NamedTuple):
 
 
 def dictators(objections: Iterable[Objection], same_proposals: Iterable[Proposed]) -> set[int]:
-    """The accounts that may have dictated a write. The objections are in the order in which they were made, and the
-    write itself is among the `same_proposals`."""
+    """Return the accounts that may have dictated a write.
+
+    The objections are in the order in which they were made, and the write itself is among the `same_proposals`.
+    """
     first_objections: dict[int, Objection] = {}
     for objection in objections:
         first_objections.setdefault(objection.account, objection)

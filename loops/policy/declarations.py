@@ -31,7 +31,9 @@ class Approvers:
         escalate_after: float | None = None,
     ) -> None:
         require_count("Approvers: count", count, 1)
-        wider = _group_names([escalate_to] if isinstance(escalate_to, str) else escalate_to or ())
+        if isinstance(escalate_to, str):
+            escalate_to = [escalate_to]
+        wider = _group_names(escalate_to or ())
         if bool(wider) != (escalate_after is not None):
             raise ValueError("Approvers: give both escalate_to and escalate_after, or neither")
         if escalate_after is not None:
@@ -41,6 +43,7 @@ class Approvers:
                 raise ValueError(
                     "Approvers: with no group every approver may approve, so nobody is left to escalate to"
                 )
+        # The class is frozen, so its fields cannot be assigned in the usual way.
         vars(self).update(groups=_group_names(groups), count=count, escalate_to=wider, escalate_after=escalate_after)
 
 
@@ -96,11 +99,11 @@ class Ruling:
 
     @classmethod
     def of(cls, returned: Any) -> "Ruling":
-        """Raises ValueError, in words for the developer."""
+        """Read what an `approvals` hook returned. Raises ValueError, in words for the developer."""
         if isinstance(returned, Allowance):
-            return cls(returned.otherwise, True, returned)
+            return cls(returned.otherwise, by_policy=True, allowance=returned)
         if type(returned) is int and returned == 0:
-            return cls((Approvers(),), True)
+            return cls((Approvers(),), by_policy=True)
         return cls(_needs("it must be a whole number from 0 up, Approvers, a list of them, or an Allowance", returned))
 
 
@@ -125,6 +128,8 @@ def _group_names(names: Iterable[Any]) -> tuple[str, ...]:
 
 def _amount(field: str, value: Any) -> Decimal:
     is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool)
-    if not is_number or not (amount := Decimal(str(value))).is_finite() or amount < 0:
-        raise ValueError(f"Allowance: {field} must be a number from 0 up, not {value!r}")
-    return amount
+    if is_number:
+        amount = Decimal(str(value))
+        if amount.is_finite() and amount >= 0:
+            return amount
+    raise ValueError(f"Allowance: {field} must be a number from 0 up, not {value!r}")

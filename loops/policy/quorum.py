@@ -1,7 +1,8 @@
-"""The places that approvals must fill, and who can fill them.
+"""The quorum of a write: whose approvals it needs, and which of them it still lacks.
 
-One person fills one place. Someone in two groups is moved to whichever place is left for them, so the order in which
-people approve never matters.
+A write's *needs* are a list of *entries*, such as "two from finance", and each entry has that many *seats*. One person
+fills one seat. Someone in two groups is moved to whichever seat is left for them, so the order in which people approve
+never matters.
 """
 
 import json
@@ -21,21 +22,21 @@ def load_needs(text: str) -> Needs:
 
 
 def same_needs(first: Needs, second: Needs) -> bool:
-    """The order of entries and of groups means nothing."""
+    """Compare who is needed, whatever the order of the entries and of their groups."""
+    return sorted(map(_comparable, first)) == sorted(map(_comparable, second))
 
-    def meaning(needs: Needs) -> list[object]:
-        return [*sorted((sorted(n.groups), n.count, sorted(n.escalate_to), n.escalate_after or 0) for n in needs)]
 
-    return meaning(first) == meaning(second)
+def _comparable(need: Approvers) -> tuple[list[str], int, list[str], float]:
+    return sorted(need.groups), need.count, sorted(need.escalate_to), need.escalate_after or 0
 
 
 def entry_name(need: Approvers) -> str:
-    """What an entry is known by from one revision to the next."""
+    """Name an entry in a way that stays the same from one revision to the next."""
     return " ".join(sorted(need.groups))
 
 
 def escalation_name(need: Approvers) -> str:
-    """With the delay in it, so that an edit cannot carry a quick escalation over to an entry with a slow one."""
+    """Name an entry with its delay, so that an edit cannot carry a quick escalation over to a slow one."""
     return f"{entry_name(need)} after {need.escalate_after or 0:g}>{' '.join(sorted(need.escalate_to))}"
 
 
@@ -44,13 +45,15 @@ def in_words(needs: Needs) -> str:
 
 
 @dataclass(frozen=True)
-class Places:
+class Quorum:
+    """A write's needs, with the people who have approved it so far."""
+
     needs: Needs
     escalated: Collection[str] = ()  # By `escalation_name`.
     approvers: Mapping[str, Collection[str]] = field(default_factory=dict)  # Each one's groups, by name.
 
     def groups_for(self, need: Approvers) -> tuple[str, ...]:
-        """Empty if any approver will do."""
+        """Return the groups whose members may fill this entry now. There are none if any approver will do."""
         wider = need.escalate_to if escalation_name(need) in self.escalated else ()
         return tuple(dict.fromkeys(need.groups + wider))
 
@@ -64,7 +67,7 @@ class Places:
 
     @cached_property
     def seated(self) -> list[list[str]]:
-        """For each entry, who fills it: as many places as can be filled."""
+        """Who fills each entry, when as many seats as possible are filled."""
         seats: list[list[str]] = [[] for _ in self.needs]
         for name, groups in self.approvers.items():
             self._make_room(self._entries_for(groups), seats, set(), name)
@@ -85,20 +88,22 @@ class Places:
 
     @property
     def open_to(self) -> list[str] | None:
-        """The groups whose members can fill a place now. None if any approver can."""
-        return None if any(not need.groups for need in self.open_needs) else self._groups_of(self.open_needs)
+        """The groups whose members can fill a seat now. None if any approver can."""
+        if any(not need.groups for need in self.open_needs):
+            return None
+        return self._groups_of(self.open_needs)
 
-    def has_place_for(self, groups: Collection[str]) -> bool:
+    def has_seat_for(self, groups: Collection[str]) -> bool:
         return self.open_to is None or not set(self.open_to).isdisjoint(groups)
 
-    def filled_by(self, approvers: Mapping[str, Collection[str]]) -> "Places":
+    def filled_by(self, approvers: Mapping[str, Collection[str]]) -> "Quorum":
         return replace(self, approvers=approvers)
 
     @property
     def still_needed(self) -> str:
-        """Such as "1 from finance"."""
+        """What is missing, in words such as "1 from finance"."""
         left = [(need, need.count - len(names)) for need, names in zip(self.needs, self.seated, strict=True)]
-        if sum(count > 0 for _, count in left) < len(self.open_needs):  # Someone could still change places.
+        if sum(count > 0 for _, count in left) < len(self.open_needs):  # Someone could still change seats.
             return _people(self.missing, self.open_to or ())
         return " and ".join(_people(count, self.groups_for(need)) for need, count in left if count)
 
@@ -113,7 +118,7 @@ class Places:
         return list(dict.fromkeys(group for need in needs for group in self.groups_for(need)))
 
     def _entries_for(self, groups: Collection[str]) -> list[int]:
-        """Those that name one of these groups come before those that take anyone."""
+        """List the entries that someone in these groups may fill, those that take anyone coming last."""
         wanted = [self.groups_for(need) for need in self.needs]
         named = [entry for entry, names in enumerate(wanted) if not set(names).isdisjoint(groups)]
         return named + [entry for entry, names in enumerate(wanted) if not names]
@@ -135,4 +140,6 @@ class Places:
 
 
 def _people(count: int, groups: Collection[str]) -> str:
-    return f"{count} from {' or '.join(groups)}" if groups else f"{count} approver{'s' * (count != 1)}"
+    if groups:
+        return f"{count} from {' or '.join(groups)}"
+    return "1 approver" if count == 1 else f"{count} approvers"

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from loops.policy.quorum import Places
+from loops.policy.quorum import Quorum
 
 _MOST_NAMES = 4
 
@@ -29,7 +29,7 @@ def decision_blocker(person: Person) -> str | None:
 
 
 def approver_blocker(person: Person) -> str | None:
-    """Whatever the places: what keeps this person from approving this write at all."""
+    """Say what keeps this person from approving this write at all, whichever seats are open."""
     if blocker := decision_blocker(person):
         return blocker
     if person.is_barred_author:
@@ -37,53 +37,60 @@ def approver_blocker(person: Person) -> str | None:
     return None
 
 
-def approval_blocker(person: Person, places: Places) -> str | None:
+def approval_blocker(person: Person, quorum: Quorum) -> str | None:
     if blocker := approver_blocker(person):
         return blocker
-    if person.name in places.approvers:
+    if person.name in quorum.approvers:
         return "You have already approved this. It needs another person."
-    if not places.has_place_for(person.groups):
-        return f"Your approval would not count here. It needs {places.still_needed}."
+    if not quorum.has_seat_for(person.groups):
+        return f"Your approval would not count here. It needs {quorum.still_needed}."
     return None
 
 
-def settlement_blocker(person: Person, places: Places) -> str | None:
+def settlement_blocker(person: Person, quorum: Quorum) -> str | None:
     if blocker := decision_blocker(person):
         return blocker
-    if places.named_groups and set(places.named_groups).isdisjoint(person.groups):
-        return f"Only someone from {' or '.join(places.named_groups)} can say how this ended."
+    if quorum.named_groups and set(quorum.named_groups).isdisjoint(person.groups):
+        return f"Only someone from {' or '.join(quorum.named_groups)} can say how this ended."
     return None
 
 
-def denial_blocker(person: Person, places: Places, colleagues: Sequence[Person]) -> str | None:
+def denial_blocker(person: Person, quorum: Quorum, colleagues: Sequence[Person]) -> str | None:
     """Whoever says that a write did not happen clears the way for paying it again, so that too takes a second person.
 
     If there is none, an author may say it after all, since the write would otherwise hold its subject for ever.
     """
     if not person.is_barred_author:
         return None
-    able = [each.name for each in colleagues if not each.is_barred_author and not settlement_blocker(each, places)]
+    able = [each.name for each in colleagues if not each.is_barred_author and not settlement_blocker(each, quorum)]
     if not able:
         return None
     return f"You had a hand in this request, so someone else must say that it did not happen: {either(able)} can."
 
 
 def either(names: Sequence[str]) -> str:
-    """Such as "lee, sam or 12 others"."""
-    shown = [*names[:_MOST_NAMES], f"{len(names) - _MOST_NAMES} others"] if len(names) > _MOST_NAMES + 1 else names
-    return " or ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    """List names in words such as "lee, sam or 12 others"."""
+    shown = list(names)
+    if len(names) > _MOST_NAMES + 1:
+        shown = [*names[:_MOST_NAMES], f"{len(names) - _MOST_NAMES} others"]
+    if len(shown) == 1:
+        return shown[0]
+    return f"{', '.join(shown[:-1])} or {shown[-1]}"
 
 
-def lapsed_approval(approvers: Sequence[Person], places: Places) -> str | None:
+def lapsed_approval(approvers: Sequence[Person], quorum: Quorum) -> str | None:
     """Why the approvals that were given do not suffice any more, with everyone's roles and groups as they are now."""
-    now = places.filled_by({person.name: person.groups for person in approvers if not approver_blocker(person)})
+    now = quorum.filled_by({person.name: person.groups for person in approvers if not approver_blocker(person)})
     if not now.missing:
         return None
-    moved = [person.name for person in approvers if set(places.approvers[person.name]) - set(person.groups)]
-    lapsed = [person.name for person in approvers if person.name not in now.approvers] or moved
-    return f"{' and '.join(lapsed)} may no longer approve this." if lapsed else f"It still needs {now.still_needed}."
+    lapsed = [person.name for person in approvers if person.name not in now.approvers]
+    if not lapsed:  # They are all still approvers, so some may have left a group.
+        lapsed = [person.name for person in approvers if set(quorum.approvers[person.name]) - set(person.groups)]
+    if lapsed:
+        return f"{' and '.join(lapsed)} may no longer approve this."
+    return f"It still needs {now.still_needed}."
 
 
-def can_be_approved(approvers: Sequence[Person], places: Places) -> bool:
-    """Whether all these people together could fill the places."""
-    return not places.filled_by({p.name: p.groups for p in approvers if not approver_blocker(p)}).missing
+def can_be_approved(approvers: Sequence[Person], quorum: Quorum) -> bool:
+    """Whether all these people together could make up the quorum."""
+    return not quorum.filled_by({p.name: p.groups for p in approvers if not approver_blocker(p)}).missing

@@ -17,7 +17,7 @@ MESSAGE_REFUSED = (
 
 
 class Others(NamedTuple):
-    """Some other writes on the same subject, or with the same arguments, that are alike in these ways."""
+    """A `number` of other writes on the same subject, or with the same arguments, that are alike in these ways."""
 
     is_repeat: bool  # Of the same tool. The others are called related.
     is_hidden: bool  # Erased, or of a team that this write's team cannot see.
@@ -39,6 +39,8 @@ class Caution(NamedTuple):
 
 @dataclass(frozen=True)
 class Surroundings:
+    """All that an approver is warned of beside the request itself."""
+
     others: Sequence[Others] = ()
     earlier_failed: int = 0  # Writes before it in its batch that did not happen.
     earlier_edits: int = 0  # Changes to what the writes before it in its batch run with.
@@ -63,13 +65,17 @@ class Surroundings:
 
     @property
     def sent_repeats(self) -> int:
-        """Grows with each piece of news that a repeat may have run: its sending, and a contradiction after that."""
-        sent = (others for others in self.others if others.is_repeat and others.state in SENT)
-        return sum(others.number * (1 + others.is_contradicted) for others in sent)
+        """How much news there is that a repeat may have run: each sending, and each contradiction after one."""
+        sent = [others for others in self.others if others.is_repeat and others.state in SENT]
+        contradictions = sum(others.number for others in sent if others.is_contradicted)
+        return sum(others.number for others in sent) + contradictions
 
     @property
     def is_likely_repeat(self) -> bool:
-        """Then the button says so. What became of another team's write is not told, so any of those counts."""
+        """Whether the approve button warns of a repeat.
+
+        What became of another team's write is not told, so any of those counts.
+        """
         return bool(self.hidden_repeats or self._count("sent", repeats=True))
 
     @property
@@ -77,7 +83,7 @@ class Surroundings:
         return sum(others.number for others in self.others if others.state == State.ACCEPTED and not others.in_task)
 
     def seen(self, salt: str) -> str:
-        """Changes whenever `cautions` would, or what they lead to."""
+        """Return a digest that changes whenever the `cautions`, or the writes that they point to, would change."""
         counts = [self._count(phase, repeats=r) for r in (True, False) for phase in ("waiting", "sent", "void")]
         elsewhere = [self.hidden_repeats, self.accepted_elsewhere]
         earlier = [self.earlier_failed, self.earlier_edits]
@@ -117,7 +123,10 @@ class Surroundings:
             yield Caution("", "No account has the name that was given.", text)
 
     def _count(self, phase: str, *, repeats: bool) -> int:
-        """A related write of its own batch is left out: the batch is shown, and is meant to run before or after it."""
+        """Count the visible repeats, or else the related writes, that are "waiting", "sent" or "void".
+
+        A related write of its own batch is left out, since the batch is shown, and is meant to run together.
+        """
         shown = (o for o in self.others if o.is_repeat == repeats and not o.is_hidden and (repeats or not o.in_batch))
         return sum(others.number for others in shown if _phase(others) == phase)
 

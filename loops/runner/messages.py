@@ -1,4 +1,4 @@
-"""The one path of a new message. Call these with the task locked, unless a function says otherwise.
+"""The one path of a new message.
 
 However it arrives, a message takes away the approvals of every unsent write that was proposed before it. A write is
 proposed, approved and dispatched under the same lock, so a message either does that or comes after the dispatch.
@@ -17,6 +17,7 @@ from loops.core import results
 from loops.core.vocabulary import IN_DOUBT, UNDISPATCHED, Code
 from loops.models import Actor, Message, Operation, Task, ToolResult
 from loops.models.plain_sql import insert
+from loops.models.task_locks import require_locked
 from loops.policy.warnings import CUSTOMER_WROTE, MESSAGE_REFUSED, STAFF_WROTE
 from loops.runner import tasks
 from loops.runner.writes import decide, outcomes
@@ -25,7 +26,7 @@ _INTERRUPTED = results.refusal(Code.NOT_RUN, "The user interrupted with a new me
 
 
 def receive(task: Task, message: Message, sender: Actor, *, interrupts: bool) -> None:
-    """In our own loop. The message is stored, as waiting."""
+    """Act on a message that has just been stored, as waiting, in a task of our own loop."""
     tasks.note_waiting_messages(task, True)
     if task.has_ended:
         _after_the_end(task, message, sender)
@@ -36,18 +37,23 @@ def receive(task: Task, message: Message, sender: Actor, *, interrupts: bool) ->
 
 def hear(session: Task, new: Sequence[Message]) -> None:
     """Store what a report or a recording has added to a session's conversation."""
+    require_locked(session.pk)
     if not new:
         return
     for message in new:
         message.created_at = timezone.now()  # A recording's times come from the agent's clock.
     insert(new)
     session.note_sensitive(said=[message.text for message in new])
-    if written := [message for message in new if message.role == "user"]:
+    written = [message for message in new if message.role == "user"]
+    if written:
         _take_effect(session, max(written, key=lambda message: message.calls_before))
 
 
 def hear_recordings(session: Task, *, patient: bool) -> None:
-    """Call it with no task locked. `conversation.unheard_in_recordings` says what `patient` means."""
+    """Store what the session's recordings have heard and the session has not.
+
+    It takes the task's lock itself. `conversation.unheard_in_recordings` says what `patient` means.
+    """
     if not conversation.unheard_in_recordings(session, patient=patient):
         return
     with tasks.locked(session.pk) as locked:
@@ -57,7 +63,7 @@ def hear_recordings(session: Task, *, patient: bool) -> None:
 
 
 def note_refused(task: Task) -> None:
-    """A message was past a limit. Nobody can read it, and it may have said "Do not refund"."""
+    """Take away approvals for a message that was past a limit. Nobody can read it, and it may say "Do not refund"."""
     tasks.note_missed_message(task)
     _clear_approvals(task, MESSAGE_REFUSED, task.requests)
 
@@ -67,7 +73,7 @@ def user_waits(task: Task) -> bool:
 
 
 def deliver(task: Task) -> list[Message]:
-    """No call may be open. Returns what the transcript has gained."""
+    """Move the waiting messages into the transcript, and return them. No call may be open."""
     if user_waits(task):
         outcomes.tell_model_of_failures(task)
         tasks.begin_turn(task)
@@ -86,7 +92,7 @@ def _take_effect(task: Task, message: Message) -> None:
 
 
 def _clear_approvals(task: Task, reason: str, last_round: int) -> None:
-    """Of the unsent writes up to this round. The model had seen the message when it proposed any later one."""
+    """Ask again about the unsent writes up to this round. The model proposed any later one after the message."""
     earlier = [operation for operation in _undispatched(task) if operation.proposal.round.number <= last_round]
     for operation in earlier:
         decide.ask_again_after_message(operation, reason)

@@ -1,4 +1,7 @@
-"""What the engine tells whoever listens."""
+"""What the runner tells the layers above it, such as search, webhooks and open pages, which it may not import.
+
+The comment beside each signal names its arguments.
+"""
 
 from django.dispatch import Signal
 
@@ -11,6 +14,4 @@ call_added = Signal()  # task, which is a session
 eval_asking = Signal()  # task
 
 # Sent after the commit.
-subject_freed = Signal()  # which, a filter for the operations that may wait for it
 step_ended = Signal()  # task_id, of a session one of whose calls may have news for its caller
-write_answered = Signal()  # operation, which has just succeeded, failed or been accepted

@@ -1,34 +1,42 @@
-"""Every change of a task's status and lease. Unless a function says otherwise, call it with the task locked."""
+"""Every change of a task's status and lease.
+
+A task is *due* when `due_at` has passed, and a worker then takes a *lease* on it, by writing its own name in `holder`.
+Every later transaction of that worker begins with `fence`, which fails if the lease has gone to another. The worker
+gives the lease up when the task must wait (`park`) or ends (`stop`), and loses it if it dies (`abandon`).
+
+Whoever else changes the task, such as an approver, sets `due_at` (`resume`). That wakes a worker if the task has none.
+If it has one, `due_at` is *news*: the worker must look again before it may park the task, so no wake-up is lost.
+
+A task changes only while its row is locked, which `loops.models.task_locks` checks.
+"""
 
 import logging
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Q
-from django.dispatch import receiver
 from django.utils import timezone
 
 from loops.audit import log as audit
 from loops.core import results
 from loops.core.budget import Stop
 from loops.core.transitions import require_task_move
-from loops.core.vocabulary import IN_DOUBT, OPEN, UNDER_WAY, State, Status, StopReason
-from loops.models import SYSTEM, AnyActor, Attempt, Operation, Origin, Task, ToolResult
+from loops.core.vocabulary import IN_DOUBT, OPEN, State, Status, StopReason
+from loops.models import SYSTEM, AnyActor, Attempt, Operation, Task, ToolResult
 from loops.models.db import writing
 from loops.models.plain_sql import update_where
 from loops.models.prepared import Prepared, given
+from loops.models.task_locks import note_locked, require_locked
 from loops.runner import signals
 from loops.runner.scheduling import broker, capacity
 from loops.runner.scheduling.slots import Lane
-from loops.runner.writes import decide, outcomes
+from loops.runner.writes import decide, moves, outcomes
 
 log = logging.getLogger(__name__)
-# A last resort. `isolation` finds a task that kills its worker long before, unless its child takes the worker along.
+# This limit is a last resort. `isolation` finds a task that kills its worker much sooner, by running it in a child
+# process, unless that child takes the worker down with it.
 MAX_CRASHES = 20
 _FREE_LOST_REQUESTS = 5  # For one round. Each may be billed, so even a task that only waits for its model has a limit.
 _WORKER_LOST = "The worker was lost during the request."
@@ -39,7 +47,6 @@ _WAITS_FOR_A_PERSON: dict[str | None, Status] = {
     State.UNKNOWN: Status.NEEDS_RECONCILIATION,
 }
 _LET_GO: dict[str, Any] = {"holder": "", "lease_until": None, "asking_since": None, "draft": ""}
-_LOCKED = Prepared(lambda: Task.objects.select_for_update(no_key=True).filter(pk=given(Task, "id")))
 _FREE_AND_DUE = Prepared(
     lambda: (
         Task.objects.select_for_update(no_key=True, of=["self"])
@@ -56,11 +63,8 @@ _FIRST_OPEN_STATE = Prepared(
 )
 
 
-@contextmanager
-def locked(task_id: str) -> Iterator[Task]:
-    """A transaction in which nobody else changes this task or its operations. Never lock two tasks in one."""
-    with writing():
-        yield _LOCKED.get(id=task_id)
+locked = Task.locked
+wake_approved_writes = moves.wake_approved_writes
 
 
 def lease_end() -> datetime:
@@ -68,7 +72,7 @@ def lease_end() -> datetime:
 
 
 def claim(task_id: str, holder: str, agents: list[str], lane: Lane = Lane.LIVE) -> Task | None:
-    """Take a task that is due and free. Of two who try, the second finds that it is free no more."""
+    """Take the lease on a task that is due and free. Of two workers that try, the second gets None."""
     with writing():
         if not capacity.admits(task_id, lane):
             return None
@@ -77,23 +81,26 @@ def claim(task_id: str, holder: str, agents: list[str], lane: Lane = Lane.LIVE) 
             return None
         taken = {"holder": holder, "lease_until": lease_end(), "due_at": None}
         update_where(Task, {"id": task_id}, taken)
-        vars(task).update(taken)
+        _set(task, taken)
         return task
 
 
 def fence(task: Task, holder: str, *reading: str, **changes: Any) -> bool:
-    """Lock the task and change it in one statement, if `holder` still holds it.
+    """Lock the task and change it in one statement. Returns False, and stores nothing, if `holder` has lost the lease.
 
     The same statement learns of new messages, and reads the fields named in `reading` anew.
     """
-    vars(task).update(changes)
+    _set(task, changes)
     stored = update_where(Task, {"id": task.pk, "holder": holder}, changes, "has_waiting_messages", *reading)
-    vars(task).update(stored or {})
-    return stored is not None
+    if stored is None:
+        return False
+    note_locked(task.pk)
+    _set(task, stored)
+    return True
 
 
 def advance(task: Task, holder: str, **changes: Any) -> bool:
-    """`fence`, for a worker that has made progress."""
+    """Like `fence`, for a worker that has made progress: the task is also marked as running."""
     if task.status != Status.RUNNING:
         require_task_move(task.status, Status.RUNNING)
         changes["status"] = Status.RUNNING
@@ -107,7 +114,10 @@ def note_waiting_messages(task: Task, any_wait: bool) -> None:
 
 
 def note_customer_wrote(task: Task, calls_before: int) -> None:
-    """A message that a recording brings late may be older than an objection, and then it does not answer it."""
+    """Record that the customer has written since an objection, or since a message that was refused.
+
+    A message that a recording brings late may be older than either, and then it changes nothing.
+    """
     is_after_objection = task.objected_in_round is not None and calls_before >= task.objected_in_round
     if is_after_objection:
         _change(task, objected_in_round=None)
@@ -120,36 +130,38 @@ def note_missed_message(task: Task) -> None:
 
 
 def note_change(task: Task) -> None:
-    """Its open pages look again."""
+    """Move `updated_at`, so that the task's open pages look again."""
     _change(task)
 
 
 def begin_turn(task: Task) -> None:
-    """A user's message brings a new budget."""
+    """Give the task a new budget, as each message of a user does."""
     _change(task, turn_requests=0, turn_calls=0, turn_seconds=0, failures=0)
 
 
 def take_from_worker(task: Task) -> None:
-    """Whatever its worker was doing is dropped, and the next one starts from what is stored."""
+    """End the worker's lease. Whatever it was doing is dropped, and the next one starts from what is stored."""
     _note_lost_request(task, "A new message interrupted the request.")
     _make_due(task, status=Status.QUEUED, detail="", **_LET_GO)
 
 
 def reopen(task: Task) -> None:
-    """The working time starts anew, since a provider that failed may have used all of it."""
-    fresh: dict[str, Any] = {
-        "stop_reason": "",
-        "detail": "",
-        "trace": "",
-        "ended_at": None,
-        "failures": 0,
-        "crashes": 0,
-    }
-    _make_due(task, status=Status.QUEUED, turn_seconds=0, **fresh)
+    """Queue a task that is new or has ended. Its working time starts anew, since a failure may have used it all."""
+    _make_due(
+        task,
+        status=Status.QUEUED,
+        stop_reason="",
+        detail="",
+        trace="",
+        ended_at=None,
+        failures=0,
+        crashes=0,
+        turn_seconds=0,
+    )
 
 
 def add_call(task: Task) -> None:
-    """A session has gained a round, with one call."""
+    """Count a session's new round, which has one call, and have a worker look at it."""
     counts: dict[str, Any] = {"requests": task.requests + 1, "calls": task.calls + 1}
     if task.has_ended:
         _change(task, **counts)
@@ -161,12 +173,15 @@ def add_call(task: Task) -> None:
 
 
 def give_up_identity(task: Task) -> None:
-    """The next call that would have found this session begins a new one."""
+    """Make the next call that would have found this session begin a new one."""
     _change(task, identity=None)
 
 
 def resume(task: Task) -> None:
-    """One of the task's operations has changed, by another hand than its worker's."""
+    """Have a worker look at the task, because one of its operations has changed.
+
+    If the task was waiting for a write's outcome only in order to stop, it ends here.
+    """
     if task.has_ended:
         _change(task)
     elif task.stopping and not task.operations.filter(state__in=IN_DOUBT).exists():
@@ -179,17 +194,20 @@ def resume(task: Task) -> None:
 
 
 def take_news(task: Task) -> bool:
-    """For the task's worker: whether someone else has changed something since it last asked."""
-    if has_news := task.due_at is not None:
+    """Tell the task's worker whether someone else has changed something since it last asked."""
+    has_news = task.due_at is not None
+    if has_news:
         _change(task, due_at=None)
     return has_news
 
 
 def park(task: Task, status: Status, due_at: datetime | None, detail: str) -> bool:
-    """Let go of a task that must wait. False if something changed since its worker looked: then it looks again."""
+    """Give up the lease on a task that must wait. Returns False instead if there is news to look at first."""
     if take_news(task):
         return False
-    _change(task, status=status, due_at=due_at, detail=task.detail if task.stopping else detail, crashes=0, **_LET_GO)
+    if task.stopping:  # Its detail says why it is being stopped, and is needed when it ends.
+        detail = task.detail
+    _change(task, status=status, due_at=due_at, detail=detail, crashes=0, **_LET_GO)
     return True
 
 
@@ -229,11 +247,11 @@ def abandon(task: Task, *, trace: str = "", blame: str = "") -> None:
     stop(task, Stop(StopReason.INTERNAL_ERROR, detail), trace=trace)
     if not task.has_ended:
         claimed = task.operations.filter(state=State.DISPATCHED).first()  # Its caller has until its deadline.
-        _change(task, status=Status.NEEDS_RECONCILIATION, due_at=claimed and claimed.deadline)
+        _change(task, status=Status.NEEDS_RECONCILIATION, due_at=claimed.deadline if claimed else None)
 
 
 def hand_back(task: Task) -> None:
-    """The worker lived, but the database was away. That is no fault of the task's, so it counts as no crash."""
+    """Queue a task again whose worker lived while the database was away. That counts as no crash of the task's."""
     for operation in task.operations.filter(state=State.DISPATCHED, by_caller=False):
         outcomes.doubt(operation, "The database was away while the write was being sent.")
     _note_lost_request(task, "The database was away during the request.")
@@ -242,31 +260,13 @@ def hand_back(task: Task) -> None:
 
 
 def bring_forward(task: Task) -> None:
-    """The task's times were taken from a clock that has since been set back."""
+    """Make everything about the task due now, because its times came from a clock that has since been set back."""
     for operation in task.operations.filter(state__in=OPEN, retry_at__isnull=False):
         outcomes.check_now(operation)
     if task.holder:
         _change(task, lease_until=lease_end())
     else:
         _make_due(task)
-
-
-def wake_approved_writes(**which: Any) -> None:
-    """Call it with no task locked, once what held these operations back is gone."""
-    waiting = Operation.objects.filter(state=State.APPROVED, **which)
-    # A session may wait for a person about one write while another is ready to go.
-    ready = Q(status__in=[Status.QUEUED, Status.RUNNING]) | Q(origin=Origin.GATE, status__in=UNDER_WAY)
-    for task_id, agent in dict(waiting.order_by("id").values_list("task_id", "task__agent")).items():
-        with locked(task_id):
-            waiting.filter(task=task_id).update(queued_at=None)
-            is_woken = Task.objects.filter(ready, pk=task_id).update(due_at=timezone.now())
-        if is_woken:
-            broker.wake(task_id, agent, write=True)
-
-
-@receiver(signals.subject_freed)
-def _wake_those_in_line(which: dict[str, str], **_: Any) -> None:
-    wake_approved_writes(**which)
 
 
 def _answer_open_calls(task: Task, why: Stop, **which: Any) -> None:
@@ -278,8 +278,17 @@ def _end(task: Task, why: Stop, actor: AnyActor) -> None:
     _answer_open_calls(task, why)
     _note_lost_request(task, "The task was stopped during the request.")
     status = Status.COMPLETED if why.reason in (StopReason.FINAL_ANSWER, StopReason.SESSION_IDLE) else Status.STOPPED
-    ending = {"stop_reason": why.reason, "detail": why.detail, "stopping": "", "ended_at": timezone.now()}
-    _change(task, status=status, due_at=None, runs_on="", **ending, **_LET_GO)
+    _change(
+        task,
+        status=status,
+        stop_reason=why.reason,
+        detail=why.detail,
+        stopping="",
+        ended_at=timezone.now(),
+        due_at=None,
+        runs_on="",
+        **_LET_GO,
+    )
     audit.task_ended(task, actor)
     signals.task_ended.send(Task, task=task)
     log.info("task=%s agent=%s stop=%s requests=%d", task.pk, task.agent, why.reason, task.requests)
@@ -294,9 +303,11 @@ def _was_only_waiting(task: Task) -> bool:
 
 
 def _note_lost_request(task: Task, error: str) -> None:
+    """If a request to the model was under way, record it as an attempt, since it may have been billed."""
     if task.asking_since:
-        number, since = task.requests + 1, task.asking_since
-        Attempt.objects.create(task=task, round_number=number, started_at=since, error=error, possibly_billed=True)
+        Attempt.objects.create(
+            task=task, round_number=task.requests + 1, started_at=task.asking_since, error=error, possibly_billed=True
+        )
 
 
 def _make_due(task: Task, *, write: bool = False, **changes: Any) -> None:
@@ -306,8 +317,14 @@ def _make_due(task: Task, *, write: bool = False, **changes: Any) -> None:
 
 
 def _change(task: Task, **changes: Any) -> None:
+    require_locked(task.pk)
     if "status" in changes:
         require_task_move(task.status, changes["status"])
     changes["updated_at"] = timezone.now()
     update_where(Task, {"id": task.pk}, changes)
-    vars(task).update(changes)
+    _set(task, changes)
+
+
+def _set(task: Task, values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        setattr(task, name, value)

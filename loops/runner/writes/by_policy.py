@@ -2,7 +2,7 @@
 
 Such a write may rest on the conversation's earlier ones, as an email does on the refund that it announces. So while one
 of those is open it waits its turn: it is `approved`, holds no subject and is in no inbox. The ruling is made when its
-turn comes, and again at dispatch. Call everything here with the operation's task locked.
+turn comes, and again at dispatch.
 """
 
 from collections.abc import Iterable
@@ -24,7 +24,10 @@ REPLAYS_LAST = timedelta(days=1)
 
 
 def turn_comes_at(earlier_open_writes: Iterable[Proposal]) -> datetime | None:
-    """When a write need wait no longer for these. None if that depends on something other than time."""
+    """Say when a write need no longer wait for these earlier ones, or return None if it must wait until they end.
+
+    Only a write that waits for its caller's claim is waited for by the clock, since that caller may never come.
+    """
     latest = timezone.now()
     for proposal in earlier_open_writes:
         operation = operation_of(proposal)
@@ -40,14 +43,14 @@ def has_its_turn(earlier_open_writes: Iterable[Proposal]) -> bool:
 
 
 def earlier_writes(operation: Operation) -> list[Proposal]:
-    """The conversation's, with their results and operations. Their texts are not needed, and may be long."""
+    """Return the conversation's earlier writes, with their results and operations but not their long texts."""
     writes = Proposal.objects.filter(task=operation.task_id, kind="write", pk__lt=operation.proposal_id)
     joined = writes.select_related("round", "result", "operation", "gate")
     return list(joined.defer("round__message", "round__reasoning", "round__text", "result__text").order_by("pk"))
 
 
 def reason_for_people(operation: Operation, review: Review, earlier: Iterable[Proposal]) -> str | None:
-    """Why policy may not approve this, whatever its tool's hook says. `earlier` is its `earlier_writes`."""
+    """Say why policy may not approve this, whatever its tool's hook says. `earlier` is its `earlier_writes`."""
     # A worker's copy of the task is as old as its lease, so what people have done since is read anew.
     calls_before = Coalesce("messages__said_after", "messages__after_round")
     customers = Q(messages__role="user", messages__waiting=False)
@@ -84,7 +87,8 @@ def _describe(proposal: Proposal, before_last_message: int, open_then: list[int]
 
 
 def _fate(proposal: Proposal) -> Fate:
-    result, operation = result_of(proposal), operation_of(proposal)
+    result = result_of(proposal)
+    operation = operation_of(proposal)
     if result is None:
         return Fate.UNFINISHED
     if operation and (operation.state == State.FAILED or operation.contradicted):
@@ -95,7 +99,9 @@ def _fate(proposal: Proposal) -> Fate:
 
 
 def _was_restored(task: Task) -> bool:
-    """A restore forgets writes, so one that is made again would look new: in a conversation that began before the
-    restore, or in one that a caller replays from its start."""
+    """Whether a restore may have forgotten a write of this conversation, so that a repeat of it would look new.
+
+    That can be so in a conversation that began before the restore, and in one that a caller replays from its start.
+    """
     since = min(task.created_at, timezone.now() - REPLAYS_LAST)
     return WriteSwitch.objects.filter(restored_at__gt=since).exists()

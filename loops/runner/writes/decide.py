@@ -24,7 +24,7 @@ from loops.runner import agent_registry
 from loops.runner.writes import by_policy, ledger, moves
 from loops.runner.writes.hooks import Assessment
 
-TERMS = [field.name for field in Terms._meta.fields]
+_TERMS = [field.name for field in Terms._meta.fields]
 _SHOWN = ("arguments", "runs_with", "summary", "changes", "amount", "currency")
 KEYS = ("repeatable", "subject_key", "repeat_key")
 
@@ -33,33 +33,50 @@ KEYS = ("repeatable", "subject_key", "repeat_key")
 
 
 def approve(operation: Operation, actor: Actor, around: Surroundings, note: str = "") -> None:
-    """`around` was read under the same lock, and is what the approval's `seen` was checked against."""
+    """Record an approval, and make the write `approved` if that was the last one needed.
+
+    `around` was read under the same lock, and holds the warnings that the approver is known to have seen.
+    """
     warnings = "\n".join(f"{caution.lead} {caution.text}" for caution in around.cautions())
     moves.record_decision(operation, Verdict.APPROVE, actor, note, warnings)
-    review, failed = Review(operation), operation.earlier_failed_writes
-    enough = not review.places.missing
+    review = Review(operation)
+    earlier_failed = operation.earlier_failed_writes
+    if earlier_failed is None:  # The first approval fixes this count, and dispatch asks again if it has changed.
+        earlier_failed = around.earlier_failed
+    enough = not review.quorum.missing
     moves.move(
         operation,
         Move.APPROVE if enough else Move.ENDORSE,
         actor,
         approved_at=timezone.now() if enough else None,
-        earlier_failed_writes=around.earlier_failed if failed is None else failed,
+        earlier_failed_writes=earlier_failed,
         self_approved=operation.self_approved or review.is_author(actor.account),
     )
 
 
 def withdraw(operation: Operation, actor: Actor) -> None:
-    """The digest changes, so that an approval which is sent again cannot undo this. The others' approvals stand."""
+    """Take back one person's approval, and let the others' stand.
+
+    The digest changes, so that an approval which is sent a second time cannot undo the withdrawal.
+    """
     moves.record_decision(operation, Verdict.WITHDRAW, actor)
     review = Review(operation)
     terms = _present_terms(operation) | {"reason": operation.reason}
     if not review.approvals:
-        return _revise(operation, Move.WITHDRAW, terms, actor)
-    known_to_them = ("earlier_failed_writes", "repeats_sent", "which_repeats_sent")
-    as_they_approved_it = {name: getattr(operation, name) for name in known_to_them}
-    self_approved = any(decision.account and review.is_author(decision.account) for decision in review.approvals)
+        _revise(operation, Move.WITHDRAW, terms, actor)
+        return
     terms["carried_from"] = operation.carried_from or operation.revision
-    return _revise(operation, Move.WITHDRAW, terms, actor, self_approved=self_approved, **as_they_approved_it)
+    _revise(
+        operation,
+        Move.WITHDRAW,
+        terms,
+        actor,
+        self_approved=any(decision.account and review.is_author(decision.account) for decision in review.approvals),
+        # The approvals that stand were given in the knowledge of these, so dispatch must still compare with them.
+        earlier_failed_writes=operation.earlier_failed_writes,
+        repeats_sent=operation.repeats_sent,
+        which_repeats_sent=operation.which_repeats_sent,
+    )
 
 
 def reject(operation: Operation, actor: Actor, reason: str) -> None:
@@ -91,7 +108,7 @@ def edit(operation: Operation, actor: Actor, assessment: Assessment) -> None:
 
 
 def take_turn(operation: Operation) -> None:
-    """The writes that it waited for are over, so policy can now say whether it stands by its approval."""
+    """Have policy rule on a write that waited for its conversation's earlier writes, now that those are over."""
     if reason := by_policy.reason_for_people(operation, Review(operation), by_policy.earlier_writes(operation)):
         ask_again(operation, reason)
     else:
@@ -99,7 +116,7 @@ def take_turn(operation: Operation) -> None:
 
 
 def ask_again(operation: Operation, reason: str, assessment: Assessment | None = None, **changes: Any) -> None:
-    """Pending again, with a new digest and no approvals, on new terms if the hooks have run again."""
+    """Make the write pending, with a new digest and no approvals. With an `assessment`, it gets new terms too."""
     ran_with = operation.runs_with
     terms = _reassessed(operation, assessment) if assessment else _present_terms(operation)
     if operation.by_policy:
@@ -110,12 +127,15 @@ def ask_again(operation: Operation, reason: str, assessment: Assessment | None =
 
 
 def ask_again_after_message(operation: Operation, reason: str) -> None:
-    """Approvers know of a request that still waits for its first approval, so a chatty customer rings no bell."""
+    """Take away the write's approvals, because a new message may change the approvers' minds.
+
+    If it had none, nobody is notified. They know of the request already, and a customer may write many times.
+    """
     ask_again(operation, reason, notifies=operation.by_policy or bool(operation.approvals()))
 
 
 def _ask_again_for_later_writes(operation: Operation, reason: str) -> None:
-    """What was approved after it in its batch may rest on what it said before."""
+    """Take away the approvals of its batch's later writes, which may rest on what this one said before."""
     later = operation.task.operations.filter(proposal__in=batches.later_writes(operation), state__in=UNDISPATCHED)
     for other in later.select_related("proposal").order_by("id"):
         if other.by_policy or other.approvals():
@@ -123,6 +143,7 @@ def _ask_again_for_later_writes(operation: Operation, reason: str) -> None:
 
 
 def escalate(operation: Operation) -> None:
+    """Let more groups fill each entry that has waited too long."""
     due = [escalation_name(need) for need, at in Review(operation).escalations().items() if at <= timezone.now()]
     if due:
         moves.move(operation, Move.ESCALATE, escalated_needs=sorted({*operation.escalated_needs, *due}))
@@ -140,6 +161,7 @@ def cancel(operation: Operation, refusal: Result, reason: str, actor: AnyActor =
 
 
 def _refuse(operation: Operation, how: Move, refusal: Result, reason: str, actor: AnyActor = SYSTEM) -> None:
+    """End a write that was never sent, and give its call the refusal as its result."""
     moves.answer_call(operation, refusal)
     moves.move(operation, how, actor, reason=reason, ended_at=timezone.now(), retry_at=None)
 
@@ -159,18 +181,22 @@ def terms_of(operation: Operation, assessment: Assessment) -> dict[str, Any]:
 
 
 def _reassessed(operation: Operation, assessment: Assessment) -> dict[str, Any]:
-    """Once a write has gone to people it stays with them, whatever the hook says now."""
-    stays = operation.why_people or "It has changed since it was proposed."
-    keys = {name: getattr(assessment, name) for name in KEYS}
-    keys["rules"] = agent_registry.rules().digest
-    return terms_of(operation, assessment) | keys | {"why_people": stays if assessment.ruling.by_policy else ""}
+    """Return the terms and keys that the hooks give now. A write that has gone to people stays with them."""
+    terms = terms_of(operation, assessment)
+    for name in KEYS:
+        terms[name] = getattr(assessment, name)
+    terms["rules"] = agent_registry.rules().digest
+    terms["why_people"] = ""
+    if assessment.ruling.by_policy:
+        terms["why_people"] = operation.why_people or "It has changed since it was proposed."
+    return terms
 
 
 def _present_terms(operation: Operation) -> dict[str, Any]:
     kept = (*_SHOWN, "needs", "allowance", "spend", "why_people")
-    return {name: getattr(operation, name) for name in kept} | {
-        "approvals_needed": sum(need.count for need in operation.needed)
-    }
+    terms = {name: getattr(operation, name) for name in kept}
+    terms["approvals_needed"] = sum(need.count for need in operation.needed)
+    return terms
 
 
 def next_revision(operation: Operation, terms: dict[str, Any]) -> Revision:
@@ -179,12 +205,19 @@ def next_revision(operation: Operation, terms: dict[str, Any]) -> Revision:
     return revision
 
 
+def columns_of(revision: Revision) -> dict[str, Any]:
+    """Return a revision's terms, of which its operation keeps a copy."""
+    return {name: getattr(revision, name) for name in _TERMS}
+
+
 def _revise(operation: Operation, how: Move, terms: dict[str, Any], actor: AnyActor, **changes: Any) -> None:
-    """New terms, which wait for people."""
+    """Store a new revision on these terms. The operation then waits for people, even if policy had approved it."""
     keys: dict[str, Any] = {name: terms.pop(name) for name in (*KEYS, "rules") if name in terms}
-    if keys.get("repeat_key", operation.repeat_key) != operation.repeat_key:  # What was cut down must not pass as new.
+    if keys.get("repeat_key", operation.repeat_key) != operation.repeat_key:
+        # If the model asks again for what a person has cut down, that must still count as a repeat.
         keys["proposed_key"] = operation.proposed_key or operation.repeat_key
-    vars(operation).update(keys)
+    for name, value in keys.items():
+        setattr(operation, name, value)
     revision = next_revision(operation, terms)
     revision.editor = actor.account if how == Move.EDIT else None
     revision.save()
@@ -199,13 +232,12 @@ def _revise(operation: Operation, how: Move, terms: dict[str, Any], actor: AnyAc
         "authors": authors_of(operation, as_proposed, revision.editor),
         **as_it_stands(Review(operation)),
     }
-    new_terms = {name: getattr(revision, name) for name in TERMS}
-    moves.move(operation, how, actor, **keys, **new_terms, **afresh | changes)
+    moves.move(operation, how, actor, **keys, **columns_of(revision), **(afresh | changes))
     note_sensitive(operation)
 
 
 def as_it_stands(review: Review) -> dict[str, Any]:
-    """What is noted with each new digest, so that it can be told later whether anything around the write changed."""
+    """Return what is stored with each new digest, to tell later whether anything around the write has changed."""
     return {
         "first_seen": review.seen,
         "repeats_sent": review.surroundings.sent_repeats,

@@ -13,7 +13,6 @@ from typing import Any
 
 from django.db import IntegrityError, transaction
 from django.db.models import Q
-from django.dispatch import receiver
 from django.utils import timezone
 
 from loops.core import money, results
@@ -26,8 +25,8 @@ from loops.models.prepared import Prepared, given
 from loops.models.review import Review
 from loops.policy.quorum import in_words, same_needs
 from loops.policy.warnings import VALUES_CHANGED
-from loops.runner import agent_registry, hung, invoke, outages, signals, tasks
-from loops.runner.invoke import Crashed, Ending, TimedOut, in_seconds
+from loops.runner import agent_registry, hung, invoke, outages, tasks
+from loops.runner.invoke import Crashed, Ending, TimedOut
 from loops.runner.run import BaseRun
 from loops.runner.scheduling import versions
 from loops.runner.writes import by_policy, decide, hooks, ledger, moves, outcomes, restore_guard
@@ -47,12 +46,16 @@ class Overtaken(Exception):
 
 @contextmanager
 def locked_if_unchanged(run: BaseRun, operation: Operation) -> Iterator[None]:
-    """A transaction on an operation that was read outside it. What has changed beside its terms is read anew."""
+    """Lock the task of an operation that was read without the lock, and bring the operation up to date.
+
+    Raises Overtaken if its state or its terms have changed meanwhile.
+    """
     with run.locked():
         stored = _AS_STORED.first(id=operation.pk)
         if stored is None or (stored["state"], stored["digest"]) != (operation.state, operation.digest):
             raise Overtaken
-        vars(operation).update(stored)
+        for name, value in stored.items():
+            setattr(operation, name, value)
         yield
 
 
@@ -74,8 +77,8 @@ def dispatch(run: BaseRun, operation: Operation) -> None:
         return _queue(run, operation, problem)
     run.stop_if_out_of_time()
     with locked_if_unchanged(run, operation):
-        claimed = hold_subject(operation)
-    if not claimed:
+        has_hold = hold_subject(operation)
+    if not has_hold:
         return _queue(run, operation, _why_subject_is_held(operation, tool))
     match hooks.assess_stored(tool, operation):
         case Result() as refusal:
@@ -110,7 +113,7 @@ def _refuse(run: BaseRun, operation: Operation, refusal: Result) -> None:
 
 
 def _try_later(operation: Operation, retry_at: datetime, trace: str) -> None:
-    """A hook failed before dispatch. The subject is free for others meanwhile."""
+    """Put off a write whose hook has failed, and release its subject to others meanwhile."""
     moves.note(operation, tries=operation.tries + 1, retry_at=retry_at, trace=trace, claim=None)
 
 
@@ -118,7 +121,11 @@ def _try_later(operation: Operation, retry_at: datetime, trace: str) -> None:
 
 
 def hold_subject(operation: Operation) -> bool:
-    """False while another operation holds the subject. Keep this in a transaction of its own: it can wait on one."""
+    """Take the hold on the write's subject. Returns False while another operation has it.
+
+    The hold is a unique value in the column `claim`. Storing it can wait for another transaction, so it gets a
+    transaction of its own, in which neither the write switch nor the audit log is locked.
+    """
     if not operation.hold_key or operation.claim:
         return True
     if _holder_of_subject(operation):
@@ -126,7 +133,7 @@ def hold_subject(operation: Operation) -> bool:
     try:
         with transaction.atomic():
             moves.note(operation, claim=operation.hold_key)
-    except IntegrityError:
+    except IntegrityError:  # Another worker has taken the hold since we looked.
         return False
     return True
 
@@ -137,31 +144,32 @@ def release_subject(operation: Operation) -> None:
 
 
 def _holder_of_subject(operation: Operation) -> Operation | None:
-    """The other write that keeps this one from being sent: on its subject, or else with its arguments."""
+    """Find the write that keeps this one from being sent: one on its subject, or else with its arguments."""
     alike = Q(subject_key=operation.subject_key) if operation.subject_key else Q(repeat_key=operation.repeat_key)
-    in_doubt = alike & Q(state__in=IN_DOUBT, repeatable=False)  # A restore or an upgrade can leave these with no claim.
+    in_doubt = alike & Q(state__in=IN_DOUBT, repeatable=False)  # A restore or an upgrade can leave these with no hold.
     return Operation.objects.filter(Q(claim=operation.hold_key) | in_doubt).first()
 
 
 def _why_subject_is_held(operation: Operation, tool: WriteTool) -> str:
-    """Another team's write cannot be shown, but its team can be asked to settle it."""
+    """Say what the write waits for. Another team's write cannot be shown, but that team can be asked."""
     holder = _holder_of_subject(operation)
-    theirs = (
-        f" It belongs to the team {holder.team}: ask them."
-        if holder and holder.team not in ("", operation.team)
-        else ""
-    )
     alike = f"on the same {tool.subject}" if tool.subject else "with the same arguments"
-    return f"Another write {alike} must finish first.{theirs}"
+    why = f"Another write {alike} must finish first."
+    if holder and holder.team not in ("", operation.team):
+        why += f" It belongs to the team {holder.team}: ask them."
+    return why
 
 
 # Whether what was approved is still what would run.
 
 
 def _reason_to_ask_again(operation: Operation, tool: WriteTool, assessment: Assessment) -> str | None:
-    """The check just before dispatch. Call it in the transaction that dispatches, with the write switch locked."""
+    """Say why the approvals no longer cover this write, or return None if they do.
+
+    It runs in the transaction that dispatches, with the write switch locked, so it sees every dispatch before this one.
+    """
     review = Review(operation)
-    if operation.digest != operation.digest_of(operation) or (operation.approvals_needed and review.places.missing):
+    if operation.digest != operation.digest_of(operation) or (operation.approvals_needed and review.quorum.missing):
         return "The stored request does not match what was approved."
     if operation.approvals_needed == 0:
         return _reason_against_policy(operation, assessment, review)
@@ -190,6 +198,7 @@ def _reason_against_policy(operation: Operation, assessment: Assessment, review:
 
 
 def _change_of_terms(operation: Operation, assessment: Assessment, review: Review) -> str | None:
+    """Say how the write differs from what was put up for approval, or return None if it does not."""
     ruling = assessment.ruling
     if assessment.runs_with != operation.runs_with:
         return VALUES_CHANGED
@@ -208,21 +217,16 @@ def _change_of_terms(operation: Operation, assessment: Assessment, review: Revie
     return None
 
 
-@receiver(signals.write_answered)
-def _ask_for_refresh(operation: Operation, **_: Any) -> None:
-    waiting = operation.on_same_subject().filter(state=State.PENDING)
-    for task_id in dict.fromkeys(waiting.values_list("task_id", flat=True)[:100]):
-        with tasks.locked(task_id) as task:
-            if waiting.filter(task=task).update(retry_at=timezone.now()):
-                tasks.resume(task)
-
-
 def refresh_is_due(operation: Operation) -> bool:
     return operation.state == State.PENDING and operation.retry_at is not None
 
 
 def refresh(run: BaseRun, operation: Operation) -> None:
-    """If a hook cannot answer, the request stays as it is, and the check before dispatch decides."""
+    """Work out anew what a pending write would do, now that another write on its subject has been answered.
+
+    Otherwise a person would approve a stale effect, only to be asked again before dispatch. That check still stands
+    behind this one, so nothing unsafe follows if a hook cannot answer here, or if a refresh is lost in a crash.
+    """
     with locked_if_unchanged(run, operation):
         moves.note(operation, retry_at=None)
     tool = hooks.declared_tool(run.agent, operation)
@@ -234,7 +238,10 @@ def refresh(run: BaseRun, operation: Operation) -> None:
         match assessed:
             case Result() as refusal:
                 decide.cancel(operation, refusal, refusal.message)
-            case (_, assessment) if reason := _change_of_terms(operation, assessment, Review(operation)):
+            case (_, assessment):
+                reason = _change_of_terms(operation, assessment, Review(operation))
+                if not reason:
+                    return
                 decide.ask_again(operation, reason, assessment)
             case _:
                 return
@@ -245,6 +252,7 @@ def refresh(run: BaseRun, operation: Operation) -> None:
 
 
 def _commit_dispatch(run: BaseRun, operation: Operation, tool: WriteTool, assessment: Assessment) -> bool:
+    """Make the last checks, and mark the write as dispatched. Only a caller that gets True may enter the tool."""
     with locked_if_unchanged(run, operation):
         if WriteSwitch.locked().paused or (tool.by_caller and not run.is_claimed(operation)):
             return False
@@ -266,18 +274,29 @@ def _commit_dispatch(run: BaseRun, operation: Operation, tool: WriteTool, assess
 
 
 def _mark_dispatched(operation: Operation, holder: str, timeout: float) -> None:
-    """Only the caller that commits this may enter the tool."""
+    """Raises IllegalMove if the write has expired, its task is stopping, or `holder` has lost the lease."""
     now = timezone.now()
     guard = Q(expires_at__gt=now, task__holder=holder, task__lease_until__gt=now, task__stopping="")
-    repeated = operation.repeated or operation.repeats_sent > 0
-    afresh: dict[str, Any] = {"reason": "", "tries": 0, "retry_at": None, "trace": ""}
-    afresh["rules"] = agent_registry.rules().digest  # The hooks have just judged it again.
-    moves.move(operation, Move.DISPATCH, guard=guard, dispatched_at=now, timeout=timeout, repeated=repeated, **afresh)
+    moves.move(
+        operation,
+        Move.DISPATCH,
+        guard=guard,
+        dispatched_at=now,
+        timeout=timeout,
+        repeated=operation.repeated or operation.repeats_sent > 0,
+        rules=agent_registry.rules().digest,  # The hooks have just judged it again.
+        reason="",
+        tries=0,
+        retry_at=None,
+        trace="",
+    )
 
 
 def _enter(run: BaseRun, operation: Operation, tool: WriteTool, arguments: Arguments) -> None:
+    """Run the tool, and record how it ended. Past its timeout the outcome is unknown, until it answers late."""
     deadline = operation.deadline
-    context, limit = invoke.context_for(run.task, deadline, operation), run.agent.budget.result_bytes
+    context = invoke.context_for(run.task, deadline, operation)
+    limit = run.agent.budget.result_bytes
 
     def enter() -> Any:
         if timezone.now() >= deadline:  # This process was frozen, and by now someone may have settled the write.
@@ -294,13 +313,17 @@ def _enter(run: BaseRun, operation: Operation, tool: WriteTool, arguments: Argum
             reason = f"The tool did not answer within {operation.timeout:g} s."
             outcomes.doubt(operation, reason, **_still_running())
     else:
-        run.charge(-record_ending(operation, ending, limit))  # An outage is not working time.
+        outage_seconds = record_ending(operation, ending, limit)
+        run.charge(-outage_seconds)  # An outage is not working time.
     run.save()
 
 
 def record_ending(operation: Operation, ending: Ending, limit: int) -> float:
-    """Only this process knows the result, so it keeps trying for as long as it lives. Returns the seconds for which the
-    database was away."""
+    """Store how a write's tool ended, and return the seconds for which the database was away.
+
+    This needs no lease, since what the tool said is true whoever has the task by now. Only this process knows the
+    result, so it keeps trying for as long as it lives.
+    """
     result = outcomes.result_of_ending(ending, limit)
 
     def store() -> None:
@@ -317,21 +340,23 @@ def record_ending(operation: Operation, ending: Ending, limit: int) -> float:
     return outages.outlast(store, f"operation={operation.pk} tool={type(ending).__name__.lower()}")
 
 
-# Tools that overrun.
+# A thread cannot be stopped. So when a tool passes its timeout, or its worker stalls and loses the task, the outcome is
+# called unknown while the tool may yet take effect. This process then keeps saying on the operation that the tool is
+# still running, and for as long as it does, nobody may conclude that the write did not happen.
 
 
 def _watch_for_overrun(operation_id: str, tool: Future[Any]) -> None:
-    """Call it as the tool is entered."""
     _running.add(operation_id)
     tool.add_done_callback(lambda _: _running.discard(operation_id))
 
 
 def _still_running() -> dict[str, Any]:
-    """The columns that say so. They lapse unless they are renewed, as when this process is restarted."""
-    return {"running_until": in_seconds(4 * RENEW_OVERRUNS_SECONDS), "running_on": versions.worker_name()}
+    """Return the columns that say that the tool still runs. Unless they are renewed, they lapse."""
+    return {"running_until": invoke.in_seconds(4 * RENEW_OVERRUNS_SECONDS), "running_on": versions.worker_name()}
 
 
 def renew_overruns() -> None:
+    """Say again of each tool that was given up on, and has not returned, that it still runs in this process."""
     if not _running:
         return
     given_up_on = Operation.objects.filter(pk__in=_running.copy(), tool_ended=False).exclude(state=State.DISPATCHED)

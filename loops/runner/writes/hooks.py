@@ -1,4 +1,8 @@
-"""Ask a write tool's hooks what a call would do, and who must approve it."""
+"""Ask a write tool's hooks what a call would do, and who must approve it.
+
+They are asked when the write is proposed, when it is edited, and again just before it is sent. Hooks are the user's
+code, so each runs within the tool's timeout, with no lock held, and whatever it returns is checked here.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -26,8 +30,10 @@ _SUMMARY_LENGTH = 200
 
 @dataclass(frozen=True)
 class Assessment:
+    """What the hooks said of one call. Its fields become the operation's terms and keys."""
+
     arguments: str
-    runs_with: str
+    runs_with: str  # Empty unless the tool's validators change a value.
     summary: str
     changes: str
     amount: str  # Empty if the preview gives none.
@@ -39,12 +45,13 @@ class Assessment:
 
 
 def declared_tool(agent: BaseAgent, operation: Operation) -> WriteTool | None:
-    """The operation's tool, unless it has been removed or changed since the call was made."""
+    """Return the operation's tool, or None if it has been removed or changed since the call was made."""
     tool = agent.tools.get(operation.tool)
     return tool if isinstance(tool, WriteTool) and tool.fingerprint == operation.fingerprint else None
 
 
 def assess(tool: WriteTool, operation: Operation, arguments: Arguments) -> Assessment | Declined | Crashed | TimedOut:
+    """Run the hooks in turn. If one declines, crashes or times out, that is returned in place of an assessment."""
     received = as_received(arguments.keywords)
     if unsteady := _unsteady_arguments(tool, arguments, received):
         return Crashed(
@@ -56,7 +63,9 @@ def assess(tool: WriteTool, operation: Operation, arguments: Arguments) -> Asses
     if declared and not isinstance(declared, Returned):
         return declared
     shown = received if runs_with else arguments.final
-    preview = call_hook(tool, "preview", operation, arguments) or Returned(_plain_preview(tool, shown))
+    preview = call_hook(tool, "preview", operation, arguments)
+    if preview is None:
+        preview = Returned(_plain_preview(tool, shown))
     if not isinstance(preview, Returned):
         return preview
     if not isinstance(preview.value, Preview):
@@ -65,7 +74,9 @@ def assess(tool: WriteTool, operation: Operation, arguments: Arguments) -> Asses
         changes = results.serialise({str(label): pair for label, pair in preview.value.changes.items()})
     except Exception as error:
         return Crashed(f"The preview's changes cannot be written as JSON: {error!r}")
-    approvals = call_hook(tool, "approvals", operation, arguments) or Returned(1)
+    approvals = call_hook(tool, "approvals", operation, arguments)
+    if approvals is None:
+        approvals = Returned(1)
     if not isinstance(approvals, Returned):
         return approvals
     try:
@@ -103,7 +114,7 @@ def assess_stored(tool: WriteTool, operation: Operation) -> tuple[Arguments, Ass
 
 
 def call_hook(tool: WriteTool, name: str, operation: Operation, arguments: Arguments) -> Ending | None:
-    """None if the tool has no such hook."""
+    """Run one hook on a fresh copy of the arguments. Returns None if the tool has no such hook."""
     if name not in tool.hooks:
         return None
     context = invoke.context_for(operation.task, invoke.in_seconds(tool.timeout), operation)
@@ -111,25 +122,26 @@ def call_hook(tool: WriteTool, name: str, operation: Operation, arguments: Argum
 
 
 def retry_time(operation: Operation) -> datetime:
-    """When to run a hook again that has just failed, or could not tell."""
+    """Say when to run a hook again that has just failed, or could not tell."""
     return invoke.in_seconds(back_off(operation.tries + 1, first=0.5, longest=300))
 
 
 def subject_key(tool: WriteTool, arguments: Arguments) -> str:
-    """Made from the validated value, so that a validator which tidies ids also unites their spellings."""
+    """Digest the subject's validated value, so that a validator which tidies ids also unites their spellings."""
     if tool.subject is None:
         return ""
     return subjects.subject_key(tool.subject, _comparable(arguments.keywords.get(tool.subject)))
 
 
 def _repeat_key(tool: WriteTool, operation: Operation, arguments: Arguments, repeatable: bool) -> str:
+    """Return the key that a write shares with its repeats."""
     if repeatable:  # With the task in it, the same tag in another conversation is no repeat.
         return subjects.repeat_key(tool.name, [operation.task_id, _comparable(arguments.keywords)])
     return subjects.repeat_key(tool.name, subject_key(tool, arguments) or _comparable(arguments.keywords))
 
 
 def _comparable(value: Any) -> Any:
-    """Stored keys were made with `exact_json`, which does not know a validator's own objects."""
+    """Write a value as stored keys were made, with `exact_json`, unless it is an object that a validator made."""
     try:
         return exact_json(value)
     except ValueError:
@@ -137,7 +149,7 @@ def _comparable(value: Any) -> Any:
 
 
 def _unsteady_arguments(tool: WriteTool, arguments: Arguments, received: dict[str, Any]) -> str:
-    """The names of those that differ between two validations in a row."""
+    """Name the arguments whose values differ between two validations in a row."""
     try:
         again = as_received(tool.fresh(arguments))
     except ArgumentError:
@@ -146,6 +158,7 @@ def _unsteady_arguments(tool: WriteTool, arguments: Arguments, received: dict[st
 
 
 def _plain_preview(tool: WriteTool, arguments: dict[str, Any]) -> Preview:
+    """Make a preview for a tool that has no hook for one."""
     # Whole values or none: a mask could not recognise a sensitive value that was cut short.
     masked = Mask(tool.sensitive).value(arguments)
     shown = ", ".join(f"{name} {jsontext.dumps(value)}" for name, value in masked.items())

@@ -18,12 +18,15 @@ from loops.policy.declarations import Allowance
 
 
 def spend_of(operation: Operation, allowance: Allowance | None) -> str:
-    """The purse and the amount, as an operation's terms hold them."""
-    return f"{_purse_id(operation, allowance)} {allowances.plain(allowance.spend)}" if allowance else ""
+    """Return the id of the allowance's total and the amount spent, as an operation's terms hold them."""
+    return f"{_total_id(operation, allowance)} {allowances.plain(allowance.spend)}" if allowance else ""
 
 
 def shortfall(operation: Operation, allowance: Allowance | None) -> str | None:
-    """Why the allowance does not cover this write, if it does not. What the write has reserved itself is left out."""
+    """Say why the allowance does not cover this write, or return None if it does.
+
+    It also brings the stored total up to date. What the write has reserved itself is not counted against it.
+    """
     if allowance is None:
         return None
     Head.locked()
@@ -31,13 +34,21 @@ def shortfall(operation: Operation, allowance: Allowance | None) -> str | None:
     since = now - timedelta(seconds=allowance.seconds)
     if WriteSwitch.objects.filter(restored_at__gt=since).exists():
         return f"The allowance {allowance.name} counts as spent, since the database was restored from a backup."
-    purse_id = _purse_id(operation, allowance)
-    purse = Purse.objects.filter(pk=purse_id).first()
-    used = purse.used_since(since) if purse else Decimal(0)
-    names = {"team": operation.team, "name": allowance.name, "has_key": allowance.key is not None}
-    window = {"limit_text": str(allowance.limit), "seconds": allowance.seconds, "checked_at": now}
-    Purse(purse_id, total_text=str(used), counted_since=since, **names, **window).save(force_insert=not purse)
-    if own := Spend.objects.filter(pk=operation.pk, purse_id=purse_id, given_back=False).first():
+    total_id = _total_id(operation, allowance)
+    stored = Purse.objects.filter(pk=total_id).first()
+    used = stored.used_since(since) if stored else Decimal(0)
+    Purse(
+        id=total_id,
+        team=operation.team,
+        name=allowance.name,
+        has_key=allowance.key is not None,
+        total_text=str(used),
+        counted_since=since,
+        limit_text=str(allowance.limit),
+        seconds=allowance.seconds,
+        checked_at=now,
+    ).save(force_insert=stored is None)
+    if own := Spend.objects.filter(pk=operation.pk, purse_id=total_id, given_back=False).first():
         used = allowances.less(used, Decimal(own.amount_text))
     return allowances.shortfall(allowance, used)
 
@@ -48,8 +59,8 @@ def follow(operation: Operation) -> None:
     spend = Spend.objects.select_related("purse").filter(pk=operation.pk).first()
     before = spend.counted if spend else Decimal(0)
     if spend is None:
-        purse_id, amount = operation.spend.split()
-        spend = Spend(operation=operation, purse_id=purse_id, amount_text=amount)
+        total_id, amount = operation.spend.split()
+        spend = Spend(operation=operation, purse_id=total_id, amount_text=amount)
     spend.given_back = not operation.holds_its_spend
     if operation.dispatched_at and not spend.sent_at:
         spend.sent_at = max(timezone.now(), operation.dispatched_at)  # After a restore, that is only the earliest.
@@ -59,8 +70,10 @@ def follow(operation: Operation) -> None:
         Purse.objects.filter(pk=spend.purse_id).update(total_text=str(total))
 
 
-def _purse_id(operation: Operation, allowance: Allowance) -> str:
-    if (key := PurseKey.objects.first()) is None:
+def _total_id(operation: Operation, allowance: Allowance) -> str:
+    """The allowance's key may name a customer, so it is stored only inside a keyed digest."""
+    key = PurseKey.objects.first()
+    if key is None:
         Head.locked()
         key, _ = PurseKey.objects.get_or_create(pk=1)
     return keyed(key.secret, canonical([operation.team, allowance.name, allowance.key]))

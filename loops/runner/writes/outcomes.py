@@ -35,28 +35,28 @@ _NOTICE = (
 
 
 def result_of_return(value: Any, limit: int) -> Result:
-    """What a write, or its reconcile hook, has said by returning this."""
+    """Turn what a write, or its reconcile hook, has returned into a result."""
     if isinstance(value, Accepted):
         return results.of_acceptance(str(value.reference), value.data, float(value.within), limit)
     return results.of_write(value, limit)
 
 
 def result_of_ending(ending: Ending, limit: int) -> Result | None:
-    """None if nobody knows what the write did."""
+    """Turn the way in which a tool ended into a result. Returns None if nobody knows what the write did."""
     if isinstance(ending, Declined):
         return results.failure(ending.code, ending.message)
     return result_of_return(ending.value, limit) if isinstance(ending, Returned) else None
 
 
 def record_tool_result(operation: Operation, result: Result | None, trace: str = "") -> None:
-    """The tool has ended, however late. With no result it raised, and what it did is not known."""
+    """Record that the tool has ended, however late. With no `result` it raised, and what it did is unknown."""
     ended: dict[str, Any] = {"tool_ended": True, "running_until": None}
-    is_news = operation.state == State.ACCEPTED and not isinstance(result, Acceptance)
-    if result and (operation.state in IN_DOUBT or is_news):
+    ends_acceptance = operation.state == State.ACCEPTED and not isinstance(result, Acceptance)
+    if result and (operation.state in IN_DOUBT or ends_acceptance):
         conclude(operation, result, _how_it_was_heard(operation), **ended)
     elif operation.state == State.DISPATCHED:
         doubt(operation, "The tool broke off with an error, perhaps after it had taken effect.", trace=trace, **ended)
-    elif result:
+    elif result:  # The write has been settled already, so this is kept beside its result.
         operation.task.note_sensitive([results.from_the_tool(result.outcome, result.text)])
         said = "" if operation.task.erased_at else result.text
         if _contradicts(result, operation):
@@ -69,7 +69,7 @@ def record_tool_result(operation: Operation, result: Result | None, trace: str =
 
 
 def _contradicts(result: Result, operation: Operation) -> bool:
-    """That a write was accepted does not contradict its having failed afterwards."""
+    """Whether a late result disagrees with how the write was settled. An accepted write may yet have failed."""
     if isinstance(result, Acceptance):
         return operation.state == State.FAILED and not operation.accepted_at
     return (result.outcome == Outcome.SUCCEEDED) != (operation.state == State.SUCCEEDED)
@@ -84,7 +84,10 @@ def _how_it_was_heard(operation: Operation) -> str:
 
 
 def conclude(operation: Operation, result: Result, reason: str, actor: AnyActor = SYSTEM, **changes: Any) -> None:
-    """A call has one result. So for a write that was accepted, the end is kept beside it and not in its place."""
+    """Move the write to succeeded, failed or accepted, as the result says.
+
+    A call has one result. So the end of a write that was accepted is kept beside that result, and not in its place.
+    """
     changes |= _learn_reference(operation, result)
     if operation.state != State.ACCEPTED:
         moves.answer_call(operation, result, ran=changes.get("tool_ended", False))
@@ -94,15 +97,19 @@ def conclude(operation: Operation, result: Result, reason: str, actor: AnyActor 
     now = timezone.now()
     if not isinstance(result, Acceptance):
         how = Move.SUCCEED if result.outcome == Outcome.SUCCEEDED else Move.FAIL
-        return moves.move(operation, how, actor, reason=reason, ended_at=now, retry_at=None, **changes)
+        moves.move(operation, how, actor, reason=reason, ended_at=now, retry_at=None, **changes)
+        return
     if operation.state != State.ACCEPTED:  # A hook that says "accepted" again does not put off being overdue.
         overdue_at = now + timedelta(seconds=result.within)
         changes |= {"accepted_at": now, "overdue_at": overdue_at, "tries": 0, "retry_at": now + timedelta(seconds=0.5)}
-    return moves.move(operation, Move.ACCEPT, reason=reason, accepted_reference=result.reference, **changes)
+    moves.move(operation, Move.ACCEPT, reason=reason, accepted_reference=result.reference, **changes)
 
 
 def tell_model_of_failures(task: Task) -> None:
-    """Call it with the task locked, as a user's message is stored or delivered. The notices wait, and go with it."""
+    """Add a notice for each accepted write that has failed since the model last heard of it.
+
+    This is called as a user's message is stored or delivered. The notices wait, and go to the model with that message.
+    """
     for operation in task.operations.filter(failed_late=True, model_was_told=False).select_related("proposal"):
         call = {"tool": operation.tool, "arguments": jsontext.loads(operation.arguments)}
         text = f"{_NOTICE} {jsontext.dumps(call | jsontext.loads(operation.settlement))}"
@@ -114,11 +121,16 @@ def tell_model_of_failures(task: Task) -> None:
 
 
 def doubt(operation: Operation, reason: str, **changes: Any) -> None:
+    """Call the outcome unknown."""
     moves.move(operation, Move.DOUBT, reason=reason, unknown_at=timezone.now(), **changes)
 
 
 def lose_contact(operation: Operation, trace: str) -> None:
-    """The tool gave up waiting for its service, so "did not happen" must wait as after our own timeout."""
+    """Record that the tool gave up waiting for its service.
+
+    The request may still arrive there. So the tool does not count as ended, and "did not happen" must wait, as it does
+    after our own timeout.
+    """
     if operation.state == State.DISPATCHED:
         doubt(operation, "The request was sent, and no answer came back.", trace=trace)
     else:
@@ -126,28 +138,50 @@ def lose_contact(operation: Operation, trace: str) -> None:
 
 
 def doubt_after_restore(operation: Operation) -> None:
-    """`dispatched_at` becomes the earliest time at which it can have been sent, for hooks that search from there."""
+    """Call unknown a write that was open in a backup, since it may have run after that was made.
+
+    `dispatched_at` becomes the earliest time at which it can have been sent, for hooks that search from there.
+    """
     reason = f"The database was restored from a backup in which this was {operation.state}. It may have run since."
     earliest = operation.dispatched_at or operation.approved_at or operation.created_at
-    afresh: dict[str, Any] = {"unknown_at": timezone.now(), "tries": 0, "retry_at": None}
-    moves.move(operation, Move.RESTORE, reason=reason, restored=True, dispatched_at=earliest, **afresh)
+    moves.move(
+        operation,
+        Move.RESTORE,
+        reason=reason,
+        restored=True,
+        dispatched_at=earliest,
+        unknown_at=timezone.now(),
+        tries=0,
+        retry_at=None,
+    )
 
 
 def check_now(operation: Operation) -> None:
+    """Make the operation's hooks due at once."""
     moves.note(operation, retry_at=timezone.now())
 
 
 def check_later(operation: Operation, was_due_at: datetime | None, retry_at: datetime, trace: str) -> None:
-    """The reconcile hook could not tell. A nudge that came while it was looking stands: it may have looked too soon."""
-    retry_at = retry_at if operation.retry_at == was_due_at else timezone.now()
-    tried = {"tries": operation.tries + 1, "checked_at": timezone.now(), "trace": trace or operation.trace}
-    moves.note(operation, None, retry_at=retry_at, **tried)
+    """Put off the next check, because the reconcile hook could not tell.
+
+    If someone asked for a check while the hook was looking, it is due at once, since the hook may have looked too soon.
+    """
+    if operation.retry_at != was_due_at:
+        retry_at = timezone.now()
+    moves.note(
+        operation,
+        retry_at=retry_at,
+        tries=operation.tries + 1,
+        checked_at=timezone.now(),
+        trace=trace or operation.trace,
+    )
 
 
 # What people say.
 
 
 def settle(operation: Operation, actor: Actor, happened: bool, evidence: str) -> None:
+    """Record a person's word on whether the write happened."""
     moves.record_decision(operation, Verdict.HAPPENED if happened else Verdict.NOT_HAPPENED, actor, evidence)
     if happened:
         result = results.success({"note": "A person confirmed that this happened.", "evidence": evidence})
@@ -158,6 +192,7 @@ def settle(operation: Operation, actor: Actor, happened: bool, evidence: str) ->
 
 
 def acknowledge(operation: Operation, actor: Actor, note: str) -> None:
+    """Record that someone has dealt with a late failure or a contradiction."""
     moves.record_decision(operation, Verdict.ACKNOWLEDGE, actor, "" if operation.task.erased_at else note)
     moves.move(operation, Move.ACKNOWLEDGE, actor, acknowledged_at=timezone.now())
 
@@ -166,7 +201,7 @@ def acknowledge(operation: Operation, actor: Actor, note: str) -> None:
 
 
 def _learn_reference(operation: Operation, result: Result) -> dict[str, Any]:
-    """The changes to the operation's columns. There are none if the result gives no new reference."""
+    """Return the columns that store the result's reference. There are none if it gives no new one."""
     if operation.task.erased_at:  # Its mask is gone, so nothing could tell whether the reference is sensitive.
         return {}
     field = _declared_field(operation)
@@ -182,11 +217,13 @@ def _learn_reference(operation: Operation, result: Result) -> dict[str, Any]:
 def _declared_field(operation: Operation) -> str:
     agent = agent_registry.agents().get(operation.task.agent)
     tool = agent.tools.get(operation.tool) if agent else None
-    return (tool.service_reference or "") if isinstance(tool, WriteTool) else ""
+    if isinstance(tool, WriteTool) and tool.service_reference:
+        return tool.service_reference
+    return ""
 
 
 def _value_of(field: str, result: Result) -> str:
-    """It is read from what the tool returned, since the result that is stored may have been too large to keep that."""
+    """Read the field from what the tool returned, since the stored result may have been cut for its size."""
     if not field:
         return ""
     try:

@@ -25,22 +25,26 @@ from loops.tools.tool import WriteTool
 
 
 def propose(run: BaseRun, proposals: Sequence[Proposal]) -> None:
+    """Give each of these calls an operation, or else a refusal as its result."""
     if run.task.is_fork:
         raise RuntimeError("A fork's writes are simulated, and never become operations.")
     assessed: list[tuple[Operation, Assessment]] = []
     for proposal in proposals:
         run.stop_if_out_of_time()
-        if isinstance(outcome := _assess(run, proposal), Result):
+        outcome = _assess(run, proposal)
+        if isinstance(outcome, Result):
             run.unsaved.append(ToolResult.of(proposal, outcome))
         else:
             assessed.append(outcome)
     with run.progress():
-        run.store_results()  # A refused write takes approval by policy from those after it.
+        run.store_results()  # Refusals come first, since policy approves no write that follows a refused one.
         _put_up_batch(assessed)
 
 
 def _assess(run: BaseRun, proposal: Proposal) -> tuple[Operation, Assessment] | Result:
-    tool, arguments = run.agent.tools.get(proposal.tool), run.screen(proposal)
+    """Return an unsaved operation with what its hooks said, or the refusal with which its call ends."""
+    tool = run.agent.tools.get(proposal.tool)
+    arguments = run.screen(proposal)
     if not isinstance(tool, WriteTool):
         return results.stale_tool()
     if isinstance(arguments, Result):
@@ -73,25 +77,29 @@ def _put_up_batch(assessed: Sequence[tuple[Operation, Assessment]]) -> None:
     """Store the new operations of one batch, in order."""
     for operation, assessment in assessed:
         _put_up(operation, assessment, is_alone=len(assessed) == 1)
-    for operation, _ in assessed[:-1]:  # Nobody can have read them without the later ones beside them.
+    # Nobody can have seen a write without the later ones of its batch, so its first warnings include those.
+    for operation, _ in assessed[:-1]:
         moves.note(operation, first_seen=Review(operation).seen)
 
 
 def _put_up(operation: Operation, assessment: Assessment, *, is_alone: bool) -> None:
+    """Store an operation with its first revision, and approve it if policy may."""
     for name in decide.KEYS:
         setattr(operation, name, getattr(assessment, name))
-    review, terms = Review(operation), decide.terms_of(operation, assessment)
+    review = Review(operation)
+    terms = decide.terms_of(operation, assessment)
     if assessment.ruling.by_policy:
-        earlier = by_policy.earlier_writes(operation)
-        why_people = None
-        if by_policy.has_its_turn(write for write in earlier if result_of(write) is None):
-            why_people = by_policy.reason_for_people(operation, review, earlier)
-            # One of a batch is looked at again once the later ones are stored, since they may repeat it.
-            operation.turn_came_at = timezone.now() if is_alone else None
-        why_people = why_people or ledger.shortfall(operation, assessment.ruling.allowance)
-        terms |= {"why_people": why_people} if why_people else {"approvals_needed": 0}
+        why_people = _reason_against_policy(operation, review, is_alone=is_alone)
+        if not why_people:
+            why_people = ledger.shortfall(operation, assessment.ruling.allowance)
+        if why_people:
+            terms["why_people"] = why_people
+        else:
+            terms["approvals_needed"] = 0
     revision = decide.next_revision(operation, terms)
-    vars(operation).update({name: getattr(revision, name) for name in decide.TERMS}, **decide.as_it_stands(review))
+    columns = decide.columns_of(revision) | decide.as_it_stands(review)
+    for name, value in columns.items():
+        setattr(operation, name, value)
     operation.authors = authors_of(operation, assessment.arguments, editor=None)
     operation.rules = agent_registry.rules().digest
     operation.save(force_insert=True)
@@ -101,3 +109,14 @@ def _put_up(operation: Operation, assessment: Assessment, *, is_alone: bool) -> 
     if operation.approvals_needed == 0:
         moves.record_decision(operation, Verdict.POLICY, SYSTEM)
         moves.move(operation, Move.APPROVE, by_policy=True, earlier_failed_writes=0, approved_at=timezone.now())
+
+
+def _reason_against_policy(operation: Operation, review: Review, *, is_alone: bool) -> str | None:
+    """Say why policy may not approve this. While earlier writes are open, that is left to `decide.take_turn`."""
+    earlier = by_policy.earlier_writes(operation)
+    if not by_policy.has_its_turn(write for write in earlier if result_of(write) is None):
+        return None
+    reason = by_policy.reason_for_people(operation, review, earlier)
+    if is_alone:  # One of a batch is looked at again once the later ones are stored, since they may repeat it.
+        operation.turn_came_at = timezone.now()
+    return reason

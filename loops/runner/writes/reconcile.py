@@ -41,14 +41,14 @@ _checking: dict[str, threading.Thread] = {}  # By the operation's id.
 
 @dataclass(frozen=True)
 class Answer:
-    result: Result | None  # None: the hook could not tell.
+    result: Result | None  # None if the hook could not tell.
     was_due_at: datetime | None
     retry_at: datetime
     trace: str = ""
 
 
 def reconciler(agent: BaseAgent, operation: Operation) -> WriteTool | None:
-    """The tool, if it has a hook that can speak for this operation. Another version may keep other records."""
+    """Return the tool, if its hook can speak for this operation. Another version of it may keep other records."""
     tool = agent.tools.get(operation.tool)
     if isinstance(tool, WriteTool) and tool.version == operation.tool_version and "reconcile" in tool.hooks:
         return tool
@@ -56,7 +56,7 @@ def reconciler(agent: BaseAgent, operation: Operation) -> WriteTool | None:
 
 
 def reconcile(run: BaseRun, operation: Operation) -> None:
-    """For an unknown outcome, which its task waits for."""
+    """Ask the hook about an unknown outcome if that is due, or else let the task wait."""
     tool = reconciler(run.agent, operation)
     if tool is None:
         return run.wait(Status.NEEDS_RECONCILIATION)
@@ -71,7 +71,7 @@ def reconcile(run: BaseRun, operation: Operation) -> None:
 
 
 def start_due_checks() -> None:
-    """Each on a thread of its own, so that a hook which hangs holds up no other."""
+    """Check the accepted writes that are due, each on its own thread, so that a hook which hangs delays no other."""
     for operation_id in [pk for pk, thread in _checking.items() if not thread.is_alive()]:
         del _checking[operation_id]
     for operation in accepted_and_due().exclude(pk__in=list(_checking))[: _AT_ONCE - len(_checking)]:
@@ -86,9 +86,10 @@ def accepted_and_due() -> QuerySet[Operation]:
 
 
 def check_accepted(operation: Operation) -> None:
+    """Ask the hook how an accepted write has ended, unless another worker is doing so."""
     agent = agent_registry.agents()[operation.task.agent]
     tool = reconciler(agent, operation)
-    # Putting it off is this worker's claim on it. If the worker dies, it comes due again by itself.
+    # Putting the check off keeps other workers from it. If this one dies, it comes due again by itself.
     put_off = in_seconds(tool.timeout + 5 if tool else _NO_HOOK_SECONDS)
     with writing():
         is_ours = Operation.objects.filter(pk=operation.pk, retry_at=operation.retry_at).update(retry_at=put_off)
@@ -112,7 +113,10 @@ def _check_alone(operation: Operation) -> None:
 
 
 def _ask_hook(agent: BaseAgent, tool: WriteTool, operation: Operation) -> Answer:
-    """Whether it is too early for "did not happen" is judged as of before the hook looks, not after."""
+    """Run the reconcile hook. Its "did not happen" is not believed while the write may still be on its way.
+
+    That is judged before the hook looks, since the write could arrive between its look and its answer.
+    """
     too_early_until = operation.may_arrive_until
     too_early = too_early_until or operation.is_still_running
     try:
@@ -125,15 +129,18 @@ def _ask_hook(agent: BaseAgent, tool: WriteTool, operation: Operation) -> Answer
             result = outcomes.result_of_return(value, agent.budget.result_bytes)
         case Declined(code, message) if not too_early:
             result = results.failure(code, message)
-    retry_at = min(filter(None, [hooks.retry_time(operation), too_early_until]))
+    retry_at = hooks.retry_time(operation)
+    if too_early_until:
+        retry_at = min(retry_at, too_early_until)
     return Answer(result, operation.retry_at, retry_at, ending.trace if isinstance(ending, Crashed) else "")
 
 
 def _record(operation: Operation, answer: Answer) -> bool:
-    """Whether the operation moved."""
-    result, was_accepted = answer.result, operation.state == State.ACCEPTED
+    """Store the hook's answer, and return whether the operation moved."""
+    result = answer.result
+    was_accepted = operation.state == State.ACCEPTED
     if was_accepted and isinstance(result, Acceptance) and result.reference == operation.accepted_reference:
-        result = None
+        result = None  # That is no news.
     if result:
         outcomes.conclude(operation, result, _FOUND[result.outcome])
     if not result or (was_accepted and operation.state == State.ACCEPTED):

@@ -83,7 +83,7 @@ def pause_until_restored(reason: str) -> None:
 
 
 def note_dispatch(operation: Operation) -> None:
-    """Call it in a transaction. The note is written when that commits, and so before the tool can be entered."""
+    """Write the note once the dispatching transaction has committed, and so before the tool can be entered."""
     [(log_id, restored_at, number, digest)] = _DISPATCH.all(task=operation.task_id, operation=operation.pk)
     note = Note(stamp(restored_at) or "", number, digest)
     transaction.on_commit(lambda: _write_note(log_id, note))
