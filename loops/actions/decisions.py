@@ -12,6 +12,7 @@ from loops.core import jsontext
 from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.jsontext import byte_size
 from loops.core.masking import HIDDEN
+from loops.core.sameness import same_values
 from loops.core.vocabulary import UNDISPATCHED, State
 from loops.models import Actor, Operation, Right, Verdict, WriteSwitch
 from loops.models.review import Review
@@ -19,7 +20,6 @@ from loops.policy import rights
 from loops.runner import agent_registry, tasks
 from loops.runner.invoke import Declined
 from loops.runner.writes import decide, hooks, moves
-from loops.tools.received import same_values
 
 MAX_NOTE = 2000
 _DECISIVE_VERDICTS = (

@@ -46,7 +46,7 @@ def open_with(task: Task, prompt: Message, uploads: Sequence[Upload]) -> None:
 
 
 def add(actor: Actor, task: Task, message: Message, uploads: Sequence[Upload], if_busy: str) -> None:
-    """Store a later message, and let it take effect. Call this with the task locked."""
+    """Store a later message, and let it take effect."""
     if task.is_under_way and if_busy == "reject":
         under_way = f"The task has not ended ({name_of_state(task.status).lower()})."
         raise Conflict(f"{under_way} Send the message once it has, or with if_busy=queue.")

@@ -9,8 +9,7 @@ from loops.core.digests import digest
 from loops.core.vocabulary import State
 from loops.models import AnyActor, Operation, Right, WriteSwitch
 from loops.models.db import writing
-from loops.runner import tasks
-from loops.runner.writes import restore_guard
+from loops.runner.writes import moves, restore_guard
 
 
 def approved_writes() -> list[str]:
@@ -41,5 +40,5 @@ def set_paused(actor: AnyActor, paused: bool, *, counted: str | None = None) -> 
         switch.save()
         audit.record("writes.pause" if paused else "writes.resume", actor)
     if not paused:
-        tasks.wake_approved_writes()
+        moves.wake_approved_writes()
     return True

@@ -41,23 +41,23 @@ def _operation_changed(operation: Operation, move: Move | None, notifies: bool, 
     if move not in (None, Move.ENDORSE, Move.ESCALATE):
         reminders = Delivery.objects.filter(operation=operation, event=Event.REMINDER)
         reminders.filter(progress=Progress.WAITING, attempts=0).delete()
-    task, places = operation.task, Review(operation).places
+    task, quorum = operation.task, Review(operation).quorum
     if task.is_session and move in _ENDINGS:  # Its caller may be gone.
         ended = {"revision": operation.revision, "state": operation.state}
-        _post(Event.ENDED, [Channel.WEBHOOK], task, places.named_groups, operation=operation, facts=ended)
+        _post(Event.ENDED, [Channel.WEBHOOK], task, quorum.named_groups, operation=operation, facts=ended)
     if move == Move.DOUBT:
-        _post(Event.OUTCOME_UNKNOWN, Channel, task, places.named_groups, **about)
+        _post(Event.OUTCOME_UNKNOWN, Channel, task, quorum.named_groups, **about)
     elif move in (Move.SUCCEED, Move.FAIL) and operation.accepted_at:
         _post(
-            Event.SETTLED, Channel if operation.failed_late else [Channel.WEBHOOK], task, places.named_groups, **about
+            Event.SETTLED, Channel if operation.failed_late else [Channel.WEBHOOK], task, quorum.named_groups, **about
         )
     elif move == Move.HEAR_LATE and operation.contradicted and operation.is_unacknowledged:
-        _post(Event.CONTRADICTED, Channel, task, places.named_groups, **about)
+        _post(Event.CONTRADICTED, Channel, task, quorum.named_groups, **about)
     elif move == Move.ESCALATE:
-        wider = [group for need in places.open_needs for group in places.groups_for(need) if group in need.escalate_to]
+        wider = [group for need in quorum.open_needs for group in quorum.groups_for(need) if group in need.escalate_to]
         _post(Event.ESCALATED, Channel, task, wider, **about)
     elif move in (None, Move.EDIT, Move.ASK_AGAIN, Move.WITHDRAW) and operation.approvals_needed:
-        asked = [group for need in places.open_needs for group in places.groups_for(need)]
+        asked = [group for need in quorum.open_needs for group in quorum.groups_for(need)]
         _post(Event.APPROVAL_NEEDED, Channel, task, asked, **about)
         notice = min(timedelta(seconds=settings.REMIND_SECONDS), (operation.expires_at - timezone.now()) / 2)
         _post(Event.REMINDER, [Channel.NOTIFICATION], task, asked, due_at=operation.expires_at - notice, **about)
@@ -73,7 +73,7 @@ def announce_overdue() -> None:
     overdue = Operation.objects.filter(~Exists(announced), state=State.ACCEPTED, task__erased_at=None)
     overdue = overdue.filter(overdue_at__range=(now - KEPT_FOR, now))
     for operation in overdue.select_related("task"):
-        groups = Review(operation).places.named_groups
+        groups = Review(operation).quorum.named_groups
         if not any(address.hears(operation.team, groups) for address in settings.OUTBOX_ADDRESSES):
             continue
         with tasks.locked(operation.task_id) as task:

@@ -39,8 +39,8 @@ def compose(delivery: Delivery) -> str | None:
         is_present = delivery.event == Event.ESCALATED or operation.revision == delivery.facts["revision"]
         wanted = operation.state == State.PENDING and is_present
         lead = "It has changed, and is asked again. " if operation.is_asked_again or operation.edited else ""
-        if (places := Review(operation).places).named_groups:
-            lead += f"It needs {places.still_needed}. "
+        if (quorum := Review(operation).quorum).named_groups:
+            lead += f"It needs {quorum.still_needed}. "
         call_to_act = f"{lead}It expires in {timeuntil(operation.expires_at)}."
     summary = inert(operation.summary)
     if operation.amount:

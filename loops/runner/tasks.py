@@ -32,7 +32,7 @@ from loops.models.task_locks import note_locked, require_locked
 from loops.runner import signals
 from loops.runner.scheduling import broker, capacity
 from loops.runner.scheduling.slots import Lane
-from loops.runner.writes import decide, moves, outcomes
+from loops.runner.writes import decide, outcomes
 
 log = logging.getLogger(__name__)
 # This limit is a last resort. `isolation` finds a task that kills its worker much sooner, by running it in a child
@@ -64,14 +64,13 @@ _FIRST_OPEN_STATE = Prepared(
 
 
 locked = Task.locked
-wake_approved_writes = moves.wake_approved_writes
 
 
 def lease_end() -> datetime:
     return timezone.now() + timedelta(seconds=settings.LEASE_SECONDS)
 
 
-def claim(task_id: str, holder: str, agents: list[str], lane: Lane = Lane.LIVE) -> Task | None:
+def take_lease(task_id: str, holder: str, agents: list[str], lane: Lane = Lane.LIVE) -> Task | None:
     """Take the lease on a task that is due and free. Of two workers that try, the second gets None."""
     with writing():
         if not capacity.admits(task_id, lane):

@@ -96,7 +96,7 @@ def _lease_and_drive(lease: leases.Lease, slot: Slot | None) -> None:
     set_low_priority(lane != Lane.WRITE)
     if lane == Lane.WRITE:
         urgency.begin()  # It ends once the write is dispatched, or cannot be.
-    if not (task := tasks.claim(task_id, lease.holder, list(agents), lane)):
+    if not (task := tasks.take_lease(task_id, lease.holder, list(agents), lane)):
         return
     with leases.kept(lease):
         try:

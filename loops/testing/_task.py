@@ -81,7 +81,7 @@ class ScriptedTask:
             first.approvals_needed,
             jsontext.loads(first.runs_with or "null"),
             first.needed,
-            Review(first).places.is_escalated,
+            Review(first).quorum.is_escalated,
             Decimal(first.amount) if first.amount else None,
             first.currency or None,
         )

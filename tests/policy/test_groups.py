@@ -107,7 +107,7 @@ def test_an_entry_escalates_only_while_it_is_open(engine, bank, sue):
     assert not now(operation).escalated_needs
     decide(decisions.withdraw, sue, operation)
     engine.work()
-    assert Review(now(operation)).places.open_to == ["supervisors", "managers", "finance"]
+    assert Review(now(operation)).quorum.open_to == ["supervisors", "managers", "finance"]
 
 
 def test_a_withdrawal_keeps_the_other_approvals_and_cannot_be_undone_by_a_retry(engine, bank, sue, fin):

@@ -1,4 +1,4 @@
-"""The pure rules: declarations, places and allowance arithmetic."""
+"""The pure rules: declarations, quorum and allowance arithmetic."""
 
 import decimal
 from decimal import Decimal
@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from loops import Allowance, Approvers
 from loops.policy import allowances
 from loops.policy.declarations import Ruling
-from loops.policy.quorum import Places, dump_needs, escalation_name, load_needs, same_needs
+from loops.policy.quorum import Quorum, dump_needs, escalation_name, load_needs, same_needs
 
 groups = st.lists(st.sampled_from("abc"), max_size=2, unique=True)
 needs = st.lists(st.builds(lambda g, n: Approvers(*g, count=n), groups, st.integers(1, 2)), min_size=1, max_size=3)
 
 
-def most_places_filled(needs, people):
+def most_seats_filled(needs, people):
     """By trying every seating."""
     seats = [need for need in needs for _ in range(need.count)]
     padded = [*seats, *[None] * (len(people) - len(seats))]
@@ -30,19 +30,19 @@ def most_places_filled(needs, people):
 
 @given(needs, st.lists(groups, max_size=3), groups)
 def test_places_are_filled_as_well_as_they_can_be_in_any_order(needs, people, newcomer):
-    places = Places(tuple(needs), (), {f"p{i}": held for i, held in enumerate(people)})
-    filled = most_places_filled(needs, people)
-    assert places.missing == sum(need.count for need in needs) - filled
-    assert places.has_place_for(newcomer) == (most_places_filled(needs, [*people, newcomer]) > filled)
+    quorum = Quorum(tuple(needs), (), {f"p{i}": held for i, held in enumerate(people)})
+    filled = most_seats_filled(needs, people)
+    assert quorum.missing == sum(need.count for need in needs) - filled
+    assert quorum.has_seat_for(newcomer) == (most_seats_filled(needs, [*people, newcomer]) > filled)
 
 
 def test_who_is_still_needed_is_said_in_words():
-    places = Places((Approvers("supervisors"), Approvers("finance")))
-    assert places.still_needed == "1 from supervisors and 1 from finance"
-    assert places.filled_by({"sue": ["supervisors"]}).still_needed == "1 from finance"
-    assert places.filled_by({"bo": ["finance", "supervisors"]}).still_needed == "1 from supervisors or finance"
+    quorum = Quorum((Approvers("supervisors"), Approvers("finance")))
+    assert quorum.still_needed == "1 from supervisors and 1 from finance"
+    assert quorum.filled_by({"sue": ["supervisors"]}).still_needed == "1 from finance"
+    assert quorum.filled_by({"bo": ["finance", "supervisors"]}).still_needed == "1 from supervisors or finance"
     need = Approvers("supervisors", escalate_to="managers", escalate_after=1)
-    assert Places((need,), [escalation_name(need)]).still_needed == "1 from supervisors or managers"
+    assert Quorum((need,), [escalation_name(need)]).still_needed == "1 from supervisors or managers"
 
 
 def test_needs_are_stored_whole_and_compared_without_their_order():

@@ -42,7 +42,7 @@ def test_a_worker_that_lost_its_lease_dispatches_nothing(engine, bank):
 def test_a_task_that_keeps_killing_its_workers_is_given_up(engine, bank):
     task = engine.start()
     for _ in range(tasks.MAX_CRASHES):
-        assert tasks.claim(task.pk, "doomed", ["shop"])
+        assert tasks.take_lease(task.pk, "doomed", ["shop"])
         engine.pass_time(31)
         sweeper.recover_tasks()
     assert engine.work(task).stop_reason == "internal_error"
@@ -54,7 +54,7 @@ def test_a_task_that_keeps_killing_its_workers_is_given_up(engine, bank):
 def test_a_task_that_waits_for_its_model_is_no_suspect_until_many_requests_are_lost(engine, bank):
     task, crashes = engine.start(), []
     for _ in range(7):
-        tasks.claim(task.pk, "doomed", ["shop"])
+        tasks.take_lease(task.pk, "doomed", ["shop"])
         Task.objects.update(asking_since=timezone.now())
         engine.pass_time(31)
         sweeper.recover_tasks()

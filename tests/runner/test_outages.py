@@ -57,7 +57,7 @@ def test_outages_are_no_crashes_and_an_endless_one_ends_with_the_budget(engine, 
 
 
 def test_after_an_outage_other_workers_get_a_lease_of_time_to_come_back(engine, bank, settings):
-    task, sweeping = tasks.claim(engine.start().pk, "elsewhere", ["shop"]), sweeper.Sweeper()
+    task, sweeping = tasks.take_lease(engine.start().pk, "elsewhere", ["shop"]), sweeper.Sweeper()
     engine.pass_time(240)
     with mock.patch.object(sweeper, "time") as time:
 
@@ -170,7 +170,7 @@ def test_retries_and_lost_workers_do_not_wait_for_the_old_clock(engine, bank, se
     retried = engine.run(propose(refund_call()))
     bank.on_preview = raises(OSError())
     assert engine.approve(retried.operations.get()).retry_at
-    lost, bank.on_preview = tasks.claim(engine.start().pk, "lost", ["shop"]), lambda: None
+    lost, bank.on_preview = tasks.take_lease(engine.start().pk, "lost", ["shop"]), lambda: None
     engine.pass_time(-3600)
     clock.catch_up()
     assert engine.work(retried).status == "completed"

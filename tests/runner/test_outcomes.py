@@ -127,7 +127,7 @@ def test_a_cancel_waits_for_the_unknown_outcome(engine, provider, bank):
     task = tasks.cancel(operator, operation.task_id)
     assert [o.state for o in task.operations.order_by("id")] == ["unknown", "cancelled"]
     with pytest.raises(Conflict):
-        tasks.follow_up(operator, task.pk, "Hello?")
+        tasks.follow_up(operator, task.pk, "Hello?", if_busy="reject")
     bank.on_reconcile = lambda: {"found": True}
     assert (engine.hurry(task).stop_reason, task.detail) == ("cancelled", "Cancelled by operator.")
     assert ([c["outcome"] for c in engine.calls(task)], len(provider.requests)) == (["succeeded", "refused"], 1)

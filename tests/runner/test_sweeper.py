@@ -7,7 +7,7 @@ from loops.runner.scheduling import sweeper
 
 def test_after_a_stall_only_the_worker_that_stays_silent_loses_its_task(engine, settings):
     engine.serve()
-    living, lost = (tasks.claim(engine.start().pk, holder, ["shop"]) for holder in ("living", "lost"))
+    living, lost = (tasks.take_lease(engine.start().pk, holder, ["shop"]) for holder in ("living", "lost"))
     engine.pass_time(settings.LEASE_SECONDS + 1)
     watcher = sweeper.Sweeper()
     with mock.patch.object(sweeper, "time") as clock:

@@ -9,7 +9,7 @@ from django.db.backends.utils import CursorWrapper
 
 from loops.actions import switch
 from loops.models import SYSTEM, Task
-from loops.runner import tasks
+from loops.runner.writes import moves
 from tests.gate.support import Desk, Shop
 from tests.support.bank import raises, refund_call
 from tests.support.product import eventually
@@ -49,7 +49,7 @@ def test_a_paused_write_has_no_timer_and_survives_a_lost_wake_up(engine, bank):
     switch.set_paused(SYSTEM, True)
     engine.approve(task.operations.get())
     assert (engine.work(task).status, task.due_at) == ("queued", None)
-    with mock.patch.object(tasks, "wake_approved_writes"):  # As if its process died just after the commit.
+    with mock.patch.object(moves, "wake_approved_writes"):  # As if its process died just after the commit.
         switch.set_paused(SYSTEM, False)
     assert (engine.work(task).status, len(bank.ledger)) == ("completed", 1)
 
@@ -67,7 +67,7 @@ def test_a_write_behind_its_subject_sleeps_until_that_is_free(engine, bank):
     assert (asleep.get(), before[:2]) == (before, ("queued", None))
 
     bank.on_reconcile = lambda: {"refunded": 10}
-    with mock.patch.object(tasks, "wake_approved_writes"):
+    with mock.patch.object(moves, "wake_approved_writes"):
         engine.hurry(first)
     assert second.operations.get().state == "approved"
     engine.work()

@@ -1,15 +1,12 @@
 """Store what a caller sends. Each function that changes something needs the session's task locked."""
 
-from decimal import Decimal
-from typing import Any
-
 from django.db.models import Model, Q, QuerySet
 
 from loops.core import results
-from loops.core.arguments import ArgumentError, parse_arguments
-from loops.core.digests import EXACT, digest
+from loops.core.digests import digest
 from loops.core.jsontext import byte_size
 from loops.core.results import Result
+from loops.core.sameness import request_form
 from loops.core.vocabulary import UNDISPATCHED, Code
 from loops.models import Actor, AgentSnapshot, GateCall, Proposal, Round, Task, ToolResult
 from loops.models.plain_sql import insert
@@ -47,11 +44,7 @@ def refusal_of(agent: ExternalAgent, tool: str, arguments: str) -> Result | None
 
 def request_digest(task: Task, tool: str, arguments: str) -> str:
     """A framework that replays a call writes its arguments out anew, so spacing and the order of keys do not count."""
-    try:
-        meaning = _tagged(parse_arguments(arguments))
-    except ArgumentError:
-        meaning = arguments
-    return digest([task.salt, tool, meaning])
+    return digest([task.salt, tool, request_form(arguments)])
 
 
 def add(task: Task, agent: ExternalAgent, setup: AgentSnapshot, call: GateCall, refusal: Result | None) -> None:
@@ -122,12 +115,3 @@ def withdraw(task: Task, call: GateCall, actor: Actor) -> None:
     else:
         return
     tasks.resume(task)
-
-
-def _tagged(value: Any) -> Any:
-    """10 and 10.0 are one number, and "10" is not."""
-    if isinstance(value, dict):
-        return {key: _tagged(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return ["list", *map(_tagged, value)]
-    return ["number", str(EXACT.normalize(Decimal(value)))] if type(value) in (int, Decimal) else value

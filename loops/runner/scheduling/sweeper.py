@@ -23,7 +23,7 @@ from loops.runner import agent_registry, hung, tasks
 from loops.runner.scheduling import broker, capacity, leases, slots, versions
 from loops.runner.scheduling.capacity import by_agent
 from loops.runner.scheduling.slots import Lane
-from loops.runner.writes import decide
+from loops.runner.writes import decide, moves
 
 AGENT_PATIENCE = timedelta(minutes=10)
 _AT_ONCE = 500
@@ -68,7 +68,7 @@ def wake_queued_writes() -> None:
     queued = Operation.objects.filter(state=State.APPROVED, queued_at__isnull=False).exclude(tool__in=hung.tools())
     free = queued.filter(Q(repeatable=True) | Q(claim__isnull=False) | subject_is_free | equals_are_over)
     if ids := list(free.values_list("pk", flat=True)[:_AT_ONCE]):
-        tasks.wake_approved_writes(pk__in=ids)
+        moves.wake_approved_writes(pk__in=ids)
 
 
 def recover_tasks(lapsed: Iterable[tuple[str, datetime | None]] | None = None) -> None:

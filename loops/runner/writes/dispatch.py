@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from typing import Any, NoReturn
 
 from django.db import IntegrityError, transaction
 from django.db.models import Q
@@ -62,24 +62,26 @@ def locked_if_unchanged(run: BaseRun, operation: Operation) -> Iterator[None]:
 def dispatch(run: BaseRun, operation: Operation) -> None:
     """Take an approved operation one step on: wait, refuse it, ask again, or run it."""
     if operation.waits_its_turn:
-        return take_turn(run, operation)
+        take_turn(run, operation)
+        return
     tool = hooks.declared_tool(run.agent, operation)
     if tool is None and versions.better_worker(run.agent.name, operation.tool, operation.fingerprint):
-        return run.wait(Status.QUEUED, timezone.now(), "It is passed to a worker that has this version of the tool.")
+        run.wait(Status.QUEUED, timezone.now(), "It is passed to a worker that has this version of the tool.")
     if tool is None:
-        return _refuse(run, operation, results.stale_tool())
+        _refuse(run, operation, results.stale_tool())
+        return
     if operation.retry_at and operation.retry_at > timezone.now():
-        return run.wait(Status.QUEUED, operation.retry_at, "The check before sending failed, and will be tried again.")
+        run.wait(Status.QUEUED, operation.retry_at, "The check before sending failed, and will be tried again.")
     restore_guard.check()
     if pause := WriteSwitch.why_paused():
-        return _queue(run, operation, pause)
+        _queue(run, operation, pause)
     if problem := hung.problem(tool.name):
-        return _queue(run, operation, problem)
+        _queue(run, operation, problem)
     run.stop_if_out_of_time()
     with locked_if_unchanged(run, operation):
         has_hold = hold_subject(operation)
     if not has_hold:
-        return _queue(run, operation, _why_subject_is_held(operation, tool))
+        _queue(run, operation, _why_subject_is_held(operation, tool))
     match hooks.assess_stored(tool, operation):
         case Result() as refusal:
             _refuse(run, operation, refusal)
@@ -92,7 +94,6 @@ def dispatch(run: BaseRun, operation: Operation) -> None:
             trace = failed.trace if isinstance(failed, Crashed) else "A hook did not answer in time."
             with locked_if_unchanged(run, operation):
                 _try_later(operation, hooks.retry_time(operation), trace)
-    return None
 
 
 def take_turn(run: BaseRun, operation: Operation) -> None:
@@ -100,7 +101,7 @@ def take_turn(run: BaseRun, operation: Operation) -> None:
         decide.take_turn(operation)
 
 
-def _queue(run: BaseRun, operation: Operation, why: str) -> None:
+def _queue(run: BaseRun, operation: Operation, why: str) -> NoReturn:
     """Sleep until what holds the write back is gone. Whoever removes it wakes the task, or else the sweeper does."""
     with locked_if_unchanged(run, operation):
         moves.note(operation, queued_at=timezone.now())

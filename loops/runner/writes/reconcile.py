@@ -59,15 +59,14 @@ def reconcile(run: BaseRun, operation: Operation) -> None:
     """Ask the hook about an unknown outcome if that is due, or else let the task wait."""
     tool = reconciler(run.agent, operation)
     if tool is None:
-        return run.wait(Status.NEEDS_RECONCILIATION)
+        run.wait(Status.NEEDS_RECONCILIATION)
     if operation.retry_at and operation.retry_at > timezone.now():
-        return run.wait(Status.NEEDS_RECONCILIATION, operation.retry_at)
+        run.wait(Status.NEEDS_RECONCILIATION, operation.retry_at)
     answer = _ask_hook(run.agent, tool, operation)
     run.restart_clock()
     with locked_if_unchanged(run, operation):
         if _record(operation, answer):
             tasks.resume(run.task)
-    return None
 
 
 def start_due_checks() -> None:
