@@ -25,13 +25,16 @@ _LONGEST_REST = 5
 # One approval concerns every open inbox. They are told a few at a time, so that their refreshes leave room for clicks.
 TOLD_AT_ONCE, TOLD_EACH_SECOND = 20, 20
 _TOPIC = re.compile(r"\w{1,32}", re.ASCII)
-_line_ends_at = 0.0
+_last_turn_at = 0.0  # When the last browser that waits for its turn will be told.
 
 
 @page()
 def changes(request: HttpRequest, actor: Actor) -> HttpResponseBase:
-    """`?TOPIC=VERSION&...` is answered with `{TOPIC: VERSION}` for those that differ. `&rest=MILLISECONDS` holds news
-    of the shared topics back for that long. A task that the reader may not see never changes."""
+    """Answer `?TOPIC=VERSION&...` with `{TOPIC: VERSION}` for the topics that differ, as soon as one does.
+
+    `&rest=MILLISECONDS` holds news of the shared topics back for that long. A task that the reader may not see never
+    changes.
+    """
     seen = request.GET.dict()
     rest = seen.pop("rest", "0")
     if len(seen) > MOST_TOPICS or not all(map(_TOPIC.fullmatch, seen)) or not re.fullmatch("[0-9]{1,6}", rest):
@@ -39,24 +42,28 @@ def changes(request: HttpRequest, actor: Actor) -> HttpResponseBase:
     if not seen:
         return JsonResponse({})
     allowed = set(SHARED)
-    if (ids := seen.keys() - allowed) and actor.account.may(Right.READ):
+    ids = seen.keys() - allowed
+    if ids and actor.account.may(Right.READ):
         allowed.update(Task.objects.visible_to(actor.account).filter(pk__in=ids).values_list("pk", flat=True))
     seen = {topic: version for topic, version in seen.items() if topic in allowed}
     return StreamingHttpResponse(_answer(seen, min(int(rest) / 1000, _LONGEST_REST)), content_type="application/json")
 
 
 async def _answer(seen: dict[str, str], rest: float) -> AsyncIterator[str]:
+    """Yield spaces, which keep the connection alive, and then the news as JSON."""
     began = time.monotonic()
     end = began + HOLD_SECONDS * random.uniform(0.8, 1)  # Or all would come back together after a restart.
     with watcher.listen(seen=seen) as listener:
-        while not (news := _news(listener, seen)) and not listener.must_end and time.monotonic() < end:
+        while not _news(listener, seen) and not listener.must_end and time.monotonic() < end:
             if not await listener.changed(KEEP_ALIVE_SECONDS):
                 if watcher.is_failing:  # The next request will meet the error, and the page will say so.
                     break
                 yield " "
+        news = _news(listener, seen)
+        # News of a task, and a topic's first version, are told at once. Any other waits for its rest and its turn.
         if news and news.keys() <= SHARED.keys() and all(seen[topic] for topic in news):
             await _wait_unless_a_task_changes(listener, seen, began + rest)
-            await _wait_unless_a_task_changes(listener, seen, _place_in_line())
+            await _wait_unless_a_task_changes(listener, seen, _next_turn())
         yield json.dumps(_news(listener, seen))
 
 
@@ -69,7 +76,8 @@ async def _wait_unless_a_task_changes(listener: Listener, seen: dict[str, str], 
         await listener.changed(until - time.monotonic())
 
 
-def _place_in_line() -> float:
-    global _line_ends_at
-    _line_ends_at = max(_line_ends_at, time.monotonic() - TOLD_AT_ONCE / TOLD_EACH_SECOND) + 1 / TOLD_EACH_SECOND
-    return _line_ends_at
+def _next_turn() -> float:
+    """When the next browser may be told of a shared topic: at once for the first few, and then at an even rate."""
+    global _last_turn_at
+    _last_turn_at = max(_last_turn_at, time.monotonic() - TOLD_AT_ONCE / TOLD_EACH_SECOND) + 1 / TOLD_EACH_SECOND
+    return _last_turn_at

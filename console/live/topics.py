@@ -29,11 +29,11 @@ _IDS_AT_ONCE = 5_000
 
 
 def versions(topics: Collection[str]) -> dict[str, str]:
-    """A task that does not exist has the version ""."""
+    """The present version of each topic. A task that does not exist has the version ""."""
     found = {topic: digest(repr(SHARED[topic]()))[:16] if topic in SHARED else "" for topic in topics}
     ids = iter(found.keys() - SHARED.keys())
     while some := list(islice(ids, _IDS_AT_ONCE)):
-        # Plain SQL: for 2,000 tasks the ORM takes five times as long, most of it to parse times that are only compared.
+        # This is plain SQL because the ORM would spend most of its time parsing times that are only compared.
         query = f"SELECT id, CAST(updated_at AS TEXT) FROM loops_task WHERE id IN ({','.join(['%s'] * len(some))})"
         with connection.cursor() as cursor:
             cursor.execute(query, some)
@@ -46,7 +46,10 @@ def _operations() -> object:
 
 
 def _last_entries(*prefixes: str) -> object:
-    """The audit log numbers its entries in the order of their commits."""
+    """The number of the last audit entry of each kind with one of these prefixes.
+
+    The log numbers its entries in the order of their commits, so no change can hide behind an earlier one.
+    """
     kinds = [kind for kind in KINDS if kind.startswith(prefixes)]
     with connection.cursor() as cursor:
         cursor.execute(
@@ -63,10 +66,11 @@ def _presence() -> object:
 
 
 def _tasks() -> object:
-    held = Task.objects.filter(lease_until__isnull=False).aggregate(Count("pk"), Max("updated_at"))
+    """A few cheap figures, of which one moves whenever any task does."""
+    leased = Task.objects.filter(lease_until__isnull=False).aggregate(Count("pk"), Max("updated_at"))
     due = Task.objects.filter(due_at__isnull=False).aggregate(Count("due_at"), Max("due_at"))
     growing = Recording.objects.filter(is_sealed=False).aggregate(Max("task__updated_at"))
-    return held, due, growing, Task.objects.aggregate(Max("pk")), list(Head.objects.values_list("length"))
+    return leased, due, growing, Task.objects.aggregate(Max("pk")), list(Head.objects.values_list("length"))
 
 
 def _system() -> object:

@@ -1,8 +1,12 @@
 """One thread in each web process looks for changes, and wakes all who wait for them.
 
-It asks the database, many times a second, whether anything at all was committed, and only then reads the versions of
-the topics that have listeners. Unlike LISTEN and NOTIFY this works on SQLite and through PgBouncer, adds nothing to
-a worker's commit, and cannot lose a message."""
+A `Listener` names some topics, and keeps the version of each that it last saw. The watcher asks the database, many
+times a second, whether anything at all was committed. Only then does it read the versions of the topics that have
+listeners, and wake those whose version differs. So the number of queries does not grow with the number of waiters.
+
+We poll, instead of using PostgreSQL's LISTEN and NOTIFY or Redis, because polling works on SQLite and through
+PgBouncer, needs no broker, adds nothing to a worker's commit, and cannot lose a message.
+"""
 
 import asyncio
 import logging
@@ -25,17 +29,20 @@ log = logging.getLogger(__name__)
 LOOK_SECONDS = 0.03
 FIRST_LOOK_SECONDS = 0.002  # Many a wait is short, such as a gated read's. From here the looks slow down.
 SHARED_SECONDS = 0.1  # The shared topics and the tokens cost more to read, and are less urgent.
-CLOCK_SECONDS = 2  # Some change with no commit: a worker's sign of life, or a token, runs out.
+CLOCK_SECONDS = 2  # Some topics change with no commit, as when a worker's sign of life or a token runs out.
 RETRY_SECONDS = 0.5
-LINGER_SECONDS = 2  # A new thread needs a new connection, which costs more than a whole gated read.
+# The thread outlives its last listener by this long. A new one needs a connection, which costs more than a gated read.
+LINGER_SECONDS = 2
 
 
 class Listener:
-    """Holds no thread and no database connection. It belongs to the event loop in which it was made."""
+    """One waiter. It holds no thread and no database connection, and belongs to the event loop that made it."""
 
     def __init__(self, seen: dict[str, str | None], stopping: threading.Event) -> None:
         self.seen = seen  # The last version of each topic that the watcher has passed on.
-        self._stopping, self._loop, self._news = stopping, asyncio.get_running_loop(), asyncio.Event()
+        self._stopping = stopping
+        self._loop = asyncio.get_running_loop()
+        self._news = asyncio.Event()
 
     @property
     def must_end(self) -> bool:
@@ -53,7 +60,7 @@ class Listener:
         return has_news
 
     def wake(self) -> None:
-        """From any thread."""
+        """End its wait. Any thread may call this."""
         with suppress(RuntimeError):  # Its loop has closed.
             self._loop.call_soon_threadsafe(self._news.set)
 
@@ -71,8 +78,11 @@ class Watcher:
 
     @contextmanager
     def listen(self, *wanted: str, seen: dict[str, str] | None = None) -> Iterator[Listener]:
-        """Listen first, then read, then await `changed`: no change can fall between. A topic whose version is not
-        given in `seen` counts as changed once at the start."""
+        """Listen to some topics for the length of the block.
+
+        Listen first, then read, and then await `changed`, so that no change can fall between. A topic whose version is
+        not given in `seen` counts as changed once, at the start.
+        """
         listener = Listener({**dict.fromkeys(wanted), **(seen or {})}, self._stopping)
         with self._lock:
             for topic in listener.seen:
@@ -105,7 +115,7 @@ class Watcher:
         return False
 
     def hear_step(self, task_id: str, **_: object) -> None:
-        """A worker of this process has done a step of a session. Its caller need not wait for the next look."""
+        """Wake a session's listeners ahead of the next look, when a worker of this process has done a step of it."""
         with self._lock:
             listeners = tuple(self._listeners.get(task_id, ()))
         for listener in listeners:
@@ -127,7 +137,7 @@ class Watcher:
             listener.wake()
 
     def _watch(self) -> None:
-        """The thread ends soon after the last listener, so a process that nobody waits on asks nothing."""
+        """The thread's work. It ends soon after the last listener, so a process that nobody waits on asks nothing."""
         reader = _Reader()
         while self._is_needed():
             began = time.monotonic()
@@ -137,7 +147,8 @@ class Watcher:
                 if not self.is_failing:
                     log.warning("changes cannot be watched for now: %s", type(error).__name__)
                 connection.close()
-                reader, self.is_failing = _Reader(), True
+                reader = _Reader()
+                self.is_failing = True
                 time.sleep(RETRY_SECONDS)
                 continue
             if self.is_failing:
@@ -145,11 +156,13 @@ class Watcher:
                 self._wake_everyone()
             if settings.DATABASE_CONNECTIONS < 4:  # Otherwise it keeps its own, and never queues behind the workers.
                 release_connection()
-            taken, self._pause = time.monotonic() - began, min(self._pause * 1.2, LOOK_SECONDS)
+            taken = time.monotonic() - began
+            self._pause = min(self._pause * 1.2, LOOK_SECONDS)
             time.sleep(max(self._pause - taken, min(2 * taken, LOOK_SECONDS / 2)))  # Slow looks leave time for others.
         connection.close()
 
     def _is_needed(self) -> bool:
+        """Whether anyone listens, after lingering for a newcomer. If not, the next listener starts a new thread."""
         self._has_newcomer.clear()
         if not self._listeners and not self._stopping.is_set():
             self._has_newcomer.wait(LINGER_SECONDS)
@@ -160,13 +173,15 @@ class Watcher:
             return self._thread is not None
 
     def _look(self, reader: "_Reader") -> None:
+        """Read the topics that may have changed, and wake each listener that has not seen their present version."""
         with self._lock:
             unread, self._unread = self._unread, set()
         due = reader.due(self._listeners) | unread
         with self._lock:  # One who comes after this may have seen a newer version than is about to be read.
             listening = {topic: tuple(self._listeners[topic]) for topic in due if topic in self._listeners}
         of_tokens = tokens.among(listening)
-        for topic, version in (topics.versions(listening.keys() - of_tokens) | tokens.versions(of_tokens)).items():
+        versions = topics.versions(listening.keys() - of_tokens) | tokens.versions(of_tokens)
+        for topic, version in versions.items():
             for listener in listening[topic]:
                 if listener.seen[topic] != version:
                     listener.seen[topic] = version
@@ -182,12 +197,17 @@ class _Reader:
         self._shared_at = 0.0
 
     def due(self, listened: dict[str, set[Listener]]) -> set[str]:
-        mark, since = commit_mark(), time.monotonic() - self._shared_at
-        due = set(listened.copy()) - topics.SHARED.keys() if mark != self._mark else set()
-        due -= tokens.among(due)
-        self._mark = mark
-        if since >= (SHARED_SECONDS if mark != self._shared_mark else CLOCK_SECONDS):
-            self._shared_mark, self._shared_at = mark, time.monotonic()
+        """Tasks are due after any commit. Shared topics and tokens are due less often, and also with no commit."""
+        mark = commit_mark()
+        due: set[str] = set()
+        if mark != self._mark:
+            self._mark = mark
+            due = set(listened.copy()) - topics.SHARED.keys()  # It is copied since other threads change it.
+            due -= tokens.among(due)
+        interval = SHARED_SECONDS if mark != self._shared_mark else CLOCK_SECONDS
+        if time.monotonic() - self._shared_at >= interval:
+            self._shared_mark = mark
+            self._shared_at = time.monotonic()
             due |= topics.SHARED.keys() | tokens.among(listened.copy())
         return due
 

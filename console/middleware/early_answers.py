@@ -34,7 +34,7 @@ class EarlyAnswers:
         return self.get_response(request)
 
     def process_view(self, request: HttpRequest, *_: Any) -> HttpResponse | None:
-        """The server has checked this already, unless Django is run by another."""
+        """Refuse a body that is too large. Our own server has done so already, but Django may be run by another."""
         length = request.headers.get("Content-Length", "")
         return too_large(request.path, int(length)) if length.isdecimal() else None
 
@@ -51,14 +51,19 @@ def database_lost(path: str, error: Exception) -> HttpResponse:
 
 
 def too_large(path: str, length: int, *, so_far: bool = False) -> HttpResponse | None:
-    """Django's own limit leaves uploaded files out, and answers 400."""
+    """A 413 response if the length is past the route's limit. With `so_far`, more of the body is still to come.
+
+    Django's own limit will not do: it leaves uploaded files out, and answers 400.
+    """
     limit = settings.IMPORT_REQUEST_BYTES if path in IMPORT_PATHS else settings.REQUEST_BYTES
     if length <= limit:
         return None
-    return refusal(path, 413, f"The request has {'at least ' * so_far}{length:,} bytes, and the limit is {limit:,}.")
+    size = f"at least {length:,}" if so_far else f"{length:,}"
+    return refusal(path, 413, f"The request has {size} bytes, and the limit is {limit:,}.")
 
 
 def refused_early(method: str, path: str, refused: Refusal) -> HttpResponse:
+    """The response to a request that was refused before Django saw it."""
     response = refusal(path, refused.status, refused.detail)
     if refused.status == 401:
         response["WWW-Authenticate"] = "Bearer"

@@ -14,7 +14,7 @@ Responder = Callable[[HttpRequest], HttpResponseBase]
 
 
 def masked_requests(get_response: Responder) -> Responder:
-    """Middleware. Other methods call actions, which need the stored text."""
+    """Middleware that masks throughout a GET or a HEAD. Other methods call actions, which need the stored text."""
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
         if request.method in ("GET", "HEAD"):

@@ -6,6 +6,7 @@ from django.core.exceptions import DisallowedHost
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse
 from django.middleware.security import SecurityMiddleware
+from django.urls import ResolverMatch
 
 from console.middleware.early_answers import refusal
 from console.server.gateway import guarded
@@ -18,7 +19,7 @@ def application() -> App:
     django = Handler()
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        match = next(filter(None, (pattern.resolve(scope["path"][1:]) for pattern in ROUTES)), None)
+        match = _find_route(scope["path"])
         if match is None:
             await django(scope, receive, send)
         elif response := _misdirected(scope):
@@ -27,6 +28,13 @@ def application() -> App:
             await match.func({**scope, "path_params": match.kwargs}, receive, send)
 
     return guarded(route)
+
+
+def _find_route(path: str) -> ResolverMatch | None:
+    for pattern in ROUTES:
+        if match := pattern.resolve(path[1:]):
+            return match
+    return None
 
 
 def _misdirected(scope: Scope) -> HttpResponse | None:

@@ -15,7 +15,10 @@ SLOWEST_BODY = 1000  # Bytes a second. Each 1,000 bytes earn a body one second m
 
 
 class _BodyRefused(BaseException):
-    """No `Exception`, so that a route which catches those cannot turn it into an error of its own."""
+    """Ends a request whose body is too large or too slow.
+
+    It is no `Exception`, so that a route which catches those cannot turn it into an error of its own.
+    """
 
     def __init__(self, response: HttpResponse) -> None:
         self.response = response
@@ -36,31 +39,41 @@ def guarded(app: App) -> App:
 
 
 def _believe_proxy(scope: Scope) -> None:
-    """With `*`, uvicorn's own middleware takes the first address in the list, which the client itself may write."""
+    """Take the client's scheme and address from a trusted reverse proxy's headers.
+
+    uvicorn has a middleware for this, but when it trusts `*` it takes the first address in the list, which the client
+    itself may have written.
+    """
     scope["scheme"] = settings.REQUEST_SCHEME
-    if settings.TRUSTED_PROXY in ("*", scope["client"] and scope["client"][0]):
-        if (scheme := header(scope, "x-forwarded-proto").strip().lower()) in ("http", "https"):
+    peer = scope["client"][0] if scope["client"] else None
+    if settings.TRUSTED_PROXY in ("*", peer):
+        scheme = header(scope, "x-forwarded-proto").strip().lower()
+        if scheme in ("http", "https"):
             scope["scheme"] = scheme
         if address := header(scope, "x-forwarded-for").rpartition(",")[2].strip():
             scope["client"] = (address, 0)
 
 
 def _capped(path: str, receive: Receive) -> Receive:
-    """A chunked body says nothing of its length beforehand."""
-    received, is_whole, waited = 0, False, 0.0
+    """Wrap `receive` so that it counts a body's bytes and time. A chunked body does not give its length beforehand."""
+    received = 0
+    waited = 0.0
+    is_whole = False
 
     async def capped() -> Message:
         nonlocal received, is_whole, waited
         if is_whole:
             return await receive()
-        began, earned = time.monotonic(), received / SLOWEST_BODY
+        began = time.monotonic()
+        earned = received / SLOWEST_BODY
         try:
             async with asyncio.timeout(min(SILENCE_SECONDS, SILENCE_SECONDS + earned - waited)):
                 message = await receive()
         except TimeoutError:
             raise _BodyRefused(refusal(path, 408, "The rest of the request did not arrive.")) from None
         waited += time.monotonic() - began
-        received, is_whole = received + len(message.get("body", b"")), not message.get("more_body")
+        received += len(message.get("body", b""))
+        is_whole = not message.get("more_body")
         if response := too_large(path, received, so_far=not is_whole):
             raise _BodyRefused(response)
         return message

@@ -1,7 +1,9 @@
 """Django under ASGI, with its views on the bounded threads of `threads`.
 
-Django's own handler starts a thread, and so a database connection, for every request, however many there are. It also
-reads a synchronous stream whole before it sends any of it."""
+This handler is our own for three reasons. Django's starts a thread, and so a database connection, for every request,
+however many there are. It reads a synchronous stream whole before it sends any of it. And it gives a synchronous view
+no way to keep its caller waiting without keeping its thread, which `Held` does here.
+"""
 
 import os
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -33,7 +35,7 @@ class Handler(ASGIHandler):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:  # type: ignore[override]
         try:
-            current_lane.get().require_room()  # Its body is not read for nothing.
+            current_lane.get().require_room()  # A request that will be refused is not read first.
             async with uploads.admitted(scope):
                 request, response = await self._read_and_respond(scope, receive)
         except RequestAborted:
@@ -70,16 +72,19 @@ class Handler(ASGIHandler):
         return response
 
     async def _send_when_ready(self, request: HttpRequest, held: Held, send: Send) -> None:
-        """The answer passes through the middleware as any other does, and so do its errors."""
+        """Wait as the view asked, then run the request again with `held.answer` for its view.
+
+        The answer thus passes through the middleware as any other does, and so do its errors.
+        """
         await held.wait()
         vars(request)["held"] = held
         await send_response(send, await in_thread(self._respond, request))
 
     def resolve_request(self, request: HttpRequest) -> ResolverMatch:
         if held := vars(request).get("held"):
-            return ResolverMatch(csrf_exempt(lambda _: held.answer()), (), {})  # It was checked on the way in.
+            return ResolverMatch(csrf_exempt(lambda _: held.answer()), (), {})  # CSRF was checked the first time.
         match = super().resolve_request(request)
-        match.tried = None  # Only for Django's debug page, and a quarter of a waiting request's memory.
+        match.tried = None  # Only Django's debug page uses it, and it is much of a waiting request's memory.
         return match
 
 
@@ -95,6 +100,7 @@ async def _send_stream(response: StreamingHttpResponse, send: Send) -> None:
 
 
 async def _pieces(response: StreamingHttpResponse) -> AsyncGenerator[bytes, None]:
+    """The pieces of a streamed response. Those of a synchronous stream are read on a thread, one at a time."""
     content = response.streaming_content
     if isinstance(content, AsyncIterator):
         async for piece in content:

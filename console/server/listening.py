@@ -18,7 +18,7 @@ _LAST_ANSWERS_SECONDS = 3
 
 
 class WebServer:
-    """Listens from the moment that it is made, and answers from `start`."""
+    """It listens from the moment that it is made, so a port in use fails early. It answers once `start` is called."""
 
     def __init__(self, host: str, port: int) -> None:
         self._sockets = _listen(host, port)
@@ -71,7 +71,10 @@ class WebServer:
         await recorder.drain()
 
     async def _cut_off_when_time_is_up(self) -> None:
-        """uvicorn's own limit is one for all requests, so a stalled upload would get as long as a model's reply."""
+        """Once the server is told to stop, give requests their time, and then end those that are left.
+
+        uvicorn has one limit for all requests, under which a stalled upload would get as long as a model's reply.
+        """
         while not self._uvicorn.should_exit:
             await asyncio.sleep(0.25)
         await asyncio.sleep(_LAST_ANSWERS_SECONDS)
@@ -86,7 +89,7 @@ class WebServer:
 
 
 def _listen(host: str, port: int) -> list[socket.socket]:
-    """On every address of the name, all with one port."""
+    """Open a socket on every address that the host's name has, all with one port."""
     found = socket.getaddrinfo(None if host == "*" else host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
     sockets: list[socket.socket] = []
     for family, _, _, _, address in dict.fromkeys(found):

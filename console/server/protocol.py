@@ -15,7 +15,7 @@ App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 
 def header(scope: Scope, name: str) -> str:
-    """`name` is in lower case. Repeated headers are joined by commas."""
+    """A request's header, or an empty string. `name` is in lower case. Repeated headers are joined by commas."""
     return ",".join(value.decode("latin1") for key, value in scope["headers"] if key == name.encode())
 
 

@@ -50,7 +50,6 @@ def what_stays() -> str | None:
 
 def clear_soon() -> None:
     """Start `clear`, and wait a while for it. A large database takes longer than anyone should wait for an answer."""
-
     if not _uncleared_erasure():
         return
 
@@ -147,7 +146,10 @@ def _zero_gaps(checkpointer: BaseDatabaseWrapper) -> None:
 
 
 def _checkpoint_after_readers(checkpointer: BaseDatabaseWrapper) -> bool:
-    """SQLite waits for readers only in the modes that take the write lock, which our own transaction holds."""
+    """Copy the whole log into the file, waiting briefly for readers. Returns whether that was done.
+
+    We wait here because SQLite does so only in the modes that take the write lock, which our own transaction holds.
+    """
     until = time.monotonic() + _READERS_MS / 1000
     while not _checkpoint(checkpointer, "PASSIVE"):
         if time.monotonic() > until:
@@ -157,7 +159,10 @@ def _checkpoint_after_readers(checkpointer: BaseDatabaseWrapper) -> bool:
 
 
 def _drop_cached_pages() -> None:
-    """A connection would write a cached page back with its leftovers. The others drop theirs after any commit."""
+    """Make every connection forget its cached pages, or it would write one back with its leftovers.
+
+    The other connections drop theirs after any commit.
+    """
     with connection.cursor() as cursor:
         (version,) = cursor.execute("PRAGMA user_version").fetchone()
         cursor.execute(f"PRAGMA user_version = {version}")  # This is a write, though it changes nothing.

@@ -21,7 +21,7 @@ _descriptors: dict[tuple[int, int], int] = {}
 
 
 class DatabaseFile:
-    """Pages are counted from 0 here."""
+    """A SQLite file, opened beside SQLite. Its pages are counted from 0 here."""
 
     def __init__(self, path: str | Path) -> None:
         status = Path(path).stat()
@@ -44,7 +44,7 @@ class DatabaseFile:
         return self._page_count() < _MOST_PAGES // 2  # The file may grow while it is being cleared.
 
     def pages_with_leftovers(self) -> list[int]:
-        """This only reads, and needs no lock."""
+        """The numbers of the pages whose gap holds anything but zeros. This only reads, and needs no lock."""
         size, found = self._page_size, []
         for first in range(0, self._page_count(), _PAGES_AT_ONCE):
             pages = os.pread(self._descriptor, _PAGES_AT_ONCE * size, first * size)

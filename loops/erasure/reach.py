@@ -47,7 +47,10 @@ def of(task_ids: Iterable[str], reference: str = "") -> Reach:
 
 
 def with_reference(reference: str) -> list[str]:
-    """Spaces around it do not count. Its case does: another customer's may differ in that alone."""
+    """The ids of the tasks that have this reference.
+
+    Spaces around it do not count. Its case does, since another customer's may differ in that alone.
+    """
     if not reference.strip():
         return []
     alike = Task.objects.filter(reads_as("reference", reference)).values_list("pk", "reference")
@@ -69,7 +72,7 @@ def copies_of(task_ids: Iterable[str]) -> list[Task]:
 
 
 def _merged_with(recording_ids: list[str]) -> list[str]:
-    """A recording that was merged into another gave it its text, and may have had forks before that."""
+    """The recordings that these were merged with. One that was merged away may have had forks before that."""
     merges = Recording.objects.filter(Q(pk__in=recording_ids) | Q(merged_into__in=recording_ids))
     return [pk for pair in merges.values_list("pk", "merged_into") for pk in pair if pk]
 

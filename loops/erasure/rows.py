@@ -22,7 +22,8 @@ from loops.outbox import erasing as outbox
 def lock(task_ids: Iterable[str], reference: str = "") -> Reach:
     """Lock all that erasing these tasks would change, in the order of their ids, as whoever else locks several does."""
     assembling.lock()
-    task_ids, locked = list(task_ids), set[str]()
+    task_ids = list(task_ids)
+    locked: set[str] = set()
     while True:
         found = reach.of(task_ids, reference)
         ids = {task.pk for task in (*found.tasks, *found.sharing)}
@@ -35,7 +36,8 @@ def lock(task_ids: Iterable[str], reference: str = "") -> Reach:
 
 def erase(found: Reach, actor: AnyActor, cause: str) -> int:
     """Erase what `lock` found. Returns how many tasks had not been erased before."""
-    ids, now = [task.pk for task in found.tasks if not task.erased_at], timezone.now()
+    ids = [task.pk for task in found.tasks if not task.erased_at]
+    now = timezone.now()
     books.erase_sensitive_references(ids, actor)
     erasure.empty(ids)
     Task.objects.filter(pk__in=ids).update(erased_at=now, updated_at=now)
@@ -55,7 +57,7 @@ def erase(found: Reach, actor: AnyActor, cause: str) -> int:
 
 
 def _forget_spans(found: Reach) -> None:
-    """A recording that shares a trace is written afresh, with all that was derived from its transcript."""
+    """Remove the spans. Another recording that shares a trace is written afresh, and loses its mask and its index."""
     Task.objects.filter(pk__in=[task.pk for task in found.sharing]).update(sensitive="")
     Document.objects.filter(task__in=found.sharing).delete()
     assembling.forget(found.digests, timezone.now())

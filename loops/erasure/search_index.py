@@ -18,7 +18,7 @@ _LAST_RECORD = 10  # The first rows of an index's data table describe it, and th
 
 
 def rebuild() -> None:
-    """Only one may run at a time. It first removes whatever a run that was cut off has left."""
+    """Build the index afresh, after removing whatever a run that was cut off has left. Only one may run at a time."""
     _empty_discarded()
     if _definition_of(_NEXT):
         with writing():
@@ -41,7 +41,9 @@ def _fill_and_swap() -> None:
     with writing(durable=False):
         options = _definition_of(_INDEX).partition(" USING ")[2]
         _query(f"CREATE VIRTUAL TABLE {_NEXT} USING {options}")
-    pace, copied_to, is_whole = Pace(least=10), 0, False
+    pace = Pace(least=10)
+    copied_to = 0
+    is_whole = False
     while not is_whole:
         with pace.batch():
             following = "FROM insight_document WHERE id > %s ORDER BY id LIMIT %s"
@@ -75,7 +77,7 @@ def _empty_discarded() -> None:
 
 
 def _rename(table: str, name: str) -> None:
-    """The triggers that feed the index name it, and must go on doing so. The legacy kind of rename leaves them be."""
+    """Rename a table in SQLite's legacy way, which leaves alone the triggers that feed the index by its name."""
     _query("PRAGMA legacy_alter_table = ON")
     try:
         _query(f"ALTER TABLE {table} RENAME TO {name}")

@@ -1,7 +1,9 @@
-"""Digests of what a conversation says, whatever a client did to its spelling.
+"""Fingerprints: digests of what a conversation says, whatever a client did to its spelling.
 
 Clients send a reply back without its reasoning, with text as parts, with arguments written out afresh, or with calls
 and no text. None of that makes it another conversation. A call's id does count: it may be all that tells two apart.
+
+Recordings store these digests, so a change in how they are made would stop them from being continued.
 """
 
 import hashlib
@@ -24,14 +26,16 @@ def digest_of(*parts: object) -> str:
 
 
 def of_turn(turn: Turn, *, with_ids: bool = True) -> list[str]:
-    """One digest for each thing that it says. A turn of reasoning alone says nothing."""
+    """One fingerprint for each thing that the turn says. A turn of reasoning alone has none."""
     if turn.round is None:
         return list(_of_entry(turn.messages[0]))
-    if calls := turn.calls:
-        return [
-            digest_of(*(part for c in calls for part in (with_ids and c.call_id, c.tool, rounded_text(c.arguments))))
-        ]
-    return [digest_of("assistant", words)] if (words := _words(turn.text)) else []
+    if turn.calls:
+        parts: list[object] = []
+        for call in turn.calls:
+            parts += [call.call_id if with_ids else False, call.tool, rounded_text(call.arguments)]
+        return [digest_of(*parts)]
+    words = _words(turn.text)
+    return [digest_of("assistant", words)] if words else []
 
 
 def without_times(turn: Turn) -> list[str]:
@@ -45,13 +49,16 @@ def without_times(turn: Turn) -> list[str]:
 
 
 def of_reply(turn: Turn) -> list[str]:
-    """Where a server leaves ids out, or repeats one, its clients make up their own."""
+    """As `of_turn`, for a reply that has just come. Ids that are missing or repeated do not count.
+
+    A client makes up its own ids for such calls before it sends the reply back.
+    """
     ids = {call.call_id for call in turn.calls}
     return of_turn(turn, with_ids=None not in ids and len(ids) == len(turn.calls))
 
 
 def extended(conversation: str, said: Iterable[str]) -> str:
-    """The digest of a conversation that has gone on."""
+    """The digest of a conversation, after it has gone on with these fingerprints."""
     for each in said:
         conversation = hashlib.blake2b((conversation + each).encode(), digest_size=16).hexdigest()
     return conversation
@@ -69,7 +76,7 @@ def _words(text: str) -> str:
 
 
 def _attachment(part: Any) -> str:
-    """A cache's breakpoint moves on with every request."""
+    """An attachment as JSON, less its cache breakpoint, which a client moves on with every request."""
     if isinstance(part, dict):
         part = {key: value for key, value in part.items() if key != "cache_control" and value is not None}
     return jsontext.dumps(part, sort_keys=True)

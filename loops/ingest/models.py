@@ -7,7 +7,7 @@ from loops.models import Account, Task
 
 
 class Recording(models.Model):
-    """Its digests are of content, so erasure deletes it."""
+    """What is needed to tell how a task goes on. Its digests are made from content, so erasure deletes this row."""
 
     task = models.OneToOneField(Task, models.CASCADE, primary_key=True, related_name="recording")
     diverged_from = models.ForeignKey(Task, models.SET_NULL, null=True, related_name="divergences")
@@ -20,8 +20,9 @@ class Recording(models.Model):
     is_unanswered = models.BooleanField(default=False)  # The last request has had no whole reply.
     instructions = models.CharField(max_length=32, blank=True)  # A digest, to notice when they change.
     tools = models.CharField(max_length=32, blank=True)  # Likewise, of the tools' names.
-    main_setting = models.CharField(max_length=33, blank=True)  # Of its last request that was no side request.
-    # Digests with spaces between: of a named session's latest turns, of another's opening, or of spans' rounds.
+    main_setting = models.CharField(max_length=33, blank=True)  # A `Setting`: that of its last main request.
+    # Short digests, with spaces between, that show what has changed. A named session has one for each turn of its last
+    # request, an unnamed one for each turn of its opening, and a traced task for each round.
     outline = models.TextField(blank=True)
 
     class Meta:
@@ -43,7 +44,7 @@ class Landmark(models.Model):
 
 
 class ProviderId(models.Model):
-    """The provider keeps something of this account's under an id. The digest of an id is no content, and stays."""
+    """An id under which the provider keeps something of this account's. It is no content, so erasure leaves it."""
 
     digest = models.CharField(max_length=32)
     account = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
@@ -56,7 +57,7 @@ class ProviderId(models.Model):
 
 
 class Spans(models.Model):
-    """Spans that wait, or that have been read. Those stay, since a late span can change their meaning.
+    """Spans that wait, or that have been assembled. Those are kept, since a late span can change how they read.
 
     A row holds some spans of one trace as they were sent, or all the steps of one conversation (`is_packed`), or no
     data. One with no data is there to be found: it says that this trace, with this name in it, is in that task.

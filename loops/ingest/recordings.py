@@ -42,20 +42,25 @@ failures = dict.fromkeys(("backlog", "storage_limit", "database", "error"), 0)
 
 
 class RecordingAppender(Appender):
+    """An appender that knows which tools the model was offered."""
+
     def __init__(self, task: Task, request: Request) -> None:
         super().__init__(task)
         self.offered = None if request.has_more_tools else request.tools
 
     def kind_of(self, call: transcripts.Call) -> str:
-        """The overview counts a tool by its name, and erasure keeps that. Not so a name that the model made up."""
+        """Give a kind only to a call of a tool that was offered.
+
+        The overview counts such calls by the tool's name, and erasure keeps that name. A name that the model made up is
+        content, and must not be kept.
+        """
         is_offered = self.offered is None or call.tool in self.offered or call.built_in
         return "outside" if is_offered and NAME.fullmatch(call.tool) else ""
 
 
 def create(origin: Origin, account_id: int, agent: str, team: str, name: str, **more: Any) -> Task:
-    """A task with its `recording`."""
-    made = {"requester_id": account_id, "agent": agent, "team": team, **more}
-    task = Task(origin=origin, status=Status.RECORDED, **made)
+    """Store a new task with its `recording`. `name` is the conversation's, and may be empty."""
+    task = Task(origin=origin, status=Status.RECORDED, requester_id=account_id, agent=agent, team=team, **more)
     task.recording = Recording()
     give_name(task, name)
     insert([Row(Task, vars(task))])
@@ -64,9 +69,10 @@ def create(origin: Origin, account_id: int, agent: str, team: str, name: str, **
 
 
 def give_name(task: Task, name: str) -> None:
-    """Not saved yet."""
+    """Name the conversation, which links it to the gate session of that name. The caller saves the task."""
     task.reference = name[:LONGEST_NAME]
-    task.recording.session = name and session_identity(Origin.GATE, Account(pk=task.requester_id), task.agent, name)
+    account = Account(pk=task.requester_id)
+    task.recording.session = session_identity(Origin.GATE, account, task.agent, name) if name else ""
 
 
 def title_for(messages: Iterable[transcripts.Message]) -> str:
@@ -75,8 +81,8 @@ def title_for(messages: Iterable[transcripts.Message]) -> str:
 
 def opened(task_id: str) -> Task | None:
     """The task with its `recording`, locked and ready to change. None if it was erased."""
-    lock = " FOR NO KEY UPDATE" * connection.features.has_select_for_update
-    # Plain SQL, since every proxied request comes here twice: the ORM takes three times as long.
+    lock = " FOR NO KEY UPDATE" if connection.features.has_select_for_update else ""
+    # This is plain SQL because every proxied request comes here twice, and the ORM is several times slower.
     tasks = list(Task.objects.raw(f"SELECT * FROM loops_task WHERE id = %s{lock}", [task_id]))
     found = list(Recording.objects.raw("SELECT * FROM ingest_recording WHERE task_id = %s", [task_id]))
     if not (tasks and found):
@@ -86,7 +92,7 @@ def opened(task_id: str) -> Task | None:
 
 
 def unseal(task: Task) -> None:
-    """Call it before the transcript changes."""
+    """Record in the audit log whether a sealed transcript is still as it was. Call it before changing one."""
     if task.recording.is_sealed:
         seal = Entry.objects.filter(task=task.pk, kind="recording.seal").order_by("number").last()
         intact = seal is not None and _digests(task).items() <= seal.said.items()
@@ -95,45 +101,53 @@ def unseal(task: Task) -> None:
 
 
 def save(task: Task, *, index: bool = True) -> None:
-    """Store the counters and the `recording`, and tell the pages. `index`: tell search and the overview too."""
+    """Store the counters and the `recording`, and tell the pages. With `index`, tell search and the overview too."""
     task.updated_at = timezone.now()
     update_where(Task, {"id": task.pk}, {name: getattr(task, name) for name in _GROWING})
     kept = {name: value for name, value in vars(task.recording).items() if name not in ("_state", "task_id")}
     update_where(Recording, {"task_id": task.pk}, kept)
     if index:
-        with connection.cursor() as cursor:  # Or the task would be indexed once for every request that has piled up.
+        # One change is enough. Otherwise the task would be indexed once for every request that has piled up.
+        with connection.cursor() as cursor:
             cursor.execute("DELETE FROM insight_change WHERE task_id = %s", [task.pk])
         insert([Row(Change, {"task_id": task.pk})])
     if identity := task.recording.session:
-        transaction.on_commit(lambda: _tell_session(identity), robust=True)  # Two tasks are never locked at once.
+        # This waits for the commit, so that the recording and the session are never locked at once.
+        transaction.on_commit(lambda: _tell_session(identity), robust=True)
 
 
 def _tell_session(identity: str) -> None:
-    """A session with no write open is left alone, and catches up when it next gets one."""
+    """Let the linked gate session hear the customer's new messages, which may take approvals back.
+
+    A session with no write open is left alone, and catches up when it next gets one.
+    """
     open_writes = Proposal.objects.filter(task=OuterRef("pk"), kind="write", result=None)
     for session in Task.objects.filter(Exists(open_writes), identity=identity):
         new_messages.hear_recordings(session, patient=True)
 
 
 def seal_quiet() -> None:
+    """Give the audit log a digest of each recording that has been quiet, and has no request under way."""
     now = timezone.now()
     quiet = Recording.objects.filter(is_sealed=False, task__updated_at__lt=now - QUIET)
     quiet = quiet.exclude(task__asking_since__gt=now - LONGEST_REQUEST)
     while ids := list(quiet.values_list("pk", flat=True)[:_SEALED_AT_ONCE]):
         for task_id in ids:
             with writing():
-                if (task := opened(task_id)) and quiet.filter(pk=task_id).update(is_sealed=True):
-                    if task.asking_since:
-                        Task.objects.filter(pk=task_id).update(asking_since=None, updated_at=now)
-                        Change.objects.create(task=task)
-                    audit.record("recording.seal", SYSTEM, task=task_id, **_digests(task))
+                task = opened(task_id)
+                if task is None or not quiet.filter(pk=task_id).update(is_sealed=True):
+                    continue  # It was erased, or has grown, since it was listed.
+                if task.asking_since:  # Its request was lost with its process.
+                    Task.objects.filter(pk=task_id).update(asking_since=None, updated_at=now)
+                    Change.objects.create(task=task)
+                audit.record("recording.seal", SYSTEM, task=task_id, **_digests(task))
 
 
 def forget(task_ids: Sequence[str]) -> None:
-    """For erasure. `weaving.forget` sees to the spans."""
+    """Delete the digests of these erased tasks. `traces.assembling.forget` sees to their spans."""
     Recording.objects.filter(task_id__in=task_ids).delete()
     Landmark.objects.filter(task_id__in=task_ids).delete()
-    # The name can then be used afresh.
+    # Without its identity, the conversation's name can be used afresh.
     Task.objects.filter(pk__in=task_ids, origin__in=RECORDINGS).update(identity=None, asking_since=None)
 
 

@@ -7,9 +7,12 @@ from loops.transcripts import Message
 MOST_SPANS = 20_000  # In one batch.
 MOST_PARTS = 20_000  # The messages, calls and results of one proxied request.
 _ALWAYS_FITS = 100_000
-# Protobuf starts a nested message with a tag and a length. These are OTLP's tags, and the shortest lengths.
-_TAG_OR_LENGTH = bytes(
-    ord("T") if byte in b"\x0a\x12\x4a\x5a\x6a" else ord("L") if byte <= 6 else ord(" ") for byte in range(256)
+# Protobuf starts a nested message with a tag and a length. This table turns each of OTLP's tags into T, and each tiny
+# length into L, so that a tiny message shows as "TL".
+_TAGS, _TINY_LENGTHS = b"\x0a\x12\x4a\x5a\x6a", bytes(range(7))
+_OTHER_BYTES = bytes(byte for byte in range(256) if byte not in _TAGS + _TINY_LENGTHS)
+_TAG_OR_LENGTH = bytes.maketrans(
+    _TAGS + _TINY_LENGTHS + _OTHER_BYTES, b"T" * len(_TAGS) + b"L" * len(_TINY_LENGTHS) + b" " * len(_OTHER_BYTES)
 )
 
 
@@ -19,7 +22,7 @@ def most_values(body: bytes) -> int:
 
 
 def is_too_dense_protobuf(body: bytes) -> bool:
-    """Judged without parsing: an empty span is 2 bytes in the body, and about 170 once it is parsed."""
+    """Whether it holds too many tiny messages. It is not parsed to tell, since that is what would fill the memory."""
     return body.translate(_TAG_OR_LENGTH).count(b"TL") > 2 * most_values(body)
 
 

@@ -6,9 +6,9 @@ from loops.insight.models import Document, Finding, Import, RawEntries, SubAgent
 
 
 def forget(task_ids: Sequence[str]) -> None:
-    """Call it in the transaction that sets `erased_at`, which the indexer checks under the same lock.
+    """Delete what these tasks left here. The daily totals hold no content, and stay.
 
-    The daily totals hold no content, and stay.
+    Call it in the transaction that sets `erased_at`, which the indexer checks under the same lock.
     """
     for model in (Finding, Import, RawEntries, SubAgentMark, Document):
         model.objects.filter(task_id__in=task_ids).delete()

@@ -1,4 +1,9 @@
-"""Bring the search index and the daily totals up to date with the tasks that have come to rest."""
+"""Bring the search index and the daily totals up to date with the tasks that have come to rest.
+
+Whoever changes a task only adds a `Change` row, in the same transaction, so live work never waits for indexing. A
+worker later takes the oldest changes, and reads their tasks with no lock. It then stores their documents and tallies,
+and deletes the changes, in one short transaction. A crash therefore loses no change, and counts none twice.
+"""
 
 import time
 from typing import Any
@@ -24,25 +29,26 @@ _SECONDS_AT_ONCE = 1  # The worker's other threads need the processor, and SQLit
 
 
 def note_task(task: Task, **_: Any) -> None:
-    if not task.is_eval:  # Each run would bury a search's hits under copies of them.
+    """Note that a task must be indexed again. This receives a signal."""
+    if not task.is_eval:  # Each run of an eval would bury a search's hits under copies of them.
         insert([Change(task_id=task.pk)])
 
 
 def note_wait(operation: Operation, **_: Any) -> None:
-    """Of any change: one write of two can be rejected, and its task go on waiting."""
+    """Note each change of an operation but its dispatch, since its task may go on waiting, and not end for long."""
     if operation.state != State.DISPATCHED:
         insert([Change(task_id=operation.task_id)])
 
 
 def catch_up() -> None:
-    """With nothing to do it costs one read of an empty table. Any number of workers may run it at once."""
+    """Index changes for a while. With none it costs one read. Any number of workers may run it at once."""
     until = time.monotonic() + _SECONDS_AT_ONCE
     while take_batch() and time.monotonic() < until:
         pass
 
 
 def take_batch() -> int:
-    """Returns how many tasks it brought up to date."""
+    """Index the tasks of the oldest changes. Returns how many it brought up to date."""
     changes = _oldest_changes()
     if not changes:
         return 0
@@ -51,10 +57,11 @@ def take_batch() -> int:
     masks.catch_up(task_ids)
     built = documents.build(task_ids)
     urgency.let_it_pass()
-    counted, outdated = tallies.count(task_ids), _outdated_by(built)
+    counted = tallies.count(task_ids)
+    outdated = _outdated_by(built)
     urgency.let_it_pass()
     with writing():
-        # Waiting for no lock, it cannot deadlock. A task that is in other hands keeps its change for next time.
+        # This waits for no lock, so it cannot deadlock. A task that is locked keeps its change for next time.
         locked = Task.objects.filter(pk__in=task_ids).select_for_update(no_key=True, skip_locked=True)
         erased_at = dict(locked.values_list("pk", "erased_at"))
         # Where the change is gone, another worker has stored a reading at least as new as ours.
@@ -104,12 +111,15 @@ class Remasking:
 
 
 def _oldest_changes() -> dict[int, str]:
-    changes, rounds = {}, 0
+    """The task's id for each change that the next batch takes. Long tasks make the batch smaller."""
+    changes = {}
+    rounds = 0
     # A task in motion keeps its change, since it may come to rest again without making another.
     at_rest = Change.objects.filter(task__holder="").exclude(task__due_at__lte=timezone.now())
     oldest = at_rest.order_by("pk").values_list("pk", "task_id", "task__requests")
     for change, task_id, requests in oldest[:_CHANGES_AT_ONCE]:
         changes[change] = task_id
-        if (rounds := rounds + requests) > _ROUNDS_AT_ONCE:
+        rounds += requests
+        if rounds > _ROUNDS_AT_ONCE:
             break
     return changes

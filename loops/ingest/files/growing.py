@@ -30,7 +30,7 @@ def identity_of(team: str, content_digest: str) -> str:
 
 
 def may_grow(transcript: Transcript) -> bool:
-    """A file that is one bare list of entries. The records of a data set may share their beginnings by chance."""
+    """Whether the file is one bare list of entries. A data set's records may share their beginnings by chance."""
     return not (transcript.place or transcript.envelope)
 
 
@@ -67,16 +67,23 @@ def extend(new: Task, transcript: Transcript, source: str) -> str | None:
 
 
 def _identities(new: Task, plain: list[str]) -> list[str]:
-    """Under a second reference, the same transcript is a task of its own, with an identity made from both."""
+    """These identities, and those that they would have under the new task's reference.
+
+    Under a second reference, the same transcript is a task of its own, with an identity made from both.
+    """
     return [*plain, *(digest([each, new.reference]) for each in plain if new.reference)]
 
 
 def _fits(new: Task, way: str = "") -> Q:
+    """The tasks whose reference does not contradict the new one's. `way` leads from the queried model to its task."""
     return Q(**{f"{way}reference__in": ["", new.reference]}) if new.reference else Q()
 
 
 def _earlier_task(new: Task, beginnings: list[str]) -> Task | None:
-    """The longest. One without a reply is only a prompt, with which many logs may begin."""
+    """The import that holds the longest of these beginnings.
+
+    One with no reply does not count: it is only a prompt, with which many logs may begin.
+    """
     imports = Task.objects.filter(_fits(new), erased_at=None, requests__gt=0)
     latest_first = beginnings[::-1]
     for start in range(0, len(latest_first), _AT_ONCE // 2):
@@ -88,7 +95,7 @@ def _earlier_task(new: Task, beginnings: list[str]) -> Task | None:
 
 
 def _replace_the_end(old: Task, rows: Rows) -> bool:
-    """Keep the stored rows that are as they were. False, with nothing changed, if an eval's case would be lost."""
+    """Store the rows that differ, and keep the rest. Returns False, and changes nothing, if an eval's case would go."""
     by_model: dict[type[Model], list[Row]] = defaultdict(list)
     for row in rows.rows:
         by_model[row.model].append(row)
@@ -130,9 +137,10 @@ def _keep_messages(old: Task, messages: list[Row]) -> int:
 
 
 def _keep_rounds(old: Task, by_model: dict[type[Model], list[Row]]) -> int:
-    """The same for rounds and their calls. A round differs if it has gained a line or a result.
+    """Give each unchanged round, and its calls, their stored keys. Returns the number of the last such round.
 
-    The last is never kept: a log may give its usage, or the end of a running tool, on a later line.
+    A round differs if it has gained a line or a result. The last stored round is never kept: a log may give its usage,
+    or the end of a running tool, on a later line.
     """
     calls: dict[Row, list[Row]] = defaultdict(list)
     for call in by_model[Proposal]:
@@ -146,7 +154,8 @@ def _keep_rounds(old: Task, by_model: dict[type[Model], list[Row]]) -> int:
     ):
         if message != row.values["message"] or results != sum(call in answered for call in calls[row]):
             break
-        row.pk, kept = pk, row.values["number"]
+        row.pk = pk
+        kept = row.values["number"]
         for call in calls[row]:
             call.pk = call_ids[pk, call.values["position"]]
     return kept

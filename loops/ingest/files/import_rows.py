@@ -12,7 +12,7 @@ _RUN_BYTES = 200_000
 
 
 def lay_out(task: Task, transcript: transcripts.Transcript, source: str, heaviest: int) -> list[Rows]:
-    """The rows in parts, to be saved in order. Sets the task's counters."""
+    """Lay a transcript out as rows, in parts that are to be saved in order. This also sets the task's counters."""
     appender = _FileAppender(task, transcript, heaviest)
     appender.add_source(source)
     if transcript.request.instructions:
@@ -41,15 +41,24 @@ class _FileAppender(Appender):
         return self.raw[message.index]
 
     def add_source(self, source: str) -> None:
+        """Add the rows that say where the task came from, and that keep the file's own entries."""
         transcript, request = self.transcript, self.transcript.request
-        tools, envelope = self.tools if request.tools else "", self.envelope
-        facts = {"format": transcript.format, "source": source, "model": request.model}
+        tools = self.tools if request.tools else ""
         has_times = any(message.at for message in transcript.messages) or any(
             call.result and call.result.at for call in transcript.calls
         )
-        noted = {"notes": self.notes_of(transcript), "has_times": has_times}
-        noted["checked"] = transcripts.what_was_checked(transcript)
-        self.add(Import, len(tools) + len(envelope), tools=tools, envelope=envelope, **facts, **noted)
+        self.add(
+            Import,
+            len(tools) + len(self.envelope),
+            tools=tools,
+            envelope=self.envelope,
+            format=transcript.format,
+            source=source,
+            model=request.model,
+            notes=self.notes_of(transcript),
+            has_times=has_times,
+            checked=transcripts.what_was_checked(transcript),
+        )
         first = size = 0
         for end, line in enumerate(self.raw, 1):
             size += len(line)

@@ -42,10 +42,11 @@ from loops.models.screen import as_stored
 from loops.transcripts import Transcript
 
 UNFINISHED = "This import is not finished. If it stays so, import the file again."
-BATCH_WEIGHT = 400_000  # In bytes of entries: about 20 ms of writing, which an approved write may have to wait for.
+BATCH_WEIGHT = 400_000  # In bytes of entries. It is small, since an approved write may have to wait for a batch.
 _TASKS_AT_ONCE = 100
-_BREATH_SECONDS = 0.11  # Another process that waits for SQLite's write lock looks every 100 ms.
-_PARTS_A_BREATH = 5
+# A long import pauses now and then, for longer than the 100 ms at which another process tries SQLite's write lock.
+_PAUSE_SECONDS = 0.11
+_PARTS_BETWEEN_PAUSES = 5
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,11 @@ def store(transcripts: Iterable[tuple[Task, Transcript, str]]) -> Iterator[Store
     """Store each unsaved task with its transcript and its source's name, a few to a transaction, in order."""
     rest = iter(transcripts)
     first = list(islice(rest, 1))
-    if first and growing.may_grow(first[0][1]) and (stored := _store_as_growth(*first[0])):
-        yield stored
-        first = []
+    if first:  # A log that may have grown is a file's only transcript.
+        stored = _store_as_growth(*first[0])
+        if stored:
+            yield stored
+            first = []
     batches = _batches(chain(first, rest))
     # The database does its work outside Python's lock, so the next batch is laid out meanwhile.
     with ThreadPoolExecutor(1, "import") as ahead:
@@ -75,6 +78,9 @@ def store(transcripts: Iterable[tuple[Task, Transcript, str]]) -> Iterator[Store
 
 
 def _store_as_growth(task: Task, transcript: Transcript, source: str) -> Stored | None:
+    """Store a log that was imported before at another length. None if it is no such log."""
+    if not growing.may_grow(transcript):
+        return None
     holder = growing.holder_of(task)
     if holder:
         return Stored(holder, False)
@@ -83,7 +89,10 @@ def _store_as_growth(task: Task, transcript: Transcript, source: str) -> Stored 
 
 
 def _batches(transcripts: Iterable[tuple[Task, Transcript, str]]) -> Iterator[list[Rows]]:
-    """Each holds several whole tasks, or the parts of one. This runs in a thread that must not use the database."""
+    """Lay the transcripts out in batches, each of several whole tasks or of the parts of one.
+
+    This runs in a thread that must not use the database.
+    """
     batch: list[Rows] = []
     weight = 0
     for task, transcript, source in transcripts:
@@ -110,6 +119,7 @@ def raw_entries(task: Task, start: int, stop: int) -> list[str]:
 
 
 def _store_whole(batch: list[Rows]) -> list[Stored]:
+    """Store several small tasks in one transaction, leaving out those that were imported before."""
     _heed_references([rows.task for rows in batch])
     known = _known(batch)
     new: dict[str | None, Rows] = {}
@@ -121,7 +131,10 @@ def _store_whole(batch: list[Rows]) -> list[Stored]:
         with writing():
             # Whoever imports the same file at this moment may get there first.
             all_ours = insert([Row(Task, vars(task)) for task in tasks], skip_conflicts=True) == len(tasks)
-            known = known | {task.identity: task.pk for task in tasks} if all_ours else _known(batch)
+            if all_ours:
+                known |= {task.identity: task.pk for task in tasks}
+            else:
+                known = _known(batch)
             ours = [rows for identity, rows in new.items() if known[identity] == rows.task.pk]
             Rows.save(ours)
             insert([Row(Change, {"task_id": rows.task.id}) for rows in ours])
@@ -129,7 +142,7 @@ def _store_whole(batch: list[Rows]) -> list[Stored]:
 
 
 def _store_in_parts(parts: list[Rows]) -> Stored:
-    """A long transcript takes many transactions, and gets its identity in the last."""
+    """Store a long transcript in many transactions. It gets its identity in the last, so a cut import can be redone."""
     _heed_references([parts[0].task])
     task, identity = parts[0].task, parts[0].task.identity
     if known := _known(parts[:1]):
@@ -143,8 +156,8 @@ def _store_in_parts(parts: list[Rows]) -> Stored:
             with writing():
                 if unerased.update(detail=UNFINISHED):
                     Rows.save([rows])
-            if connection.vendor == "sqlite" and number % _PARTS_A_BREATH == 0:
-                time.sleep(_BREATH_SECONDS)
+            if connection.vendor == "sqlite" and number % _PARTS_BETWEEN_PAUSES == 0:
+                time.sleep(_PAUSE_SECONDS)
         with writing():
             unerased.update(identity=identity, detail="")
             Change.objects.create(task=task)
@@ -162,7 +175,8 @@ def _heed_references(tasks: list[Task]) -> None:
 
     A transcript that is stored without one takes it. Under another reference, it is another task.
     """
-    if not (given := {task.identity: task.reference for task in tasks if task.reference}):
+    given = {task.identity: task.reference for task in tasks if task.reference}
+    if not given:
         return
     with writing():
         stored = Task.objects.filter(identity__in=given).order_by("pk").select_for_update(no_key=True)
@@ -178,5 +192,6 @@ def _heed_references(tasks: list[Task]) -> None:
 
 
 def _known(batch: list[Rows]) -> dict[str | None, str]:
+    """The ids of the stored tasks that have these identities, by identity."""
     identities = [rows.task.identity for rows in batch]
     return dict(Task.objects.filter(identity__in=identities).values_list("identity", "pk"))

@@ -14,7 +14,10 @@ from loops.tools.agent import ExternalAgent
 
 
 def mark(request: Request, match: Match, task: Task, agent: ExternalAgent) -> None:
-    """Call it before the request's turns are added to its named recording."""
+    """Mark the turns that were sent again, or all of them in a side request, such as one for a title.
+
+    Call it before the request's turns are added to its named recording.
+    """
     setting, stored = _setting_of(request), task.recording.main_setting
     main = Setting(*stored.split(":")) if stored else setting
     if match.is_rewritten or setting != main:
@@ -24,7 +27,8 @@ def mark(request: Request, match: Match, task: Task, agent: ExternalAgent) -> No
             known, [Turn(turn.role == "user", turn.text) for turn in spoken], may_be_old=True
         )
         goes_on = comparison.last_shared is not None or bool(request.previous_id or request.conversation_id)
-        if histories.is_side_request(setting, main, shares_a_turn=goes_on, reaches_a_write=_writes(request, agent)):
+        reaches_a_write = _reaches_a_write(request, agent)
+        if histories.is_side_request(setting, main, shares_a_turn=goes_on, reaches_a_write=reaches_a_write):
             for turn in spoken:
                 turn.messages[0].aside_as = Aside.SIDE_REQUEST
             return
@@ -37,12 +41,13 @@ def mark(request: Request, match: Match, task: Task, agent: ExternalAgent) -> No
 
 
 def _setting_of(request: Request) -> Setting:
+    """Digests of the request's instructions and tools, by which a side request is told from the main conversation."""
     beside = request.transcript.request
     among_messages = [turn.text for turn in request.turns if turn.role == "system"]
     return histories.setting_of("".join([beside.instructions, *among_messages]), beside.tools or ())
 
 
-def _writes(request: Request, agent: ExternalAgent) -> bool:
+def _reaches_a_write(request: Request, agent: ExternalAgent) -> bool:
     """Whether it offers one of the agent's writes, or has called one."""
     names = {*(request.transcript.request.tools or ()), *(call.tool for call in request.transcript.calls)}
     writes = [tool.name for tool in agent.tools.values() if tool.kind == "write"]

@@ -28,7 +28,10 @@ _LONGEST_ERROR = 2000
 
 
 class Request:
-    """`scope` stands for the account and the agent: it is in every digest, so no other's conversation can match."""
+    """A request's body as turns, with the fingerprints by which it is matched to a recording.
+
+    `scope` stands for the account and the agent. It is in every digest, so nobody else's conversation can match.
+    """
 
     def __init__(self, scope: str, path: str, body: bytes) -> None:
         self.scope, self.path, self.body = scope, path, body
@@ -36,10 +39,13 @@ class Request:
         # Each reply is a round of its own, even where the provider joins them. Only Responses spreads one over items.
         number_rounds(self.transcript.messages, merge_adjacent=path == RESPONSES)
         self.turns = self.transcript.turns()
-        held = mapping(fields.get("conversation")).get("id") or fields.get("conversation")
-        self.previous_id = string(fields.get("previous_response_id")) if path == RESPONSES else ""
-        self.conversation_id = string(held) if path == RESPONSES else ""
-        self.said = [fingerprints.of_turn(turn) for turn in self.turns]
+        # A Responses server can hold the history itself. The request then names it by one of these.
+        self.previous_id = self.conversation_id = ""
+        if path == RESPONSES:
+            conversation = fields.get("conversation")
+            self.previous_id = string(fields.get("previous_response_id"))
+            self.conversation_id = string(mapping(conversation).get("id") or conversation)
+        self.said = [fingerprints.of_turn(turn) for turn in self.turns]  # The fingerprints of each turn.
         # The digest of the first n turns is `prefixes[n]`.
         self.prefixes = [fingerprints.digest_of(scope, self.previous_id, self.conversation_id)]
         for said in self.said:
@@ -59,6 +65,7 @@ class Request:
         return list(accumulate([*opening, *self.said[len(opening) :]], fingerprints.extended, initial=self.prefixes[0]))
 
     def landmark_of(self, provider_id: str) -> str:
+        """The digest of the `Landmark` that marks where the provider gave out this id."""
         return fingerprints.digest_of(self.scope, "id", provider_id)
 
 
@@ -76,6 +83,8 @@ class Ending:
 
 @dataclass
 class Reply:
+    """What a response's body held, as far as it could be read."""
+
     messages: list[Message] = field(default_factory=list)
     finish_reason: str = ""
     error: str = ""  # Empty for a whole reply. Beside an error, the messages are what had arrived.
@@ -88,12 +97,13 @@ class Reply:
 
 
 def read_reply(request: Request, ending: Ending) -> Reply:
-    """Its messages are numbered to follow the request's."""
+    """Read how the provider answered. The reply's messages are numbered to follow the request's."""
     text = ending.body.decode(errors="replace")
     given, is_cut = streams.read_body(text, _APIS[request.path])
     body = mapping(given)
     is_accepted = ending.status is not None and 200 <= ending.status < 300
-    choice = mapping(next(iter(listed(body.get("choices"))), None))
+    choices = listed(body.get("choices"))
+    choice = mapping(choices[0]) if choices else {}
     reply = Reply(_messages(request, body, ending) if is_accepted else [])
     reply.finish_reason = string(choice.get("finish_reason") or body.get("stop_reason") or body.get("status"))[:80]
     reply.ids = ids_in(body) if is_accepted and request.path == RESPONSES else []
@@ -115,8 +125,9 @@ def read_reply(request: Request, ending: Ending) -> Reply:
 
 
 def ids_in(response: dict[str, Any]) -> list[str]:
+    """The ids of a Responses reply and of its items."""
     items = (response, *map(mapping, listed(response.get("output"))))
-    return [found for item in items if (found := string(item.get("id")))]
+    return [string(item.get("id")) for item in items if string(item.get("id"))]
 
 
 def _files_and_containers(response: dict[str, Any]) -> Iterator[str]:
@@ -138,13 +149,15 @@ def _makes_nothing(kind: str) -> bool:
 
 
 def _read(path: str, body: bytes) -> tuple[dict[str, Any], Transcript]:
+    """A request's fields and its transcript. A body that cannot be read, or is too large, is kept as one message."""
     text = body.decode("utf-8-sig", errors="replace")
     try:
         fields = mapping(source.decode(text))
     except transcripts.UnreadableError:
         fields = {}
     if path == RESPONSES and fields and not isinstance(fields.get("input"), list):
-        fields["input"] = [{"role": "user", "content": given}] if (given := fields.get("input")) else []
+        prompt = fields.get("input")
+        fields["input"] = [{"role": "user", "content": prompt}] if prompt else []
     transcript = None
     # Reading the messages is most of the work, so they are counted before it as well as after.
     if fields and len(listed(fields.get("messages") or fields.get("input"))) <= sizes.MOST_PARTS:
@@ -156,10 +169,13 @@ def _read(path: str, body: bytes) -> tuple[dict[str, Any], Transcript]:
 
 
 def _messages(request: Request, body: dict[str, Any], ending: Ending) -> list[Message]:
+    """The model's messages in a reply, as the request's next round."""
     entries = Entries(keep_raw=True)
     entries.count = request.transcript.messages[-1].index + 1 if request.turns else 0
     for entry in reply_of(body):
-        entries.add({"role": "assistant", **entry} if request.path != RESPONSES and mapping(entry) else entry, True)
+        if request.path != RESPONSES and mapping(entry):
+            entry = {"role": "assistant", **entry}  # Some servers leave the role out.
+        entries.add(entry, True)
     number = max((turn.round or 0 for turn in request.turns), default=0) + 1
     for message in entries.messages:
         message.round, message.started_at, message.at = number, ending.started_at, ending.at

@@ -1,4 +1,22 @@
-"""Which recording a request continues, and where in the request its news begins."""
+"""Which recording a request continues, and where in the request the new turns begin.
+
+A request repeats its conversation so far. `Request.prefixes` has a digest for each of its beginnings, and a recording
+stores its *head*: the digest of all that it holds. So a request continues the recording whose head is among its
+prefixes, and the turns after that prefix are new.
+
+A request with no session's name goes to `by_history`, which tries these in order:
+
+1. a recording whose head is one of its prefixes;
+2. one that holds the reply or the conversation that it names by the provider's id;
+3. one whose head would match if the times in the opening were left out.
+
+Failing those it starts a task, which notes the recording that it has most in common with. A request with a name goes to
+`in_session`, and always joins that name's task. If the client has trimmed or rewritten the history, the two histories
+are compared turn by turn, by their *outlines*.
+
+A client may send its next request before another process has stored the reply to its last. A `patient` caller then gets
+`ReplyPending`, and asks again. One whose patience has run out gets the best match that there is.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +29,8 @@ from loops.ingest.proxy.bodies import Request
 from loops.models import Task
 from loops.transcripts.readers.parts import mapping, string
 
-_NEAR, _FAR = 12, 1000  # How many turns from its end a request is searched: first a few, which nearly always does.
+# A request's prefixes are looked up from its end: first a few, which is nearly always enough, and then many.
+_NEAR, _FAR = 12, 1000
 _OF_THE_MODEL = "+"  # Marks a reply in `Recording.outline`.
 
 
@@ -21,35 +40,41 @@ class ReplyPending(Exception):
 
 @dataclass
 class Match:
-    task: Task | None = None  # Opened. None if the request starts a task.
+    task: Task | None = None  # Locked, by `recordings.opened`. None if the request starts a task.
     start: int = 0  # How many of the request's turns the task holds.
-    diverged_from: str | None = None
-    is_rewritten: bool = False
+    diverged_from: str | None = None  # For a new task: the one that began as this request does.
+    is_rewritten: bool = False  # The client has trimmed or changed the history.
     inserted: tuple[int, ...] = ()  # Turns before `start` that a rewritten history brings, such as a summary.
     rounds_since: int = 0  # The task's rounds that came after the last one in the request.
 
 
 def by_history(request: Request, *, patient: bool) -> Match:
-    if match := _by_prefixes(request, request.prefixes, "head", patient) or _by_provider_id(request, patient):
+    """Find the recording of a request that names no session."""
+    if match := _by_prefixes(request, request.prefixes, "head", patient):
         return match
-    if not any(turn.round for turn in request.turns):  # It may only open as another did.
+    if match := _by_provider_id(request, patient):
+        return match
+    if not any(turn.round for turn in request.turns):  # With no reply in it, it may merely open as another did.
         return Match()
-    return _but_for_the_time(request, patient) or Match(diverged_from=_sharing_most(request.prefixes[-_FAR:]))
+    if match := _but_for_the_time(request, patient):
+        return match
+    return Match(diverged_from=_sharing_most(request.prefixes[-_FAR:]))
 
 
 def _by_prefixes(request: Request, prefixes: list[str], column: str, patient: bool) -> Match | None:
-    ends = _ends(request, prefixes)
-    newest = list(ends)[::-1]
+    heads = _possible_heads(request, prefixes)
+    newest = list(heads)[::-1]
     for digests in (newest[:_NEAR], newest[_NEAR:_FAR]):
-        if match := _by_head(request, {each: ends[each] for each in digests}, column, patient):
+        if match := _by_head(request, {each: heads[each] for each in digests}, column, patient):
             return match
     return None
 
 
 def _but_for_the_time(request: Request, patient: bool) -> Match | None:
-    """Many agents put the time in their opening. Each request would then start a task, with all the history again.
+    """Match a request whose opening differs from a recording's only in the time that it gives.
 
-    This is tried last, so that two customers who differ only in a time that they gave are still told apart.
+    Many agents put the time in their opening, and each of their requests would otherwise start a task. This is tried
+    last, so that two customers who differ only in a time that they gave are still told apart.
     """
     prefixes = request.timeless_prefixes
     match = _by_prefixes(request, prefixes, "timeless_head", patient) if prefixes else None
@@ -61,8 +86,8 @@ def _but_for_the_time(request: Request, patient: bool) -> Match | None:
 
 
 def in_session(request: Request, task: Task, *, patient: bool) -> Match:
-    """A named session is one task, whatever became of its history."""
-    start = _ends(request, request.prefixes).get(task.recording.head)
+    """Find what is new in a request of a named session. That is one task, whatever became of its history."""
+    start = _possible_heads(request, request.prefixes).get(task.recording.head)
     if patient and task.asking_since and start is not None and _replies_at(request, start):
         raise ReplyPending
     if start is not None:
@@ -71,13 +96,17 @@ def in_session(request: Request, task: Task, *, patient: bool) -> Match:
         if patient and task.asking_since:
             raise ReplyPending
         return Match(task)
-    if (reference := _last_reference(request)) and _round_named(request, reference[0], task.pk):
-        return Match(task, reference[1])
+    if reference := _last_reference(request):
+        item_id, start = reference
+        if _holds_id(request, item_id, task.pk):
+            return Match(task, start)
     return _rewritten(request, task)
 
 
 def outline_of(said: list[str], is_reply: bool) -> str:
-    return _OF_THE_MODEL * is_reply + fingerprints.extended("", said)[:12].ljust(1, "-")
+    """A turn's word in an outline: a short digest of its fingerprints, or a dash if it has none."""
+    short = fingerprints.extended("", said)[:12] or "-"
+    return _OF_THE_MODEL + short if is_reply else short
 
 
 def outline(request: Request) -> list[str]:
@@ -88,27 +117,28 @@ def opening_outline(request: Request) -> list[str]:
     return [outline_of(said, is_reply=False) for said in request.said[: len(request.opening)]]
 
 
-def _ends(request: Request, prefixes: list[str]) -> dict[str, int]:
+def _possible_heads(request: Request, prefixes: list[str]) -> dict[str, int]:
     """Each digest that a recording's head could be, in order, with the number of turns that it covers."""
-    ends = {}
+    heads = {}
     last_reply = max((at for at, turn in enumerate(request.turns) if turn.round), default=None)
     for at, digest in enumerate(prefixes[1:]):
-        if at == last_reply:
-            ends[fingerprints.extended(prefixes[at], fingerprints.of_turn(request.turns[at], with_ids=False))] = at + 1
-        ends[digest] = at + 1
-    return ends or {prefixes[0]: 0}
+        if at == last_reply:  # The client may have made up this reply's call ids: see `fingerprints.of_reply`.
+            heads[fingerprints.extended(prefixes[at], fingerprints.of_turn(request.turns[at], with_ids=False))] = at + 1
+        heads[digest] = at + 1
+    return heads or {prefixes[0]: 0}
 
 
-def _by_head(request: Request, ends: dict[str, int], column: str, patient: bool) -> Match | None:
-    if not ends:
+def _by_head(request: Request, heads: dict[str, int], column: str, patient: bool) -> Match | None:
+    """Match a recording whose `column` is one of `heads`. Several may be, when conversations are alike."""
+    if not heads:
         return None
     with connection.cursor() as cursor:
         cursor.execute(
             f"SELECT {column}, asking_since IS NULL, task_id, is_unanswered FROM ingest_recording "
-            f"JOIN loops_task ON id = task_id WHERE {column} IN ({', '.join(['%s'] * len(ends))})",
-            list(ends),
+            f"JOIN loops_task ON id = task_id WHERE {column} IN ({', '.join(['%s'] * len(heads))})",
+            list(heads),
         )
-        found: list[Any] = sorted(((ends[head], *rest) for head, *rest in cursor.fetchall()), reverse=True)
+        found: list[Any] = sorted(((heads[head], *rest) for head, *rest in cursor.fetchall()), reverse=True)
     for start, is_idle, task_id, is_unanswered in found:  # The longest first, and among equals the newest idle one.
         if not is_idle and not _replies_at(request, start):
             continue  # The same request is under way: these are two conversations.
@@ -122,11 +152,12 @@ def _by_head(request: Request, ends: dict[str, int], column: str, patient: bool)
 
 
 def _replies_at(request: Request, position: int) -> bool:
+    """Whether the request's turn at this position is a reply of the model."""
     return position < len(request.turns) and request.turns[position].round is not None
 
 
 def _by_provider_id(request: Request, patient: bool) -> Match | None:
-    """The provider holds the history, and the request names the reply, or the conversation, that it follows."""
+    """Match a request that names the reply or the conversation which it follows, since the provider holds those."""
     named, start = _last_reference(request) or (request.previous_id or request.conversation_id, 0)
     if not named:
         return None
@@ -142,33 +173,46 @@ def _by_provider_id(request: Request, patient: bool) -> Match | None:
 
 
 def _last_reference(request: Request) -> tuple[str, int] | None:
-    """A client may send the id of a reply's item in its place. The rest of that reply may follow in full."""
+    """The last id that a client sent in place of a reply's item, and the position at which new turns begin.
+
+    The rest of that reply may follow in full, and is not new.
+    """
     for at in reversed(range(len(request.turns))):
         entry = mapping(request.turns[at].messages[0].raw)
         if entry.get("type") == "item_reference":
-            return string(entry.get("id")), at + 1 + _replies_at(request, at + 1)
+            start = at + 2 if _replies_at(request, at + 1) else at + 1
+            return string(entry.get("id")), start
     return None
 
 
-def _round_named(request: Request, provider_id: str, task_id: str) -> bool:
+def _holds_id(request: Request, provider_id: str, task_id: str) -> bool:
     return Landmark.objects.filter(digest=request.landmark_of(provider_id), task_id=task_id).exists()
 
 
 def _sharing_most(prefixes: list[str]) -> str | None:
+    """The id of the task that has the longest beginning in common with these prefixes."""
     shared = Landmark.objects.filter(digest__in=prefixes).order_by("-round_number", "-pk")
     return shared.values_list("task_id", flat=True).first()
 
 
 def _rewritten(request: Request, task: Task) -> Match:
-    """The news begins after the last reply that both histories hold, and whatever they agree on from there."""
+    """Match a history that the client has changed.
+
+    The new turns begin after the last reply that both histories hold, and after whatever they agree on from there.
+    """
     before, now = task.recording.outline.split(), outline(request)
-    places = {mark: at for at, mark in enumerate(before)}
-    shared = (at for at in reversed(range(len(now))) if now[at] in places and now[at].startswith(_OF_THE_MODEL))
-    anchor = next(shared, -1)
-    start, theirs = anchor + 1, places[now[anchor]] + 1 if anchor >= 0 else 0
-    rounds_since = sum(mark.startswith(_OF_THE_MODEL) for mark in before[theirs:])
-    while start < len(now) and theirs < len(before) and now[start] == before[theirs]:
-        start, theirs = start + 1, theirs + 1
+    position_before = {mark: at for at, mark in enumerate(before)}
+    start = start_before = 0
+    for at in reversed(range(len(now))):
+        if now[at] in position_before and now[at].startswith(_OF_THE_MODEL):
+            start, start_before = at + 1, position_before[now[at]] + 1
+            break
+    rounds_since = sum(mark.startswith(_OF_THE_MODEL) for mark in before[start_before:])
+    while start < len(now) and start_before < len(before) and now[start] == before[start_before]:
+        start += 1
+        start_before += 1
     spoken = (at for at in range(start) if request.turns[at].role in ("user", "system"))
-    inserted = tuple(at for at in spoken if now[at] not in places and not request.turns[at].messages[0].results)
+    inserted = tuple(
+        at for at in spoken if now[at] not in position_before and not request.turns[at].messages[0].results
+    )
     return Match(task, start, is_rewritten=True, inserted=inserted, rounds_since=rounds_since)

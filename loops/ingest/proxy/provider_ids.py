@@ -27,15 +27,16 @@ from loops.transcripts.readers.parts import mapping
 _MAY_NAME = re.compile(rb'(?i)previous_response_id|conversation|item_reference|"id"|\\u00')
 _FILE_KEYS = frozenset({"file_id", "file_ids", "container", "container_id"})
 _ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
-_CONVERSATION = "conversation"  # In their digests, or claiming a conversation would claim a response of that id.
+# This goes into a conversation's digest. Otherwise, to use a conversation would be to own a response with the same id.
+_CONVERSATION = "conversation"
 _REMEMBERED = 50_000
 _AT_ONCE = 5000
-# The latest, so that a conversation goes on while the database cannot be written.
+# The latest ids, each with its account, so that a conversation goes on while the database cannot be written.
 _recent: OrderedDict[tuple[str, int], None] = OrderedDict()
 
 
 class _Pairs(list[tuple[str, Any]]):
-    """An object with all its keys: servers differ on which of two equal keys counts, and on their case."""
+    """A JSON object with all its keys, since servers differ on which of two equal keys counts, and on their case."""
 
     def all(self, key: str) -> list[Any]:
         return [value for name, value in self if name.casefold() == key and value is not None]
@@ -54,13 +55,16 @@ class Named:
 
 
 def may_name_a_file(body: bytes, query: str = "") -> bool:
-    """Or a container. Most requests do not, and then need not be decoded for it."""
+    """Whether it may name a file or a container. Most requests do not, and then need not be decoded to look."""
     text = (body + unquote_to_bytes(query)).replace(b"\0", b"").lower()
     return b"file_id" in text or b"container" in text or _ESCAPED_LETTER.search(text) is not None
 
 
 def named_in(body: bytes, query: str, *, is_responses: bool = True) -> Named | None:
-    """None if the body cannot be read, and yet may name something. Only the Responses API keeps conversations."""
+    """The ids that a request names. None if its body cannot be read, and yet may name some.
+
+    Only the Responses API keeps responses and conversations. Any API may name files.
+    """
     has_files = may_name_a_file(body, query)
     if not (is_responses or has_files):
         return Named()
@@ -78,11 +82,18 @@ def named_in(body: bytes, query: str, *, is_responses: bool = True) -> Named | N
     for held in fields.all("conversation"):
         named.conversations |= _digests(held.all("id") if isinstance(held, _Pairs) else [held], _CONVERSATION)
     for given in fields.all("input"):
-        for item in [given] if isinstance(given, _Pairs) else given if isinstance(given, list) else ():
-            if isinstance(item, _Pairs):
-                kinds = item.all("type")
-                is_reference = "item_reference" in kinds or not (kinds or item.all("role") or item.all("call_id"))
-                (named.required if is_reference else named.repeated).update(_digests(item.all("id")))
+        if not isinstance(given, list):
+            continue
+        items = [given] if isinstance(given, _Pairs) else given
+        for item in items:
+            if not isinstance(item, _Pairs):
+                continue
+            kinds = item.all("type")
+            is_reference = "item_reference" in kinds or not (kinds or item.all("role") or item.all("call_id"))
+            if is_reference:
+                named.required |= _digests(item.all("id"))
+            else:
+                named.repeated |= _digests(item.all("id"))
     return named
 
 
@@ -107,23 +118,29 @@ def owners(named: Named, account: Account) -> tuple[bool, bool]:
         each for each in named.required | named.repeated | named.conversations if (each, account.pk) not in _recent
     ]
     own: set[str] = set()
-    known: set[str] = set()
+    of_others: set[str] = set()
     for start in range(0, len(asked), _AT_ONCE):
         rows = ProviderId.objects.filter(digest__in=asked[start : start + _AT_ONCE])
         for digest, account_id in rows.values_list("digest", "account_id"):
-            (own if account_id == account.pk else known).add(digest)
-    return bool(known - own), bool(named.required.intersection(asked) - own)
+            if account_id == account.pk:
+                own.add(digest)
+            else:
+                of_others.add(digest)
+    return bool(of_others - own), bool(named.required.intersection(asked) - own)
 
 
 def claim_conversations(named: Named, account: Account) -> None:
-    """Only a conversation's first request writes, so the rest go on while the database cannot be written."""
+    """Make these conversations the account's own.
+
+    Only a conversation's first request writes, so the rest go on while the database cannot be written.
+    """
     for digest in named.conversations:
         if not ProviderId.objects.filter(digest=digest, account=account).exists():
             _store([digest], account)
 
 
 def remember(body: bytes, account: Account) -> None:
-    """A reply's ids, in this process alone."""
+    """Note a reply's ids in this process's memory, before the client can use them. `store` makes that last."""
     response, _ = streams.read_body(body.decode(errors="replace"), "responses")
     for digest in _digests(ids_in(mapping(response))):
         _recent[digest, account.pk] = None
@@ -142,5 +159,5 @@ def _store(digests: Iterable[str], account: Account) -> None:
 
 
 def _digests(ids: Iterable[Any], *kind: str) -> set[str]:
-    """Quoted, so that no id can spell out the kind of another."""
+    """The ids are quoted in their digests, so that no id can spell out the kind of another."""
     return {digest_of(*kind, repr(each)) for each in ids if each != ""}

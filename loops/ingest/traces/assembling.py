@@ -1,7 +1,14 @@
-"""Waiting spans become tasks.
+"""Waiting spans are assembled into tasks.
 
-A task is a function of the set of its spans, so their order, repetition and batching cannot matter: whenever one
-arrives, the whole conversation is woven again, from its stored `steps`. Only the rounds that then differ are written.
+Spans come late, twice and in any order. So a task is a function of the *set* of its spans: whenever one arrives, its
+whole conversation is assembled again from its stored `steps`, and only the rounds that then differ are written.
+
+A trace belongs to the first conversation that it names, and one that names none is a conversation by itself. Traces and
+conversations are known by digests, which are called *keys* here. A late span can name a conversation, and so join two
+tasks into one. The unit of work is therefore everything that the keys connect.
+
+The work has two halves. `_read` is slow, and holds no lock. `_store` takes the locks, checks that nothing which was
+read has changed, and writes. If something has, the spans go on waiting, and are read again.
 """
 
 import json
@@ -31,7 +38,8 @@ MOST_PARTS = 100_000  # Its messages, calls and results, which may all have to b
 _SECONDS_AT_ONCE = 2
 _TRACES_AT_ONCE = 50
 _REST = 4  # A conversation that took a second to read is left for this many, so that it cannot take the whole worker.
-_resting: dict[str, float] = {}  # Until when, by conversation or trace.
+_SLOW_SECONDS = 0.25  # A conversation that is read more quickly than this needs no rest.
+_resting: dict[str, float] = {}  # Until when each resting conversation or trace is left alone, by its key.
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 
 
@@ -65,18 +73,19 @@ class _TooLarge(Exception):
 
 
 def weave_waiting() -> None:
-    """With nothing to do it costs one read. Any number of workers may run it at once."""
+    """Assemble waiting spans for a while. With none it costs one read. Any number of workers may run it at once."""
     until = time.monotonic() + _SECONDS_AT_ONCE
     while take_batch() and time.monotonic() < until:
         pass
 
 
 def take_batch() -> int:
-    """Returns how many conversations it brought up to date."""
+    """Assemble the conversations whose spans have waited longest. Returns how many it brought up to date."""
     waiting = Spans.objects.filter(is_waiting=True)
     if not waiting.exists():
         return 0
-    with writing():  # If a step of such a trace comes later, it brings these rows in.
+    # A trace with no model, tool or agent in it stops waiting. If such a span comes later, it brings these rows in.
+    with writing():
         has_steps = Exists(Spans.objects.filter(trace=OuterRef("trace"), has_steps=True))
         waiting.filter(~has_steps, has_steps=False).update(is_waiting=False)
     for key in [key for key, until in _resting.items() if until < time.monotonic()]:
@@ -88,14 +97,19 @@ def take_batch() -> int:
         if trace not in done:
             began = time.thread_time()
             keys = _assemble({trace, conversation} - {""})
-            if (seconds := time.thread_time() - began) > 0.25:
+            seconds = time.thread_time() - began
+            if seconds > _SLOW_SECONDS:
                 _resting.update(dict.fromkeys(keys, time.monotonic() + _REST * seconds))
-            done, count = done | keys, count + 1
+            done |= keys
+            count += 1
     return count
 
 
 def lock() -> None:
-    """Weaving and erasure take turns, or spans could be stored just after their erasure. Take it before any task."""
+    """Make assembling and erasure take turns, or spans could be stored just after their erasure.
+
+    Take this lock before that of any task.
+    """
     advisory_lock("traces")
 
 
@@ -105,7 +119,7 @@ def rows_naming(digests: Collection[str]) -> QuerySet[Spans]:
 
 
 def forget(digests: set[str], now: datetime) -> None:
-    """Remove the spans of these conversations and traces, and weave again what shared a trace with them.
+    """Remove the spans of these conversations and traces, and assemble again what shared a trace with them.
 
     Call it in the transaction that erases their tasks, after those have been emptied.
     """
@@ -125,7 +139,7 @@ def forget(digests: set[str], now: datetime) -> None:
 
 
 def _assemble(keys: set[str]) -> set[str]:
-    """Returns the keys of all the traces and conversations that it covered."""
+    """Bring up to date all that these keys connect. Returns the keys of every trace and conversation in that."""
     rows = list(_connected(keys).values_list("pk", "is_waiting", "size"))
     waiting = [pk for pk, is_waiting, _ in rows if is_waiting]
     if not waiting:
@@ -154,7 +168,7 @@ def _rows_of(keys: set[str]) -> QuerySet[Spans]:
 
 
 def _connected(keys: set[str]) -> QuerySet[Spans]:
-    """The rows of these traces and conversations, and of all that those lead to. Widens `keys`."""
+    """The rows of these traces and conversations, and of all that those lead to. It adds what it finds to `keys`."""
     while True:
         rows = _rows_of(keys)
         found = {key for pair in rows.values_list("trace", "conversation") for key in pair if key}
@@ -168,13 +182,18 @@ def _is_too_large(conversation: Conversation) -> bool:
 
 
 def _give_up(waiting: list[int], cause: str) -> None:
+    """Drop the content and the names of spans that cannot be assembled. Their empty rows stay, for the metrics."""
     with writing():
-        nameless = {"trace": "", "conversation": "", "session": "", "reference": ""}
-        Spans.objects.filter(pk__in=waiting).update(fault=cause, is_waiting=False, data=b"", **nameless)
+        Spans.objects.filter(pk__in=waiting).update(
+            fault=cause, is_waiting=False, data=b"", trace="", conversation="", session="", reference=""
+        )
 
 
 def _read(keys: set[str], being_erased: Collection[str] = ()) -> Reading | None:
-    """None if another worker, or an erasure, has left nothing. Widens `keys`."""
+    """Read all that these keys connect into conversations, and add what it finds to `keys`.
+
+    Returns None if another worker, or an erasure, has left nothing.
+    """
     while True:
         rows = list(_connected(keys).order_by("pk"))
         if not rows:
@@ -205,6 +224,7 @@ def _steps_in(row: Spans) -> Iterable[StoredStep]:
 
 
 def _sort_into_conversations(reading: Reading, being_erased: Collection[str]) -> None:
+    """Fill `reading.conversations` with the steps of its rows, less those that were erased."""
     sender = reading.sender
     # Those that were read before come first, so that a span that is sent again does not count as new.
     with_data = sorted((row for row in reading.rows if row.data), key=lambda row: row.task_id is None)
@@ -236,7 +256,10 @@ def _sort_into_conversations(reading: Reading, being_erased: Collection[str]) ->
 
 
 def _rows_to_store(sender: Sender, conversation: Conversation, received_at: dict[str, datetime]) -> list[Spans]:
-    """`received_at` says when each trace last had a span, which is what retention counts from."""
+    """The rows that will replace a conversation's spans: one with its steps, and empty ones by which it is found.
+
+    `received_at` says when each trace last had a span, which is what retention counts from.
+    """
     key = sender.key("conversation", conversation.name)
     names_by_trace: dict[str, set[str]] = defaultdict(set)
     for step in conversation.steps:
@@ -245,15 +268,18 @@ def _rows_to_store(sender: Sender, conversation: Conversation, received_at: dict
     for trace, names in names_by_trace.items():
         for name in sorted(names - {""}) or [""]:
             row = sender.row(sender.key("trace", trace), key, name)
-            row.has_steps, row.received_at = True, received_at.get(row.trace, row.received_at)
+            row.has_steps = True
+            row.received_at = received_at.get(row.trace, row.received_at)
             rows.append(row)
     packed = sender.row(conversation.identity, key, conversation.name)
-    packed.is_packed, packed.has_steps, packed.received_at = True, True, max(row.received_at for row in rows)
+    packed.is_packed = packed.has_steps = True
+    packed.received_at = max(row.received_at for row in rows)
     spans.fill(packed, steps.pack(conversation.steps), len(conversation.steps))
     return [*rows, packed]
 
 
 def _store(keys: set[str], reading: Reading | None) -> None:
+    """Write each conversation to its task, and retire the tasks that are left over. Call it under `lock`."""
     if reading is None:
         return
     identities = [each.identity for each in reading.conversations]
@@ -268,9 +294,10 @@ def _store(keys: set[str], reading: Reading | None) -> None:
     for each in reading.conversations:
         task_id = by_identity.get(each.identity)
         if each.transcript:
-            if task_id is None and (renamed := next((pk for pk in each.earlier_tasks if pk in unused), None)):
-                unused.remove(renamed)
-                task_id = renamed
+            reusable = [pk for pk in each.earlier_tasks if pk in unused]
+            if task_id is None and reusable:  # The conversation has gained a name, and keeps the task that it had.
+                task_id = reusable[0]
+                unused.remove(task_id)
             task_id = _write(reading.sender, each, each.transcript, task_id).pk
         elif task_id:  # An erasure has left it no model and no tool.
             unused.append(task_id)
@@ -294,21 +321,21 @@ def _is_still_true(keys: set[str], reading: Reading) -> bool:
 
 
 def _replace_rows(old: list[Spans], new: list[Spans]) -> None:
-    """A conversation may have hundreds of traces, so those rows that would come out the same are left alone."""
+    """Store `new` in place of `old`. A conversation may have hundreds of traces, so unchanged empty rows stay."""
 
-    def meaning(row: Spans) -> tuple[object, ...]:
+    def fingerprint(row: Spans) -> tuple[object, ...]:
         return row.trace, row.conversation, row.session, row.task_id, row.received_at
 
-    unchanged = {meaning(row) for row in old if not row.data} & {meaning(row) for row in new if not row.data}
-    Spans.objects.filter(pk__in=[row.pk for row in old if row.data or meaning(row) not in unchanged]).delete()
-    Spans.objects.bulk_create(row for row in new if row.data or meaning(row) not in unchanged)
+    unchanged = {fingerprint(row) for row in old if not row.data} & {fingerprint(row) for row in new if not row.data}
+    Spans.objects.filter(pk__in=[row.pk for row in old if row.data or fingerprint(row) not in unchanged]).delete()
+    Spans.objects.bulk_create(row for row in new if row.data or fingerprint(row) not in unchanged)
 
 
 def _write(sender: Sender, conversation: Conversation, transcript: transcripts.Transcript, task_id: str | None) -> Task:
     task = recordings.opened(task_id) if task_id else None
-    if is_new := task is None:
+    is_new = task is None
+    if task is None:
         task = recordings.create(Origin.TRACES, *sender, conversation.name, identity=conversation.identity)
-    assert task is not None
     if task.identity != conversation.identity:  # A late span has named the conversation.
         recordings.unseal(task)
         task.identity = conversation.identity

@@ -29,6 +29,7 @@ def part_of(trace_key: str) -> str:
 
 
 def remember(times: dict[str, datetime]) -> None:
+    """Store when each of these digests was erased."""
     rows = [ErasedName(digest=key, erased_at=moment) for key, moment in times.items()]
     ErasedName.objects.bulk_create(rows, update_conflicts=True, update_fields=["erased_at"], unique_fields=["digest"])
 
@@ -88,7 +89,8 @@ class _Trace:
                 if not self._unnamed_tools_around(step):
                     outside_tools.append(step)
         self._last_named: dict[StoredStep, str] = {}
-        name, naming = outside_tools[0].conversation if outside_tools else "", set(outside_tools)
+        name = outside_tools[0].conversation if outside_tools else ""
+        naming = set(outside_tools)
         for step in steps:
             if step in naming:
                 name = step.conversation
@@ -119,21 +121,22 @@ class _Trace:
         return names <= self._known_names or not self._ancestry(step)[-1].parent
 
     def with_bare_parents(self, kept: list[StoredStep]) -> list[StoredStep]:
-        """A dropped span stays, with no content, around a kept one. It may be all that names the conversation."""
+        """These steps, with each dropped step around them emptied of content. It may be all that names their owner."""
         around = {each for step in kept for each in self._ancestry(step)}.difference(kept)
         return sorted([*kept, *map(_bare, around)], key=StoredStep.order)
 
     def _ancestry(self, step: StoredStep) -> list[StoredStep]:
         """The step itself, its parent, and so on."""
-        line = [step]
-        while line[-1].parent in self._by_id and len(line) < _DEEPEST:
-            line.append(self._by_id[line[-1].parent])
-        return line
+        ancestry = [step]
+        while ancestry[-1].parent in self._by_id and len(ancestry) < _DEEPEST:
+            ancestry.append(self._by_id[ancestry[-1].parent])
+        return ancestry
 
     def _names(self, step: StoredStep) -> set[str]:
         return {each.conversation for each in self._ancestry(step)} - {""}
 
     def _unnamed_tools_around(self, step: StoredStep) -> list[StoredStep]:
+        """The tools' runs that hold this step, outside every step that names a conversation."""
         tools = []
         for each in reversed(self._ancestry(step)):
             if each.conversation:

@@ -30,7 +30,7 @@ _TOO_DENSE = "The batch holds too many empty or tiny values for its size. Send s
 
 
 class Malformed(ValueError):
-    """The message says why, and quotes nothing."""
+    """The body cannot be read. The message says why, and quotes nothing of it."""
 
 
 class TooMuch(ValueError):
@@ -39,6 +39,8 @@ class TooMuch(ValueError):
 
 @dataclass(slots=True)
 class Received:
+    """One span of a batch. `plain` is the span as it is stored."""
+
     service: str
     trace: str
     is_step: bool  # Of a model, a tool or an agent.
@@ -60,6 +62,7 @@ def read(body: bytes, is_json: bool) -> tuple[list[Received], int]:
 
 
 def acknowledgement(rejected: int, is_json: bool) -> bytes:
+    """The body of the answer to a batch that was taken."""
     response = ExportTraceServiceResponse()
     if rejected:
         response.partial_success.rejected_spans = rejected
@@ -68,7 +71,7 @@ def acknowledgement(rejected: int, is_json: bool) -> bytes:
 
 
 def refusal(code: int, message: str, is_json: bool) -> bytes:
-    """`code` is gRPC's."""
+    """The body of the answer to a batch that was refused. `code` is one of gRPC's status codes."""
     return _encoded(Status(code=code, message=message), is_json)
 
 
@@ -77,12 +80,17 @@ def _encoded(message: Any, is_json: bool) -> bytes:
 
 
 def _received(span: spans.Span) -> Received:
-    """Of a span with no model or tool in it, only its place in the tree is kept: that tells whose a step is."""
+    """Keep what is needed of a span, less its credentials.
+
+    Of a span with no model or tool in it, that is only its place in the tree, which tells whose a step is.
+    """
     kind, conversation = traces.outline_of(span)
-    plain: Json = {"traceId": span.trace, "spanId": span.id, "parentSpanId": span.parent}
-    plain |= {
-        "start_time": span.started_at and span.started_at.isoformat(),
-        "end_time": span.at and span.at.isoformat(),
+    plain: Json = {
+        "traceId": span.trace,
+        "spanId": span.id,
+        "parentSpanId": span.parent,
+        "start_time": span.started_at.isoformat() if span.started_at else None,
+        "end_time": span.at.isoformat() if span.at else None,
     }
     if kind == "other":
         plain["attributes"] = {"session.id": conversation} if conversation else {}
@@ -123,7 +131,7 @@ def _objects(holder: Json, *names: str) -> list[Json]:
 
 
 def _from_protobuf(body: bytes) -> Iterator[Json]:
-    """By hand, since `MessageToDict` takes several times as long, and its attributes would need turning again."""
+    """Turn each span into plain values by hand. `MessageToDict` is slower, and leaves attributes as lists of pairs."""
     if sizes.is_too_dense_protobuf(body):
         raise TooMuch(_TOO_DENSE)
     try:
@@ -185,4 +193,5 @@ class _ProtobufReader:
 
 
 def _finite(number: float) -> float | str:
+    """JSON has no NaN or infinity, so those are kept as text."""
     return number if math.isfinite(number) else str(number)

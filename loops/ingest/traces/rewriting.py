@@ -1,4 +1,8 @@
-"""Bring a recording's rows into line with its transcript, from the first round that differs."""
+"""Bring a traced task's rows into line with its transcript, from the first round that differs.
+
+The whole transcript is laid out as unsaved rows, and each round's rows are digested. `Recording.outline` holds the
+digests from last time. The rounds on which the two agree are kept, and all that follows is deleted and written anew.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,7 +22,7 @@ from loops.models import Attempt, Message, Round, Task
 from loops.replay.sendable import main_conversation, spoken
 from loops.transcripts import Turn
 
-# The column that says which round a row belongs to. A message belongs to the round that it leads up to.
+# The column that says which round a row belongs to, and what to add to it: a message belongs to the round that follows.
 _NUMBERED: dict[type[Model], tuple[str, int]] = {
     Round: ("number", 0),
     Attempt: ("round_number", 0),
@@ -28,15 +32,24 @@ _OUT_OF_THE_WAY = 10**9  # No task has so many turns.
 
 
 def rewrite(task: Task, transcript: transcripts.Transcript, findings: list[transcripts.Finding], is_new: bool) -> None:
-    """The task is opened."""
+    """Make the task hold this transcript. The task must come from `recordings.opened` or `recordings.create`."""
     recordings.unseal(task)
     task.requests = task.attempts = task.calls = task.tokens = 0
     request = transcript.request
     appender = recordings.RecordingAppender(task, request)
     tools = jsontext.dumps(request.tools) if request.tools else ""
-    facts = {"format": transcript.format, "model": request.model, "notes": appender.notes_of(transcript)}
-    facts["checked"] = transcripts.what_was_checked(transcript)
-    appender.add(Import, len(tools), source="", tools=tools, envelope="{}", has_times=True, **facts)
+    appender.add(
+        Import,
+        len(tools),
+        source="",
+        tools=tools,
+        envelope="{}",
+        has_times=True,
+        format=transcript.format,
+        model=request.model,
+        notes=appender.notes_of(transcript),
+        checked=transcripts.what_was_checked(transcript),
+    )
     for turn in transcript.turns():
         appender.add_turn(turn)
     if transcript.refusal:
@@ -49,12 +62,11 @@ def rewrite(task: Task, transcript: transcripts.Transcript, findings: list[trans
         appender.add_finding(finding, entries)
     by_round = _by_round(appender.parts[0].rows)
     outline = [_digest(by_round[number]) for number in range(1, task.requests + 2)]
-    pairs = zip(outline, task.recording.outline.split(), strict=False)
-    kept = next((at for at, (new, old) in enumerate(pairs) if new != old), None)
-    kept = min(len(outline), len(task.recording.outline.split())) if kept is None else kept
-    # A case would go with its message, so those messages stay until their successors are stored.
-    asked = [] if is_new else list(task.messages.filter(after_round__gte=kept, pk__in=task.cases.values("message")))
+    kept = _count_alike(outline, task.recording.outline.split())
+    asked: list[Message] = []
     if not is_new:
+        # An eval's case would be deleted with its message, so such messages stay until their successors are stored.
+        asked = list(task.messages.filter(after_round__gte=kept, pk__in=task.cases.values("message")))
         _delete_after(task, kept, asked)
     Rows.save([Rows(task, [row for number, rows in by_round.items() if not 0 < number <= kept for row in rows])])
     _hand_on_cases(asked, task)
@@ -66,8 +78,12 @@ def rewrite(task: Task, transcript: transcripts.Transcript, findings: list[trans
 
 
 def retire(task_id: str, merged_into: str | None) -> None:
-    """A late span has shown its traces to be part of another task. It stays, empty, only if something refers to it."""
-    if (task := recordings.opened(task_id)) is None:
+    """Remove a task whose traces have turned out to be part of another, or were erased.
+
+    If the audit log, a fork or an eval's case refers to it, it stays as an empty task.
+    """
+    task = recordings.opened(task_id)
+    if task is None:
         return
     if merged_into:
         asked = task.messages.filter(pk__in=task.cases.values("message"))
@@ -79,17 +95,28 @@ def retire(task_id: str, merged_into: str | None) -> None:
     recordings.unseal(task)
     _delete_after(task, 0)
     task.requests = task.attempts = task.calls = task.tokens = 0
-    task.title, task.recording.outline, task.recording.merged_into_id = "Merged recording", "", merged_into
+    task.title = "Merged recording"
+    task.recording.outline = ""
+    task.recording.merged_into_id = merged_into
     task.sensitive = ""  # A mask holds the values that it hides.
     # Erasure by reference must still find its forks.
     task.reference = Task.objects.filter(pk=merged_into).values_list("reference", flat=True).first() or task.reference
-    task.identity, task.recording.session = None, ""
+    task.identity = None
+    task.recording.session = ""
     task.save(update_fields=["identity", "reference"])
     recordings.save(task)
 
 
+def _count_alike(new: list[str], old: list[str]) -> int:
+    """How many digests at the start of two outlines are the same."""
+    count = 0
+    while count < min(len(new), len(old)) and new[count] == old[count]:
+        count += 1
+    return count
+
+
 def _by_round(rows: list[Row]) -> dict[int, list[Row]]:
-    """Under 0 are those about the whole task."""
+    """Sort rows by the round that they belong to, or that a row they point to does. Under 0 are all the others."""
     numbers: dict[Row, int] = {}
     by_round = defaultdict(list)
     for row in rows:
@@ -103,6 +130,7 @@ def _by_round(rows: list[Row]) -> dict[int, list[Row]]:
 
 
 def _digest(rows: list[Row]) -> str:
+    """A digest of one round's rows. A row that another points to has no key yet, so it counts by its position."""
     places = {row: at for at, row in enumerate(rows)}
     values = (places[value] if isinstance(value, Row) else value for row in rows for value in row.values.values())
     return fingerprints.digest_of(*values)[:16]
@@ -134,11 +162,12 @@ def _hand_on_cases(replaced: list[Message], task: Task) -> None:
 
 
 def _distance(old: Message, new: Message) -> tuple[bool, int]:
-    """The same words may be said twice. A span's own time tells them apart, and failing that their place does."""
+    """How unlikely it is that two messages with the same words are one. Their times tell, or else their rounds."""
     return new.created_at != old.created_at, abs(new.after_round - old.after_round)
 
 
 def _delete_after(task: Task, kept: int, spared: Sequence[Message] = ()) -> None:
+    """Delete all but the first `kept` rounds and the `spared` messages, and what concerns the whole task."""
     for model, (column, ahead) in _NUMBERED.items():
         later = model._default_manager.filter(task=task, **{f"{column}__gt": kept - ahead})
         later.exclude(pk__in=[each.pk for each in spared if model is Message]).delete()

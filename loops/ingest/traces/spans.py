@@ -1,4 +1,4 @@
-"""Spans wait in a table from before they are acknowledged. `loops.ingest.traces.assembling` turns them into tasks."""
+"""The table in which spans wait. They are stored before they are acknowledged, and `assembling` takes them up."""
 
 import json
 import sys
@@ -24,7 +24,7 @@ else:
     from backports import zstd
 
 # Each request to a model repeats the conversation so far. With a window that reaches back to the request before, a
-# message takes its room only once. zlib's reaches 32 kB.
+# message takes its room only once. That is why this is zstd: zlib's window reaches only 32 kB.
 _COMPRESSION: dict[int, int] = {
     zstd.CompressionParameter.window_log: 25,
     zstd.CompressionParameter.enable_long_distance_matching: 1,
@@ -41,6 +41,7 @@ class Sender(NamedTuple):
     team: str
 
     def key(self, kind: str, name: str) -> str:
+        """The digest by which this sender's "trace" or "conversation" is known. It is empty for an empty name."""
         return digest([Origin.TRACES.value, *self, kind, name]) if name else ""
 
     def session(self, name: str) -> str:
@@ -48,7 +49,10 @@ class Sender(NamedTuple):
         return session_identity(Origin.GATE, Account(pk=self.account_id), self.agent, name) if name else ""
 
     def keys_of(self, name: str) -> tuple[str, str, str]:
-        """A conversation is erased through its traced task, through another of its tasks, or by its name alone."""
+        """The three digests under which a conversation of this name can be erased.
+
+        They are those of its traced task, of its gate session, and of its name as a reference.
+        """
         return self.key("conversation", name), self.session(name), reference_key(name)
 
     def row(self, trace: str, conversation: str, name: str) -> Spans:
@@ -71,13 +75,13 @@ class Sender(NamedTuple):
 
 
 def reference_key(name: str) -> str:
-    """The same for every sender, since an erasure by reference covers them all."""
+    """The digest of a name as a reference. It is the same for every sender, since such an erasure covers them all."""
     reference = name[:LONGEST_NAME].strip()
     return digest(["reference", reference]) if reference else ""
 
 
 def rows_for(sender: Sender, received: Iterable[Received]) -> list[Spans]:
-    """Unsaved: one for each trace, and one with no data for each further conversation that it names."""
+    """Unsaved rows for a batch: one for each trace, and an empty one for each further conversation that it names."""
     by_trace: dict[str, list[Received]] = defaultdict(list)
     for each in sorted(received, key=_order):
         by_trace[each.trace].append(each)
@@ -88,7 +92,8 @@ def rows_for(sender: Sender, received: Iterable[Received]) -> list[Spans]:
         trace_key, conversation_key = sender.key("trace", trace), sender.key("conversation", first)
         row = sender.row(trace_key, conversation_key, first)
         fill(row, json.dumps([each.plain for each in members], separators=(",", ":")), len(members))
-        row.has_steps, row.is_waiting = any(each.is_step for each in members), True
+        row.has_steps = any(each.is_step for each in members)
+        row.is_waiting = True
         rows += [row, *(sender.row(trace_key, conversation_key, name) for name in further)]
     return rows
 
@@ -100,7 +105,9 @@ def _order(span: Received) -> tuple[str, ...]:
 def fill(row: Spans, text: str, count: int) -> None:
     """Give the row this JSON, of so many spans."""
     encoded = text.encode()
-    row.data, row.size, row.count = zstd.compress(encoded, options=_COMPRESSION), len(encoded), count
+    row.data = zstd.compress(encoded, options=_COMPRESSION)
+    row.size = len(encoded)
+    row.count = count
 
 
 def text_in(row: Spans) -> str:
@@ -110,7 +117,9 @@ def text_in(row: Spans) -> str:
 def backlog(account_id: int | None = None) -> tuple[int, int]:
     """How many spans wait, and their bytes."""
     waiting = Spans.objects.filter(is_waiting=True)
-    sums = (waiting.filter(account_id=account_id) if account_id else waiting).aggregate(Sum("count"), Sum("size"))
+    if account_id:
+        waiting = waiting.filter(account_id=account_id)
+    sums = waiting.aggregate(Sum("count"), Sum("size"))
     return sums["count__sum"] or 0, sums["size__sum"] or 0
 
 
@@ -125,7 +134,7 @@ def dropped_since(moment: datetime) -> list[tuple[str, int]]:
 
 
 def drop_strays() -> None:
-    """Traces in which no model or tool has turned up. There may be very many, so each transaction takes only some."""
+    """Delete old traces in which no model or tool has turned up. There may be very many, so it takes some at a time."""
     strays = Spans.objects.filter(task=None, is_waiting=False, received_at__lt=timezone.now() - _STRAYS_LAST)
     while ids := list(strays.values_list("pk", flat=True)[:_STRAYS_AT_ONCE]):
         with writing(durable=False):

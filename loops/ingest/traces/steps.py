@@ -38,7 +38,7 @@ class Repeat(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class StoredStep(Step):
-    """Its `raw` is the size and the digest of its span, by which the fuller of two with one id is chosen."""
+    """A step whose `raw` is only the size and the digest of its span. Those choose between two spans with one id."""
 
     repeats: dict[str, Repeat] = field(default_factory=dict)  # By the name of the list.
     has_just_arrived: bool = False
@@ -52,7 +52,7 @@ def read(span: dict[str, Any], *, has_just_arrived: bool) -> StoredStep:
 
 
 def each_once(steps: Iterable[StoredStep]) -> list[StoredStep]:
-    """In order of time. A span that is sent again replaces the first only if it holds more."""
+    """These steps in order of time, each once. A span that is sent again replaces the first only if it holds more."""
     by_id: dict[tuple[str, str], StoredStep] = {}
     for step in steps:
         other = by_id.setdefault((step.trace, step.id), step)
@@ -62,15 +62,15 @@ def each_once(steps: Iterable[StoredStep]) -> list[StoredStep]:
 
 
 def pack(steps: Iterable[StoredStep]) -> str:
-    """JSON for `unpack`. Call it before the steps are woven, which changes them."""
+    """The steps as JSON, for `unpack`. Call it before the steps are assembled, which changes them."""
     records: list[dict[str, Any]] = []
     positions: dict[StoredStep, int] = {}
     sources: dict[str, deque[StoredStep]] = {name: deque(maxlen=_SOURCES_TRIED) for name in _REPEATED}
     for step in steps:
         record = {name: getattr(step, name) for name in _FIELDS}
-        record["usage"] = step.usage and asdict(step.usage)
+        record["usage"] = asdict(step.usage) if step.usage else None
         for name in _TIMES:
-            record[name] = record[name] and record[name].isoformat()
+            record[name] = record[name].isoformat() if record[name] else None
         for name in _REPEATED:
             if not record[name]:
                 continue
@@ -87,13 +87,13 @@ def pack(steps: Iterable[StoredStep]) -> str:
 
 
 def unpack(text: str) -> list[StoredStep]:
-    """Steps that repeat an entry share one object for it."""
+    """The steps that `pack` wrote. Steps that repeat an entry share one object for it."""
     steps: list[StoredStep] = []
     for record in source.decode(text):
         step = StoredStep(**{name: value for name, value in record.items() if name in _FIELDS})
-        step.usage = record["usage"] and Usage(**record["usage"])
+        step.usage = Usage(**record["usage"]) if record["usage"] else None
         for name in _TIMES:
-            setattr(step, name, record[name] and datetime.fromisoformat(record[name]))
+            setattr(step, name, datetime.fromisoformat(record[name]) if record[name] else None)
         for name in _REPEATED:
             if f"repeated_{name}" in record:
                 position, source_start, start, length = record[f"repeated_{name}"]
@@ -104,7 +104,7 @@ def unpack(text: str) -> list[StoredStep]:
 
 
 def _find_repeat(entries: list[Any], name: str, sources: Iterable[StoredStep]) -> Repeat | None:
-    """The first run that covers most of the entries, or else the longest."""
+    """Find a run of these entries in an earlier step: the first that covers most of them, or else the longest."""
     longest = None
     for step in sources:
         earlier = getattr(step, name)

@@ -24,7 +24,7 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def build(task_ids: Collection[str]) -> dict[str, Document]:
-    """Unsaved documents. What was approved and written comes first, as the end of a vast task is left out."""
+    """An unsaved document for each task. Previews and messages come first, since the end of a vast task is left out."""
     texts: dict[str, list[tuple[str, str]]] = defaultdict(list)
     previews: dict[str, list[tuple[str, str]]] = defaultdict(list)
     revisions = Revision.objects.filter(operation__task_id__in=task_ids).order_by("pk")
@@ -43,7 +43,7 @@ def build(task_ids: Collection[str]) -> dict[str, Document]:
     for task_id, number, tool, call_id, arguments, result in calls.values_list(*columns):
         texts[task_id].append((f"Round {number}, call", f"{tool} {call_id or ''}"))
         texts[task_id] += [(f"Round {number}, arguments", arguments or ""), (f"Round {number}, result", result or "")]
-    # Last, because a worker may have widened a mask along with what was just read.
+    # The tasks are read last, because a worker may have widened a mask along with what was just read.
     tasks = list(Task.objects.filter(pk__in=task_ids))
     hiding = masks.build(tasks)
     documents = {}
@@ -68,7 +68,7 @@ def _document(task_id: str, mask: Mask, texts: Iterable[tuple[str, str]]) -> Doc
 
 
 def readable(text: str, mask: Mask) -> str:
-    """One line, with JSON's escapes spelled out. That can spell out a sensitive value, so it is masked again."""
+    """The text as one masked line, with JSON's escapes decoded. Decoding can reveal a secret, so it masks again."""
     shown = line = mask.shown(text)
     if line.startswith(("{", "[", '"')):
         line = _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), line)

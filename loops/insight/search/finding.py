@@ -1,8 +1,13 @@
-"""Find tasks by their words."""
+"""Answer a query with a page of tasks and their snippets.
+
+The index knows neither the order of words nor what has been masked since a task was indexed. So it only gives
+candidates, and each is confirmed against its stored passages.
+"""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from django.db.models import Exists, OuterRef, QuerySet
 
@@ -17,7 +22,7 @@ PAGE_SIZE = 20
 MOST_CANDIDATES = 1000  # Tasks with a phrase's words that are read for one page.
 _NEWEST = 2000
 _SNIPPETS = 3
-_BEFORE, _AFTER = 60, 140
+_BEFORE, _AFTER = 60, 140  # The characters of a snippet, on each side of the match's start.
 _MATCHES_LOOKED_AT = 2000
 
 
@@ -55,7 +60,7 @@ def search(tasks: QuerySet[Task], query: Query, before: int | None = None) -> tu
 
 
 def task_ids(query: Query, most: int) -> list[str] | None:
-    """Of every task that the query finds. None if more than `most` have its words."""
+    """The id of every task that the query finds. None if more than `most` have its words."""
     ids = []
     for looked_at, document in enumerate(_candidates(Task.objects.all(), query, None, most + 1)):
         if looked_at == most:
@@ -66,8 +71,13 @@ def task_ids(query: Query, most: int) -> list[str] | None:
 
 
 def _candidates(tasks: QuerySet[Task], query: Query, before: int | None, at_once: int) -> Iterator[Document]:
-    """A common word fills a page from the newest documents, and a rare one has few among the rest."""
-    lookup, high = Lookup(query), 2**62 if before is None else before
+    """The documents that the index gives for the query, newest first.
+
+    It looks in ever older stretches of keys. A common word then fills its page from the first stretch, and a rare one
+    has few entries in the rest.
+    """
+    lookup = Lookup(query)
+    high = 2**62 if before is None else before
     keys = Document.objects.order_by("-pk").values_list("pk", flat=True)
     newest = list(keys.filter(pk__lt=high)[: _NEWEST + 1])
     keys = keys.filter(Exists(tasks.filter(pk=OuterRef("task_id"))))
@@ -81,7 +91,9 @@ def _candidates(tasks: QuerySet[Task], query: Query, before: int | None, at_once
                 yield from documents.filter(pk__in=found[start : start + PAGE_SIZE + 1])
             if len(found) < wanted:
                 break
-            high, wanted = found[-1], MOST_CANDIDATES  # Some were passed over, as happens with a phrase.
+            # The caller has passed some over, as happens with a phrase, so many more are fetched.
+            high = found[-1]
+            wanted = MOST_CANDIDATES
         high = low
 
 
@@ -95,7 +107,7 @@ def _ever_further_back(newest: list[int]) -> Iterator[int]:
 
 
 def _confirmed(document: Document, query: Query) -> str | None:
-    """Its passages, unless the index was wrong about it."""
+    """The document's passages if they really match the query, or else None."""
     mask, passages = masks.mask_of(document.task), document.passages or ""
     if document.mask_digest == digest_of(mask):
         return passages if query.phrases_are_in(passages) else None
@@ -104,9 +116,11 @@ def _confirmed(document: Document, query: Query) -> str | None:
 
 
 def _snippets(passages: str, query: Query) -> list[Snippet]:
-    """The first place for each word that was found, and then further places."""
-    folded, firsts, others = fold(passages), dict[str, int](), []
-    for found, _ in zip(query.pattern.finditer(folded), range(_MATCHES_LOOKED_AT), strict=False):
+    """A few snippets: of the first place at which each word was found, and then of further places."""
+    folded = fold(passages)
+    firsts: dict[str, int] = {}
+    others = []
+    for found in islice(query.pattern.finditer(folded), _MATCHES_LOOKED_AT):
         if folded.rfind("\t", 0, found.start()) > folded.rfind("\n", 0, found.start()):  # It is not in a label.
             firsts.setdefault(found[0], found.start())
             others.append(found.start())
@@ -118,11 +132,14 @@ def _snippets(passages: str, query: Query) -> list[Snippet]:
 
 
 def _snippet(passages: str, folded: str, at: int, query: Query) -> tuple[range, Snippet]:
+    """The snippet around position `at`, within its line, and the range of the passages that it shows."""
     line = passages.rfind("\n", 0, at) + 1
     first = passages.index("\t", line) + 1
-    start, reach = max(first, at - _BEFORE), passages[at : at + _AFTER + 1].partition("\n")[0]
+    start = max(first, at - _BEFORE)
+    reach = passages[at : at + _AFTER + 1].partition("\n")[0]
     end = at + min(len(reach), _AFTER)
-    pieces, done = [("…", False)] if start > first else [], start
+    pieces = [("…", False)] if start > first else []
+    done = start
     for found in query.pattern.finditer(folded, start, end):
         pieces += [(passages[done : found.start()], False), (passages[found.start() : found.end()], True)]
         done = found.end()

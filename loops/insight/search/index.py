@@ -13,12 +13,18 @@ _LAST_CHARACTER = "\U0010ffff"
 
 
 class Lookup:
+    """A query in the syntax of the database's index: FTS5's on SQLite, and a tsquery on PostgreSQL."""
+
     def __init__(self, query: Query) -> None:
         self._on_sqlite = connection.vendor == "sqlite"
-        both, either, quoted = (" AND ", " OR ", '"{}"') if self._on_sqlite else (" & ", " | ", "'{}'")
+        if self._on_sqlite:
+            both, either, quoted = " AND ", " OR ", '"{}"'
+        else:
+            both, either, quoted = " & ", " | ", "'{}'"
 
         def any_of(spellings: Iterable[Iterable[str]]) -> str:
-            return f"({either.join(f'({both.join(map(quoted.format, terms))})' for terms in spellings)})"
+            choices = [f"({both.join(map(quoted.format, terms))})" for terms in spellings]
+            return f"({either.join(choices)})"
 
         parts = list(map(any_of, query.exact))
         for prefix in query.prefixes:
@@ -38,8 +44,11 @@ class Lookup:
 
 
 def _completions(prefix: str) -> list[str]:
-    """The indexed words that start with it, or none if they are many. FTS5 would read every document's entry for a
-    prefix, but for whole words it reads only those in the range that is asked for."""
+    """The indexed words that start with the prefix, or none if they are many.
+
+    They are worth finding because FTS5 reads every document's entry for a prefix, but for whole words only those in the
+    range that is asked for.
+    """
     words: list[str] = []
     after = prefix
     with connection.cursor() as cursor:
@@ -48,6 +57,9 @@ def _completions(prefix: str) -> list[str]:
             if not (row and row[0].startswith(prefix)):
                 return words
             word, paired, _ = row[0].partition(JOINER)
-            words += [] if paired else [word]  # A pair's first word is a term too.
-            after = word + (JOINER + _LAST_CHARACTER if paired else "!")
+            if paired:  # Its first word is a term by itself too, so all the pairs that start with it are skipped.
+                after = word + JOINER + _LAST_CHARACTER
+            else:
+                words.append(word)
+                after = word + "!"  # This sorts just after the word.
     return []

@@ -32,8 +32,11 @@ class Named:
 
 
 def named_by(text: str) -> Named:
-    """Search finds a code however its hyphens fall, so `TK2-1` also finds `TK-21`. Such finds are left out when
-    something has exactly this reference, and are marked when nothing has."""
+    """The tasks and operations that this text names. Raises `TooMany`.
+
+    Search finds a code however its hyphens fall, so `TK2-1` also finds `TK-21`. Such finds are left out when something
+    has exactly this reference, and are marked when nothing has.
+    """
     if ID.fullmatch(text.lower()):
         return Named([text.lower()])
     referred = Task.objects.filter(reads_as("reference", text)).values_list("pk", flat=True)[: MOST_TASKS + 1]
@@ -42,7 +45,8 @@ def named_by(text: str) -> Named:
     found = finding.task_ids(query, MOST_TASKS) if query else []
     if len(exact) > MOST_TASKS or (found is None and not exact):
         raise TooMany
-    others = set(found or ()) - set(exact)  # None is for such as the reference 10, which is an amount in many tasks.
+    # `found` is None for a reference such as 10, which is an amount in too many tasks. Only the exact ones count then.
+    others = set(found or ()) - set(exact)
     loose = others - _spelling_it_so(text, others) if _is_code(text) else set()
     if not exact:
         return Named(sorted(others), dict.fromkeys(loose, "Spelled otherwise"))
@@ -52,7 +56,7 @@ def named_by(text: str) -> Named:
 
 
 def _known_to_the_service_as(reference: str) -> list[str]:
-    """A sensitive reference finds nothing, or an auditor could test guesses at it."""
+    """The operations to which the service gave this reference. A masked one is left out, or guesses could be tested."""
     indexed = Operation.objects.exclude(service_reference="").alias(start=REFERENCE_START)
     # The whole value is compared here, because SQLite would not use the index beside a condition on the column itself.
     alike = indexed.filter(start=reference[:REFERENCE_INDEXED]).values_list("pk", "service_reference")
@@ -66,6 +70,7 @@ def _is_code(text: str) -> bool:
 
 
 def _spelling_it_so(code: str, task_ids: set[str]) -> set[str]:
+    """Those of the tasks that hold the code exactly as it was typed."""
     bare = re.sub(r"^[\W_]+|[\W_]+$", "", fold(code))  # Quotation marks and a leading # are no part of it.
     whole_word = re.compile(rf"(?<![a-z0-9]){re.escape(bare)}(?![a-z0-9])")
     documents = Document.objects.filter(task_id__in=task_ids).values_list("task_id", "passages")

@@ -12,7 +12,9 @@ from itertools import pairwise
 _LONGEST_WORD = 64
 _SHORTEST_PREFIX = 4
 JOINER = "·"
+# The scripts in which each character counts as a word: Thai, Lao, Japanese, Chinese and Korean.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af"
+# A chain is a word, or several that marks join without a space, as in an address or a code.
 _CHAIN = re.compile(r"[^\W_]+(?:[-_./@:+][^\W_]+)*")
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[^\W_]")
 _CODE = re.compile(r"(?=.*[a-z])(?=.*[0-9])[a-z0-9_/-]+")
@@ -22,6 +24,8 @@ Spellings = tuple[tuple[str, ...], ...]  # A document must hold all the terms of
 
 
 class _Folding(dict[int, str]):
+    """A table for `str.translate` that works out each character's folded form when it first meets it."""
+
     def __missing__(self, code: int) -> str:
         bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", chr(code)))
         spellings = (unicodedata.normalize("NFC", bare).casefold(), chr(code).lower(), chr(code))
@@ -33,12 +37,12 @@ _FOLDING = _Folding()
 
 
 def fold(text: str) -> str:
-    """Without case, width or accents. Every character keeps its position."""
+    """The text without case, width or accents. Every character keeps its position."""
     return text.lower() if text.isascii() else text.translate(_FOLDING)
 
 
 def terms_of(text: str) -> list[str]:
-    """Each term once, in order."""
+    """The text's terms, each once, in order."""
     found: dict[str, None] = {}
     for chain in dict.fromkeys(_chains(text)):
         if chain.isascii() and chain.isalnum():
@@ -60,9 +64,10 @@ class Query:
 
     @classmethod
     def parse(cls, text: str) -> "Query | None":
-        """None if the text has no word."""
+        """Read what a person typed. None if it has no word."""
         quoted = [chains for phrase in _QUOTED.findall(text) if (chains := _chains(phrase))]
-        whole, loose = {chain for chains in quoted for chain in chains}, set(_chains(_QUOTED.sub(" ", text)))
+        whole = {chain for chains in quoted for chain in chains}
+        loose = set(_chains(_QUOTED.sub(" ", text)))
         prefixes = sorted(chain for chain in loose if _is_prefix(chain))
         exact = sorted(whole | loose.difference(prefixes))
         phrases = [r"(?:[^\w\t\n]|_)*".join(map(_pattern, chains)) for chains in quoted if len(chains) > 1]
@@ -97,6 +102,7 @@ def _bare_code(chain: str) -> str:
 
 
 def _spellings(chain: str) -> Spellings:
+    """The ways in which a document may hold this chain: as typed, and for a code also joined or cut at its digits."""
     cuts = [_words(chain)]
     if bare := _bare_code(chain):
         cuts += [[bare], re.findall("[a-z]+|[0-9]+", chain)]
@@ -104,8 +110,14 @@ def _spellings(chain: str) -> Spellings:
 
 
 def _pattern(chain: str, is_prefix: bool = False) -> str:
+    """A regular expression that finds the chain in folded text, however its marks fall."""
     before = "(?<![a-z0-9])" if chain[0].isascii() else ""
-    after = "[a-z]*" if is_prefix else "(?![a-z0-9])" if chain[-1].isascii() else ""
+    if is_prefix:
+        after = "[a-z]*"
+    elif chain[-1].isascii():
+        after = "(?![a-z0-9])"
+    else:
+        after = ""
     return before + r"[\W_]?".join(map(re.escape, _bare_code(chain) or _WORD.findall(chain))) + after
 
 

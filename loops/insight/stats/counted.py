@@ -26,7 +26,7 @@ DECISION = Case(
 
 @dataclass(frozen=True)
 class Scope:
-    """A task counts on the day on which it started (UTC), with all its calls, writes and tokens."""
+    """The tasks that a reader asks about. Each counts, with all that it did, on the day that it began (UTC)."""
 
     account: Account
     since: date
@@ -43,6 +43,7 @@ class Scope:
         return Operation.objects.filter(self.of_task("task__")).annotate(decision=DECISION)
 
     def of_task(self, way: str = "") -> Q:
+        """The condition that a task is in the scope. `way` leads from the queried model to its task."""
         wanted: dict[str, object] = {"created_at__gte": datetime.combine(self.since, time.min, UTC)}
         if self.until:
             wanted["created_at__lte"] = datetime.combine(self.until, time.max, UTC)

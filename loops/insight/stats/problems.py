@@ -45,7 +45,7 @@ def looping_calls(calls: QuerySet[Proposal]) -> QuerySet[Proposal]:
 
 
 def version_of(instructions: str, is_recorded: bool) -> str:
-    """Another program often writes the date or an id into its instructions, so its numbers do not count."""
+    """A short digest of some instructions. In a recording's, numbers do not count: many programs put the date there."""
     if not instructions:
         return UNKNOWN_VERSION
     return digest(_NUMBERS.sub("0", instructions) if is_recorded else instructions)[:12]
@@ -57,7 +57,7 @@ class Versions:
     def __init__(self, tasks: Collection[Task]) -> None:
         self.texts: dict[str, str] = {}  # By version.
         self.of_task: dict[str, set[str]] = defaultdict(set)
-        self._latest: dict[str, str] = {}
+        self._latest: dict[str, str] = {}  # By task: the version for whatever has none of its own.
         self._of_round: dict[Place, str] = {}
         own = [task for task in tasks if not task.is_recording]
         rounds = list(Round.objects.filter(task__in=own).values_list("task_id", "number", "setup_id"))
@@ -101,6 +101,7 @@ def by_version(tasks: Collection[Task]) -> dict[str, dict[str, set[str]]]:
 
 
 def _problems(tasks: Collection[Task], versions: Versions) -> Iterator[tuple[str, str, int]]:
+    """Each problem's kind, with the id of its task and the number of its round."""
     calls = Proposal.objects.filter(task__in=tasks)
     recorded = [task for task in tasks if task.is_recording]
     findings = Finding.objects.filter(task__in=recorded).exclude(severity="info").exclude(rule=PROVIDER_ERROR)
@@ -124,9 +125,8 @@ def _problems(tasks: Collection[Task], versions: Versions) -> Iterator[tuple[str
 
 def _unsourced_figures(tasks: Collection[Task], versions: Versions) -> Iterator[Place]:
     """The answers in which the task's page marks a figure."""
-    is_answer = Q(stop_reason=StopReason.FINAL_ANSWER) | Q(
-        task__in=[t for t in tasks if t.is_recording], proposals=None
-    )
+    recorded = [task for task in tasks if task.is_recording]
+    is_answer = Q(stop_reason=StopReason.FINAL_ANSWER) | Q(task__in=recorded, proposals=None)
     answers = defaultdict(list)
     rounds = Round.objects.filter(is_answer, task__in=tasks).order_by("-number")
     for task_id, number, text in rounds.values_list("task_id", "number", "text"):

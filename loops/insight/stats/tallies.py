@@ -1,4 +1,9 @@
-"""Count each task into the total of its day. Imports and forks are experiments, and are not counted."""
+"""Count each task into the total of its day. Imports and forks are experiments, and are not counted.
+
+A task can change after it was counted. So what it added is kept as its `Tally`, which is taken out of the `DailyTotal`
+again when the task is counted anew. Every figure is therefore a whole number that can be subtracted exactly, and
+percentiles come from histograms.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -39,18 +44,21 @@ def add(counts: Counts, more: Mapping[str, Mapping[str, int]], sign: int = 1) ->
 
 
 def bucket(value: float) -> str:
+    """The key under which a histogram counts this value."""
     return str(round(math.log(max(value, _SMALLEST)) / _STEP))
 
 
 def percentile(histogram: Mapping[str, int], share: float) -> float | None:
     rank = math.ceil(share * sum(histogram.values()))
     for key in sorted(histogram, key=int):
-        if (rank := rank - histogram[key]) <= 0:
+        rank -= histogram[key]
+        if rank <= 0:
             return middle(key)
     return None
 
 
 def middle(key: str) -> float:
+    """The value that a histogram's bucket stands for."""
     return 0 if key == bucket(0) else math.exp(int(key) * _STEP)
 
 
@@ -62,6 +70,7 @@ class Counted:
 
 
 def count(task_ids: Collection[str]) -> dict[str, Counted]:
+    """Count these tasks as they are now, by their ids. Nothing is stored."""
     live = Task.objects.filter(pk__in=task_ids).exclude(origin__in=EXPERIMENTS)
     counted = {}
     tasks = list(live.only(*_OF_A_TASK))
@@ -79,8 +88,14 @@ def count(task_ids: Collection[str]) -> dict[str, Counted]:
     calls = Proposal.objects.filter(task_id__in=counted)
     columns = ("task_id", "tool", "kind", "result__outcome", "result__seconds", "operation__unknown_at")
     for task_id, tool, kind, outcome, seconds, unknown_at in calls.values_list(*columns):
-        counts, name = counted[task_id].counts, tool if kind else ""  # A name that the model made up is content.
-        counts[f"calls:{name}"].update(filter(None, ["all", outcome, unknown_at and Outcome.UNKNOWN.value]))
+        counts = counted[task_id].counts
+        name = tool if kind else ""  # A name that the model made up is content, which a tally must not hold.
+        of_tool = counts[f"calls:{name}"]
+        of_tool["all"] += 1
+        if outcome:
+            of_tool[outcome] += 1
+        if unknown_at:
+            of_tool[Outcome.UNKNOWN.value] += 1
         if seconds is not None:
             counts[f"seconds:{name}"][bucket(seconds)] += 1
     writes = Operation.objects.filter(task_id__in=counted).annotate(decision=DECISION)
@@ -102,7 +117,9 @@ def replace(counted: list[Counted]) -> None:
         _limit_versions(each.counts, versions[each.key])
         add(changes[each.key], each.counts)
     for key, total in totals.items():
-        total.counts = {name: +series for name, series in total_of([total.counts, changes[key]]).items() if +series}
+        summed = total_of([total.counts, changes[key]])
+        # A Counter's unary plus drops its zeros.
+        total.counts = {name: +series for name, series in summed.items() if +series}
         total.save(update_fields=["counts"])
     earlier.delete()
     Tally.objects.bulk_create(
@@ -123,6 +140,7 @@ def _locked_total(key: tuple[date, str, str]) -> DailyTotal:
 
 
 def _limit_versions(counts: Counts, known: set[str]) -> None:
+    """Count a task under "others" if its day has too many versions already. Otherwise add its versions to `known`."""
     for name in [name for name in counts if name.startswith(PROBLEMS)]:
         if name in known or len(known) < _MOST_VERSIONS:
             known.add(name)
@@ -144,7 +162,7 @@ def _count_ending(counts: Counts, task: Task) -> None:
 
 
 def _count_usage(counts: Counts, task: Task) -> None:
-    """Of every task, since one that waits for a person has spent its tokens too."""
+    """Count every task's tokens, ended or not, since one that waits for a person has spent them too."""
     counts["usage"].update(tasks=1, tokens=task.tokens)
     if task.cost is not None:
         counts["usage"].update(priced=1, cost=round(task.cost / COST_UNIT))

@@ -36,21 +36,22 @@ class Totals:
     is_behind: bool  # More tasks are on the move than can be counted afresh for one page.
 
     def usage(self) -> list[Usage]:
-        used = ((key, counts["usage"]) for key, counts in sorted(self.by_day.items()))
-        return [
-            Usage(day, agent, of["tasks"], of["tokens"], of["cost"] * tallies.COST_UNIT if of["priced"] else None)
-            for (day, agent), of in used
-            if of["tasks"]
-        ]
+        found = []
+        for (day, agent), counts in sorted(self.by_day.items()):
+            used = counts["usage"]
+            if used["tasks"]:
+                cost = used["cost"] * tallies.COST_UNIT if used["priced"] else None
+                found.append(Usage(day, agent, used["tasks"], used["tokens"], cost))
+        return found
 
 
 def read(scope: Scope) -> Totals:
     """The stored totals, with the tasks that have moved on since they were counted put right."""
     stale, is_behind = _stale_tasks(scope)
     stored = DailyTotal.objects.filter(scope.account.visibility(), day__range=(scope.since, scope.until or date.max))
-    added = (stored.filter(agent=scope.agent) if scope.agent else stored).values_list(
-        "day", "agent", "counts", Value(1)
-    )
+    if scope.agent:
+        stored = stored.filter(agent=scope.agent)
+    added = stored.values_list("day", "agent", "counts", Value(1))
     outdated = Tally.objects.filter(task_id__in=stale).values_list("total__day", "total__agent", "counts", Value(-1))
     by_day: dict[tuple[date, str], Counts] = defaultdict(tallies.no_counts)
     for day, agent, counts, sign in added.union(outdated, all=True):  # One statement, so that both are of one moment.
