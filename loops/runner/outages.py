@@ -35,7 +35,7 @@ def problem(*, try_a_write: bool = False) -> str | None:
     return None
 
 
-def outlast(store: Callable[[], object], what: str) -> float:
+def retry_until_stored(store: Callable[[], object], what: str) -> float:
     """Call `store` until the database has taken it, and return the seconds for which the database was away.
 
     It keeps trying for as long as this process lives. `store` must be safe to repeat, because a commit can succeed and

@@ -44,6 +44,10 @@ class Released(Exception):
     """The task is no longer this worker's: it waits, has ended, or was taken away."""
 
 
+class Overtaken(Exception):
+    """The call or its operation changed after it was read, so what was learned about it is void."""
+
+
 class Waiting(Exception):
     """A call cannot go on until `due_at`, or until there is news. `status` and `detail` tell people why."""
 

@@ -104,7 +104,7 @@ def _lease_and_drive(lease: leases.Lease, slot: Slot | None) -> None:
         except CONNECTION_LOST as error:
             log.warning("task=%s was interrupted. %s", task_id, cause_of(error))
             connection.close()
-            outages.outlast(lambda: _hand_back(lease), f"task={task_id}")
+            outages.retry_until_stored(lambda: _hand_back(lease), f"task={task_id}")
 
 
 def _hand_back(lease: leases.Lease) -> None:

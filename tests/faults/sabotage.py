@@ -55,7 +55,7 @@ def store_results_once():
         store()
         return 0
 
-    mock.patch("loops.runner.outages.outlast", once).start()
+    mock.patch("loops.runner.outages.retry_until_stored", once).start()
 
 
 def forget_calls(*, named):

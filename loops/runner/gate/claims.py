@@ -17,9 +17,9 @@ from loops.models import GateCall, Operation, Task
 from loops.runner import invoke, tasks
 from loops.runner.gate.job import Job
 from loops.runner.invoke import Ending
-from loops.runner.run import Waiting
+from loops.runner.run import Overtaken, Waiting
 from loops.runner.writes import moves, outcomes
-from loops.runner.writes.dispatch import Overtaken, dispatch, locked_if_unchanged, release_subject
+from loops.runner.writes.dispatch import dispatch, locked_if_unchanged, release_subject
 
 _SECONDS_TO_START = 30  # For a worker to take the claim up. Its hooks get the tool's timeout on top.
 _LONGEST_WAIT_SECONDS = 270

@@ -31,9 +31,9 @@ from loops.runner import reads, signals, tasks
 from loops.runner.gate import claims, send_order
 from loops.runner.gate.intake import open_calls
 from loops.runner.gate.job import Job
-from loops.runner.run import Released, Run, Waiting
+from loops.runner.run import Overtaken, Released, Run, Waiting
 from loops.runner.writes import by_policy
-from loops.runner.writes.dispatch import Overtaken, dispatch, refresh, refresh_is_due, take_turn
+from loops.runner.writes.dispatch import dispatch, refresh, refresh_is_due, take_turn
 from loops.runner.writes.propose import propose
 from loops.runner.writes.reconcile import reconcile
 

@@ -17,8 +17,7 @@ from loops.models import GateCall, Operation, Proposal, Task, ToolResult
 from loops.models.db import writing
 from loops.models.prepared import Prepared, given
 from loops.runner import messages
-from loops.runner.run import BaseRun, Released, Run
-from loops.runner.writes.dispatch import Overtaken
+from loops.runner.run import BaseRun, Overtaken, Released, Run
 
 _STILL_HELD = Prepared(
     lambda: (

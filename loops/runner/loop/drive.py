@@ -13,8 +13,8 @@ from loops.runner import messages, reads, signals
 from loops.runner.loop.ask import ask
 from loops.runner.loop.copies import load_history
 from loops.runner.loop.history import History
-from loops.runner.run import Run, Waiting
-from loops.runner.writes.dispatch import Overtaken, dispatch, refresh, refresh_is_due
+from loops.runner.run import Overtaken, Run, Waiting
+from loops.runner.writes.dispatch import dispatch, refresh, refresh_is_due
 from loops.runner.writes.propose import propose
 from loops.runner.writes.reconcile import reconcile
 

@@ -135,10 +135,10 @@ def be_the_child(work_on: Callable[[leases.Lease], None]) -> NoReturn:
     working.start()
     while working.is_alive():
         working.join(RENEW_OVERRUNS_SECONDS)
-        outages.outlast(renew_overruns, f"task={task_id}")
+        outages.retry_until_stored(renew_overruns, f"task={task_id}")
     while _has_overrun(task_id):
         time.sleep(RENEW_OVERRUNS_SECONDS)
-        outages.outlast(renew_overruns, f"task={task_id}")
+        outages.retry_until_stored(renew_overruns, f"task={task_id}")
     os._exit(0)
 
 

@@ -27,7 +27,7 @@ from loops.policy.quorum import in_words, same_needs
 from loops.policy.warnings import VALUES_CHANGED
 from loops.runner import agent_registry, hung, invoke, outages, tasks
 from loops.runner.invoke import Crashed, Ending, TimedOut
-from loops.runner.run import BaseRun
+from loops.runner.run import BaseRun, Overtaken
 from loops.runner.scheduling import versions
 from loops.runner.writes import by_policy, decide, hooks, ledger, moves, outcomes, restore_guard
 from loops.runner.writes.hooks import Assessment
@@ -38,10 +38,6 @@ from loops.tools.tool import WriteTool
 RENEW_OVERRUNS_SECONDS = 3
 _running: set[str] = set()  # The operations whose tools are running in this process.
 _AS_STORED = Prepared(lambda: Operation.objects.filter(pk=given(Operation, "id")).values())
-
-
-class Overtaken(Exception):
-    """The operation changed after it was read, so what was learned about it is void."""
 
 
 @contextmanager
@@ -338,7 +334,7 @@ def record_ending(operation: Operation, ending: Ending, limit: int) -> float:
                 tasks.resume(task)
 
     # The log names how it ended, in case the process is killed before the database is back.
-    return outages.outlast(store, f"operation={operation.pk} tool={type(ending).__name__.lower()}")
+    return outages.retry_until_stored(store, f"operation={operation.pk} tool={type(ending).__name__.lower()}")
 
 
 # A thread cannot be stopped. So when a tool passes its timeout, or its worker stalls and loses the task, the outcome is
