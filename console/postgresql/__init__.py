@@ -1,1 +1,1 @@
-"""Django's PostgreSQL backend, with a pool that recovers quickly from a restart, and that works through PgBouncer."""
+"""Our PostgreSQL back end. Django looks for it in `base`, which says why it is our own."""

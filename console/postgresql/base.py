@@ -1,3 +1,12 @@
+"""Django's PostgreSQL back end, changed in three ways that its settings do not offer.
+
+- It recovers quickly from a restart of the database. Django's pool tries its dead connections one by one, and sleeps
+  longer after each.
+- It works through a pooler such as PgBouncer with nothing to configure. It notices the pooler, and then keeps no
+  setting and no cursor past a transaction.
+- Threads of low priority share only a part of the pool, so that a page or an approved write can get a connection.
+"""
+
 import threading
 from functools import cache
 from typing import Any
@@ -8,22 +17,25 @@ from django.db.backends.postgresql import base
 
 from loops.models.db import has_low_priority
 
+_SILENCE = "idle_in_transaction_session_timeout"
+
 
 class DatabaseWrapper(base.DatabaseWrapper):
-    _has_place = False
+    _has_permit = False
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
-        if has_low_priority() and not self._has_place:
-            self._has_place = _places().acquire()
+        if has_low_priority() and not self._has_permit:
+            self._has_permit = _low_priority_permits().acquire()
         try:
             return self._living_connection(conn_params)
         except BaseException:
-            self._leave_place()
+            self._release_permit()
             raise
 
     def _living_connection(self, conn_params: dict[str, Any]) -> Any:
-        """One dead connection condemns the idle ones too. The pool's own check sleeps 1, 2, 4... s between them."""
-        connection, pool = super().get_new_connection(conn_params), self.pool
+        """Take a connection from the pool. If it is dead, the idle ones may be too, so all are checked at once."""
+        connection = super().get_new_connection(conn_params)
+        pool = self.pool
         if pool is None:
             return connection
         try:
@@ -38,21 +50,24 @@ class DatabaseWrapper(base.DatabaseWrapper):
         try:
             super()._close()  # type: ignore[misc]
         finally:
-            self._leave_place()
+            self._release_permit()
 
-    def _leave_place(self) -> None:
-        if self._has_place:
-            self._has_place = False
-            _places().release()
+    def _release_permit(self) -> None:
+        if self._has_permit:
+            self._has_permit = False
+            _low_priority_permits().release()
 
     def _configure_connection(self, connection: Any) -> bool:
-        """A pooler such as PgBouncer gives out process ids of its own, and keeps no setting past a transaction."""
+        """Tell whether a pooler shares this connection, and make the session's settings if none does.
+
+        A pooler shows itself by giving out process ids of its own. It keeps no setting past a transaction.
+        """
         connection.is_shared = (
             connection.execute("SELECT pg_backend_pid()").fetchone()[0] != connection.info.backend_pid
         )
         if not connection.is_shared:
             self._limit_silence(connection, "SESSION")
-            connection.execute("SET jit = off")  # On large tables it spends 70 ms compiling a query that takes 5.
+            connection.execute("SET jit = off")  # On large tables, compiling a query takes far longer than running it.
         return super()._configure_connection(connection)  # type: ignore[misc]
 
     def _set_autocommit(self, autocommit: bool) -> None:
@@ -62,12 +77,15 @@ class DatabaseWrapper(base.DatabaseWrapper):
                 self._limit_silence(self.connection, "LOCAL")
 
     def _limit_silence(self, connection: Any, scope: str) -> None:
-        """A process that freezes inside a transaction would otherwise keep its row locks for good."""
+        """Have the database end a transaction that falls silent, or a frozen process would keep its locks for good."""
         if _SILENCE not in self.settings_dict["OPTIONS"].get("options", ""):
             connection.execute(f"SET {scope} {_SILENCE} = {round(max(settings.LEASE_SECONDS, 5) * 1000)}")
 
     def chunked_cursor(self) -> Any:
-        """Through a pooler, a cursor that outlives its transaction would be looked for in another session."""
+        """Give a plain cursor through a pooler.
+
+        One that outlived its transaction would be sought in another session.
+        """
         self.ensure_connection()
         return self.cursor() if self._is_shared and self.autocommit else super().chunked_cursor()
 
@@ -76,10 +94,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
         return getattr(self.connection, "is_shared", False)
 
 
-_SILENCE = "idle_in_transaction_session_timeout"
-
-
 @cache
-def _places() -> threading.Semaphore:
-    """How many of the pool's connections the threads that give way may hold, or wait for."""
+def _low_priority_permits() -> threading.Semaphore:
+    """One permit for each of the pool's connections that threads of low priority may hold, or wait for."""
     return threading.Semaphore(max(settings.DATABASE_CONNECTIONS - 2, 1))

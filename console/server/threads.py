@@ -26,10 +26,16 @@ _HANDOVER_SECONDS = 0.03  # From a decision's answer until a worker of this proc
 
 
 class Lane:
-    """Each thread keeps a SQLite connection. On PostgreSQL they borrow from the pool, for one step at a time."""
+    """The threads and the queue for one kind of request.
+
+    Each thread keeps a SQLite connection. On PostgreSQL they borrow from the pool, for one step at a time.
+    """
 
     def __init__(self, name: str, *, threads: int, queue: int, retry_after: int = 1) -> None:
-        self.name, self.threads, self.queue, self.retry_after = name, threads, queue, retry_after
+        self.name = name
+        self.threads = threads
+        self.queue = queue
+        self.retry_after = retry_after
         self.pool = ThreadPoolExecutor(threads, thread_name_prefix=name)
         self.load = 0  # The steps that run or wait. Only the event loop counts them.
 
@@ -46,6 +52,7 @@ class Lane:
             self.load -= 1
 
     def _in_its_turn(self, step: Callable[[], T]) -> T:
+        """Run a step. A decision is urgent, and any other step but a health probe first lets urgent work pass."""
         if self is DECISIONS:
             urgency.begin()
             try:
@@ -100,17 +107,22 @@ def lane_for(method: str, path: str) -> Lane:
 
 
 async def admit(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """`in_thread`, for a request's first step. Raises Busy if its lane is full."""
+    """As `in_thread`, for a request's first step. Raises Busy if its lane is full."""
     current_lane.get().require_room()
     return await in_thread(function, *args, **kwargs)
 
 
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Use this, never `sync_to_async`. The function must not wait for anything slow: its whole lane would wait."""
+    """Run a function on a thread of this request's lane. Use this, and never `sync_to_async`.
+
+    The function must not wait for anything slow, or its whole lane would wait.
+    """
     return await current_lane.get().run(partial(function, *args, **kwargs))
 
 
 async def on(threads: ThreadPoolExecutor, function: Callable[[], T]) -> T:
+    """Run a function on one of these threads, and then let Django close or return its database connection."""
+
     def call() -> T:
         try:
             return function()

@@ -49,12 +49,12 @@ _PRINTED_VALUE = re.compile(r"[{\[]|[A-Za-z_][\w.]*\(\w+=")  # A dict, a list, o
 
 
 def without_credentials(settings: Any) -> Any:
-    """What stood around a file's messages. It gives a copy."""
+    """A copy of what stood around a file's messages, with its credentials removed."""
     return _cleaned(settings, _NO_VALUES)
 
 
 def entry_without_credentials(entry: Any) -> Any:
-    """One entry of a file or a request, or a part of one that no reader understood."""
+    """Remove the credentials from one entry of a file or a request, or from a part that no reader understood."""
     if isinstance(entry, dict) and entry.keys() <= _PLAIN_MESSAGE:
         return entry
     if isinstance(entry, str):  # A request that could not be read, so nobody can say which part is which.
@@ -63,20 +63,20 @@ def entry_without_credentials(entry: Any) -> Any:
 
 
 def attributes_without_credentials(attributes: dict[str, Any], *, is_tool: bool) -> dict[str, Any]:
-    """A span's or an event's. Pictures that give their location go too."""
+    """Remove the credentials from a span's or an event's attributes, and any picture that gives its location."""
     cleaned = _cleaned(attributes, _TOOL_DATA if is_tool else _CONVERSATION)
     return {name: without_located_pictures(v) if isinstance(v, str) else v for name, v in cleaned.items()}
 
 
 def text_without_credentials(text: str) -> str:
-    """Less the keys that are known by their shape, and those in an address."""
+    """Remove from a text the keys that are known by their shape, and those that stand in an address."""
     if len(text) < _SHORTEST_WITH_ONE or not any(sign in text for sign in _SIGNS):
         return text
     return _IN_TEXT.sub(lambda found: (found["parameter"] or "") + REMOVED, text)
 
 
 def _cleaned(value: Any, kept: re.Pattern[str]) -> Any:
-    """`kept` matches the names under which nothing is changed."""
+    """A value with its credentials removed, at any depth. Nothing is changed under the names that `kept` matches."""
     if isinstance(value, str):
         return _cleaned_text(value, kept)
     if isinstance(value, list):
@@ -104,7 +104,10 @@ def _field(name: str, value: Any, kept: re.Pattern[str]) -> Any:
 
 @lru_cache(maxsize=4096)
 def _kind_of(name: str, kept: re.Pattern[str]) -> str:
-    """A span's attribute has a whole path for its name, as in `http.request.header.authorization`."""
+    """Whether a field of this name is "kept", a "credential", "headers" or "other".
+
+    A span's attribute has a whole path for its name, as in `http.request.header.authorization`.
+    """
     *path, last = name.lower().split(".")
     if any(map(kept.fullmatch, [*path, last])):
         return "kept"
@@ -123,7 +126,7 @@ def _headers(headers: Any) -> Any:
 
 
 def _removed(value: Any) -> Any:
-    """It keeps its shape. Numbers and flags stay, since a credential is text."""
+    """The value in its shape, with each text removed. Numbers and flags stay, since a credential is text."""
     if isinstance(value, dict):
         return {key: _removed(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -132,7 +135,7 @@ def _removed(value: Any) -> Any:
 
 
 def _cleaned_text(text: str, kept: re.Pattern[str]) -> str:
-    """Settings are often written as JSON or as a printed Python value inside a string."""
+    """Clean a string, and look inside it too: settings are often written there as JSON or as a printed Python value."""
     if _PRINTED_VALUE.match(text) and _may_hold_one(text):
         try:
             value = jsontext.loads(text)

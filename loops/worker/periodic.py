@@ -44,7 +44,7 @@ def jobs(own_sweeper: sweeper.Sweeper) -> dict[Callable[[], object], float]:
         reconcile.start_due_checks: 0.25,
         dispatch.renew_overruns: dispatch.RENEW_OVERRUNS_SECONDS,
         # Recordings, traces and search.
-        assembling.weave_waiting: 0.2,
+        assembling.assemble_waiting: 0.2,
         recordings.seal_quiet: 10,
         spans.drop_strays: 600,
         indexer.catch_up: 1,

@@ -72,7 +72,7 @@ class _TooLarge(Exception):
     pass
 
 
-def weave_waiting() -> None:
+def assemble_waiting() -> None:
     """Assemble waiting spans for a while. With none it costs one read. Any number of workers may run it at once."""
     until = time.monotonic() + _SECONDS_AT_ONCE
     while take_batch() and time.monotonic() < until:
