@@ -1,4 +1,9 @@
-"""The JSON API, under /api/v1."""
+"""The JSON API, under /api/v1.
+
+Each module holds the routes for one subject. A route calls an action, which checks roles and rules, and the handlers
+below turn whatever is raised into JSON with a `detail`. The routes' docstrings and the schemas' descriptions are shown
+to users, in the API reference.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""A token has its account's roles. Sessions are never accepted here, so the API needs no CSRF check."""
+"""The API's authentication: a bearer token, which has its account's roles.
+
+A browser's sign-in is never accepted here, so the API needs no CSRF check.
+"""
 
 from django.http import HttpRequest
 from ninja.security import HttpBearer

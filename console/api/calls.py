@@ -65,9 +65,10 @@ class Report(Body):
     @model_validator(mode="after")
     def _says_one_thing(self) -> Self:
         said = {name for name, value in self if value is not None}
-        if said not in ([{"ok"}, {"ok", "data"}] if self.ok else [{"ok", "error"}, {"accepted"}, {"unknown"}]):
+        allowed = [{"ok"}, {"ok", "data"}] if self.ok else [{"ok", "error"}, {"accepted"}, {"unknown"}]
+        if said not in allowed:
             raise ValueError("give ok with data or error, or else accepted, or else unknown")
-        self.ending()
+        self.ending()  # `Accepted` checks its own arguments, and what it raises becomes a validation error.
         return self
 
     def ending(self, data: Any = None) -> Ending:
@@ -105,15 +106,24 @@ class Tools(BaseModel):
 
 @masks.as_stored()
 def call_document(call: GateCall) -> dict[str, Any]:
-    """Unmasked, since the caller's model must be told what the tool said."""
-    task_id, described = call.proposal.task_id, describe_call(call.proposal)
-    link = links.to_operation(described["operation"]) if described["operation"] else links.to_task(task_id)
-    shared = {
-        name: described[name] for name in ("call_id", "tool", "arguments", "outcome", "code", "result", "operation")
-    }
+    """Describe a gated call. It is not masked, since the caller's model must be told what the tool said."""
+    task_id = call.proposal.task_id
+    described = describe_call(call.proposal)
     operation = operation_of(call.proposal)
-    shared["settlement"] = jsontext.loads(operation.settlement) if operation and operation.settlement else None
-    return {"id": call.pk, "task": task_id, "link": link, **shared, "claimable": calls.is_claimable(call)}
+    return {
+        "id": call.pk,
+        "task": task_id,
+        "link": links.to_operation(described["operation"]) if described["operation"] else links.to_task(task_id),
+        "call_id": described["call_id"],
+        "tool": described["tool"],
+        "arguments": described["arguments"],
+        "outcome": described["outcome"],
+        "code": described["code"],
+        "result": described["result"],
+        "operation": described["operation"],
+        "settlement": jsontext.loads(operation.settlement) if operation and operation.settlement else None,
+        "claimable": calls.is_claimable(call),
+    }
 
 
 @router.get("/agents/{agent}/tools", response={200: Tools, **problems(404)})

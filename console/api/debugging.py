@@ -106,12 +106,13 @@ def replay_task(request: Request, task_id: str, agent: str | None = None) -> Htt
     """Each decision that today's rules would make differently. No model is asked, and no tool runs."""
     task = forks.find_material(request.auth, task_id)
     rounds = rejudge.replay(task, main_conversation(task), access.find_agent(request.auth, agent or task.agent))
-    mask, differences = masks.mask_of(task), []
+    mask = masks.mask_of(task)
+    differences = []
     for each in rounds:
-        changed: list[tuple[int | None, Any]] = [(None, each)] if each.differs else []
-        for position, ruled in [*changed, *((call.proposal.position, call) for call in each.changed_calls)]:
-            rulings = {"then": _ruling(ruled.then, mask), "now": _ruling(ruled.now, mask)}
-            differences.append({"round": each.round.number, "call": position, **rulings})
+        if each.differs:
+            differences.append(_difference(each.round.number, None, each.then, each.now, mask))
+        for call in each.changed_calls:
+            differences.append(_difference(each.round.number, call.proposal.position, call.then, call.now, mask))
     return reply({"differences": differences})
 
 
@@ -152,6 +153,12 @@ def _attempt(attempt: Attempt) -> dict[str, Any]:
         "request_id": attempt.request_id or None,
         "tokens": attempt.total_tokens,
     }
+
+
+def _difference(
+    number: int, position: int | None, then: rejudge.Ruling, now: rejudge.Ruling, mask: Mask
+) -> dict[str, Any]:
+    return {"round": number, "call": position, "then": _ruling(then, mask), "now": _ruling(now, mask)}
 
 
 def _ruling(ruling: rejudge.Ruling, mask: Mask) -> dict[str, str | None]:

@@ -27,8 +27,14 @@ def task_summary(task: Task) -> dict[str, Any]:
         "url": task.url or None,
         "requester": task.requester.username if task.requester else None,
         "created_at": task.created_at.isoformat(),
-        "used": {name: getattr(task, name) for name in ("requests", "attempts", "calls", "executions", "tokens")}
-        | {"cost": None if task.cost is None else f"{task.cost:f}"},
+        "used": {
+            "requests": task.requests,
+            "attempts": task.attempts,
+            "calls": task.calls,
+            "executions": task.executions,
+            "tokens": task.tokens,
+            "cost": None if task.cost is None else f"{task.cost:f}",
+        },
     }
 
 
@@ -51,8 +57,12 @@ def task_document(task: Task) -> dict[str, Any]:
 def operation_document(operation: Operation) -> dict[str, Any]:
     task = operation.task
     review = Review(operation)
-    places, around = review.places, review.surroundings
-    needs = zip(places.needs, places.seated, strict=True) if operation.approvals_needed else ()
+    quorum = review.places
+    around = review.surroundings
+    reason = operation.why
+    if not reason and operation.state == State.PENDING:
+        reason = operation.why_people
+    needs = zip(quorum.needs, quorum.seated, strict=True) if operation.approvals_needed else ()
     comments = (decision for decision in operation.decisions.all() if decision.verdict == Verdict.COMMENT)
     return {
         "id": operation.id,
@@ -63,7 +73,7 @@ def operation_document(operation: Operation) -> dict[str, Any]:
         "digest": operation.digest,
         "seen": review.seen,
         "state": operation.state,
-        "reason": operation.why or (operation.why_people if operation.state == State.PENDING else "") or None,
+        "reason": reason or None,
         "summary": operation.summary,
         "changes": operation.changes_by_label,
         "amount": operation.amount or None,
@@ -74,9 +84,9 @@ def operation_document(operation: Operation) -> dict[str, Any]:
         "requester": task.requester.username if task.requester else None,
         "expires_at": operation.expires_at.isoformat(),
         "approvals_needed": operation.approvals_needed,
-        "approved_by": list(places.approvers),
+        "approved_by": list(quorum.approvers),
         "needs": [{"groups": need.groups, "count": need.count, "approved_by": names} for need, names in needs],
-        "escalated": places.is_escalated,
+        "escalated": quorum.is_escalated,
         "allowance": operation.allowance or None,
         "on_behalf_of": operation.on_behalf_of or None,
         "comments": [{"by": str(comment.account), "text": comment.note} for comment in comments],
@@ -94,7 +104,10 @@ def operation_document(operation: Operation) -> dict[str, Any]:
 
 
 def _some_ids(others: QuerySet[Operation]) -> list[str]:
-    """A subject may have thousands. Those that were sent are chosen first, so that no rejected one pushes them out."""
+    """Return a few of these operations' ids, since one subject may have thousands.
+
+    Those that were sent are chosen first, so that rejected ones cannot push them out.
+    """
     chosen = others.alias(unsent=Q(dispatched_at=None)).order_by("unsent", "-id")[:MOST_LISTED]
     return sorted(chosen.values_list("id", flat=True))
 

@@ -1,6 +1,9 @@
 """A task's events, as a stream that can be resumed in any process.
 
-No event is stored. An event's id says what the listener has been sent so far, and the rest is read from the task."""
+No event is stored. Each event's id is a `Sent`, which says how much the listener has been sent so far. Whenever the
+task changes, a `Feed` reads what the task holds beyond that and sends it. A listener that reconnects gives its last id
+back, so the server needs to remember nothing.
+"""
 
 import re
 import time
@@ -52,7 +55,8 @@ class Sent:
 
     @classmethod
     def read(cls, event_id: str) -> "Sent":
-        if not (found := _ID.fullmatch(event_id)):
+        found = _ID.fullmatch(event_id)
+        if not found:
             raise Invalid("Last-Event-ID must be the id of an event of this stream.")
         return cls(int(found[1]), int(found[2]), found[3], [int(pk) for pk in found[4].split("-") if pk])
 
@@ -62,16 +66,19 @@ class Sent:
 
 class Feed:
     def __init__(self, request: HttpRequest, task_id: str, sent: Sent) -> None:
-        self._request, self._task_id, self._sent = request, task_id, sent
+        self._request = request
+        self._task_id = task_id
+        self._sent = sent
         self._draft = ""
         self._version: object = None
         self.is_behind = self.is_over = False
 
     @masks.showing()
     def read(self) -> str:
-        """The events since the last call. Whoever may no longer read the task gets none, and the stream is over."""
+        """Return the events since the last call. If the token may no longer read the task, the stream is over."""
         try:
-            task = access.find_task(actor, self._task_id) if (actor := BearerToken()(self._request)) else None
+            actor = BearerToken()(self._request)
+            task = access.find_task(actor, self._task_id) if actor else None
         except Refusal:
             task = None
         if task is None:
@@ -85,7 +92,11 @@ class Feed:
         return events
 
     def _news(self, task: Task) -> Iterator[str]:
-        """Everything is read before the first event, and in this order, so that none refers to what is yet to come."""
+        """Yield the new events.
+
+        Everything is read before the first event is sent, and in this order, so that no event refers to something that
+        the listener has not been told of yet.
+        """
         sent = self._sent
         last = min(task.requests, sent.rounds + _ROUNDS_AT_ONCE)
         changed = self._changed_operations(task)
@@ -99,15 +110,19 @@ class Feed:
         yield from self._operations(operations)
         yield from self._results(answered)
         for round_ in rounds:
-            sent.rounds, self._draft = round_.number, ""
+            sent.rounds = round_.number
+            self._draft = ""
             sent.open_calls += [proposal.pk for proposal in round_.proposed]
             yield self._event("round", round_document(round_) | {"stop_reason": round_.stop_reason or None})
             yield from self._operations(operations)
             yield from self._results(round_.proposed)
         sent.rounds = max(sent.rounds, last)  # A fork need not store all of its parent's rounds.
-        if status and (mark := digest([status, task.ended_at and task.ended_at.isoformat()])[:8]) != sent.status:
-            sent.status = mark
-            yield self._event("status", status)
+        if status:
+            ended = task.ended_at.isoformat() if task.ended_at else None
+            mark = digest([status, ended])[:8]
+            if mark != sent.status:
+                sent.status = mark
+                yield self._event("status", status)
         text = _draft_text(task)
         if text != self._draft and not self.is_behind:
             self._draft = text  # An empty one takes back the text of an attempt that failed.
@@ -120,8 +135,12 @@ class Feed:
         return sorted(((latest[operation.pk], operation) for operation in found), key=lambda pair: pair[0])
 
     def _rounds_and_results(self, task: Task, last: int) -> tuple[list[Round], list[Proposal]]:
-        """The open calls are read after the rounds: a new round then never comes before the results that led to it."""
-        proposals, rounds = task.proposals.select_related("result", "operation"), []
+        """Read the new rounds, and the calls whose results are still to be sent.
+
+        The calls are read second, so that a new round never comes before the results that led to it.
+        """
+        proposals = task.proposals.select_related("result", "operation")
+        rounds = []
         if last > self._sent.rounds:
             numbers = self._sent.rounds + 1, last
             rounds = list(task.rounds.filter(number__range=numbers).defer("message", "reasoning").order_by("number"))
@@ -134,6 +153,7 @@ class Feed:
         return {"status": task.status, "stop_reason": task.stop_reason or None, "answer": answer}
 
     def _operations(self, waiting: deque[tuple[int, int, dict[str, Any]]]) -> Iterator[str]:
+        """Send the waiting operations whose rounds have been sent. Each is (audit entry, round, document)."""
         while waiting and waiting[0][1] <= self._sent.rounds:
             self._sent.entry, _, document = waiting.popleft()
             yield self._event("operation", document)
@@ -148,7 +168,10 @@ class Feed:
 
 
 def _draft_text(task: Task) -> str:
-    """An agent that has `verify` sends no drafts, or a customer would read an answer before it was refused."""
+    """Return the answer as streamed so far.
+
+    An agent that has `verify` sends none, or a customer could read an answer before it is refused.
+    """
     agent = agent_registry.model_agents().get(task.agent)
     if agent and agent.verify:
         return ""
@@ -157,16 +180,18 @@ def _draft_text(task: Task) -> str:
 
 
 def _line(data: dict[str, Any]) -> str:
-    """Some clients end a line at these characters too."""
+    """Return JSON on one line, with escapes for the Unicode line breaks at which some clients would split it."""
     return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", jsontext.dumps(data))
 
 
 async def _stream(feed: Feed, *topics: str) -> AsyncIterator[str]:
-    commented, has_news = time.monotonic(), True
+    commented = time.monotonic()
+    has_news = True
     with watcher.listen(*topics) as listener:
         while not listener.must_end:
             try:
-                if has_news and (events := await in_thread(feed.read)):
+                events = await in_thread(feed.read) if has_news else ""
+                if events:
                     yield events
             except CONNECTION_LOST:  # Everyone is woken when the database is back.
                 feed.is_behind = False

@@ -1,4 +1,7 @@
-"""Django and Ninja answer a wrong path or method in HTML or plain text; the API promises JSON with a `detail`."""
+"""Middleware that answers a wrong API path or method in JSON with a `detail`, as the API promises.
+
+Django and Ninja would answer in HTML or plain text.
+"""
 
 from collections.abc import Callable
 
@@ -18,7 +21,8 @@ def json_errors(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable
             and request.path.startswith("/api/v1/")
             and response["Content-Type"] != "application/json"
         ):
-            allow, response = response.get("Allow"), reply({"detail": _DETAILS[status]}, status)
+            allow = response.get("Allow")
+            response = reply({"detail": _DETAILS[status]}, status)
             if allow:
                 response["Allow"] = allow
         return response

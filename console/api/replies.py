@@ -1,4 +1,7 @@
-"""Answers are written as they are built: a second validation would round numbers and refuse odd text."""
+"""Writing the API's answers.
+
+An answer is not validated against its schema on the way out, because that would round numbers and refuse odd text.
+"""
 
 from typing import Any
 

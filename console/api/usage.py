@@ -37,7 +37,8 @@ def get_usage(request: Request, since: date | None = None, until: date | None = 
     """Tokens and cost by agent and day, without imports, forks and evals. By default, for the last 30 days."""
     access.require(request.auth, Right.DEBUG)
     until = until or timezone.now().date()
-    since = since or max(until, date.min + _USUAL) - _USUAL
+    if since is None:
+        since = max(until, date.min + _USUAL) - _USUAL  # There is no date before `date.min`.
     if not timedelta() <= until - since <= _LONGEST:
         raise Invalid("since must not be after until, nor more than a year before it.")
     if not agent.isprintable():

@@ -1,14 +1,14 @@
-"""`?wait=S`: a route holds its answer until something has happened to a task."""
+"""`?wait=S`: a route delays its answer until something has happened to a task."""
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, HttpResponse
 from ninja import Query
 from ninja.errors import AuthenticationError
 
-from console.api.auth import BearerToken
+from console.api.auth import BearerToken, Request
 from console.live.watcher import watcher
 from console.server.holding import Held
 
@@ -28,11 +28,12 @@ def hold(
     answer: Callable[[], HttpResponse],
     auth: Callable[[HttpRequest], Any] | None = None,
 ) -> HttpResponse:
-    """Return this from a route. It gives `answer()` once `until()` is true, or else after `seconds`.
+    """Return a response that gives `answer()` as soon as `until()` is true, or else after `seconds`.
 
-    `until` is asked whenever the task changes, so keep it to a query or two. The token is checked again after a wait,
-    by `auth` if the route has one of its own, and `answer` then finds the caller's present rights in `request.auth`.
-    Django's test client cannot wait, and is answered at once."""
+    `until` is asked whenever the task changes, so keep it to a query or two. After a wait the token is checked again,
+    by `auth` if the route has its own check, and `answer` finds the caller's present rights in `request.auth`. Django's
+    test client cannot wait, so it is answered at once.
+    """
     if not seconds or not isinstance(request, ASGIRequest) or until():
         return answer()
 
@@ -40,9 +41,11 @@ def hold(
         from console.api import api
 
         try:
-            if not (caller := (auth or BearerToken())(request)):
+            authenticate = auth or BearerToken()
+            caller = authenticate(request)
+            if not caller:
                 raise AuthenticationError
-            vars(request)["auth"] = caller
+            cast(Request, request).auth = caller
             return answer()
         except Exception as error:
             return api.on_exception(request, error)

@@ -1,1 +1,1 @@
-"""The pages, one package an area. They read models, and write only through `loops.actions`."""
+"""The pages, with one package for each area. They read models, and change data only through `loops.actions`."""

@@ -20,7 +20,7 @@ _LANDINGS = (("approvals", Right.DECIDE), ("audit", Right.AUDIT), ("tasks", Righ
 
 @dataclass
 class Frame:
-    """Each part is looked up only if a template shows it, so a fragment pays for none."""
+    """The frame for one account. Each part is looked up only when a template shows it, so fragments cost nothing."""
 
     account: Account
     path: str
@@ -35,7 +35,11 @@ class Frame:
 
     @property
     def landing(self) -> str | None:
-        return next((reverse(name) for name, right in _LANDINGS if self.account.may(right)), None)
+        """The address of the page that suits this account's roles best."""
+        for name, right in _LANDINGS:
+            if self.account.may(right):
+                return reverse(name)
+        return None
 
     @cached_property
     def waiting(self) -> int:
@@ -62,5 +66,6 @@ class Frame:
 
 
 def frame(request: HttpRequest) -> dict[str, Any]:
+    """The context processor that gives every template its `frame`."""
     account = getattr(request, "user", None)
     return {"frame": Frame(account, request.path) if isinstance(account, Account) else None, "demo": settings.DEMO}

@@ -1,4 +1,8 @@
-"""What stands before every page: sign-in, a right, the methods, and a refusal told in words."""
+"""The `page` decorator, which stands before every page.
+
+It checks that the visitor is signed in, uses an allowed method and has the page's right. When a view or an action
+raises a `Refusal`, it records that in the audit log and shows it as an error page, so most views catch nothing.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -24,7 +28,7 @@ _HEADINGS = {403: "You may not do that", 404: "Not found", 409: "Nothing was cha
 
 
 def page(right: Right | None = None, methods: Sequence[str] = ("GET",)) -> Callable[[View], View]:
-    """Decorates `view(request, actor, **route)`. With no right, any signed-in account may open it."""
+    """Guard a view of the form `view(request, actor, **route)`. With no `right`, any account may open it."""
     allowed = [*methods, "HEAD"] if "GET" in methods else list(methods)
 
     def decorate(view: View) -> View:
@@ -33,7 +37,9 @@ def page(right: Right | None = None, methods: Sequence[str] = ("GET",)) -> Calla
             if not isinstance(request.user, Account):
                 return _to_login(request)
             if request.method not in allowed:
-                return _to_page_above(request) if _is_visit(request) else HttpResponseNotAllowed(allowed)
+                if _is_visit(request):
+                    return _to_page_above(request)
+                return HttpResponseNotAllowed(allowed)
             actor = Actor(request.user)
             try:
                 if right:
@@ -56,13 +62,21 @@ def _is_visit(request: HttpRequest) -> bool:
 
 
 def _to_page_above(request: HttpRequest) -> HttpResponse:
-    """A refused form leaves its own address in the browser, and people open that again or pass it on."""
-    above = (f"{parent}/" for parent in PurePosixPath(request.path_info).parents[:-1])
-    return redirect(escape_uri_path(next(filter(is_valid_path, above), "/")))
+    """Redirect a visit to a form's address to the nearest page above it.
+
+    A refused form leaves its own address in the browser, and people open that again or pass it on.
+    """
+    for parent in PurePosixPath(request.path_info).parents[:-1]:
+        if is_valid_path(f"{parent}/"):
+            return redirect(escape_uri_path(f"{parent}/"))
+    return redirect("/")
 
 
 def _to_login(request: HttpRequest) -> HttpResponse:
-    """Afterwards comes the page that the person was on, never a fragment or a form's address."""
+    """Redirect to the sign-in page, which leads back to the whole page that the person was on.
+
+    It must not lead to this request's address if that is a fragment's or a form's.
+    """
     if is_htmx(request):
         return HttpResponseClientRedirect(redirect_to_login(_path_in(request, "HX-Current-URL")).url)
     if request.method != "POST":
@@ -90,7 +104,7 @@ def _refused(request: HttpRequest, actor: Actor, refusal: Refusal) -> HttpRespon
     }
     access.record_refusal(actor, refusal, f"{request.method} /{match.route}", **ids)
     if is_htmx(request) and request.method == "GET" and refusal.status in (403, 404):
-        return HttpResponseClientRefresh()  # Or the poll would be refused, and logged, for ever.
+        return HttpResponseClientRefresh()  # Otherwise a poll would be refused, and logged, for ever.
     heading = _HEADINGS.get(refusal.status, "That could not be used")
     shown = {"heading": heading, "detail": refusal.detail, "code": refusal.status}
     return render(request, "error.html", shown, status=refusal.status)

@@ -42,12 +42,12 @@ class Menu:
 
 
 def entries(account: Account, path: str) -> list[Link | Menu]:
-    """A menu costs a click, so links are folded only for someone who has many."""
-    links = [
-        (Link(name, label, url, path.startswith(url)), menu)
-        for name, label, rights, menu in _PAGES
-        if any(map(account.may, rights)) and (url := reverse(name))
-    ]
+    """Return the account's links and menus. A menu costs a click, so links are folded only if there are many."""
+    links = []
+    for name, label, rights, menu in _PAGES:
+        if any(account.may(right) for right in rights):
+            url = reverse(name)
+            links.append((Link(name, label, url, current=path.startswith(url)), menu))
     unfolded: list[Link] = []
     menus: dict[str, Menu] = {}
     for link, menu in links:

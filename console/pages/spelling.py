@@ -1,4 +1,4 @@
-"""A name that was typed into a filter, as it is stored: "bob" means Bob."""
+"""Find the stored spelling of a name that was typed into a filter, so that "bob" finds Bob."""
 
 from collections.abc import Iterable
 
@@ -36,5 +36,10 @@ def allowances() -> list[str]:
 
 
 def _among(typed: str, names: Iterable[str]) -> str:
-    alike = [name for name in names if name.casefold() == typed.casefold()] if typed else []
-    return typed if typed in alike or not alike else alike[0]
+    """Return the name that differs from `typed` only in case. An exact match wins, and no match changes nothing."""
+    if not typed:
+        return typed
+    alike = [name for name in names if name.casefold() == typed.casefold()]
+    if alike and typed not in alike:
+        return alike[0]
+    return typed

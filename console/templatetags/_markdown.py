@@ -30,7 +30,7 @@ class TooCostly(Exception):
 
 
 def render(pieces: Iterable[tuple[str, bool]]) -> SafeString:
-    """The pieces are one text. Those that come with True are marked as unsupported. Raises TooCostly."""
+    """Render the pieces as one text, marking as unsupported those that are paired with True. Raises TooCostly."""
     plain = ((escape_unstorable(text).translate(_NO_MARKS), marked) for text, marked in pieces)
     source = "".join(f"{_OPEN}{text}{_CLOSE}" if marked else text for text, marked in plain)
     html = _parser().render(source, {"steps_left": _STEPS_FOR_ANY_TEXT + _STEPS_A_CHARACTER * len(source)})
@@ -38,10 +38,11 @@ def render(pieces: Iterable[tuple[str, bool]]) -> SafeString:
 
 
 def _count_step(state: Any, *_: Any) -> bool:
-    """A rule that matches nothing, and that the parser tries first at each line, row and piece of markup.
+    """Count the parser's work, and raise TooCostly past its budget.
 
-    A few characters can stand for much work: one under a header of 250 columns makes 250 cells. So the tokens that
-    were made count too.
+    This is a rule that matches nothing, and that the parser tries first at each line, row and piece of markup. The
+    tokens made so far count too, because a few characters can stand for much work: one character under a header of 250
+    columns makes 250 cells.
     """
     state.env["steps_left"] -= 1
     if len(state.tokens) > state.env["steps_left"] or state.level >= _DEEPEST:
@@ -58,7 +59,7 @@ def _parser() -> "MarkdownIt":
     ends_a_block = ["paragraph", "blockquote", "list"]  # Such rules are also tried at each line inside one.
     parser.block.ruler.before("table", "count", _count_step, {"alt": ends_a_block})
     parser.inline.ruler.before("text", "count", _count_step)
-    vars(parser)["validateLink"] = lambda url: bool(_LINKABLE.match(_unmarked(url)))
+    parser.validateLink = lambda url: bool(_LINKABLE.match(_unmarked(url)))  # type: ignore[method-assign]
     fixed = {
         "heading_open": '<p class="heading">',  # The page's own headings stay its outline.
         "heading_close": "</p>\n",
@@ -81,6 +82,7 @@ def _link_open(_: Any, tokens: Sequence["Token"], at: int, *__: Any) -> str:
 
 
 def _link_close(_: Any, tokens: Sequence["Token"], at: int, *__: Any) -> str:
+    """End a link, and show its host after it unless the link's text is already its address."""
     opening = next(tokens[back] for back in range(at, -1, -1) if tokens[back].type == "link_open")
     if opening.markup == "autolink":
         return "</a>"

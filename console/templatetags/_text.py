@@ -16,7 +16,7 @@ def is_invisible(character: str) -> bool:
 
 
 def marked(text: str) -> SafeString:
-    """Escaped, with each character that cannot be seen, or that reorders others, replaced by its number."""
+    """Escape text, and show the number of each character that cannot be seen or that reorders others."""
 
     def mark(found: re.Match[str]) -> str:
         return f'<span class="unseen">U+{ord(found[0]):04X}</span>' if is_invisible(found[0]) else found[0]
@@ -25,10 +25,14 @@ def marked(text: str) -> SafeString:
 
 
 def marked_plainly(text: str) -> str:
-    """The same marks for where there is no HTML, such as a spreadsheet."""
-    return _BEYOND_PLAIN.sub(
-        lambda found: _number(found) if found[0] != "\r" and is_invisible(found[0]) else found[0], text
-    )
+    """Mark the same characters as `marked` where there is no HTML, as in a spreadsheet."""
+
+    def mark(found: re.Match[str]) -> str:
+        if found[0] == "\r" or not is_invisible(found[0]):
+            return found[0]
+        return _number(found)
+
+    return _BEYOND_PLAIN.sub(mark, text)
 
 
 def directions_marked(text: str) -> str:
@@ -41,7 +45,7 @@ def _number(found: re.Match[str]) -> str:
 
 
 def spelled_out(json_text: str) -> str:
-    """The same JSON value, with those characters as escapes."""
+    """Return the same JSON value, with each invisible character written as an escape."""
 
     def spell(found: re.Match[str]) -> str:
         if found[0] == "\r" or not is_invisible(found[0]):

@@ -21,21 +21,22 @@ _OPEN_UP_TO = 12  # Entries in a branch that starts unfolded.
 
 
 class _Number(str):
-    pass
+    """A JSON number, as it was spelled."""
 
 
 class _Pairs(list[tuple[str, Any]]):
-    pass
+    """A JSON object, as pairs, so that a key that is given twice is kept twice."""
 
 
 class _TooMuch(Exception):
-    pass
+    """The value is too large to show as a tree."""
 
 
 def render(text: str, *, exact: bool = False, depth: int = 2, unwrap: bool = False) -> SafeString:
-    """`exact` is for what is being approved: nothing is folded, and no character is invisible.
+    """Render JSON text as a tree, or as flat text if it is too large or is not JSON.
 
-    `unwrap` starts the tree at a successful result's data. The raw view is always the whole text.
+    `exact` is for what is being approved: nothing is folded, and no character is invisible. `unwrap` starts the tree at
+    a successful result's data. The raw view is always the whole text.
     """
     raw = f'<pre class="json-text">{escape(spelled_out(text) if exact else escape_unstorable(text))}</pre>'
     copy = '<button type="button" class="json-copy needs-script" data-copy>Copy</button>'
@@ -92,7 +93,8 @@ class _Tree:
         unfolded = self.exact or (depth < self.open_depth and len(value) <= _OPEN_UP_TO)
         glimpse = "" if unfolded else f' <bdi class="json-glimpse">{self._text(_glimpse(value))}</bdi>'
         summary = f'<summary>{name}<span class="json-size">{size}</span>{glimpse}</summary>'
-        return f"<details{' open' * unfolded}>{summary}{self._entries(value, depth + 1)}</details>"
+        opening = "<details open>" if unfolded else "<details>"
+        return f"{opening}{summary}{self._entries(value, depth + 1)}</details>"
 
     def _leaf(self, value: Any) -> str:
         if isinstance(value, list):

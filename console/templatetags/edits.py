@@ -13,7 +13,7 @@ register = template.Library()
 
 @register.inclusion_tag("components/edits.html")
 def changed_fields(before: Terms, after: Terms) -> dict[str, Any]:
-    """It compares the stored arguments, since a hidden value may be what changed."""
+    """Show what an edit changed. The stored arguments are compared, since a hidden value may be what changed."""
     mask = masks.mask_of(after)
     with masks.as_stored():
         return {"changes": changes_between(before.arguments, after.arguments, mask)}

@@ -50,7 +50,7 @@ def explanation(stop_reason: str, detail: str = "") -> Explanation | None:
 
 @register.simple_tag(takes_context=True)
 def prose(context: template.Context, text: str | None, kind: str, key: int) -> str:
-    """Of a long text the start, and the rest on demand."""
+    """Show a text. Of a long one, show the start and load the rest on demand."""
     shown = text or ""
     if len(shown) <= LONGEST_PROSE:
         return format_html('<div class="prose">{}</div>', ui.text(shown)) if shown else ""
@@ -100,14 +100,22 @@ def _long(context: template.Context, text: str, glimpse: str, kind: str, key: in
         '<div class="long"><div class="glimpse prose {}">{}</div>'
         '<details class="fold" {}><summary>Show all {}</summary>'
         '<div class="on-demand" id="{}-{}-whole" data-keep><a href="{}">Open it</a></div></details></div>',
-        *(style, glimpse and f"{ui.text(glimpse)}…", on_demand(context, url), filesizeformat(byte_size(text))),
-        *(kind, key, url),
+        style,
+        f"{ui.text(glimpse)}…" if glimpse else "",
+        on_demand(context, url),
+        filesizeformat(byte_size(text)),
+        kind,
+        key,
+        url,
     )
 
 
 @register.filter
 def web_page_gist(error: str) -> str:
-    """A gateway that fails answers with a web page. This is its title, after what we said of it, or else nothing."""
+    """Shorten an error that holds a web page, as a failing gateway sends, to our own words and the page's title.
+
+    Returns an empty string for any other error.
+    """
     start = re.search(r"<(!doctype html|html|head|body|title|h1)\b", error, re.IGNORECASE)
     if start is None:
         return ""

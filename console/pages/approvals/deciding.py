@@ -1,8 +1,11 @@
-"""The inbox's forms. A refused one comes back with the reason, and with everything that was typed."""
+"""The views to which the inbox's forms are posted: approve, reject, send back, settle and the rest.
+
+Each reads its form and calls an action, which enforces the rules. A refused form comes back with the reason, and with
+everything that was typed. The task page also approves and rejects, through `approve_as_posted` and `reject_as_posted`.
+"""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -10,6 +13,7 @@ from django.shortcuts import redirect
 from console.pages.approvals.inbox import InboxQuery
 from console.pages.approvals.views import find, show
 from console.pages.guard import page
+from console.pages.posted import as_typed
 from loops import masks
 from loops.actions import access, decisions, settling
 from loops.actions.errors import Conflict, Invalid, Refusal
@@ -18,30 +22,41 @@ from loops.models import Actor, Right, Verdict
 _ANSWERS = {"yes": Verdict.HAPPENED, "no": Verdict.NOT_HAPPENED}
 
 
+def approve_as_posted(request: HttpRequest, actor: Actor, operation_id: str, note: str = "") -> None:
+    """Approve the version that the form showed. `digest` stands for its terms, and `seen` for its warnings."""
+    decisions.approve(actor, operation_id, _digest(request), note=note, seen=request.POST.get("seen"))
+
+
+def reject_as_posted(request: HttpRequest, actor: Actor, operation_id: str, reason: str) -> None:
+    """Reject the version that the form showed."""
+    decisions.reject(actor, operation_id, _digest(request), reason)
+
+
 @page(Right.DECIDE, ["POST"])
 def approve(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
-    digest, note = request.POST.get("digest", ""), _note(request, "note")
-    act = partial(decisions.approve, actor, operation_id, digest, note=note, seen=request.POST.get("seen"))
+    note = _note(request, "note")
+    act = partial(approve_as_posted, request, actor, operation_id, note)
     return _decide(request, actor, operation_id, act, Verdict.APPROVE, note)
 
 
 @page(Right.DECIDE, ["POST"])
 def withdraw(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
-    act = partial(decisions.withdraw, actor, operation_id, request.POST.get("digest", ""))
+    act = partial(decisions.withdraw, actor, operation_id, _digest(request))
     return _decide(request, actor, operation_id, act, Verdict.WITHDRAW)
 
 
 @page(Right.DECIDE, ["POST"])
 def send_back(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
-    digest, message = request.POST.get("digest", ""), _note(request, "message")
-    act = partial(decisions.send_back, actor, operation_id, digest, message)
+    message = _note(request, "message")
+    act = partial(decisions.send_back, actor, operation_id, _digest(request), message)
     return _decide(request, actor, operation_id, act, Verdict.SEND_BACK, message)
 
 
 @page(Right.DECIDE, ["POST"])
 def comment(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
+    text = _note(request, "text")
     try:
-        decisions.comment(actor, operation_id, text := _note(request, "text"))
+        decisions.comment(actor, operation_id, text)
     except (Conflict, Invalid) as refusal:
         return _refused(request, actor, operation_id, refusal, Verdict.COMMENT, text)
     return redirect(f"{InboxQuery.read(request.GET).url(operation_id)}#comments")
@@ -56,14 +71,15 @@ def acknowledge(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRe
 
 @page(Right.DECIDE, ["POST"])
 def reject(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
-    digest, reason = request.POST.get("digest", ""), _note(request, "reason")
-    act = partial(decisions.reject, actor, operation_id, digest, reason)
+    reason = _note(request, "reason")
+    act = partial(reject_as_posted, request, actor, operation_id, reason)
     return _decide(request, actor, operation_id, act, Verdict.REJECT, reason)
 
 
 @page(Right.DECIDE, ["POST"])
 def settle(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
-    verdict, evidence = _ANSWERS.get(request.POST.get("happened", "")), _note(request, "evidence")
+    verdict = _ANSWERS.get(request.POST.get("happened", ""))
+    evidence = _note(request, "evidence")
 
     def act() -> None:
         if verdict is None:
@@ -75,11 +91,12 @@ def settle(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRespons
 
 @page(Right.DECIDE, ["POST"])
 def check_again(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
-    """It is a button of the settling form, so it shows that form again as it was filled in."""
+    """Have the reconcile hook run now. This is a button of the settling form, so what was typed there is kept."""
     settling.check(actor, operation_id)
-    typed: dict[str, Any] = {"note": _note(request, "evidence"), "happened": request.POST.get("happened")}
-    if any(typed.values()):
-        return show(request, actor, find(actor, operation_id), note_for="settle", **typed)
+    evidence = _note(request, "evidence")
+    happened = request.POST.get("happened")
+    if evidence or happened:
+        return show(request, actor, find(actor, operation_id), note_for="settle", note=evidence, happened=happened)
     return redirect(InboxQuery.read(request.GET).url(operation_id))
 
 
@@ -91,7 +108,11 @@ def _decide(
     verdict: str | None,
     note: str = "",
 ) -> HttpResponse:
-    """Afterwards the same operation is shown, never the next: a second click or key finds nothing to approve."""
+    """Carry out a decision, and then show the same operation again.
+
+    It never moves on to the next operation, so that a second click or key press finds nothing to approve. A refusal is
+    not shown if this person has already made the very same decision, since the form was then only sent twice.
+    """
     try:
         act()
     except (Conflict, Invalid) as refusal:
@@ -105,16 +126,26 @@ def _decide(
 def _refused(
     request: HttpRequest, actor: Actor, operation_id: str, refusal: Refusal, verdict: str | None, note: str
 ) -> HttpResponse:
+    """Show the operation again, with the reason for the refusal and with what was typed."""
     found = find(actor, operation_id)
-    typed: dict[str, Any] = {
-        "note": note,
-        "note_for": "settle" if verdict in (None, *_ANSWERS.values()) else verdict,
-        "happened": request.POST.get("happened"),
-        "errors": refusal.fields,
-    }
-    problem, reread = masks.mask_of(found.task).text(refusal.detail), isinstance(refusal, Conflict)
-    return show(request, actor, found, status=refusal.status, problem=problem, must_reread=reread, **typed)
+    is_settling = verdict is None or verdict in _ANSWERS.values()
+    return show(
+        request,
+        actor,
+        found,
+        status=refusal.status,
+        problem=masks.mask_of(found.task).text(refusal.detail),
+        must_reread=isinstance(refusal, Conflict),
+        note=note,
+        note_for="settle" if is_settling else verdict,
+        happened=request.POST.get("happened"),
+        errors=refusal.fields,
+    )
+
+
+def _digest(request: HttpRequest) -> str:
+    return request.POST.get("digest", "")
 
 
 def _note(request: HttpRequest, name: str) -> str:
-    return request.POST.get(name, "").replace("\r\n", "\n").strip()
+    return as_typed(request.POST.get(name, "")).strip()

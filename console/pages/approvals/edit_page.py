@@ -18,12 +18,18 @@ from loops.tools.tool import WriteTool
 
 @page(Right.DECIDE, ["GET", "POST"])
 def edit(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
-    """A page of its own, with no Approve button: nobody can approve in the belief that their typing counts."""
+    """Show or save the edit form.
+
+    It is a page of its own with no Approve button, so nobody can approve in the belief that unsaved typing counts.
+    """
     found = find(actor, operation_id)
     access.require(actor, Right.DECIDE, found.team)
-    now, back = OperationView(found, actor.account), InboxQuery.read(request.GET, found).url(found.pk)
+    now = OperationView(found, actor.account)
+    back = InboxQuery.read(request.GET, found).url(found.pk)
     if request.method != "POST":
-        return show(request, actor, found, form=_form(now.tool, found)) if now.may_edit else redirect(back)
+        if not now.may_edit:
+            return redirect(back)
+        return show(request, actor, found, form=_form(now.tool, found))
     digest = request.POST.get("digest", "")
     # What counts as touched is judged against the version that the form was made from.
     shown = found.revisions.filter(digest=digest).first() if digest.isalnum() else None
@@ -46,8 +52,9 @@ def edit(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
 def _edit_again(
     request: HttpRequest, actor: Actor, found: Operation, sent: EditForm, refusal: Refusal | None = None
 ) -> HttpResponse:
-    """The present version, with this person's changes laid over it."""
-    now, digest = OperationView(found, actor.account), request.POST.get("digest", "")
+    """Show the form again, made from the operation's present version with this person's changes laid over it."""
+    now = OperationView(found, actor.account)
+    digest = request.POST.get("digest", "")
     form = _form(now.tool, found)
     left_out = form.take_changes_of(sent)
     problem = masks.mask_of(found.task).text(refusal.detail) if refusal else ""
@@ -64,7 +71,9 @@ def _edit_again(
 
 
 def _form(tool: WriteTool | None, found: Operation, version: Revision | None = None) -> EditForm:
-    schema, subject = (tool.signature.schema, tool.subject) if tool else ({}, None)
-    mask = masks.mask_of(version or found)
-    with masks.as_stored():  # The form keeps each real value, to put back where its mask is left alone.
-        return EditForm(schema, (version or found).arguments or "{}", subject, mask)
+    schema = tool.signature.schema if tool else {}
+    subject = tool.subject if tool else None
+    source = version or found
+    mask = masks.mask_of(source)
+    with masks.as_stored():  # The form needs each real value, to put it back where its mask is left alone.
+        return EditForm(schema, source.arguments or "{}", subject, mask)

@@ -1,4 +1,7 @@
-"""What an approver reads before deciding, in a fixed number of queries."""
+"""What an approver reads before deciding: the conversation, the lookups, other writes and the history.
+
+Each part is read when a template first asks for it, in a number of queries that does not grow with the task.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +21,9 @@ from loops.models.operations import OperationQuerySet
 from loops.models.transcript import in_order, operation_of, result_of, told
 from loops.policy.warnings import CUSTOMER_WROTE, STAFF_WROTE
 
-MOST_MESSAGES, MOST_LOOKUPS, MOST_REPEATS = 4, 12, 10
+MOST_MESSAGES = 4
+MOST_LOOKUPS = 12
+MOST_REPEATS = 10
 _MOST_REPORTED = 40
 ERASED = "(erased)"
 _BY_A_PERSON = (State.REJECTED, State.SENT_BACK)
@@ -66,12 +71,15 @@ def approvers_of(operation: Operation) -> str:
 
 
 class Evidence:
-    """Prefetch the operation's `decisions__account`."""
+    """The evidence on one operation, for one reader. The caller should prefetch `decisions__account`."""
 
     def __init__(self, operation: Operation, reader: Account) -> None:
-        self.operation, self.task, self.reader = operation, operation.task, reader
+        self.operation = operation
+        self.task = operation.task
+        self.reader = reader
         self.summary = summary_of(operation)
-        self.reference, self.url = self.task.reference, "" if HIDDEN in self.task.url else self.task.url
+        self.reference = self.task.reference
+        self.url = "" if HIDDEN in self.task.url else self.task.url
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -101,7 +109,10 @@ class Evidence:
 
     @cached_property
     def conversation(self) -> list[Said]:
-        """Both sides, up to the proposal: "Yes, please" means nothing without the offer. The latest is last."""
+        """The last turns before the proposal, oldest first.
+
+        The assistant's side is included, because "Yes, please" means nothing without the offer that it answers.
+        """
         if self.task.is_session:
             seen = [message for message in self._reported if not self._is_unseen(message)]
             customers = [at for at, message in enumerate(seen) if message.role == "user"]
@@ -111,7 +122,9 @@ class Evidence:
         known = self._messages.filter(waiting=False, after_round__lt=number)
         written = list(known.order_by("-id")[:MOST_MESSAGES])
         since = written[-1].after_round if written else 0
-        pictured = known.exclude(attachments="").filter(id__lt=written[-1].pk) if written[MOST_MESSAGES - 1 :] else []
+        pictured: list[Message] = []
+        if len(written) == MOST_MESSAGES:  # Older messages are shown too, if they have pictures.
+            pictured = list(known.exclude(attachments="").filter(id__lt=written[-1].pk))
         replies = self.task.rounds.filter(number__range=(since, number), text__gt="", stop_reason__in=_SAID)
         latest_replies = replies.only("number", "text").order_by("-number")[: 2 * MOST_MESSAGES]
         return list(map(self._said, in_order([*pictured, *written, *latest_replies])))
@@ -127,7 +140,7 @@ class Evidence:
 
     @cached_property
     def new_words(self) -> list[Said]:
-        """What was written since the reader's approval, if nothing else has changed. It is all that they must read."""
+        """What was written since the reader approved, if nothing else changed. They need read only this."""
         return [self._said(message) for message in self._later if self._is_new_to_reader(message)]
 
     def _is_new_to_reader(self, message: Message) -> bool:
@@ -146,6 +159,7 @@ class Evidence:
 
     @cached_property
     def _later(self) -> list[Message]:
+        """The messages that the model did not have, up to the moment when the write was sent or ended."""
         operation = self.operation
         if self.task.is_session:
             later = [message for message in self._reported if message.role == "user" and self._is_unseen(message)]
@@ -157,7 +171,7 @@ class Evidence:
 
     @cached_property
     def _reported(self) -> list[Message]:
-        """A session's latest messages, with what its recordings hold and it has yet to store."""
+        """A gate session's latest messages, followed by those that so far only its recordings hold."""
         before = Q(after_round__lt=self.operation.proposal.round.number) | Q(said_after__isnull=False)
         latest = self._messages.filter(before).order_by("-id")[:_MOST_REPORTED]
         after = self._messages.exclude(before).filter(role="user").order_by("id")
@@ -165,6 +179,7 @@ class Evidence:
         return [*stored, *conversation.unheard_in_recordings(self.task)]
 
     def _is_unseen(self, message: Message) -> bool:
+        """Whether an outside agent's model proposed the write without having this message."""
         proposal = self.operation.proposal
         first_unseen = proposal.gate.first_unseen
         is_behind = first_unseen is not None and message.pk is not None and message.pk >= first_unseen
@@ -182,7 +197,7 @@ class Evidence:
 
     @property
     def comments(self) -> list[Event]:
-        """With the notes that people gave with their approvals."""
+        """People's comments, and the notes that they gave with their approvals."""
         noted = (
             d for d in self.operation.decisions.all() if d.verdict in (Verdict.COMMENT, Verdict.APPROVE) and d.note
         )
@@ -190,7 +205,10 @@ class Evidence:
 
     @cached_property
     def lookups(self) -> list[Lookup]:
-        """Reads of the write's own reply are left out: the assistant proposed it without their results."""
+        """The latest reads before the write.
+
+        Those of the write's own reply are left out, because the assistant proposed it without their results.
+        """
         earlier = self.task.proposals.filter(kind="read", round__number__lt=self.operation.proposal.round.number)
         latest = earlier.filter(result__isnull=False).select_related("result").order_by("-id")[:MOST_LOOKUPS]
         return [self._lookup(proposal) for proposal in reversed(latest)]
@@ -199,7 +217,8 @@ class Evidence:
     def batch(self) -> list[Related]:
         related = []
         for proposal in batches.other_writes(self.operation).select_related("operation__task", "result"):
-            other, earlier = operation_of(proposal), proposal.pk < self.operation.proposal_id
+            other = operation_of(proposal)
+            earlier = proposal.pk < self.operation.proposal_id
             if other:
                 related.append(Related(other, summary_of(other), other.reason, earlier))
             else:
@@ -220,7 +239,7 @@ class Evidence:
 
     @property
     def context(self) -> dict[str, Any]:
-        return _decoded(self.task.context)
+        return jsontext.loads(self.task.context or "{}")
 
     @property
     def result(self) -> str:
@@ -243,7 +262,9 @@ class Evidence:
             if not revision.editor and not any(d.revision == revision.revision - 1 for d in withdrawals):
                 yield Event(revision.created_at, "Put up again", revision.reason)
         for decision in operation.decisions.all():
-            what = decision.get_verdict_display().capitalize() + (f" by {decision.account}" if decision.account else "")
+            what = decision.get_verdict_display().capitalize()
+            if decision.account:
+                what += f" by {decision.account}"
             yield Event(decision.created_at, what, decision.note)
         if operation.dispatched_at:
             yield Event(operation.dispatched_at, "Sent")
@@ -255,7 +276,7 @@ class Evidence:
             yield Event(operation.ended_at, name_of_state(operation.state), operation.reason)
 
     def _listed(self, others: OperationQuerySet) -> list[Related]:
-        """Those that were sent come first, so that no number of rejected ones can push one out of sight."""
+        """List other writes. Those that were sent come first, so that rejected ones cannot push them out of sight."""
         found = others.visible_to(self.reader).select_related("task").prefetch_related("decisions__account")
         first = found.alias(unsent=Q(dispatched_at=None)).order_by("unsent", "-id")[:MOST_REPEATS]
         return [Related(o, summary_of(o), _who_decided(o)) for o in first]
@@ -275,19 +296,17 @@ class Evidence:
 
 
 def error_message(proposal: Proposal) -> str:
-    answer = told(result) if (result := result_of(proposal)) else None
+    """Return the error message that the model was given for a call, or an empty string."""
+    result = result_of(proposal)
+    answer = told(result) if result else None
     return answer.get("error", {}).get("message", "") if isinstance(answer, dict) else ""
 
 
 def _who_decided(operation: Operation) -> str:
-    if rejection := next(
-        (d for d in operation.decisions.all() if d.verdict in (Verdict.REJECT, Verdict.SEND_BACK)), None
-    ):
-        return f"{rejection.get_verdict_display()} by {rejection.account}"
+    for decision in operation.decisions.all():
+        if decision.verdict in (Verdict.REJECT, Verdict.SEND_BACK):
+            return f"{decision.get_verdict_display()} by {decision.account}"
     if operation.by_policy:
         return "approved by policy"
-    return f"approved by {names}" if (names := approvers_of(operation)) else ""
-
-
-def _decoded(text: str) -> dict[str, Any]:
-    return jsontext.loads(text or "{}")
+    names = approvers_of(operation)
+    return f"approved by {names}" if names else ""

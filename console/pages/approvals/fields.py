@@ -45,7 +45,7 @@ class Field:
     place: tuple[str | int, ...] | None = None  # Where the last reading of the form put its value.
 
     def walk(self) -> Iterator["Field"]:
-        """A list may be given other rows before the walk goes on to them."""
+        """Yield this field and all inside it. The caller may replace a list's rows before the walk reaches them."""
         yield self
         for child in self.children:
             yield from child.walk()
@@ -109,13 +109,16 @@ class Field:
         return " ".join(filter(None, hints))
 
     def take(self, posted: str) -> None:
-        """A browser sends every line break as CRLF, so that alone is no change."""
+        """Note what was posted, if it differs from what was shown.
+
+        A browser sends every line break as CRLF, so that alone does not count as a change.
+        """
         posted = _LINE_BREAK.sub("\n", posted)
         if not self.locked and posted not in (self._write(self.masked), self._write(self.value)):
             self.typed = posted
 
     def read(self) -> Any:
-        """Raises Unreadable."""
+        """Return what was typed as a value, or the stored value if nothing was. Raises Unreadable."""
         if self.typed is None:
             return self.value
         if self.is_masked and HIDDEN in self.typed:
@@ -140,6 +143,7 @@ class Field:
         return ABSENT
 
     def _write(self, value: Any) -> str:
+        """Return a value as the text of this control."""
         if value is ABSENT or (value is None and self.nullable) or self.kind == "group":
             return ""
         if isinstance(value, str) and (self.kind not in ("choice", "json") or (self.is_masked and value == HIDDEN)):
@@ -178,9 +182,15 @@ def label_of(key: str) -> str:
 
 
 def choices_of(schema: Schema) -> list[Any]:
-    listed = schema.get("enum", [schema["const"]] if "const" in schema else [])
+    listed = []
+    if "enum" in schema:
+        listed = schema["enum"]
+    elif "const" in schema:
+        listed = [schema["const"]]
     choices = [choice for choice in listed if choice is not None]
-    return choices or ([True, False] if schema.get("type") == "boolean" else [])
+    if not choices and schema.get("type") == "boolean":
+        return [True, False]
+    return choices
 
 
 def _choice_label(choice: Any) -> str:
@@ -190,7 +200,10 @@ def _choice_label(choice: Any) -> str:
 
 
 def _read_number(text: str, *, whole: bool) -> Decimal:
-    """1,250 is a thousand times more in London than in Berlin, so only one way of writing a number is taken."""
+    """Read a number in plain digits.
+
+    No other way of writing is accepted, because 1,250 is a thousand times more in London than in Berlin.
+    """
     if whole and (not _NUMBER.fullmatch(text) or "." in text):
         raise Unreadable("Write a whole number in plain digits, like 1250: no commas, points, spaces or symbols.")
     if not _NUMBER.fullmatch(text):
@@ -200,7 +213,8 @@ def _read_number(text: str, *, whole: bool) -> Decimal:
 
 def _read_json(text: str) -> Any:
     try:
-        json.loads(text, parse_int=str, parse_float=str)  # Alone first, so that a fault's position is the typist's.
+        # The text is first parsed alone, so that an error's line and column are those of what was typed.
+        json.loads(text, parse_int=str, parse_float=str)
         return parse_arguments(f'{{"value": {text}}}')["value"]
     except json.JSONDecodeError as error:
         raise Unreadable(f"This is not valid JSON: {error.msg} (line {error.lineno}, column {error.colno}).") from None

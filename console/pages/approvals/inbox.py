@@ -37,13 +37,17 @@ class InboxQuery:
 
     @classmethod
     def read(cls, given: QueryDict, operation: Operation | None = None) -> Self:
-        words = (given.get(name, "").strip() for name in ("agent", "tool", "reference"))
-        tab, page = given.get("tab", ""), given.get("page", "")[:9]
-        return cls(
-            tab if tab in _QUEUES else _tab_of(operation),
-            Filters(*(word.replace("\x00", "\N{REPLACEMENT CHARACTER}") for word in words)),
-            min(max(int(page), 1), LAST_PAGE) if page.isdecimal() else 1,
-        )
+        """Read a query string. If it names no tab, the tab is the one that lists `operation`."""
+        tab = given.get("tab", "")
+        if tab not in _QUEUES:
+            tab = _tab_of(operation)
+        page = given.get("page", "")[:9]
+        number = min(max(int(page), 1), LAST_PAGE) if page.isdecimal() else 1
+
+        def typed(name: str) -> str:
+            return given.get(name, "").strip().replace("\x00", "\N{REPLACEMENT CHARACTER}")
+
+        return cls(tab, Filters(agent=typed("agent"), tool=typed("tool"), reference=typed("reference")), number)
 
     @property
     def encoded(self) -> str:
@@ -66,7 +70,7 @@ class Row:
 
     @property
     def groups(self) -> str:
-        """Those whose members can approve it now, if not every approver can."""
+        """The groups whose members can approve it now. Empty if every approver can."""
         return " or ".join(self.operation.open_to.split())
 
 
@@ -128,10 +132,15 @@ class Inbox:
         return _options(writes, self.query.filters.tool)
 
     def next_after(self, operation: Operation) -> str | None:
-        """The same customer's next write, or else the most urgent that no colleague has open. Skipping goes down."""
-        queue, rank = (
-            (queues.unsettled, "dispatched_at") if self.query.tab == "unknown" else (queues.waiting, "expires_at")
-        )
+        """Return the id of the operation to open after this one.
+
+        If this one is still in the queue, the reader is skipping it, and gets the one below. Otherwise they get the
+        same task's next write. Failing that, they get the most urgent one, preferably one that no colleague has open.
+        """
+        if self.query.tab == "unknown":
+            queue, rank = queues.unsettled, "dispatched_at"
+        else:
+            queue, rank = queues.waiting, "expires_at"
         ids = self.query.filters.narrow(queue(self.account)).values_list("pk", flat=True)
         if ids.filter(pk=operation.pk).exists():
             at = getattr(operation, rank)
@@ -164,11 +173,9 @@ class Inbox:
 def _tab_of(operation: Operation | None) -> str:
     if operation is None or operation.state == State.PENDING:
         return "waiting"
-    return (
-        "unknown"
-        if operation.state == State.UNKNOWN or operation.is_overdue or operation.is_unacknowledged
-        else "decided"
-    )
+    if operation.state == State.UNKNOWN or operation.is_overdue or operation.is_unacknowledged:
+        return "unknown"
+    return "decided"
 
 
 def _options(names: Collection[str], chosen: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Which controls a schema and its stored arguments give."""
+"""Lay out the edit form: choose a control for each part of a tool's schema and of the stored arguments."""
 
 from typing import Any
 
@@ -11,14 +11,18 @@ _DEEPEST_ABSENT = 3
 
 
 class Layout:
-    """Without `rows`, each list is one box of JSON."""
+    """Builds the fields of one form. If `rows` is false, each list is one box of JSON."""
 
     def __init__(self, root: Schema, subject: str | None, mask: Mask, *, rows: bool) -> None:
-        self._root, self._subject, self._mask, self._rows = root, subject, mask, rows
+        self._root = root
+        self._subject = subject
+        self._mask = mask
+        self._rows = rows
 
     def fields(self, schema: Schema, given: Any, path: tuple[str, ...] = (), absent: tuple = ()) -> list[Field]:
-        """`absent` holds the schemas of the enclosing objects that have no value yet."""
-        values, properties = given if isinstance(given, dict) else {}, schema.get("properties", {})
+        """Build an object's fields. `absent` holds the schemas of the enclosing objects that have no value yet."""
+        values = given if isinstance(given, dict) else {}
+        properties = schema.get("properties", {})
         required = schema.get("required", ())
         # A key that is itself sensitive would show in its control's name. It gets no control, and is kept.
         keys = [*properties, *(key for key in values if key not in properties and self._mask.text(key) == key)]
@@ -31,12 +35,14 @@ class Layout:
         stored = stored_rows(of)
         rows = [self._field(of.schema["items"], stored.get(name, ABSENT), (*of.path, name), True, ()) for name in names]
         for number, row in enumerate(rows, 1):
-            row.is_row, row.label = True, f"Row {number}"
+            row.is_row = True
+            row.label = f"Row {number}"
         return rows
 
     def _field(self, declared: Any, value: Any, path: tuple[str, ...], required: bool, absent: tuple) -> Field:
         schema, nullable = self._resolve(declared)
-        kind, locked = kind_of(schema, value), path == (self._subject,)
+        kind = kind_of(schema, value)
+        locked = path == (self._subject,)
         # A schema may refer to itself, so what is absent cannot be laid out to its end.
         endless = kind == "group" and (schema["properties"] in absent or len(absent) >= _DEEPEST_ABSENT)
         whole = (locked and kind in ("group", "list")) or (kind == "list" and not self._rows)
@@ -57,15 +63,19 @@ class Layout:
         return HIDDEN if self._mask.hides_path(path, value) else self._mask.value(value)
 
     def _resolve(self, declared: Any) -> tuple[Schema, bool]:
-        """The schema with its reference followed and "or null" taken off, and whether it had that."""
+        """Follow a schema's reference and take off its "or null". Returns it, and whether it allows null."""
         schema = self._follow(declared)
         branches, types = schema.get("anyOf", []), schema.get("type")
         if _NULL in branches:
             others = [branch for branch in branches if branch != _NULL]
-            return (self._follow(others[0]) | schema if len(others) == 1 else schema), True
+            if len(others) == 1:
+                schema = self._follow(others[0]) | schema
+            return schema, True
         if isinstance(types, list) and "null" in types:
             others = [name for name in types if name != "null"]
-            return (schema | {"type": others[0]} if len(others) == 1 else schema), True
+            if len(others) == 1:
+                schema = schema | {"type": others[0]}
+            return schema, True
         return schema, None in schema.get("enum", ())
 
     def _follow(self, schema: Any) -> Schema:
@@ -77,5 +87,8 @@ class Layout:
 
 
 def stored_rows(field: Field) -> dict[str, Any]:
-    """By name. A row keeps its name when others go, so a hidden value never passes to another row."""
+    """Return a list's stored rows by name.
+
+    A row keeps its name when others are removed, so a hidden value never passes to another row.
+    """
     return {str(index): item for index, item in enumerate(field.value)} if isinstance(field.value, list) else {}

@@ -1,4 +1,8 @@
-"""Where an operation stands for one reader: what came of it, and what they can do about it."""
+"""Where an operation stands for one reader: what came of it, and what they can do about it.
+
+The inbox and the task page both show this. It enforces nothing. It asks the same `Review` that the actions ask, and
+turns the answers into flags and sentences for the templates.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -29,7 +33,7 @@ class Report:
 
 
 class OperationView:
-    """Prefetch the operation's `decisions__account`."""
+    """One operation as one reader sees it. The caller should prefetch `decisions__account`."""
 
     def __init__(self, operation: Operation, reader: Account) -> None:
         self.operation, self.reader = operation, reader
@@ -52,12 +56,17 @@ class OperationView:
     def may_edit(self) -> bool:
         return self.may_reject and self.tool is not None
 
-    def has_form_for(self, deed: str | None) -> bool:
-        """If the form that something was typed into has gone, the page must show that text elsewhere."""
-        forms = {"approve": self.may_approve, "settle": self.may_settle, "acknowledge": self.may_acknowledge}
-        return {**forms, "reject": self.may_reject, "send_back": self.may_reject, "comment": self.may_comment}.get(
-            deed or "", False
-        )
+    def has_form_for(self, verdict: str | None) -> bool:
+        """Whether the page still has this form. If not, it must show elsewhere what was typed into it."""
+        forms = {
+            "approve": self.may_approve,
+            "reject": self.may_reject,
+            "send_back": self.may_reject,
+            "settle": self.may_settle,
+            "acknowledge": self.may_acknowledge,
+            "comment": self.may_comment,
+        }
+        return forms.get(verdict or "", False)
 
     @property
     def came_to_nothing(self) -> bool:
@@ -89,7 +98,7 @@ class OperationView:
 
     @cached_property
     def is_needed(self) -> bool:
-        """Nobody could approve what came of this reader's edit, rejection or question."""
+        """Whether nobody could approve what came of this reader's edit, rejection or question."""
         return self.may_reject and self.review.needs_the_approval_of(self.reader)
 
     @cached_property
@@ -104,7 +113,7 @@ class OperationView:
 
     @cached_property
     def is_out_of_reach(self) -> bool:
-        """Nobody could approve it, as the accounts stand now."""
+        """Whether too few of today's accounts could approve it."""
         can_finish_it = self.may_approve and self.review.places.missing == 1
         if not self.is_pending or can_finish_it:
             return False
@@ -117,7 +126,7 @@ class OperationView:
 
     @property
     def changed_since_my_approval(self) -> bool:
-        """The reader's last word was an approval, of terms that have since been replaced."""
+        """Whether the reader's last decision approved terms that have since been replaced."""
         mine = [
             d for d in self.operation.decisions.all() if d.account_id == self.reader.pk and d.verdict != Verdict.COMMENT
         ]
@@ -125,7 +134,11 @@ class OperationView:
 
     @cached_property
     def stamp(self) -> str:
-        """Changes when what was read no longer holds. A colleague's approval of the same terms leaves it alone."""
+        """A digest that changes when what the reader was shown no longer holds.
+
+        An open page sends it back, to learn whether it is stale. A colleague's approval of the same terms does not
+        change it.
+        """
         operation = self.operation
         if not self.is_pending:
             return digest([operation.digest, operation.state in UNSETTLED, operation.is_unacknowledged])
@@ -140,20 +153,26 @@ class OperationView:
     @property
     def approvals(self) -> str:
         """Who is still needed, in words."""
-        places, needed = self.review.places, self.operation.approvals_needed
-        last = " Yours is the last." * (self.may_approve and places.missing == 1 and needed > 1)
-        if places.named_groups:
-            seats = ((name, places.seat_of(name)) for name in places.approvers)
-            given = "".join(f" {name} approved{f' for {group}' if group else ''}." for name, group in seats)
-            return f"Needs {places.still_needed}.{given}{last}"
-        if needed == 1:
+        quorum = self.review.places
+        needed = self.operation.approvals_needed
+        if needed == 1 and not quorum.named_groups:
             return "Yours is the only approval it needs." if self.may_approve else "It needs one approval."
-        return (
-            f"It needs {needed} people.{f' Approved by {approvers_of(self.operation)}.' * bool(places.approvers)}{last}"
-        )
+        if quorum.named_groups:
+            sentences = [f"Needs {quorum.still_needed}."]
+            for name in quorum.approvers:
+                group = quorum.seat_of(name)
+                sentences.append(f"{name} approved for {group}." if group else f"{name} approved.")
+        else:
+            sentences = [f"It needs {needed} people."]
+            if quorum.approvers:
+                sentences.append(f"Approved by {approvers_of(self.operation)}.")
+        if self.may_approve and quorum.missing == 1 and needed > 1:
+            sentences.append("Yours is the last.")
+        return " ".join(sentences)
 
     @cached_property
     def report(self) -> Report:
+        """The headline and the sentence that say where the operation stands."""
         operation, why = self.operation, self.operation.why
         within = f", within the allowance {operation.allowance}" if operation.allowance else ""
         approved = f"Approved by policy{within}." if operation.by_policy else f"Approved by {approvers_of(operation)}."
@@ -162,10 +181,10 @@ class OperationView:
         if operation.failed_late:
             return self._late_failure()
         if settled := self._decision(Verdict.HAPPENED, Verdict.NOT_HAPPENED):
-            tone, headline = (
-                ("good", "Succeeded") if settled.verdict == Verdict.HAPPENED else ("bad", "It did not happen")
-            )
-            return Report(tone, headline, f"Settled by {settled.account}, with this evidence: {why}")
+            detail = f"Settled by {settled.account}, with this evidence: {why}"
+            if settled.verdict == Verdict.HAPPENED:
+                return Report("good", "Succeeded", detail)
+            return Report("bad", "It did not happen", detail)
         match operation.state:
             case State.PENDING:
                 return self._pending(why)
@@ -178,7 +197,7 @@ class OperationView:
             case State.DISPATCHED if operation.by_caller:
                 return Report("busy", "Claimed, and waiting for the outside agent’s report", approved)
             case State.APPROVED:
-                return Report("busy", "Approved, not sent yet", f"{approved} {why or self._turn()}".strip())
+                return Report("busy", "Approved, not sent yet", f"{approved} {why or self._why_not_sent_yet()}".strip())
             case State.DISPATCHED:
                 return Report("busy", "Sent, and waiting for the answer", approved)
             case State.SUCCEEDED:
@@ -205,14 +224,18 @@ class OperationView:
             return Report("plain", "Expired: it was never sent", "Nobody decided in time.")
         if self.changed_since_my_approval:
             return Report("wait", "Changed meanwhile: nothing was sent", why or "It was edited after you approved it.")
-        missing = self.review.places.missing
         if self.has_approved:
-            whom = "a second person" if self.operation.approvals_needed == 2 else f"{missing} more"
-            whom = self.review.places.still_needed if self.review.places.named_groups else whom
+            quorum = self.review.places
+            if quorum.named_groups:
+                whom = quorum.still_needed
+            elif self.operation.approvals_needed == 2:
+                whom = "a second person"
+            else:
+                whom = f"{quorum.missing} more"
             return Report("wait", f"Waiting for {whom}", "Your approval is recorded. Nothing has been sent yet.")
         return Report("wait", "Waiting for approval", self.approvals)
 
-    def _turn(self) -> str:
+    def _why_not_sent_yet(self) -> str:
         if self.operation.task.is_session:
             return "A session’s writes are sent one at a time."
         earlier = self.operation.task.operations.filter(state__in=OPEN, pk__lt=self.operation.pk)
@@ -236,4 +259,5 @@ class OperationView:
         return f"Acknowledged by {done.account}: {done.note or ERASED}" if done else ""
 
     def _decision(self, *verdicts: Verdict) -> Decision | None:
+        """Return the latest decision that has one of these verdicts."""
         return next((d for d in reversed(self.operation.decisions.all()) if d.verdict in verdicts), None)

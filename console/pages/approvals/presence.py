@@ -14,6 +14,7 @@ GONE_AFTER = timedelta(seconds=15)
 
 
 def note(account: Account, operation: Operation) -> None:
+    """Record that this account has the operation open. To spare the database, a recent record is left as it is."""
     now = timezone.now()
     if not Presence.objects.filter(account=account, operation=operation, seen_at__gt=now - RENEWED_AFTER).exists():
         with writing():

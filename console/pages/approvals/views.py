@@ -1,4 +1,9 @@
-"""The inbox's pages, and the parts of them that are live."""
+"""The inbox's pages, and the fragments that keep an open page current.
+
+Every page of the inbox is the list, with one operation open beside it. `inbox` and `queues` make the list,
+`OperationView` says where the operation stands, and `Evidence` holds what is read before deciding. Forms are posted to
+`deciding` and `edit_page`.
+"""
 
 from typing import Any
 
@@ -21,9 +26,9 @@ from loops.models import Actor, Operation, Right
 
 @page(Right.READ)
 def inbox(request: HttpRequest, actor: Actor) -> HttpResponse:
-    """On a wide screen the first of the list is open beside it."""
+    """Show the list. On a wide screen, its first operation is open beside it."""
     listing = Inbox(actor.account, InboxQuery.read(request.GET))
-    first = _about(actor, find(actor, listing.rows[0].operation.pk)) if listing.rows else {}
+    first = _operation_context(actor, find(actor, listing.rows[0].operation.pk)) if listing.rows else {}
     return _render(request, actor, listing, first | {"list_first": True})
 
 
@@ -41,7 +46,7 @@ def reveal(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRespons
 
 @page(Right.READ)
 def go_on(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
-    """Chosen when it is asked for, since the queue moves while one reads."""
+    """Redirect to the next operation. It is chosen only now, because the queue moves while one reads."""
     found = find(actor, operation_id)
     asked = InboxQuery.read(request.GET, found)
     query = InboxQuery("unknown" if asked.tab == "unknown" else "waiting", asked.filters)
@@ -60,9 +65,12 @@ def queue(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(Right.READ)
 def standing(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
-    """Words only. No form is ever sent to a page that is open, so no digest can change under a hand."""
+    """Render a fragment that says where an open operation stands now.
+
+    A fragment holds words and never a form, so the digest that a person is about to approve cannot change unseen.
+    """
     found = find(actor, operation_id)
-    shown = _about(actor, found)
+    shown = _operation_context(actor, found)
     shown["query"] = InboxQuery.read(request.GET, found)
     view, stamp, digest = (request.GET.get(name, "") for name in ("view", "stamp", "digest"))
     if view == "last":
@@ -87,11 +95,12 @@ def find(actor: Actor, operation_id: str) -> Operation:
 
 @masks.showing()
 def show(request: HttpRequest, actor: Actor, found: Operation, *, status: int = 200, **more: Any) -> HttpResponse:
+    """Render the inbox with this operation open. `more` is added to the template's context."""
     listing = Inbox(actor.account, InboxQuery.read(request.GET, found))
-    return _render(request, actor, listing, _about(actor, found) | more, status)
+    return _render(request, actor, listing, _operation_context(actor, found) | more, status)
 
 
-def _about(actor: Actor, found: Operation) -> dict[str, Any]:
+def _operation_context(actor: Actor, found: Operation) -> dict[str, Any]:
     now = OperationView(found, actor.account)
     evidence = Evidence(found, actor.account)
     return {"operation": found, "reader": now, "evidence": evidence, "stamp": now.stamp, "digest": found.digest}
@@ -102,13 +111,14 @@ def _render(
 ) -> HttpResponse:
     shown |= {"inbox": listing, "query": listing.query}
     if not listing.query.filters:  # The header shows the same count.
-        shown["frame"] = frame = Frame(actor.account, request.path)
+        frame = Frame(actor.account, request.path)
         frame.waiting = listing.counts["waiting"]
+        shown["frame"] = frame
     if found := shown.get("operation"):
         shown |= {"open_id": found.pk, "open_by": listing.colleagues.get(found.pk)}
         shown["has_field_for_note"] = shown["reader"].has_form_for(shown.get("note_for"))
         shown["may_reveal"] = revealing.hides_something(found.task) and revealing.may_reveal(actor.account, found.task)
     after = request.GET.get("after", "")
     if after.isidentifier() and Operation.objects.visible_to(actor.account).filter(pk=after).exists():
-        shown["last"] = _about(actor, find(actor, after))
+        shown["last"] = _operation_context(actor, find(actor, after))
     return render(request, "approvals/inbox.html", shown, status=status)

@@ -1,4 +1,4 @@
-"""Mark what an answer states and no source does."""
+"""Mark the statements in a model's answer that nothing it was given supports."""
 
 from collections.abc import Iterable
 
@@ -32,14 +32,16 @@ class Sources:
         return sum(part.aggregate(size=Sum(Length("text")))["size"] or 0 for part in parts)
 
     def load(self) -> list[tuple[int, str]]:
-        """Each text, with the round that it followed."""
+        """Return each text, after the number of the round that it followed."""
         results = self._results.values_list("proposal__round__number", "text")
         return [(0, self._system), *results, *self._messages.values_list("after_round", "text")]
 
 
 def marked(answer: Round, sources: Iterable[tuple[int, str]]) -> Pieces:
-    """The answer in pieces, each with whether it is unsupported."""
-    text, pieces, end = answer.text or "", [], 0
+    """Split the answer into pieces, each paired with whether it is unsupported."""
+    text = answer.text or ""
+    pieces: Pieces = []
+    end = 0
     for start, stop in unsupported(text, (source for after, source in sources if after < answer.number)):
         pieces += [(text[end:start], False), (text[start:stop], True)]
         end = stop

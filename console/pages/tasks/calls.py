@@ -73,6 +73,7 @@ class Call:
 
     @cached_property
     def decision(self) -> Verdict:
+        """What validation made of the call, before anything ran."""
         result, round_ = self.result, self.proposal.round
         if not round_.is_accepted:
             return Verdict("bad", "Refused with its round", f"The whole reply was stopped: {round_.stop_reason}.")
@@ -87,24 +88,12 @@ class Call:
 
     @cached_property
     def outcome(self) -> Verdict:
+        """What came of the call."""
         result = self.result
         if self.imported:
-            if not result:
-                return Verdict("plain", "No result recorded" if self.recorded else "No result in the file")
-            return (
-                Verdict("bad", "Recorded as an error")
-                if result.outcome == Outcome.FAILED
-                else Verdict("plain", "Recorded")
-            )
+            return self._imported_outcome()
         if not result:
-            if self.write and self.write.operation.waits_its_turn:
-                return Verdict(
-                    "plain", "Not run yet", "It is sent if the earlier writes happen, or else people decide."
-                )
-            waiting = _WITHOUT_RESULT.get(self.write.operation.state) if self.write else None
-            if self.write and self.write.operation.by_caller:
-                waiting = _IN_THE_CALLER.get(self.write.operation.state, waiting)
-            return waiting or Verdict("plain", "No result yet")
+            return self._outcome_without_result()
         if result.source == Source.SIMULATED:
             return Verdict("plain", "Not run")
         if result.outcome == Outcome.UNKNOWN:
@@ -114,11 +103,29 @@ class Call:
         if result.outcome == Outcome.REFUSED:
             explained = self.decision.tone == "bad" or self.write
             return Verdict("plain", "Did not run", "" if explained else self.error)
-        return (
-            Verdict("good", "Succeeded")
-            if result.outcome == Outcome.SUCCEEDED
-            else Verdict("bad", "Failed", self.error)
-        )
+        if result.outcome == Outcome.SUCCEEDED:
+            return Verdict("good", "Succeeded")
+        return Verdict("bad", "Failed", self.error)
+
+    def _imported_outcome(self) -> Verdict:
+        if not self.result:
+            return Verdict("plain", "No result recorded" if self.recorded else "No result in the file")
+        if self.result.outcome == Outcome.FAILED:
+            return Verdict("bad", "Recorded as an error")
+        return Verdict("plain", "Recorded")
+
+    def _outcome_without_result(self) -> Verdict:
+        if self.write:
+            operation = self.write.operation
+            if operation.waits_its_turn:
+                return Verdict(
+                    "plain", "Not run yet", "It is sent if the earlier writes happen, or else people decide."
+                )
+            if operation.by_caller and operation.state in _IN_THE_CALLER:
+                return _IN_THE_CALLER[operation.state]
+            if operation.state in _WITHOUT_RESULT:
+                return _WITHOUT_RESULT[operation.state]
+        return Verdict("plain", "No result yet")
 
     @property
     def source_note(self) -> str:
@@ -133,8 +140,6 @@ class Call:
         if self.gated:
             return self.is_gated_otherwise or self.gated.is_problem
         if self.write:
-            return self.write.operation.contradicted or self.write.operation.state not in (
-                State.SUCCEEDED,
-                State.ACCEPTED,
-            )
+            operation = self.write.operation
+            return operation.contradicted or operation.state not in (State.SUCCEEDED, State.ACCEPTED)
         return not self.imported and self.decision.tone == "bad"

@@ -1,20 +1,20 @@
-"""The task page's forms. Each ends on the task, with a word on top if it could not be done."""
+"""The views to which the task page's forms are posted. Each leads back to the task, and says so if it was refused."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
+from console.pages.approvals.deciding import approve_as_posted, reject_as_posted
 from console.pages.guard import page
+from console.pages.posted import as_typed
 from console.pages.tasks.detail import context_for
 from console.pages.tasks.pictures import uploaded
-from console.pages.tasks.start import as_typed
 from loops import masks
-from loops.actions import access, decisions, tasks
+from loops.actions import access, tasks
 from loops.actions.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, TooMany
 from loops.core.digests import digest
 from loops.models import Actor, Right
@@ -25,19 +25,24 @@ POST = ("POST",)
 @page(Right.START, POST)
 def follow_up(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     content = as_typed(request.POST.get("content", ""))
-    role, if_busy = request.POST.get("role", "user"), request.POST.get("if_busy", "queue")
-    # The same form sent twice is one message. Changed and sent again, it is another.
-    names = [file.name for file in request.FILES.getlist("attachments")]
-    key = digest([request.POST["key"], content, role, if_busy, names]) if request.POST.get("key") else None
-    options: dict[str, Any] = {
-        "role": role,
-        "if_busy": if_busy,
-        "attachments": uploaded(request),
-        "idempotency_key": key,
-    }
-    return _attempt(
-        request, actor, task_id, partial(tasks.follow_up, actor, task_id, content, **options), "end", content
+    role = request.POST.get("role", "user")
+    if_busy = request.POST.get("if_busy", "queue")
+    key = None
+    if request.POST.get("key"):
+        # The same form sent twice is one message. Changed and sent again, it is another.
+        names = [file.name for file in request.FILES.getlist("attachments")]
+        key = digest([request.POST["key"], content, role, if_busy, names])
+    act = partial(
+        tasks.follow_up,
+        actor,
+        task_id,
+        content,
+        role=role,
+        if_busy=if_busy,
+        attachments=uploaded(request),
+        idempotency_key=key,
     )
+    return _attempt(request, actor, task_id, act, "end", typed=content)
 
 
 @page(Right.START, POST)
@@ -52,31 +57,33 @@ def retry(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
 
 @page(Right.DECIDE, POST)
 def approve(request: HttpRequest, actor: Actor, task_id: str, operation_id: str) -> HttpResponse:
-    anchor = _anchor_of(actor, task_id, operation_id)
-    deed = partial(
-        decisions.approve, actor, operation_id, request.POST.get("digest", ""), seen=request.POST.get("seen")
-    )
-    return _attempt(request, actor, task_id, deed, anchor)
+    _require_operation_of_task(actor, task_id, operation_id)
+    act = partial(approve_as_posted, request, actor, operation_id)
+    return _attempt(request, actor, task_id, act, anchor=operation_id)
 
 
 @page(Right.DECIDE, POST)
 def reject(request: HttpRequest, actor: Actor, task_id: str, operation_id: str) -> HttpResponse:
-    anchor, reason = _anchor_of(actor, task_id, operation_id), as_typed(request.POST.get("reason", ""))
-    deed = partial(decisions.reject, actor, operation_id, request.POST.get("digest", ""), reason)
-    return _attempt(request, actor, task_id, deed, anchor, reason)
+    _require_operation_of_task(actor, task_id, operation_id)
+    reason = as_typed(request.POST.get("reason", ""))
+    act = partial(reject_as_posted, request, actor, operation_id, reason)
+    return _attempt(request, actor, task_id, act, anchor=operation_id, typed=reason)
 
 
-def _anchor_of(actor: Actor, task_id: str, operation_id: str) -> str:
+def _require_operation_of_task(actor: Actor, task_id: str, operation_id: str) -> None:
     if access.find_operation(actor, operation_id).task_id != task_id:
         raise NotFound("This task has no such operation.")
-    return operation_id
 
 
 def _attempt(
-    request: HttpRequest, actor: Actor, task_id: str, deed: Callable[[], object], anchor: str, typed: str = ""
+    request: HttpRequest, actor: Actor, task_id: str, act: Callable[[], object], anchor: str, typed: str = ""
 ) -> HttpResponse:
+    """Run an action, and go back to `anchor` on the task's page.
+
+    If it is refused, say why and keep what was `typed`.
+    """
     try:
-        deed()
+        act()
     except (Conflict, Forbidden, Invalid, TooLarge, TooMany) as refusal:
         if isinstance(refusal, Forbidden) and not typed.strip():
             raise

@@ -1,4 +1,4 @@
-"""What a stream has brought so far. Its secrets are not yet stored in a mask, and may have come only in part."""
+"""The part of a reply that has been streamed so far."""
 
 from typing import Any
 
@@ -8,6 +8,11 @@ from loops.models import Task
 
 
 def draft_of(task: Task) -> dict[str, Any] | None:
+    """Return the task's draft, masked, or None.
+
+    A draft needs masking of its own: the secrets in its calls are not yet in the conversation's mask, and the last of
+    them may have arrived only in part.
+    """
     with masks.as_stored():
         draft = jsontext.loads(task.draft or "null")
     if draft is None:

@@ -31,13 +31,17 @@ def load_exchange(task: Task, number: int, reader: Account) -> Exchange:
     if not reader.may(Right.DEBUG) or task.erased_at:
         return Exchange(attempts, setup, None, None)
     sent = request_for(task, number, setup) if setup and attempts else None
-    sent = sent and _masked_request(sent, masks.mask_of(task))
+    if sent:
+        sent = _masked_request(sent, masks.mask_of(task))
     return Exchange(attempts, setup, sent, round_.message if round_ else None)
 
 
 @masks.as_stored()
 def request_for(task: Task, number: int, setup: AgentSnapshot) -> str | None:
-    """None if it cannot have been sent: an earlier call is still open."""
+    """Rebuild the body of a round's request, without its pictures' data.
+
+    Returns None if it cannot have been sent, because an earlier call still has no result.
+    """
     rounds = list(task.rounds.filter(number__lt=number))
     attach_proposals(rounds, task.proposals.filter(round__number__lt=number).select_related("result"))
     if not all(result_of(proposal) for round_ in rounds for proposal in round_.proposed):
@@ -58,7 +62,7 @@ def request_for(task: Task, number: int, setup: AgentSnapshot) -> str | None:
 
 
 def _masked_request(text: str, mask: Mask) -> str:
-    """The tools' schemas name the sensitive fields, and hold none of their values."""
+    """Mask a request's body, except its tools: their schemas name the sensitive fields, but hold no values."""
     body = jsontext.loads(text)
     shown = {key: value if key == "tools" else mask.value(value) for key, value in body.items()}
     return text if shown == body else jsontext.dumps(shown)

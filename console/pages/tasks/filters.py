@@ -34,7 +34,10 @@ def _one_of(values: Iterable[str], label: str | None = None) -> forms.ChoiceFiel
 
 
 def _free_text(suggestions: str, label: str | None = None) -> forms.CharField:
-    """Imports and older deployments hold names that no served agent has, so these only suggest."""
+    """A text field with suggestions.
+
+    It is not a choice, since imports and old tasks hold names that no agent has now.
+    """
     widget = forms.TextInput({"list": suggestions, "placeholder": "Any", "autocomplete": "off"})
     return forms.CharField(required=False, max_length=200, label=label, widget=widget)
 
@@ -69,18 +72,23 @@ class TaskFilters(forms.Form):
 
     @property
     def of_call(self) -> dict[str, Any]:
-        """All of these must hold of one call."""
+        """The conditions that one and the same call of a task must meet."""
         wanted = {column: self.cleaned_data[name] for name, column in _OF_CALL.items() if self.cleaned_data.get(name)}
-        if wanted.get("result__outcome") == Outcome.UNKNOWN:  # Now or for a while: no result says so.
+        # No result says "unknown", so this looks for writes whose outcome is or once was unknown.
+        if wanted.get("result__outcome") == Outcome.UNKNOWN:
             del wanted["result__outcome"]
             wanted["operation__unknown_at__isnull"] = False
         return wanted
 
     def newest(self, tasks: QuerySet[Task], count: int) -> list[Task]:
-        tasks, before = self._narrowed(tasks), self.cleaned_data["before"]
+        """Return up to `count` of the tasks that pass the filters, newest first."""
+        tasks = self._narrowed(tasks)
+        before = self.cleaned_data["before"]
         if self.cleaned_data["until"] and not self.of_call:
             return list(_by_start(tasks, before)[:count])
-        tasks = (tasks.filter(id__lt=before) if before else tasks).order_by("-id")
+        if before:
+            tasks = tasks.filter(id__lt=before)
+        tasks = tasks.order_by("-id")
         if not self.of_call:
             return list(tasks[:count])
         # A common call fills the page from the newest tasks. A rare one is quicker to find from the calls' side.
@@ -92,7 +100,10 @@ class TaskFilters(forms.Form):
         return found
 
     def _indexed(self, calls: QuerySet[Proposal]) -> QuerySet[Proposal]:
-        """The same calls. Only results that went wrong are indexed, which costs the loop nothing."""
+        """Select the same calls through an index, if one serves.
+
+        Only results that went wrong are indexed, so that storing the others costs nothing more.
+        """
         wanted = {name: self.cleaned_data[name] for name in ("outcome", "code") if _OF_CALL[name] in self.of_call}
         if wanted in ({}, {"outcome": Outcome.SUCCEEDED}):
             return calls
@@ -115,9 +126,11 @@ class TaskFilters(forms.Form):
 
 
 def _by_start(tasks: QuerySet[Task], before: str) -> QuerySet[Task]:
-    """In the order of ids, the database would pass over every later task to reach an old day."""
-    if before and (start := Task.objects.filter(pk=before).values_list("created_at", flat=True).first()):
-        tasks = tasks.filter(created_at__lte=start).exclude(created_at=start, id__gte=before)
-    elif before:  # It was a recording, which has since been merged into another.
-        tasks = tasks.filter(id__lt=before)
+    """Page by start time. In the order of ids, the database would pass over every later task to reach an old day."""
+    if before:
+        start = Task.objects.filter(pk=before).values_list("created_at", flat=True).first()
+        if start:
+            tasks = tasks.filter(created_at__lte=start).exclude(created_at=start, id__gte=before)
+        else:  # That task was a recording, which has since been merged into another.
+            tasks = tasks.filter(id__lt=before)
     return tasks.order_by("-created_at", "-id")

@@ -26,11 +26,15 @@ class Hit:
 
 
 def find(task: Task, reader: Account, wanted: str) -> list[Hit]:
-    """The first match in each text, in order. One more than `MOST_HITS` says that there are more."""
+    """Return the first match in each text, in order.
+
+    If there are over `MOST_HITS`, one extra is returned to show it.
+    """
     pattern = re.compile(re.escape(readable(wanted[:LONGEST_QUERY], Mask())), re.IGNORECASE)
     # Masking is the slow part, so it waits until the stored text has matched.
     candidates = sorted(each for each in _texts(task, reader) if each[3] and pattern.search(readable(each[3], Mask())))
-    mask, hits = masks.mask_of(task), []
+    mask = masks.mask_of(task)
+    hits = []
     for _, anchor, label, stored in candidates:
         text = readable(stored, mask)
         found = pattern.search(text)

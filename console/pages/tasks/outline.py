@@ -1,6 +1,6 @@
-"""The way through a long task: what people said in it, and where its problems are, on screen or not.
+"""The outline of a long task: what people said in it, and where its problems are, whether on screen or not.
 
-The database finds them, so that the page's own work does not grow with the number of rounds.
+The database finds the problems, so that the page's own work does not grow with the number of rounds.
 """
 
 from bisect import bisect_left
@@ -75,17 +75,24 @@ class Outline:
     @property
     def counts(self) -> list[tuple[int, str]]:
         counted = Counter(mark.kind for mark in self.marks)
-        return [(counted[kind], words[counted[kind] > 1]) for kind, words in _KINDS.items() if counted[kind]]
+        counts = []
+        for kind, (singular, plural) in _KINDS.items():
+            if counted[kind]:
+                counts.append((counted[kind], singular if counted[kind] == 1 else plural))
+        return counts
 
     def next_after(self, first: int, last: int) -> Mark | None:
-        """Where `e` leads from the last problem among these rounds: to the next, or else round to the first."""
+        """Return the first problem after rounds `first` to `last`, wrapping round to the start.
+
+        The key `e` leads there.
+        """
         later = bisect_left(self.marks, (last + 1, -1))
         if later < len(self.marks):
             return self.marks[later]
         return self.marks[0] if self.marks and self.marks[0].round < first else None
 
     def turns(self, around: int) -> list[Turn]:
-        """Those near that round, and those that have problems."""
+        """List the turns near round `around`, and those that have problems."""
         said = self.task.messages.filter(role="user", waiting=False, sub_agent=None)
         starts = list(said.order_by("after_round", "pk").values_list("after_round", "pk"))
         marks: dict[int, list[Mark]] = defaultdict(list)
@@ -95,11 +102,13 @@ class Outline:
         lowest = max(min(here - _MOST_TURNS // 2, len(starts) - _MOST_TURNS), 0)
         listed = sorted({*range(len(starts))[lowest : lowest + _MOST_TURNS], *sorted(marks)[:_MOST_TURNS]})
         messages = said.in_bulk([starts[at][1] for at in listed if at >= 0])
-        turns, previous = [], -1
+        turns = []
+        previous = -1
         for at in listed:
             message = messages.get(starts[at][1]) if at >= 0 else None
             words = own_words(message.text) if message else ""
-            skipped, previous = max(at - previous - 1, 0), at
+            skipped = max(at - previous - 1, 0)
+            previous = at
             if words or marks[at] or skipped:
                 anchor, number = (f"message-{message.pk}", message.after_round + 1) if message else ("round-1", 1)
                 more = max(len(marks[at]) - _MOST_MARKS, 0)
@@ -115,7 +124,10 @@ class Outline:
                 yield _at_call(number, position, "failed")
             elif code != Code.NOT_RUN and not operation:
                 yield _at_call(number, position, "refused")
-        yield from self._findings() if task.ran_elsewhere else self._own_problems()
+        if task.ran_elsewhere:
+            yield from self._findings()
+        else:
+            yield from self._own_problems()
 
     def _findings(self) -> Iterator[Mark]:
         findings = self.task.findings.exclude(severity="info").exclude(round=None, message=None)

@@ -1,4 +1,7 @@
-"""What the task page loads on demand. Without script, each is a page of its own. A POST reveals, on the record."""
+"""The parts of the task page that are loaded on demand, such as a long value or a round's request.
+
+Without script, each is a page of its own. A GET gives it masked. A POST reveals hidden values, and is logged.
+"""
 
 from collections.abc import Callable
 from functools import wraps
@@ -51,10 +54,14 @@ def value(request: HttpRequest, actor: Actor, task: Task, kind: str, key: int) -
     if kind in _FOR_DEVELOPERS:
         access.require(actor, Right.DEBUG)
     relation, column, is_json = _VALUES[kind]
-    rows: QuerySet = (
-        ToolResult.objects.filter(proposal__task=task) if relation == "results" else getattr(task, relation)
-    )
-    row = (rows.exclude(role="other") if kind == "message" else rows).filter(pk=key).first()
+    rows: QuerySet
+    if relation == "results":
+        rows = ToolResult.objects.filter(proposal__task=task)
+    else:
+        rows = getattr(task, relation)
+    if kind == "message":
+        rows = rows.exclude(role="other")
+    row = rows.filter(pk=key).first()
     text = getattr(row, column, None)
     if text is None:
         raise NotFound("There is no such value.")
@@ -68,7 +75,8 @@ def timeline(request: HttpRequest, actor: Actor, task: Task) -> HttpResponse:
 
 
 def _checked_answer(request: HttpRequest, task: Task, key: int) -> HttpResponse:
-    if not (answer := task.rounds.filter(pk=key).first()):
+    answer = task.rounds.filter(pk=key).first()
+    if answer is None:
         raise NotFound("There is no such round.")
     sources = answers.Sources(task, answer.number).load()
     pieces = answers.marked(answer, sources)
@@ -81,7 +89,7 @@ def exchange(request: HttpRequest, actor: Actor, task: Task, number: int) -> Htt
     shown = {
         "number": number,
         "attempts": attempts,
-        "setup": setup and setup.value,
+        "setup": setup.value if setup else None,
         "sent": sent,
         "reply": reply,
         "imported": task.ran_elsewhere,

@@ -10,7 +10,10 @@ from loops.models import Actor, Right
 
 
 def uploaded(request: HttpRequest) -> list[Upload]:
-    """A browser guesses a file's type from its name, so its word is not asked for."""
+    """Return a form's pictures.
+
+    The media type that the browser sent is ignored, as it is only a guess from the name.
+    """
     return [Upload(file.name or "picture", file.read()) for file in request.FILES.getlist("attachments")]
 
 

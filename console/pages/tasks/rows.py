@@ -13,7 +13,7 @@ from loops.core.vocabulary import Code, State, StopReason
 from loops.insight.models import PROVIDER_ERROR, Finding
 from loops.models import Account, Attempt, Decision, Message, Proposal, Round, Task
 from loops.models.rounds import CUT
-from loops.models.transcript import attach_proposals, in_order, operation_of
+from loops.models.transcript import attach_proposals, operation_of
 
 _Findings = dict[tuple[str, int | None], list[Finding]]
 
@@ -75,17 +75,18 @@ def load_rows(task: Task, window: Window, reader: Account) -> list[MessageRow | 
     proposals = Proposal.objects.filter(round__in=rounds).select_related("result", "operation")
     attach_proposals(rounds, proposals.prefetch_related(decisions))
     messages = task.messages.filter(after_round__in=window.messages_after, waiting=False).select_related("author")
-    attempts, findings = defaultdict(list), _findings(task, window)
+    findings = _findings(task, window)
+    attempts = defaultdict(list)
     for attempt in Attempt.objects.filter(task=task, round_number__in=numbers).order_by("id"):
         attempts[attempt.round_number].append(attempt)
-    return [
-        MessageRow(entry, findings["message", entry.pk])
-        if isinstance(entry, Message)
-        else RoundRow(
-            entry, task, _calls(entry, task, reader, findings), attempts[entry.number], findings["round", entry.pk]
-        )
-        for entry in in_order([*messages, *rounds])
-    ]
+    rows: list[MessageRow | RoundRow] = []
+    for entry in in_order([*messages, *rounds]):
+        if isinstance(entry, Message):
+            rows.append(MessageRow(entry, findings["message", entry.pk]))
+        else:
+            calls = _calls(entry, task, reader, findings)
+            rows.append(RoundRow(entry, task, calls, attempts[entry.number], findings["round", entry.pk]))
+    return rows
 
 
 def _calls(round_: Round, task: Task, reader: Account, findings: _Findings) -> list[Call]:
@@ -100,12 +101,17 @@ def _calls(round_: Round, task: Task, reader: Account, findings: _Findings) -> l
 
 
 def _findings(task: Task, window: Window) -> _Findings:
+    """Group the window's findings by the call, round or message that each is about. A provider's error comes first."""
     placed: _Findings = defaultdict(list)
     if task.ran_elsewhere:
         shown = Q(round__number__in=window.numbers) | Q(message__after_round__in=window.messages_after)
         for finding in task.findings.filter(shown):
-            places = ("call", finding.proposal_id), ("round", finding.round_id), ("message", finding.message_id)
-            placed[next(place for place in places if place[1])].append(finding)
+            if finding.proposal_id:
+                placed["call", finding.proposal_id].append(finding)
+            elif finding.round_id:
+                placed["round", finding.round_id].append(finding)
+            else:
+                placed["message", finding.message_id].append(finding)
         for findings in placed.values():
             findings.sort(key=lambda finding: finding.rule != PROVIDER_ERROR)
             explained = {finding.cause for finding in findings if finding.rule == PROVIDER_ERROR}

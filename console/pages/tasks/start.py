@@ -11,6 +11,7 @@ from django.urls import reverse
 from django_htmx.http import HttpResponseClientRedirect
 
 from console.pages.guard import is_htmx, page
+from console.pages.posted import as_typed
 from console.pages.tasks.pictures import uploaded
 from loops.actions import access, tasks
 from loops.actions.errors import Forbidden, Invalid, Refusal, TooLarge, TooMany
@@ -35,7 +36,7 @@ class StartForm(forms.Form):
     key = forms.CharField(widget=forms.HiddenInput, required=False)
 
     def offer(self, agents: dict[str, Agent]) -> None:
-        """Real models come first, and the first is preselected."""
+        """Fill the choice of agents. Real models come before scripted ones, since the first is preselected."""
         ordered = sorted(agents.values(), key=lambda agent: agent.model.scripted)
         choices = [(a.name, f"{a.name} · {a.model.name} ({a.model.provider_label})") for a in ordered]
         self.fields["agent"].choices = choices  # type: ignore[attr-defined]
@@ -54,9 +55,15 @@ class StartForm(forms.Form):
         given = self.cleaned_data
         # The same form sent twice is one task. Changed and sent again, it is another.
         key = digest([given, [upload.name for upload in attachments]]) if given["key"] else None
-        options = {name: given[name] for name in ("context", "reference", "url")}
         return tasks.start(
-            actor, given["agent"], given["prompt"], idempotency_key=key, attachments=attachments, **options
+            actor,
+            given["agent"],
+            given["prompt"],
+            idempotency_key=key,
+            attachments=attachments,
+            context=given["context"],
+            reference=given["reference"],
+            url=given["url"],
         )
 
     def explain(self, refusal: Refusal) -> None:
@@ -66,14 +73,10 @@ class StartForm(forms.Form):
             self.add_error(None, refusal.detail)
 
 
-def as_typed(text: str) -> str:
-    """A browser sends every line break as CR LF."""
-    return text.replace("\r\n", "\n")
-
-
 @page(Right.START, methods=("GET", "POST"))
 def new_task(request: HttpRequest, actor: Actor) -> HttpResponse:
-    agents, posted = access.model_agents_for(actor.account), request.method == "POST"
+    agents = access.model_agents_for(actor.account)
+    posted = request.method == "POST"
     initial = {"key": secrets.token_urlsafe(), "prompt": request.GET.get("prompt"), "agent": request.GET.get("agent")}
     form = StartForm(request.POST if posted else None, initial=initial)
     form.offer(agents)
@@ -87,8 +90,7 @@ def new_task(request: HttpRequest, actor: Actor) -> HttpResponse:
             form.explain(refusal)
             status = refusal.status
     shown = {"form": form, "agents": agents, "examples": EXAMPLE_PROMPTS if settings.DEMO else ()}
-    if is_htmx(
-        request
-    ):  # The form is replaced in place, which keeps its chosen pictures. htmx does that only on a 200.
+    if is_htmx(request):
+        # The form is replaced in place, which keeps its chosen pictures. htmx does that only on a 200.
         return render(request, "tasks/new.html", shown)
     return render(request, "tasks/new.html", shown | {"lost": request.FILES.getlist("attachments")}, status=status)

@@ -37,7 +37,7 @@ class Stretch:
 
 
 def stretches_of(task: Task, rows: list[Row]) -> list[Stretch]:
-    """Each call that started a run on screen is also told of it."""
+    """Group the rows into stretches, and give each call that started a sub-agent the anchor of that run."""
     if not task.ran_elsewhere:
         return [Stretch(rows)]
     prefetch_related_objects([row.round for row in rows if isinstance(row, RoundRow)], "sub_agent")
@@ -65,4 +65,6 @@ def _mark_of(row: Row) -> SubAgentMark | None:
 
 def _run_of(row: Row) -> object:
     mark = _mark_of(row)
-    return mark and (mark.run or mark.name)
+    if mark is None:
+        return None
+    return mark.run or mark.name

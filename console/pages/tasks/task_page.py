@@ -1,4 +1,9 @@
-"""Everything that the task page shows, for one reader."""
+"""Everything that the task page shows, for one reader.
+
+A task may have thousands of rounds, so the page holds only a `Window` of them, as `rows`. What concerns the whole task,
+such as its `outline` and the effects of its writes, is found by the database. Long values and each round's request are
+loaded on demand, by `parts`.
+"""
 
 import secrets
 import time
@@ -13,7 +18,6 @@ from console.pages.tasks import answers, recording
 from console.pages.tasks.draft import draft_of
 from console.pages.tasks.find import LONGEST_QUERY, MOST_HITS, find
 from console.pages.tasks.outline import FEWEST_ROUNDS, Mark, Outline, Turn
-from console.pages.tasks.refusal import refusal_of
 from console.pages.tasks.rows import RoundRow, load_rows
 from console.pages.tasks.sub_agents import stretches_of
 from console.pages.tasks.timeline import timeline_of
@@ -33,7 +37,22 @@ _REFRESH_SECONDS = 30  # Waiting time and other tasks' writes change while this 
 
 
 def version_of(task: Task) -> str:
+    """Return a text that changes whenever an open page of this task should be fetched again."""
     return f"{task.updated_at.timestamp()}-{time.time() // _REFRESH_SECONDS:.0f}"
+
+
+def _final_provider_error(task: Task) -> Finding | None:
+    """Return the provider's error on which an import or a recording ended. It leads the page.
+
+    A recording may have gone on after an error, so there only an error at its latest request counts.
+    """
+    if not task.ran_elsewhere:
+        return None
+    errors = Finding.objects.filter(rule=PROVIDER_ERROR, task=task).order_by("-pk")
+    if task.is_recording:
+        last = Attempt.objects.filter(task=task, round_number=task.requests + 1).order_by("-pk")
+        errors = errors.filter(provider_said=last.values("error")[:1])
+    return errors.first()
 
 
 @dataclass(frozen=True)
@@ -49,13 +68,17 @@ class Meter:
 
 class TaskPage:
     def __init__(self, task: Task, reader: Account, query: QueryDict, *, is_revealed: bool = False) -> None:
-        self.task, self.reader, self.version = task, reader, version_of(task)
+        self.task = task
+        self.reader = reader
+        self.version = version_of(task)
         self.imported = task.ran_elsewhere
-        self.outline, self.fault = Outline(task), refusal_of(task)
+        self.outline = Outline(task)
+        self.fault = _final_provider_error(task)
         self.opens_at_fault = not query
         self.wanted = query.get("q", "").strip()[:LONGEST_QUERY]
         hits = find(task, reader, self.wanted) if self.wanted else []
-        self.hits, self.has_more_hits = hits[:MOST_HITS], len(hits) > MOST_HITS
+        self.hits = hits[:MOST_HITS]
+        self.has_more_hits = len(hits) > MOST_HITS
         problems = sorted({mark.round for mark in self.outline.marks})
         self.window = Window.asked(task, query, problems, self._opening_anchor())
         self.rows = load_rows(task, self.window, reader)
@@ -64,9 +87,10 @@ class TaskPage:
         self.effects = [] if self.imported else effects_of(task)
         self.is_long = task.requests > LARGEST  # What would read every round then waits to be asked for.
         self.timeline = [] if self.is_long else timeline_of(task)
-        for row in [] if self.imported else self.rounds:
-            for call in row.calls:
-                call.is_looping = call.anchor in self.outline.loops
+        if not self.imported:
+            for row in self.rounds:
+                for call in row.calls:
+                    call.is_looping = call.anchor in self.outline.loops
         self.kin = recording.kin_of(task)
         if self.kin and self.kin.session:
             recording.attach_gated((call for row in self.rounds for call in row.calls), task, self.kin.session, reader)
@@ -100,12 +124,12 @@ class TaskPage:
         return list(own.order_by("-pk")[: MOST_FORKS + 1])
 
     def _annotate_answers(self) -> None:
+        """Give each answer the writes that came before it, and check as many of the latest as can be afforded."""
         found = [row for row in self.rounds if row.is_answer]
         if not found:
             return
-        setups = AgentSnapshot.objects.in_bulk(
-            {row.round.setup_id for row in found}
-        )  # A deploy may have changed the model.
+        # Each round has its own setup, since a deploy may have changed the model.
+        setups = AgentSnapshot.objects.in_bulk({row.round.setup_id for row in found})
         for row in found:
             row.round.setup = setups.get(row.round.setup_id)
             row.effects = [effect for effect in self.effects if effect.round_number < row.round.number]
@@ -119,7 +143,7 @@ class TaskPage:
 
     @property
     def is_live(self) -> bool:
-        """A poll would bring the mask back, so a revealed page stands still."""
+        """Whether the page keeps itself current. A revealed page does not, as that would bring the mask back."""
         may_change = self.task.is_under_way or (self.task.is_recording and not self.task.erased_at)
         return may_change and not self.is_revealed
 
@@ -174,7 +198,7 @@ class TaskPage:
 
     @property
     def stopped_between_rounds(self) -> bool:
-        """No round carries the reason why this task stopped."""
+        """Whether the task stopped for a reason that none of its rounds shows."""
         last = self.rows[-1] if self.rows else None
         carried = isinstance(last, RoundRow) and last.round.stop_reason == self.task.stop_reason
         return self.task.status == Status.STOPPED and not carried
@@ -188,7 +212,7 @@ class TaskPage:
 
     @cached_property
     def failed_attempts(self) -> list[Attempt]:
-        """At the round that has not come."""
+        """The attempts at the next round, which has not been received."""
         return list(Attempt.objects.filter(task=self.task, round_number=self.task.requests + 1).order_by("id"))
 
     @cached_property
@@ -198,7 +222,11 @@ class TaskPage:
 
     @cached_property
     def first_findings(self) -> list[Finding]:
-        """What a provider refuses, then the gravest, and all those about the request as a whole, which no row shows."""
+        """The findings that head the page.
+
+        All those about the request as a whole are listed, since no row shows them. Of the rest, those that a provider
+        would refuse come first, and then the gravest.
+        """
         gravity = Case(When(severity="error", then=0), When(severity="warning", then=1), default=2)
         findings = self.task.findings.exclude(rule=PROVIDER_ERROR).order_by("-is_refused", gravity, "id")
         unplaced = findings.filter(round=None, message=None)

@@ -1,7 +1,7 @@
 """Where a task's time went. Each moment counts once, however many calls shared it."""
 
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -29,6 +29,7 @@ class Lane:
     is_sub_agent: bool = False
 
     def draw(self, left: float, width: float) -> None:
+        """Add a bar, at least wide enough to be seen. It is joined to the one before if they touch."""
         left, right = min(left, 100 - _THINNEST), min(left + max(width, _THINNEST), 100)
         if self.bars and left <= sum(self.bars[-1]):
             left = self.bars.pop()[0]
@@ -43,7 +44,8 @@ def timeline(task: Task) -> list[Lane]:
     now = task.ended_at or timezone.now()
     said = sorted(moment.timestamp() for moment in task.messages.values_list("created_at", flat=True))
     stretches = list(_stretches(list(_spans(task, now)), said, task.created_at.timestamp(), now.timestamp()))
-    total, passed = sum(seconds for _, seconds in stretches), 0.0
+    total = sum(seconds for _, seconds in stretches)
+    passed = 0.0
     lanes = {name: Lane(name) for name in LANES}
     for name, seconds in stretches:
         lanes[name].seconds += seconds
@@ -53,9 +55,9 @@ def timeline(task: Task) -> list[Lane]:
 
 
 def recorded_timeline(task: Task) -> list[Lane]:
-    """From the times that another program noted: the model, the tools, and a lane for each sub-agent.
+    """Draw the times that another program noted, in lanes for the model, the tools and each sub-agent.
 
-    The lanes may overlap, and time in which nothing ran is left out. Empty if there are no times.
+    The lanes may overlap, and time in which nothing ran is left out. There are no lanes if there are no times.
     """
     attempts = Attempt.objects.filter(task=task, seconds__gt=0).values_list("round_number", "started_at", "seconds")
     runs = ToolResult.objects.filter(proposal__task=task, seconds__gt=0)
@@ -68,17 +70,19 @@ def recorded_timeline(task: Task) -> list[Lane]:
     mask = masks.mask_of(task)
     marks = {number: mask.text(name) for number, name in marked}
     named = list(dict.fromkeys(marks[number] for number in sorted(marks)))[:_MOST_SUB_AGENTS]
-    spans: dict[tuple[str, bool], list[tuple[float, float]]] = defaultdict(
-        list, {("model", False): [], ("tools", False): []}
-    )
+    # The spans of each lane, by its name and whether it is a sub-agent's.
+    spans: dict[tuple[str, bool], list[tuple[float, float]]] = {("model", False): [], ("tools", False): []}
     for number, start, end, name in sorted(timed):
-        key = (marks[number] if marks[number] in named else "Others", True) if number in marks else (name, False)
-        spans[key].append((start, end))
+        is_sub_agent = number in marks
+        if is_sub_agent:
+            name = marks[number] if marks[number] in named else "Others"
+        spans.setdefault((name, is_sub_agent), []).append((start, end))
     busy = _merged([(start, end) for _, start, end, _ in timed])
     before = [0.0, *accumulate(end - start for start, end in busy)]
     lanes = []
     for (name, is_sub_agent), own in spans.items():
-        lanes.append(lane := Lane(name, is_sub_agent=is_sub_agent))
+        lane = Lane(name, is_sub_agent=is_sub_agent)
+        lanes.append(lane)
         for start, end in _merged(own):
             at = bisect_right(busy, (start, inf)) - 1
             lane.seconds += end - start
@@ -115,12 +119,17 @@ def _spans(task: Task, now: datetime) -> Iterator[Span]:
 
 
 def _stretches(spans: list[Span], said: list[float], start: float, end: float) -> Iterator[tuple[str, float]]:
-    """Time that no span covers is queue, unless a message ends it: then the task had ended, and it is left out."""
+    """Cut the time from `start` to `end` into stretches, and yield the lane and the seconds of each.
+
+    Where spans overlap, `_PRECEDENCE` chooses the lane. Time that no span covers was spent in the queue, unless a
+    message ends it. The task had then ended and was waiting for nobody, so that time is left out.
+    """
     edges = [(moment, step, name) for a, b, name in spans if b > a for moment, step in ((a, 1), (b, -1))]
     active: Counter[str] = Counter()
     for moment, step, name in sorted([*edges, *((moment, 0, "message") for moment in said), (end, 0, "end")]):
         lane = next((lane for lane in _PRECEDENCE if active[lane] > 0), "queue")
-        if (seconds := min(moment, end) - start) > 0:
+        seconds = min(moment, end) - start
+        if seconds > 0:
             start += seconds
             if lane != "queue" or name != "message":
                 yield lane, seconds

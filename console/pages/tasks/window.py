@@ -26,11 +26,13 @@ class Window:
 
     @classmethod
     def asked(cls, task: Task, query: QueryDict, problems: Sequence[int] = (), opening: str = "") -> "Window":
-        """`from` names the first round, and `at` an anchor to include. Otherwise: the anchor `opening`, or the end.
+        """Return the window that a query string asks for.
 
-        `only=problems` chooses among `problems`, the rounds that have any.
+        `from` names the first round, and `at` an anchor to include. With neither, the window is around the anchor
+        `opening`, or else at the end. `only=problems` shows just the rounds in `problems`.
         """
-        total, given = task.requests, query.get("from", "")
+        total = task.requests
+        given = query.get("from", "")
         if query.get("only") == "problems" and problems:
             start = int(given) if _NUMBER.fullmatch(given) else 0
             later = [number for number in problems if number >= start] or problems[-1:]
@@ -40,13 +42,18 @@ class Window:
             first = min(int(given), total)
         elif total <= SIZE:
             first = 1
-        elif (number := _round_of(task, query.get("at") or opening)) is not None:
-            first = min(number - 2, total - SIZE + 1)
         else:
-            first = 1 if task.origin == "import" else total - SIZE + 1
+            number = _round_of(task, query.get("at") or opening)
+            if number is not None:
+                first = min(number - 2, total - SIZE + 1)
+            elif task.origin == "import":
+                first = 1
+            else:
+                first = total - SIZE + 1
         lowest = copies.inherited_rounds(task) + 1
         first = max(first, lowest)
-        return cls(first, min(first + (LARGEST if "grow" in query else SIZE) - 1, total), total, lowest=lowest)
+        size = LARGEST if "grow" in query else SIZE
+        return cls(first, min(first + size - 1, total), total, lowest=lowest)
 
     @property
     def at_end(self) -> bool:
@@ -70,12 +77,16 @@ class Window:
 
     @property
     def messages_after(self) -> list[int]:
-        """A message belongs with the round that answers it, and one that has no answer with the last."""
+        """The values of `after_round` whose messages are shown.
+
+        A message goes with the round that answers it, or with the last round if none does.
+        """
         return [number - 1 for number in self.numbers] + ([self.total] if self.last == self.total else [])
 
 
 def _round_of(task: Task, anchor: str) -> int | None:
-    if not (found := _ANCHOR.fullmatch(anchor)):
+    found = _ANCHOR.fullmatch(anchor)
+    if not found:
         return None
     match found[1]:
         case "round" | "call":
@@ -84,5 +95,8 @@ def _round_of(task: Task, anchor: str) -> int | None:
             return task.messages.filter(pk=found[2]).values_list("after_round", flat=True).first()
         case "finding":
             places = task.findings.filter(pk=found[2]).values_list("round__number", "message__after_round").first()
-            return places and (places[0] or places[1])
+            if places is None:
+                return None
+            round_number, after_round = places
+            return round_number or after_round
     return task.operations.filter(pk=anchor).values_list("proposal__round__number", flat=True).first()

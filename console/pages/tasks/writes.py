@@ -17,7 +17,7 @@ _AFTER_ACCEPTANCE: dict[str, tuple[str, str]] = {
 
 
 class Write(OperationView):
-    """Prefetch the operation's `decisions__account`."""
+    """A write in its call's row. The caller should prefetch the operation's `decisions__account`."""
 
     @property
     def decisions(self) -> list[tuple[Decision, bool]]:
@@ -34,7 +34,7 @@ class Write(OperationView):
 
     @cached_property
     def repeats(self) -> list[Operation]:
-        """With the related writes. The newest, and one more if there are more."""
+        """The newest repeats and related writes. If there are over `MOST_REPEATS`, one extra shows it."""
         others = (self.operation.repeats() | self.operation.related()).visible_to(self.reader)
         return list(others.select_related("task").order_by("-id")[: MOST_REPEATS + 1])
 
@@ -51,7 +51,7 @@ class Effect:
 
 
 def effects_of(task: Task) -> list[Effect]:
-    """From the records alone: nothing that the model says goes into this."""
+    """List the task's writes and whether each happened. This comes from our records, never from the model's words."""
     writes = task.proposals.filter(kind="write").exclude(result__source=Source.REPLAYED)
     needed = ("task", "position", "tool", "round__number", "result__outcome", "result__source", "result__code")
     needed_of_operation = (
@@ -66,12 +66,15 @@ def effects_of(task: Task) -> list[Effect]:
 
 
 def _effect(proposal: Proposal, task: Task) -> Effect:
-    operation, number = operation_of(proposal), proposal.round.number
-    summary = (operation and operation.summary) or proposal.tool
-    return Effect(number, f"call-{number}-{proposal.position + 1}", summary, *_fate(proposal, task))
+    operation = operation_of(proposal)
+    number = proposal.round.number
+    summary = operation.summary if operation else ""
+    tone, words = _fate(proposal, task)
+    return Effect(number, f"call-{number}-{proposal.position + 1}", summary or proposal.tool, tone, words)
 
 
 def _fate(proposal: Proposal, task: Task) -> tuple[str, str]:
+    """Return the tone and the words that say whether a write happened."""
     operation, result = operation_of(proposal), result_of(proposal)
     if operation and operation.contradicted:
         return "doubt", "Contradicted"
