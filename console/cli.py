@@ -79,7 +79,8 @@ def _use_scratch_database() -> None:
 
 
 def _unknown(command: str) -> str:
-    guess = "".join(f" Did you mean {name}?" for name in get_close_matches(command, [*_OWN, *_FROM_DJANGO], 1, 0.75))
+    alike = get_close_matches(command, [*_OWN, *_FROM_DJANGO], n=1, cutoff=0.75)
+    guess = f" Did you mean {alike[0]}?" if alike else ""
     return f"countersign: There is no command {command!r}.{guess} `countersign --help` lists them."
 
 

@@ -1,7 +1,6 @@
-"""Read settings from environment variables.
-
-pydantic-settings would add about 25 ms, or 3%, to the start of every command, and each of its errors would still have
-to be put in our words, because it quotes values that may be passwords."""
+"""Read settings from environment variables. pydantic-settings is not used, because it would slow the start of every
+command, and its errors quote values that may be passwords.
+"""
 
 import math
 import os
@@ -28,7 +27,8 @@ def number(name: str, default: float) -> float:
     if not text(name):
         return default
     try:
-        if 0 < (value := float(text(name))) < math.inf:
+        value = float(text(name))
+        if 0 < value < math.inf:
             return value
     except ValueError:
         pass

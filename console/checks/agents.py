@@ -40,7 +40,8 @@ def _missing_header(agent: str, model: Model) -> str | None:
 
 
 def _wrong_profile(agent: str, model: Model) -> str | None:
-    if not (likelier := model.likelier_profile):
+    likelier = model.likelier_profile
+    if not likelier:
         return None
     return f"agent {agent!r} asks {model.name!r} in DeepSeek's dialect, which is the default: add profile={likelier!r}"
 

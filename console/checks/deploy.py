@@ -18,7 +18,7 @@ def check_deployment(**_: Any) -> list[checks.CheckMessage]:
 
 
 def _data_folder() -> Iterator[checks.CheckMessage]:
-    """No program can tell whether a folder will outlast its container, so that is always said."""
+    """Always remind that the data folder must last, since no program can tell whether it outlives its container."""
     guard = f"The guard against starting from an old copy of the database keeps a note in {settings.HOME}."
     if os.access(settings.HOME, os.W_OK):
         yield checks.Info(

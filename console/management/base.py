@@ -13,6 +13,7 @@ from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
+from console.management import DJANGO_FLAGS
 from loops.actions import access
 from loops.actions.errors import Refusal
 from loops.models import SYSTEM, Task, file_marks
@@ -28,9 +29,7 @@ class Command(BaseCommand):
     """Turns a refusal into a one-line message, and keeps Django's own flags out of the help."""
 
     requires_system_checks: list[str] = []
-    suppressed_base_arguments = {
-        *("--version", "--verbosity", "--settings", "--pythonpath", "--traceback", "--no-color", "--force-color")
-    }
+    suppressed_base_arguments = DJANGO_FLAGS
 
     def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
         return super().create_parser(prog_name, subcommand, allow_abbrev=False, **kwargs)
@@ -52,14 +51,17 @@ def migrate() -> None:
 
 
 def apply_migrations() -> None:
-    with _alone():
+    with _migration_lock():
         executor = MigrationExecutor(connection)
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, skip_checks=True)
 
 
 def refuse_if_moved() -> None:
-    """The old file still holds the writes that waited, and could send them a second time."""
+    """Refuse a SQLite file that was moved to PostgreSQL.
+
+    It still holds the writes that were waiting, and could send them a second time.
+    """
     mark = file_marks.read()
     if mark == file_marks.Mark.MOVED:
         destination = file_marks.read_destination()
@@ -75,7 +77,7 @@ def require_installation() -> None:
 
 
 def require_data() -> None:
-    """Pausing or backing up a new, empty database would look like success."""
+    """Refuse a database that has no tables of ours. Pausing or backing up an empty one would look like success."""
     name = connection.settings_dict["NAME"]
     if connection.vendor != "sqlite":
         _connect().close()
@@ -85,8 +87,11 @@ def require_data() -> None:
 
 
 @contextmanager
-def _alone() -> Iterator[None]:
-    """On PostgreSQL the other process may be on another host."""
+def _migration_lock() -> Iterator[None]:
+    """Let one process at a time migrate.
+
+    On PostgreSQL the lock is in the database, since the other process may be on another host.
+    """
     if connection.vendor == "sqlite":
         with FileLock(settings.HOME / "migrate.lock"):
             yield
@@ -98,7 +103,7 @@ def _alone() -> Iterator[None]:
 
 
 def _connect() -> Any:
-    """Not from the pool, which would answer a wrong password with a timeout."""
+    """Open a PostgreSQL connection outside the pool, which would report a wrong password only as a timeout."""
     import psycopg
 
     with connection.wrap_database_errors:
@@ -111,7 +116,10 @@ def require_keys(*agents: AnyAgent) -> None:
 
 
 def warn_of_missing_keys(*agents: AnyAgent) -> None:
-    """One agent's missing key must not stop the others. With every key missing, there is nothing to serve."""
+    """Warn of each missing API key, so that one agent's does not stop the others.
+
+    If every key is missing there is nothing to serve, and that is an error.
+    """
     problems = list(filter(None, map(missing_key, agents)))
     if len(problems) == len(agents):
         require_keys(*agents)

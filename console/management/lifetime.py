@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 CTRL_C_SECONDS = 3
 REPLY_SECONDS = 300  # How long a deploy waits for the models' replies that the proxy is passing on.
-# A thread that comes back from the database waits this long for a busy one. Python's own 5 ms, paid after each of a
-# decision's statements, would add up to a third of a second.
+# A thread that comes back from the database waits this long for a busy one. Python's default is longer, and would be
+# paid after each of a decision's many statements.
 _SWITCH_SECONDS = 0.001
 
 
@@ -35,9 +35,10 @@ def allow_many_files() -> None:
 
 
 def run_until_stopped(worker: Worker | None, server: "WebServer | None" = None) -> NoReturn:
-    """On SIGTERM the writes and proxied replies under way may finish; Ctrl-C gives them a few seconds.
+    """Wait for a signal, stop the server and the worker, and end the process.
 
-    A second signal kills.
+    On SIGTERM the writes and proxied replies under way may finish. Ctrl-C gives them a few seconds, and a second signal
+    kills.
     """
     received: list[int] = []
     sys.setswitchinterval(_SWITCH_SECONDS)

@@ -46,7 +46,7 @@ def serve_reloading(folder: Path, arguments: list[str], say: Callable[[str], Non
 
 
 def _is_test(path: Path) -> bool:
-    """By pytest's names. The agents file itself may have one."""
+    """Whether pytest would take this file for a test. The agents file never counts as one, whatever its name."""
     named_so = path.match("test_*.py") or path.name == "conftest.py"
     return named_so and path.stem != Path(settings.AGENTS).stem
 

@@ -23,7 +23,8 @@ _WAITS = {
 
 class RoundPrinter:
     def __init__(self, out: OutputWrapper) -> None:
-        self._out, self._shown = out, 0
+        self._out = out
+        self._shown = 0
 
     def show_finished(self, task: dict[str, Any]) -> None:
         for round_ in task["rounds"][self._shown :]:
@@ -40,7 +41,8 @@ class RoundPrinter:
             ending = f"{why}. {task['detail'] or ''}".strip() + "\nTo go on, open it while 'countersign serve' runs."
         else:
             ending = f"Stopped: {task['stop_reason']}. {task['detail'] or ''}".strip()
-            if (explained := explain(task["stop_reason"], task["detail"])) and explained.advice:
+            explained = explain(task["stop_reason"], task["detail"])
+            if explained and explained.advice:
                 ending += f"\nTry: {explained.advice}"
         self._out.write(printable(f"\n{ending}\n\n{settings.PUBLIC_URL}/tasks/{task['id']}/", keep="\n"))
 

@@ -39,7 +39,8 @@ def _copy(source: Path, copy: Path) -> None:
     read_only = f"{source.absolute().as_uri()}?mode=ro"
     with closing(sqlite3.connect(read_only, uri=True, timeout=20)) as old, closing(sqlite3.connect(copy)) as new:
         old.backup(new)
-        if (verdict := new.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
+        (verdict,) = new.execute("PRAGMA quick_check").fetchone()
+        if verdict != "ok":
             raise CommandError(f"{source} is damaged: {verdict}")
         if not new.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [Task._meta.db_table]).fetchone():
             raise CommandError(f"{source} is not a Countersign database.")

@@ -11,7 +11,7 @@ from console import environment as env
 
 
 def _url(name: str, value: str, example: str, *schemes: str) -> SplitResult:
-    """The error never quotes the value, which may hold a password."""
+    """Parse a URL that a variable holds. The error never quotes the value, which may hold a password."""
     try:
         parts = urlsplit(value)
         _ = parts.port  # Raises unless it is a number.

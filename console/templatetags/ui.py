@@ -40,7 +40,10 @@ def visible(value: Any) -> SafeString:
 
 @register.filter
 def title_text(value: Any) -> str:
-    """A title or a reference, also for <title>: what would reorder it, and the words beside it, shows as its number."""
+    """Make a title or a reference safe, also for <title>.
+
+    A character that would reorder it, or the words beside it, is shown as its number.
+    """
     return _text.directions_marked(text(value))
 
 
@@ -105,7 +108,9 @@ def before_after(changes: dict[str, list[Any]]) -> dict[str, Any]:
     """A preview's changes: label -> [before, after]."""
 
     def shown(value: Any) -> str:
-        return value if isinstance(value, str) else "—" if value is None else jsontext.dumps(value)
+        if value is None:
+            return "—"
+        return value if isinstance(value, str) else jsontext.dumps(value)
 
     # A masked label has one hidden value in place of the pair.
     pairs = {label: pair if isinstance(pair, list) else [pair, pair] for label, pair in changes.items()}
@@ -114,7 +119,7 @@ def before_after(changes: dict[str, list[Any]]) -> dict[str, Any]:
 
 @register.inclusion_tag("components/hidden_numbers.html")
 def hidden_numbers(operation: Operation) -> dict[str, str]:
-    """A warning: the model can hide an amount, by giving a sensitive field the same digits."""
+    """Warn of hidden numbers. A model can hide an amount by giving a sensitive field the same digits."""
     with masks.as_stored():
         arguments = jsontext.loads(operation.exact_request or "{}")
     return {"names": ", ".join(masks.mask_of(operation).numbers_hidden_as_echoes(arguments))}

@@ -58,7 +58,7 @@ class Command(base.Command):
         parser.add_argument("--demo", action="store_true", help="use the agents and data of 'serve --demo'")
 
     def execute(self, *args: Any, **options: Any) -> str | None:
-        """To CI, 1 says that the agent has regressed, so nothing else may exit with it."""
+        """Exit with 2 on any error. To CI, 1 says that the agent has regressed, so nothing else may exit with it."""
         try:
             return super().execute(*args, **options)
         except CommandError as error:
@@ -78,10 +78,19 @@ class Command(base.Command):
             base.require_installation()
         base.migrate()
         logging.getLogger("loops").setLevel(logging.WARNING)
-        source, run = _source(agent, options, self._name_left_out), None
-        if source.cases.exists() if isinstance(source, Suite) else source:
-            how = {name: options[name] for name in ("repeat", "live_reads", "max_cost")}
-            run = evals.start(SYSTEM, agent, source, runs_on=tasks.THIS_PROCESS, **how)
+        source = _source(agent, options, self._name_left_out)
+        has_cases = source.cases.exists() if isinstance(source, Suite) else bool(source)
+        run = None
+        if has_cases:
+            run = evals.start(
+                SYSTEM,
+                agent,
+                source,
+                runs_on=tasks.THIS_PROCESS,
+                repeat=options["repeat"],
+                live_reads=options["live_reads"],
+                max_cost=options["max_cost"],
+            )
             _carry_out(run, tested)
         else:
             self.stderr.write("There is no case to run. A turn is a case once it has ended, with every write decided.")
@@ -103,13 +112,15 @@ class Command(base.Command):
             if result.verdict != Verdict.PASSED:
                 tries = f", passed {result.tries_passed} of {run.repeat} tries" if run.repeat > 1 else ""
                 said = " ".join(result.case.mask.text(result.case.message.text).split())[:100]
-                lines = [f"{result.verdict.upper()} {result.case}{tries}{' (unreviewed)' * result.case.unreviewed}"]
+                unreviewed = " (unreviewed)" if result.case.unreviewed else ""
+                lines = [f"{result.verdict.upper()} {result.case}{tries}{unreviewed}"]
                 lines += [f"  > {said}", *(f"  {results.in_words(each)}" for each in result.differences)]
                 self.stdout.write("\n".join(map(printable, lines)) + "\n\n")
         counts = Counter(result.verdict for result in found)
         facts = [", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict)]
         if run.repeat > 1:
-            passed, made = sum(result.tries_passed for result in found), len(found) * run.repeat
+            passed = sum(result.tries_passed for result in found)
+            made = len(found) * run.repeat
             facts.append(f"{passed:,} of {made:,} tries passed ({passed * 100 // made}%)")
         facts += filter(None, [f"{run.tokens:,} tokens" if run.tokens else "", money(run.cost), duration(run.seconds)])
         self.stdout.write(" · ".join(facts))
@@ -132,7 +143,10 @@ def _source(agent: str, options: dict[str, Any], left_out: Callable[[str], None]
 
 
 def _carry_out(run: Run, agent: Agent) -> None:
-    """In this process alone: a server on the same database may hold another version of the agent."""
+    """Work on the run until it ends, with a progress bar.
+
+    No other process may help, because a server on the same database may have another version of the agent.
+    """
     guess = spending.estimate(Case.objects.filter(pk__in=run.trials.values("case")), agent, run.repeat)
     console = Console(stderr=True, highlight=False)
     console.print(f"About {guess.requests:,} requests and {money(guess.cost) or f'{guess.tokens:,} tokens'}.")
@@ -156,6 +170,7 @@ def _carry_out(run: Run, agent: Agent) -> None:
 
 
 def _work_on_due(threads: dict[str, threading.Thread]) -> dict[str, threading.Thread]:
+    """Start a thread for each of this process's tasks that is due. Returns the live threads, by task id."""
     ours = Task.objects.filter(runs_on=tasks.THIS_PROCESS)
     sweeper.recover_tasks(list(ours.filter(lease_until__lte=timezone.now()).values_list("pk", "lease_until")))
     threads = {task_id: thread for task_id, thread in threads.items() if thread.is_alive()}

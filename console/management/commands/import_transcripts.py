@@ -1,4 +1,3 @@
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,9 @@ class Command(base.Command):
 
     def handle(self, *, files: list[Path], team: str, reference: str, **_: Any) -> None:
         base.migrate()
-        self.console, self.tried, self.failures = Console(stderr=True), 0, 0
+        self.console = Console(stderr=True)
+        self.tried = 0
+        self.failures = 0
         for given in files:
             try:
                 paths, others = transcript_files(given)
@@ -58,15 +59,22 @@ class Command(base.Command):
 
 
 def _import(path: Path, team: str, reference: str, progress: Progress) -> str:
-    name, is_new = escape_unstorable(path.name), Counter[bool]()
+    name = escape_unstorable(path.name)
+    new = known = 0
     with path.open("rb") as file:
         bar = progress.add_task(f"Checking {escape(name)}", total=None)
         stored = imports.import_file(SYSTEM, file, name, team=team, reference=reference)
         progress.update(bar, description=f"Storing {escape(name)}", total=path.stat().st_size)
         for each in stored:
-            is_new[each.is_new] += 1
+            if each.is_new:
+                new += 1
+            else:
+                known += 1
             progress.update(bar, completed=file.tell())
-    if is_new.total() == 1 and each.is_extended:
-        return f"extended {settings.PUBLIC_URL}{reverse('task', args=[each.task_id])}"
-    summary = f"{is_new[True]:,} imported" + (f", {is_new[False]:,} already there" if is_new[False] else "")
-    return f"{summary}, {settings.PUBLIC_URL}{reverse('task', args=[each.task_id])}" if is_new.total() == 1 else summary
+    summary = f"{new:,} imported"
+    if known:
+        summary += f", {known:,} already there"
+    if new + known != 1:
+        return summary
+    link = f"{settings.PUBLIC_URL}{reverse('task', args=[each.task_id])}"
+    return f"extended {link}" if each.is_extended else f"{summary}, {link}"

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
+from console.management import DJANGO_FLAGS
 from loops.core.extras import install_command
 
 _STARTER = Path(__file__).parents[2] / "starter"
@@ -26,9 +27,7 @@ _NEXT_STEPS = (
 class Command(BaseCommand):
     help = "Write a small agents file, with a test, to start from. Nothing is overwritten."
     requires_system_checks = []
-    suppressed_base_arguments = {
-        *("--version", "--verbosity", "--settings", "--pythonpath", "--traceback", "--no-color", "--force-color")
-    }
+    suppressed_base_arguments = DJANGO_FLAGS
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("folder", nargs="?", type=Path, default=Path(), help="default: this one")
@@ -44,7 +43,8 @@ class Command(BaseCommand):
         except OSError as error:
             raise CommandError(f"Cannot write to {folder}: {error.strerror}.") from error
         steps = [f"cd {shlex.quote(str(folder))}"] if folder != Path() else []
-        steps += [] if find_spec("pytest") else [install_command("pytest")]
+        if not find_spec("pytest"):
+            steps.append(install_command("pytest"))
         steps += [shlex.join([sys.executable, "-m", "pytest"]), *_NEXT_STEPS]
         lines = ["Wrote:", *(f"  {name:<20}{purpose}" for name, purpose in _FILES.items())]
         lines += ["", "Next:", *(f"  {step}" for step in steps)]

@@ -39,7 +39,10 @@ class Command(BaseCommand):
             )
         checked = self.check_files(options["files"], ignored)
         try:
-            (self.print_json if options["json"] else self.print_report)(checked)
+            if options["json"]:
+                self.print_json(checked)
+            else:
+                self.print_report(checked)
         except BrokenPipeError:  # Piped into `head`, say.
             sys.exit(141)
         if self.counts["unreadable file"]:
@@ -55,7 +58,8 @@ class Command(BaseCommand):
                         findings = lint(transcript)
                         for finding in findings:
                             self.counts["ignored" if finding.rule in ignored else finding.severity] += 1
-                            self.counts["unread"] += finding.rule == "unread_content"
+                            if finding.rule == "unread_content":
+                                self.counts["unread"] += 1
                         shown = [finding for finding in findings if finding.rule not in ignored]
                         yield name, transcript, shown, explain(transcript, findings)
             except (OSError, UnreadableError) as error:
@@ -70,7 +74,10 @@ class Command(BaseCommand):
                 continue
             if others:
                 self.stderr.write(printable(passed_over(name, others)), style_func=str)
-            yield from [name] if paths == [Path(name)] else map(str, paths)
+            if paths == [Path(name)]:
+                yield name  # As it was typed.
+            else:
+                yield from map(str, paths)
 
     def unreadable(self, name: str, error: Exception) -> None:
         self.counts["unreadable file"] += 1
@@ -114,11 +121,14 @@ class Command(BaseCommand):
 
     def describe(self, finding: Finding) -> str:
         paint = {"error": self.style.ERROR, "warning": self.style.WARNING}.get(finding.severity, str)
-        return (
-            f"  {where(finding).removeprefix('the ')}: {paint(finding.severity)} {finding.rule}\n"
-            f"    {printable(finding.cause)}\n"
-            f"    Mend: {finding.mend}"
-        ) + (f"\n    Source: {finding.source}" if finding.source else "")
+        lines = [
+            f"  {where(finding).removeprefix('the ')}: {paint(finding.severity)} {finding.rule}",
+            f"    {printable(finding.cause)}",
+            f"    Mend: {finding.mend}",
+        ]
+        if finding.source:
+            lines.append(f"    Source: {finding.source}")
+        return "\n".join(lines)
 
     def summary(self) -> str:
         def count(noun: str, key: str = "") -> str:
@@ -142,6 +152,7 @@ def where(finding: Finding) -> str:
 
 
 def json_pieces(checked: Checked) -> Iterator[str]:
+    """Yield the JSON report piece by piece, so that a large file's report is never held whole."""
     yield '{"transcripts": ['
     for number, (name, transcript, findings, error) in enumerate(checked):
         yield f'{"," if number else ""}\n{{"file": {json.dumps(name)}, "format": "{transcript.format}", "calls": ['
@@ -156,7 +167,11 @@ def json_pieces(checked: Checked) -> Iterator[str]:
         notes = transcript.notes
         if error:
             notes = [f"The provider answered with an error: {error.words}", *notes]
-        rest = {"notes": notes, "checked": what_was_checked(transcript), "provider_error": error and error_json(error)}
+        rest = {
+            "notes": notes,
+            "checked": what_was_checked(transcript),
+            "provider_error": error_json(error) if error else None,
+        }
         yield "], " + json.dumps(rest).removeprefix("{")
     yield "]}\n"
 

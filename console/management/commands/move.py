@@ -87,7 +87,7 @@ def _name(target: BaseDatabaseWrapper) -> str:
 
 @contextmanager
 def _working_in(database: BaseDatabaseWrapper) -> Iterator[None]:
-    """Migrations, models and `verify` all use the default connection."""
+    """Make this the default connection for a while, since migrations, models and `verify` all use that one."""
     before = connections[DEFAULT_DB_ALIAS]
     connections[DEFAULT_DB_ALIAS] = database
     try:
@@ -97,7 +97,10 @@ def _working_in(database: BaseDatabaseWrapper) -> Iterator[None]:
 
 
 def _shut_others_out(source: BaseDatabaseWrapper) -> None:
-    """SQLite grants this lock only if no other process has the file open, and keeps it until this one ends."""
+    """Take SQLite's exclusive lock.
+
+    It is granted only if no other process has the file open, and is kept until this process ends.
+    """
     with source.cursor() as cursor:
         cursor.execute("PRAGMA busy_timeout = 2000")
         cursor.execute("PRAGMA locking_mode = EXCLUSIVE")

@@ -29,7 +29,10 @@ class Command(base.Command):
 
 
 def _restore_file(file: Path, keep_pending: bool) -> int:
-    """The copy takes its place only once it is safe, so an interrupted restore leaves nothing to start from."""
+    """Restore a SQLite backup.
+
+    The copy takes the database's place only once it is safe, so an interrupted restore leaves nothing to start from.
+    """
     target = Path(connection.settings_dict["NAME"])
     with sqlite_files.copying(file, target) as copy:
         connection.close()
@@ -43,7 +46,11 @@ def _restore_file(file: Path, keep_pending: bool) -> int:
 
 
 def _restore_in_place(keep_pending: bool) -> int:
-    """On SQLite the file may just have been forgotten, and a restore would put a sound database's requests in doubt."""
+    """Make safe a backup that is already in place.
+
+    On SQLite it must show signs of being one. The file's name may just have been forgotten, and a restore would put a
+    sound database's requests in doubt.
+    """
     base.require_installation()
     base.migrate()
     if connection.vendor == "sqlite" and not WriteSwitch.objects.exclude(needs_restore="").exists():

@@ -62,7 +62,10 @@ class Command(base.Command):
 
 
 def _work_a_while(task: Task) -> bool:
-    """Works on this task alone, and only watches if a running server took it first. False once it rests."""
+    """Work on the task for a moment, or only watch if a running server took it first.
+
+    Returns False once the task has ended, or waits for something that this command cannot bring about.
+    """
     if task.due_at and not task.holder:
         threading.Thread(target=worker.work, args=[task.pk], daemon=True).start()
     time.sleep(_GLANCE_SECONDS)

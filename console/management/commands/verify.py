@@ -5,6 +5,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser
 
+from console.management import DJANGO_FLAGS
 from loops.audit import bundles, signing
 
 
@@ -13,9 +14,7 @@ class Command(BaseCommand):
 
     help = "Check the audit log, and the records against it. Exits with 0 if they are intact, and 1 if not."
     requires_system_checks = []
-    suppressed_base_arguments = {
-        *("--version", "--verbosity", "--settings", "--pythonpath", "--traceback", "--no-color", "--force-color")
-    }
+    suppressed_base_arguments = DJANGO_FLAGS
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.allow_abbrev = False

@@ -25,8 +25,8 @@ _MOST_LISTED = 200
 
 @page(Right.MANAGE, methods=["GET", "POST"])
 def privacy(request: HttpRequest, actor: Actor) -> HttpResponseBase:
-    task_id, reference = request.GET.get("task", "").strip(), request.GET.get("reference", "")
-    reference = "" if task_id else reference
+    task_id = request.GET.get("task", "").strip()
+    reference = "" if task_id else request.GET.get("reference", "")
     if request.method == "POST":
         if request.POST.get("action") == "export":
             tasks = actions.find(actor, task_id=task_id, reference=reference)
@@ -73,11 +73,13 @@ def _erase(request: HttpRequest, actor: Actor, task_id: str, reference: str) -> 
 
 
 def _listed(plan: actions.Plan) -> str:
+    """Return a digest of the tasks that the page lists, so that an admin erases only what they were shown."""
     return digest([task.pk for task in (*plan.tasks, *plan.sharing)])
 
 
 def _json(documents: Iterable[dict[str, Any]]) -> Iterator[str]:
     yield '{"tasks": [\n'
     for position, document in enumerate(documents):
-        yield ",\n" * bool(position) + jsontext.dumps(document, indent=2)
+        separator = ",\n" if position else ""
+        yield separator + jsontext.dumps(document, indent=2)
     yield "\n]}\n"

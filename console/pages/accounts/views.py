@@ -43,7 +43,8 @@ def new(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(Right.MANAGE, methods=["GET", "POST"])
 def detail(request: HttpRequest, actor: Actor, account_id: int) -> HttpResponse:
-    if (account := Account.objects.filter(pk=account_id).first()) is None:
+    account = Account.objects.filter(pk=account_id).first()
+    if account is None:
         raise NotFound("There is no such account.")
     if request.method != "POST":
         return _show(request, account)
@@ -63,7 +64,7 @@ def detail(request: HttpRequest, actor: Actor, account_id: int) -> HttpResponse:
 
 
 def tokens_of(account: Account) -> list[tuple[Token, str]]:
-    """Newest first, each with the name of whoever issued it: none, if that was a command on the server."""
+    """List the account's tokens, newest first, each with who issued it. That is empty if a command did."""
     issuers = {credential: entry.actor for credential, entry in people.issuers().items()}
     return [(token, issuers.get(str(token), "")) for token in account.tokens.order_by("-pk")]
 
@@ -77,6 +78,7 @@ def revoke(request: HttpRequest, actor: Actor, account: Account) -> str:
 
 
 def _change(request: HttpRequest, actor: Actor, account: Account, action: str, given: dict[str, Any]) -> str:
+    """Carry out one of the account page's forms, and return the message that says what was done."""
     match action:
         case "access":
             accounts.set_access(actor, account, **given)
@@ -84,7 +86,9 @@ def _change(request: HttpRequest, actor: Actor, account: Account, action: str, g
         case "reset":
             was_locked = account.username in _locked_out()
             accounts.reset_password(actor, account, given["password"])
-            return f"Set a new password for {account}{', and ended the lock-out' * was_locked}."
+            if was_locked:
+                return f"Set a new password for {account}, and ended the lock-out."
+            return f"Set a new password for {account}."
         case "unlock":
             accounts.unlock(actor, account)
             return f"{account} can sign in again."

@@ -29,7 +29,7 @@ class Lines(NamedTuple):
 
 
 def gate_lines(agent: BaseAgent, url: str) -> list[Lines]:
-    """Each expects a token in COUNTERSIGN_TOKEN."""
+    """Return an example for each kind of client. Each expects a token in COUNTERSIGN_TOKEN."""
     if not (isinstance(agent, ExternalAgent) and agent.tools):
         return []
     url = url.rstrip("/")

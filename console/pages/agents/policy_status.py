@@ -50,24 +50,31 @@ def members_by_group() -> dict[str, list[Account]]:
     return dict(sorted(members.items()))
 
 
-def allowance_use(purses: QuerySet[Purse]) -> Iterator[Use]:
-    """For an allowance with keys, that of the fullest key."""
-    for team, name in purses.values_list("team", "name").order_by("team", "name").distinct():
-        latest = purses.filter(team=team, name=name).order_by("-checked_at")[:MOST_KEYS]
+def allowance_use(totals: QuerySet[Purse]) -> Iterator[Use]:
+    """Yield how much of each allowance is used. For an allowance with keys, that is the use of its fullest key."""
+    for team, name in totals.values_list("team", "name").order_by("team", "name").distinct():
+        latest = totals.filter(team=team, name=name).order_by("-checked_at")[:MOST_KEYS]
         yield max(map(_use_of, latest), key=lambda use: use.share)
 
 
 def out_of_reach() -> list[Stuck]:
-    """Requests that need the same are judged together. Those that bar their authors are also judged one by one."""
-    pending, approvers = Operation.objects.filter(state=State.PENDING), cache(approvers_for)
+    """Count the pending requests that today's accounts could not approve.
+
+    Requests that need the same approvers are judged once, by a sample. If that could be approved, those that bar their
+    own authors are also judged one by one, since barring someone may leave too few.
+    """
+    pending = Operation.objects.filter(state=State.PENDING)
+    approvers = cache(approvers_for)
     alike = pending.values("team", "needs", "approvals_needed", "open_to").annotate(number=Count("pk"), first=Min("pk"))
     stuck: Counter[tuple[str, str]] = Counter()
     for row in alike.order_by():
         kind: dict[str, Any] = dict(row)
-        number, sample = kind.pop("number"), pending.filter(pk=kind.pop("first")).first()
+        number = kind.pop("number")
+        sample = pending.filter(pk=kind.pop("first")).first()
         if sample is None:
             continue
-        sample.self_approval, name = True, (sample.team, in_words(sample.needed))
+        sample.self_approval = True  # It stands for the whole kind, so its own authors must not count. It is not saved.
+        name = (sample.team, in_words(sample.needed))
         if not Review(sample).can_be_approved(approvers(sample.team)):
             stuck[name] += number
             continue
@@ -75,11 +82,12 @@ def out_of_reach() -> list[Stuck]:
             pending.filter(self_approval=False, **kind).select_related("task").prefetch_related("decisions__account")
         )
         for operation in barring.order_by("expires_at")[:_MOST_WITH_AUTHORS]:
-            stuck[name] += not Review(operation).can_be_approved(approvers(operation.team))
+            if not Review(operation).can_be_approved(approvers(operation.team)):
+                stuck[name] += 1
     return [Stuck(team, needs, number) for (team, needs), number in sorted(stuck.items()) if number]
 
 
-def _use_of(purse: Purse) -> Use:
-    used = purse.used_since(timezone.now() - timedelta(seconds=purse.seconds))
-    window = allowances.window_in_words(purse.seconds)
-    return Use(purse.team, purse.name, purse.has_key, used, Decimal(purse.limit_text), window)
+def _use_of(total: Purse) -> Use:
+    used = total.used_since(timezone.now() - timedelta(seconds=total.seconds))
+    window = allowances.window_in_words(total.seconds)
+    return Use(total.team, total.name, total.has_key, used, Decimal(total.limit_text), window)

@@ -27,9 +27,13 @@ class ToolRow:
 
 @page()
 def agents(request: HttpRequest, actor: Actor) -> HttpResponse:
-    """An admin reads no task, but keeps the groups, and so is told of requests that nobody could approve."""
+    """Show the agents.
+
+    An admin may read no task, but manages the groups, and so is also told of requests that nobody could approve.
+    """
     account = actor.account
-    is_admin, sees_all = account.may(Right.MANAGE), account.may(Right.AUDIT)
+    is_admin = account.may(Right.MANAGE)
+    sees_all = account.may(Right.AUDIT)
     if not is_admin:
         access.require(actor, Right.READ)
     visible = agent_registry.agents() if sees_all else access.agents_for(account)

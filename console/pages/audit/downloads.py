@@ -1,6 +1,6 @@
 """Files for the auditor to take away. The long ones are streamed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -46,13 +46,19 @@ def public_key(request: HttpRequest, actor: Actor) -> StreamingHttpResponse:
 
 
 def download(name: str, media_type: str, lines: Iterable[str]) -> StreamingHttpResponse:
-    rest = iter(lines)
-    pieces = iter(lambda: "".join(islice(rest, _LINES_AT_ONCE)), "")
+    """Stream these lines as a file to save, many lines to each piece."""
+
+    def pieces() -> Iterator[str]:
+        rest = iter(lines)
+        while piece := "".join(islice(rest, _LINES_AT_ONCE)):
+            yield piece
+
     headers = {"Content-Disposition": content_disposition_header(True, f"countersign-{name}")}
-    return StreamingHttpResponse(pieces, content_type=f"{media_type}; charset=utf-8", headers=headers)
+    return StreamingHttpResponse(pieces(), content_type=f"{media_type}; charset=utf-8", headers=headers)
 
 
 def valid(form: Form) -> dict[str, Any]:
+    """Return a form's cleaned data, or raise Invalid with its first error."""
     if not form.is_valid():
         raise Invalid(forms.first_error(form))
     return form.cleaned_data

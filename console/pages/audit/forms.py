@@ -40,7 +40,8 @@ def midnight(day: date | None, days_on: int = 0) -> datetime | None:
 
 
 def _day(label: str) -> forms.DateField:
-    widget, latest = forms.DateInput({"type": "date"}), MaxValueValidator(date(9998, 12, 31))
+    widget = forms.DateInput({"type": "date"})
+    latest = MaxValueValidator(date(9998, 12, 31))
     return forms.DateField(label=label, required=False, widget=widget, validators=[latest])
 
 

@@ -29,7 +29,9 @@ def raw_log(request: HttpRequest, actor: Actor) -> HttpResponse:
 @page(Right.AUDIT)
 def roles(request: HttpRequest, actor: Actor) -> HttpResponse:
     form = forms.Day(request.GET)
-    day = (form.is_valid() and form.cleaned_data["on"]) or timezone.now().date()
+    day = timezone.now().date()
+    if form.is_valid() and form.cleaned_data["on"]:
+        day = form.cleaned_data["on"]
     start, end = forms.midnight(day), forms.midnight(day, 1)
     assert start and end
     shown = {"day": day, "held": people.held_between(start, end), "handed": people.handed_out_before(end)}
@@ -37,7 +39,10 @@ def roles(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def _newest_entries(kind: str, account: str, **filters: Any) -> list[Entry]:
-    """One more than a page. Each kind is read from its own stretch of the index, so a rare one is as quick as any."""
+    """Return a page of entries, and one more if there are more.
+
+    Each kind is read from its own stretch of the index, so that a rare kind is as quick as a common one.
+    """
     entries = _entries(**filters)
     kinds = [each for each in ("decision", *KINDS) if each.startswith(kind)]
     if account:
@@ -56,7 +61,8 @@ def _entries(
 ) -> QuerySet[Entry]:
     numbers = extracts.span(since, until, 2**62 if before is None else before - 1)
     wanted = {"actor": actor, "task": task.lower()}
-    if wanted["task"].startswith("op_"):  # Only its task is indexed. A record that is gone is looked for everywhere.
+    if wanted["task"].startswith("op_"):
+        # Entries are indexed by task, not by operation. If the operation's record is gone, all are searched.
         of_task = Operation.objects.filter(pk=wanted["task"]).values_list("task", flat=True).first()
         wanted |= {"operation": wanted["task"], "task": of_task or ""}
     entries = Entry.objects.filter(**{name: value for name, value in wanted.items() if value})

@@ -7,12 +7,15 @@ from loops.policy.quorum import in_words
 
 def needed(terms: Terms) -> str:
     """Such as "1 from supervisors (after 30 min also managers) and 1 from finance". Empty if policy approved."""
-    entries = (
-        in_words((need,))
-        + (f" (after {duration(need.escalate_after)} also {' or '.join(need.escalate_to)})" if need.escalate_to else "")
-        for need in terms.needed
-    )
-    return " and ".join(entries) if terms.approvals_needed else ""
+    if not terms.approvals_needed:
+        return ""
+    phrases = []
+    for need in terms.needed:
+        phrase = in_words((need,))
+        if need.escalate_to:
+            phrase += f" (after {duration(need.escalate_after)} also {' or '.join(need.escalate_to)})"
+        phrases.append(phrase)
+    return " and ".join(phrases)
 
 
 def spend(terms: Terms) -> str:
@@ -20,5 +23,5 @@ def spend(terms: Terms) -> str:
 
 
 def escalated_to(names: list[str]) -> str:
-    """From entries as `escalation_name` writes them."""
+    """List the groups that were added, given names as `escalation_name` writes them."""
     return ", ".join(dict.fromkeys(group for name in names for group in name.partition(">")[2].split()))

@@ -46,7 +46,7 @@ def sample(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 def _receipt_of(operation: Operation) -> Shown:
     task, proposal = operation.task, operation.proposal
-    # All that came while the write could still be stopped, whether the model had it or not.
+    # The receipt shows each message that came while the write could still be stopped, even if the model never had it.
     until = operation.dispatched_at or operation.ended_at or timezone.now()
     written = task.messages.filter(Q(waiting=False, after_round__lt=proposal.round.number) | Q(created_at__lte=until))
     asked = list(written.select_related("author").order_by("pk"))
@@ -59,8 +59,11 @@ def _receipt_of(operation: Operation) -> Shown:
         "operation": operation,
         "task": task,
         "flags": [(flag, history.FLAGS[flag]) for flag in history.flags_of(operation)],
-        **{name: getattr(operation, name) for name in ("summary", "reason", "accepted_reference")},
-        **{name: getattr(operation, name) for name in ("late_result", "settlement")},
+        "summary": operation.summary,
+        "reason": operation.reason,
+        "accepted_reference": operation.accepted_reference,
+        "late_result": operation.late_result,
+        "settlement": operation.settlement,
         "reference": task.reference,
         "context": task.context,
         "asked": [(message, message.text) for message in asked],
@@ -84,7 +87,9 @@ def _change_of_rules(operation: Operation, entries: list[Entry]) -> Entry | None
     changes = Entry.objects.filter(kind="rules.change", facts__contains=operation.rules)
     numbered = sorted(changes, key=lambda change: change.number)
     earlier = [change for change in numbered if entries and change.number < entries[-1].number]
-    return earlier[-1] if earlier else next(iter(numbered), None)
+    if earlier:
+        return earlier[-1]
+    return numbered[0] if numbered else None
 
 
 def _decisions_by_stage(operation: Operation) -> dict[str, list[Shown]]:
@@ -105,15 +110,19 @@ def _stage_of(decision: Decision, operation: Operation) -> str:
 
 
 def _versions(operation: Operation, decided: list[Shown], entries: list[Entry]) -> list[Shown]:
-    revisions, versions = list(operation.revisions.select_related("editor")), []
+    revisions = list(operation.revisions.select_related("editor"))
+    versions = []
     for before, revision in pairwise(revisions[:1] + revisions):
         own = [each for each in decided if each["row"].revision == revision.revision]
         verdicts = {each["row"].verdict for each in own}
         versions.append(
             {
                 "row": revision,
-                **{name: getattr(revision, name) for name in ("summary", "reason", "why_people")},
-                **{name: getattr(revision, name) for name in ("arguments", "runs_with")},
+                "summary": revision.summary,
+                "reason": revision.reason,
+                "why_people": revision.why_people,
+                "arguments": revision.arguments,
+                "runs_with": revision.runs_with,
                 "before": before,
                 "changes": revision.changes_by_label,
                 "needed": policy_wording.needed(revision),
@@ -127,11 +136,14 @@ def _versions(operation: Operation, decided: list[Shown], entries: list[Entry]) 
 
 
 def _with_escalations(decided: list[Shown], revision: Revision, entries: list[Entry]) -> list[Shown]:
-    """In the log's order. Only the log knows when a request escalated."""
-    unlogged, events = {str(each["row"].pk): each for each in decided}, []
+    """Return a version's decisions and escalations, in the log's order. Only the log knows when a request escalated."""
+    unlogged = {str(each["row"].pk): each for each in decided}
+    events = []
     for entry in entries:
-        if entry.kind == "decision" and (each := unlogged.pop(str(entry.said.get("decision")), None)):
-            events.append(each)
+        if entry.kind == "decision":
+            decision_id = str(entry.said.get("decision"))
+            if decision_id in unlogged:
+                events.append(unlogged.pop(decision_id))
         elif entry.kind == "operation.escalate" and entry.said.get("revision") == revision.revision:
             names = entry.said.get("escalated")
             to = policy_wording.escalated_to(list(map(str, names)) if isinstance(names, list) else [])
@@ -140,7 +152,7 @@ def _with_escalations(decided: list[Shown], revision: Revision, entries: list[En
 
 
 def _repeats(operation: Operation) -> dict[str, list[Operation]]:
-    """The nearest in time, under their headings. Only an earlier one makes this one a repeat."""
+    """Return the like operations that are nearest in time, by heading. Only an earlier one makes this a repeat."""
     alike = operation.repeats().only("state", "created_at")
     return {
         "Repeats": list(alike.filter(proposal_id__lt=operation.proposal_id).reverse()[:_MOST_REPEATS]),

@@ -74,7 +74,8 @@ def _place_of(lines: list[str]) -> str:
     agent = tool = ""
     for line in lines:
         if not line.startswith(" ") and line:
-            agent, tool = line if line.startswith("agent ") else "", ""
+            agent = line if line.startswith("agent ") else ""
+            tool = ""
         elif line.startswith(("  read ", "  write ")):
             tool = line.strip()
     return " · ".join(filter(None, [agent, tool]))

@@ -21,7 +21,7 @@ _COLUMNS = (
     "accepted_at,accepted_reference,overdue_at,settlement,acknowledged_at,"
     "amount,currency,service_reference,rules"
 )
-# Not only at a cell's start: where the list separator is ";", a spreadsheet cuts cells there and at line ends.
+# A formula need not be at a cell's start: where the list separator is ";", cells are also cut there and at line ends.
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=(?:[^\S\t\r\n]|["\ufeff\u200b])*+[=+\-@＝＋－＠])""")
 
 
@@ -36,7 +36,7 @@ def header(columns: str) -> str:
 
 
 def line(cells: Iterable[object]) -> str:
-    """A Decimal stays a number that a spreadsheet can add up, even if it begins with a minus."""
+    """Write one row. A Decimal stays a number that a spreadsheet can add up, even if it begins with a minus."""
     texts = (money.as_text(cell) if isinstance(cell, Decimal) else inert(str(cell or "")) for cell in cells)
     written = io.StringIO()
     csv.writer(written, quoting=csv.QUOTE_ALL).writerow(texts)
@@ -49,31 +49,49 @@ def books(operation: Operation) -> list[object]:
 
 
 def inert(text: str) -> str:
-    """A cell that no spreadsheet will take for a formula, and in which nothing hides or reorders what is read."""
+    """Make text safe for a cell: it cannot be taken for a formula, and nothing in it hides or reorders what is read."""
     return _FORMULA.sub("'", marked_plainly(jsontext.escape_unstorable(text)))
 
 
 def _cells(operation: Operation) -> list[object]:
-    task, decisions = operation.task, operation.decisions.all()
+    """Return an operation's cells, in the order of `_COLUMNS`."""
+    task = operation.task
+    decisions = operation.decisions.all()
+    notes = _notes(decisions)
     return [
-        *(operation.pk, stamp(operation.created_at), task.agent, operation.team, operation.tool),
-        *(operation.summary, spelled_out(operation.arguments), task.requester),
+        operation.pk,
+        stamp(operation.created_at),
+        task.agent,
+        operation.team,
+        operation.tool,
+        operation.summary,
+        spelled_out(operation.arguments),
+        task.requester,
         " | ".join(map(_decision, decisions)),
-        *(operation.state, operation.reason, " ".join(history.flags_of(operation))),
-        *map(stamp, (operation.approved_at, operation.dispatched_at, operation.ended_at)),
-        *(task.pk, task.reference, operation.digest, stamp(task.erased_at)),
-        *(
-            operation.on_behalf_of,
-            spelled_out(operation.runs_with),
-            policy_wording.needed(operation),
-            operation.allowance,
-        ),
-        *(policy_wording.spend(operation), operation.why_people),
+        operation.state,
+        operation.reason,
+        " ".join(history.flags_of(operation)),
+        stamp(operation.approved_at),
+        stamp(operation.dispatched_at),
+        stamp(operation.ended_at),
+        task.pk,
+        task.reference,
+        operation.digest,
+        stamp(task.erased_at),
+        operation.on_behalf_of,
+        spelled_out(operation.runs_with),
+        policy_wording.needed(operation),
+        operation.allowance,
+        policy_wording.spend(operation),
+        operation.why_people,
         policy_wording.escalated_to(operation.escalated_needs),
-        # As JSON, so that no note can pass for a second one by someone else.
-        spelled_out(jsontext.dumps(notes)) if (notes := _notes(decisions)) else "",
-        *(stamp(operation.accepted_at), operation.accepted_reference, stamp(operation.overdue_at)),
-        *(spelled_out(operation.settlement), stamp(operation.acknowledged_at)),
+        # Notes are JSON, so that no note can pass for a second one by someone else.
+        spelled_out(jsontext.dumps(notes)) if notes else "",
+        stamp(operation.accepted_at),
+        operation.accepted_reference,
+        stamp(operation.overdue_at),
+        spelled_out(operation.settlement),
+        stamp(operation.acknowledged_at),
         *books(operation),
         operation.rules,
     ]

@@ -102,7 +102,8 @@ def statement(request: HttpRequest, actor: Actor) -> HttpResponseBase:
         today = timezone.now().date()
         initial = {"since": today.replace(day=1), "until": today, "tool": shop.PAYING_TOOLS if settings.DEMO else ()}
         return _answer(request, StatementForm(initial=initial))
-    form, step = StatementForm(request.POST), request.POST.get("step", "check")
+    form = StatementForm(request.POST)
+    step = request.POST.get("step", "check")
     try:
         upload = request.FILES.get("file")
         if upload is None:

@@ -40,9 +40,11 @@ def history(request: HttpRequest, actor: Actor, exceptions: bool = False) -> Htt
             return redirect(request.path + _with(request.GET, seed=[secrets.token_hex(4)]))
         with refusals_in(form):
             found = auditing.find_operations(actor, **form.cleaned_data, exceptions=exceptions)
-    selection, is_sample = found.selection, found.population is not None
+    selection = found.selection
+    is_sample = found.population is not None
     shown: dict[str, Any] = {"exceptions": exceptions, "is_sample": is_sample, "population": found.population}
-    if "count" in request.GET or not selection.is_slow_to_count:  # Or else the page asks for them once it is shown.
+    # Totals that are slow to count are left out at first. The page asks for them with `count` once it is shown.
+    if "count" in request.GET or not selection.is_slow_to_count:
         shown |= _totals(selection, request.GET)
     if is_htmx(request):
         return render(request, "audit/totals.html", shown)

@@ -30,18 +30,23 @@ class Share:
 
     @property
     def rounded(self) -> str:
-        """Never 0% or 100% unless it is."""
+        """The percentage as text. It is never rounded to 0% or 100%."""
         if 0 < self.count < self.of and not 0.1 <= self.percent <= 99.9:
             return "<0.1%" if self.percent < 1 else ">99.9%"
         return f"{self.percent:.1f}".removesuffix(".0") + "%"
 
 
 def columns(stacks: Sequence[Sequence[float]], tallest: float = 0) -> list[list[Bar]]:
-    """A column for each stack of counts, the first at the bottom. The tallest, here or elsewhere, fills the chart."""
-    tallest, slot = max([tallest, *map(sum, stacks)]), 100 / max(len(stacks), 1)
+    """Draw a column for each stack of counts, with the first count at the bottom.
+
+    The tallest stack fills the chart. Give `tallest` to share a scale with other charts.
+    """
+    tallest = max([tallest, *map(sum, stacks)])
+    slot = 100 / max(len(stacks), 1)
     drawn: list[list[Bar]] = []
     for at, stack in enumerate(stacks):
-        top, x = 100.0, round((at + _GAP / 2) * slot, 3)
+        top = 100.0
+        x = round((at + _GAP / 2) * slot, 3)
         drawn.append([])
         for layer, count in enumerate(stack):
             if count:

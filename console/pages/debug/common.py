@@ -16,7 +16,7 @@ EXCERPT_LENGTH = 4000
 
 @masks.showing()
 def about(task: Task) -> dict[str, Any]:
-    """For the header of a page about one task."""
+    """Return the context for the header of a page about one task."""
     return {"task": task, "title": task.title or task.pk}
 
 
@@ -27,8 +27,13 @@ def agents_by_fit(actor: Actor, task: Task) -> list[Agent]:
     return sorted(agents, key=lambda agent: (not is_own(agent, task), -len(called & agent.tools.keys())))
 
 
+def best_agent(actor: Actor, task: Task) -> Agent | None:
+    agents = agents_by_fit(actor, task)
+    return agents[0] if agents else None
+
+
 def no_agent_page(request: HttpRequest, actor: Actor, task: Task) -> HttpResponse:
-    """For when no agent with a model is served. Any that are served then run elsewhere."""
+    """Render the page that says that no agent with a model is served, and lists those that run elsewhere."""
     return render(
         request, "debug/no_agent.html", about(task) | {"outside_agents": list(access.agents_for(actor.account))}
     )
@@ -46,7 +51,7 @@ def whole_number(request: HttpRequest, name: str) -> int | None:
 
 
 def pager(start: int, size: int, total: int) -> dict[str, int | None]:
-    """For debug/pager.html."""
+    """Return the context for debug/pager.html."""
     return {"previous": max(start - size, 0) if start else None, "next": start + size if start + size < total else None}
 
 

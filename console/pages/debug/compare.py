@@ -27,11 +27,13 @@ _TASK_ID = re.compile(r"t_[0-9a-z]+")
 @page(Right.DEBUG)
 @masks.as_stored()  # Two hidden values may differ.
 def compare(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
-    task, wanted = forks.find_material(actor, task_id), request.GET.get("with", "").strip()
+    task = forks.find_material(actor, task_id)
+    wanted = request.GET.get("with", "").strip()
     if not wanted:
         return _picker(request, actor, task)
     try:
-        other = forks.find_material(actor, found[0] if (found := _TASK_ID.search(wanted)) else wanted)
+        pasted_id = _TASK_ID.search(wanted)  # People paste a task's whole address.
+        other = forks.find_material(actor, pasted_id[0] if pasted_id else wanted)
     except (NotFound, Conflict) as refusal:
         access.record_refusal(actor, refusal, "GET /tasks/<str:task_id>/compare/")
         return _picker(request, actor, task, refusal)
@@ -40,7 +42,8 @@ def compare(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     rows = rows_of(*sides)
     first = next((at for at, row in enumerate(rows) if row.differs), None)
     start = whole_number(request, "start")
-    start = (first or 0) // _ROWS_A_PAGE * _ROWS_A_PAGE if start is None else start
+    if start is None:  # Open the page that has the first difference.
+        start = (first or 0) // _ROWS_A_PAGE * _ROWS_A_PAGE
     instructions = [mask.text(side.instructions) for side in sides]
     # Some sources never record instructions, so a lack of them counts only between tasks that came the same way.
     are_comparable = all(instructions) or task.origin == other.origin
@@ -69,7 +72,7 @@ def _tally(rows: list[Row]) -> dict[str, int]:
 
 
 def _verdict(actor: Actor, one: Task, other: Task) -> dict[str, Any]:
-    """Where one is an eval's fork of the other: how that try was judged, and the case's other tries."""
+    """If one task is an eval's fork of the other, return how that try was judged, and the case's other tries."""
     trials = Trial.objects.filter(actor.account.visibility("run__team")).select_related("run", "case__task")
     trial = trials.filter(Q(fork=one, case__task=other) | Q(fork=other, case__task=one)).exclude(verdict="").first()
     if trial is None:
@@ -87,5 +90,9 @@ def _picker(request: HttpRequest, actor: Actor, task: Task, refusal: NotFound | 
     for relation, condition in (kinds | {"Same agent": Q(agent=task.agent) & ~Q(origin__in=EVALS)}).items():
         for other in others.filter(condition)[:_OFFERED]:
             offered.setdefault(other.pk, about(other) | {"relation": relation})
-    shown = {"offered": offered.values(), "typed": request.GET.get("with", ""), "problem": refusal and refusal.detail}
+    shown = {
+        "offered": offered.values(),
+        "typed": request.GET.get("with", ""),
+        "problem": refusal.detail if refusal else None,
+    }
     return render(request, "debug/compare_with.html", about(task) | shown, status=refusal.status if refusal else 200)

@@ -36,6 +36,8 @@ _UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 
 
 class Side:
+    """One task's messages, texts and calls, as far as they are compared with `other`."""
+
     def __init__(self, task: Task, other: Task) -> None:
         whole = copies.load_history(task)
         compared = [entry for entry in whole if copies.was_sent(entry) or _is_imported_content(entry)]
@@ -44,11 +46,14 @@ class Side:
             said = (entry for entry in copies.load_history(other) if isinstance(entry, Message))
             asked = sum(each.role == "user" and each.after_round <= (other.forked_after or 0) for each in said)
             opens = [at for at, entry in enumerate(entries) if isinstance(entry, Message) and entry.role == "user"]
-            entries = entries[: next(iter(opens[asked:]), None)]
-        self.task, self.is_cut = task, len(entries) < len(compared)
+            if asked < len(opens):
+                entries = entries[: opens[asked]]
+        self.task = task
+        self.is_cut = len(entries) < len(compared)
         self.items: list[Item] = [item for entry in entries for item in _items(entry)]
         own = (entry.text for entry in whole if isinstance(entry, Message) and entry.role == "system")
-        self.instructions: str = (task.setup and task.setup.value.get("system")) or "\n\n".join(own)
+        system = task.setup.value.get("system") if task.setup else None
+        self.instructions: str = system or "\n\n".join(own)
 
 
 def _is_imported_content(entry: Entry) -> bool:
@@ -70,9 +75,13 @@ def _items(entry: Entry) -> list[Item]:
 
 
 def _step(item: Item) -> Step:
-    """To the alignment, a message is a call to a tool that cannot exist."""
+    """Return an item as a step to align.
+
+    Only calls are aligned, so a text poses as a call to a tool that cannot exist.
+    """
     if isinstance(item, Proposal):
-        return Step(item.tool, item.arguments or "", result.text if (result := result_of(item)) else None)
+        result = result_of(item)
+        return Step(item.tool, item.arguments or "", result.text if result else None)
     return Step(f"\x00{_speaker(item)}", _text(item).strip(), None)
 
 
@@ -171,14 +180,16 @@ class Row:
             if not isinstance(call, Proposal):
                 cells.append(None)
                 continue
-            other, result, edit = self.items[1 - side], self.results[side], _edited_arguments(call)
+            other = self.items[1 - side]
+            result = self.results[side]
+            edit = _edited_arguments(call)
             beside = mask.json(other.arguments or "") if isinstance(other, Proposal) else ""
             cell = {
                 "call": call,
                 "tool": mask.text(call.tool),
                 "arguments": _arguments(mask.json(call.arguments or ""), self.pair.argument_paths, beside),
-                "edited": edit and _arguments(mask.json(edit), self.edited_paths, beside),
-                "outcome": result and _outcome(result),
+                "edited": _arguments(mask.json(edit), self.edited_paths, beside) if edit else None,
+                "outcome": _outcome(result) if result else None,
                 "told": excerpt(told[side] or ""),
             }
             cells.append(cell | changed[side])
@@ -259,7 +270,7 @@ def _value(value: Any, other: Any) -> str:
 
 
 def _arguments(masked: str, differing: tuple[str, ...], beside: str) -> list[_Field]:
-    """`beside` is the other call's arguments."""
+    """List a call's arguments as fields, marking those at `differing` paths. `beside` is the other call's arguments."""
     try:
         leaves = list(_leaves(parse_arguments(masked), ()))
     except ArgumentError:

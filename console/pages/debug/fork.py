@@ -8,6 +8,7 @@ from django.shortcuts import redirect, render
 
 from console.pages.debug.common import about, agents_by_fit, excerpt, is_own, no_agent_page, whole_number
 from console.pages.guard import page
+from console.pages.posted import add_refusal
 from loops import masks
 from loops.actions import access, forks
 from loops.actions.errors import Refusal
@@ -23,7 +24,10 @@ _READS = [("recorded", "Reuse the recorded results"), ("live", "Run them for rea
 
 
 class ForkForm(forms.Form):
-    """Texts are shown masked. One that comes back as it was shown is left alone, hidden values and all."""
+    """The changes to make in a fork.
+
+    Texts are shown masked, and one that comes back as it was shown keeps its stored value.
+    """
 
     @masks.showing()
     def __init__(self, data: Any, parent: Task, kept: list[Entry], agents: list[Agent]) -> None:
@@ -32,9 +36,11 @@ class ForkForm(forms.Form):
         if message := forks.last_message(kept):
             self._add_text("message", "The last user message", message.text)
         for call in forks.last_calls(kept):
-            label, result = f"Result of {call.tool[:80]} in round {call.round.number}", result_of(call)
+            label = f"Result of {call.tool[:80]} in round {call.round.number}"
+            result = result_of(call)
             help_text = f"Called with {excerpt(call.arguments or 'nothing', 200)}"
-            help_text += "" if result else ", and given no result."
+            if not result:
+                help_text += ", and given no result."
             self._add_text(f"result_{call.position}", label, result.text if result else "", help_text)
         self._add_text("new_message", "A new user message", "")
         self.fields["new_message"].required = forks.needs_a_message(kept)
@@ -59,7 +65,9 @@ class ForkForm(forms.Form):
         edited = {name: text for name, text in typed.items() if text != self.fields[name].initial}
         return forks.Changes(
             message=edited.get("message"),
-            results={int(name[7:]): text for name, text in edited.items() if name.startswith("result_")},
+            results={
+                int(name.removeprefix("result_")): text for name, text in edited.items() if name.startswith("result_")
+            },
             new_message=edited.get("new_message", ""),
             context=self.cleaned_data["context"],
             live_reads=self.cleaned_data["reads"] == "live",
@@ -97,7 +105,8 @@ def fork(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
     asked = whole_number(request, "round")
     number = max(parent.requests, 1) if asked is None else asked
     data = request.POST if request.method == "POST" else None
-    form, status = ForkForm(data, parent, forks.kept_entries(parent, number), agents), 422 if data else 200
+    form = ForkForm(data, parent, forks.kept_entries(parent, number), agents)
+    status = 422 if data else 200
     warnings: list[str] = []
     if form.is_valid():
         agent_name, changes = form.cleaned_data["agent"], form.changes()
@@ -105,11 +114,10 @@ def fork(request: HttpRequest, actor: Actor, task_id: str) -> HttpResponse:
             warnings = forks.warnings_for(actor, parent, number, agent_name, changes)
             if not warnings or request.POST.get("despite") == digest(warnings):
                 return redirect("task", forks.fork(actor, parent.pk, number, agent_name, changes).pk)
-        except Refusal as refusal:  # The page of a refusal would lose what was typed.
+        except Refusal as refusal:
             access.record_refusal(actor, refusal, "POST /tasks/<str:task_id>/fork/", task=parent.pk)
             status = refusal.status
-            for name, problem in (refusal.fields or {"": refusal.detail}).items():
-                form.add_error(name if name in form.fields else None, problem)
+            add_refusal(form, refusal)
     shown = {"form": form, "number": number, "last": parent.requests + 1}
     shown |= {"warnings": warnings, "despite": digest(warnings)}
     return render(request, "debug/fork.html", about(parent) | shown, status=status)

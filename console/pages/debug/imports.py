@@ -52,8 +52,11 @@ def import_transcripts(request: HttpRequest, actor: Actor) -> HttpResponse:
     teams = actor.account.teams
     if request.method != "POST":
         pasted = jsontext.dumps(_EXAMPLE, indent=2) if "example" in request.GET else ""
-        return render(request, "debug/import.html", {"pasted": pasted, "teams": teams, "team": next(iter(teams), "")})
-    pasted, team = request.POST.get("text", ""), request.POST.get("team", "")
+        return render(
+            request, "debug/import.html", {"pasted": pasted, "teams": teams, "team": teams[0] if teams else ""}
+        )
+    pasted = request.POST.get("text", "")
+    team = request.POST.get("team", "")
     reference = request.POST.get("reference", "").strip()
     if long_text := request.FILES.get("long_text"):  # The page's script sends as a file what a field cannot hold.
         pasted = long_text.read().decode(errors="replace")
@@ -80,17 +83,22 @@ def import_transcripts(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def _to_the_fault(request: HttpRequest, stored: Stored) -> HttpResponse:
+    """Redirect to an imported task, at its gravest finding if it has one."""
     findings = Finding.objects.filter(task_id=stored.task_id)
-    guilty = findings.filter(is_refused=True).first() or findings.filter(severity="error").first()
-    guilty = guilty or findings.filter(severity="warning").first()
-    guilty = guilty or findings.filter(rule="open_call").first()
+    gravest = (
+        findings.filter(is_refused=True).first()
+        or findings.filter(severity="error").first()
+        or findings.filter(severity="warning").first()
+        or findings.filter(rule="open_call").first()
+    )
     if stored.is_extended:
         messages.info(request, "This log was imported before and has grown since, so its task was extended.")
     if not stored.is_new:
         messages.info(request, "This transcript was imported before, so nothing was added.")
-    return redirect(
-        reverse("task", args=[stored.task_id]) + (f"?at=finding-{guilty.pk}#finding-{guilty.pk}" if guilty else "")
-    )
+    url = reverse("task", args=[stored.task_id])
+    if gravest:
+        url += f"?at=finding-{gravest.pk}#finding-{gravest.pk}"
+    return redirect(url)
 
 
 @masks.showing()

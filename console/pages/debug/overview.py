@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
@@ -56,7 +56,8 @@ class _Period:
 
 
 def _period(request: HttpRequest, actor: Actor) -> _Period:
-    days, agent = whole_number(request, "days") or 30, request.GET.get("agent", "")
+    days = whole_number(request, "days") or 30
+    agent = request.GET.get("agent", "")
     if days not in PERIODS:
         raise Invalid(f"In the address, days must be one of {', '.join(map(str, PERIODS))}.")
     if not agent.isprintable():
@@ -67,9 +68,11 @@ def _period(request: HttpRequest, actor: Actor) -> _Period:
 @page(Right.DEBUG)
 def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
     period = _period(request, actor)
-    read, link = totals.read(period.scope), period.link
+    read = totals.read(period.scope)
+    link = period.link
     counts = tallies.total_of(read.by_day.values())
-    finished, usage = counts["tasks"].total(), read.usage()
+    finished = counts["tasks"].total()
+    usage = read.usage()
     agents = DailyTotal.objects.filter(actor.account.visibility(), day__gte=period.scope.since).values_list("agent")
     decided = link("writes", decision="decided")
     shown = {
@@ -125,8 +128,8 @@ def _daily(read: Totals, period: _Period) -> dict[str, Any]:
 
 
 def _stop(reason: str, count: int, finished: int, period: _Period) -> dict[str, Any]:
-    share, is_fine = Share(count, finished, period.link("tasks", stop_reason=reason)), reason in _FINE_ENDS
-    return {"reason": reason, "share": share, "tone": "good" if is_fine else "bad"}
+    share = Share(count, finished, period.link("tasks", stop_reason=reason))
+    return {"reason": reason, "share": share, "tone": "good" if reason in _FINE_ENDS else "bad"}
 
 
 def _by_tool(counts: Counts, prefix: str) -> dict[str, Counter[str]]:
@@ -136,7 +139,8 @@ def _by_tool(counts: Counts, prefix: str) -> dict[str, Counter[str]]:
 def _tools(counts: Counts, period: _Period) -> list[dict[str, Any]]:
     rows = []
     for tool, series in sorted(_by_tool(counts, "calls:").items(), key=lambda x: (not x[0], -x[1]["all"], x[0])):
-        link, seconds = partial(period.link, "calls", tool=tool or NO_SUCH_TOOL), +counts[f"seconds:{tool}"]
+        link = partial(period.link, "calls", tool=tool or NO_SUCH_TOOL)
+        seconds = +counts[f"seconds:{tool}"]
         rows.append(
             {
                 "name": tool,
@@ -151,10 +155,15 @@ def _tools(counts: Counts, period: _Period) -> list[dict[str, Any]]:
 
 
 def _writes(counts: Counts, period: _Period) -> list[dict[str, Any]]:
-    """Each share is of the writes that people decided: policy's approvals say nothing of whether the model is right."""
+    """Return a row for each write tool.
+
+    Its shares are of the writes that people decided, because approvals by policy say nothing of whether the model was
+    right.
+    """
     rows = []
     for tool, series in sorted(_by_tool(counts, "writes:").items(), key=lambda item: (-item[1].total(), item[0])):
-        link, decided = partial(period.link, "writes", tool=tool), sum(series[each] for each in BY_PEOPLE)
+        link = partial(period.link, "writes", tool=tool)
+        decided = sum(series[each] for each in BY_PEOPLE)
         shares = [Share(series[each], decided, link(decision=each)) for each in BY_PEOPLE]
         starts = accumulate((share.percent for share in shares), initial=0.0)
         rows.append(
@@ -186,7 +195,7 @@ def _usage(usage: list[Usage], period: _Period) -> list[dict[str, Any]]:
             "agent": agent,
             "tasks": Share(sum(each.tasks for each in days.values()), 0, period.link("tasks", agent=agent)),
             "tokens": sum(each.tokens for each in days.values()),
-            "cost": sum(costs) if (costs := [each.cost for each in days.values() if each.cost is not None]) else None,
+            "cost": _total_cost(days.values()),
             "charts": {name: chart(days, name) for name in tallest},
         }
         for agent, days in by_agent.items()
@@ -194,12 +203,18 @@ def _usage(usage: list[Usage], period: _Period) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (-(row["cost"] or 0), -row["tokens"], row["agent"]))
 
 
+def _total_cost(usage: Iterable[Usage]) -> Decimal | None:
+    costs = [each.cost for each in usage if each.cost is not None]
+    return sum(costs, Decimal(0)) if costs else None
+
+
 def _rounded(tokens: float) -> str:
     return f"{float(f'{tokens:.2g}'):,.0f}"
 
 
 def _spread(buckets: Counter[str], written: Callable[[float], str], url: str) -> dict[str, Any] | None:
-    if not (buckets := +buckets):
+    buckets = +buckets  # This drops the empty ones.
+    if not buckets:
         return None
     shares = {"lowest": 1e-12, "p50": 0.5, "p95": 0.95, "highest": 1}
     figures = {name: written(percentile(buckets, share) or 0) for name, share in shares.items()}

@@ -67,42 +67,61 @@ def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
         found = found.filter(status__in=ENDED if given["status"] == "finished" else [given["status"]])
     if given["stop_reason"]:
         found = found.filter(stop_reason=given["stop_reason"])
-    found = found.exclude(tokens=0) if given["having"] == "tokens" else found
-    found = found.exclude(cost_text="") if given["having"] == "cost" else found
-    how = [given["status"], given["stop_reason"] and f"ended as {words(given['stop_reason']).lower()}"]
-    how.append(given["having"] and f"with their {given['having']} known")
+    if given["having"] == "tokens":
+        found = found.exclude(tokens=0)
+    elif given["having"] == "cost":
+        found = found.exclude(cost_text="")
+
+    how = [given["status"]]
+    if given["stop_reason"]:
+        how.append(f"ended as {words(given['stop_reason']).lower()}")
+    if given["having"]:
+        how.append(f"with their {given['having']} known")
     if given["version"]:
-        how += [
-            f"under the instructions {given['version'][:7]}",
-            given["problem"] and f"with {KINDS[given['problem']]}",
-        ]
+        how.append(f"under the instructions {given['version'][:7]}")
+        if given["problem"]:
+            how.append(f"with {KINDS[given['problem']]}")
     return _render(request, scope, "task", how, found, about)
 
 
 @page(Right.DEBUG)
 def calls(request: HttpRequest, actor: Actor) -> HttpResponse:
     scope, given = read_filters(request, actor)
-    found, tool = scope.calls().select_related("task", "round", "result").defer("round__message"), given["tool"]
-    if tool:
-        found = found.filter(kind="") if tool == NO_SUCH_TOOL else found.filter(tool=tool).exclude(kind="")
+    found = scope.calls().select_related("task", "round", "result").defer("round__message")
+    how = []
+    if given["tool"] == NO_SUCH_TOOL:
+        found = found.filter(kind="")
+        how.append("to no such tool")
+    elif given["tool"]:
+        found = found.filter(tool=given["tool"]).exclude(kind="")
+        how.append(f"to {given['tool']}")
     if given["outcome"] == Outcome.UNKNOWN:
         found = found.filter(operation__unknown_at__isnull=False)
+        how.append("unknown, now or for a time")
     elif given["outcome"]:
         indexed = Q() if given["outcome"] == Outcome.SUCCEEDED else WENT_WRONG
         found = found.filter(pk__in=ToolResult.objects.filter(indexed, outcome=given["outcome"]).values("pk"))
-    found = found.filter(result__seconds__isnull=False) if given["having"] == "time" else found
-    outcome = "unknown, now or for a time" if given["outcome"] == Outcome.UNKNOWN else given["outcome"]
-    how = [tool and ("to no such tool" if tool == NO_SUCH_TOOL else f"to {tool}"), outcome, given["having"] and "timed"]
+        how.append(given["outcome"])
+    if given["having"] == "time":
+        found = found.filter(result__seconds__isnull=False)
+    if given["having"]:
+        how.append("timed")
     return _render(request, scope, "call", how, found, _call)
 
 
 @page(Right.DEBUG)
 def writes(request: HttpRequest, actor: Actor) -> HttpResponse:
     scope, given = read_filters(request, actor)
-    found, tool, decision = scope.writes().select_related("task"), given["tool"], given["decision"]
-    found = found.filter(tool=tool) if tool else found
-    found = found.filter(decision__in=_SEVERAL.get(decision, [decision])) if decision else found
-    return _render(request, scope, "write", [tool and f"of {tool}", DECISIONS.get(decision)], found, _write)
+    found = scope.writes().select_related("task")
+    tool, decision = given["tool"], given["decision"]
+    how = []
+    if tool:
+        found = found.filter(tool=tool)
+        how.append(f"of {tool}")
+    if decision:
+        found = found.filter(decision__in=_SEVERAL.get(decision, [decision]))
+        how.append(DECISIONS[decision])
+    return _render(request, scope, "write", how, found, _write)
 
 
 def read_filters(request: HttpRequest, actor: Actor) -> tuple[Scope, dict[str, Any]]:
@@ -115,9 +134,14 @@ def read_filters(request: HttpRequest, actor: Actor) -> tuple[Scope, dict[str, A
 
 
 def _render(
-    request: HttpRequest, scope: Scope, noun: str, how: list[Any], found: QuerySet[Any], row: Any
+    request: HttpRequest, scope: Scope, noun: str, how: list[str], found: QuerySet[Any], row: Any
 ) -> HttpResponse:
-    start, counted = whole_number(request, "start") or 0, found.values("pk")[: MOST_LISTED + 1].count()
+    """Render a page of `found`.
+
+    `how` holds the phrases that describe the filters, and `row` makes each row's context.
+    """
+    start = whole_number(request, "start") or 0
+    counted = found.values("pk")[: MOST_LISTED + 1].count()
     count = min(counted, MOST_LISTED)
     rows = list(map(row, found.order_by("-pk")[:count][start : start + _ROWS_A_PAGE]))
     shown = {"scope": scope, "noun": noun, "how": ", ".join(filter(None, how)), "count": count, "rows": rows}
@@ -136,8 +160,8 @@ def _call(call: Any) -> dict[str, Any]:
     return about(call.task) | {
         "place": f"?at=round-{number}#call-{number}-{call.position + 1}",
         "what": excerpt(f"{call.tool} {call.arguments or ''}", 200),
-        "state": result and result.outcome,
-        "remark": result and result.code,
+        "state": result.outcome if result else None,
+        "remark": result.code if result else None,
     }
 
 

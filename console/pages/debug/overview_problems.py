@@ -46,16 +46,20 @@ def version_rows(read: Totals, link: Callable[..., str]) -> list[VersionRow]:
                 starts.setdefault((agent, version), (day, series["time_of_day"] / series["tasks"]))
     rows = []
     for agent, versions in sorted(counts.items()):
-        own, before = [], ""
+        own = []
+        before = ""
         for version in sorted(versions, key=lambda each: starts[agent, each]):
-            series, wanted = versions[version], {"agent": agent, "version": version}
+            series = versions[version]
+            wanted = {"agent": agent, "version": version}
             total = series["tasks"]
             problems = [Share(series[kind], total, link("tasks", problem=kind, **wanted)) for kind in KINDS]
             is_named = version not in _UNNAMED
             changes = link("changes", before=before, **wanted) if before and is_named else ""
-            name, tasks = _UNNAMED.get(version, version[:7]), Share(total, 0, link("tasks", **wanted))
+            name = _UNNAMED.get(version, version[:7])
+            tasks = Share(total, 0, link("tasks", **wanted))
             own.append(VersionRow(agent, name, starts[agent, version][0], tasks, problems, changes))
-            before = version if is_named else before
+            if is_named:
+                before = version
         rows += own[::-1][:_MOST_VERSIONS]
     return rows
 
@@ -70,7 +74,7 @@ def changes(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def _instructions(scope: Scope, version: str) -> str:
-    """As the latest task that ran under them has them. The totals themselves hold no text."""
+    """Return a version's masked text, from the latest task that ran under it. The totals hold no text."""
     for task in totals.tasks_with(scope, version).filter(erased_at=None).order_by("-pk")[:1]:
         with masks.as_stored():
             text = Versions([task]).texts.get(version)

@@ -35,7 +35,8 @@ class SearchFilters(TaskFilters):
 
 @page(Right.READ)
 def search(request: HttpRequest, actor: Actor) -> HttpResponse:
-    filters, visible = SearchFilters(request.GET), Task.objects.visible_to(actor.account)
+    filters = SearchFilters(request.GET)
+    visible = Task.objects.visible_to(actor.account)
     shown = {"filters": filters, "q": request.GET.get("q", "")}
     if not filters.is_valid():
         return render(request, "debug/search.html", shown, status=400)
@@ -54,7 +55,11 @@ def search(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def _shown(hit: finding.Hit, typed: str) -> dict[str, Any]:
-    """A long task opens where the words stand. Where no snippet names the round, the task's own page finds them."""
+    """Return a hit's row.
+
+    Its link opens a long task at the words that were found. If no snippet names the round, the task's own page searches
+    for them.
+    """
     place = ""
     if hit.task.requests >= FEWEST_ROUNDS:
         first = hit.snippets[0] if hit.snippets else None

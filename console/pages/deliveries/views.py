@@ -20,7 +20,8 @@ PAGE_SIZE = 50
 
 @page(Right.MANAGE)
 def index(request: HttpRequest, actor: Actor) -> HttpResponse:
-    only_problems, before = request.GET.get("show") == "problems", request.GET.get("before", "")
+    only_problems = request.GET.get("show") == "problems"
+    before = request.GET.get("before", "")
     found = Delivery.objects.filter(IN_TROUBLE if only_problems else Q()).order_by("-id")
     if before.isdecimal() and len(before) < 19:
         found = found.filter(pk__lt=int(before))

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.template.defaultfilters import pluralize
 
-from console.pages.debug.common import about, agents_by_fit, excerpt
+from console.pages.debug.common import about, best_agent, excerpt
 from console.pages.debug.search import SearchFilters
 from console.pages.evals.common import left_out_tasks, why_left_out, written
 from console.pages.guard import page
@@ -35,7 +35,8 @@ class AddForm(forms.Form):
         fields["suite"].choices = [("", "Choose…"), *((each.pk, str(each)) for each in offered)]
         fields["team"].choices = [(team, team or "None: every developer sees it") for team in teams]
         if not offered:
-            fields["name"].label, fields["name"].required = "The new suite's name", True
+            fields["name"].label = "The new suite's name"
+            fields["name"].required = True
 
     def clean(self) -> None:
         if bool(self.cleaned_data.get("suite")) == bool(self.cleaned_data.get("name")) and not self.errors:
@@ -49,7 +50,8 @@ def add(request: HttpRequest, actor: Actor) -> HttpResponse:
     teams = sorted({task.team for task in tasks if actor.account.works_for(task.team)} - {""})
     own = Suite.objects.filter(team__in=[one.team] if one and one.team else ["", *actor.account.teams])
     offered = list(own.order_by("name", "team"))
-    form, status = AddForm(request.POST or None, offered, teams or [""]), 422 if request.POST else 200
+    form = AddForm(request.POST or None, offered, teams or [""])
+    status = 422 if request.POST else 200
     left_out: dict[str, str] = {}
     if form.is_valid():
         try:
@@ -82,7 +84,8 @@ def _listed(request: HttpRequest, actor: Actor) -> list[Task]:
     if not filters.cleaned_data["q"]:
         return filters.newest(usable, MOST + 1)
     found: list[Task] = []
-    query, older = Query.parse(filters.cleaned_data["q"]), None
+    query = Query.parse(filters.cleaned_data["q"])
+    older = None
     while query and len(found) <= MOST:
         hits, older = finding.search(filters.apply(usable), query, older)
         found += (hit.task for hit in hits)
@@ -93,28 +96,35 @@ def _listed(request: HttpRequest, actor: Actor) -> list[Task]:
 
 @masks.as_stored()  # The tools validate what is expected.
 def _turns(actor: Actor, task: Task) -> list[dict[str, Any]]:
-    mask, agent = masks.mask_of(task), next(iter(agents_by_fit(actor, task)), None)
-    return [
-        {
-            "value": str(turn.number),
-            "title": excerpt(mask.text(turn.message.text), 300),
-            "turn": turn.number,
-            "wanted": wanted,
-            "writes": [written(write, mask) for write in wanted.writes],
-            "rejected": [written(write, mask) for write in wanted.rejected],
-        }
-        for turn in cases_of(task)
-        if (wanted := expected(turn, agent, {}))
-    ]
+    mask = masks.mask_of(task)
+    agent = best_agent(actor, task)
+    choices = []
+    for turn in cases_of(task):
+        wanted = expected(turn, agent, {})
+        if wanted:
+            choices.append(
+                {
+                    "value": str(turn.number),
+                    "title": excerpt(mask.text(turn.message.text), 300),
+                    "turn": turn.number,
+                    "wanted": wanted,
+                    "writes": [written(write, mask) for write in wanted.writes],
+                    "rejected": [written(write, mask) for write in wanted.rejected],
+                }
+            )
+    return choices
 
 
 def _added(request: HttpRequest, actor: Actor, given: dict[str, Any], one: Task | None) -> HttpResponse:
     chosen = [value for value in request.POST.getlist("chosen") if value.isprintable()]
     if not chosen:
         raise Invalid("Nothing is ticked.")
-    task_ids, turns = chosen, None
-    if one:
-        task_ids, turns = [one.pk], {int(value) for value in chosen if value.isdecimal() and len(value) < 10}
+    if one:  # What is ticked is that task's turns.
+        task_ids = [one.pk]
+        turns = {int(value) for value in chosen if value.isdecimal() and len(value) < 10}
+    else:
+        task_ids = chosen
+        turns = None
     if given["suite"]:
         suite = suites.find(actor, int(given["suite"]))
         added = suites.add(actor, suite.pk, task_ids, turns)
@@ -127,7 +137,13 @@ def _added(request: HttpRequest, actor: Actor, given: dict[str, Any], one: Task 
         "task{} of another team than the suite's": len(added.tasks_of_other_teams),
     }
     left_out = ", ".join(f"{count:,} {words.format(pluralize(count))}" for words, count in remarks.items() if count)
-    said = f"Added {added.cases:,} case{pluralize(added.cases)}." + (f" Left out: {left_out}." if left_out else "")
-    full = f" The suite is full, at {suites.MAX_CASES:,} cases." if added.is_full else ""
-    (messages.success if added.cases and not full else messages.warning)(request, said + full)
+    said = f"Added {added.cases:,} case{pluralize(added.cases)}."
+    if left_out:
+        said += f" Left out: {left_out}."
+    if added.is_full:
+        said += f" The suite is full, at {suites.MAX_CASES:,} cases."
+    if added.cases and not added.is_full:
+        messages.success(request, said)
+    else:
+        messages.warning(request, said)
     return redirect("suite", suite.pk)

@@ -7,9 +7,10 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from console.pages.debug.common import agents_by_fit, excerpt
+from console.pages.debug.common import best_agent, excerpt
 from console.pages.evals.common import written
 from console.pages.guard import page
+from console.pages.posted import add_refusal
 from loops import masks
 from loops.actions import access, suites
 from loops.actions.errors import Refusal
@@ -53,11 +54,19 @@ class CorrectionForm(forms.Form):
         return writes
 
     def correction(self) -> dict[str, Any]:
-        """Writes that come back as they were shown stay the record's."""
+        """Return what the developer corrected.
+
+        Writes that come back as they were shown are no correction, unless the developer confirms them.
+        """
         given = self.cleaned_data
-        checks = {name: lines for name in CHECKS if (lines := _split(given[name]))}
+        correction: dict[str, Any] = {}
+        for name in CHECKS:
+            if lines := _split(given[name]):
+                correction[name] = lines
         is_changed = _split(self.data.get("writes", "")) != _split(self.initial["writes"])
-        return checks | ({"writes": given["writes"]} if is_changed or given["confirmed"] or self.was_corrected else {})
+        if is_changed or given["confirmed"] or self.was_corrected:
+            correction["writes"] = given["writes"]
+        return correction
 
 
 def _split(text: str) -> list[str]:
@@ -68,19 +77,23 @@ def _split(text: str) -> list[str]:
 @masks.as_stored()  # The tools validate what is expected.
 def case(request: HttpRequest, actor: Actor, case_id: int) -> HttpResponse:
     found = suites.find_case(actor, case_id)
-    turn, mask, agent = turn_of(found), found.mask, next(iter(agents_by_fit(actor, found.task)), None)
-    wanted = (turn and expected(turn, agent, found.corrected)) or Expected(basis="decisions")
-    form, status = CorrectionForm(request.POST or None, wanted, mask), 422 if request.POST else 200
+    turn = turn_of(found)
+    mask = found.mask
+    agent = best_agent(actor, found.task)
+    wanted = expected(turn, agent, found.corrected) if turn else None
+    if not wanted:
+        wanted = Expected(basis="decisions")
+    form = CorrectionForm(request.POST or None, wanted, mask)
+    status = 422 if request.POST else 200
     if "reset" in request.POST or form.is_valid():
         try:
             suites.correct(actor, case_id, {} if "reset" in request.POST else form.correction(), wanted)
             messages.success(request, "Saved. The next run is judged by it.")
             return redirect("case", case_id)
-        except Refusal as refusal:  # The page of a refusal would lose what was typed.
+        except Refusal as refusal:
             access.record_refusal(actor, refusal, "POST /evals/cases/<int:case_id>/")
             status = refusal.status
-            for name, problem in (refusal.fields or {"": refusal.detail}).items():
-                form.add_error(name if name in form.fields else None, problem)
+            add_refusal(form, refusal)
     shown = {
         "case": found,
         "said": excerpt(mask.text(found.message.text)),

@@ -32,7 +32,8 @@ class Scored:
     @property
     def score(self) -> str:
         """An inconclusive case is no failure, so it is counted apart."""
-        judged, unjudged = sum(self.counts[verdict] for verdict in JUDGED), self.counts[Verdict.INCONCLUSIVE]
+        judged = sum(self.counts[verdict] for verdict in JUDGED)
+        unjudged = self.counts[Verdict.INCONCLUSIVE]
         if not self.run.ended_at:
             return "Running"
         if not self.verdicts:
@@ -44,8 +45,12 @@ class Scored:
 
     @property
     def tone(self) -> str:
-        worst = next((each for each in (Verdict.FAILED, Verdict.INCONCLUSIVE) if self.counts[each]), Verdict.PASSED)
-        return TONES[worst if self.run.ended_at else ""]
+        if not self.run.ended_at:
+            return TONES[""]
+        for verdict in (Verdict.FAILED, Verdict.INCONCLUSIVE):
+            if self.counts[verdict]:
+                return TONES[verdict]
+        return TONES[Verdict.PASSED]
 
 
 def scored(runs: Iterable[Run]) -> list[Scored]:
@@ -68,7 +73,7 @@ def written(write: Write, mask: Mask) -> str:
 
 
 def why_left_out(added: suites.Added) -> dict[str, str]:
-    """By task. It holds no content, so it can wait in a sign-in session for the next page."""
+    """Say, by task id, why each was left out. It holds no content, so it can wait in the session for the next page."""
     no_case = dict.fromkeys(added.tasks_without_a_case, "No turn has ended with every write decided.")
     return no_case | dict.fromkeys(added.tasks_of_other_teams, "It belongs to another team than the suite.")
 

@@ -42,13 +42,17 @@ def run(request: HttpRequest, actor: Actor, run_id: int) -> HttpResponse:
     against = _chosen_baseline(request, earlier_runs)
     before = last_verdicts(now.verdicts, earlier_runs.filter(pk__lte=against.pk) if against else earlier_runs)
     baseline_runs = sorted({each.run for each in before.values()}, key=lambda each: each.pk)
-    since = against or next(reversed(baseline_runs), None)
+    since = against
+    if since is None and baseline_runs:
+        since = baseline_runs[-1]
     groups: dict[str, list[int]] = defaultdict(list)
     for case_id, verdict in sorted(now.verdicts.items()):
         groups[_group(verdict, before.get(case_id))].append(case_id)
-    only, start = request.GET.get("only", ""), whole_number(request, "start") or 0
+    only = request.GET.get("only", "")
+    start = whole_number(request, "start") or 0
     names = [name for name in _GROUPS if groups[name] and only in ("", name)]
-    if (wanted := whole_number(request, "case")) is not None:
+    wanted = whole_number(request, "case")
+    if wanted is not None:
         return _open(found, wanted)
     paged = {name: groups[name][start : start + _ROWS_A_GROUP] for name in names}
     results = {result.case.pk: result for result in results_of(found, [pk for ids in paged.values() for pk in ids])}
@@ -113,7 +117,7 @@ def _group(verdict: str, earlier: Earlier | None) -> str:
 
 
 def _heading(name: str, groups: dict[str, list[int]]) -> str:
-    """The total at the top counts the mended cases as passed, and the new failures as failed."""
+    """Return a group's heading. It says "Also" if a group above holds cases that ended the same way."""
     if name == "passed" and groups["mended"]:
         return "Also passed"
     return "Also fails" if name == "failed" and groups["newly-failed"] else _GROUPS[name]
@@ -133,7 +137,7 @@ def _rows(results: dict[int, Result], ids: list[int], before: dict[int, Earlier]
 
 
 def _open(found: Run, case_id: int) -> HttpResponse:
-    """The case in Compare: the original beside the try that decided it."""
+    """Redirect to the comparison of a case's original with the try that decided it."""
     for result in results_of(found, [case_id]):
         if result.telling_fork:
             return redirect(f"{reverse('compare', args=[result.case.task_id])}?with={result.telling_fork}")

@@ -8,6 +8,7 @@ from django.shortcuts import redirect, render
 
 from console.pages.evals.common import runs_of
 from console.pages.guard import is_htmx, page
+from console.pages.posted import add_refusal
 from loops.actions import access, evals, suites
 from loops.actions.errors import Refusal
 from loops.evals import spending
@@ -38,13 +39,16 @@ class RunForm(forms.Form):
 
 @page(Right.DEBUG, methods=("GET", "POST"))
 def start(request: HttpRequest, actor: Actor, suite_id: int) -> HttpResponse:
-    suite, last = suites.find(actor, suite_id), None
+    suite = suites.find(actor, suite_id)
     served = access.model_agents_for(actor.account).items()
     agents = {name: agent for name, agent in served if not suite.team or agent.team in (None, suite.team)}
-    if not (given := request.POST or request.GET):
+    given: Any = request.POST or request.GET
+    if not given:  # Offer the agent of the last run, or else the first.
         last = runs_of(actor, suite).filter(agent__in=agents).first()
-    form = RunForm(given or {"agent": last.agent if last else next(iter(agents), ""), "repeat": 1}, agents)
-    status, estimate = 422 if request.method == "POST" else 200, None
+        given = {"agent": last.agent if last else next(iter(agents), ""), "repeat": 1}
+    form = RunForm(given, agents)
+    status = 422 if request.method == "POST" else 200
+    estimate = None
     if form.is_valid():
         chosen = dict(form.cleaned_data)
         name = chosen.pop("agent")
@@ -55,7 +59,6 @@ def start(request: HttpRequest, actor: Actor, suite_id: int) -> HttpResponse:
             except Refusal as refusal:
                 access.record_refusal(actor, refusal, "POST /evals/suites/<int:suite_id>/run/")
                 status = refusal.status
-                for field, problem in (refusal.fields or {"": refusal.detail}).items():
-                    form.add_error(field if field in form.fields else None, problem)
+                add_refusal(form, refusal)
     shown = {"suite": suite, "size": suite.cases.count(), "agents": agents, "form": form, "estimate": estimate}
     return render(request, "evals/_estimate.html" if is_htmx(request) else "evals/start.html", shown, status=status)

@@ -17,7 +17,9 @@ from loops.evals.models import Suite
 from loops.evals.verdicts import Verdict
 from loops.models import Actor, Message, Right
 
-_COLUMNS, _CHARTED, _CASES_A_PAGE = 6, 24, 100
+_COLUMNS = 6  # Runs in the grid.
+_CHARTED = 24  # Runs in the chart.
+_CASES_A_PAGE = 100
 _WORST_FIRST = (Verdict.FAILED, Verdict.INCONCLUSIVE)
 _LAYERS = (Verdict.PASSED, Verdict.INCONCLUSIVE, Verdict.FAILED)
 
@@ -25,7 +27,10 @@ _LAYERS = (Verdict.PASSED, Verdict.INCONCLUSIVE, Verdict.FAILED)
 @page(Right.DEBUG)
 def index(request: HttpRequest, actor: Actor) -> HttpResponse:
     listed = suites.visible(actor, Suite.objects.annotate(size=Count("cases")).order_by("name", "team"))
-    rows = [{"suite": each, "last": next(iter(scored(runs_of(actor, each)[:1])), None)} for each in listed]
+    rows = []
+    for each in listed:
+        latest = scored(runs_of(actor, each)[:1])
+        rows.append({"suite": each, "last": latest[0] if latest else None})
     return render(request, "evals/index.html", {"rows": rows, "loose": scored(runs_of(actor, None)[:10])})
 
 
@@ -59,7 +64,7 @@ def suite(request: HttpRequest, actor: Actor, suite_id: int) -> HttpResponse:
 
 
 def _with_pictures(suite: Suite) -> int:
-    """How many cases the export cannot give whole."""
+    """Count the cases that have pictures, which an export leaves out."""
     earlier = Message.objects.filter(task=OuterRef("task"), pk__lte=OuterRef("message"))
     return suite.cases.filter(Exists(earlier.exclude(attachments=""))).count()
 
@@ -73,7 +78,8 @@ def _chart(runs: list[Scored]) -> list[dict[str, Any]]:
     """A column for each run, in which the full height is all of its cases."""
     runs = [each for each in runs if each.run.ended_at and each.verdicts]
     stacks = [[each.counts[verdict] / len(each.verdicts) for verdict in _LAYERS] for each in runs]
-    drawn = charts.columns([*stacks, *[[]] * (_CHARTED - len(stacks))])
+    empty_slots: list[list[float]] = [[] for _ in range(_CHARTED - len(stacks))]
+    drawn = charts.columns(stacks + empty_slots)
     return [
         {"scored": each, "bars": [(bar, TONES[_LAYERS[bar.layer]]) for bar in bars]}
         for each, bars in zip(runs, drawn, strict=False)

@@ -48,21 +48,33 @@ class Reference:
             self._add_shapes([route.answer, *route.fields])
 
     def _route(self, method: str, path: str, route: Json) -> Route:
-        media, body = next(iter(route.get("requestBody", {}).get("content", {"": {"schema": {}}}).items()))
+        content = route.get("requestBody", {}).get("content", {"": {"schema": {}}})
+        media = next(iter(content))  # Each of our routes takes one media type at most.
         fields = [
             self._field(each["name"], each["schema"], each.get("required", False), each["in"])
             for each in route.get("parameters", [])
         ]
-        fields += self._fields(body["schema"], "body")
+        fields += self._fields(content[media]["schema"], "body")
         (status, success), *errors = sorted((str(status), reply) for status, reply in route["responses"].items())
         answer = self._field(status, success.get("content", {}).get("application/json", {}).get("schema", {}), True)
-        about = route["tags"][0], route["summary"].capitalize(), route.get("description", "")
         example = self._example(method, path, media, [field for field in fields if field.place == "body"])
-        return Route(route["operationId"], method, path, *about, fields, answer, [s for s, _ in errors], example)
+        return Route(
+            id=route["operationId"],
+            method=method,
+            path=path,
+            tag=route["tags"][0],
+            summary=route["summary"].capitalize(),
+            description=route.get("description", ""),
+            fields=fields,
+            answer=answer,
+            errors=[code for code, _ in errors],
+            example=example,
+        )
 
     def _example(self, method: str, path: str, media: str, body: list[Field]) -> str:
         url = self.origin + path.replace("{", "${")
-        lines = [f'curl{"" if method == "GET" else f" -X {method}"} "{url}"', '-H "Authorization: Bearer $TOKEN"']
+        command = "curl" if method == "GET" else f"curl -X {method}"
+        lines = [f'{command} "{url}"', '-H "Authorization: Bearer $TOKEN"']
         if media == "application/json":
             blank = {field.name: _BLANKS.get(field.type, "...") for field in body if field.required}
             lines += [f"--json {shlex.quote(json.dumps(blank))}"]

@@ -26,5 +26,5 @@ def reference(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def _program() -> str:
-    """`make demo` does not put it on the PATH."""
+    """Return the name by which to run `countersign`. The demo needs its whole path, since it is not on the PATH."""
     return str(Path(sys.executable).with_name("countersign")) if settings.DEMO else "countersign"

@@ -35,7 +35,10 @@ class SignIn(LoginView):
     form_class = SignInForm
 
     def get(self, request: HttpRequest, *args: Any, **route: Any) -> HttpResponse:
-        """Whoever is signed in goes on. A form that another tab still shows may sign in someone else."""
+        """Send on whoever is already signed in.
+
+        A POST is not sent on, so that a form in another tab can still sign in someone else.
+        """
         onward = self.get_success_url()
         if request.user.is_authenticated:
             return redirect("home" if onward.startswith(request.path) else onward)

@@ -40,7 +40,8 @@ def _named(prefix: str, grants: Iterable[str]) -> set[str]:
 
 def read_sign_on() -> SignOn | None:
     needed = [f"COUNTERSIGN_SSO_{name}" for name in ("ISSUER", "CLIENT_ID", "CLIENT_SECRET", "GROUPS")]
-    issuer, client_id, secret, groups = given = [env.text(name) for name in needed]
+    given = [env.text(name) for name in needed]
+    issuer, client_id, secret, groups = given
     if not any(given):
         return None
     if not all(given):
@@ -51,8 +52,8 @@ def read_sign_on() -> SignOn | None:
     if not _ISSUER.fullmatch(issuer):
         raise ImproperlyConfigured("COUNTERSIGN_SSO_ISSUER must be an https URL. Plain http will do only on loopback.")
     scopes = sorted({"openid", "profile", "email", *env.words("COUNTERSIGN_SSO_SCOPES")})
-    options = {"server_url": issuer, "scope": scopes, "oauth_pkce_enabled": True}
-    options["token_auth_method"] = method = env.text("COUNTERSIGN_SSO_CLIENT_AUTH")
+    method = env.text("COUNTERSIGN_SSO_CLIENT_AUTH")
+    options = {"server_url": issuer, "scope": scopes, "oauth_pkce_enabled": True, "token_auth_method": method}
     if method and method not in _CLIENT_AUTH:
         raise ImproperlyConfigured(f"COUNTERSIGN_SSO_CLIENT_AUTH must be {' or '.join(_CLIENT_AUTH)}, not {method!r}.")
     return SignOn(
@@ -79,9 +80,8 @@ def read_grants(text: str) -> dict[str, set[str]]:
         if not group.strip() or not words:
             raise ImproperlyConfigured(f"COUNTERSIGN_SSO_GROUPS: write {entry.strip()!r} as GROUP=ROLE,team:TEAM.")
         for word in words:
-            if word not in set(Role) and not (
-                word.startswith((_TEAM, _GROUP)) and NAME.fullmatch(word.partition(":")[2])
-            ):
+            is_team_or_group = word.startswith((_TEAM, _GROUP)) and NAME.fullmatch(word.partition(":")[2])
+            if word not in set(Role) and not is_team_or_group:
                 known = ", ".join([*Role, f"{_TEAM}NAME", f"{_GROUP}NAME"])
                 raise ImproperlyConfigured(f"COUNTERSIGN_SSO_GROUPS: {word!r} is none of {known}.")
         if len(re.findall(rf"=\s*(?:{'|'.join(Role)}|{_TEAM}|{_GROUP})\b", entry)) > 1:

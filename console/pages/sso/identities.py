@@ -1,4 +1,7 @@
-"""From what the provider says of a person to their account. An identity is its issuer and subject, never its name."""
+"""Find or make the account of someone who signed in through the identity provider.
+
+A person is known by the issuer and the subject, never by name, so that nobody can take over an account by its name.
+"""
 
 from typing import Any
 
@@ -45,9 +48,10 @@ def account_for(claims: dict[str, Any]) -> Account:
 
 
 def _groups(claims: dict[str, Any], claim: str) -> list[str]:
-    given, elsewhere = claims.get(claim), claims.get("_claim_names")
+    given = claims.get(claim)
+    elsewhere = claims.get("_claim_names")
     overflowed = claim == "groups" and claims.get("hasgroups")
-    # Left out is not the same as none, so the account keeps what it has.
+    # Groups that were left out are not the same as no groups. The sign-in is refused, and the account keeps its access.
     if given is None and ((isinstance(elsewhere, dict) and claim in elsewhere) or overflowed):
         raise Forbidden(
             "The provider left out your groups, as Microsoft Entra does for someone in more than 200. "

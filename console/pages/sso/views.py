@@ -1,4 +1,7 @@
-"""allauth speaks OpenID Connect. Its own accounts, pages and e-mail matching are never reached."""
+"""The views of single sign-on. allauth is used only to speak OpenID Connect.
+
+Its own accounts, pages and e-mail matching are never reached.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -66,7 +69,11 @@ class Adapter(DefaultSocialAccountAdapter):
 
 @require_GET
 def start(request: HttpRequest) -> HttpResponse:
-    """Reached by a link: the policy's form-action would stop a form's redirect to the provider."""
+    """Redirect to the provider.
+
+    A link leads here, not a form, because the content security policy's form-action would stop a form's redirect to
+    another site.
+    """
     wanted = request.GET.get("next", "")
     provider = Client(request, APP_ID).get_provider()
     provider.oauth2_adapter_class = Client

@@ -41,7 +41,8 @@ class _Figures(Collector):
         yield _gauge("writes_paused", "1 while writes are paused.", [], [[status.switch.paused]])
         yield _gauge("tasks", "Tasks under way.", ["status"], status.tasks.items())
         yield _gauge("operations", "Operations that have not ended.", ["state"], status.operations.items())
-        due, ages = [[q.agent, q.due] for q in status.queues], [[q.agent, q.age] for q in status.queues]
+        due = [[queue.agent, queue.due] for queue in status.queues]
+        ages = [[queue.agent, queue.age] for queue in status.queues]
         yield _gauge("queue_tasks", "Tasks that wait for a worker.", ["agent"], due)
         yield _gauge("queue_age_seconds", "How long the oldest has waited for a worker.", ["agent"], ages)
         waits = [_wait(status, State.PENDING, "created_at"), _wait(status, State.UNKNOWN, "unknown_at")]
@@ -61,8 +62,8 @@ def _policy(status: SystemStatus) -> Iterator[GaugeMetricFamily]:
     }
     yield _gauge("operations_to_follow_up", "Operations that someone should look at.", ["cause"], troubles.items())
     shares = ([use.team, use.name, float(use.share)] for use in allowance_use(Purse.objects.all()))
-    meaning = "The share of an allowance that is used. With keys, that of the fullest."
-    yield _gauge("allowance_used_ratio", meaning, ["team", "allowance"], shares)
+    help_text = "The share of an allowance that is used. With keys, that of the fullest."
+    yield _gauge("allowance_used_ratio", help_text, ["team", "allowance"], shares)
 
 
 def _recent(status: SystemStatus) -> Iterator[GaugeMetricFamily]:
@@ -78,10 +79,10 @@ def _recent(status: SystemStatus) -> Iterator[GaugeMetricFamily]:
 
 def _recording(status: SystemStatus) -> Iterator[Metric]:
     yield _gauge("spans_waiting", "Acknowledged spans that wait for a worker.", [], [spans.backlog()[:1]])
-    meaning = "Spans of the last 15 minutes that could not be made part of a task."
-    yield _gauge("recent_spans_dropped", meaning, ["cause"], spans.dropped_since(status.now - WINDOW))
-    meaning = "Requests that this process passed to a provider, and failed to record."
-    failures = CounterMetricFamily("countersign_recording_failures", meaning, labels=["cause"])
+    help_text = "Spans of the last 15 minutes that could not be made part of a task."
+    yield _gauge("recent_spans_dropped", help_text, ["cause"], spans.dropped_since(status.now - WINDOW))
+    help_text = "Requests that this process passed to a provider, and failed to record."
+    failures = CounterMetricFamily("countersign_recording_failures", help_text, labels=["cause"])
     for cause, count in recordings.failures.items():
         failures.add_metric([cause], count)
     yield failures
@@ -92,9 +93,9 @@ def _wait(status: SystemStatus, state: State, since: str) -> tuple[str, float]:
     return state.value, (status.now - oldest).total_seconds()
 
 
-def _gauge(name: str, meaning: str, labels: list[str], rows: Iterable[Any]) -> GaugeMetricFamily:
+def _gauge(name: str, help_text: str, labels: list[str], rows: Iterable[Any]) -> GaugeMetricFamily:
     """Each row holds the labels' values, then the figure."""
-    family = GaugeMetricFamily(f"countersign_{name}", meaning, labels=labels)
+    family = GaugeMetricFamily(f"countersign_{name}", help_text, labels=labels)
     for *values, figure in rows:
         family.add_metric(values, figure)
     return family

@@ -58,13 +58,13 @@ class SystemStatus:
         due = by_agent(Task.objects.filter(due_at__lte=self.now, holder="")).values_list("agent_name")
         waiting = {agent: (n, since) for agent, n, since in due.annotate(Count("pk"), Min("due_at"))}
         leased = by_agent(Task.objects.filter(lease_until__isnull=False))
-        held = dict(leased.values_list("agent_name").annotate(Count("pk")))
+        running = dict(leased.values_list("agent_name").annotate(Count("pk")))
         serving = [agent for worker in self.workers for agent in worker.agents]
         queues = []
-        for agent in sorted({*waiting, *held, *serving}):
+        for agent in sorted({*waiting, *running, *serving}):
             count, since = waiting.get(agent, (0, self.now))
             age = (self.now - since).total_seconds()
-            queues.append(Queue(agent, serving.count(agent), held.get(agent, 0), count, age))
+            queues.append(Queue(agent, serving.count(agent), running.get(agent, 0), count, age))
         return queues
 
     @property

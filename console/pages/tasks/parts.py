@@ -54,11 +54,8 @@ def value(request: HttpRequest, actor: Actor, task: Task, kind: str, key: int) -
     if kind in _FOR_DEVELOPERS:
         access.require(actor, Right.DEBUG)
     relation, column, is_json = _VALUES[kind]
-    rows: QuerySet
-    if relation == "results":
-        rows = ToolResult.objects.filter(proposal__task=task)
-    else:
-        rows = getattr(task, relation)
+    results = ToolResult.objects.filter(proposal__task=task)  # A task has no relation of its own to these.
+    rows: QuerySet = results if relation == "results" else getattr(task, relation)
     if kind == "message":
         rows = rows.exclude(role="other")
     row = rows.filter(pk=key).first()

@@ -13,7 +13,7 @@ from loops.core.vocabulary import Code, State, StopReason
 from loops.insight.models import PROVIDER_ERROR, Finding
 from loops.models import Account, Attempt, Decision, Message, Proposal, Round, Task
 from loops.models.rounds import CUT
-from loops.models.transcript import attach_proposals, operation_of
+from loops.models.transcript import attach_proposals, in_order, operation_of
 
 _Findings = dict[tuple[str, int | None], list[Finding]]
 

@@ -11,10 +11,10 @@ from django.urls import reverse
 from django_htmx.http import HttpResponseClientRedirect
 
 from console.pages.guard import is_htmx, page
-from console.pages.posted import as_typed
+from console.pages.posted import add_refusal, as_typed
 from console.pages.tasks.pictures import uploaded
 from loops.actions import access, tasks
-from loops.actions.errors import Forbidden, Invalid, Refusal, TooLarge, TooMany
+from loops.actions.errors import Forbidden, Invalid, TooLarge, TooMany
 from loops.actions.pictures import Upload
 from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.digests import digest
@@ -66,12 +66,6 @@ class StartForm(forms.Form):
             url=given["url"],
         )
 
-    def explain(self, refusal: Refusal) -> None:
-        for name, problem in refusal.fields.items():
-            self.add_error(name if name in self.fields else None, problem)
-        if not refusal.fields:
-            self.add_error(None, refusal.detail)
-
 
 @page(Right.START, methods=("GET", "POST"))
 def new_task(request: HttpRequest, actor: Actor) -> HttpResponse:
@@ -87,7 +81,7 @@ def new_task(request: HttpRequest, actor: Actor) -> HttpResponse:
             return HttpResponseClientRedirect(url) if is_htmx(request) else redirect(url)
         except (Invalid, Forbidden, TooLarge, TooMany) as refusal:
             access.record_refusal(actor, refusal, "POST /tasks/new/")
-            form.explain(refusal)
+            add_refusal(form, refusal)
             status = refusal.status
     shown = {"form": form, "agents": agents, "examples": EXAMPLE_PROMPTS if settings.DEMO else ()}
     if is_htmx(request):
