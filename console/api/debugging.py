@@ -109,7 +109,7 @@ def replay_task(request: Request, task_id: str, agent: str | None = None) -> Htt
     mask = masks.mask_of(task)
     differences = []
     for each in rounds:
-        if each.differs:
+        if each.now and each.differs:
             differences.append(_difference(each.round.number, None, each.then, each.now, mask))
         for call in each.changed_calls:
             differences.append(_difference(each.round.number, call.proposal.position, call.then, call.now, mask))

@@ -48,18 +48,19 @@ def of_problem(problem: Problem) -> str:
         case "minLength" if limit == 1:
             return "This cannot be empty."
         case "type":
-            return f"This must be {' or '.join(map(_TYPES.__getitem__, [limit] if isinstance(limit, str) else limit))}."
+            types = [limit] if isinstance(limit, str) else limit
+            return f"This must be {' or '.join(_TYPES[name] for name in types)}."
         case "format" if limit in _FORMATS:
             return _FORMATS[limit]
         case "pattern":
             return f"This must match the pattern {limit}"  # A full stop would look like a part of the pattern.
         case _ if keyword in _RULES:
-            return _RULES[keyword].format(_listed(limit), s="s" * (limit != 1))
+            return _RULES[keyword].format(_listed(limit), s="" if limit == 1 else "s")
     return "This is not in the form that the tool expects."
 
 
 def of_rule(rule: str) -> str:
-    """For a rule that comes as text: one of pydantic's, of a tool's own validator, or of ours such as "is required"."""
+    """Reword a rule that comes as text: pydantic's, a tool's own validator's, or ours, such as "is required"."""
     said, own = _PYDANTIC_PREFIX.subn("", rule)
     if not own:
         said = _PYDANTIC_SUBJECT.sub("This must", said).partition(" after validation")[0]

@@ -1,4 +1,4 @@
-"""What the task page shows of a recording beyond its transcript: its kin, and what the gate made of its calls."""
+"""What the task page shows of a recording beyond its transcript: related tasks, and what the gate made of its calls."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ _MOST_BRANCHES = 10
 
 
 @dataclass
-class Kin:
-    """The ids of other tasks of the same account and team."""
+class RelatedTasks:
+    """A recording's gate session, and the ids of the recordings that it branched from or into."""
 
     session: Task | None
     diverged_from: str | None
@@ -26,17 +26,23 @@ class Kin:
     branches: list[str]
 
 
-def kin_of(task: Task) -> Kin | None:
+def related_tasks(task: Task) -> RelatedTasks | None:
     if not (task.is_recording and hasattr(task, "recording")):
         return None
     branches = Recording.objects.filter(diverged_from=task).order_by("pk").values_list("pk", flat=True)
-    earlier, merged = task.recording.diverged_from_id, task.recording.merged_into_id
     session = conversation.session_of(task)
-    is_shown = session is not None and session.team == task.team  # Whoever may read one may then read the other.
-    return Kin(session if is_shown else None, earlier, merged, list(branches[:_MOST_BRANCHES]))
+    if session is not None and session.team != task.team:
+        session = None  # Whoever may read the recording may read the session only if they have the same team.
+    return RelatedTasks(
+        session=session,
+        diverged_from=task.recording.diverged_from_id,
+        merged_into=task.recording.merged_into_id,
+        branches=list(branches[:_MOST_BRANCHES]),
+    )
 
 
 def attach_gated(calls: Iterable[Call], task: Task, session: Task, reader: Account) -> None:
+    """Give each recorded call the same call in the gate session, and note whether their arguments differ."""
     pairs = conversation.gated_calls(task, session)
     shown = {pairs[call.proposal.pk]: call for call in calls if call.proposal.pk in pairs}
     decisions = Prefetch("operation__decisions", Decision.objects.select_related("account"))

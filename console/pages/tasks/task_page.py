@@ -91,7 +91,7 @@ class TaskPage:
             for row in self.rounds:
                 for call in row.calls:
                     call.is_looping = call.anchor in self.outline.loops
-        self.kin = recording.kin_of(task)
+        self.kin = recording.related_tasks(task)
         if self.kin and self.kin.session:
             recording.attach_gated((call for row in self.rounds for call in row.calls), task, self.kin.session, reader)
         self.is_revealed = is_revealed
