@@ -137,6 +137,7 @@ def round_document(round_: Round) -> dict[str, Any]:
     return {
         "number": round_.number,
         "finish_reason": round_.finish_reason,
+        "stop_reason": round_.stop_reason or None,
         "content": round_.text,
         "calls": [describe_call(proposal) for proposal in round_.proposed],
     }

@@ -113,7 +113,7 @@ class Feed:
             sent.rounds = round_.number
             self._draft = ""
             sent.open_calls += [proposal.pk for proposal in round_.proposed]
-            yield self._event("round", round_document(round_) | {"stop_reason": round_.stop_reason or None})
+            yield self._event("round", round_document(round_))
             yield from self._operations(operations)
             yield from self._results(round_.proposed)
         sent.rounds = max(sent.rounds, last)  # A fork need not store all of its parent's rounds.

@@ -103,6 +103,7 @@ class Call(BaseModel):
 class Round(BaseModel):
     number: int
     finish_reason: str
+    stop_reason: str | None = Field(description="Why this round ended the turn. Null if it did not.")
     content: str | None
     calls: list[Call]
 
