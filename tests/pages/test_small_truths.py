@@ -41,7 +41,7 @@ def test_an_unknown_outcome_has_one_name(engine, bank):
         shown = words(client.get(page))
         assert ("Outcome unknown" in shown, "needs reconciliation" in shown.lower()) == (True, False), page
     refused = engine.api("operator").post(
-        f"/api/v1/tasks/{operation.task_id}/messages", {"content": "More."}, "application/json"
+        f"/api/v1/tasks/{operation.task_id}/messages", {"content": "More.", "if_busy": "reject"}, "application/json"
     )
     assert "The task has not ended (outcome unknown)." in refused.json()["detail"]
 
