@@ -21,6 +21,7 @@ from console.server.threads import in_thread
 from loops.actions import calls
 from loops.actions.errors import Invalid, Refusal
 from loops.core import jsontext, raw_json, results, waiting
+from loops.core.decoding import text_of
 from loops.core.vocabulary import Code
 from loops.models import GateCall
 from loops.models.db import CONNECTION_LOST, cause_of
@@ -109,7 +110,7 @@ class _Handlers:
 
     def _make(self, tool: str) -> calls.Made:
         """The arguments are cut from the body as they stand: the SDK's parser rounds numbers, and takes a key twice."""
-        given = raw_json.member(self._body.decode(json.detect_encoding(self._body)), "params", "arguments")
+        given = raw_json.member(text_of(self._body), "params", "arguments")
         new = calls.NewCall(tool, "{}" if given in (None, "null") else str(given), **self._caller.fields)
         with self._caller.acting() as actor:
             return calls.make(actor, self._caller.agent.name, new)

@@ -1,7 +1,6 @@
 """Write and check bundles: a stretch of the log as JSON Lines, under a signed seal. None of this needs a database."""
 
 import hashlib
-import io
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from loops.audit.chain import canonical, keyed, sha256, stamp
 from loops.audit.signing import Checkpoint, Seal, Unverified
+from loops.core.decoding import open_text
 
 FORMAT = "countersign bundle 1"
 LONGEST_LINE = 4_000_000
@@ -82,7 +82,7 @@ class Reading:
 def check(path: Path, key: Ed25519PublicKey, checkpoint: Checkpoint | None = None) -> Reading:
     try:
         with path.open("rb") as file:
-            text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), errors="replace")
+            text = open_text(file, errors="replace")
             reading = _check_lines(iter(lambda: text.readline(LONGEST_LINE), ""), key, checkpoint)
     except OSError as error:
         raise Unverified(f"{path}: {error.strerror}.") from None

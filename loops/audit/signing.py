@@ -9,6 +9,8 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from loops.core.decoding import text_of
+
 _LONGEST_FILE = 65_536
 
 
@@ -111,4 +113,4 @@ def _read(path: Path) -> str:
             data = file.read(_LONGEST_FILE)
     except OSError as error:
         raise Unverified(f"{path}: {error.strerror}.") from None
-    return data.decode(json.detect_encoding(data))  # PowerShell's `>` writes UTF-16.
+    return text_of(data)

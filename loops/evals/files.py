@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from loops import masks
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, field_path, parse_object
+from loops.core.decoding import text_of
 from loops.evals.cases import Expected, Turn, expected
 from loops.evals.models import Case
 from loops.models import Message, Round
@@ -104,7 +105,7 @@ def _expectation(wanted: Expected, mask: Disguise) -> dict[str, Any]:
 def read(data: bytes) -> Iterator[tuple[str, Line]]:
     """Each case, with words for its place in the file."""
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = text_of(data)
     except UnicodeDecodeError as error:
         raise UnreadableError(f"it is not UTF-8 text: {error.reason} at byte {error.start}") from None
     for place, case in _objects(text.replace("\r\n", "\n").replace("\r", "\n")):

@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from simplejson import RawJSON
 
+from loops.core.decoding import open_text
 from loops.transcripts.density import MOST_GROWTH, is_too_dense
 
 MAX_BYTES = 200_000_000
@@ -139,10 +140,9 @@ def values(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
 
 def _lines(file: IO[bytes]) -> Iterator[tuple[int, str]]:
     buffer = io.BufferedReader(_Limited(file), 1 << 18)
-    encoding = json.detect_encoding(buffer.peek(4)[:4])
     number = 0
     try:
-        for number, line in enumerate(io.TextIOWrapper(buffer, encoding), 1):
+        for number, line in enumerate(open_text(buffer), 1):
             yield number, line
     except UnicodeDecodeError as error:
         number += 1 + error.object.count(b"\n", 0, error.start)
