@@ -27,6 +27,15 @@ To show a transcript, walk `transcript.turns()`, which holds every message once:
 
 Text is as the file gave it, so it may hold NULs and lone surrogates: pass it through `jsontext.escape_unstorable`
 before storing it. `transcript.digest()` is the same however the file was encoded, indented or its keys ordered.
+
+A file passes through these modules, in this order:
+
+1. `source` turns its bytes into JSON values, within the limits. Text that is not JSON goes to `pastes`.
+2. `files` decides what the values are. Spans go to `traces`, and the events of a stream go to `streams`.
+3. `containers` opens files that hold many transcripts, and `records` finds the list of entries in each.
+4. `readers` turns each entry into a `Message`. `unread` searches whatever they did not understand for calls.
+5. `assembly` puts the messages together, with `pairing` for rounds and results, and `request` for the settings.
+6. `rules` and `refusals` find the faults, and `causes` has the words for them.
 """
 
 from loops.transcripts.files import check, read, read_exchange

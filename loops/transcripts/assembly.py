@@ -1,4 +1,9 @@
-"""From entries to a transcript: its format, rounds, pairs and times, and what stood around it."""
+"""Put a record's entries together as a transcript.
+
+Each entry is read by its own shape, and votes for the format that the shape gives away. The transcript's format and the
+API that it was written for are decided only at the end, from those votes and the request's settings. Then the messages
+are given their rounds, their calls are paired with results, and the times and usage that a log keeps apart are added.
+"""
 
 from datetime import datetime
 from typing import Any
@@ -15,7 +20,8 @@ from loops.transcripts.source import UnreadableError
 from loops.transcripts.transcript import Message, Transcript
 from loops.transcripts.unread import unread_keys
 
-MOST_STRANGERS = 50_000
+# Each entry that is not understood is kept, in a hundred times the memory of a short one's text.
+MOST_UNKNOWN_IN_A_ROW = 50_000
 
 _APIS = {"messages": ("chat", "ollama", "anthropic", "bedrock"), "input": ("responses", "interactions")}
 _OLLAMA_KEYS = frozenset({"options", "think", "keep_alive", "done"})
@@ -24,33 +30,39 @@ _SETTINGS = frozenset({"model", "tools", "functions", "tool_choice", "function_c
 
 
 class Entries:
-    """Gathers one transcript. Each entry is read by its own shape, so nothing has to be held back to look ahead."""
+    """Gathers the entries of one transcript. Each is read as it is added, so none has to be held back."""
 
     def __init__(self, keep_raw: bool, reader: Reader | None = None) -> None:
-        self.keep_raw, self.reader = keep_raw, reader
+        self.keep_raw = keep_raw
+        self.reader = reader
         self.messages: list[Message] = []
-        self.votes: dict[str, int] = {}
+        self.votes: dict[str, int] = {}  # How many entries gave away each format.
         self.count = 0
-        self.understood = False
-        self._strangers = 0  # Entries in a row that no reader understood.
+        self.understood = False  # Whether any entry is a message.
+        self._unknown_in_a_row = 0
 
     def add(self, entry: Any, in_reply: bool = False) -> None:
-        own = self.reader(entry) if self.reader and isinstance(entry, dict) else None
-        format_name, message = (None, own) if own else read_entry(entry)
+        format_name = None
+        message = self.reader(entry) if self.reader and isinstance(entry, dict) else None
+        if message is None:
+            format_name, message = read_entry(entry)
         if self.keep_raw:
             message.raw = entry
         for each in (message, *message.then):
-            each.index, each.in_reply, each.continues = self.count, in_reply, each is not message
+            each.index = self.count
+            each.in_reply = in_reply
+            each.continues = each is not message
             self.messages.append(each)
             if not self.keep_raw:
                 each.extras = ()
         self.count += 1
         if message.role != "other":
-            self.understood, self._strangers = True, 0
+            self.understood = True
+            self._unknown_in_a_row = 0
         else:
-            self._strangers += 1
-            if self._strangers > MOST_STRANGERS:  # Each is kept, in a hundred times the memory of a short one's text.
-                raise UnreadableError(f"more than {MOST_STRANGERS:,} entries in a row are not messages")
+            self._unknown_in_a_row += 1
+            if self._unknown_in_a_row > MOST_UNKNOWN_IN_A_ROW:
+                raise UnreadableError(f"more than {MOST_UNKNOWN_IN_A_ROW:,} entries in a row are not messages")
         if format_name:
             self.votes[format_name] = self.votes.get(format_name, 0) + 1
 
@@ -71,12 +83,12 @@ class Entries:
         number_rounds(messages, merge_adjacent=format_name in JOINING_FORMATS)
         pair(messages)
         sub_agents.link(messages)
-        _spread_facts(messages)
+        _add_facts_of_logs(messages)
         return Transcript(format_name, messages, request, record.envelope, place)
 
 
 def from_record(record: Record, place: str = "", *, keep_raw: bool = True) -> Transcript | None:
-    """None if it holds entries, and none of them is a message."""
+    """Read a record as a transcript. None if it holds entries, and none of them is a message."""
     entries = Entries(keep_raw, record.reader)
     for entry in record.entries:
         entries.add(entry)
@@ -89,7 +101,8 @@ def from_record(record: Record, place: str = "", *, keep_raw: bool = True) -> Tr
         note_reply(replied[-1], record.response)
     transcript = entries.transcript(record, place)
     if record.response is not record.body or replied:
-        transcript.refusal, transcript.reply_id = refusal_of(record.response), string(record.response.get("id"))
+        transcript.refusal = refusal_of(record.response)
+        transcript.reply_id = string(record.response.get("id"))
     transcript.is_cut = record.is_cut
     if not record.reader and record.likely_format != "atif" and not record.envelope.keys() <= _SETTINGS:
         transcript.unread = _unread_around(record, transcript.messages)
@@ -98,14 +111,15 @@ def from_record(record: Record, place: str = "", *, keep_raw: bool = True) -> Tr
 
 
 def _unread_around(record: Record, messages: list[Message]) -> tuple[str, ...]:
+    """Words for each key outside the list of messages that may hold a call."""
     around = dict(record.envelope)
-    if record.reply and "response" in around:  # As it was read: a stream's pieces are no further calls.
+    if record.reply and "response" in around:  # Search the joined reply, since a stream's pieces are not further calls.
         around["response"] = None if record.reply[0] is record.response else record.response
     return unread_keys(around, _SETTINGS, messages, strictly=True)
 
 
 def _is_ollama(record: Record, messages: list[Message], model: str) -> bool:
-    """Its own API looks like Chat Completions, but gives arguments as objects, and needs no ids."""
+    """Whether the record is in Ollama's own API: like Chat Completions, but with arguments as objects, and no ids."""
     if record.likely_format == "ollama" or not _OLLAMA_KEYS.isdisjoint(record.body or record.response):
         return True
     has_calls = False
@@ -114,9 +128,12 @@ def _is_ollama(record: Record, messages: list[Message], model: str) -> bool:
             if "object_arguments" not in call.quirks or (call.call_id and "no_type" not in call.quirks):
                 return False
             has_calls = True
-    provider = provider_of(model) if has_calls else ""
-    if provider not in ("deepseek", "mistral"):  # It serves their open models under their own names.
-        return has_calls and not provider
+    if not has_calls:
+        return False
+    provider = provider_of(model)
+    if provider not in ("deepseek", "mistral"):
+        return not provider
+    # Ollama serves these two makers' open models under the same names, so only the results can tell.
     results = [result for message in messages for result in message.results]
     return bool(results) and not any(result.call_id for result in results)
 
@@ -159,7 +176,8 @@ def _is_plain_claude(record: Record, model: str) -> bool:
     return True
 
 
-def _spread_facts(messages: list[Message]) -> None:
+def _add_facts_of_logs(messages: list[Message]) -> None:
+    """Keep repeated instructions only where they change, and give each round its model, usage and start."""
     instructions = ""
     has_times = has_notes = False
     for message in messages:
@@ -175,11 +193,14 @@ def _spread_facts(messages: list[Message]) -> None:
 
 
 def _hand_on_notes(messages: list[Message]) -> None:
-    """Codex writes the model and the usage on lines of their own: twice, and before or after the reply."""
+    """Give each round the model and usage that Codex writes on lines of their own.
+
+    It writes each usage twice, and either before or after the reply.
+    """
     model = ""
     latest: Message | None = None  # The first message of the latest round.
-    waiting: Usage | None = None
-    counted: Usage | None = None
+    waiting: Usage | None = None  # A usage that came before its reply.
+    counted: Usage | None = None  # The latest usage, so that its copy is not counted again.
     for message in messages:
         if message.role == "other":
             model = message.model or model
@@ -190,12 +211,14 @@ def _hand_on_notes(messages: list[Message]) -> None:
                 else:
                     waiting = counted
         elif message.round and not (latest and latest.round == message.round):
-            message.model, message.usage = message.model or model, message.usage or waiting
-            latest, waiting = message, None
+            message.model = message.model or model
+            message.usage = message.usage or waiting
+            latest = message
+            waiting = None
 
 
 def _infer_starts(messages: list[Message]) -> None:
-    """A log has only the time at which each line was written. A step then began when the one before it ended."""
+    """Take each step to have begun when the one before it ended, since a log says only when a line was written."""
     clocks: dict[str, datetime] = {}
     for message in messages:
         if not message.at or message.role == "other":

@@ -29,12 +29,16 @@ def members(value: Any) -> Iterable[Any] | None:
         return _simulations(value)
     if "eval" in value and isinstance(value.get("samples"), list):
         return [inspect_logs.record(mapping(sample), mapping(value["eval"])) for sample in value["samples"]]
-    if "log" in value and isinstance(entries := mapping(value["log"]).get("entries"), list):
-        return [record for number, entry in enumerate(entries) if (record := _har_entry(mapping(entry), number))]
+    if "log" in value:
+        entries = mapping(value["log"]).get("entries")
+        if isinstance(entries, list):
+            records = [_har_entry(mapping(entry), number) for number, entry in enumerate(entries)]
+            return [record for record in records if record]
     return None
 
 
 def record_of(value: Any) -> Record | None:
+    """The one transcript that a value holds: an ATIF trajectory, an Inspect sample, or any wrapper of `records`."""
     if isinstance(value, dict):
         if string(value.get("schema_version")).startswith("ATIF"):
             return _trajectory(value)
@@ -44,13 +48,17 @@ def record_of(value: Any) -> Record | None:
 
 
 def exchange(request: Any, response: Any = None, address: str = "") -> Record | None:
-    """A request as it went over the wire. Only the bodies are kept: headers and addresses can hold keys."""
+    """The record of a request as it went over the wire. Only the bodies are kept: headers and addresses hold keys."""
     record = unwrap({"request": request, "response": response} if response else request)
-    if record and (found := _MODEL_IN_ADDRESS.search(address)):
+    if record is None:
+        return None
+    if found := _MODEL_IN_ADDRESS.search(address):
         record.model = unquote(found[1])
-    for ending, format_name in _PATHS.items():
-        if record and record.list_key == "messages" and address.partition("?")[0].endswith(ending):
-            record.likely_format = format_name
+    if record.list_key == "messages":
+        path = address.partition("?")[0]
+        for ending, format_name in _PATHS.items():
+            if path.endswith(ending):
+                record.likely_format = format_name
     return record
 
 
@@ -65,8 +73,11 @@ def _simulations(value: dict[str, Any]) -> list[Any]:
 
 
 def _har_entry(entry: dict[str, Any], number: int) -> Record | None:
-    request, content = mapping(entry.get("request")), mapping(mapping(entry.get("response")).get("content"))
-    body, text = mapping(decoded(mapping(request.get("postData")).get("text"))), string(content.get("text"))
+    """The record of one request in a browser's HAR file. None if it has nothing to do with a model."""
+    request = mapping(entry.get("request"))
+    content = mapping(mapping(entry.get("response")).get("content"))
+    body = mapping(decoded(mapping(request.get("postData")).get("text")))
+    text = string(content.get("text"))
     if content.get("encoding") == "base64":
         try:
             text = base64.b64decode(text).decode()
@@ -79,12 +90,14 @@ def _har_entry(entry: dict[str, Any], number: int) -> Record | None:
         if may_hold_a_call(body) or (not is_script and may_hold_a_call(text)):
             return Record([], envelope={"entry": number}, unread=(f"entry {number} of the HAR file",))
         return None
-    started, lasted = moment(entry.get("startedDateTime")), entry.get("time")
+    started = moment(entry.get("startedDateTime"))
+    lasted = entry.get("time")
 
     def add_times(messages: list[Message]) -> list[Message]:
         for message in messages:
             if message.in_reply and started and isinstance(lasted, int | Decimal) and 0 <= lasted < 10**9:
-                message.started_at, message.at = started, started + timedelta(milliseconds=float(lasted))
+                message.started_at = started
+                message.at = started + timedelta(milliseconds=float(lasted))
         return messages
 
     record.finish = add_times
@@ -105,13 +118,17 @@ def _trajectory(value: dict[str, Any]) -> Record:
 
 
 def _sub_agents(trajectory: dict[str, Any], index: int, parent: str) -> Iterator[Message]:
-    """They are no entries of the file's own list, so they follow its last."""
+    """The messages of a trajectory's sub-agents. They are not entries of its own list, so they share its last index."""
     for number, inner in enumerate(map(mapping, listed(trajectory.get("subagent_trajectories"))), 1):
-        thread, name = f"{parent}.{number}".lstrip("."), string(mapping(inner.get("agent")).get("name"))
+        thread = f"{parent}.{number}".lstrip(".")
+        name = string(mapping(inner.get("agent")).get("name"))
         for step in listed(inner.get("steps")):
             _, first = read_entry(step)
             for message in (first, *first.then):
-                message.thread, message.sub_agent, message.index, message.continues = thread, name, index, True
+                message.thread = thread
+                message.sub_agent = name
+                message.index = index
+                message.continues = True
                 message.line_id = string(inner.get("trajectory_id") or inner.get("session_id"))
                 yield message
         yield from _sub_agents(inner, index, thread)

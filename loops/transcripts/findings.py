@@ -42,5 +42,5 @@ def describe(call: Call) -> str:
 
 
 def shorten(text: str, limit: int = 80) -> str:
-    """Cut from the middle: a schema error names its field first and its rule last."""
+    """Cut a long text in the middle, since a schema error names its field first and its rule last."""
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-limit // 2 :]}"

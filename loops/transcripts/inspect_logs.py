@@ -8,13 +8,14 @@ from typing import IO, Any
 
 from loops.transcripts import source
 from loops.transcripts.readers.facts import moment, note_reply
-from loops.transcripts.readers.parts import ROLES, Parts, listed, mapping, object_text, string
+from loops.transcripts.readers.parts import ROLES, Parts, first_item, listed, mapping, object_text, string
 from loops.transcripts.records import Record
 from loops.transcripts.source import TooLargeError, UnreadableError
 from loops.transcripts.transcript import Call, Message, Result
 
 Json = dict[str, Any]
 _ATTACHMENT = "attachment://"
+_SAFE_COMPRESSIONS = (0, 8, 93)  # None, Deflate and Zstandard. Python expands the others without a bound.
 
 
 def is_archive(file: IO[bytes]) -> bool:
@@ -25,7 +26,7 @@ def is_archive(file: IO[bytes]) -> bool:
 
 
 def expanded_size(file: IO[bytes]) -> int:
-    """By the archive's own directory. No member is ever read past the size that it gives there."""
+    """The unpacked size that the archive's directory gives. No member is ever read past the size given there."""
     with _zipfile().ZipFile(file) as archive:
         return sum(member.file_size for member in archive.infolist())
 
@@ -62,7 +63,7 @@ def _zipfile() -> Any:
 
 def _member(archive: Any, name: str) -> Json:
     member = archive.getinfo(name)
-    if member.compress_type not in (0, 8, 93):  # Python expands the others without a bound.
+    if member.compress_type not in _SAFE_COMPRESSIONS:
         raise UnreadableError("compressed with neither Deflate nor Zstandard", name)
     with archive.open(member) as file:
         text = file.read(member.file_size).decode()
@@ -82,7 +83,7 @@ def record(sample: Json, run: Json) -> Record:
 
 
 def _resolved(value: Any, attachments: Json) -> Any:
-    """Long texts are stored once, and named wherever they stand."""
+    """Replace each name of an attachment by its text. Inspect stores a long text once, and names it elsewhere."""
     if not attachments:
         return value
     if isinstance(value, dict):
@@ -94,7 +95,8 @@ def _resolved(value: Any, attachments: Json) -> Any:
 
 
 def _message(entry: Json) -> Message | None:
-    role, parts = ROLES.get(string(entry.get("role"))), Parts()
+    role = ROLES.get(string(entry.get("role")))
+    parts = Parts()
     if role is None:
         return None
     if role == "tool":
@@ -111,7 +113,8 @@ def _message(entry: Json) -> Message | None:
         parts.calls.append(Call(string(call.get("id")) or None, string(call.get("function")), arguments))
     parts.note_others(entry, "content", "tool_calls", "metadata", "internal")
     message = parts.message(role)
-    message.reply_id, message.model = string(entry.get("id")) or None, string(entry.get("model"))
+    message.reply_id = string(entry.get("id")) or None
+    message.model = string(entry.get("model"))
     return message
 
 
@@ -122,6 +125,7 @@ def _result(call_id: Any, fields: Json, content: Any, parts: Parts) -> Result:
 
 
 def _add_events(sample: Json, attachments: Json, messages: list[Message]) -> list[Message]:
+    """Add the times and usage that a sample's events give, and the replies of its sub-agents."""
     events = [mapping(event) for event in listed(sample.get("events"))]
     spans = {string(event.get("id")): event for event in events if event.get("event") == "span_begin"}
     runs: dict[str, list[Json]] = defaultdict(list)  # Each tool call's events, by its id.
@@ -129,29 +133,36 @@ def _add_events(sample: Json, attachments: Json, messages: list[Message]) -> lis
         if event.get("event") == "tool":
             runs[string(event.get("id"))].append(event)
     places = {message.reply_id: at for at, message in enumerate(messages) if message.reply_id}
-    further: dict[int, list[Message]] = defaultdict(list)
-    at, last = 0, None
+    further: dict[int, list[Message]] = defaultdict(list)  # Sub-agents' replies, by the message that they follow.
+    at = 0  # The position of the main agent's latest reply.
+    unmatched = None  # The latest event of a reply that is not among the messages.
     for event in events:
         output = mapping(event.get("output")) if event.get("event") == "model" else {}
-        said = mapping(mapping(next(iter(listed(output.get("choices"))), None)).get("message"))
+        said = mapping(mapping(first_item(output.get("choices"))).get("message"))
         if string(said.get("id")) in places:
             at = places[said["id"]]
             _note_model(messages[at], event)
-        elif messages and (agent := _sub_agent(event, spans)) and (message := _message(_resolved(said, attachments))):
+            continue
+        agent = _sub_agent(event, spans) if messages else None
+        message = _message(_resolved(said, attachments)) if agent else None
+        if agent and message:
             _note_model(message, event)
-            message.thread, message.sub_agent = string(agent.get("id")), string(agent.get("name"))
-            message.index, message.continues = messages[at].index, True
+            message.thread = string(agent.get("id"))
+            message.sub_agent = string(agent.get("name"))
+            message.index = messages[at].index
+            message.continues = True
             ran = [(call, runs[call.call_id].pop()) for call in message.calls if call.call_id and runs[call.call_id]]
             message.results = tuple(_result_of_run(call, run, attachments) for call, run in ran)
             further[at].append(message)
         elif said and not any(span.get("type") == "scorer" for span in _around(event, spans)):
-            last = event
+            unmatched = event
     # An agent that ends with a `submit` tool rewrites its last reply, under a new id.
-    if last and messages and messages[-1].role == "assistant" and not messages[-1].at:
-        _note_model(messages[-1], last)
+    if unmatched and messages and messages[-1].role == "assistant" and not messages[-1].at:
+        _note_model(messages[-1], unmatched)
     for result in (result for message in messages for result in message.results):
-        if runs[result.call_id or ""]:
-            _timed(result, runs[result.call_id or ""].pop())
+        own_runs = runs[result.call_id or ""]
+        if own_runs:
+            _timed(result, own_runs.pop())
     return [each for at, message in enumerate(messages) for each in (message, *further.get(at, ()))]
 
 
@@ -175,7 +186,8 @@ def _sub_agent(event: Json, spans: dict[str, Json]) -> Json | None:
     for span in _around(event, spans):
         if span.get("type") in ("tool", "handoff"):
             return agent or span
-        agent = agent or (span if span.get("type") == "agent" else None)
+        if not agent and span.get("type") == "agent":
+            agent = span
     return None
 
 

@@ -13,7 +13,7 @@ _AFTER_EDITOR_CONTEXT = "## My request for Codex:"
 
 
 def own_words(text: str) -> str:
-    """Empty if the person wrote none of it."""
+    """The part of a user's message that the person wrote. Empty if they wrote none of it."""
     if text.lstrip().startswith(_WHOLLY_ADDED):
         return ""
     text = text.rpartition(_AFTER_EDITOR_CONTEXT)[2]
@@ -25,12 +25,12 @@ def own_words(text: str) -> str:
             break
         if opening[1] in _HOLDS_THE_REQUEST:
             kept.append(text[opening.end() : end].strip())
-        position = end + len(opening[1]) + 3
+        position = end + len(f"</{opening[1]}>")
     return " ".join([*kept, text[position:].strip()]).strip()
 
 
 def first_words(messages: Iterable[Message]) -> str:
-    """The first that a person wrote. If there are none, the first message in their name."""
+    """The first words that a person wrote. If there are none, the first message in their name."""
     fallback = ""
     for message in messages:
         if message.role == "user" and message.text.strip():

@@ -4,11 +4,15 @@ from collections import deque
 
 from loops.transcripts.transcript import Call, Message, Result
 
-JOINING_FORMATS = ("responses", "codex", "anthropic", "bedrock", "gemini", "interactions")  # Replies in a row are one.
+# The formats in which several of the model's messages in a row are one reply.
+JOINING_FORMATS = ("responses", "codex", "anthropic", "bedrock", "gemini", "interactions")
 
 
 def number_rounds(messages: list[Message], merge_adjacent: bool) -> None:
-    """A round is one message, or the lines that share a reply id, or a run of replies that the provider joins."""
+    """Give each of the model's messages its round.
+
+    A round is one message, or the lines that share a reply id, or, with `merge_adjacent`, several messages in a row.
+    """
     count = 0
     replies: dict[str, int] = {}
     previous: Message | None = None
@@ -29,9 +33,10 @@ def number_rounds(messages: list[Message], merge_adjacent: bool) -> None:
 
 
 def pair(messages: list[Message]) -> None:
-    """Walk in order, because models reuse ids: one map over the whole transcript would cross the results.
+    """Give each result to the call that it answers.
 
-    A result that its reader has already given to a call stays with it.
+    This walks in order, because models reuse ids, and one map over the whole transcript would cross the results. A
+    result that its reader has already given to a call stays with it.
     """
     calls = _Calls()
     for message in messages:
@@ -40,12 +45,16 @@ def pair(messages: list[Message]) -> None:
             calls.open(call)
         for result in message.results:
             result.message_index = message.index
-            result.at = result.at or (None if message.calls else message.at)
+            if not result.at and not message.calls:  # Beside calls, the message's time is theirs.
+                result.at = message.at
             calls.close(result)
 
 
 class _Calls:
-    """The calls so far. A call waits in several queues, and leaves each when it is found there closed."""
+    """The calls so far, indexed in each way by which a result may refer to one.
+
+    A call waits in several queues. It is not removed when it is answered, but when a search next finds it there.
+    """
 
     def __init__(self) -> None:
         self.by_id: dict[str, list[Call]] = {}
@@ -68,7 +77,8 @@ class _Calls:
             self.without_id.setdefault(None, deque()).append(call)
 
     def close(self, result: Result) -> None:
-        if call := result.call or self._find(result):
+        call = result.call or self._find(result)
+        if call:
             call.result, result.call = result, call
             call.may_wait = call.may_wait or result.is_partial
             self.closed_by_id[call.call_id] = self.closed_by_tool[call.tool] = call
@@ -78,6 +88,7 @@ class _Calls:
             result.repeats = self.closed_by_tool.get(result.tool)
 
     def _find(self, result: Result) -> Call | None:
+        """The latest open call with the result's id, or else the oldest open call that it could answer."""
         if result.call_id in self.by_id:
             same_id = self.by_id[result.call_id]
             while same_id and same_id[-1].result and not same_id[-1].result.is_partial:
@@ -85,8 +96,10 @@ class _Calls:
             return same_id[-1] if same_id else None
         if result.tool and not result.call_id:
             return _oldest_open(self.by_tool.get(result.tool))
-        if not result.call_id and (call := _oldest_open(self.by_order)):
-            return call
+        if not result.call_id:
+            call = _oldest_open(self.by_order)
+            if call:
+                return call
         return _oldest_open(self.without_id.get(result.tool))
 
 

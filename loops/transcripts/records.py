@@ -6,7 +6,7 @@ from typing import Any
 
 from loops.transcripts import streams
 from loops.transcripts.readers import Reader
-from loops.transcripts.readers.parts import decoded, first, listed, mapping, string, text_or_json
+from loops.transcripts.readers.parts import decoded, first, first_item, listed, mapping, string, text_or_json
 from loops.transcripts.transcript import Message
 
 # The key that holds the list, and the format to assume if no message gives it away.
@@ -23,7 +23,8 @@ LISTS = {
     "prompt": "chat",
     "data": "responses",
 }
-_INNER = (
+# The keys under which programs save a request.
+_REQUEST_KEYS = (
     "request",
     "responses_create_params",
     "body",
@@ -44,6 +45,8 @@ _ENTRY_KEYS = frozenset({"role", "call_id", "callId", "step_id"})
 
 @dataclass(slots=True)
 class Record:
+    """One transcript whose entries have been found, but not yet read."""
+
     entries: list[Any]
     likely_format: str = "chat"
     body: dict[str, Any] = field(default_factory=dict)  # The request that holds the entries.
@@ -60,45 +63,61 @@ class Record:
 
 
 def unwrap(value: Any) -> Record | None:
-    """The one transcript that a value wraps, if it wraps one."""
+    """The record of the one transcript that a value wraps. None if it wraps none, or is itself an entry."""
     if isinstance(value, Record):
         return value
     if not isinstance(value, dict) or not _ENTRY_KEYS.isdisjoint(value):
         return None
     record = _request(value)
-    given, is_cut = value.get("response"), False
-    if isinstance(given, str):
-        given, is_cut = streams.read_body(given)
-    elif isinstance(given, list) and len(given) == 1 and "error" in mapping(given[0]):  # As Gemini sends one.
-        given = given[0]
-    elif isinstance(given, list):
-        given, is_cut = streams.joined_if_events(given)
-    elif given is None and isinstance(output := value.get("output"), dict):  # Bedrock's log of invocations.
-        given = streams.joined_if_events(output.get("outputBodyJson"))[0]
-    response = (mapping(decoded(mapping(given).get("body"))) or mapping(given) or value) if given else value
+    response, is_cut = _response(value)
     reply = reply_of(response)
     if record and record.list_key == "steps" and reply is record.entries:
         reply = []
-    if not (reply or record):
-        return None
-    record = record or Record([], envelope=value)
-    record.response, record.reply, record.is_cut = response, reply, is_cut
+    if record is None:
+        if not reply:
+            return None
+        record = Record([], envelope=value)
+    record.response = response
+    record.reply = reply
+    record.is_cut = is_cut
     return record
 
 
+def _response(value: dict[str, Any]) -> tuple[dict[str, Any], bool]:
+    """The response that a wrapper holds, and whether its stream was cut. If it holds none, it may itself be one."""
+    given = value.get("response")
+    is_cut = False
+    if isinstance(given, str):
+        given, is_cut = streams.read_body(given)
+    elif isinstance(given, list) and len(given) == 1 and "error" in mapping(given[0]):  # As Gemini sends an error.
+        given = given[0]
+    elif isinstance(given, list):
+        given, is_cut = streams.joined_if_events(given)
+    elif given is None and isinstance(value.get("output"), dict):  # Bedrock's log of invocations.
+        given, _ = streams.joined_if_events(value["output"].get("outputBodyJson"))
+    if not given or not isinstance(given, dict):
+        return value, is_cut
+    body = mapping(decoded(given.get("body")))
+    return body or given, is_cut
+
+
 def is_request(value: Any) -> bool:
-    return isinstance(value, dict) and bool((record := unwrap(value)) and record.list_key)
+    record = unwrap(value) if isinstance(value, dict) else None
+    return record is not None and bool(record.list_key)
 
 
 def is_log_line(value: Any) -> bool:
-    """What a logger writes as JSON. A request may stand in any of its fields."""
+    """Whether a logger wrote the value as a line of JSON. A request may stand in any of its fields."""
     keys = mapping(value).keys()
-    return not (keys.isdisjoint(("level", "levelname", "severity")) or keys.isdisjoint(("msg", "message", "event")))
+    has_level = not keys.isdisjoint(("level", "levelname", "severity"))
+    return has_level and not keys.isdisjoint(("msg", "message", "event"))
 
 
 def _request(value: dict[str, Any]) -> Record | None:
+    """Find the list of entries in a request, or in a request that the value holds at any depth."""
     for key, likely_format in LISTS.items():
-        if (entries := value.get(key)) is None:
+        entries = value.get(key)
+        if entries is None:
             continue
         if key in ("input", "contents") and isinstance(entries, str) and ("model" in value or "tools" in value):
             entries = [{"role": "user", "content": entries}]
@@ -115,20 +134,27 @@ def _request(value: dict[str, Any]) -> Record | None:
         if isinstance(entries, list):
             rest = {name: item for name, item in value.items() if name != key}
             return Record(entries, _likely_format(value, likely_format), value, key, envelope=rest)
-    for key in _INNER:
-        if key in value and isinstance(inner := decoded(value[key]), dict) and (record := _request(inner)):
+    for key in _REQUEST_KEYS:
+        if key not in value:
+            continue
+        inner = decoded(value[key])
+        record = _request(inner) if isinstance(inner, dict) else None
+        if record:
             record.envelope = {**value, key: record.envelope}
             return record
     return None
 
 
 def _likely_format(body: dict[str, Any], by_key: str) -> str:
+    """The format that a request's settings suggest. `by_key` is the one that the key of its list suggests."""
     if "modelId" in body or "inferenceConfig" in body or ("toolConfig" in body and by_key == "chat"):
         return "bedrock"
-    first_tool = mapping((listed(body.get("tools")) or [None])[0])
+    first_tool = mapping(first_item(body.get("tools")))
     if "input_schema" in first_tool or "anthropic_version" in body or ("system" in body and "max_tokens" in body):
         return "anthropic"
-    return "interactions" if by_key == "responses" and string(body.get("model")).startswith("gemini-") else by_key
+    if by_key == "responses" and string(body.get("model")).startswith("gemini-"):
+        return "interactions"
+    return by_key
 
 
 def reply_of(response: dict[str, Any]) -> list[Any]:
@@ -144,13 +170,16 @@ def reply_of(response: dict[str, Any]) -> list[Any]:
         output = response.get(key)
         if isinstance(output, list) and any("type" in mapping(item) or "role" in mapping(item) for item in output):
             return output
-        if "role" in (message := mapping(mapping(output).get("message", output))):  # Bedrock nests it.
+        message = mapping(mapping(output).get("message", output))  # Bedrock nests it.
+        if "role" in message:
             return [message]
-    return [response["message"]] if "done" in response and isinstance(response.get("message"), dict) else []
+    if "done" in response and isinstance(response.get("message"), dict):  # Ollama's own API.
+        return [response["message"]]
+    return []
 
 
 def refusal_of(response: dict[str, Any]) -> str:
-    """The provider's words, if the response is an error, with the place that it names."""
+    """The provider's words for an error, with the place that they name. Empty if the response is not an error."""
     error = first(response, "error", "Error", "detail")
     if not error and _ERROR_KEYS.issuperset(response):  # Bedrock and Mistral do not wrap theirs.
         error = response if string(first(response, "message", "Message")) else None

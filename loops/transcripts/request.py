@@ -22,7 +22,7 @@ _PROVIDERS = {
 
 
 def provider_of(model: str) -> str:
-    """Whose own API serves a model of this name, or nothing where any server might."""
+    """The provider whose own API serves a model of this name. Empty if any server might."""
     name = bare_name(model)
     if ":" in name and not name.startswith("ft:"):  # Ollama's `name:tag`.
         return ""
@@ -30,7 +30,7 @@ def provider_of(model: str) -> str:
 
 
 def bare_name(model: str) -> str:
-    """A router's prefix is no part of a model's name."""
+    """A model's name without a router's prefix, such as `openai/`."""
     return model.rpartition("/")[2]
 
 
@@ -85,11 +85,15 @@ def _declarations(body: dict[str, Any]) -> list[Any]:
     if isinstance(tools, dict) and all(isinstance(tool, dict) for tool in tools.values()) and "function" not in tools:
         tools = [{"name": name, **tool} for name, tool in tools.items()]  # The Vercel AI SDK keys its tools by name.
     declared = listed(tools) + [{"type": "function", "function": each} for each in listed(body.get("functions"))]
-    return declared + listed(mapping(body["toolConfig"]).get("tools")) if "toolConfig" in body else declared
+    if "toolConfig" in body:
+        declared += listed(mapping(body["toolConfig"]).get("tools"))
+    return declared
 
 
 def add_tools(request: Request, declarations: list[Any], entries: list[Any]) -> None:
-    request.declarations = declared = [tool for tool in declarations if isinstance(tool, dict)]
+    """Set a request's tools from its declarations, and from those that its entries add later."""
+    declared = [tool for tool in declarations if isinstance(tool, dict)]
+    request.declarations = declared
     if not declared:
         return
     request.tools = {}
@@ -107,7 +111,7 @@ def add_tools(request: Request, declarations: list[Any], entries: list[Any]) -> 
 
 
 def _added_later(entries: list[Any]) -> Iterator[dict[str, Any]]:
-    """A Responses or Anthropic conversation can load more tools as it goes."""
+    """The tools that a Responses or Anthropic conversation loads as it goes."""
     for entry in entries:
         if not isinstance(entry, dict):
             continue
@@ -115,8 +119,8 @@ def _added_later(entries: list[Any]) -> Iterator[dict[str, Any]]:
             yield from ({"tools": mapping(entry.get("tools")).get(key)} for key in ("add", "replace"))
         elif "tools" in entry:
             yield {"tools": entry["tools"]}
-        elif isinstance(content := entry.get("content"), list):
-            additions = (part for part in content if mapping(part).get("type") == "tool_addition")
+        elif isinstance(entry.get("content"), list):
+            additions = (part for part in entry["content"] if mapping(part).get("type") == "tool_addition")
             yield from (mapping(mapping(part.get("tool")).get("definition")) for part in additions)
 
 
@@ -124,12 +128,7 @@ def _declare(tool: dict[str, Any], tools: dict[str, Any], open_api: bool = False
     """Add one tool, or each tool of a group."""
     fields = mapping(tool.get("function") or tool.get("custom") or tool.get("toolSpec")) or tool
     if name := string(fields.get("name")):
-        schema = None
-        for key in _SCHEMAS:
-            if (schema := fields.get(key)) is not None:
-                schema = _from_open_api(schema) if open_api and key == "parameters" else schema
-                schema = decoded(mapping(schema).get("json", schema) if key == "inputSchema" else schema)
-                break
+        schema = _schema_of(fields, open_api)
         # Namespaces can give one name two schemas, and then neither is sure to apply.
         tools[name] = schema if tools.get(name, schema) == schema else None
     if fields is tool:
@@ -138,14 +137,27 @@ def _declare(tool: dict[str, Any], tools: dict[str, Any], open_api: bool = False
                 _declare(mapping(member), tools, open_api=key != "tools")
 
 
+def _schema_of(fields: dict[str, Any], open_api: bool) -> Any:
+    for key in _SCHEMAS:
+        schema = fields.get(key)
+        if schema is None:
+            continue
+        if key == "parameters" and open_api:
+            schema = _from_open_api(schema)
+        elif key == "inputSchema":  # Bedrock wraps it.
+            schema = mapping(schema).get("json", schema)
+        return decoded(schema)
+    return None
+
+
 def _from_open_api(schema: Any) -> Any:
     """Gemini's `parameters` as JSON Schema: it has upper-case types, `nullable`, and counts written as text."""
     if not isinstance(schema, dict):
         return schema
     converted: dict[str, Any] = {}
     for key, value in schema.items():
-        first, *rest = key.split("_")
-        keyword = first + "".join(word.title() for word in rest)
+        head, *rest = key.split("_")
+        keyword = head + "".join(word.title() for word in rest)
         if value is None or value == "TYPE_UNSPECIFIED":
             continue
         if keyword == "type" and isinstance(value, str):

@@ -1,4 +1,8 @@
-"""The lint rules. Each makes one pass over a paired transcript."""
+"""The lint rules that hold for every provider. Each makes one pass over a paired transcript.
+
+A rule only names the kind of fault and where it stands. `causes` has the words, and `refusals` has the rules that
+differ between providers.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +18,7 @@ from loops.transcripts.pairing import JOINING_FORMATS
 from loops.transcripts.refusals import refusals
 from loops.transcripts.transcript import Call, Message, Request, Result, Transcript
 
-# Written as things happen, and not as they were sent, so other lines may come between a call and its result.
+# These formats are written as things happen, so other lines may come between a call and its result.
 _LOGS = ("claude-code", "codex", "openhands")
 
 
@@ -34,7 +38,8 @@ def lint(transcript: Transcript, since: int = 0) -> list[Finding]:
 
 
 def _order(found: Finding) -> tuple[bool, int]:
-    return not found.is_refused, -1 if found.message_index is None else found.message_index
+    index = -1 if found.message_index is None else found.message_index
+    return not found.is_refused, index
 
 
 def _unread(transcript: Transcript) -> Iterator[Finding]:
@@ -82,12 +87,14 @@ def _arguments(transcript: Transcript, since: int) -> Iterator[Finding]:
             problem = str(error).removeprefix("arguments: ")
             yield finding(_why_unusable(call.arguments, transcript.format), call.message_index, call, problem)
             continue
-        if tools and not call.built_in and (violation := _schema_check()(tools.get(call.tool), arguments)):
-            yield finding("schema_violation", call.message_index, call, violation)
+        if tools and not call.built_in:
+            violation = _schema_check()(tools.get(call.tool), arguments)
+            if violation:
+                yield finding("schema_violation", call.message_index, call, violation)
 
 
 def _why_unusable(arguments: str, format_name: str) -> str:
-    """The cause, of those under `invalid_arguments`."""
+    """The kind of finding for arguments that are not a usable JSON object."""
     if not arguments.strip():
         return "empty_arguments"
     try:
@@ -105,14 +112,14 @@ def _why_unusable(arguments: str, format_name: str) -> str:
 
 @cache
 def _schema_check() -> Callable[[Any, dict[str, Any]], str | None]:
-    """Imported on first use: it is much of the command's start-up time and memory, and logs declare no tools."""
+    """Import the check on first use. It is much of the command's start-up time and memory, and logs have no tools."""
     from loops.transcripts.schemas import violation
 
     return violation
 
 
 def _unanswered(transcript: Transcript) -> Iterator[Finding]:
-    """Walks backwards, to know what follows each call. A side chain goes on by itself."""
+    """Calls without a result. This walks backwards, to know whether the call's own thread went on after it."""
     is_log = transcript.format in _LOGS
     last: dict[str, Message] = {}
     gone_on: set[str] = set()
@@ -156,6 +163,7 @@ def _orphan(result: Result, request: Request) -> Finding:
 
 
 def _interleaved(transcript: Transcript) -> Iterator[Finding]:
+    """Messages that stand between a call and its result."""
     if transcript.format in _LOGS:
         return
     # Responses takes nothing but calls between a call and its result. The others that join replies take any part.
@@ -171,8 +179,10 @@ def _interleaved(transcript: Transcript) -> Iterator[Finding]:
             elif "text_before_result" in message.quirks and transcript.format == "anthropic":
                 yield replace(finding("content_before_result", message.index, awaited), call=None)
         for call in message.calls:
-            if call.result and not call.may_wait and call.result.message_index > waits.get(message.thread, (0,))[0]:
-                waits[message.thread] = call.result.message_index, call, message
+            if call.result and not call.may_wait:
+                latest = waits[message.thread][0] if message.thread in waits else 0
+                if call.result.message_index > latest:
+                    waits[message.thread] = call.result.message_index, call, message
 
 
 def _markup(transcript: Transcript) -> Iterator[Finding]:
@@ -182,31 +192,30 @@ def _markup(transcript: Transcript) -> Iterator[Finding]:
 
 
 def _repeated(transcript: Transcript, since: int) -> Iterator[Finding]:
-    """Reports a run of equal calls once, at its third round."""
+    """The same call in three or more rounds in a row. It is reported once, at its third round."""
     threads: dict[str, dict[int, list[Call]]] = {}
     for message in transcript.messages:
         if message.round:
             threads.setdefault(message.thread, {}).setdefault(message.round, []).extend(message.calls)
     for thread in threads.values():
-        if len(thread) >= 3:
-            rounds = list(thread.values())
-            new = next(
-                (at for at, calls in enumerate(rounds) if calls and calls[-1].message_index >= since), len(rounds)
-            )
-            thirds = _thirds(rounds[max(new - 3, 0) :])
-            yield from (finding("repeated_call", c.message_index, c) for c in thirds if c.message_index >= since)
+        if len(thread) < 3:
+            continue
+        rounds = list(thread.values())
+        new_rounds = (at for at, calls in enumerate(rounds) if calls and calls[-1].message_index >= since)
+        first_new = next(new_rounds, len(rounds))
+        for call in _third_in_a_row(rounds[max(first_new - 3, 0) :]):
+            if call.message_index >= since:
+                yield finding("repeated_call", call.message_index, call)
 
 
-def _thirds(rounds: Iterable[list[Call]]) -> Iterator[Call]:
+def _third_in_a_row(rounds: Iterable[list[Call]]) -> Iterator[Call]:
     before: list[Call] = []
-    runs: dict[tuple[str, str], int] = {}  # Of the round before.
+    runs: dict[tuple[str, str], int] = {}  # For how many rounds each repeated call of the round before has been made.
     for calls in rounds:
         # Comparing arguments costs more than comparing names, so it waits until a name recurs.
         tools = {call.tool for call in calls} & {call.tool for call in before}
-        earlier, made = (
-            {(call.tool, sorted_text(call.arguments)): call for call in each if call.tool in tools}
-            for each in (before, calls)
-        )
+        earlier = {(call.tool, sorted_text(call.arguments)) for call in before if call.tool in tools}
+        made = {(call.tool, sorted_text(call.arguments)): call for call in calls if call.tool in tools}
         runs = {key: runs.get(key, 1) + 1 for key in made if key in earlier}
         yield from (made[key] for key, length in runs.items() if length == 3)
         before = calls

@@ -1,4 +1,8 @@
-"""Arguments against a schema from someone else's file, which may be broken, remote or ruinously slow."""
+"""Check arguments against a schema from someone else's file, which may be broken, remote or ruinously slow.
+
+So the validator is guarded. It fetches nothing, follows only so many references, and matches patterns in linear time.
+A schema that cannot be used safely gives no finding.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -31,7 +35,8 @@ def violation(schema: Any, arguments: dict[str, Any]) -> str | None:
         return None
     try:
         key = repr(schema)
-        if (checker := _checkers.get(key)) is None:
+        checker = _checkers.get(key)
+        if checker is None:
             if len(_checkers) >= _MAX_CACHED:
                 _checkers.clear()
             checker = _checkers[key] = _Checker(schema)
@@ -41,7 +46,7 @@ def violation(schema: Any, arguments: dict[str, Any]) -> str | None:
 
 
 def _plainly_fits(schema: dict[str, Any], arguments: dict[str, Any]) -> bool:
-    """Most calls are a few plain values of the right types, which is quick to see without the validator."""
+    """Whether the arguments are plain values of the right types. Most are, and seeing that spares the validator."""
     properties, required = schema.get("properties"), schema.get("required", [])
     if not (schema.keys() <= _OF_AN_OBJECT and type(properties) is dict and type(required) is list):
         return False
@@ -80,7 +85,10 @@ class _Checker:
 
 
 def _without_dialects(schema: Any) -> Any:
-    """A `$schema` would switch to a validator without our guards, and `patternProperties` goes round them."""
+    """Copy a schema without `$schema`, which would switch to a validator that lacks our guards.
+
+    `patternProperties` goes round the guard on patterns, so a dangerous pattern there raises ValueError.
+    """
     if isinstance(schema, list):
         return [_without_dialects(member) for member in schema]
     if not isinstance(schema, dict):
@@ -118,7 +126,7 @@ def _pattern(_: Any, pattern: str, value: Any, schema: Any) -> Iterator[Validati
 
 @lru_cache(_MAX_CACHED)
 def _linear_matcher(pattern: str) -> SchemaValidator | None:
-    """Pydantic's regular expressions never backtrack. A pattern that needs to, such as a look-ahead, goes unchecked."""
+    """A matcher that never backtracks, which is Pydantic's. None for a pattern that needs to, such as a look-ahead."""
     try:
         return SchemaValidator(core_schema.str_schema(pattern=pattern))
     except SchemaError:

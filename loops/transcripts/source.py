@@ -1,4 +1,7 @@
-"""The JSON values of a file, one at a time, within the limits, with nothing rounded or merged."""
+"""Parse a file's JSON values one at a time, within the limits of size, depth and memory.
+
+Lint must see what the file really says. So numbers are not rounded, and a key that is given twice keeps both values.
+"""
 
 import io
 import json
@@ -57,11 +60,12 @@ class _RepeatedKeys(dict[str, Any]):
 
 
 def repeated_keys(value: dict[str, Any]) -> list[str]:
-    """The keys that an object gives again with another value."""
+    """The keys that an object gives more than once, with different values."""
     return [key for key, item in value.items() if item is not value[key] and item != value[key]]
 
 
 def make_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A dict of the pairs, which remembers them all if a key is repeated."""
     value = dict(pairs)
     return value if len(value) == len(pairs) else _RepeatedKeys(pairs)
 
@@ -72,10 +76,11 @@ _CONTAINERS = frozenset({dict, list, _RepeatedKeys})
 
 
 class _Limited(io.RawIOBase):
-    """Holds a file, or a pipe, to the size limit, and leaves closing it to its owner."""
+    """Reads a file or a pipe, and raises once it passes the size limit. Closing the file is left to its owner."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self.file, self.size = file, 0
+        self.file = file
+        self.size = 0
         if file.seekable():
             start = file.tell()
             file.seek(0, io.SEEK_END)
@@ -100,7 +105,7 @@ class _Limited(io.RawIOBase):
 
 @contextmanager
 def rereadable(file: IO[bytes]) -> Iterator[IO[bytes]]:
-    """The file itself, or a copy of what a pipe brings."""
+    """Give a file that can seek: the file itself, or a copy of what a pipe brings."""
     if file.seekable():
         yield file
         return
@@ -111,7 +116,7 @@ def rereadable(file: IO[bytes]) -> Iterator[IO[bytes]]:
 
 
 def decode(text: str) -> Any:
-    """The one value of a text."""
+    """Parse a text that must hold exactly one JSON value."""
     found = list(islice(_parse(text.rstrip(), 1), 2))
     if len(found) != 1:
         raise NotJSONError("not one JSON value")
@@ -129,8 +134,8 @@ def values(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
     for number, line in lines:
         if line.isspace():
             continue
-        if not started and _runs_on(line, number):
-            yield from _document(number, line, lines)
+        if not started and _is_unclosed(line, number):
+            yield from _whole_document(number, line, lines)
             return
         started = True
         yield from _parse(line.rstrip(), number)
@@ -149,7 +154,7 @@ def _lines(file: IO[bytes]) -> Iterator[tuple[int, str]]:
         raise UnreadableError(f"not {error.encoding.upper()} text; save it as UTF-8", f"line {number}") from None
 
 
-def _runs_on(line: str, number: int) -> bool:
+def _is_unclosed(line: str, number: int) -> bool:
     """Whether the line is sound as far as it goes, but its value is not yet closed."""
     _require_room(line, number)
     try:
@@ -161,10 +166,11 @@ def _runs_on(line: str, number: int) -> bool:
     return False
 
 
-def _document(number: int, first: str, lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, Any]]:
+def _whole_document(number: int, first: str, lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, Any]]:
+    """Parse the rest of a file as one text, since the value on its first line goes on in the next."""
     text = io.StringIO()
     text.write(first)
-    second = next(lines, (0, ""))[1]
+    _, second = next(lines, (0, ""))
     if first.startswith('{"') and second.startswith('{"') and not first.rstrip().endswith(("[", ",")):
         return _parse(first.rstrip(), number)  # JSON Lines whose first line was cut: the fault is there.
     text.write(second)
@@ -175,7 +181,8 @@ def _document(number: int, first: str, lines: Iterator[tuple[int, str]]) -> Iter
 def _parse(text: str, number: int) -> Iterator[tuple[int, Any]]:
     """The values that follow each other in a text, which starts on line `number`."""
     _require_room(text, number)
-    line, start, end = number, 0, 0
+    line = number
+    start = end = 0
     while found := _NOT_SPACE.search(text, end):
         line += text.count("\n", start, found.start())
         start = found.start()
@@ -192,6 +199,7 @@ def _parse(text: str, number: int) -> Iterator[tuple[int, Any]]:
             raise TooLargeError("too large for this machine's memory; split it into several files") from None
         except (ValueError, ArithmeticError):
             raise UnreadableError("holds a number too large to read", f"line {line}") from None
+        # Counting brackets is quick, and spares most values the walk.
         if text.count("{", start, end) + text.count("[", start, end) > MAX_DEPTH and _too_deep(value):
             raise UnreadableError(TOO_DEEP, f"line {line}")
         yield line, value

@@ -1,13 +1,18 @@
-"""A recorded stream, as the reply that it would have been unstreamed. The providers' own assemblers do the joining."""
+"""Turn a recorded stream into the reply that it would have been if it had not been streamed.
 
-from collections.abc import Iterable, Iterator
+For the formats that `loops.providers` speaks, its assemblers do the joining, so a reply reads the same live and
+recorded. The other formats are joined at the end of this file.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 from loops.providers.formats import FORMATS
 from loops.providers.shapes import Unreadable
 from loops.providers.sse import Events
-from loops.transcripts.joining import JOINERS
-from loops.transcripts.readers.parts import decoded, listed, mapping, string
+from loops.transcripts.readers.parts import decoded, first_item, listed, mapping, string
 from loops.transcripts.source import UnreadableError, decode
 from loops.transcripts.unread import unread_keys
 
@@ -21,9 +26,10 @@ _JOINED_KEYS = frozenset({"role", "content", "reasoning", "reasoning_content", "
 
 
 def api_of(event: Any) -> str:
-    """The API whose stream this is an event of, or nothing."""
+    """The API whose stream this is an event of. Empty if it is no event."""
     fields = mapping(event)
-    kind, choices = string(fields.get("type")), listed(fields.get("choices"))
+    kind = string(fields.get("type"))
+    choices = listed(fields.get("choices"))
     if fields.get("object") == "chat.completion.chunk" or ("prompt_filter_results" in fields and not choices):
         return "chat"
     if choices and "delta" in mapping(choices[0]) and not choices[0].get("message"):
@@ -40,7 +46,7 @@ def api_of(event: Any) -> str:
 
 
 def may_open_a_stream(value: Any) -> bool:
-    """An event that is only known for one when more follow: Vercel's first, or a reply of Gemini's with no end."""
+    """Whether the value is an event if more follow it: Vercel's first event, or a reply of Gemini's with no end."""
     candidates = [mapping(each) for each in listed(mapping(value).get("candidates"))]
     is_unfinished = bool(candidates) and not (candidates[0].get("finishReason") or candidates[0].get("finish_reason"))
     is_start = mapping(value).get("type") == "start" and value.keys() <= {"type", "messageId", "messageMetadata"}
@@ -48,8 +54,13 @@ def may_open_a_stream(value: Any) -> bool:
 
 
 def events_in(text: str) -> Iterator[Any]:
-    """The data of each server-sent event. Only the last may be cut short: one in the middle could hold a digit."""
-    splitter, damaged = Events(), ""
+    """Parse the data of each server-sent event, and give None for `[DONE]`.
+
+    Only the last event may be damaged, as it is when a stream is cut. One in the middle could have held a digit of an
+    amount, so it is an error.
+    """
+    splitter = Events()
+    damaged = ""
     # A terminal's copy loses the empty lines between events.
     spaced = (
         text.replace("\ndata: {", "\n\ndata: {").replace("\ndata:{", "\n\ndata:{").replace("\ndata: [", "\n\ndata: [")
@@ -68,36 +79,55 @@ def events_in(text: str) -> Iterator[Any]:
 
 
 def read_body(text: str, api: str = "") -> tuple[Any, bool]:
-    """A response's body, streamed or not, and whether it was cut short. None if it is neither JSON nor a stream.
+    """Parse a response's body, streamed or not, and say whether it was cut. None if it is neither JSON nor a stream.
 
     A caller that knows the `api`, as the proxy does, names it. Otherwise it is told from the shape of the events.
     """
-    if (whole := decoded(text)) is not text:
+    whole = decoded(text)
+    if whole is not text:
         return joined_if_events(whole)
     events: list[Any] = []
     try:
-        events.extend(map(decode, filter(None, text.split("\n"))) if text.startswith("{") else events_in(text))
+        if text.startswith("{"):  # One event to a line, as Ollama sends them.
+            events.extend(decode(line) for line in text.split("\n") if line)
+        else:
+            events.extend(events_in(text))
     except UnreadableError:
-        return next(replies(events, api), (None, True))[0], True
+        reply, _ = next(replies(events, api), (None, True))  # The events before the damage.
+        return reply, True
     return next(replies(events, api), (None, False))
 
 
 def joined_if_events(body: Any) -> tuple[Any, bool]:
-    """A response may be saved as the list of its events, which is also how Gemini streams when not asked for SSE."""
+    """Join a response that is a list of events, and say whether it was cut. Any other body is given back.
+
+    Programs save a stream in that way, and it is also how Gemini streams when it is not asked for server-sent events.
+    """
     if not isinstance(body, list):
         return body, False
-    is_whole = len(body) == 1 and not api_of(body[0])
-    return (body[0], False) if is_whole else next(replies(body), (body, False))
+    if len(body) == 1 and not api_of(body[0]):
+        return body[0], False
+    return next(replies(body), (body, False))
 
 
 def replies(events: Iterable[Any], known_api: str = "") -> Iterator[tuple[Json, bool]]:
     """Each reply that these events make, and whether it was cut short. None stands for `[DONE]`."""
     for stream in _streams(events):
-        api = known_api or next(filter(None, map(api_of, stream)), "gemini" if "candidates" in stream[0] else "")
-        if api:
-            reply, finished = _joined(api, stream)
-            error = next((event.get("error") or event for event in stream if _is_error(event)), None)
-            yield (reply | {"error": error} if error else reply), not finished
+        api = known_api or _api_of_stream(stream)
+        if not api:
+            continue
+        reply, finished = _joined(api, stream)
+        error = next((event.get("error") or event for event in stream if _is_error(event)), None)
+        if error:
+            reply = reply | {"error": error}
+        yield reply, not finished
+
+
+def _api_of_stream(stream: list[Json]) -> str:
+    for event in stream:
+        if api := api_of(event):
+            return api
+    return "gemini" if "candidates" in stream[0] else ""  # Its events look like whole replies.
 
 
 def _is_error(event: Json) -> bool:
@@ -105,6 +135,7 @@ def _is_error(event: Json) -> bool:
 
 
 def _streams(events: Iterable[Any]) -> Iterator[list[Json]]:
+    """Split events into the streams of separate replies."""
     stream: list[Json] = []
     finished = False
     for event in events:
@@ -113,7 +144,8 @@ def _streams(events: Iterable[Any]) -> Iterator[list[Json]]:
         is_next = finished and fields.get("choices") and fields.get("id") != stream[-1].get("id")
         if stream and (event is None or opens or is_next or _is_last(stream[-1], fields)):
             yield stream
-            stream, finished = [], False
+            stream = []
+            finished = False
         if fields:
             stream.append(fields)
             finished = finished or any(mapping(each).get("finish_reason") for each in listed(fields.get("choices")))
@@ -127,28 +159,35 @@ def _is_last(event: Json, following: Json) -> bool:
 
 
 def _joined(api: str, events: list[Json]) -> tuple[Json, bool]:
-    if api in JOINERS:
-        return JOINERS[api](events)
+    """The reply of one stream, and whether the stream came to its end."""
+    if api in _JOINERS:
+        return _JOINERS[api](events)
     assembler = FORMATS[api].stream()
     try:
         for event in events:
             assembler.take(event)
     except Unreadable as fault:
         raise UnreadableError(f"the stream {fault}") from None
-    reply = _with_other_calls(assembler.reply(), events) if api == "chat" else assembler.reply()
-    if api == "responses" and not reply.get("output"):  # The last event holds the output, and it did not come.
-        draft, done = assembler.draft(), [e.get("item") for e in events if e.get("type") == "response.output_item.done"]
-        said = [{"type": "message", "role": "assistant", "content": draft.text}] if draft.text else []
-        calls = [
-            {"type": "function_call", "call_id": c.call_id, "name": c.name, "arguments": c.arguments}
-            for c in draft.calls
-        ]
-        reply = reply | {"output": done if assembler.finished and done else said + calls}
-    return {"role": "assistant", **reply} if api == "messages" else reply, assembler.finished
+    reply = assembler.reply()
+    if api == "chat":
+        reply = _with_other_calls(reply, events)
+    elif api == "messages":
+        reply = {"role": "assistant", **reply}
+    elif api == "responses" and not reply.get("output"):  # The last event holds the output, and it did not come.
+        draft = assembler.draft()
+        output = [event.get("item") for event in events if event.get("type") == "response.output_item.done"]
+        if not (assembler.finished and output):
+            output = [{"type": "message", "role": "assistant", "content": draft.text}] if draft.text else []
+            output += [
+                {"type": "function_call", "call_id": call.call_id, "name": call.name, "arguments": call.arguments}
+                for call in draft.calls
+            ]
+        reply = reply | {"output": output}
+    return reply, assembler.finished
 
 
 def _with_other_calls(reply: Json, events: list[Json]) -> Json:
-    """The assembler knows only `tool_calls`. A legacy call is joined here, and other spellings are kept unread."""
+    """Add what the assembler leaves out. A legacy call is joined, and a call in any other spelling is kept unread."""
     deltas = [mapping(mapping(choice).get("delta")) for event in events for choice in listed(event.get("choices"))]
     message = reply["choices"][0]["message"]
     if legacy := [mapping(delta["function_call"]) for delta in deltas if delta.get("function_call")]:
@@ -158,3 +197,88 @@ def _with_other_calls(reply: Json, events: list[Json]) -> Json:
     if others := [delta for delta in deltas if unread_keys(delta, _JOINED_KEYS, ())]:
         message["deltas"] = others
     return reply
+
+
+def _gemini(events: list[Json]) -> tuple[Json, bool]:
+    """Gemini sends each call whole, and only text in pieces."""
+    candidates = [mapping(first_item(event.get("candidates"))) for event in events]
+    pieces = [mapping(part) for each in candidates for part in listed(mapping(each.get("content")).get("parts"))]
+    parts: list[Json] = []
+    for (is_text, _), group in groupby(pieces, lambda part: (isinstance(part.get("text"), str), part.get("thought"))):
+        run = list(group)
+        if is_text:
+            parts.append(run[-1] | {"text": "".join(part["text"] for part in run)})
+        else:
+            parts += run
+    candidate = candidates[-1] | {"content": {"role": "model", "parts": parts}}
+    return events[-1] | {"candidates": [candidate]}, any(each.get("finishReason") for each in candidates)
+
+
+def _ollama(events: list[Json]) -> tuple[Json, bool]:
+    """Ollama too sends each call whole, and only text in pieces."""
+    pieces = [mapping(event.get("message")) for event in events]
+    message = {
+        "content": "".join(string(piece.get("content")) for piece in pieces),
+        "thinking": "".join(string(piece.get("thinking")) for piece in pieces),
+        "role": "assistant",
+        "tool_calls": [call for piece in pieces for call in listed(piece.get("tool_calls"))],
+    }
+    return events[-1] | {"message": message}, events[-1].get("done") is True
+
+
+def _bedrock(events: list[Json]) -> tuple[Json, bool]:
+    blocks: dict[str, list[Json]] = defaultdict(list)
+    ends: Json = {}
+    for event in events:
+        if body := mapping(event.get("contentBlockStart") or event.get("contentBlockDelta")):
+            blocks[str(body.get("contentBlockIndex"))].append(mapping(body.get("start") or body.get("delta")))
+        ends |= mapping(event.get("messageStop") or event.get("metadata"))
+    message = {"role": "assistant", "content": list(map(_bedrock_block, blocks.values()))}
+    return ends | {"output": {"message": message}}, "stopReason" in ends
+
+
+def _bedrock_block(pieces: list[Json]) -> Json:
+    def joined(key: str, inner: str) -> str:
+        return "".join(string(mapping(piece.get(key)).get(inner)) for piece in pieces)
+
+    if "toolUse" in pieces[0]:
+        return {"toolUse": mapping(pieces[0]["toolUse"]) | {"input": decoded(joined("toolUse", "input") or "{}")}}
+    if "reasoningContent" in pieces[0]:
+        return {"reasoningContent": {"reasoningText": {"text": joined("reasoningContent", "text")}}}
+    if "text" in pieces[0]:
+        return {"text": "".join(string(piece.get("text")) for piece in pieces)}
+    return pieces[0]
+
+
+def _vercel(events: list[Json]) -> tuple[Json, bool]:
+    """The AI SDK's stream builds one UI message, which holds every step of a turn, each call with its result."""
+    parts: dict[object, Json] = {}
+    texts: dict[object, list[str]] = defaultdict(list)
+    step = 0
+    for number, event in enumerate(events):
+        kind = string(event.get("type"))
+        if kind in ("text-delta", "reasoning-delta"):
+            key: object = step, kind, str(event.get("id"))
+            parts.setdefault(key, {"type": kind.removesuffix("-delta")})
+            texts[key].append(string(event.get("delta")))
+        elif kind.startswith("tool-") and string(event.get("toolCallId")):
+            key = event["toolCallId"]
+            parts[key] = parts.get(key, {}) | event | {"type": "dynamic-tool", "state": kind.removeprefix("tool-")}
+            texts[key].append(string(event.get("inputTextDelta")))
+        elif kind == "start-step":
+            parts[number] = {"type": "step-start"}
+            step += 1
+        elif not kind.endswith(("start", "-end", "finish", "-step", "metadata", "error", "abort")):
+            parts[number] = event
+    for key, pieces in texts.items():
+        parts[key].setdefault("input" if "state" in parts[key] else "text", "".join(pieces))
+    return {"role": "assistant", "parts": list(parts.values())}, any(event.get("type") == "finish" for event in events)
+
+
+# Each gives the joined reply, and whether the stream came to its end.
+_JOINERS: dict[str, Callable[[list[Json]], tuple[Json, bool]]] = {
+    "gemini": _gemini,
+    "ollama": _ollama,
+    "bedrock": _bedrock,
+    "vercel": _vercel,
+}

@@ -9,7 +9,7 @@ _CALLS_LOOKED_BACK = 200
 
 
 def separate_side_chains(messages: list[Message]) -> None:
-    """Older Claude Code logs tell one run from another only by each line's parent."""
+    """Give each run in an older Claude Code log a thread of its own, by following each line's parent."""
     threads: dict[str, str] = {}
     runs = 0
     for message in messages:
@@ -37,7 +37,7 @@ def link(messages: list[Message]) -> None:
 
 
 class _Starters:
-    """The calls that have been made so far."""
+    """The calls that have been made so far, any of which may have started a run."""
 
     def __init__(self, messages: list[Message]) -> None:
         self.by_name: dict[str, Call] = {}  # By its own id, and by that of the run which its result reports.

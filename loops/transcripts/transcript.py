@@ -1,4 +1,4 @@
-"""The neutral type. The package's docstring says how to walk it."""
+"""The neutral types into which every format is read. The package's docstring says how to walk them."""
 
 import hashlib
 from collections import defaultdict
@@ -11,11 +11,15 @@ from loops.core import jsontext
 from loops.core.completion import Usage
 
 Role = Literal["system", "user", "assistant", "tool", "other"]
+_MISREAD_PREFIX = b"2\n"  # Starts the digest of a transcript that the first release misread.
+_DIGEST_BATCH = 1000  # How many entries are written out as JSON at a time.
 UNNAMED_CHAIN = "side"  # The thread of a line that says only that it is in some side chain.
 
 
 @dataclass(slots=True, eq=False)
 class Call:
+    """A model's request to run a tool."""
+
     call_id: str | None  # None if absent, empty or not text.
     tool: str
     arguments: str  # Byte for byte if the file gave text; an object is written out exactly.
@@ -31,6 +35,8 @@ class Call:
 
 @dataclass(slots=True, eq=False)
 class Result:
+    """What the model was told about a call."""
+
     call_id: str | None
     tool: str | None
     text: str
@@ -40,7 +46,7 @@ class Result:
     is_partial: bool = False  # The tool is still running, and a later result takes this one's place.
     started_at: datetime | None = None  # When the tool was entered.
     at: datetime | None = None  # When it returned.
-    run_id: str = ""  # Of the sub-agent's run that it reports on, where the file says.
+    run_id: str = ""  # The id of the sub-agent's run that it reports on, if the file gives one.
     message_index: int = 0
     call: Call | None = field(default=None, repr=False)
     repeats: Call | None = field(default=None, repr=False)  # The call that it answers a second time.
@@ -48,6 +54,8 @@ class Result:
 
 @dataclass(slots=True, eq=False)
 class Message:
+    """One entry of the file's own list, or one of the several replies that a single entry holds."""
+
     role: Role
     text: str = ""
     reasoning: str = ""
@@ -57,15 +65,15 @@ class Message:
     unread: tuple[str, ...] = ()  # Words for each part or key that may hold a call, and that no reader understood.
     instructions: str = ""  # Where each entry repeats the system prompt, it is kept on those that change it.
     index: int = 0
-    then: tuple["Message", ...] = ()  # From a reader: the further messages that the same entry holds.
-    continues: bool = False  # It is one of those, so it shares the index of the message before it.
-    round: int | None = None  # From 1, on the model's messages.
+    then: tuple["Message", ...] = ()  # A reader puts here the further messages that the same entry holds.
+    continues: bool = False  # It is such a further message, so it shares the index of the message before it.
+    round: int | None = None  # Counted from 1. Only the model's messages have one.
     reply_id: str | None = None  # Shared by the entries that one reply is split over.
-    thread: str = ""  # Empty but in a sub-agent's side chain, where it tells one run from another.
+    thread: str = ""  # Tells one run of a sub-agent from another. It is empty for the main agent.
     sub_agent: str = ""  # That sub-agent's name, if it has one.
     started_by: Call | None = None  # On the first message of a run: the call that started it, if that is known.
-    line_id: str = ""  # The file's own name for a sub-agent's entry or run.
-    parent_line_id: str = ""  # And for the entry before it.
+    line_id: str = ""  # The file's own id for a sub-agent's entry or run.
+    parent_line_id: str = ""  # The file's own id for the entry before it.
     started_at: datetime | None = None  # When the model was asked.
     at: datetime | None = None  # When the message was complete.
     model: str = ""
@@ -77,7 +85,7 @@ class Message:
     wire_faults: tuple[str, ...] = ()  # Rules that its shape breaks if it is sent to Chat Completions.
     quirks: tuple[str, ...] = ()  # Shapes that other APIs refuse. `refusals` says which.
     misread_before: bool = False  # The first release lost or mistook its calls or results. See `Transcript.digest`.
-    raw: Any = None
+    raw: Any = None  # The entry as it was parsed.
 
     @property
     def calls_and_results(self) -> tuple[Call | Result, ...]:
@@ -126,7 +134,7 @@ class Turn:
 
     @property
     def sub_agent(self) -> str:
-        """Empty for the main agent."""
+        """The name of the sub-agent whose turn this is. It is empty for the main agent."""
         first = self.messages[0]
         return first.sub_agent or first.thread
 
@@ -150,7 +158,7 @@ class Turn:
 
     @property
     def usage(self) -> Usage | None:
-        """A log repeats a reply's usage on each of its lines, and the last is the fullest."""
+        """The last usage among the messages. A log repeats it on each line of a reply, and the last is the fullest."""
         for message in reversed(self.messages):
             if message.usage:
                 return message.usage
@@ -164,10 +172,10 @@ class Request:
     model: str = ""
     instructions: str = ""
     tools: dict[str, Any] | None = None  # Each name's JSON Schema, or None for a tool without one.
-    has_more_tools: bool = False  # Beside those: a toolset's members, or what a trace left out.
+    has_more_tools: bool = False  # It has tools that are not listed: a toolset's members, or what a trace left out.
     declarations: list[Any] = field(default_factory=list)  # The tools as they were written.
-    entries: list[Any] = field(default_factory=list)  # So were its messages, if it has a list of them.
-    settings: dict[str, Any] = field(default_factory=dict)  # And its other keys.
+    entries: list[Any] = field(default_factory=list)  # The messages as they were written, if it has a list of them.
+    settings: dict[str, Any] = field(default_factory=dict)  # Its keys as they were written.
     api: str = ""  # The format of the API that it was written for. Empty for a log, a data set or a bare list.
     thinking: bool | None = None
     forces_call: bool = False
@@ -177,6 +185,8 @@ class Request:
 
 @dataclass(slots=True, eq=False)
 class Transcript:
+    """One conversation, with everything that the file says about it."""
+
     format: str  # docs/lint.md lists them.
     messages: list[Message]
     request: Request = field(default_factory=Request)
@@ -200,21 +210,24 @@ class Transcript:
     @property
     def notes(self) -> list[str]:
         """What a reader should know beside the findings, in sentences."""
-        notes = [
-            f"Read as {self.taken_as}." if self.taken_as not in ("", "JSON") else "",
-            "The reply's stream ends early, so this is only what had arrived." if self.is_cut else "",
-            self.capture_hint and f"The trace does not hold what was said. {self.capture_hint}",
-        ]
-        return [note for note in notes if note]
+        notes = []
+        if self.taken_as not in ("", "JSON"):
+            notes.append(f"Read as {self.taken_as}.")
+        if self.is_cut:
+            notes.append("The reply's stream ends early, so this is only what had arrived.")
+        if self.capture_hint:
+            notes.append(f"The trace does not hold what was said. {self.capture_hint}")
+        return notes
 
     @property
     def calls(self) -> list[Call]:
         return [call for message in self.messages for call in message.calls]
 
     def turns(self) -> list[Turn]:
+        """Every message once, in the order for showing, with the messages of one round gathered into one turn."""
         turns: list[Turn] = []
         rounds: dict[int, Turn] = {}
-        for message in _in_folded_order(self.messages):
+        for message in _in_showing_order(self.messages):
             if message.round in rounds:
                 rounds[message.round].messages.append(message)
                 continue
@@ -224,52 +237,67 @@ class Transcript:
         return turns
 
     def earlier_digests(self) -> list[str]:
-        """The digest that it had when it was one entry long, two entries long, and so on, if it has only grown."""
-        plain, misread = hashlib.sha256(), hashlib.sha256(b"2\n")
+        """The digests that it had when it was one entry long, two entries long, and so on, if it has only grown."""
+        plain = hashlib.sha256()
+        misread = hashlib.sha256(_MISREAD_PREFIX)
         first_misread = next((each.index for each in self.messages if each.misread_before), len(self.messages))
         digests = []
         lines = jsontext.dumps_each([self.envelope, *(each.raw for each in self.entries[:-1])], sort_keys=True)
-        for index, line in enumerate(lines, -1):
-            for digest in (plain, misread):
-                digest.update(f"{line}\n".encode())
-            digests.append((misread if index >= first_misread else plain).hexdigest())
-        return digests[1:]
+        for index, line in enumerate(lines, -1):  # The envelope comes before entry 0.
+            data = f"{line}\n".encode()
+            plain.update(data)
+            misread.update(data)
+            if index >= first_misread:
+                digests.append(misread.hexdigest())
+            elif index >= 0:
+                digests.append(plain.hexdigest())
+        return digests
 
     def digest(self) -> str:
-        """SHA-256 of the content, in hexadecimal. Stored imports are known by it, so it may not change.
+        """SHA-256 of the envelope and the entries, in hexadecimal. Stored imports are known by it, so never change it.
 
-        The one exception is a file that the first release misread: its import must not stand in for a right one.
+        A file that the first release misread is the one exception. It gets another digest than it had then, so that
+        the faulty import does not stand in for a right one.
         """
         if self.messages and all(message.raw is None for message in self.messages):
             raise ValueError("A transcript read without its raw entries has no digest.")
-        digest = hashlib.sha256(b"2\n" if any(message.misread_before for message in self.messages) else b"")
+        digest = hashlib.sha256()
+        if any(message.misread_before for message in self.messages):
+            digest.update(_MISREAD_PREFIX)
         values = [self.envelope, *(message.raw for message in self.entries)]
-        for start in range(0, len(values), 1000):
-            digest.update("\n".join([*jsontext.dumps_each(values[start : start + 1000], sort_keys=True), ""]).encode())
+        for start in range(0, len(values), _DIGEST_BATCH):
+            lines = jsontext.dumps_each(values[start : start + _DIGEST_BATCH], sort_keys=True)
+            digest.update("\n".join([*lines, ""]).encode())
         return digest.hexdigest()
 
 
-def _in_folded_order(messages: list[Message]) -> Iterator[Message]:
-    """Each run whole, straight after the reply that started it. A run that no call started stays where it is."""
+def _in_showing_order(messages: list[Message]) -> Iterator[Message]:
+    """Move each run of a sub-agent, whole, to follow the reply that started it.
+
+    A run that no known call started stays where it is.
+    """
     runs: dict[str, list[Message]] = defaultdict(list)
     for message in messages:
         runs[message.thread].append(message)
     if runs.keys() <= {""}:
         yield from messages
         return
-    rounds = {call: message.round for message in messages for call in message.calls}
-    started: dict[int, list[str]] = defaultdict(list)
-    for thread, own in runs.items():
-        number = rounds.get(own[0].started_by) if own[0].started_by else None
+    round_of_call = {call: message.round for message in messages for call in message.calls}
+    started_in_round: dict[int, list[str]] = defaultdict(list)
+    for thread, run in runs.items():
+        starter = run[0].started_by
+        number = round_of_call.get(starter) if starter else None
         if thread and number is not None:
-            started[number].append(thread)
-    folded = {thread for threads in started.values() for thread in threads}
-    # A stack, since sub-agents can be nested deeper than Python's own allows.
-    stack = [message for message in reversed(messages) if message.thread not in folded]
+            started_in_round[number].append(thread)
+    moved = {thread for threads in started_in_round.values() for thread in threads}
+    # This uses a stack and not recursion, since sub-agents can be nested deeper than Python's limit.
+    stack = [message for message in reversed(messages) if message.thread not in moved]
     while stack:
         message = stack.pop()
         yield message
-        for thread in reversed(started.pop(message.round or 0, [])):
+        for thread in reversed(started_in_round.pop(message.round or 0, [])):
             stack += reversed(runs[thread])
-    for threads in started.values():  # Only runs that a damaged trace has starting each other are left.
-        yield from (message for thread in threads for message in runs[thread])
+    # Anything left comes from a damaged trace, in which runs start each other.
+    for threads in started_in_round.values():
+        for thread in threads:
+            yield from runs[thread]

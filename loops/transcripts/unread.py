@@ -1,4 +1,8 @@
-"""Find calls and results in what no reader reads, so that lint does not call such input clean."""
+"""Find calls and results in what no reader reads, so that lint does not call such input clean.
+
+A *suspect* is an object, or a stretch of text, that looks like a call or a result. Logs often give one call in two
+places, so a suspect counts only if it is not `Known`: if no call or result that was read has its id or its tool.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -35,11 +39,12 @@ def unread_keys(
 
     `strictly` is for what stands around a conversation, where data sets keep the calls that they expected.
     """
-    suspects = [
-        (key, found)
-        for key, value in fields.items()
-        if value and key not in read and (found := list(_suspects(key, value, strictly)))
-    ]
+    suspects = []
+    for key, value in fields.items():
+        if value and key not in read:
+            found = list(_suspects(key, value, strictly))
+            if found:
+                suspects.append((key, found))
     if not suspects:
         return ()
     known = Known(messages)
@@ -59,7 +64,7 @@ def is_named_for_calls(name: str) -> bool:
 
 
 def is_itself_a_call(entry: dict[str, Any]) -> bool:
-    """Of a message in which no call was read: whether its own keys name a tool and what it is given."""
+    """Whether a message in which no call was read names, in its own keys, a tool and its arguments."""
     if str(entry.get("recipient")).startswith("functions."):
         return True
     return not entry.keys().isdisjoint(_ARGUMENTS) and any(entry.get(key) for key in (*_NAMES, "action"))
@@ -75,13 +80,16 @@ class Known:
         self.marks = {each.call_id or each.tool for each in both}
 
     def covers(self, key: str, value: Any) -> bool:
+        """Whether everything in the value that looks like a call only repeats one that was read."""
         return all(map(self.has, _suspects(key, value, strictly=True)))
 
     def has(self, suspect: Any) -> bool:
         if isinstance(suspect, str):
             words = _WORD.findall(suspect)
+            if any(map(_CALL_ID.match, words)):
+                return not self.marks.isdisjoint(words)
             # Long arguments put the id out of sight, and then the tool's name must do.
-            return not (self.marks if any(map(_CALL_ID.match, words)) else self.marks | self.tools).isdisjoint(words)
+            return not (self.marks.isdisjoint(words) and self.tools.isdisjoint(words))
         inner = suspect["function"] if isinstance(suspect.get("function"), dict) else suspect
         if ids := [suspect[key] for key in _IDS if suspect.get(key) and isinstance(suspect[key], str)]:
             return not self.ids.isdisjoint(ids)
@@ -112,14 +120,18 @@ def _in_text(key: str, text: str, strictly: bool) -> Iterator[Any]:
     try:
         value = decode(text)
     except ValueError:
-        signs = (found.start() for found in _CALL_IN_TEXT.finditer(text))
-        yield from [text] if is_named else (text[max(at - _NEARBY, 0) : at + _NEARBY] for at in signs)
+        if is_named:
+            yield text
+        else:
+            for sign in _CALL_IN_TEXT.finditer(text):
+                yield text[max(sign.start() - _NEARBY, 0) : sign.start() + _NEARBY]
     else:
         yield from _suspects(key, value, strictly)
 
 
 def _looks_like_a_call(key: str, fields: dict[str, Any], strictly: bool) -> bool:
-    kind, has_name = fields.get("type"), not fields.keys().isdisjoint(_NAMES)
+    kind = fields.get("type")
+    has_name = not fields.keys().isdisjoint(_NAMES)
     if (isinstance(kind, str) and _CALL_WORD.match(kind)) or (has_name and "tool_input" in fields):
         return True
     if _CALL_WORD.search(key) and not all(type(value) is int for value in fields.values()):  # Not a table of counts.

@@ -23,7 +23,10 @@ def changes_in_wording(old: str, new: str) -> list[tuple[str, str]]:
         removed, added = "".join(before[old_start:old_end]), "".join(after[new_start:new_end])
         if tag != "equal":
             pieces.append(("same", re.split(r"\S", added or removed, maxsplit=1)[0]))  # The space before is no change.
-            pieces += [piece for piece in (("removed", removed.lstrip()), ("added", added.lstrip())) if piece[1]]
+            if removed.lstrip():
+                pieces.append(("removed", removed.lstrip()))
+            if added.lstrip():
+                pieces.append(("added", added.lstrip()))
         else:
             is_long = len(added) > 3 * _CONTEXT
             pieces.append(("same", f"{added[:_CONTEXT]} … {added[-_CONTEXT:]}" if is_long else added))

@@ -33,7 +33,7 @@ def test_short_messages_token_ids_and_embeddings_are_not_too_dense():
 
 
 def test_endless_entries_that_are_no_messages_are_refused(load, monkeypatch):
-    monkeypatch.setattr(assembly, "MOST_STRANGERS", 10)
+    monkeypatch.setattr(assembly, "MOST_UNKNOWN_IN_A_ROW", 10)
     message = '{"role": "user", "content": "Hi"}\n'
     assert len(load((message + "{}\n" * 10) * 2)[0].messages) == 22
     with pytest.raises(UnreadableError, match="more than 10 entries in a row"):

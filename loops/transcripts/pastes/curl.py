@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 
 from loops.transcripts.pastes import literals
 from loops.transcripts.pastes.scanning import Found
@@ -19,6 +20,7 @@ _LONGEST_REST = 20_000
 
 
 def end_of(text: str, start: int) -> int:
+    """Where the command that begins at `start` ends, after its quotes and continued lines."""
     found = (_FOR_CMD if '^"' in text[start : start + 200] else _COMMAND).match(text, start)
     return max(found.end() if found else 0, start + 1)
 
@@ -29,27 +31,40 @@ def bodies(command: str) -> list[Found]:
     words = _words(command)
     address = next((word for word in words if word.startswith(("http://", "https://"))), "")
     found = []
-    for flag, value in zip(words, [*words[1:], ""], strict=True):
-        name, equals, joined = flag.partition("=")
-        if flag in _DATA or (equals and name in _DATA) or flag.startswith("-d{"):
-            body = (value if flag in _DATA else flag[2:] if flag.startswith("-d{") else joined).strip()
-            if body.startswith("@") and body != "@-":
-                error = UnreadableError(f"a curl command that sends the file {body[1:80]}: give that file")
-                found.append(Found(None, "", damage=error))
-                continue
-            try:
-                found.append(Found(literals.parse(body or "?", {})[0], "a curl command", address=address))
-            except Damage as damage:
-                # Without any quote, the shell has eaten them. An apostrophe ends the body early. Either way, the text
-                # itself is worth a scan.
-                if '"' in body and not _APOSTROPHE.search(command):
-                    found.append(Found(None, "", damage=UnreadableError(f"in the curl command's body, {damage}")))
+    for body in _data_arguments(words):
+        if body.startswith("@") and body != "@-":
+            error = UnreadableError(f"a curl command that sends the file {body[1:80]}: give that file")
+            found.append(Found(None, "", damage=error))
+            continue
+        try:
+            value, _ = literals.parse(body or "?", {})
+            found.append(Found(value, "a curl command", address=address))
+        except Damage as damage:
+            # Without any quote, the shell has eaten them. An apostrophe ends the body early. Either way, the text
+            # itself is worth a scan.
+            if '"' in body and not _APOSTROPHE.search(command):
+                found.append(Found(None, "", damage=UnreadableError(f"in the curl command's body, {damage}")))
     return found
 
 
+def _data_arguments(words: list[str]) -> Iterator[str]:
+    """The value of each option that gives a body, as `-d VALUE`, `-d{...}` or `--data=VALUE`."""
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        name, equals, value = word.partition("=")
+        if word in _DATA:
+            yield following.strip()
+        elif word.startswith("-d{"):
+            yield word.removeprefix("-d").strip()
+        elif equals and name in _DATA:
+            yield value.strip()
+
+
 def _words(command: str) -> list[str]:
-    """shlex knows no `$'...'`, and takes quadratic time over a long word, so what is quoted is set aside."""
-    if '^"' in command[:200]:
+    """Split a command into words, as a shell would.
+
+    shlex does not know `$'...'`, and takes quadratic time over a long word, so whatever is quoted is first set aside.
+    """
+    if '^"' in command[:200]:  # Windows' cmd escapes with carets.
         command = re.sub(
             r"\^\n\n|\^(.)", lambda found: "\n" if found[1] is None else found[1].strip("\n"), command, flags=re.DOTALL
         )

@@ -1,4 +1,10 @@
-"""Which of a paste's values are the conversation. A debug log prints one request several times, among much else."""
+"""Decide which of a paste's values are the conversation.
+
+A debug log prints one request several times, among much else. So the values are gathered into *exchanges*, each a
+request with its response, and a further copy of a request replaces the earlier one. Messages that stand alone are
+*loose*, and make one transcript together. What is left is dropped, unless it may hold a call, and then lint reports it
+as unread.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -51,8 +57,9 @@ class _Exchange:
 
 
 def gather(found: list[Found]) -> Paste:
-    """A paste with no values holds nothing like a transcript."""
-    used, unread = [], []
+    """Make a paste of what was found. It has no values if nothing was like a transcript."""
+    used: list[Found] = []
+    unread: list[Found] = []
     exchanges: list[_Exchange] = []
     loose: list[Any] = []
     words = [item for item in found if item.words]
@@ -60,7 +67,8 @@ def gather(found: list[Found]) -> Paste:
         items = list(run)
         if is_event:
             for reply, is_cut in streams.replies(item.value for item in items):
-                _add_reply(exchanges, reply, items[0].line).is_cut = is_cut
+                exchange = _add_reply(exchanges, reply, items[0].line)
+                exchange.is_cut = is_cut
                 used.append(Found(None, "the events of a stream", wrappers=items[0].wrappers))
             continue
         for item in items:
@@ -68,8 +76,11 @@ def gather(found: list[Found]) -> Paste:
                 used.append(item)
             elif item.damage or may_hold_a_call(item.value, item.label) or _bare_reply(item.value):
                 unread.append(item)
-    if not used and len(unread) == 1 and (bare := _bare_reply(unread[0].value)):
-        used, unread, loose = unread, [], [bare]
+    if not used and len(unread) == 1:
+        bare = _bare_reply(unread[0].value)
+        if bare:
+            used.append(unread.pop())
+            loose = [bare]
     unread = [item for item in unread if not (item.is_code and exchanges)]
     unread += [item for item in words if mentions_a_call(item.words)]
     # A log may print one more copy that cannot be read. Anywhere else, damage would change what lint says.
@@ -84,7 +95,7 @@ def gather(found: list[Found]) -> Paste:
     else:
         values = _values(exchanges, loose)
     places = tuple(f"the {'text from' if item.words else 'value on'} line {item.line}" for item in unread[:20])
-    return Paste(values, _words(used, bool(loose), bool(words)), places)
+    return Paste(values, _how_it_was_read(used, bool(loose), bool(words)), places)
 
 
 def _is_event(item: Found) -> bool:
@@ -92,7 +103,7 @@ def _is_event(item: Found) -> bool:
 
 
 def _is_whole(value: Any) -> bool:
-    """A file of its own, such as a trace or a list of records."""
+    """Whether the value would be a file of its own, as a trace or a list of records would."""
     sample = value[0] if isinstance(value, list) and value else value
     if not isinstance(sample, dict):
         return False
@@ -102,19 +113,20 @@ def _is_whole(value: Any) -> bool:
 
 
 def _take(item: Found, exchanges: list[_Exchange], loose: list[Any]) -> bool:
-    value, address, last = item.value, item.address, exchanges[-1] if exchanges else None
-    if _is_whole(value):
+    """Add a value to the exchanges or to the loose messages. Returns whether it was of any use."""
+    if _is_whole(item.value):
         return True
-    value, address = _body(value) or (_with_roles(value), address)
+    value, address = _body(item.value) or (_with_roles(item.value), item.address)
     record = unwrap(value)
+    asked = exchanges[-1] if exchanges and exchanges[-1].request else None
     if record and record.list_key and any(map(_is_message, record.entries)):
         _add_request(exchanges, _Exchange(item.line, _without_secrets(value), record.entries, address))
     elif isinstance(value, list) and any(map(_is_message, value)):
         _add_request(exchanges, _Exchange(item.line, value, value))
-    elif (record and record.reply) or (last and last.request and reply_of(mapping(value)) and "stop_reason" in value):
+    elif (record and record.reply) or (asked and reply_of(mapping(value)) and "stop_reason" in value):
         _add_reply(exchanges, value, item.line)
-    elif last and last.request and not last.response and (error := _error_in(value)):
-        last.response = {"error": {"message": error}}
+    elif asked and not asked.response and _error_in(value):
+        asked.response = {"error": {"message": _error_in(value)}}
     elif added := _graph_update(value):
         loose.extend(added)
     elif _is_message(value) or (loose and isinstance(value, dict) and not item.among_words):
@@ -130,7 +142,7 @@ def _error_in(value: Any) -> str:
 
 
 def _add_printed_error(exchanges: list[_Exchange], words: list[Found]) -> None:
-    """An SDK's exception may give the provider's words without the JSON that they came in."""
+    """Take the provider's words from an SDK's exception, which may print them without the JSON that they came in."""
     if not exchanges or exchanges[-1].response:
         return
     for item in words:
@@ -140,16 +152,20 @@ def _add_printed_error(exchanges: list[_Exchange], words: list[Found]) -> None:
 
 
 def _body(value: Any) -> tuple[Any, str] | None:
+    """The request and its address, if the value is the options of an HTTP call and not yet a whole exchange."""
     fields = mapping(value)
-    for holder in (fields, mapping(fields.get("options"))) if "response" not in fields else ():
+    if "response" in fields:
+        return None
+    for holder in (fields, mapping(fields.get("options"))):
         for key in _BODIES:
-            if is_request(body := decoded(holder.get(key))):
+            body = decoded(holder.get(key))
+            if is_request(body):
                 return body | mapping(holder.get("extra_json")), string(fields.get("url"))
     return None
 
 
 def _with_roles(value: Any) -> Any:
-    """LangChain takes `("user", "Hi")` for a message."""
+    """Turn pairs such as `("user", "Hi")`, which LangChain takes for messages, into messages."""
     if isinstance(value, dict) and isinstance(value.get("messages"), list):
         return value | {"messages": _with_roles(value["messages"])}
     if not isinstance(value, list):
@@ -163,15 +179,17 @@ def _with_roles(value: Any) -> Any:
 
 
 def _bare_reply(value: Any) -> dict[str, Any] | None:
-    """Someone printed only a reply's `tool_calls`, or its `content`."""
+    """Make a reply of a value that is only a reply's `tool_calls`, or only its `content`."""
     members = [mapping(member) for member in listed(value)]
     if members and all("arguments" in mapping(member.get("function")) for member in members):
         return {"role": "assistant", "tool_calls": members}
-    return {"role": "assistant", "content": members} if any(m.get("type") == "tool_use" for m in members) else None
+    if any(member.get("type") == "tool_use" for member in members):
+        return {"role": "assistant", "content": members}
+    return None
 
 
 def _graph_update(value: Any) -> list[Any]:
-    """LangGraph streams what each node adds, under the node's name."""
+    """The messages that a node has added, which LangGraph streams under the node's name."""
     updates = [mapping(update) for update in mapping(value).values()]
     added = listed(updates[0].get("messages")) if len(updates) == 1 else []
     return added if any(map(_is_message, added)) else []
@@ -182,7 +200,7 @@ def _is_message(value: Any) -> bool:
 
 
 def _add_request(exchanges: list[_Exchange], new: _Exchange) -> None:
-    """Of several copies, the last is the nearest to what was sent."""
+    """Add a request, or let it replace an earlier copy, since the last copy is the nearest to what was sent."""
     last = exchanges[-1] if exchanges else None
     if last is None or last.entries != new.entries or (last.response and new.address):
         exchanges.append(new)
@@ -191,30 +209,41 @@ def _add_request(exchanges: list[_Exchange], new: _Exchange) -> None:
 
 
 def _add_reply(exchanges: list[_Exchange], reply: Any, line: int) -> _Exchange:
+    """Give a reply to the last exchange, or to a new one if that already has a different reply."""
     last = exchanges[-1] if exchanges else None
     if last is None or (last.response and (not reply.get("id") or reply["id"] != last.response.get("id"))):
-        exchanges.append(last := _Exchange(line))
+        last = _Exchange(line)
+        exchanges.append(last)
     last.response = last.response or reply
     return last
 
 
 def _add_tools(found: list[Found], exchanges: list[_Exchange]) -> None:
-    """Source code may give `tools` and `messages` without the call that sends them."""
+    """Give bare lists of messages the paste's `tools`. Source code may assign both, and omit the call that sends."""
     tools = next((item.value for item in found if item.label == "tools"), None)
-    for exchange in exchanges if listed(tools) else ():
+    if not listed(tools):
+        return
+    for exchange in exchanges:
         if isinstance(exchange.request, list):
             exchange.request = {"messages": exchange.request, "tools": tools}
 
 
 def _values(exchanges: list[_Exchange], loose: list[Any]) -> list[tuple[str, Any]]:
     if loose and len(exchanges) == 1 and isinstance(exchanges[0].request, list):  # They were appended to the list.
-        exchanges[0].request, loose = exchanges[0].request + loose, []
-    values = [(f"line {exchange.line}", value) for exchange in exchanges if (value := exchange.value())]
-    return [*values, ("", loose)] if loose else values
+        exchanges[0].request = exchanges[0].request + loose
+        loose = []
+    values = []
+    for exchange in exchanges:
+        value = exchange.value()
+        if value:
+            values.append((f"line {exchange.line}", value))
+    if loose:
+        values.append(("", loose))
+    return values
 
 
 def _without_secrets(fields: dict[str, Any]) -> dict[str, Any]:
-    """A call's arguments hold its credentials beside the request."""
+    """Drop the credentials that the arguments of an SDK's call hold beside the request."""
     if not any(_SECRET.search(key) or key.endswith(("params", "kwargs")) for key in fields):
         return fields
     return {
@@ -224,7 +253,7 @@ def _without_secrets(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _words(used: list[Found], is_loose: bool, has_words: bool) -> str:
+def _how_it_was_read(used: list[Found], is_loose: bool, has_words: bool) -> str:
     kinds = list(dict.fromkeys(item.kind for item in used))
     wrappers = [wrapper for item in used for wrapper in item.wrappers]
     if has_words:

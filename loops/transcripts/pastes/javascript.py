@@ -30,7 +30,11 @@ _AS_JSON = re.compile(r"""\\x([0-9a-fA-F]{2})|\\(["\\/bfnrtu])|\\(.)|(")""", re.
 
 
 def parse(text: str) -> Any:
-    """Strings are most of a transcript, so they are set aside, and the library reads the rest."""
+    """Parse a JavaScript value.
+
+    The JSON5 library is slow, and strings are most of a transcript. So each string is replaced by its number, the
+    library reads the rest, and the strings are then put back.
+    """
     strings: list[str] = []
 
     def plain(token: re.Match[str]) -> str:

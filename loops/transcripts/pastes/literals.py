@@ -38,19 +38,21 @@ def parse(text: str, names: dict[str, Any]) -> tuple[Any, str]:
     plain = _COMMENTS_AND_COMMAS.sub(lambda token: token["string"] or re.sub(r"[^\n]", " ", token[0]), text)
     with suppress(source.NotJSONError):
         return source.decode(plain), "JSON with comments or trailing commas"
+    kind = "a printed Python value" if text.startswith(("[", "{")) else "a Python call or object"
     try:
-        return python.parse(text, names), "a printed Python value" if text[0] in "[{" else "a Python call or object"
+        return python.parse(text, names), kind
     except OnlyCode:
         raise
     except Damage as as_python:
         try:
             return javascript.parse(text), "a JavaScript value"
         except Damage as as_javascript:
-            raise _named(plain) or (as_javascript if _BARE_KEY.search(text) else as_python) from None
+            likelier = as_javascript if _BARE_KEY.search(text) else as_python
+            raise _usual_damage(plain) or likelier from None
 
 
-def _named(text: str) -> Damage | None:
-    """The usual ways in which a copy is spoilt."""
+def _usual_damage(text: str) -> Damage | None:
+    """Name the damage, if the copy was spoilt in one of the usual ways."""
     if found := _TYPOGRAPHIC_QUOTES.search(text):
         return Damage("an editor has turned its quotes into typographic ones; paste it as plain text", found.start())
     if found := _ENTITIES.search(text):
@@ -80,8 +82,11 @@ def unquoted(text: str) -> str | None:
         text = f'"{text}"'
     if not text.startswith(('"', "'", "b'", 'b"')) or text[-1] not in "\"'":
         return None
-    with suppress(source.UnreadableError):
-        return value if isinstance(value := source.decode(text), str) else None
-    with suppress(Damage):
-        return value if isinstance(value := python.parse(text, {}), str) else None
-    return None
+    try:
+        value = source.decode(text)
+    except source.UnreadableError:
+        try:
+            value = python.parse(text, {})
+        except Damage:
+            return None
+    return value if isinstance(value, str) else None

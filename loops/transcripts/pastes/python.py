@@ -34,10 +34,11 @@ def parse(text: str, names: dict[str, Any]) -> Any:
             tree = ast.parse(text, mode="eval").body
         return _Reader(text).whole(tree, names)
     except SyntaxError as error:
-        lines = text.split("\n")[: (error.lineno or 1) - 1]
-        is_cut = "never closed" in error.msg or "unterminated" in error.msg
-        at = len(text) if is_cut else sum(map(len, lines)) + len(lines) + (error.offset or 1) - 1
-        raise Damage("it is cut short" if is_cut else f"neither JSON nor Python ({error.msg})", at) from None
+        if "never closed" in error.msg or "unterminated" in error.msg:
+            raise Damage("it is cut short", len(text)) from None
+        lines_before = text.split("\n")[: (error.lineno or 1) - 1]
+        at = sum(map(len, lines_before)) + len(lines_before) + (error.offset or 1) - 1
+        raise Damage(f"neither JSON nor Python ({error.msg})", at) from None
     except Damage:
         raise
     except (ValueError, ArithmeticError, RecursionError, MemoryError):
@@ -45,7 +46,10 @@ def parse(text: str, names: dict[str, Any]) -> Any:
 
 
 def _without_angles(token: re.Match[str]) -> str:
-    """In as many characters. An object without a repr becomes text, which no reader takes for nothing."""
+    """Rewrite a repr in angle brackets as Python of the same length, so that offsets still hold.
+
+    An object without a repr of its own becomes text, so that no reader mistakes it for an empty value.
+    """
     if token["json"]:  # The first OpenAI SDK printed its objects as JSON, after such a name.
         return " " * len(token[0])
     if token["opaque"]:
@@ -56,11 +60,14 @@ def _without_angles(token: re.Match[str]) -> str:
 class _Reader:
     def __init__(self, text: str) -> None:
         self.data = text.encode()  # The tree's offsets are in bytes.
-        self.dumps = 0  # How many of them stand around the present value.
+        self.dumps = 0  # How many calls of `dumps` stand around the present value.
         self.starts = [0, *accumulate(map(len, self.data.splitlines(keepends=True)))]
 
     def whole(self, node: ast.expr, names: dict[str, Any]) -> Any:
-        """A request's own arguments may name what was assigned before, and its settings may be any code."""
+        """Read the outermost value. If it is a request's call, its arguments may name what was assigned before.
+
+        A setting that is code is left out. Only the messages must be values.
+        """
         if not isinstance(node, ast.Call) or not any(each.arg in _ESSENTIAL for each in node.keywords):
             return self.value(node)
         pairs = []
@@ -68,7 +75,7 @@ class _Reader:
             try:
                 is_known = isinstance(each.value, ast.Name) and each.value.id in names
                 if each.arg and not _is_unset(each.value):
-                    # Taken, and not copied: a short paste cannot then stand for an endless value.
+                    # The value is taken, and not copied, so that a short paste cannot stand for an endless value.
                     value = names.pop(ast.unparse(each.value)) if is_known else self.value(each.value)
                     pairs.append((each.arg, value))
             except Damage as damage:
@@ -81,17 +88,16 @@ class _Reader:
     def value(self, node: ast.expr | None) -> Any:
         match node:
             case ast.Constant(value=str(text)):
-                return (
-                    text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-                )
+                if text.isascii():
+                    return text
+                # Join the halves of each character that was written as two escapes.
+                return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
             case ast.Constant(value=bytes(data)):
                 return data.decode(errors="replace")
             case ast.Constant(value=float()):
-                return Decimal(
-                    self.data[
-                        self._offset(node) : self.starts[(node.end_lineno or 1) - 1] + (node.end_col_offset or 0)
-                    ].decode()
-                )
+                # Read the digits as they were written, since the tree's float has rounded them.
+                end_offset = self.starts[(node.end_lineno or 1) - 1] + (node.end_col_offset or 0)
+                return Decimal(self.data[self._offset(node) : end_offset].decode())
             case ast.Constant(value=None | int() as value):
                 return value if value is None or value.bit_length() < 10_000 else self._refuse(node)
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float())):
@@ -103,13 +109,8 @@ class _Reader:
             case ast.List() | ast.Tuple() | ast.Set():
                 return [self.value(each) for each in node.elts]
             case ast.Dict():
-                return make_object(
-                    [
-                        (self._key(k), self.value(v))
-                        for k, v in zip(node.keys, node.values, strict=True)
-                        if not _is_unset(v)
-                    ]
-                )
+                pairs = zip(node.keys, node.values, strict=True)
+                return make_object([(self._key(key), self.value(item)) for key, item in pairs if not _is_unset(item)])
             case ast.Name() if node.id in _CONSTANTS:
                 return _CONSTANTS[node.id]
             case ast.Call():
@@ -159,7 +160,11 @@ class _Reader:
 
 
 def _name(node: ast.expr) -> str:
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return ""
 
 
 def _is_unset(node: ast.expr) -> bool:
@@ -167,7 +172,7 @@ def _is_unset(node: ast.expr) -> bool:
 
 
 def _tagged(name: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """Some libraries leave out of a repr the field that says what it is, since the class does."""
+    """Add the field that says what an object is. Some libraries leave it out of a repr, since the class says so."""
     if "role" in fields or "type" in fields:
         return fields
     if _LANGCHAIN.fullmatch(name):

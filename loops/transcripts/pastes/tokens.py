@@ -1,11 +1,15 @@
-"""What Python and JavaScript share. An unclosed string or comment matches to its end, so none is tried twice."""
+"""What the readers of Python and JavaScript share: the patterns of strings and comments, and their errors.
+
+An unclosed string or comment matches as far as it goes, so that no part of the text is tried twice.
+"""
 
 STRING = (
     r'''(?<!\w)[bBrRuUfF]{0,2}(?:"""(?:[^"\\]++|\\.|"(?!""))*+(?:""")?|\'\'\'(?:[^'\\]++|\\.|'(?!''))*+(?:\'\'\')?'''
     r"""|"(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?|`(?:[^`\\]++|\\.)*+`?)"""
 )
 COMMENT = r"//[^\n]*+|#[^\n]*+|/\*.*?(?:\*/|\Z)"
-MOST_DUMPS = 3  # One within another. Each doubles the backslashes, so a short paste could stand for an endless value.
+# How deeply calls of `dumps` may nest. Each doubles the backslashes, so a short paste could stand for an endless value.
+MOST_DUMPS = 3
 
 
 class Damage(ValueError):

@@ -1,7 +1,12 @@
-"""One reader for each format. A reader turns an entry of its own shape into a Message, and any other into None."""
+"""One reader for each format. A reader turns an entry of its own shape into a Message, and any other into None.
+
+`read_entry` asks them in turn, so a file may mix formats, and no entry needs another to be understood. Nothing is
+dropped: an entry that no reader takes becomes a message with the role `other`. Whatever may hold a call that was not
+read is named in the message's `unread`, which lint reports.
+"""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -54,18 +59,22 @@ _READ_SINCE_THE_FIRST_RELEASE = ("codex", "atif", "openhands", "otel", "vercel",
 
 
 def read_entry(entry: Any) -> tuple[str | None, Message]:
-    """The message, and its format if the entry gives that away: several formats share a role with plain text."""
+    """Read one entry. Returns its format and its message.
+
+    The format is None if the entry does not give it away, since several formats share a role with plain text.
+    """
     if type(entry) is str or (type(entry) is dict and _has_printed_parts(entry)):
         return _read_printed(entry)
     return _read(entry)
 
 
 def _has_printed_parts(entry: dict[str, Any]) -> bool:
-    return type(parts := entry.get("content")) is list and str in map(type, parts) and "tool_call_id" not in entry
+    parts = entry.get("content")
+    return type(parts) is list and str in map(type, parts) and "tool_call_id" not in entry
 
 
 def _read_printed(entry: Any) -> tuple[str | None, Message]:
-    """`json.dumps(messages, default=str)` saves an SDK's messages and parts as their reprs."""
+    """Read an entry that is, or has parts that are, reprs. `json.dumps(messages, default=str)` saves an SDK's so."""
     parsed = _printed(entry) if type(entry) is str else entry | {"content": list(map(_printed, entry["content"]))}
     format_name, message = _read(parsed)
     message.misread_before |= parsed != entry and bool(message.calls or message.results)
@@ -76,7 +85,7 @@ def _read_printed(entry: Any) -> tuple[str | None, Message]:
 
 def _printed(value: Any) -> Any:
     if type(value) is str and len(value) < _LONGEST_REPR and _REPR.match(value):
-        from loops.transcripts.pastes import python  # The paste readers need these readers.
+        from loops.transcripts.pastes import python  # Imported here because the paste readers import these readers.
 
         with suppress(ValueError):
             return python.parse(value, {})
@@ -86,31 +95,41 @@ def _printed(value: Any) -> Any:
 def _read(entry: Any) -> tuple[str | None, Message]:
     if not isinstance(entry, dict):
         return None, _unknown(entry)
-    if type(entry) is not dict and (twice := repeated_keys(entry)):
-        format_name, once = read_entry(dict(entry))
-        once.unread += (f"the key {twice[0]}, which is given twice",)
-        return format_name, once
+    if type(entry) is not dict:  # `source` gives a subclass for an object that repeats a key.
+        twice = repeated_keys(entry)
+        if twice:
+            format_name, once = read_entry(dict(entry))
+            once.unread += (f"the key {twice[0]}, which is given twice",)
+            return format_name, once
     # Most entries can only be Chat Completions', which spares asking the other readers.
     is_plain = entry.keys() <= _PLAIN_KEYS and not isinstance(entry.get("content"), (list, dict))
-    if is_plain and (message := chat.read_plain(entry)):
-        return "chat" if message.calls or message.results else None, message
-    for name, read, keys in _READERS[-1:] if is_plain else _READERS:
+    message = chat.read_plain(entry) if is_plain else None
+    if message:
+        format_name = "chat" if message.calls or message.results else None
+        return format_name, message
+    readers = _READERS[-1:] if is_plain else _READERS
+    for name, read, keys in readers:
         if message := read(entry):
             message.named_role = string(entry.get("role"))
             has_calls = bool(message.calls or message.results or message.then)
             if not is_plain:
-                _complete(message, entry, keys)
+                _add_common_fields(message, entry, keys)
             message.misread_before |= has_calls and name in _READ_SINCE_THE_FIRST_RELEASE
-            return (name if name != "chat" or has_calls else None), message
+            if name == "chat" and not has_calls:
+                return None, message
+            return name, message
     message = _unknown(entry)
     if isinstance(entry.get("role"), str):  # A message all the same, and its calls still need their results.
-        message.calls, message.aside, message.named_role = tuple(chat.read_calls(entry)), False, entry["role"]
+        message.calls = tuple(chat.read_calls(entry))
+        message.aside = False
+        message.named_role = entry["role"]
         if is_plain and not is_named_for_calls(entry["role"]):
             message.unread = ()
     return None, message
 
 
-def _complete(message: Message, entry: dict[str, Any], keys: frozenset[str] | None) -> None:
+def _add_common_fields(message: Message, entry: dict[str, Any], keys: frozenset[str] | None) -> None:
+    """Add the time, model and usage that an entry of any format may have, and search its other keys for calls."""
     if when := first(entry, "timestamp", "createdAt", "created_at"):
         message.at = message.at or moment(when)
     if message.role == "assistant":
@@ -122,6 +141,10 @@ def _complete(message: Message, entry: dict[str, Any], keys: frozenset[str] | No
 
 
 def _unknown(entry: Any) -> Message:
-    members = entry.values() if isinstance(entry, dict) else entry if isinstance(entry, list) else (entry,)
+    members: Iterable[Any] = (entry,)
+    if isinstance(entry, dict):
+        members = entry.values()
+    elif isinstance(entry, list):
+        members = entry
     has_substance = any(member and isinstance(member, (str, list, dict)) for member in members)
     return Message("other", extras=(entry,), unread=(named("an entry", entry),) if has_substance else (), aside=True)

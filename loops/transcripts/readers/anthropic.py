@@ -14,15 +14,16 @@ def read(entry: dict[str, Any]) -> Message | None:
     if role is None or entry.get("tool_calls") or entry.get("tool_call_id"):
         return None
     blocks = map(mapping, listed(entry.get("content")))
-    if any(block.get("type") in _OWN_BLOCKS or "signature" in block for block in blocks) or (
-        entry.get("type") == "message" and "stop_reason" in entry
-    ):
+    has_own_block = any(block.get("type") in _OWN_BLOCKS or "signature" in block for block in blocks)
+    is_response = entry.get("type") == "message" and "stop_reason" in entry
+    if has_own_block or is_response:
         return read_blocks(role, entry.get("content"))
     return None
 
 
 def read_blocks(role: Role, content: Any) -> Message:
-    parts, quirks = Parts(), set()
+    parts = Parts()
+    quirks = set()
     for position, block in enumerate(listed(content)):
         kind = mapping(block).get("type")
         if kind == "tool_use":
@@ -42,9 +43,8 @@ def read_blocks(role: Role, content: Any) -> Message:
 
 def read_tool_use(block: dict[str, Any]) -> Call:
     given = block.get("input")
-    arguments = getattr(given, "text", None) or jsontext.dumps(
-        given
-    )  # A streamed input keeps the text that it came as.
+    # A streamed input keeps the text that it came as.
+    arguments = getattr(given, "text", None) or jsontext.dumps(given)
     call = Call(string(block.get("id")) or None, string(block.get("name")), arguments)
     call.built_in = bool(block.get("toolset_name"))
     return call

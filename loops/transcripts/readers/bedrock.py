@@ -13,7 +13,7 @@ def read(entry: dict[str, Any]) -> Message | None:
     role, blocks = ROLES.get(string(entry.get("role"))), entry.get("content")
     if role is None or not isinstance(blocks, list) or entry.get("tool_calls") or entry.get("tool_call_id"):
         return None
-    if not any(isinstance(b, dict) and "type" not in b and not _OWN_KEYS.isdisjoint(b) for b in blocks):
+    if not any(isinstance(block, dict) and "type" not in block and not _OWN_KEYS.isdisjoint(block) for block in blocks):
         return None
     parts = Parts()
     for block in blocks:
@@ -32,7 +32,8 @@ def _add(block: Any, parts: Parts) -> None:
         parts.results.append(Result(call_id, None, text, result.get("status") == "error"))
     elif use or result:
         parts.extras.append(block)
-    elif (reasoning := fields.get("reasoningContent")) is not None:
+    elif fields.get("reasoningContent") is not None:
+        reasoning = fields["reasoningContent"]
         parts.add_reasoning(reasoning, mapping(mapping(reasoning).get("reasoningText")).get("text"))
     elif isinstance(fields.get("text"), str):
         parts.text.append(fields["text"])
@@ -44,8 +45,11 @@ def _add(block: Any, parts: Parts) -> None:
 def _text(content: Any, parts: Parts) -> str:
     pieces = []
     for block in listed(content):
-        if key := next((key for key in ("text", "json") if key in mapping(block)), None):
-            pieces.append(text_or_json(block[key]))
+        fields = mapping(block)
+        if "text" in fields:
+            pieces.append(text_or_json(fields["text"]))
+        elif "json" in fields:
+            pieces.append(text_or_json(fields["json"]))
         else:
             parts.extras.append(block)
     return "".join(pieces) if pieces else text_or_json(content)

@@ -26,7 +26,8 @@ def read(entry: dict[str, Any]) -> Message | None:
     if role is None or ("content" not in entry and KEYS.isdisjoint(entry) and entry.keys() - {"role", "name", "id"}):
         return None
     message = _read_results(entry) if role == "tool" else _read_speech(entry, role)
-    if not (misplaced := _CALL_KEYS if role == "tool" else _RESULT_KEYS).isdisjoint(entry):
+    misplaced = _CALL_KEYS if role == "tool" else _RESULT_KEYS
+    if not misplaced.isdisjoint(entry):
         message.unread += tuple(f"the key {key}" for key in entry if key in misplaced and entry[key])
     if not _CAMEL_KEYS.isdisjoint(entry) or "tool_call_ids" in entry or "tool_responses" in entry:
         message.misread_before = bool(message.calls or message.results)
@@ -34,22 +35,25 @@ def read(entry: dict[str, Any]) -> Message | None:
 
 
 def read_plain(entry: dict[str, Any]) -> Message | None:
-    """The commonest entries, read as `read` would but sooner. None for any other."""
+    """Read the commonest entries exactly as `read` would, but faster. None for any other entry."""
     named, text = entry.get("role"), entry.get("content")
     if type(text) is not str:
         return None
     if len(entry) == 2 and named in ("user", "system", "assistant") and not text.startswith("[{"):
         faults = ("missing_reasoning",) if named == "assistant" else ()
         return Message(named, text, named_role=named, wire_faults=faults)
-    if len(entry) == 3 and named == "tool" and type(call_id := entry.get("tool_call_id")) is str:
-        return Message("tool", results=(Result(call_id or None, None, text),), named_role=named)
+    if len(entry) == 3 and named == "tool":
+        call_id = entry.get("tool_call_id")
+        if type(call_id) is str:
+            return Message("tool", results=(Result(call_id or None, None, text),), named_role=named)
     return None
 
 
 def _read_speech(entry: dict[str, Any], role: Role) -> Message:
     parts = Parts()
     parts.calls = read_calls(entry, parts.unread)
-    if (content := entry.get("content")) is not None:
+    content = entry.get("content")
+    if content is not None:
         parts.add_content(_without_copies(content, parts.calls) if parts.calls else content)
     if refusal := entry.get("refusal"):
         parts.add_content(refusal)
@@ -64,22 +68,30 @@ def _read_speech(entry: dict[str, Any], role: Role) -> Message:
 
 
 def _without_copies(content: Any, calls: list[Call]) -> Any:
-    """Gateways to Anthropic leave each call among the parts too."""
+    """The content without the copies of its calls that gateways to Anthropic leave among the parts."""
     ids = {call.call_id for call in calls}
-    return [p for p in listed(content) if not (mapping(p).get("type") == "tool_use" and string(p.get("id")) in ids)]
+    return [
+        part
+        for part in listed(content)
+        if not (mapping(part).get("type") == "tool_use" and string(part.get("id")) in ids)
+    ]
 
 
 def read_calls(fields: dict[str, Any], unread: list[str] | None = None) -> list[Call]:
-    """Words for a key whose value is text that cannot be read are added to `unread`."""
+    """A message's calls, in every spelling. If a key holds text that cannot be read, `unread` gets words for it."""
     calls: list[Call] = []
     for key in ("tool_calls", "toolCalls", "function_call", "functionCall"):
-        if not (given := fields.get(key)):
+        given = fields.get(key)
+        if not given:
             continue
-        if isinstance(given, str) and isinstance(given := decoded(given), str):  # A table's column holds JSON as text.
+        if isinstance(given, str):  # A table's column holds JSON as text.
+            given = decoded(given)
+        if isinstance(given, str):
             if unread is not None and given not in ("null", "None"):
                 unread.append(f"the key {key}")
             continue
-        found = list(map(read_call if key[0] == "t" else _legacy_call, listed(given)))
+        read_one = read_call if key in ("tool_calls", "toolCalls") else _legacy_call
+        found = list(map(read_one, listed(given)))
         if calls:  # Some gateways give a call in two spellings.
             earlier = {(call.tool, call.arguments) for call in calls}
             found = [call for call in found if (call.tool, call.arguments) not in earlier]
@@ -100,7 +112,8 @@ def read_call(call: Any) -> Call:
     call_id = string(call.get("id") or call.get("toolCallId")) or None
     if custom := mapping(call.get("custom")):
         return Call(call_id, string(custom.get("name")), argument_text(custom.get("input")), free_form=True)
-    if not (function := mapping(call.get("function"))):
+    function = mapping(call.get("function"))
+    if not function:
         name = string(first(call, "name", "toolName", "function"))
         return Call(call_id, name, argument_text(first(call, "arguments", "args", "input")), quirks=("flat",))
     arguments = function.get("arguments", function.get("args"))
@@ -129,8 +142,9 @@ def _read_results(entry: dict[str, Any]) -> Message:
 
 def _result(entry: dict[str, Any], parts: Parts) -> Result:
     legacy = entry.get("role") == "function"
+    call_id = string(entry.get("tool_call_id") or entry.get("toolCallId") or entry.get("id")) or None
     return Result(
-        None if legacy else string(entry.get("tool_call_id") or entry.get("toolCallId") or entry.get("id")) or None,
+        None if legacy else call_id,
         string(entry.get("name") or entry.get("tool_name") or entry.get("toolName")) or None,
         parts.result_text(entry.get("content")),
         is_error=entry.get("error") is True,

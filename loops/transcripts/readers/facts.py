@@ -13,7 +13,10 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def moment(value: Any) -> datetime | None:
-    """ISO text, which is UTC if it names no zone, or a count of seconds, or of smaller units, since 1970."""
+    """Read a time, or give None if the value is not a plausible one.
+
+    It may be ISO text, which is UTC if it names no zone, or a count of seconds, or of smaller units, since 1970.
+    """
     try:
         if isinstance(value, str) and not value.isdecimal():
             found = datetime.fromisoformat(value)
@@ -22,7 +25,9 @@ def moment(value: Any) -> datetime | None:
             count = Decimal(value)
             while 10**11 <= count < 10**20:
                 count /= 1000
-            found = _EPOCH + timedelta(microseconds=int(count * 10**6)) if 0 < count < 10**11 else _EPOCH
+            if not 0 < count < 10**11:
+                return None
+            found = _EPOCH + timedelta(microseconds=int(count * 10**6))
         else:
             return None
     except (ValueError, ArithmeticError):
@@ -31,7 +36,7 @@ def moment(value: Any) -> datetime | None:
 
 
 def usage_of(value: Any, *, cache_included: bool = False) -> Usage | None:
-    """None if it counts no tokens: logs write zeros where they know nothing."""
+    """Read token counts. None if they are all zero, since logs write zeros where they know nothing."""
     usage = read_usage(value, cache_included=cache_included)
     return usage if usage.total else None
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from loops.core import jsontext
 from loops.transcripts.readers.parts import ROLES, Parts, first, is_inert, listed, mapping, string, text_or_json
-from loops.transcripts.transcript import Call, Message, Result
+from loops.transcripts.transcript import Call, Message, Result, Role
 
 _OWN_KEYS = frozenset({"text", "functionCall", "function_call", "functionResponse", "function_response"})
 _RAN_AT_GOOGLE = ("toolCall", "tool_call", "toolResponse", "tool_response")
@@ -22,10 +22,10 @@ def read(entry: dict[str, Any]) -> Message | None:
         _add(part, parts)
     if content is entry and not isinstance(entry.get("content"), str):
         parts.note_others({"content": entry.get("content")})
-    message = parts.message(ROLES.get(string(content.get("role")), "assistant" if parts.calls else "user"))
-    if any(
-        not isinstance(_response(part).get("response", {}), (dict, type(None))) for part in listed(content["parts"])
-    ):
+    default_role: Role = "assistant" if parts.calls else "user"
+    message = parts.message(ROLES.get(string(content.get("role")), default_role))
+    responses = (_response(part).get("response") for part in listed(content["parts"]))
+    if any(response is not None and not isinstance(response, dict) for response in responses):
         message.quirks = ("object_wanted",)
     if content is not entry:  # Each event is a reply of its own.
         message.reply_id = string(entry.get("id")) or None
@@ -45,7 +45,8 @@ def _add(part: Any, parts: Parts) -> None:
     text = part if isinstance(part, str) else fields.get("text")
     if call := mapping(fields.get("functionCall") or fields.get("function_call")):
         arguments = "{}" if call.get("args") is None else jsontext.dumps(call["args"])
-        call_id, signed = string(call.get("id")) or None, bool(first(fields, "thoughtSignature", "thought_signature"))
+        call_id = string(call.get("id")) or None
+        signed = bool(first(fields, "thoughtSignature", "thought_signature"))
         parts.calls.append(Call(call_id, string(call.get("name")), arguments, needs_id=False, signed=signed))
     elif result := _response(part):
         call_id, tool = string(result.get("id")) or None, string(result.get("name")) or None
@@ -61,4 +62,7 @@ def _add(part: Any, parts: Parts) -> None:
     else:
         parts.note_others(fields, "text")
     if text and isinstance(text, str):
-        (parts.reasoning if fields.get("thought") else parts.text).append(text)
+        if fields.get("thought"):
+            parts.reasoning.append(text)
+        else:
+            parts.text.append(text)

@@ -22,7 +22,9 @@ def _is_own(part: dict[str, Any]) -> bool:
 
 def _add(piece: Any, parts: Parts) -> None:
     fields = mapping(piece)
-    kind, call_id, tool = fields.get("type"), string(fields.get("id")) or None, string(fields.get("name"))
+    kind = fields.get("type")
+    call_id = string(fields.get("id")) or None
+    tool = string(fields.get("name"))
     if fields.get("builtin") is True:
         parts.extras.append(piece)
     elif kind == "tool_call":

@@ -14,12 +14,15 @@ _RAN_AT_GOOGLE = re.compile(
 
 
 def read(entry: dict[str, Any]) -> Message | None:
-    kind, role = string(entry.get("type")), ROLES.get(string(entry.get("role")))
+    kind = string(entry.get("type"))
+    role = ROLES.get(string(entry.get("role")))
+    blocks = listed(entry.get("content"))
     if kind in _SPEAKERS:
-        role, blocks = _SPEAKERS[kind], listed(entry.get("content"))
+        role = _SPEAKERS[kind]
     elif role is None and _is_own(entry):
-        role, blocks = "assistant", [entry]
-    elif role is None or not any(map(_is_own, blocks := listed(entry.get("content")))):
+        role = "assistant"
+        blocks = [entry]
+    elif role is None or not any(map(_is_own, blocks)):
         return None
     parts = Parts()
     for block in blocks:

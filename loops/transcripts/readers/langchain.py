@@ -25,7 +25,9 @@ KEYS = frozenset(
 
 def read(entry: dict[str, Any]) -> Message | None:
     if entry.get("type") == "constructor":
-        kind, fields = string((listed(entry.get("id")) or [""])[-1]), mapping(entry.get("kwargs"))
+        class_path = listed(entry.get("id"))
+        kind = string(class_path[-1]) if class_path else ""
+        fields = mapping(entry.get("kwargs"))
     else:
         kind, fields = string(entry.get("type")), mapping(entry.get("data")) or entry
         if "content" not in fields and "tool_calls" not in fields:
@@ -38,7 +40,8 @@ def read(entry: dict[str, Any]) -> Message | None:
     if role == "tool":
         call_id, tool = string(fields.get("tool_call_id")) or None, string(fields.get("name")) or None
         text = parts.result_text(fields.get("content"))
-        parts.results.append(Result(call_id, tool, text, fields.get("status") == "error", kind != "function"))
+        failed = fields.get("status") == "error"
+        parts.results.append(Result(call_id, tool, text, failed, needs_id=kind != "function"))
         parts.extras.extend(listed(fields.get("artifact")))
     else:
         _add_speech(fields, parts)
@@ -56,13 +59,14 @@ def _add_speech(fields: dict[str, Any], parts: Parts) -> None:
     spelled_again = read_calls(provider_fields, parts.unread)
     parts.note_others(provider_fields, "tool_calls", "function_call", "reasoning_content", "tool_outputs")
     for block in listed(fields.get("content")):
-        if mapping(block).get("type") == "tool_use":
+        kind = mapping(block).get("type")
+        if kind == "tool_use":
             spelled_again.append(read_tool_use(block))
-        elif mapping(block).get("type") == "tool_result":
+        elif kind == "tool_result":
             parts.results.append(read_tool_result(block, parts))
-        elif mapping(block).get("type") == "tool_call":
+        elif kind == "tool_call":
             spelled_again.append(_call(block))
-        elif mapping(block).get("type") == "function_call":
+        elif kind == "function_call":
             call_id, tool = string(block.get("call_id")) or None, string(block.get("name"))
             spelled_again.append(Call(call_id, tool, argument_text(block.get("arguments"))))
         else:
@@ -75,7 +79,10 @@ def _add_speech(fields: dict[str, Any], parts: Parts) -> None:
         parts.calls = [_call(mapping(call), parsed=False) for call in listed(fields.get("tool_call_chunks"))]
     # The provider's own spelling of a call often stands beside LangChain's.
     ids, tools = {call.call_id for call in parts.calls}, {call.tool for call in parts.calls}
-    parts.calls += [call for call in spelled_again if not (call.call_id in ids if call.call_id else call.tool in tools)]
+    for call in spelled_again:
+        is_copy = call.call_id in ids if call.call_id else call.tool in tools
+        if not is_copy:
+            parts.calls.append(call)
 
 
 def _call(call: dict[str, Any], parsed: bool = True) -> Call:

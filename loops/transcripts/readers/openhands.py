@@ -5,7 +5,7 @@ from typing import Any
 from loops.transcripts.readers import chat
 from loops.transcripts.readers.facts import note_reply
 from loops.transcripts.readers.parts import Parts, first, listed, mapping, object_text, string, text_or_json
-from loops.transcripts.transcript import Call, Message, Result
+from loops.transcripts.transcript import Call, Message, Result, Role
 
 KEYS = frozenset(
     {"action", "args", "observation", "content", "message", "extras", "tool_call_metadata", "tool_call", "llm_message"}
@@ -21,15 +21,20 @@ def read(entry: dict[str, Any]) -> Message | None:
     action, observation = string(entry.get("action")), string(entry.get("observation"))
     if action in _BOOKKEEPING or observation in _BOOKKEEPING:
         return Message("other", aside=True)
-    return _action(action, entry) if action else _observation(observation, entry) if observation else None
+    if action:
+        return _action(action, entry)
+    if observation:
+        return _observation(observation, entry)
+    return None
 
 
 def _action(action: str, entry: dict[str, Any]) -> Message:
-    arguments, metadata = mapping(entry.get("args")), mapping(entry.get("tool_call_metadata"))
-    by_agent = entry["source"] == "agent"
+    arguments = mapping(entry.get("args"))
+    metadata = mapping(entry.get("tool_call_metadata"))
+    role: Role = "assistant" if entry["source"] == "agent" else "user"
     if action in ("message", "system") and not metadata:
-        role: Any = "system" if action == "system" else "assistant" if by_agent else "user"
-        return Message(role, string(arguments.get("content") or entry.get("message")))
+        text = string(arguments.get("content") or entry.get("message"))
+        return Message("system" if action == "system" else role, text)
     call_id, tool = string(metadata.get("tool_call_id")), string(metadata.get("function_name")) or action
     response = mapping(metadata.get("model_response"))
     # `args` is what OpenHands made of the call. The model's own words are in the response.
@@ -37,7 +42,7 @@ def _action(action: str, entry: dict[str, Any]) -> Message:
     made = next((call for reply in replies for call in chat.read_calls(reply) if call.call_id == call_id), None)
     call = made or Call(call_id or _event_id(entry.get("id")), tool, object_text(arguments))
     call.may_wait = action in ("finish", "reject", "message")
-    message = Message("assistant" if by_agent else "user", string(arguments.get("thought")), calls=(call,))
+    message = Message(role, string(arguments.get("thought")), calls=(call,))
     message.reply_id = string(response.get("id")) or None
     note_reply(message, response)
     return message
@@ -55,7 +60,9 @@ def _event_id(number: Any) -> str:
 
 
 def _sdk_event(kind: str, entry: dict[str, Any]) -> Message | None:
-    parts, call_id, tool = Parts(), string(entry.get("tool_call_id")) or None, string(entry.get("tool_name"))
+    parts = Parts()
+    call_id = string(entry.get("tool_call_id")) or None
+    tool = string(entry.get("tool_name"))
     if kind == "MessageEvent":
         return chat.read(mapping(entry.get("llm_message")))
     if kind == "SystemPromptEvent":
@@ -68,14 +75,12 @@ def _sdk_event(kind: str, entry: dict[str, Any]) -> Message | None:
         message = parts.message("assistant")
         message.reply_id = string(entry.get("llm_response_id")) or None
         return message
-    if call_id and (told := first(entry, "observation", "error", "rejection_reason")) is not None:
+    told = first(entry, "observation", "error", "rejection_reason")
+    if call_id and told is not None:
         failed = kind != "ObservationEvent" or mapping(told).get("is_error") is True
         parts.results.append(
             Result(call_id, tool or None, parts.result_text(mapping(told).get("content", told)), failed)
         )
         return parts.message("tool")
-    return (
-        None
-        if call_id or not kind.startswith(("Con", "Pause", "Token", "LLM", "Hook"))
-        else Message("other", aside=True)
-    )
+    is_bookkeeping = not call_id and kind.startswith(("Con", "Pause", "Token", "LLM", "Hook"))
+    return Message("other", aside=True) if is_bookkeeping else None

@@ -52,10 +52,17 @@ def listed(value: Any) -> list[Any]:
     return [] if value is None else [value]
 
 
+def first_item(value: Any, default: Any = None) -> Any:
+    """The first item of `listed(value)`, or the default if there is none."""
+    items = listed(value)
+    return items[0] if items else default
+
+
 def first(fields: dict[str, Any], *keys: str) -> Any:
     """The value of the first of these keys that has one."""
     for key in keys:
-        if (value := fields.get(key)) is not None:
+        value = fields.get(key)
+        if value is not None:
             return value
     return None
 
@@ -85,6 +92,7 @@ def object_text(value: Any) -> str:
 
 
 def is_inert(part: Any) -> bool:
+    """Whether a part is known to hold no call for the caller to answer."""
     if not isinstance(part, dict):
         return not isinstance(part, list)
     if kind := string(part.get("type")):
@@ -134,18 +142,21 @@ class Parts:
                 self.add_other(part)
 
     def add_other(self, part: Any) -> None:
-        """Whatever is not known to be free of calls is reported as unread."""
+        """Keep a part as an extra, and report it as unread unless it is known to be free of calls."""
         self.extras.append(part)
         if not is_inert(part):
             self.unread.append(named("a part", part))
 
     def note_others(self, fields: dict[str, Any], *read: str) -> None:
-        """The keys that were not read are searched for calls once the message's own are known."""
+        """Keep the keys that were not read, to be searched for calls once the message's own calls are known."""
         if others := {key: value for key, value in fields.items() if value and key not in read}:
             self.beside.append(others)
 
     def add_reasoning(self, part: Any, content: Any) -> None:
-        """Keep reasoning out of the extras, which more people may see, even when it is not plain text."""
+        """Add `content`, or else the whole part, as reasoning.
+
+        Even what is not plain text goes here and not among the extras, since more people may see the extras.
+        """
         for piece in listed(part if content is None else content):
             self.reasoning.append(piece["text"] if is_text_part(piece) else text_or_json(piece))
 

@@ -49,7 +49,10 @@ def _add(kind: str, part: Any, parts: Parts) -> None:
         parts.add_reasoning(part, content)
     elif kind in ("text", "user-prompt", "system-prompt", "speech"):
         for piece in listed(fields.get("transcript") if kind == "speech" else content):
-            (parts.text if isinstance(piece, str) else parts.extras).append(piece)
+            if isinstance(piece, str):
+                parts.text.append(piece)
+            else:
+                parts.extras.append(piece)
     elif kind.startswith(_INERT):
         parts.extras.append(part)
     else:

@@ -41,8 +41,8 @@ def _read(kind: str, entry: dict[str, Any]) -> Message | None:
     if kind == "message" and role and role != "tool" and not entry.get("tool_calls"):
         parts.add_content(entry.get("content"))
         return parts.message(role)
-    by_caller = "client" in (entry.get("execution"), mapping(entry.get("providerData")).get("execution"))
-    by_caller = by_caller and kind.startswith(_EITHER_SIDE)
+    execution = (entry.get("execution"), mapping(entry.get("providerData")).get("execution"))
+    by_caller = "client" in execution and kind.startswith(_EITHER_SIDE)
     if kind in _CALLS or (by_caller and kind.endswith("_call")):
         return Message("assistant", calls=(_call(kind, entry),))
     if kind in _OUTPUTS or (by_caller and kind.endswith("_output")):
@@ -58,7 +58,8 @@ def _read(kind: str, entry: dict[str, Any]) -> Message | None:
     if kind == "reasoning":
         parts.add_reasoning(entry, listed(entry.get("summary")) + listed(entry.get("content")))
         message = parts.message("assistant")
-        message.aside, message.quirks = True, ("stored_reasoning" if entry.get("id") else "reasoning",)
+        message.aside = True
+        message.quirks = ("stored_reasoning",) if entry.get("id") else ("reasoning",)
         return message
     if kind == "program" or (kind.endswith("_call") and kind.startswith(_AT_THE_PROVIDER)):
         return Message("assistant", extras=(entry,), aside=True)
@@ -100,6 +101,7 @@ def _call(kind: str, entry: dict[str, Any]) -> Call:
 def _result(kind: str, entry: dict[str, Any], parts: Parts) -> Result:
     output = entry.get("tools" if kind == "tool_search_output" else "output")
     text = parts.result_text([output] if is_text_part(output) else output)
-    # A local shell's output names its call in `id`.
-    call_id = _call_id(entry) or (string(entry.get("id")) if kind == "local_shell_call_output" else "") or None
+    call_id = _call_id(entry)
+    if call_id is None and kind == "local_shell_call_output":  # It names its call in `id`.
+        call_id = string(entry.get("id")) or None
     return Result(call_id, string(entry.get("name")) or None, text, entry.get("status") == "failed")

@@ -12,7 +12,8 @@ _FAILURES = ("error-text", "error-json", "execution-denied")
 
 def read(entry: dict[str, Any]) -> Message | None:
     role = ROLES.get(string(entry.get("role")))
-    if role is None or (pieces := _pieces(entry)) is None:
+    pieces = _pieces(entry) if role else None
+    if role is None or pieces is None:
         return None
     steps = [Parts()]  # A UI message holds every step of a turn, each call with its result.
     for piece in pieces:
@@ -21,7 +22,8 @@ def read(entry: dict[str, Any]) -> Message | None:
             steps.append(Parts())
         if kind != "step-start":
             _add(kind, piece, steps[-1])
-    if pieces is not (content := entry.get("content")) and not isinstance(content, str):
+    content = entry.get("content")
+    if pieces is not content and not isinstance(content, str):
         steps[-1].note_others({"content": content})
     found = [
         step.message(role) for step in steps if step.text or step.reasoning or step.calls or step.results or step.extras
@@ -33,6 +35,7 @@ def read(entry: dict[str, Any]) -> Message | None:
 
 
 def _pieces(entry: dict[str, Any]) -> list[Any] | None:
+    """The entry's parts, with older `toolInvocations` as parts too. None if the entry is not the AI SDK's."""
     parts, content = listed(entry.get("parts")), entry.get("content")
     if not any("type" in mapping(part) for part in parts):
         parts = []
@@ -40,7 +43,9 @@ def _pieces(entry: dict[str, Any]) -> list[Any] | None:
         if any(mapping(part).get("type") == "tool-invocation" for part in parts):
             return parts
         older = [{"type": "tool-invocation", "toolInvocation": each} for each in invocations]
-        return [*older, *(parts or ([{"type": "text", "text": content}] if content else []))]
+        if not parts and content:
+            parts = [{"type": "text", "text": content}]
+        return older + parts
     if parts:
         return parts
     is_own = isinstance(content, list) and any(mapping(part).get("type") in _MODEL_PARTS for part in content)
@@ -58,19 +63,20 @@ def _add(kind: str, piece: Any, parts: Parts) -> None:
     elif piece.get("providerExecuted") is True:
         parts.extras.append(piece)
     elif "state" in piece or kind not in _MODEL_PARTS:
-        _add_ui_call(piece, string(piece.get("toolName")) if kind == "dynamic-tool" else kind[5:], parts)
+        tool = string(piece.get("toolName")) if kind == "dynamic-tool" else kind.removeprefix("tool-")
+        _add_ui_call(piece, tool, parts)
     elif kind == "tool-call":
         _add_call(piece, string(piece.get("toolName")), parts)
-    elif any(
-        mapping(extra).get("toolCallId") == piece.get("toolCallId") for extra in parts.extras[-50:] if _ran(extra)
-    ):
+    elif _provider_ran(piece.get("toolCallId"), parts):
         parts.extras.append(piece)
     else:
         parts.results.append(_result(kind, piece, parts))
 
 
-def _ran(part: Any) -> bool:
-    return mapping(part).get("providerExecuted") is True
+def _provider_ran(call_id: Any, parts: Parts) -> bool:
+    """Whether one of the latest extras is a call with this id that the provider ran."""
+    latest = map(mapping, parts.extras[-50:])
+    return any(extra.get("providerExecuted") is True and extra.get("toolCallId") == call_id for extra in latest)
 
 
 def _add_call(fields: dict[str, Any], tool: str, parts: Parts) -> None:

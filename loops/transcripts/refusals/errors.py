@@ -47,7 +47,7 @@ class ProviderError:
 
 
 def explain(transcript: Transcript, findings: Iterable[Finding]) -> ProviderError | None:
-    """None if no error of the provider's was recorded. `findings` are lint's."""
+    """Tie the provider's recorded error to one of lint's `findings`, if any fits. None if no error was recorded."""
     if not transcript.refusal:
         return None
     words = " ".join(transcript.refusal[:_LONGEST_READ].split())
@@ -66,6 +66,7 @@ def explain(transcript: Transcript, findings: Iterable[Finding]) -> ProviderErro
 
 
 def _is_about(found: Finding, transcript: Transcript, index: int | None, ids: set[str], tool: str) -> bool:
+    """Whether a finding fits the message, the ids and the tool that the error names."""
     if found.message_index is None:
         return index is None and (not tool or not found.subject or found.subject == tool)
     if tool:
@@ -78,6 +79,7 @@ def _is_about(found: Finding, transcript: Transcript, index: int | None, ids: se
 
 
 def _is_near(found: Finding, transcript: Transcript, index: int) -> bool:
+    """Whether the error's message is the finding's, or, for a rule about pairs, has only results between them."""
     if index == found.message_index:
         return True
     if found.rule not in _SPREAD_RULES and found.kind != "split_results":
@@ -88,7 +90,7 @@ def _is_near(found: Finding, transcript: Transcript, index: int) -> bool:
 
 
 def _ids_in(transcript: Transcript) -> set[str]:
-    """Those of the calls, the results and the items. A very short one could be any word of the error."""
+    """The ids of the calls, results and items, less the very short ones, which could be any word of the error."""
     ids = {each.call_id or "" for message in transcript.messages for each in message.calls_and_results}
     ids.update(string(mapping(entry).get("id")) for entry in transcript.request.entries)
     return {each for each in ids if len(each) > 1 and not each.isdecimal()}

@@ -30,7 +30,7 @@ def call_before_user(sent: Sent) -> Findings:
 
 
 def chat_shapes(sent: Sent) -> Findings:
-    """The reader of Chat Completions notes these as it goes, so they are found in a bare list too."""
+    """Report the faults that the reader of Chat Completions has noted, which are found in a bare list too."""
     for message in sent.messages:
         for kind in message.wire_faults:
             if kind != "missing_reasoning":
@@ -54,7 +54,7 @@ def call_ids(sent: Sent, longest: int | None = None, pattern: str = "") -> Findi
 
 
 def ids_used_once(sent: Sent) -> Findings:
-    """Two calls of one reply that share an id are every provider's fault, and are found elsewhere."""
+    """Report an id that an earlier round used. Two calls of one reply that share an id are a fault in `rules`."""
     first_use: dict[str, Message] = {}
     for message, call in sent.calls:
         if call.call_id:
@@ -143,7 +143,10 @@ def signatures(sent: Sent) -> Findings:
 
 
 def lone_reasoning(sent: Sent) -> Findings:
-    """In a bare list, only an item with an id is sure to have come from the API that keeps such items paired."""
+    """Report a reasoning item that no item of the model's follows.
+
+    In a bare list, only an item with an id is sure to have come from the API that keeps such items paired.
+    """
     lone: list[Message] = []
     reported: list[Message] = []
     awaited = -1
@@ -223,7 +226,7 @@ def thinking_blocks(sent: Sent) -> Findings:
 
 
 def reasoning_items(sent: Sent) -> Findings:
-    """A summary is not enough: DeepSeek wants the item's content."""
+    """Report a reply with calls that does not start with its reasoning. DeepSeek wants the content, not a summary."""
     if not _wants_reasoning_back(sent):
         return
     replies: dict[int | None, list[Message]] = {}

@@ -24,7 +24,7 @@ def _refused_part(index: int, position: int, part: dict[str, Any]) -> Finding:
 
 
 def chat_parts(sent: Sent) -> Findings:
-    """A result's content has a rule of its own."""
+    """Report parts that Chat Completions refuses. A result's content is left to a rule of its own."""
     foreign = {"", "output_text", "thinking", *_RESPONSES_INPUT, *_ANTHROPIC_MEDIA}
     for index, entry, position, part in sent.parts():
         kind, role = string(part.get("type")), entry.get("role")

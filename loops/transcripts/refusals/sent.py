@@ -30,7 +30,7 @@ class Sent:
 
     @cached_property
     def present_turn(self) -> list[Message]:
-        """From the last message that a person wrote."""
+        """The messages from the last one that a person wrote."""
         for position in reversed(range(len(self.messages))):
             if self.messages[position].role == "user" and not self.messages[position].results:
                 return self.messages[position:]
@@ -38,7 +38,7 @@ class Sent:
 
     @cached_property
     def entries(self) -> list[tuple[int, dict[str, Any]]]:
-        """As they were written, each with its index."""
+        """The entries from `since` on, as they were written, each with its index."""
         numbered = enumerate(self.request.entries[self.since :], self.since)
         return [(index, entry) for index, entry in numbered if isinstance(entry, dict)]
 

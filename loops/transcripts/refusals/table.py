@@ -15,7 +15,11 @@ from loops.transcripts.refusals.sent import Sent
 from loops.transcripts.request import bare_name, provider_of
 from loops.transcripts.transcript import Request, Transcript
 
-CHAT, RESPONSES, MESSAGES, CONVERSE, GEMINI = "chat", "responses", "anthropic", "bedrock", "gemini"
+CHAT = "chat"
+RESPONSES = "responses"
+MESSAGES = "anthropic"
+CONVERSE = "bedrock"
+GEMINI = "gemini"
 _API_NAMES = {
     CHAT: "Chat Completions",
     RESPONSES: "Responses",
@@ -41,10 +45,12 @@ def _github(thread: str) -> str:
     return f"https://github.com/{thread}"
 
 
-_OPENAI_SDK, _ANTHROPIC_SDK = "OpenAI's Python SDK, openai.types.", "Anthropic's Python SDK, anthropic.types."
+_OPENAI_SDK = "OpenAI's Python SDK, openai.types."
+_ANTHROPIC_SDK = "Anthropic's Python SDK, anthropic.types."
 _BEDROCK_API = "https://docs.aws.amazon.com/bedrock/latest/APIReference/API_runtime_"
 _GEMINI_API = _github("googleapis/googleapis/blob/master/google/ai/generativelanguage/v1beta/content.proto")
-_NAME_64, _NAME_128 = "[a-zA-Z0-9_-]{1,64}", "[a-zA-Z0-9_-]{1,128}"
+_NAME_64 = "[a-zA-Z0-9_-]{1,64}"
+_NAME_128 = "[a-zA-Z0-9_-]{1,128}"
 _GEMINI_NAME = "[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"
 _CHAT_ROLES = ("system", "user", "assistant", "tool")
 _CHOICES = ("oneOf", "anyOf", "allOf")
@@ -245,7 +251,7 @@ def refusals_anywhere(transcript: Transcript) -> Iterator[Finding]:
 
 
 def _findings(rules: list[Rule], sent: Sent) -> Iterator[Finding]:
-    """A provider's rule may be a narrower form of a later one, and then only it is reported."""
+    """Run the rules in order. A provider's rule may be a narrower form of a later one, and then only it is reported."""
     reported: set[tuple[str, int | None]] = set()
     for rule in rules:
         found = [each for each in rule.check(sent) if (each.kind, each.message_index) not in reported]
@@ -255,7 +261,7 @@ def _findings(rules: list[Rule], sent: Sent) -> Iterator[Finding]:
 
 
 def what_was_checked(transcript: Transcript) -> str:
-    """A sentence to stand beside a result without findings, which says no more than this."""
+    """A sentence that says what lint checked, since a result without findings promises no more than that."""
     request = transcript.request
     checked = ["the pairing of calls and results"]
     checked.append("their arguments against the tools' schemas" if request.tools else "that their arguments are JSON")

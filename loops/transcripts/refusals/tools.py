@@ -38,7 +38,10 @@ class Declared:
 
 
 def functions(sent: Sent) -> Iterator[Declared]:
-    for tool in sent.request.declarations if sent.since == 0 else ():
+    """The declared functions. There are none to check if the provider has already taken an earlier request."""
+    if sent.since != 0:
+        return
+    for tool in sent.request.declarations:
         members = listed(first(tool, "functionDeclarations", "function_declarations", "tools"))
         for member in map(mapping, members or [tool]):
             fields = mapping(member.get("function") or member.get("toolSpec")) or member
@@ -50,7 +53,8 @@ def _subschemas(schema: Any, path: str = "") -> Iterator[tuple[str, Schema]]:
     """The schema and each one inside it, with words for where it stands."""
     if not isinstance(schema, dict):
         return
-    yield f"at {path[1:]}" if path else "at its top level", schema
+    place = f"at {path[1:]}" if path else "at its top level"
+    yield place, schema
     for key in ("properties", "$defs", "definitions"):
         for name, member in mapping(schema.get(key)).items():
             yield from _subschemas(member, f"{path}.{name}")
@@ -68,7 +72,7 @@ def chosen_tool(sent: Sent) -> Findings:
 
 
 def tool_config(sent: Sent) -> Findings:
-    """A record with no model may be a saved history, which was never sent like this."""
+    """Report calls without declared tools. A record with no model may be a saved history, which was never sent so."""
     is_request = sent.request.model or "inferenceConfig" in sent.request.settings
     has_calls = any(message.calls or message.results for message in sent.messages)
     if is_request and has_calls and not sent.request.declarations:
@@ -145,7 +149,7 @@ def array_items(sent: Sent) -> Findings:
 
 
 def valid_schemas(sent: Sent) -> Findings:
-    """The usual slips. The whole meta-schema would take longer than all the other rules together."""
+    """Report the usual slips in a schema. The whole meta-schema would take longer than all the other rules together."""
     for tool in functions(sent):
         for place, schema in _subschemas(tool.schema):
             for keyword, wanted in _KEYWORD_VALUES.items():
@@ -158,7 +162,9 @@ def valid_schemas(sent: Sent) -> Findings:
 
 def strict_schemas(sent: Sent) -> Findings:
     for tool in functions(sent):
-        for place, schema in _subschemas(tool.schema) if tool.fields.get("strict") is True else ():
+        if tool.fields.get("strict") is not True:
+            continue
+        for place, schema in _subschemas(tool.schema):
             if "object" not in listed(schema.get("type")):
                 continue
             optional = [
@@ -171,7 +177,7 @@ def strict_schemas(sent: Sent) -> Findings:
 
 
 def property_names(sent: Sent) -> Findings:
-    """Only those at the top level are held to the pattern."""
+    """Report properties whose names break the pattern. Only those at the top level are held to it."""
     for tool in functions(sent):
         for name in mapping(mapping(tool.schema).get("properties")):
             if not _PROPERTY_NAME.fullmatch(name):
@@ -179,7 +185,7 @@ def property_names(sent: Sent) -> Findings:
 
 
 def gemini_keywords(sent: Sent) -> Findings:
-    """One finding a tool is enough, since one change mends them all."""
+    """Report the first keyword of each tool that Gemini refuses. One is enough, since one change mends them all."""
     for tool in functions(sent):
         for place, schema in _subschemas(tool.schema):
             refused = [keyword for keyword in _NOT_IN_GEMINI if schema.get(keyword) is not None]

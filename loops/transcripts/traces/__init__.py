@@ -1,8 +1,11 @@
 """Traces, from OpenTelemetry, Langfuse or LangSmith, become transcripts.
 
-A trace is a tree of timed steps, and each request to a model repeats the conversation so far. `spans` gives every
-kind of span one shape, `conventions`, `langfuse` and `langsmith` turn theirs into a `Step`, `tree` finds sub-agents and
-steps that were recorded twice, and `weaving` puts each message in once.
+A trace is a tree of timed steps, and each request to a model repeats the conversation so far. Reading has four stages:
+
+1. `spans` gives every kind of OpenTelemetry span one shape.
+2. `conventions`, `langfuse` and `langsmith` each turn their own records into a `Step`.
+3. `tree` finds the steps of sub-agents, and the steps that were recorded twice.
+4. `assembling` puts each message into the transcript once, and `repeats` spares it from reading every history in full.
 """
 
 from collections import defaultdict
@@ -13,7 +16,7 @@ from loops.core import jsontext
 from loops.transcripts.readers.parts import listed
 from loops.transcripts.source import UnreadableError
 from loops.transcripts.traces import conventions, langfuse, langsmith, spans
-from loops.transcripts.traces.assembling import weave
+from loops.transcripts.traces.assembling import assemble
 from loops.transcripts.traces.conventions import CONVERSATION_ATTRIBUTES, outline_of
 from loops.transcripts.traces.spans import spans_in
 from loops.transcripts.traces.step import Step
@@ -32,21 +35,21 @@ __all__ = [
 
 
 def step_of(span: dict[str, Any]) -> Step:
-    """What one plain span is: its `kind`, `trace`, `id`, `conversation` and `service`, among the rest."""
+    """Read one plain span as a step, which has its `kind`, `trace`, `id`, `conversation` and `service`."""
     return conventions.step(spans.read(span))
 
 
 def from_spans(plain: Iterable[dict[str, Any]]) -> list[Transcript]:
     """One transcript for each conversation, or for each trace that names none. Order and repeats change nothing.
 
-    Give the spans around the models and tools too: they tell whose sub-agent a step is.
+    Include the spans that surround the requests and tools, since they tell whose sub-agent a step is.
     """
     return list(_transcripts("otel", map(step_of, plain), by_conversation=True))
 
 
 def as_one(steps: Iterable[Step]) -> Transcript | None:
-    """Steps of one conversation, each once and in order. None if no model or tool is among them."""
-    transcript = weave("otel", list(steps))
+    """Assemble the steps of one conversation, given once each and in order. None if none is a request or a tool."""
+    transcript = assemble("otel", list(steps))
     return transcript if transcript.messages else None
 
 
@@ -55,7 +58,7 @@ def is_trace(value: Any) -> bool:
 
 
 def read_documents(placed: Iterable[tuple[str, Any]]) -> Iterator[Transcript]:
-    """A file's traces, each a transcript: a later export of a longer session then adds only what is new."""
+    """Read each trace of a file as its own transcript, so that a later export of the session adds only what is new."""
     steps: dict[str, list[Step]] = defaultdict(list)
     runs: list[dict[str, Any]] = []
     for place, value in placed:
@@ -73,12 +76,13 @@ def read_documents(placed: Iterable[tuple[str, Any]]) -> Iterator[Transcript]:
     if not found:
         raise UnreadableError("a trace with no request to a model and no tool call in a convention that lint knows")
     for transcript in found:
-        transcript.place = transcript.place if len(found) > 1 else ""
+        if len(found) == 1:
+            transcript.place = ""
         yield transcript
 
 
 def _each_once(steps: Iterable[Step]) -> list[Step]:
-    """In order."""
+    """The steps in order of time. Of two with the same id, the fuller is kept."""
     unique: dict[tuple[str, str], Step] = {}
     for step in steps:
         other = unique.setdefault((step.trace, step.id), step)
@@ -95,9 +99,12 @@ def _transcripts(format_name: str, steps: Iterable[Step], by_conversation: bool)
     for trace, members in traces.items():
         # A sub-agent may name a conversation of its own, so the earliest counts.
         conversation = next((step.conversation for step in members if step.conversation), "")
-        groups[("conversation", conversation) if by_conversation and conversation else ("trace", trace)] += members
+        if by_conversation and conversation:
+            groups["conversation", conversation] += members
+        else:
+            groups["trace", trace] += members
     for (noun, name), members in groups.items():
-        transcript = weave(format_name, sorted(members, key=Step.order))
+        transcript = assemble(format_name, sorted(members, key=Step.order))
         transcript.place = f"{noun} {name}"
         if transcript.messages:
             yield transcript

@@ -1,4 +1,17 @@
-"""Steps become one conversation. Each request repeats the history, and only what is new in it is added."""
+"""Assemble the steps of a trace into one conversation.
+
+A trace records most things several times. A call appears in the reply that made it, in the span of the tool that ran
+it, and in the history of every later request. The transcript must hold it once. So the steps are taken in order of
+time, and a `_Thread`, one for the main agent and one for each run of a sub-agent, remembers what it already holds:
+
+- A *request* adds what is new in its history, and then its reply. A call is recognised by its id, or else by its tool
+  and arguments. A text is recognised by its role and words, and is counted, since the same words may be said twice.
+- A tool's *run* is matched to a call that has not yet run, and gives it its result and times. If no reply made such a
+  call, the call is added.
+
+Any record may lack ids or content, so each fills the gaps that the earlier ones left. Where a tool's span and a later
+history differ on a result, the history wins, since it is what the model was told.
+"""
 
 from collections import Counter, defaultdict, deque
 from itertools import islice
@@ -16,8 +29,8 @@ from loops.transcripts.transcript import Call, Message, Request, Result, Transcr
 from loops.transcripts.unread import Known
 
 
-def weave(format_name: str, steps: list[Step]) -> Transcript:
-    """The steps are in order."""
+def assemble(format_name: str, steps: list[Step]) -> Transcript:
+    """Make one transcript of steps that are in order of time."""
     working = arrange(steps)
     messages: list[Message] = []
     threads: dict[str, _Thread] = {}
@@ -30,10 +43,12 @@ def weave(format_name: str, steps: list[Step]) -> Transcript:
         else:
             threads[step.thread].add_request(step)
     for index, message in enumerate(messages):
-        message.index, message.misread_before = index, False
+        message.index = index
+        message.misread_before = False
         message.started_by = run_calls.pop(message.thread, None)
         for each in message.calls_and_results:
-            each.needs_id, each.message_index = False, index
+            each.needs_id = False
+            each.message_index = index
     number_rounds(messages, merge_adjacent=False)
     asked = [step for step in working if step.kind != "tool"]
     transcript = Transcript(format_name, messages, _request(asked), {"steps": [step.raw for step in steps]})
@@ -51,7 +66,10 @@ def weave(format_name: str, steps: list[Step]) -> Transcript:
 
 
 def _unread(steps: list[Step], messages: list[Message]) -> tuple[str, ...]:
-    """The steps around the requests mostly repeat their calls, but may hold the only record of one."""
+    """Words for up to three unread parts of steps that hold a call which the transcript lacks.
+
+    The steps around the requests mostly repeat their calls, but may hold the only record of one.
+    """
     known = Known(messages)
     found = (
         f"the key {key} of the step {step.id}"
@@ -86,17 +104,18 @@ def _read(entries: list[Any]) -> list[Message]:
             each.raw = entry
             messages.append(each)
             for call in each.calls:
-                call.free_form = call.free_form or not call.arguments  # They were not recorded.
+                if not call.arguments:  # They were not recorded, so lint must not ask that they be JSON.
+                    call.free_form = True
     return messages
 
 
 def _words(text: str) -> str:
-    """Tracers join a message's parts in different ways."""
+    """A text without its white space, since tracers join a message's parts in different ways."""
     return "".join(text.split())
 
 
 def _may_be_one(repeated: Call, own: Call) -> bool:
-    """Of two calls with the same tool and arguments: whether their ids allow one to be a repeat of the other."""
+    """Whether the ids of two calls with the same tool and arguments allow one to be a repeat of the other."""
     if not repeated.call_id or own.call_id in (None, repeated.call_id):
         return True
     # A Responses call has two ids, and OpenLLMetry writes the item's in one place and the call's in another.
@@ -107,41 +126,50 @@ class _Thread:
     """The conversation of the main agent, or of one run of a sub-agent."""
 
     def __init__(self, first: Step, messages: list[Message], threads: dict[str, "_Thread"]) -> None:
-        self.name, self.sub_agent, self.messages, self.threads = first.thread, first.sub_agent, messages, threads
-        self.texts: Counter[tuple[str, str]] = Counter()
+        self.name = first.thread
+        self.sub_agent = first.sub_agent
+        self.messages = messages  # The transcript's, which all threads share.
+        self.threads = threads
+        self.texts: Counter[tuple[str, str]] = Counter()  # How often the thread holds each role and words.
         self.unanswered: Counter[tuple[str, str]] = Counter()  # What was said since the model last replied.
-        self.by_id: dict[tuple[str, str], list[Call]] = defaultdict(list)
-        self.by_arguments: dict[tuple[str, str], list[Call]] = defaultdict(list)
+        self.by_id: dict[tuple[str, str], list[Call]] = defaultdict(list)  # By id and tool.
+        self.by_arguments: dict[tuple[str, str], list[Call]] = defaultdict(list)  # By tool and arguments.
         self.not_run: dict[str, deque[Call]] = defaultdict(deque)  # By tool: calls that no run has been matched to.
-        self.makers: dict[Call, Message] = {}
+        self.makers: dict[Call, Message] = {}  # The message that made each call.
         self.from_runs: set[Result] = set()  # Results that the model has not yet been seen to get.
         self.main: tuple[Step, list[Message]] | None = None  # The latest request that was not on the side.
         self.blank: Message | None = None  # The latest reply, if its content was not recorded.
         self.repeated = Stretch()
 
     def add_request(self, step: Step) -> None:
+        """Add what is new in a request's history, and then its reply."""
         history, seen = self._read_history(step.inputs)
         replies = _read(step.outputs)
         self._mark_if_on_the_side(step, history, replies)
         self._add_history(history, seen, step)
         if step.error:  # Some tracers give a failed request an empty reply.
             replies = [reply for reply in replies if reply.text or reply.calls or reply.reasoning or reply.unread]
-        if not replies and not step.cut and (step.error or (step.inputs and not step.usage)):
-            return
-        replies = replies or [Message("assistant", raw={})]
+        if not replies:
+            had_no_reply = step.error or (step.inputs and not step.usage)
+            if had_no_reply and not step.cut:
+                return
+            replies = [Message("assistant", raw={})]  # A blank, which a later history may fill.
         for message in replies:
             message.model = step.model or message.model
             if step.kind == "model":  # An agent's own span holds many replies, and the times of none.
-                message.reply_id, message.started_at, message.at = f"{step.trace} {step.id}", step.started_at, step.at
+                message.reply_id = f"{step.trace} {step.id}"
+                message.started_at = step.started_at
+                message.at = step.at
             self._append(message)
         pair(replies)
         replies[-1].usage = step.usage or replies[-1].usage
-        if len(texts := [message.text for message in replies if message.text]) > 1:
+        texts = [message.text for message in replies if message.text]
+        if len(texts) > 1:  # A later history may give them as one message.
             self.texts["assistant", _words("".join(texts))] += 1
         self.blank = None if step.outputs else replies[0]
 
     def _read_history(self, entries: list[Any]) -> tuple[list[Message], Seen]:
-        """A request's messages but for the stretch that earlier requests have brought, and what that stretch holds."""
+        """Read a request's messages, less the stretch that earlier requests brought. Also give what that one holds."""
         start = first_reply_in(entries, _read)
         if start is None:
             return _read(entries), Seen()
@@ -153,7 +181,7 @@ class _Thread:
         return _read(entries[:start] + self.repeated.rest), self.repeated.seen.copy()
 
     def _mark_if_on_the_side(self, step: Step, history: list[Message], replies: list[Message]) -> None:
-        """A request for a title has no span around it to say so, as a sub-agent has."""
+        """Mark the prompts of a side request, such as one for a title. Unlike a sub-agent, it has no span to say so."""
         prompts = [message for message in history if message.role == "user"]
         known = [self.texts["user", _words(message.text)] for message in prompts]
         if self.main and not all(known):
@@ -166,6 +194,7 @@ class _Thread:
         self.main = step, history
 
     def add_run(self, step: Step) -> Call:
+        """Give a tool's run to the call that asked for it, which is added if no reply made one. Returns that call."""
         call = self._call_of_run(step)
         if call is None:
             arguments = step.arguments or ""
@@ -177,82 +206,101 @@ class _Thread:
             maker.calls += (call,)
             self._register(call, maker)
             self.not_run[call.tool].pop()
-        self._name(call, step.call_id)
+        self._fill_id(call, step.call_id)
         if not call.arguments and step.arguments:
             call.arguments = step.arguments
         if call.result is None:
             call.result = Result(call.call_id, call.tool, step.result or step.error, call=call)
             self.makers[call].results += (call.result,)
             self.from_runs.add(call.result)
-        call.result.started_at, call.result.at = step.started_at, step.at
+        call.result.started_at = step.started_at
+        call.result.at = step.at
         call.result.is_error = call.result.is_error or bool(step.error)
         return call
 
     def _call_of_run(self, step: Step) -> Call | None:
+        """Find the call that a run answers, and note that it has run."""
         waiting = self.not_run[step.name]
-        if step.call_id and (same := self.by_id.get((step.call_id, step.name))):
-            found: Call | None = next((call for call in reversed(same) if call in waiting), None)
-            if found is None:  # The same run, tried again or recorded twice.
-                return same[-1]
-        else:
-            fitting = [call for call in waiting if not (call.call_id and step.call_id)]
-            fitting = [call for call in fitting if call.result is None] or fitting
-            wanted = sorted_text(step.arguments or "") if len(fitting) > 1 else None
-            found = next((call for call in fitting if wanted and sorted_text(call.arguments) == wanted), None)
-            found = found or next(iter(fitting), None)
-        if found:
-            waiting.remove(found)
+        same_id = self.by_id.get((step.call_id, step.name)) if step.call_id else None
+        if same_id:
+            for call in reversed(same_id):
+                if call in waiting:
+                    waiting.remove(call)
+                    return call
+            return same_id[-1]  # The same run, tried again or recorded twice.
+        # With no id to go by, prefer a call without a result, then one with the same arguments, then the oldest.
+        fitting = [call for call in waiting if not (call.call_id and step.call_id)]
+        fitting = [call for call in fitting if call.result is None] or fitting
+        if not fitting:
+            return None
+        found = fitting[0]
+        wanted = sorted_text(step.arguments or "") if len(fitting) > 1 else None
+        if wanted:
+            found = next((call for call in fitting if sorted_text(call.arguments) == wanted), found)
+        waiting.remove(found)
         return found
 
     def _add_history(self, history: list[Message], seen: Seen, step: Step) -> None:
+        """Add the messages of a history that the thread does not hold yet.
+
+        They can only stand after the last reply that is recognised. The exception is a result, which is added wherever
+        it stands if its call has none.
+        """
         pair(history)
         known, last_known = self._recognise(history, seen)
         last_reply = max((at for at, message in enumerate(history) if message.role == "assistant"), default=-1)
         pending = Counter(self.unanswered)
         for at, message in enumerate(history):
             is_new = at > last_known
-            message.results = tuple(result for result in message.results if self._is_news(result, known, is_new))
+            message.results = tuple(result for result in message.results if self._take_result(result, known, is_new))
             if message.role in ("user", "system") and not message.results:
                 key = message.role, _words(message.text)
                 seen.texts[key] += 1
                 if at > last_reply and message.role == "user":  # The same words may be said again, in a later turn.
                     pending[key] -= 1
-                    is_new = is_new and pending[key] < 0 and not (last_reply < 0 and self._goes_on(key, history))
+                    is_new = is_new and pending[key] < 0
+                    if is_new and last_reply < 0 and self._only_omits_replies(key, history):
+                        is_new = False
                 else:
                     is_new = is_new and seen.texts[key] > self.texts[key]
             elif message.role == "tool" or not is_new:
                 is_new = bool(message.results)
-                if is_new and at <= last_known:
-                    message.role, message.text, message.reasoning, message.calls = "tool", "", "", ()
+                if is_new and at <= last_known:  # Only its results are new.
+                    message.role = "tool"
+                    message.text = message.reasoning = ""
+                    message.calls = ()
             if is_new and message.role == "assistant" and self.blank:
                 self._fill_blank(self.blank, message)
             elif is_new:
                 message.at = step.started_at if message.role == "user" and at > last_reply else None
                 self._append(message)
 
-    def _goes_on(self, key: tuple[str, str], history: list[Message]) -> bool:
-        """A request that repeats the prompt and then gives results has only left the model's replies out."""
+    def _only_omits_replies(self, key: tuple[str, str], history: list[Message]) -> bool:
+        """Whether a history with no reply repeats a known prompt and gives results, and so is no new turn."""
         return bool(self.texts[key]) and any(message.role == "tool" for message in history)
 
     def _recognise(self, history: list[Message], seen: Seen) -> tuple[dict[Call, Call], int]:
-        """The thread's own call for each that the history repeats, and where the last reply that we have stands."""
+        """Map each call that the history repeats to the thread's own, and find the last reply that the thread holds."""
         known: dict[Call, Call] = {}
         last = -1
         for at, message in enumerate(history):
             for call in message.calls:
-                if own := self._own(call, seen.calls):
-                    known[call], last = own, at
+                if own := self._own_call(call, seen.calls):
+                    known[call] = own
+                    last = at
                     seen.calls.add(own)
-                    self._name(own, call.call_id)
+                    self._fill_id(own, call.call_id)
                     if own.call_id and own.call_id.startswith("fc_") and call.call_id != own.call_id:
-                        self._rename(own, call.call_id)
+                        self._replace_id(own, call.call_id)
             if message.role == "assistant" and message.text:
                 key = "assistant", _words(message.text)
                 seen.texts[key] += 1
-                last = at if seen.texts[key] <= self.texts[key] and not message.calls else last
+                if seen.texts[key] <= self.texts[key] and not message.calls:
+                    last = at
         return known, last
 
-    def _own(self, call: Call, taken: set[Call]) -> Call | None:
+    def _own_call(self, call: Call, taken: set[Call]) -> Call | None:
+        """The call that a history's call repeats, among those that the history has not yet `taken`."""
         same: list[Call] = []
         if call.call_id:
             key = call.call_id, call.tool
@@ -264,7 +312,7 @@ class _Thread:
             same = [each for each in alike if _may_be_one(call, each)] or same
         return next((each for each in same if each not in taken), None)
 
-    def _is_news(self, result: Result, known: dict[Call, Call], is_new: bool) -> bool:
+    def _take_result(self, result: Result, known: dict[Call, Call], is_new: bool) -> bool:
         """Give a result of the history to the thread's own call. Returns whether it needs a message of its own."""
         own = known.get(result.call) if result.call else None
         if result.call is None and not result.repeats:  # The provider holds the earlier history.
@@ -272,7 +320,8 @@ class _Thread:
         if own is None:
             return is_new
         if own.result is None:
-            own.result, result.call = result, own
+            own.result = result
+            result.call = own
             return True
         if own.result in self.from_runs:  # What the model was told counts for more than what the tool returned.
             self.from_runs.remove(own.result)
@@ -281,14 +330,20 @@ class _Thread:
         return False
 
     def _fill_blank(self, blank: Message, message: Message) -> None:
-        blank.text, blank.reasoning, blank.raw, self.blank = message.text, message.reasoning, message.raw, None
-        blank.calls, blank.results = blank.calls + message.calls, blank.results + message.results
+        """Give a reply whose content was not recorded the content that a later history shows."""
+        blank.text = message.text
+        blank.reasoning = message.reasoning
+        blank.raw = message.raw
+        blank.calls += message.calls
+        blank.results += message.results
+        self.blank = None
         self.texts["assistant", _words(message.text)] += 1
         for call in message.calls:
             self._register(call, blank)
 
     def _append(self, message: Message) -> None:
-        message.thread, message.sub_agent = self.name, self.sub_agent
+        message.thread = self.name
+        message.sub_agent = self.sub_agent
         self.messages.append(message)
         key = message.role, _words(message.text)
         self.texts[key] += 1
@@ -306,14 +361,14 @@ class _Thread:
         if call.call_id:
             self.by_id[call.call_id, call.tool].append(call)
 
-    def _rename(self, call: Call, call_id: str | None) -> None:
-        """The reply gave the item's id, and results will give this one."""
+    def _replace_id(self, call: Call, call_id: str | None) -> None:
+        """Replace the id of a Responses item, which the reply gave, by the id that results will give."""
         if call_id:
             call.call_id = None
-            self._name(call, call_id)
+            self._fill_id(call, call_id)
 
-    def _name(self, call: Call, call_id: str | None) -> None:
-        """Some tracers leave the id off a reply, and give it later."""
+    def _fill_id(self, call: Call, call_id: str | None) -> None:
+        """Give a call an id if it has none. Some tracers leave it off the reply, and give it later."""
         if call_id and not call.call_id:
             call.call_id = call_id
             self.by_id[call_id, call.tool].append(call)

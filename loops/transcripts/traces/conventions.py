@@ -56,7 +56,7 @@ _CAPTURE_HINTS = {
 
 
 def outline_of(span: Span) -> tuple[Kind, str]:
-    """Its kind and its conversation's id, without reading its content."""
+    """A span's kind and its conversation's id, found without reading its content."""
     return _kind(span.attributes), span.attributes.text(*CONVERSATION_ATTRIBUTES)
 
 
@@ -66,20 +66,21 @@ def step(span: Span) -> Step:
         if name in ("gen_ai.client.inference.operation.details", "gen_ai.content.prompt", "gen_ai.content.completion"):
             fields |= more
     found = Step(span.trace, span.id, span.parent, span.raw, _kind(fields), started_at=span.started_at, at=span.at)
-    found.conversation, found.service, found.error = fields.text(*CONVERSATION_ATTRIBUTES), span.service, span.error
-    # A request's content is read below, and a tool's arguments and result are only data.
-    found.beside = {
-        name: value
-        for name, value in fields.items()
-        if found.kind in ("other", "agent") or (found.kind == "model" and name.lower().endswith("calls"))
-    }
+    found.conversation = fields.text(*CONVERSATION_ATTRIBUTES)
+    found.service = span.service
+    found.error = span.error
+    # A request's content is read below, and a tool's arguments and result are only data. The rest may hide calls.
+    if found.kind in ("other", "agent"):
+        found.beside = dict(fields)
+    elif found.kind == "model":
+        found.beside = {name: value for name, value in fields.items() if name.lower().endswith("calls")}
     if found.kind == "other":
         return found
     found.cut = [name for name in _always_json(fields, found.kind) if _is_cut(fields.get(name))]
-    for name in found.cut:  # Or half of its JSON would be shown as what somebody said.
+    for name in found.cut:  # Otherwise half of its JSON would be shown as what somebody said.
         del fields[name]
     found.capture_hint = next(
-        hint for start, hint in _CAPTURE_HINTS.items() if any(n.startswith(start) for n in fields)
+        hint for start, hint in _CAPTURE_HINTS.items() if any(name.startswith(start) for name in fields)
     )
     if found.kind == "tool":
         _read_tool(found, fields, span)
@@ -96,7 +97,8 @@ def _always_json(fields: Attributes, kind: Kind) -> list[str]:
     for side in ("input", "output"):
         if kind == "model" and fields.get(f"{side}.mime_type") == "application/json":
             is_repeated = any(name.startswith(f"llm.{side}_messages") for name in fields)
-            names += [] if is_repeated else [f"{side}.value"]
+            if not is_repeated:
+                names.append(f"{side}.value")
     return names
 
 
@@ -109,8 +111,9 @@ def _is_cut(value: Any) -> bool:
 def _kind(fields: Attributes) -> Kind:
     operation = fields.text("ai.operationId")
     if operation:
-        is_request = operation.endswith((".doGenerate", ".doStream"))
-        return "model" if is_request else "tool" if operation == "ai.toolCall" else "other"
+        if operation.endswith((".doGenerate", ".doStream")):
+            return "model"
+        return "tool" if operation == "ai.toolCall" else "other"
     labels = [(kinds, fields.text(name).lower()) for name, kinds in _KINDS.items() if name in fields]
     if labels:
         return next((kinds[label] for kinds, label in labels if label in kinds), "other")
@@ -124,11 +127,13 @@ def _read_tool(found: Step, fields: Attributes, span: Span) -> None:
     found.name = name or span.name.removeprefix("execute_tool ")
     found.call_id = fields.text("gen_ai.tool.call.id", "tool.id", "tool_call.id", "ai.toolCall.id")
     events = dict(span.events)
-    given, made = events.get("gen_ai.tool.message", Attributes()), events.get("gen_ai.choice", Attributes())
-    arguments, result = first(fields, *_ARGUMENTS), first(fields, *_RESULT)
-    found.take_run(
-        given.get("content") if arguments is None else arguments, made.get("message") if result is None else result
-    )
+    arguments = first(fields, *_ARGUMENTS)
+    if arguments is None:
+        arguments = events.get("gen_ai.tool.message", Attributes()).get("content")
+    result = first(fields, *_RESULT)
+    if result is None:
+        result = events.get("gen_ai.choice", Attributes()).get("message")
+    found.take_run(arguments, result)
     if found.name == "(merged tools)":  # The ADK sums up parallel calls, each of which has a span of its own.
         found.kind = "other"
 
@@ -139,7 +144,8 @@ def _read_model(found: Step, fields: Attributes, span: Span) -> None:
         counts = {name.removeprefix(prefix): value for name, value in fields.items() if name.startswith(prefix)}
         found.usage = found.usage or usage_of(counts, cache_included=True)
     asked, answered = _from_events(fields, span)
-    if inputs := _inputs(fields) or asked:
+    inputs = _inputs(fields) or asked
+    if inputs:
         instructions = plain_text(decoded(fields.get("gen_ai.system_instructions")))
         found.inputs = [*said("system", instructions), *inputs]
     else:
@@ -148,7 +154,8 @@ def _read_model(found: Step, fields: Attributes, span: Span) -> None:
     if not found.outputs:
         found.take_reply(first(fields, "gcp.vertex.agent.llm_response", "gen_ai.output", *_OUTPUT))
     if whole := listed(decoded(first(fields, "gen_ai.tool.definitions", "ai.prompt.tools"))):
-        found.tools, found.has_all_tools = [decoded(tool) for tool in whole], True
+        found.tools = [decoded(tool) for tool in whole]
+        found.has_all_tools = True
     elif not found.tools:
         offered = [mapping(mapping(each).get("tool")).get("json_schema") for each in listed(fields.tree("llm.tools"))]
         found.tools = [decoded(tool) for tool in offered] or listed(fields.tree("llm.request.functions"))
@@ -164,7 +171,8 @@ def _inputs(fields: Attributes) -> list[Any]:
 def _outputs(fields: Attributes) -> list[Any]:
     if whole := decoded(fields.get("gen_ai.output.messages")):
         return as_reply(whole)
-    text, calls = first(fields, "ai.response.text", "ai.response.object"), decoded(fields.get("ai.response.toolCalls"))
+    text = first(fields, "ai.response.text", "ai.response.object")
+    calls = decoded(fields.get("ai.response.toolCalls"))
     if text or calls:
         return [
             {
@@ -184,7 +192,8 @@ def _openinference(fields: Attributes, prefix: str) -> list[Any]:
         message = mapping(mapping(item).get("message"))
         parts = [mapping(mapping(part).get("message_content")) for part in listed(message.get("contents"))]
         calls = [mapping(mapping(call).get("tool_call")) for call in listed(message.get("tool_calls"))]
-        entry: dict[str, Any] = {key: message[key] for key in ("role", "name", "tool_call_id") if key in message}
+        entry: dict[str, Any] = {"role": "assistant"}
+        entry |= {key: message[key] for key in ("role", "name", "tool_call_id") if key in message}
         # A call may be listed among the parts too.
         entry["content"] = (
             message.get("content") or [part for part in parts if part.get("type") not in (None, "tool_use")] or ""
@@ -193,7 +202,9 @@ def _openinference(fields: Attributes, prefix: str) -> list[Any]:
             calls.append({"function": {"name": name, "arguments": message.get("function_call_arguments_json")}})
         if entry.get("tool_call_id"):
             entry["role"] = "tool"  # Anthropic's results stand in a user's message.
-        entries.append({"role": "assistant", **entry, **({"tool_calls": calls} if calls else {})})
+        if calls:
+            entry["tool_calls"] = calls
+        entries.append(entry)
     return entries
 
 
@@ -206,7 +217,10 @@ def _openllmetry(given: Any, role: str) -> Any:
 
 
 def _from_events(fields: Attributes, span: Span) -> tuple[list[Any], list[Any]]:
-    """The older conventions give an event for each message. Some libraries put those in an attribute."""
+    """A request's and a reply's entries in the older conventions, which give an event for each message.
+
+    Some libraries put those events in an attribute.
+    """
     inside = [
         (string(mapping(each).get("event.name")), mapping(each)) for each in listed(decoded(fields.get("events")))
     ]
@@ -216,7 +230,10 @@ def _from_events(fields: Attributes, span: Span) -> tuple[list[Any], list[Any]]:
         body = mapping(decoded(first(given, "gen_ai.event.content", "event.body", "body"))) or given
         if name == "gen_ai.choice":
             message = decoded(body.get("message", body))
-            outputs += [_event_entry("assistant", message)] if isinstance(message, dict) else as_reply(body["message"])
+            if isinstance(message, dict):
+                outputs.append(_event_entry("assistant", message))
+            else:
+                outputs += as_reply(body["message"])
         elif name.startswith("gen_ai.") and name.endswith(".message"):
             inputs.append(_event_entry(name.split(".")[1], body))
     return inputs, outputs
@@ -231,6 +248,7 @@ def _event_entry(role: str, body: dict[str, Any]) -> dict[str, Any]:
     entry = {"role": role, "content": "" if content is None else content}
     if calls := decoded(body.get("tool_calls")):
         entry["tool_calls"] = calls
-    if role == "tool" and (call_id := first(body, "id", "tool_call_id")):
+    call_id = first(body, "id", "tool_call_id")
+    if role == "tool" and call_id:
         entry["tool_call_id"] = call_id
     return entry

@@ -3,7 +3,7 @@
 from typing import Any
 
 from loops.transcripts.readers.facts import moment, usage_of
-from loops.transcripts.readers.parts import decoded, first, listed, mapping, string
+from loops.transcripts.readers.parts import decoded, first, first_item, listed, mapping, string
 from loops.transcripts.traces.spans import attributes_of
 from loops.transcripts.traces.step import Kind, Step
 
@@ -13,16 +13,17 @@ _TYPES = (*_KINDS, "SPAN", "EVENT", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDIN
 
 
 def holds(value: Json) -> bool:
-    sample = mapping(next(iter(listed(first(value, "observations", "data"))), value))
+    sample = mapping(first_item(first(value, "observations", "data"), default=value))
     return sample.get("type") in _TYPES and not {"input", "output", "traceId", "startTime"}.isdisjoint(sample)
 
 
 def steps(value: Json) -> list[Step]:
     trace = mapping(value.get("trace")) or value
     observations = [each for each in listed(first(value, "observations", "data")) if isinstance(each, dict)]
-    found = [_step(each, trace if observations else {}, number) for number, each in enumerate(observations or [value])]
-    if observations:
-        found[0].beside["trace"] = [trace.get("input"), trace.get("output")]
+    if not observations:
+        return [_step(value, {}, 0)]
+    found = [_step(each, trace, number) for number, each in enumerate(observations)]
+    found[0].beside["trace"] = [trace.get("input"), trace.get("output")]
     return found
 
 
@@ -30,11 +31,10 @@ def _step(given: Json, trace: Json, number: int) -> Step:
     own = string(given.get("id")) or f"{number:09}"
     parent = string(first(given, "parentObservationId", "parent_observation_id"))
     step = Step(string(first(given, "traceId", "trace_id") or trace.get("id")) or own, own, parent, given)
-    step.kind, step.error = _KINDS.get(string(given.get("type")), "other"), _error(given)
-    step.started_at, step.at = (
-        moment(first(given, "startTime", "start_time")),
-        moment(first(given, "endTime", "end_time")),
-    )
+    step.kind = _KINDS.get(string(given.get("type")), "other")
+    step.error = _error(given)
+    step.started_at = moment(first(given, "startTime", "start_time"))
+    step.at = moment(first(given, "endTime", "end_time"))
     step.conversation = string(given.get("sessionId") or trace.get("sessionId"))
     metadata = mapping(decoded(given.get("metadata")))
     attributes = attributes_of(metadata.get("attributes"))
@@ -63,7 +63,9 @@ def _step(given: Json, trace: Json, number: int) -> Step:
 
 
 def _error(given: Json) -> str:
-    return string(given.get("statusMessage")) or "It failed." if given.get("level") == "ERROR" else ""
+    if given.get("level") != "ERROR":
+        return ""
+    return string(given.get("statusMessage")) or "It failed."
 
 
 def _is_declaration(entry: Json) -> bool:

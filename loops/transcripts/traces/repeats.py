@@ -1,4 +1,8 @@
-"""Each request to a model repeats the one before. To read them all in full would take the square of the history."""
+"""Skip the part of a history that earlier requests have already brought.
+
+Each request to a model repeats the one before. Reading them all in full would take time that grows with the square of
+the conversation's length.
+"""
 
 import operator
 from collections import Counter
@@ -38,11 +42,14 @@ class Stretch:
     def extend(self, entries: list[Any], read: Reader) -> list[Message]:
         """Take in a request's entries from its first reply on. Returns the messages that join the stretch now."""
         if entries[: self._length] != self._previous[: self._length]:
-            self.seen, self._length = Seen(), 0
-        shared = sum(takewhile(bool, map(operator.eq, entries[self._length :], self._previous[self._length :])))
+            self.seen = Seen()
+            self._length = 0
+        are_equal = map(operator.eq, entries[self._length :], self._previous[self._length :])
+        shared = sum(takewhile(bool, are_equal))  # How many more entries this request has in common with the last.
         joining = [read([entry]) for entry in entries[self._length : self._length + shared]]
         joining = joining[: _last_reply_in(joining)]
-        self._length, self._previous = self._length + len(joining), entries
+        self._length += len(joining)
+        self._previous = entries
         return [message for entry in joining for message in entry]
 
     @property
@@ -52,7 +59,7 @@ class Stretch:
 
 
 def first_reply_in(entries: list[Any], read: Reader) -> int | None:
-    """None if the history has no reply near its start."""
+    """The position of a history's first reply. None if there is none near its start."""
     return next((at for at, entry in enumerate(entries[:_LONGEST_OPENING]) if _is_reply(read([entry]))), None)
 
 
@@ -61,7 +68,7 @@ def _is_reply(entry: list[Message]) -> bool:
 
 
 def _last_reply_in(entries: list[list[Message]]) -> int:
-    """Where the last reply that says anything begins. It is still read, since the news is what follows it."""
+    """Where the last reply that says anything begins. It stays out of the stretch, since what is new follows it."""
     saying = (at for at, entry in enumerate(entries) if _is_reply(entry) and (entry[0].text or entry[0].calls))
     start = max(saying, default=0)
     while start and _is_reply(entries[start - 1]):

@@ -10,7 +10,7 @@ from typing import Any
 
 from loops.core import jsontext
 from loops.transcripts.readers.facts import moment
-from loops.transcripts.readers.parts import decoded, first, listed, mapping, string
+from loops.transcripts.readers.parts import decoded, first, first_item, listed, mapping, string
 
 Json = dict[str, Any]
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
@@ -21,18 +21,23 @@ _DEEPEST_KEY = 12
 
 
 class Attributes(dict[str, Any]):
-    """By dotted name. Conventions flatten lists and objects into such names, and `tree` builds them again."""
+    """A span's attributes, by their dotted names."""
 
     def text(self, *names: str) -> str:
-        return next((value for name in names if isinstance(value := self.get(name), str) and value), "")
+        """The first of these attributes that holds some text."""
+        for name in names:
+            value = self.get(name)
+            if value and isinstance(value, str):
+                return value
+        return ""
 
     def tree(self, prefix: str) -> Any:
-        if prefix in self and (value := decoded(self[prefix])):
-            return (
-                [_nested(item) if isinstance(item, dict) else item for item in value]
-                if isinstance(value, list)
-                else value
-            )
+        """Build again the list or object that a convention has flattened into names that start with `prefix`."""
+        whole = decoded(self.get(prefix))
+        if whole and isinstance(whole, list):
+            return [_nested(item) if isinstance(item, dict) else item for item in whole]
+        if whole:
+            return whole
         start = prefix + "."
         return _nested({name[len(start) :]: value for name, value in self.items() if name.startswith(start)}) or None
 
@@ -57,6 +62,7 @@ class _Node(dict[str, Any]):
 
 
 def _with_lists(node: Any) -> Any:
+    """Turn each built object whose keys are all numbers into a list."""
     if not isinstance(node, _Node):
         return node
     if all(key.isdecimal() and len(key) < 10 for key in node):
@@ -85,8 +91,8 @@ def holds(value: Json) -> bool:
         return False
     if any(isinstance(value.get(key), list) for key in _RESOURCES) or _is_span(value):
         return True
-    inner = first(value, "spans", "trace", "data")
-    return isinstance(sample := next(iter(listed(inner)), None), dict) and holds(sample)
+    sample = first_item(first(value, "spans", "trace", "data"))
+    return isinstance(sample, dict) and holds(sample)
 
 
 def _is_span(value: Json) -> bool:
@@ -108,44 +114,45 @@ def spans_in(document: Json) -> Iterator[Json]:
 
 
 def read(span: Json) -> Span:
-    context, status = mapping(span.get("context")), mapping(span.get("status"))
+    context = mapping(span.get("context"))
+    status = mapping(span.get("status"))
+    resource = mapping(span.get("resource"))
     parent = first(span, "parentSpanId", "parent_span_id", "parent_id", "parentId", "parentSpanID")
-    holder = first(span, "parent", "parentSpanContext") or next(iter(listed(span.get("references"))), None)
+    parent_context = first(span, "parent", "parentSpanContext") or first_item(span.get("references"))
     attributes = attributes_of(first(span, "attributes", "tags"))
-    attributes |= {
-        key[11:]: value for key, value in span.items() if key.startswith("attributes.") and value is not None
-    }
+    for key, value in span.items():
+        if key.startswith("attributes.") and value is not None:  # A table's export has a column for each.
+            attributes[key.removeprefix("attributes.")] = value
     events = [
         (string(event.get("name")), attributes_of(event.get("attributes")))
         for event in map(mapping, listed(first(span, "events", "span_events")))
     ]
-    started, resource = (
-        first(span, "startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime"),
-        mapping(span.get("resource")),
-    )
+    started = first(span, "startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime")
     ended = first(span, "endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
     if ended is None and type(started) is type(span.get("duration")) is int:
         ended = started + span["duration"]
     code = first(status, "code", "status_code") or span.get("status_code")
-    failed = code == 2 or string(code).upper().endswith("ERROR")
-    exception = next((fields.text("exception.message") for name, fields in events if name == "exception"), "")
+    error = ""
+    if code == 2 or string(code).upper().endswith("ERROR"):
+        exception = next((fields.text("exception.message") for name, fields in events if name == "exception"), "")
+        error = string(first(status, "message", "description")) or exception or "It failed."
     return Span(
-        _id(first(span, "traceId", "trace_id", "traceID", "context.trace_id") or context.get("trace_id"), 32),
-        _id(first(span, *_SPAN_IDS) or context.get("span_id"), 16) or _made_up_id(span),
-        _id(parent or first(mapping(holder), *_SPAN_IDS), 16),
-        string(first(span, "name", "operationName")),
-        moment(started),
-        moment(ended),
-        attributes,
-        events,
-        attributes_of(resource.get("attributes", resource)).text("service.name"),
-        (string(first(status, "message", "description")) or exception or "It failed.") if failed else "",
-        span,
+        trace=_id(first(span, "traceId", "trace_id", "traceID", "context.trace_id") or context.get("trace_id"), 32),
+        id=_id(first(span, *_SPAN_IDS) or context.get("span_id"), 16) or _made_up_id(span),
+        parent=_id(parent or first(mapping(parent_context), *_SPAN_IDS), 16),
+        name=string(first(span, "name", "operationName")),
+        started_at=moment(started),
+        at=moment(ended),
+        attributes=attributes,
+        events=events,
+        service=attributes_of(resource.get("attributes", resource)).text("service.name"),
+        error=error,
+        raw=span,
     )
 
 
 def _id(value: Any, digits: int) -> str:
-    """In hexadecimal. Protobuf's own JSON has base64, and an SDK's dump has numbers."""
+    """An id in hexadecimal. Protobuf's own JSON gives it in base64, and an SDK's dump as a number."""
     if type(value) is int:
         return f"{value:0{digits}x}"
     text = string(value)
@@ -161,19 +168,23 @@ def attributes_of(given: Any) -> Attributes:
         return Attributes({string(pair.get("key")): _value(pair.get("value")) for pair in map(mapping, given)})
     found = Attributes()
     for name, value in mapping(decoded(given)).items():
-        found.update(_flat(name, value) if "." not in name and name not in ("message", "content") else [(name, value)])
+        if "." in name or name in ("message", "content"):
+            found[name] = value
+        else:
+            found.update(_flat(name, value))
     return found
 
 
 def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Phoenix exports attributes as nested objects."""
+    """An attribute, and each one nested in it under a dotted name. Phoenix exports attributes as nested objects."""
     yield name, value
-    for key, inner in mapping(value).items() if name.count(".") < 3 else ():
-        yield from _flat(f"{name}.{key}", inner)
+    if name.count(".") < 3:
+        for key, inner in mapping(value).items():
+            yield from _flat(f"{name}.{key}", inner)
 
 
 def _value(given: Any) -> Any:
-    """OTLP names each value's type."""
+    """Take a value out of the object in which OTLP names its type."""
     if not isinstance(given, dict):
         return given
     for key, value in given.items():

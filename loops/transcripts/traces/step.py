@@ -8,7 +8,7 @@ from typing import Any, Literal
 from loops.core.completion import Usage
 from loops.transcripts.readers import read_entry
 from loops.transcripts.readers.facts import usage_of
-from loops.transcripts.readers.parts import decoded, first, listed, mapping, string, text_or_json
+from loops.transcripts.readers.parts import decoded, first, first_item, listed, mapping, string, text_or_json
 from loops.transcripts.records import reply_of, unwrap
 from loops.transcripts.request import read_request
 from loops.transcripts.unread import may_hold_a_call
@@ -19,6 +19,8 @@ _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 @dataclass(slots=True, eq=False)
 class Step:
+    """A request to a model, a tool's run, or a span around those. `loops.ingest` stores steps by these field names."""
+
     trace: str
     id: str
     parent: str
@@ -49,31 +51,36 @@ class Step:
     sub_agent: str = ""
 
     def order(self) -> tuple[Any, ...]:
-        """By time. Where times are equal or missing, a longer history is a later one."""
+        """The key for sorting steps by time. Where times are equal or missing, a longer history is a later one."""
         return self.started_at or _LONG_AGO, self.at or _LONG_AGO, self.kind == "tool", len(self.inputs), self.id
 
     def take_request(self, value: Any) -> None:
+        """Set the inputs from a whole request, a prompt or a list of messages, whichever the tracer saved."""
         value = decoded(value)
         if record := unwrap(value):
-            request, entries = read_request(record.body, []), record.entries
-            entries = entries[0] if entries and isinstance(entries[0], list) else entries  # LangChain sends a batch.
+            request = read_request(record.body, [])
+            entries = record.entries
+            if entries and isinstance(entries[0], list):  # LangChain sends a batch.
+                entries = entries[0]
             self.inputs = [*said("system", request.instructions), *entries]
             self.model = self.model or request.model
             if request.declarations:
-                self.tools, self.has_all_tools = request.declarations, True
+                self.tools = request.declarations
+                self.has_all_tools = True
         elif isinstance(value, dict) and "role" not in value and "type" not in value:
             self.beside["input"] = value
             self.inputs = [*said("system", string(value.get("system"))), *said("user", string(value.get("prompt")))]
         elif isinstance(value, str):
-            self.inputs, self.beside["input"] = said("user", value), value
+            self.beside["input"] = value
+            self.inputs = said("user", value)
         else:
             self.inputs = listed(value)
 
-    def take_reply(self, value: Any) -> None:
-        given, value = value, decoded(value)
-        fields = mapping(value)
+    def take_reply(self, given: Any) -> None:
+        """Set the outputs and usage from a whole response, or from whatever part of one the tracer saved."""
+        fields = mapping(decoded(given))
         if generations := listed(fields.get("generations")):
-            generation = mapping(next(iter(listed(generations[0])), None))
+            generation = mapping(first_item(generations[0]))
             self.outputs = listed(generation.get("message")) or said("assistant", string(generation.get("text")))
         elif "parts" in mapping(fields.get("content")):
             self.outputs = [fields["content"]]
@@ -83,6 +90,7 @@ class Step:
         self.usage = self.usage or usage_of(first(fields, "usage", "usage_metadata", "usageMetadata"))
 
     def take_run(self, arguments: Any, result: Any) -> None:
+        """Set a tool's arguments and result. Each is None if it was not recorded."""
         if arguments is not None:
             self.arguments = _argument_text(arguments)
         if result is None:
@@ -91,9 +99,12 @@ class Step:
         # LangChain's tools return a message, which names the call.
         inner = decoded(result)
         _, message = read_entry(mapping(mapping(inner).get("output")) or mapping(inner))
-        if len(message.results) == 1 and (told := message.results[0]).call_id:
-            self.call_id, self.result = self.call_id or told.call_id, told.text
-            self.error = self.error or (told.text if told.is_error else "")
+        if len(message.results) == 1 and message.results[0].call_id:
+            told = message.results[0]
+            self.call_id = self.call_id or message.results[0].call_id
+            self.result = told.text
+            if told.is_error and not self.error:
+                self.error = told.text
 
 
 def said(role: str, content: Any) -> list[Any]:
@@ -106,8 +117,9 @@ def as_reply(given: Any) -> list[Any]:
     if value in (None, "", [], {}):
         return []
     if mapping(value).keys() in ({"message"}, {"messages"}):
-        inner = listed(next(iter(value.values())))
-        value = inner if inner and all(read_entry(each)[1].role == "assistant" for each in inner) else value
+        inner = listed(first(value, "message", "messages"))
+        if inner and all(read_entry(each)[1].role == "assistant" for each in inner):
+            value = inner
     members = [mapping(member) for member in listed(value)]
     if any("functionCall" in member for member in members):
         return [{"role": "model", "parts": members}]
@@ -129,6 +141,7 @@ def as_reply(given: Any) -> list[Any]:
 
 
 def _argument_text(given: Any) -> str:
+    """A tool's arguments as text, without the wrapper that a tracer has put around them."""
     value = decoded(given)
     if (
         isinstance(value, dict)
