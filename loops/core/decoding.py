@@ -6,6 +6,7 @@ library tells these apart, and UTF-32 too, by the first four bytes.
 
 import io
 import json
+from typing import Any
 
 
 def text_of(data: bytes) -> str:
@@ -13,7 +14,7 @@ def text_of(data: bytes) -> str:
     return data.decode(_encoding_of(data))
 
 
-def open_text(file: io.BufferedReader, errors: str = "strict") -> io.TextIOWrapper:
+def open_text(file: "io.BufferedReader[Any]", errors: str = "strict") -> io.TextIOWrapper:
     """Decode a file as it is read, with every kind of line ending turned into a newline."""
     return io.TextIOWrapper(file, _encoding_of(file.peek(4)), errors)
 

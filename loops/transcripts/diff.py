@@ -1,4 +1,4 @@
-"""Two runs side by side, call by call."""
+"""Put two runs side by side, call by call, and say where their arguments and results differ."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from loops.core.arguments import ArgumentError, field_path, parse_arguments
 from loops.core.bounded_matcher import BoundedMatcher
 from loops.core.sameness import same_values, sorted_text
 
-ABSENT: Any = object()
+ABSENT: Any = object()  # Stands for a key or an item that one side lacks.
+_Keys = tuple[list[Hashable], list[Hashable]]  # What is compared of each call, in the left run and in the right.
 
 
 class Step(NamedTuple):
@@ -43,10 +44,11 @@ class Alignment:
 
 
 def align(left: Sequence[Step], right: Sequence[Step]) -> Alignment:
-    """Equal calls are matched first, then calls to the same tool between them. Two tools are never paired."""
-    columns = [([key(step) for step in left], [key(step) for step in right]) for key in (_whole_call, _tool)]
+    """Pair equal calls first, and then, between those, calls to the same tool. Different tools are never paired."""
+    by_whole_call: _Keys = ([_whole_call(step) for step in left], [_whole_call(step) for step in right])
+    by_tool: _Keys = ([step.tool for step in left], [step.tool for step in right])
     pairs = []
-    for one, other in _match(range(len(left)), range(len(right)), columns):
+    for one, other in _match(range(len(left)), range(len(right)), [by_whole_call, by_tool]):
         if one is None or other is None:
             pairs.append(Pair(one, other))
         else:
@@ -74,19 +76,15 @@ def _whole_call(step: Step) -> Hashable:
     return step.tool, sorted_text(step.arguments)
 
 
-def _tool(step: Step) -> Hashable:
-    return step.tool
-
-
-def _match(
-    left: range, right: range, columns: list[tuple[list[Hashable], list[Hashable]]]
-) -> Iterator[tuple[int | None, int | None]]:
-    if not columns or not left or not right:
+def _match(left: range, right: range, passes: list[_Keys]) -> Iterator[tuple[int | None, int | None]]:
+    """Pair positions by the keys of the first pass, and leave each stretch that differs to the later passes."""
+    if not passes or not left or not right:
         yield from ((one, None) for one in left)
         yield from ((None, other) for other in right)
         return
-    left_keys, right_keys = columns[0]
-    # difflib takes the longest match wherever it is, which can part two runs earlier than they really part.
+    left_keys, right_keys = passes[0]
+    # The common start is paired first. difflib takes the longest match wherever it is, which could make two runs seem
+    # to diverge earlier than they do.
     common = 0
     while common < min(len(left), len(right)) and left_keys[left[common]] == right_keys[right[common]]:
         yield left[common], right[common]
@@ -95,7 +93,10 @@ def _match(
     matcher = BoundedMatcher(left_keys[left.start : left.stop], right_keys[right.start : right.stop])
     for tag, left_start, left_end, right_start, right_end in matcher.get_opcodes():
         ones, others = left[left_start:left_end], right[right_start:right_end]
-        yield from zip(ones, others, strict=True) if tag == "equal" else _match(ones, others, columns[1:])
+        if tag == "equal":
+            yield from zip(ones, others, strict=True)
+        else:
+            yield from _match(ones, others, passes[1:])
 
 
 def _changes(left: Any, right: Any, path: tuple[str | int, ...]) -> Iterator[tuple[str, Any, Any]]:
