@@ -57,7 +57,7 @@ def task_document(task: Task) -> dict[str, Any]:
 def operation_document(operation: Operation) -> dict[str, Any]:
     task = operation.task
     review = Review(operation)
-    quorum = review.places
+    quorum = review.quorum
     around = review.surroundings
     reason = operation.why
     if not reason and operation.state == State.PENDING:

@@ -114,7 +114,7 @@ class OperationView:
     @cached_property
     def is_out_of_reach(self) -> bool:
         """Whether too few of today's accounts could approve it."""
-        can_finish_it = self.may_approve and self.review.places.missing == 1
+        can_finish_it = self.may_approve and self.review.quorum.missing == 1
         if not self.is_pending or can_finish_it:
             return False
         return not self.review.can_be_approved(approvers_for(self.operation.team))
@@ -153,7 +153,7 @@ class OperationView:
     @property
     def approvals(self) -> str:
         """Who is still needed, in words."""
-        quorum = self.review.places
+        quorum = self.review.quorum
         needed = self.operation.approvals_needed
         if needed == 1 and not quorum.named_groups:
             return "Yours is the only approval it needs." if self.may_approve else "It needs one approval."
@@ -225,7 +225,7 @@ class OperationView:
         if self.changed_since_my_approval:
             return Report("wait", "Changed meanwhile: nothing was sent", why or "It was edited after you approved it.")
         if self.has_approved:
-            quorum = self.review.places
+            quorum = self.review.quorum
             if quorum.named_groups:
                 whom = quorum.still_needed
             elif self.operation.approvals_needed == 2:
