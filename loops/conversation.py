@@ -26,7 +26,7 @@ from loops.models import Message, Origin, Proposal, Task
 
 
 def tasks_of(task: Task) -> list[Task]:
-    """The conversation's tasks, with `task` itself among them. Its session comes first, if it has one.
+    """List the conversation's tasks, with `task` itself among them. Its session comes first, if it has one.
 
     They may belong to different teams, so check who is looking before showing one beside another.
     """
@@ -34,7 +34,7 @@ def tasks_of(task: Task) -> list[Task]:
 
 
 def conversations_of(tasks: Collection[Task]) -> dict[str, list[Task]]:
-    """What `tasks_of` gives for each of these, by its id. It takes two queries at most, however many they are."""
+    """Give what `tasks_of` gives for each of these tasks, by its id, in two queries at most."""
     identities = {task.pk: task.identity or "" for task in tasks if task.is_session}
     if recorded := [task.pk for task in tasks if task.is_recording]:
         identities.update(Task.objects.filter(pk__in=recorded).values_list("pk", "recording__session"))
@@ -61,7 +61,7 @@ def session_of(task: Task) -> Task | None:
 
 
 def recordings_of(task: Task) -> list[Task]:
-    """One from the proxy and one from traces, at most."""
+    """List the conversation's recordings. There is at most one from the proxy and one from traces."""
     return [each for each in tasks_of(task) if each.is_recording]
 
 
@@ -94,18 +94,21 @@ _PAIRED_BY: tuple[Callable[[_Call], Hashable], ...] = (
 
 
 def gated_calls(recording: Task, session: Task) -> dict[int, int]:
-    """For each recorded proposal that went through the gate, the session's."""
+    """Map the id of each recorded proposal that went through the gate to that of the session's proposal."""
     return {recorded.pk: gated.pk for recorded, gated in _pairs(recording, session).items()}
 
 
 def tool_meant_by(name: str, tools: Collection[str]) -> str | None:
-    """MCP clients put the server's name before a tool's, so a model may know `refund` as `mcp__desk__refund`."""
+    """Find the tool that a recorded name stands for.
+
+    MCP clients put the server's name before a tool's, so a model may know `refund` as `mcp__desk__refund`.
+    """
     fitting = [tool for tool in tools if name == tool or name.endswith((f"_{tool}", f"-{tool}", f".{tool}"))]
     return max(fitting, key=len, default=None)
 
 
 def _pairs(recording: Task, session: Task) -> dict[_Call, _Call]:
-    """Each call is paired once, in order."""
+    """Pair recorded calls with gated ones, by the surest evidence first. Each call is paired once, in order."""
     recorded, gated = _calls_of(recording), _calls_of(session)
     tools = {call.tool for call in gated}
     pairs: dict[_Call, _Call] = {}
@@ -147,10 +150,13 @@ class RecordedTurn(NamedTuple):
 
 
 def read_report(session: Task, history: Sequence[Turn], *, may_be_old: bool) -> Report:
+    """Compare the history that came with a call with the session's messages. Nothing is stored here.
+
+    `may_be_old` says that the history may date from any earlier time, as that of a replayed call does.
+    """
     if not any(turn.is_customer for turn in history):
         return Report([], None)
-    # A message's id is the caller's own text, so only a digest of it is kept.
-    history = [replace(turn, id=turn.id and digest([session.salt, turn.id])) for turn in history[-MOST_TURNS:]]
+    history = [_with_digested_id(turn, session) for turn in history[-MOST_TURNS:]]
     stored = _stored(session)
     comparison = histories.compare([each.turn for each in stored], history, may_be_old=may_be_old)
     brought_by = histories.fingerprint(history)
@@ -162,6 +168,11 @@ def read_report(session: Task, history: Sequence[Turn], *, may_be_old: bool) -> 
         return Report(new, None)
     later = stored[comparison.last_shared + 1 :]
     return Report(new, next((each.pk for each in later if each.turn.is_customer and not each.was_seen), None))
+
+
+def _with_digested_id(turn: Turn, session: Task) -> Turn:
+    """A message's id is the caller's own text, so only a digest of it is kept."""
+    return replace(turn, id=digest([session.salt, turn.id])) if turn.id else turn
 
 
 def unheard_in_recordings(session: Task, *, patient: bool = False) -> list[Message]:
@@ -185,7 +196,8 @@ def unheard_in_recordings(session: Task, *, patient: bool = False) -> list[Messa
         brought_by = histories.fingerprint(history)
         for each in new:
             message = _message(session, each.turn, brought_by)
-            message.said_after, message.created_at = _place_among_calls(each, pairs), each.at
+            message.created_at = each.at
+            message.said_after = _place_among_calls(each, pairs)
             if message.said_after is None and recording.origin == Origin.PROXY:
                 message.said_after = _place_by_time(each, pairs, session)
             unheard.append(message)
@@ -194,7 +206,7 @@ def unheard_in_recordings(session: Task, *, patient: bool = False) -> list[Messa
 
 
 def recorded_turns(recording: Task) -> list[RecordedTurn]:
-    """What the customer and the main agent said, once each, up to the latest `MOST_TURNS`."""
+    """List what the customer and the main agent said in a recording, once each, up to the latest `MOST_TURNS`."""
     turns: list[RecordedTurn] = []
     replies: set[str] = set()
     aside = ""  # Why the latest message is not the customer's, which says what the replies to it are.
@@ -212,10 +224,11 @@ def recorded_turns(recording: Task) -> list[RecordedTurn]:
 
 
 def _recorded_rows(recording: Task) -> Iterator[tuple[str, str, RecordedTurn]]:
-    """Each row's role, its `aside` and its words, in order. A mark stands where the client rewrote its history."""
+    """Yield each row's role, its `aside` and its words, in order. A mark stands where the history was rewritten."""
     messages = recording.messages.filter(role__in=["user", "mark"], sub_agent=None).order_by("-after_round", "-pk")
     rounds = recording.rounds.filter(text__gt="", sub_agent=None).order_by("-number")
     latest = messages.values_list("after_round", "pk", "role", "aside", "text", "created_at")[: 4 * MOST_TURNS]
+    # Each row begins with its place in the order: the rounds before it, then messages before the reply, then its key.
     rows = [((after, 0, pk), role, aside, text, at) for after, pk, role, aside, text, at in latest]
     for number, text, at in rounds.values_list("number", "text", "created_at")[: 4 * MOST_TURNS]:
         rows.append(((number - 1, 1, 0), "assistant", "", text or "", at))  # Its words come before its own calls.
@@ -224,14 +237,19 @@ def _recorded_rows(recording: Task) -> Iterator[tuple[str, str, RecordedTurn]]:
 
 
 def _place_among_calls(said: RecordedTurn, pairs: dict[_Call, _Call]) -> int | None:
-    """How many of the session's calls were proposed before the model had these words. None if all of them were."""
+    """Count the session's calls that were proposed before the model had these words. None means all of them."""
     before = [gated.round_number for recorded, gated in pairs.items() if recorded.round_number <= said.after_round]
     after = [gated.round_number for recorded, gated in pairs.items() if recorded.round_number > said.after_round]
-    return max([min(after) - 1, *before]) if after else None
+    if not after:
+        return None
+    return max([min(after) - 1, *before])
 
 
 def _place_by_time(said: RecordedTurn, pairs: dict[_Call, _Call], session: Task) -> int | None:
-    """The proxy's times are our own. A call that came later has seen the words, unless the recording says otherwise."""
+    """Do as `_place_among_calls`, by the clock, for calls that the recording does not hold.
+
+    This is only for the proxy, whose times are our own. A call that came after the words counts as having seen them.
+    """
     paired = max((gated.round_number for gated in pairs.values()), default=0)
     later = session.rounds.filter(number__gt=paired, created_at__gt=said.at).order_by("number")
     first = later.values_list("number", flat=True).first()
@@ -239,6 +257,7 @@ def _place_by_time(said: RecordedTurn, pairs: dict[_Call, _Call], session: Task)
 
 
 def _has_unpaired_write(session: Task, pairs: dict[_Call, _Call]) -> bool:
+    """Whether the session has an open write that the recording does not hold yet."""
     open_writes = session.proposals.filter(kind="write", result=None).values_list("pk", flat=True)
     return not {gated.pk for gated in pairs.values()}.issuperset(open_writes)
 

@@ -50,7 +50,9 @@ def showing(revealing: Task | None = None) -> Iterator[None]:
     Only `loops.actions.reveal` names a task to reveal.
     """
     present = screen.current.get()
-    token = screen.current.set(present if present and not revealing else _Screen(revealing))
+    if revealing or not present:  # An inner block otherwise shares the masks that the outer one has built.
+        present = _Screen(revealing)
+    token = screen.current.set(present)
     try:
         yield
     finally:
@@ -58,8 +60,12 @@ def showing(revealing: Task | None = None) -> Iterator[None]:
 
 
 def shown_pieces(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """The pieces of a download, each made while showing."""
-    rest, own = iter(pieces), _Screen()
+    """Pass on the pieces of a download, and make each of them while showing.
+
+    A generator cannot use `showing()`, which would stay switched on for the caller between two pieces.
+    """
+    rest = iter(pieces)
+    own = _Screen()
     while True:
         token = screen.current.set(own)
         try:
@@ -80,9 +86,10 @@ def hides(row: Model, *names: str) -> bool:
 
 
 def mask_of(row: Model) -> Mask:
-    """The mask for text that came from this row by another way than its attributes. Ask after reading the text.
+    """Return the mask for text that came from this row by another way than its attributes.
 
-    For an operation, a revision or a write's proposal, it is the mask of the write's arguments and preview.
+    For an operation, a revision or a write's proposal, it is the mask of the write's arguments and preview. Ask after
+    reading the text, so that the mask knows every secret that the text can repeat.
     """
     present = screen.current.get()
     if isinstance(present, _Screen):
@@ -92,7 +99,7 @@ def mask_of(row: Model) -> Mask:
 
 @as_stored()
 def build(tasks: Collection[Task]) -> dict[str, Mask]:
-    """The mask of each task's conversation, by the task's id."""
+    """Build the mask of each task's conversation, by joining those of its tasks. The keys are the tasks' ids."""
     conversations = conversations_of(tasks)
     for task in tasks:
         if task.is_eval and task.parent and not task.erased_at:  # It reads its earlier rounds from there.
@@ -107,7 +114,10 @@ def build(tasks: Collection[Task]) -> dict[str, Mask]:
 
 
 def behind() -> QuerySet[Task]:
-    """The tasks whose stored masks lack a name. They are masked all the same, but each page reads their text for it."""
+    """Find the tasks whose stored masks lack a name that an agent now declares.
+
+    They are masked all the same, but each page has to read all their text to do it, until `catch_up` has run.
+    """
     lacking = Q(sensitive__contains='"incomplete": true')
     for agent in _hiding_agents():
         calls_its_tools = Exists(Proposal.objects.filter(task=OuterRef("pk"), tool__in=list(agent.tools)))
@@ -129,10 +139,13 @@ def catch_up(task_ids: Collection[str]) -> None:
 
 
 def _own_masks(tasks: Collection[Task]) -> dict[str, Mask]:
-    """What each task should have stored. That is what it has stored, unless it has yet to learn of a name."""
+    """Work out the mask of each task alone. It is the stored one, unless the task has yet to learn of a name."""
     masks = {task.pk: task.stored_mask for task in tasks}
     names = _present_names(tasks)
-    lacking = {pk: mask.learn(names[pk]) for pk, mask in masks.items() if mask.is_incomplete or names[pk] - mask.fields}
+    lacking = {}
+    for pk, mask in masks.items():
+        if mask.is_incomplete or names[pk] - mask.fields:
+            lacking[pk] = mask.learn(names[pk])
     if lacking:
         data, words = _texts_of(list(lacking))
         for pk, mask in lacking.items():
@@ -141,9 +154,14 @@ def _own_masks(tasks: Collection[Task]) -> dict[str, Mask]:
 
 
 def widened(mask: Mask, agent_name: str, messages: Sequence[transcripts.Message], *, is_whole: bool) -> Mask:
-    """A task's mask once it has seen some messages of another program. `is_whole`: the task has no earlier ones."""
+    """Return a task's mask as it is once it has seen some messages of another program.
+
+    `is_whole` says that the task has no earlier messages. If it has some, a new name makes the mask incomplete, because
+    they were never searched for that name.
+    """
     called = {call.tool for message in messages for call in message.calls}
-    if (names := _names(agent_name, called)) - mask.fields:
+    names = _names(agent_name, called)
+    if names - mask.fields:
         mask = replace(mask.learn(names), is_incomplete=mask.is_incomplete or not is_whole)
     arguments = [call.arguments for message in messages for call in message.calls]
     results = [result.text for message in messages for result in message.results]
@@ -155,12 +173,13 @@ def _hiding_agents() -> list[AnyAgent]:
 
 
 def _names(agent_name: str, called: Collection[str]) -> frozenset[str]:
-    """What a task's agent declares. One that ran elsewhere also gets the names of any agent whose tools it calls."""
+    """Collect the sensitive names of a task's agent, and of any agent that has one of the `called` tools."""
     concerned = (a for a in _hiding_agents() if a.name == agent_name or not a.tools.keys().isdisjoint(called))
     return frozenset(name for agent in concerned for name in agent.sensitive)
 
 
 def _present_names(tasks: Collection[Task]) -> dict[str, frozenset[str]]:
+    """Collect the names that apply to each task today. The calls count only in a task that ran elsewhere."""
     hiding = _hiding_agents()
     every_name = {name for agent in hiding for name in agent.sensitive}
     unsure = [task.pk for task in tasks if task.ran_elsewhere and every_name - task.stored_mask.fields]
@@ -173,7 +192,7 @@ def _present_names(tasks: Collection[Task]) -> dict[str, frozenset[str]]:
 
 
 def _texts_of(task_ids: list[str]) -> tuple[dict[str, list[str | None]], dict[str, list[str | None]]]:
-    """Every source of secrets, by task: the data of contexts and tools, and the words of people and the model."""
+    """Read every text that may hold a secret, by task: first contexts and tools' data, then what was said."""
     data: dict[str, list[str | None]] = defaultdict(list)
     words: dict[str, list[str | None]] = defaultdict(list)
     messages = Message.objects.filter(task__in=task_ids)
@@ -191,7 +210,9 @@ def _texts_of(task_ids: list[str]) -> tuple[dict[str, list[str | None]], dict[st
             found[task_id] += texts
     calls = Proposal.objects.filter(task__in=task_ids)
     for task_id, arguments, outcome, text in calls.values_list("task", "arguments", "result__outcome", "result__text"):
-        data[task_id] += [arguments, text and from_the_tool(outcome, text)]
+        data[task_id].append(arguments)
+        if text:
+            data[task_id].append(from_the_tool(outcome, text))
     return data, words
 
 
@@ -199,7 +220,8 @@ class _Conversation:
     """A task with its conversation's mask, and the texts that have been masked by it. Pages read a text many times."""
 
     def __init__(self, task: Task | None, mask: Mask) -> None:
-        self.task, self.mask = task, mask
+        self.task = task
+        self.mask = mask
         self.shown: dict[str, str] = {}
         self._write_masks: dict[tuple[Any, ...], Mask] = {}
 
@@ -207,6 +229,7 @@ class _Conversation:
         is_write = isinstance(row, Operation | Revision) or (isinstance(row, Proposal) and row.kind == "write")
         if not (self.task and is_write):
             return self.mask
+        # An unsaved row has no key, and an edit gives an operation other arguments under the same one.
         key = type(row), row.pk or id(row), vars(row).get("revision")
         if key not in self._write_masks:
             self._write_masks[key] = _for_write(self.mask, self.task, row)
@@ -214,17 +237,22 @@ class _Conversation:
 
 
 class _Screen:
-    """The masks of one page or document. It builds those of all the tasks that have been read so far at once."""
+    """The masks of one page or document.
+
+    Each row that is loaded is passed to `note`, and each content field that is read to `shown`. The first read builds
+    the masks of all the tasks loaded so far at once, so that a list of tasks costs no query for each.
+    """
 
     def __init__(self, revealed: Task | None = None, *, rereads: bool = False) -> None:
         self._revealed_id = revealed.pk if revealed else None
         self._rereads = rereads  # It has not seen the rows being read, so it cannot know that a task is up to date.
         self._unmasked = _Conversation(None, Mask())
-        self._waiting: dict[str, Task] = {}  # Read, and with no mask yet.
+        self._waiting: dict[str, Task] = {}  # The tasks that were loaded and have no mask yet.
         self._built: dict[str | None, _Conversation] = {}
         self._last_round: dict[str, int] = {}
 
     def note(self, row: Model) -> None:
+        """Hear that a row was loaded. A task waits for its mask, and a newer round makes a built mask outdated."""
         loaded = row.__dict__
         if isinstance(row, Task):
             if "sensitive" in loaded and row.pk not in self._built:
@@ -238,6 +266,7 @@ class _Screen:
                 del self._built[task_id]
 
     def shown(self, row: Model, field: ContentField, stored: str) -> str:
+        """Mask the stored text of one field of a row."""
         conversation = self._built.get(row.__dict__.get("task_id")) or self._conversation_of(row)
         if field.has_own_keys:
             return conversation.mask.strings_in(stored)
@@ -247,7 +276,8 @@ class _Screen:
                     return HIDDEN
         shown = conversation.shown.get(stored)
         if shown is None:
-            shown = conversation.shown[stored] = conversation.mask.shown(stored)
+            shown = conversation.mask.shown(stored)
+            conversation.shown[stored] = shown
         if shown != stored and field.name in _TERMS:  # A write's own mask hides less, and never more.
             return conversation.mask_of(row).shown(stored)
         return shown
@@ -269,7 +299,7 @@ class _Screen:
         return self._built.get(task_id) or _Conversation(None, DEFAULT)
 
     def _is_outdated(self, task: Task) -> bool:
-        """A worker has added a round since the task was read, and that may repeat a secret which came with it."""
+        """Whether a round was added since the task was read. It may repeat a secret that came with it."""
         return self._last_round.get(task.pk, 0) > task.requests
 
     @as_stored()
@@ -278,7 +308,9 @@ class _Screen:
         task = self._waiting.pop(task_id, given)
         if task is None or self._rereads or self._is_outdated(task):
             task = Task.objects.filter(pk=task_id).first() or task
-        tasks = [each for each in self._waiting.values() if not self._is_outdated(each)] + ([task] if task else [])
+        tasks = [each for each in self._waiting.values() if not self._is_outdated(each)]
+        if task:
+            tasks.append(task)
         self._waiting = {}
         if len(self._built) > _MOST_KEPT:
             self._built, self._last_round = {}, {}
@@ -287,7 +319,7 @@ class _Screen:
 
 
 def _owner_of(row: Model) -> Model | None:
-    """The row through which one with no task finds its own."""
+    """Find the row through which a row with no `task_id` belongs to a task."""
     for name in ("proposal", "operation", "round", "message", "case"):
         # An unsaved copy has its owner, and no id for it.
         if getattr(row, f"{name}_id", None) or row._state.fields_cache.get(name):
@@ -297,7 +329,7 @@ def _owner_of(row: Model) -> Model | None:
 
 @as_stored()
 def _for_write(mask: Mask, task: Task, write: Any) -> Mask:
-    """`write` is an operation, one of its revisions, or its proposal."""
+    """Narrow a conversation's mask for a write, which is an operation, one of its revisions, or its proposal."""
     agent = agent_registry.agents().get(task.agent)
     name = write.operation.tool if isinstance(write, Revision) else write.tool
     tool = agent.tools.get(name) if agent else None

@@ -50,7 +50,10 @@ class _Base:
 
 
 def _without_files(messages: Any) -> Any:
-    """Only words are stored. A photo would go with every later call, and could push each past the limit on its size."""
+    """Take long base64 out of the messages.
+
+    Only words are stored. A photo would go with every later call, and could push each past the limit on its size.
+    """
     text = json.dumps(to_jsonable_python(messages, fallback=str, bytes_mode="base64"))
     return json.loads(_FILE.sub("", text), parse_constant=str)
 
@@ -67,7 +70,7 @@ def _for_httpx(request: Request) -> dict[str, Any]:
 
 
 def _run_to_its_end(work: Coroutine[Any, Any, None]) -> None:
-    """In a notebook or an async framework, this thread already has a loop, and cannot start another."""
+    """Run a coroutine from blocking code. If this thread has a loop already, as in a notebook, use another thread."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -79,7 +82,7 @@ def _run_to_its_end(work: Coroutine[Any, Any, None]) -> None:
 
 
 class Client(_Base):
-    """Threads may share one."""
+    """The blocking client of the gate. Threads may share one."""
 
     def __init__(self, url: str, token: str, agent: str) -> None:
         super().__init__(url, token, agent)
@@ -95,7 +98,7 @@ class Client(_Base):
         self._http.close()
 
     def tools(self) -> list[dict[str, Any]]:
-        """The agent's tools, as Chat Completions takes them."""
+        """Fetch the agent's tools, as Chat Completions takes them."""
         return self._follow(fetching(f"{self._agent}/tools"))["items"]
 
     def call(
@@ -118,8 +121,19 @@ class Client(_Base):
         The same `session` and `call_id` always mean the same call. `run` is the function of a `by_caller` tool.
         Raises Pending after `timeout` seconds, and GateError if the server refuses.
         """
-        about = {"context": context, "reference": reference, "url": url, "on_behalf_of": on_behalf_of}
-        steps = self._steps(tool, arguments, run, timeout, session=session, call_id=call_id, messages=messages, **about)
+        steps = self._steps(
+            tool,
+            arguments,
+            run,
+            timeout,
+            session=session,
+            call_id=call_id,
+            messages=messages,
+            context=context,
+            reference=reference,
+            url=url,
+            on_behalf_of=on_behalf_of,
+        )
         return self._follow(steps)
 
     def _follow(self, steps: Steps) -> Any:
@@ -144,7 +158,7 @@ class Client(_Base):
 
 
 class AsyncClient(_Base):
-    """`Client`, to be awaited. A `run` that is not async runs on a thread."""
+    """The same as `Client`, with methods that are awaited. A `run` that is not async runs on a thread."""
 
     def __init__(self, url: str, token: str, agent: str) -> None:
         super().__init__(url, token, agent)
@@ -179,8 +193,19 @@ class AsyncClient(_Base):
         url: str | None = None,
         on_behalf_of: str | None = None,
     ) -> dict[str, Any]:
-        about = {"context": context, "reference": reference, "url": url, "on_behalf_of": on_behalf_of}
-        steps = self._steps(tool, arguments, run, timeout, session=session, call_id=call_id, messages=messages, **about)
+        steps = self._steps(
+            tool,
+            arguments,
+            run,
+            timeout,
+            session=session,
+            call_id=call_id,
+            messages=messages,
+            context=context,
+            reference=reference,
+            url=url,
+            on_behalf_of=on_behalf_of,
+        )
         return await self._follow(steps)
 
     async def _follow(self, steps: Steps) -> Any:

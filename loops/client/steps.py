@@ -1,4 +1,15 @@
-"""One call, from the first request to its result, as steps that do no I/O. Both clients carry out the same steps."""
+"""One call through the gate, from the first request to its result, written as steps that do no I/O.
+
+A generator yields each step (a `Request`, a `Pause` or an `Enter`), and is sent what came of it. The blocking client
+and the async one carry out the same steps, so the rules stand only once. A call goes like this:
+
+1. It is posted, and the server answers with its id.
+2. It is asked for by that id until it has a result.
+3. If it is a `by_caller` write, it becomes claimable once it is approved. The client claims it, enters the user's
+   function, and reports how that ended.
+
+The server grants a claim only once, so any request may be sent again, and the function is entered at most once.
+"""
 
 import inspect
 import json
@@ -39,7 +50,8 @@ class GateError(Exception):
 
     def __init__(self, status: int, detail: str) -> None:
         super().__init__(status, detail)
-        self.status, self.detail = status, detail
+        self.status = status
+        self.detail = detail
 
     def __str__(self) -> str:
         return f"{self.status}: {self.detail}"
@@ -73,7 +85,10 @@ class Pause:
 
 @dataclass(frozen=True)
 class Enter:
-    """Call this, and run the coroutine if it gives one. It notes its own report, since its thread outlasts a cancel."""
+    """Call this function, and run the coroutine if it returns one.
+
+    The function stores its own report, because its thread goes on even if the task that awaits it is cancelled.
+    """
 
     function: Callable[[], Coroutine[Any, Any, None] | None]
 
@@ -82,32 +97,45 @@ Steps = Generator[Request | Pause | Enter, Any, Any]
 
 
 class Calling:
-    """`unreported` outlasts the call: if the server is away until the time runs out, the next call reports."""
+    """The steps of one call.
+
+    `unreported` holds the reports that the server has yet to take, by the call's id. It belongs to the client, so that
+    if the server is away until the time runs out, the next try of this call sends the report.
+    """
 
     def __init__(self, run: Callable[..., Any] | None, timeout: float | None, unreported: dict[str, str]) -> None:
-        self._run, self._unreported = run, unreported
+        self._run = run
+        self._unreported = unreported
         self._end = math.inf if timeout is None else time.monotonic() + timeout
         self._seen: Call | None = None
-        self._sent_at = 0.0  # Of the last request.
+        self._sent_at = 0.0  # When the last request was sent.
 
     def steps(self, path: str, body: str) -> Steps:
-        self._seen = call = document((yield from self._send(path, body, _FIRST_WAIT)))
-        path, refusals = f"calls/{call['id']}", 0
+        call = self._read_call((yield from self._send(path, body, _FIRST_WAIT)))
+        path = f"calls/{call['id']}"
+        refused_claims = 0
         while call["result"] is None or call["id"] in self._unreported:
             if call["id"] in self._unreported:
                 response = yield from self._send(f"{path}/report", self._unreported[call["id"]])
                 if response.status_code not in _NO_ACCESS:
                     self._unreported.pop(call["id"], None)
-            elif call["claimable"] and (yield from self._claim(call)):
-                continue
             else:
                 if call["claimable"]:
-                    yield self._pause(refusals := refusals + 1)
+                    was_entered = yield from self._claim(call)
+                    if was_entered:
+                        continue
+                    refused_claims += 1
+                    yield self._pause(refused_claims)
                 if self._left <= 0:
                     raise Pending(call)
                 response = yield from self._send(path, None, _LONGEST_WAIT)
-            self._seen = call = document(response)
+            call = self._read_call(response)
         return call["result"]
+
+    def _read_call(self, response: httpx.Response) -> Call:
+        call = document(response)
+        self._seen = call
+        return call
 
     @property
     def _left(self) -> float:
@@ -116,16 +144,19 @@ class Calling:
     def _pause(self, tries: int, at_least: float = 0) -> Pause:
         return Pause(min(at_least + back_off(tries, first=0.1, longest=2), self._left))
 
-    def _is_passing(self, status: int) -> bool:
-        """A new call may be over a limit of ours. Once it is stored, a 429 can only be a proxy's."""
+    def _is_temporary(self, status: int) -> bool:
+        """Whether a status is worth another try. A 429 for a new call is our own limit, and a later one a proxy's."""
         return status >= 500 or status == 408 or (status == 429 and self._seen is not None)
 
     def _send(self, path: str, body: str | None, wait: float = 0) -> Steps:
-        """Every request is safe to send again. A claim whose answer was lost gets 409, and nothing is entered."""
+        """Send a request until it is answered or the time runs out.
+
+        Every request is safe to send again. A claim whose answer was lost gets 409, and nothing is entered.
+        """
         for tries in count(1):
             self._sent_at = time.monotonic()
             answer = yield Request(path, body, min(wait, self._left))
-            if isinstance(answer, httpx.Response) and not self._is_passing(answer.status_code):
+            if isinstance(answer, httpx.Response) and not self._is_temporary(answer.status_code):
                 return answer
             if tries == 1:
                 log.warning("Countersign does not answer, and will be asked again: %r", answer)
@@ -134,7 +165,7 @@ class Calling:
             yield self._pause(tries, _asked_to_wait(answer))
 
     def _claim(self, call: Call) -> Steps:
-        """False if the claim was refused. Otherwise the function has had its one chance, and a report is due."""
+        """Claim a write and enter the user's function, after which a report is due. False means it was refused."""
         if self._run is None:
             raise ValueError(f"{call['tool']} is a by_caller tool, so this call needs run=, the function to enter.")
         run = Bound(self._run)
@@ -142,7 +173,8 @@ class Calling:
         if response.status_code == 409:
             return False
         claim = document(response)
-        arguments, deadline = jsontext.loads(claim["arguments"]), datetime.fromisoformat(claim["deadline"])
+        arguments = jsontext.loads(claim["arguments"])
+        deadline = datetime.fromisoformat(claim["deadline"])
         context = Context(task_id=call["task"], deadline=deadline, operation_id=claim["operation_id"])
         is_late = _lateness(deadline, response, self._sent_at)
 
@@ -150,7 +182,8 @@ class Calling:
             with self._noting_failure(call):
                 if is_late():  # This process was frozen, and by now someone may have settled the write.
                     raise ToolError(Code.TIMEOUT, "The write's time ran out before it could be started.")
-                if inspect.isawaitable(value := run(context, arguments)):
+                value = run(context, arguments)
+                if inspect.isawaitable(value):
                     return finish(value)
                 self._unreported[call["id"]] = _report(value)
             return None
@@ -188,7 +221,7 @@ def fetching(path: str) -> Steps:
 
 
 def _asked_to_wait(answer: httpx.Response | Exception) -> float:
-    """The seconds of a Retry-After header, or 0."""
+    """Give the seconds of a Retry-After header, or 0."""
     seconds = answer.headers.get("Retry-After", "") if isinstance(answer, httpx.Response) else ""
     return min(float(seconds), _LONGEST_RETRY_AFTER) if seconds.isdecimal() else 0
 
@@ -204,7 +237,7 @@ def document(response: httpx.Response) -> Any:
 
 
 def _report(value: Any) -> str:
-    """A write that returned has happened, even if its value cannot be sent."""
+    """Word the report of a function that returned. The write has happened, even if its value cannot be sent."""
     if not isinstance(value, Accepted):
         return results.of_write(value, _LARGEST_RESULT).text
     data = None if results.of_read(value.data, _LARGEST_RESULT).code else value.data
@@ -214,7 +247,7 @@ def _report(value: Any) -> str:
 
 
 def _lateness(end: datetime, response: httpx.Response, sent_at: float) -> Callable[[], bool]:
-    """By our clock or the server's, whichever is ahead."""
+    """Make a test of whether the deadline `end` has passed, by our clock or the server's, whichever is ahead."""
     date = response.headers.get("date")
     allowed = (end - parsedate_to_datetime(date)).total_seconds() if date else math.inf
     return lambda: datetime.now(UTC) >= end or time.monotonic() - sent_at >= allowed

@@ -1,4 +1,8 @@
-"""Argument text, parsed with nothing coerced or repaired."""
+"""Parse the argument text of a call, with nothing coerced or repaired.
+
+A person approves this text and a tool then runs on it, so both must read it alike. Whatever two JSON parsers could read
+differently is refused: a key that appears twice, NaN, a lone surrogate or a huge exponent.
+"""
 
 import json
 import re
@@ -29,7 +33,7 @@ class _Fault:
 
 
 def parse_object(text: str) -> dict[str, Any]:
-    """One JSON object with unique keys and finite numbers. Fractions come back as Decimals."""
+    """Parse one JSON object with unique keys and finite numbers. Fractions come back as Decimals."""
     faults: list[_Fault] = []
 
     def fault(rule: str) -> _Fault:
@@ -41,7 +45,7 @@ def parse_object(text: str) -> dict[str, Any]:
             text,
             object_pairs_hook=lambda pairs: _unique(pairs, fault),
             parse_float=lambda digits: _decimal(digits, fault),
-            parse_int=lambda digits: int(digits) if len(digits.lstrip("-")) <= MAX_EXPONENT + 1 else fault(_HUGE),
+            parse_int=lambda digits: _integer(digits, fault),
             parse_constant=lambda name: fault(f"{name} is not a JSON number"),
         )
     except json.JSONDecodeError as error:
@@ -58,13 +62,12 @@ def parse_object(text: str) -> dict[str, Any]:
 
 
 def parse_arguments(text: str) -> dict[str, Any]:
-    """What `parse_object` accepts, within the bounds that a tool may rely on."""
+    """Do as `parse_object`, and also enforce the bounds on depth, text and numbers that a tool may rely on."""
     value = parse_object(text)
     for path, item in _walk(value):
         if isinstance(item, dict | list) and len(path) >= MAX_DEPTH:
             raise ArgumentError((field_path(path[:1]), f"nested deeper than {MAX_DEPTH} levels"))
-        texts = item if isinstance(item, dict) else [item] if isinstance(item, str) else []
-        if any(map(_SURROGATE.search, texts)):
+        if _has_a_surrogate(item):
             raise ArgumentError((field_path(path), "holds a lone surrogate"))
         if isinstance(item, Decimal) and max(item.adjusted(), -int(item.as_tuple().exponent)) > MAX_EXPONENT:
             raise ArgumentError((field_path(path), _HUGE))
@@ -75,11 +78,24 @@ def field_path(parts: Iterable[str | int]) -> str:
     return ".".join(map(str, parts))
 
 
+def _has_a_surrogate(item: Any) -> bool:
+    """Look in a string, or in an object's keys."""
+    if isinstance(item, dict):
+        return any(map(_SURROGATE.search, item))
+    return isinstance(item, str) and _SURROGATE.search(item) is not None
+
+
 def _unique(pairs: list[tuple[str, Any]], fault: Callable[[str], _Fault]) -> dict[str, Any]:
     value: dict[str, Any] = {}
     for key, item in pairs:
         value[key] = fault("the key appears twice") if key in value else item
     return value
+
+
+def _integer(digits: str, fault: Callable[[str], _Fault]) -> int | _Fault:
+    if len(digits.lstrip("-")) > MAX_EXPONENT + 1:
+        return fault(_HUGE)
+    return int(digits)
 
 
 def _decimal(digits: str, fault: Callable[[str], _Fault]) -> Decimal | _Fault:
@@ -91,9 +107,12 @@ def _decimal(digits: str, fault: Callable[[str], _Fault]) -> Decimal | _Fault:
 
 
 def _walk(value: Any) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+    """Yield every value with its path, in the order of the text. It does not recurse, so any depth is safe."""
     stack: list[tuple[tuple[str | int, ...], Any]] = [((), value)]
     while stack:
         path, item = stack.pop()
         yield path, item
-        children = item.items() if isinstance(item, dict) else enumerate(item) if isinstance(item, list) else ()
-        stack += reversed([((*path, key), child) for key, child in children])
+        if isinstance(item, dict):
+            stack += reversed([((*path, key), child) for key, child in item.items()])
+        elif isinstance(item, list):
+            stack += reversed([((*path, index), child) for index, child in enumerate(item)])

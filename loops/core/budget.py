@@ -44,6 +44,7 @@ class Stop:
 
 
 def overspent(budget: Budget, tokens: int, cost: Decimal | None) -> Stop | None:
+    """Give the reason to stop if the task has used up its tokens or its cost."""
     if budget.tokens is not None and tokens >= budget.tokens:
         return Stop(StopReason.TOKEN_BUDGET, f"{tokens:,} tokens are used, and the budget is {budget.tokens:,}.")
     if budget.cost is not None and cost is not None and cost >= budget.cost:
@@ -52,6 +53,7 @@ def overspent(budget: Budget, tokens: int, cost: Decimal | None) -> Stop | None:
 
 
 def overgrown(budget: Budget, history_bytes: int) -> Stop | None:
+    """Give the reason to stop if the conversation has grown too large."""
     if history_bytes <= budget.history_bytes:
         return None
     detail = f"The conversation has {history_bytes:,} bytes, and the limit is {budget.history_bytes:,}."

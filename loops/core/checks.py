@@ -16,13 +16,12 @@ def require_count(name: str, value: object, least: int) -> None:
 
 
 def require_positive(name: str, value: object) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | float | Decimal)
-        or not math.isfinite(value)
-        or value <= 0
-    ):
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal) or not _is_positive(value):
         raise ValueError(f"{name} must be a number above 0, not {value!r}")
+
+
+def _is_positive(number: float | Decimal) -> bool:
+    return math.isfinite(number) and number > 0
 
 
 def require_seconds(name: str, value: float) -> None:
@@ -32,7 +31,7 @@ def require_seconds(name: str, value: float) -> None:
 
 
 def is_base_url(url: object) -> bool:
-    """An http or https address to which a path can be added."""
+    """Whether this is an http or https address, with no credentials, to which a path can be added."""
     if not isinstance(url, str) or not url.isprintable() or not set(url).isdisjoint(" ?#"):
         return False
     try:

@@ -8,7 +8,7 @@ from loops.core.vocabulary import StopReason
 
 @dataclass(frozen=True)
 class ProposedCall:
-    """One call, unmended: a part that was absent, null or of the wrong type is None."""
+    """One call, as the model sent it. A part that was absent, null or of the wrong type is None."""
 
     call_id: str | None
     name: str | None

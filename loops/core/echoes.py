@@ -28,6 +28,8 @@ _as_json_string = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Echoes:
+    """A set of values, prepared for finding their repetitions in any number of texts."""
+
     def __init__(self, values: Iterable[str]) -> None:
         spellings = {folded(spelled) for value in values for spelled in _spellings(value) if len(spelled) >= SHORTEST}
         self._as_written = _Finder(spellings)
@@ -35,7 +37,7 @@ class Echoes:
         self._respaced = _Finder({value for value in self._squeezed if len(value) >= _SHORTEST_RESPACED})
 
     def spans(self, text: str) -> Iterator[Span]:
-        """Of each value, and of each part of one that a cut has left. They may overlap."""
+        """Yield where each value stands, and each part of one that is left beside a cut. The spans may overlap."""
         text = folded(text)
         for start, end in self._as_written.spans(text):
             if end - start >= _SHORTEST_INSIDE_A_WORD or _stands_alone(text, start, end):
@@ -50,11 +52,14 @@ class Echoes:
                 yield from self._parts_around(cut, edges[2 * number], edges[2 * number + 3])
 
     def begun_length(self, text: str) -> int:
-        """How many characters at the text's end may be the beginning of a value."""
+        """Count the characters at the text's end that may be the beginning of a value."""
         return max(self._beginnings.lengths_at_end(folded(text)), default=0)
 
     def _parts_around(self, cut: re.Match[str], since: int, until: int) -> Iterator[Span]:
-        """It looks no further than the cuts on either side, so that a text of nothing but cuts is still read once."""
+        """Find the beginning of a value before a cut, and the end of one after it.
+
+        It looks no further than the cuts on either side, so that a text of nothing but cuts is still read once.
+        """
         text, (start, end) = cut.string, cut.span()
         for length in self._beginnings.lengths_at_end(text[since:start]):
             begins_a_word = length == start or not _WORD.match(text, start - length - 1)
@@ -110,13 +115,14 @@ class _Beginnings:
     def __init__(self, values: Iterable[str]) -> None:
         self._in_order = sorted(filter(None, values))
         self._first_characters = {value[0] for value in self._in_order}
-        # With a gap after each character.
+        # How far back a value can begin, if the text has a gap after each of its characters.
         self._reach = min(2 * max(map(len, self._in_order), default=0), _LONGEST_PART)
 
     def lengths_at_end(self, text: str) -> Iterator[int]:
         """The length of each stretch at the text's end that is the beginning of a value, and not all of it."""
         window = text[max(len(text) - self._reach, 0) :]
-        whole, at = squeezed(window), 0
+        whole = squeezed(window)
+        at = 0  # The position in `whole` that matches `start` in the window.
         for start, character in enumerate(window):
             if character in _GAPS:
                 continue
@@ -128,21 +134,24 @@ class _Beginnings:
 
 
 def folded(text: str) -> str:
-    """Each character keeps its place. In lower case İ would become two, and a sigma depends on what follows it."""
+    """Put text in lower case so that each character keeps its position.
+
+    With `lower()` alone, İ would become two characters, and a sigma would depend on what follows it.
+    """
     if text.isascii():
         return text.lower()
     return text.replace("İ", "i").lower().replace("ς", "σ")
 
 
 def squeezed(text: str) -> str:
-    """Without its spaces and hyphens."""
+    """Take the spaces and hyphens out of a text."""
     for gap in _GAPS:
         text = text.replace(gap, "")
     return text
 
 
 def _spellings(value: str) -> set[str]:
-    """As it is, inside a JSON string, in Markdown, and on one line as in a title."""
+    """Spell a value as it is, inside a JSON string, in Markdown, and on one line as in a title."""
     if len(value) < SHORTEST:
         return set()
     in_json = (json.dumps(value)[1:-1], _as_json_string(value)[1:-1])

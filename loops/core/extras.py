@@ -6,7 +6,7 @@ from importlib.metadata import requires
 
 
 def missing_extra(feature: str, extra: str) -> str:
-    """It names the extra's own packages, so that the command works however Countersign was installed."""
+    """Word the advice. It names the extra's packages, so that the command works however Countersign was installed."""
     declared = (requirement.partition(";") for requirement in requires("countersign") or ())
     packages = [package for package, _, marker in declared if marker.strip().replace('"', "'") == f"extra == '{extra}'"]
     return f"{feature} needs the {extra} extra. Run: {install_command(*packages)}"

@@ -44,7 +44,7 @@ class Comparison(NamedTuple):
     last_shared: int | None  # The position in the known history of the last customer's turn that the report holds.
 
 
-class _Asked(NamedTuple):
+class _CustomerTurn(NamedTuple):
     """A customer's turn, ready to be compared."""
 
     position: int
@@ -63,7 +63,10 @@ class _Run(NamedTuple):
 
 
 def compare(known: Sequence[Turn], report: Sequence[Turn], *, may_be_old: bool) -> Comparison:
-    """`may_be_old` says that the report may date from any earlier time, as a recording or a replayed call does."""
+    """Line a report up with the known history, and say which of its turns are new.
+
+    `may_be_old` says that the report may date from any earlier time, as a recording or a replayed call does.
+    """
     ours, theirs = _customers_turns(known), _customers_turns(report)
     same_report = fingerprint(report)
     brought = [turn.position for turn in ours if known[turn.position].brought_by == same_report]
@@ -77,20 +80,23 @@ def compare(known: Sequence[Turn], report: Sequence[Turn], *, may_be_old: bool) 
     if not may_be_old and _is_said_again(run, ours, theirs):
         return Comparison(_new_without_overlap(report, theirs, is_first=False), last_known)
     lags = run.in_known < len(ours) - 1 and run.in_report == len(theirs) - 1
-    return Comparison([] if lags else _new_after(known[last_known + 1 :], report, last_reported + 1), last_known)
+    if lags:
+        return Comparison([], last_known)
+    return Comparison(_new_after(known[last_known + 1 :], report, last_reported + 1), last_known)
 
 
 def fingerprint(report: Sequence[Turn]) -> str:
+    """Give the digest by which a report is recognised if it comes again."""
     return digest([[turn.is_customer, turn.text, turn.id] for turn in report[-MOST_TURNS:]])
 
 
-def _customers_turns(history: Sequence[Turn]) -> list[_Asked]:
+def _customers_turns(history: Sequence[Turn]) -> list[_CustomerTurn]:
     asked = []
     since: set[str] = set()
     for position in range(max(len(history) - MOST_TURNS, 0), len(history)):
         turn = history[position]
         if turn.is_customer:
-            asked.append(_Asked(position, _words(turn), turn.id, frozenset(since)))
+            asked.append(_CustomerTurn(position, _words(turn), turn.id, frozenset(since)))
             since = set()
         else:
             since.add(_words(turn))
@@ -102,20 +108,31 @@ def _words(turn: Turn) -> str:
     return "".join(turn.text.split())
 
 
-def _last_shared_run(ours: list[_Asked], theirs: list[_Asked]) -> _Run | None:
-    """The best run, and then the best of what follows it in both, since either side may hold turns of its own."""
+def _last_shared_run(ours: list[_CustomerTurn], theirs: list[_CustomerTurn]) -> _Run | None:
+    """Find the last run of turns that both histories hold.
+
+    It takes the best run, and then the best of what follows that in both, since either may hold turns of its own.
+    """
     every = [run for run in _runs(ours, theirs) if run.score > 0]
-    runs, last = every, None
+    runs = every
+    last = None
     while runs:
         # Of equal runs, take the one that is latest in what we know and leaves most of the report new.
-        last = best = max(runs, key=lambda run: (run.score, run.in_known, -run.in_report))
-        runs = [run for run in runs if run.in_known > best.in_known and run.in_report > best.in_report]
-    return last and (_run_before_insertion(last, every, ours, theirs) or last)
+        last = max(runs, key=lambda run: (run.score, run.in_known, -run.in_report))
+        runs = [run for run in runs if run.in_known > last.in_known and run.in_report > last.in_report]
+    if last is None:
+        return None
+    return _run_before_insertion(last, every, ours, theirs) or last
 
 
-def _run_before_insertion(last: _Run, runs: list[_Run], ours: list[_Asked], theirs: list[_Asked]) -> _Run | None:
-    """Some agents end every request with the same reminder. What the customer says then comes in before the reminder,
-    between two turns that were neighbours, and all is new from there on."""
+def _run_before_insertion(
+    last: _Run, runs: list[_Run], ours: list[_CustomerTurn], theirs: list[_CustomerTurn]
+) -> _Run | None:
+    """Find the run that ends where new turns were put in before the `last` run, if any were.
+
+    Some agents end every request with the same reminder. What the customer says then comes in before the reminder,
+    between two turns that were neighbours, and all is new from there on.
+    """
     before_ours, before_theirs = last.in_known - last.length, last.in_report - last.length
     if last.in_known != len(ours) - 1:
         return None
@@ -127,31 +144,34 @@ def _run_before_insertion(last: _Run, runs: list[_Run], ours: list[_Asked], thei
     return None
 
 
-def _runs(ours: list[_Asked], theirs: list[_Asked]) -> list[_Run]:
+def _runs(ours: list[_CustomerTurn], theirs: list[_CustomerTurn]) -> list[_Run]:
+    """Find every stretch of turns that follow each other in both histories, and score it."""
     candidates = defaultdict(list)
     for index, turn in enumerate(ours):
         candidates["words", turn.words].append(index)
         if turn.id:
             candidates["id", turn.id].append(index)
     # Some frameworks make up new ids for every report, so ids decide only if one of them is known.
-    ids_last = any(("id", turn.id) in candidates for turn in theirs)
+    ids_are_stable = any(("id", turn.id) in candidates for turn in theirs)
     runs: dict[tuple[int, int], _Run] = {}
     for in_report, turn in enumerate(theirs):
         for in_known in {*candidates.get(("words", turn.words), ()), *candidates.get(("id", turn.id), ())}:
-            score = _likeness(ours[in_known], turn, ids_last=ids_last, is_latest=in_report == len(theirs) - 1)
+            score = _likeness(
+                ours[in_known], turn, ids_are_stable=ids_are_stable, is_latest=in_report == len(theirs) - 1
+            )
             if score is not None:
                 so_far = runs.pop((in_known - 1, in_report - 1), _Run(0, 0, 0, 0))
                 runs[in_known, in_report] = _Run(so_far.score + score, in_known, in_report, so_far.length + 1)
     return list(runs.values())
 
 
-def _likeness(ours: _Asked, theirs: _Asked, *, ids_last: bool, is_latest: bool) -> int | None:
-    """How much speaks for two turns being one. None if they cannot be."""
+def _likeness(ours: _CustomerTurn, theirs: _CustomerTurn, *, ids_are_stable: bool, is_latest: bool) -> int | None:
+    """Score the evidence that two turns are one. None means that they cannot be."""
     if ours.id and ours.id == theirs.id:
         was_edited = is_latest and ours.words != theirs.words  # An approver must read what the customer now says.
         return None if was_edited else _SAME_ID
     ids_differ = bool(ours.id and theirs.id)
-    if ids_differ and ids_last:
+    if ids_differ and ids_are_stable:
         return None
     score = 0 if ids_differ else 1
     if ours.after and theirs.after:
@@ -159,13 +179,16 @@ def _likeness(ours: _Asked, theirs: _Asked, *, ids_last: bool, is_latest: bool) 
     return score
 
 
-def _is_said_again(run: _Run, ours: list[_Asked], theirs: list[_Asked]) -> bool:
+def _is_said_again(run: _Run, ours: list[_CustomerTurn], theirs: list[_CustomerTurn]) -> bool:
     """A fresh report of one turn, which matches only some words from the middle, is the customer repeating them."""
     return len(theirs) == 1 and run.score == 1 and 0 < run.in_known < len(ours) - 1
 
 
-def _new_without_overlap(report: Sequence[Turn], theirs: list[_Asked], *, is_first: bool) -> list[int]:
-    """A first report is kept whole. Of a later one, only the customer's last turn is new, with the question before."""
+def _new_without_overlap(report: Sequence[Turn], theirs: list[_CustomerTurn], *, is_first: bool) -> list[int]:
+    """Choose what is new in a report that shares no turn with what is known.
+
+    A first report is kept whole. Of a later one, only the customer's last turn is new, with the question before it.
+    """
     if not theirs:
         return []
     if is_first or len(theirs) == 1:
@@ -174,7 +197,7 @@ def _new_without_overlap(report: Sequence[Turn], theirs: list[_Asked], *, is_fir
 
 
 def _new_after(known_since: Sequence[Turn], report: Sequence[Turn], start: int) -> list[int]:
-    """All from `start` on, but for the model's replies to the last shared turn that are known already."""
+    """List the positions from `start` on, less the model's replies to the last shared turn that are known already."""
     replies = {_words(turn) for turn in known_since if not turn.is_customer}
     new = []
     for position in range(start, len(report)):
@@ -186,7 +209,7 @@ def _new_after(known_since: Sequence[Turn], report: Sequence[Turn], start: int) 
 
 
 class Setting(NamedTuple):
-    """What a request to the model was set up to do, as digests. The tools' is empty if it offers none."""
+    """What a request to the model was set up to do, as digests. `tools` is empty if it offers none."""
 
     instructions: str
     tools: str

@@ -1,4 +1,10 @@
-"""Judge a whole completion before any of it runs. The same usage and completion always give the same verdict."""
+"""Judge a whole reply of the model before any of it runs.
+
+A reply is taken or refused as a whole, so that no call runs from a batch that was cut short or is malformed. The checks
+go from how the reply ended, through the shape and ids of its calls, to the budget, and the first fault is the reason to
+stop. They do no I/O, so the same usage and completion always give the same verdict, also in a replay. Each call's
+arguments are judged later and alone, in `loops.tools.screening`.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -31,7 +37,7 @@ class BudgetUsage:
 
 
 def judge(completion: Completion, usage: BudgetUsage) -> Stop | None:
-    """None accepts a tool round. An answer that stands is a stop too, with the reason `final_answer`."""
+    """Return None if the reply's calls may run, and otherwise why the task stops. A good answer is `final_answer`."""
     if fault := _finish_fault(completion, usage) or _ignored_choice(completion, usage):
         return fault
     if completion.calls:
@@ -44,6 +50,7 @@ def judge(completion: Completion, usage: BudgetUsage) -> Stop | None:
 
 
 def _finish_fault(completion: Completion, usage: BudgetUsage) -> Stop | None:
+    """Check that the finish reason is a good one, and agrees with whether the reply has calls."""
     match completion.finish_reason, bool(completion.calls):
         case ("tool_calls", True) | ("stop", False):
             return None
@@ -58,6 +65,7 @@ def _finish_fault(completion: Completion, usage: BudgetUsage) -> Stop | None:
 
 
 def _ignored_choice(completion: Completion, usage: BudgetUsage) -> Stop | None:
+    """Check that the server obeyed `tool_choice`. Any choice but "none" binds only the first request."""
     names = {call.name for call in completion.calls}
     match usage.tool_choice:
         case "none":
@@ -86,7 +94,7 @@ def _batch_faults(completion: Completion, usage: BudgetUsage) -> Iterator[Stop]:
             before = usage.earlier.get(call.call_id or "")
             if before and before != (call.name, call.arguments):
                 yield Stop(StopReason.CALL_ID_CONFLICT, f"The id {call.call_id!r} stood for another call earlier.")
-    yield from _limits_passed(completion, usage)
+    yield from _exceeded_limits(completion, usage)
 
 
 def _flaw(call: ProposedCall, lenient: bool) -> str | None:
@@ -94,7 +102,8 @@ def _flaw(call: ProposedCall, lenient: bool) -> str | None:
         return "is not a function call"
     if not call.call_id and not lenient:
         return "has no id"
-    if len(call.call_id or "") > (longest := MAX_LENIENT_ID_LENGTH if lenient else MAX_ID_LENGTH):
+    longest = MAX_LENIENT_ID_LENGTH if lenient else MAX_ID_LENGTH
+    if len(call.call_id or "") > longest:
         return f"has an id of more than {longest:,} characters"
     if not call.name:
         return "has no name"
@@ -103,8 +112,9 @@ def _flaw(call: ProposedCall, lenient: bool) -> str | None:
     return None
 
 
-def _limits_passed(completion: Completion, usage: BudgetUsage) -> Iterator[Stop]:
-    budget, sizes = usage.budget, [byte_size(call.arguments or "") for call in completion.calls]
+def _exceeded_limits(completion: Completion, usage: BudgetUsage) -> Iterator[Stop]:
+    budget = usage.budget
+    sizes = [byte_size(call.arguments or "") for call in completion.calls]
     if len(sizes) > budget.batch:
         yield Stop(StopReason.BATCH_LIMIT, f"The reply has {len(sizes)} calls, and the limit is {budget.batch}.")
     if max(sizes) > budget.argument_bytes:
@@ -112,7 +122,8 @@ def _limits_passed(completion: Completion, usage: BudgetUsage) -> Iterator[Stop]
         yield Stop(StopReason.ARGUMENT_LIMIT, detail)
     if usage.requests >= budget.requests:
         yield Stop(StopReason.REQUEST_BUDGET, f"This was request {usage.requests} of {budget.requests}.")
-    if (calls := usage.calls + len(sizes)) > budget.calls:
+    calls = usage.calls + len(sizes)
+    if calls > budget.calls:
         yield Stop(StopReason.CALL_BUDGET, f"These would make {calls} calls, and the budget is {budget.calls}.")
     # If the reply alone overfills the history, no result of its calls could ever be reported.
     at_least = usage.history_bytes + byte_size(completion.text or "") + sum(sizes)

@@ -8,7 +8,10 @@ from pathlib import Path
 
 
 def kept_secret(path: Path, make: Callable[[], str]) -> str:
-    """Only its owner can read the file. Of two processes that start together, both get the first one's secret."""
+    """Read the secret in a file, and make the file first if there is none. Only its owner can read it.
+
+    The file appears whole, through a hard link, so two processes that start together both get the first one's secret.
+    """
     if not path.exists():
         with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
             draft.write(make())

@@ -1,4 +1,4 @@
-"""Keep the place where a picture was taken out of the database. A phone writes it into every photo."""
+"""Remove the location that a phone writes into every photo, before the picture is stored."""
 
 import base64
 import binascii
@@ -19,7 +19,7 @@ _IN_BASE64 = re.compile(rf"(?:{'|'.join(_BASE64_STARTS)})[A-Za-z0-9+/_-]{{100,}}
 
 
 def without_location(data: bytes) -> bytes:
-    """A picture that gives no location keeps its bytes. Any other is saved anew, with only its colours and rotation.
+    """Save a picture that gives its location anew, with only its colours and rotation. Any other keeps its bytes.
 
     This decodes it, so check its size first. Of an animation, only the first frame is then kept.
     """
@@ -27,7 +27,7 @@ def without_location(data: bytes) -> bytes:
 
     with Image.open(io.BytesIO(data), formats=FORMATS) as image:
         if image.format == "PNG":
-            image.load()  # Its notes may follow its pixels.
+            image.load()  # Its metadata may follow its pixels.
         if not _gives_location(image, data):
             return data
         options: dict[str, Any] = {"icc_profile": image.info.get("icc_profile"), "exif": _only_rotation(image)}
@@ -43,7 +43,7 @@ def without_location(data: bytes) -> bytes:
 
 
 def without_located_pictures(text: str) -> str:
-    """Text from another program, less each picture in base64 that gives its location. We never show or send those."""
+    """Replace each picture in base64 that gives its location, in another program's text. We never show those."""
     # Every picture's header has zeros in a row, and looking for those alone is quickest.
     if "AAA" not in text or not any(start in text for start in _BASE64_STARTS):
         return text
@@ -51,15 +51,15 @@ def without_located_pictures(text: str) -> str:
 
 
 def _is_located(encoded: str) -> bool:
-    """It reads only the notes, since a file may hold any number of pictures of any size."""
+    """Whether a picture in base64 gives its location. Only its metadata is read, since it may be of any size."""
     from PIL import Image
 
     encoded = encoded.replace("-", "+").replace("_", "/")  # Google's libraries write the alphabet that suits a URL.
     try:
         data = base64.b64decode(encoded[: len(encoded) // 4 * 4])  # A limit on a span's length may have cut it.
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
-            has_unread_notes = image.format == "PNG" and b"eXIf" in data and "exif" not in image.info
-            return has_unread_notes or _gives_location(image, data)
+            has_unread_metadata = image.format == "PNG" and b"eXIf" in data and "exif" not in image.info
+            return has_unread_metadata or _gives_location(image, data)
     except (binascii.Error, OSError, ValueError, Image.DecompressionBombError):
         return "RXhpZg" in encoded or "V4aWY" in encoded or "FeGlm" in encoded  # "Exif", in base64's three alignments.
 
@@ -70,7 +70,7 @@ def _gives_location(image: "Image", data: bytes) -> bool:
         return True
     try:
         return not _PLACES.isdisjoint(_exif_of(image).get_ifd(_GPS))
-    except Exception:  # Notes that we cannot read may still tell another reader where it was.
+    except Exception:  # Metadata that we cannot read may still tell another reader where it was.
         return True
 
 
@@ -81,7 +81,7 @@ def _only_rotation(image: "Image") -> bytes:
     try:
         kept[_ORIENTATION] = int(_exif_of(image).get(_ORIENTATION, 1))
         return kept.tobytes()
-    except Exception:  # Pillow has errors of many kinds for damaged notes.
+    except Exception:  # Pillow has errors of many kinds for damaged metadata.
         return b""
 
 

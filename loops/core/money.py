@@ -33,7 +33,7 @@ def as_text(amount: Decimal | int) -> str:
 
 
 def from_text(stored: str) -> Decimal:
-    """NaN if somebody has spoiled it in the database, since the auditor's pages must open all the more then."""
+    """Read a stored amount. One that was spoiled in the database gives NaN, so that the audit pages still open."""
     return Decimal(stored if _STORED.fullmatch(stored) else "NaN")
 
 
@@ -45,12 +45,12 @@ def same_amount(one: str, other: str) -> bool:
 
 
 def exponent(currency: str) -> int:
-    """How many decimal places its minor unit stands for."""
+    """Give the number of decimal places that a currency's minor unit stands for."""
     return _EXPONENTS.get(currency, 2)
 
 
 def in_words(amount: str | Decimal, currency: str) -> str:
-    """Such as "1,234.50 EUR". It never rounds, and it names the currency by its code, since many share a sign."""
+    """Write an amount such as "1,234.50 EUR". It never rounds, and gives the code, since currencies share signs."""
     exact = from_text(amount) if isinstance(amount, str) else amount
     needed = len(f"{exact:f}".partition(".")[2].rstrip("0"))
     return f"{exact:,.{max(needed, exponent(currency))}f} {currency}"

@@ -1,4 +1,8 @@
-"""What the model is told of a call."""
+"""What the model is told of a call.
+
+Every result is JSON text: `{"ok": true, "data": ...}` or `{"ok": false, "error": {"code": ..., "message": ...}}`. A
+*refusal* says that the tool was never entered, and a *failure* that the call was tried and did not succeed.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -34,10 +38,11 @@ class Result:
 
     @property
     def message(self) -> str:
-        """Of a refusal or a failure."""
+        """The message of a refusal or a failure."""
         return jsontext.loads(self.text)["error"]["message"]
 
     def after_edit(self, arguments: str) -> "Result":
+        """Add the arguments that really ran, so that the model does not report those that it asked for."""
         told = jsontext.loads(self.text) | {"edited_arguments": jsontext.loads(arguments), "note": EDIT_NOTE}
         return replace(self, text=jsontext.dumps(told))
 
@@ -51,14 +56,14 @@ class Acceptance(Result):
 
 
 def from_the_tool(outcome: str, text: str) -> str | None:
-    """The part of a result's text that may hold a tool's own fields. The keys around an error are ours."""
+    """Give the part of a result's text that may hold a tool's own fields. The keys around an error are ours."""
     if outcome == Outcome.FAILED:
         return text.split('"message":', 1)[-1]
     return None if outcome == Outcome.REFUSED else text
 
 
 def serialise(value: Any) -> str:
-    """A tool's value as JSON text, a Decimal as a string. Raises if there is no such text."""
+    """Write a tool's value as JSON text, with a Decimal as a string. It raises for a value that has no such text."""
     return jsontext.escape_unstorable(_ENCODER.encode(_with_text_keys(value)))
 
 
@@ -66,7 +71,9 @@ def _with_text_keys(value: Any) -> Any:
     # pydantic could convert it all, but it refuses lone surrogates, which are a tool's data like any other.
     if isinstance(value, dict):
         return {k if isinstance(k, str) else to_jsonable_python(k): _with_text_keys(v) for k, v in value.items()}
-    return [_with_text_keys(item) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [_with_text_keys(item) for item in value]
+    return value
 
 
 def success(data: Any) -> Result:
@@ -90,17 +97,19 @@ def stale_tool() -> Result:
 
 
 def of_read(value: Any, limit: int) -> Result:
+    """Make the result of a read. A value that is not JSON, or has more than `limit` bytes, makes it a failure."""
     try:
         result = success(value)
     except Exception as error:
         return failure(Code.TOOL_ERROR, "The tool's result cannot be written as JSON.", repr(error))
-    if (size := jsontext.byte_size(result.text)) > limit:
+    size = jsontext.byte_size(result.text)
+    if size > limit:
         return failure(Code.RESULT_TOO_LARGE, f"The result has {size} bytes, and the limit is {limit}. Ask for less.")
     return result
 
 
 def of_write(value: Any, limit: int) -> Result:
-    """A write that returned has happened, whatever is wrong with its value."""
+    """Make the result of a write. One that returned has happened, so a faulty value is replaced by a note."""
     result = of_read(value, limit)
     if result.outcome == Outcome.SUCCEEDED:
         return replace(result, returned=value)
@@ -110,6 +119,7 @@ def of_write(value: Any, limit: int) -> Result:
 
 
 def of_acceptance(reference: str, data: Any, within: float, limit: int) -> Acceptance:
+    """Make the result of an accepted write. Data that cannot be shown is left out."""
     kept = of_read(data, limit)
     data = data if kept.outcome == Outcome.SUCCEEDED else None
     text = serialise({"ok": True, "pending": True, "data": data, "message": PENDING_NOTE})

@@ -19,7 +19,7 @@ _NESTED = (
 
 
 def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
-    """A copy with `change` applied to every subschema, and never to a property's name or a default's value."""
+    """Copy a schema with `change` applied to every subschema, and never to a property's name or a default."""
     if isinstance(schema, list):
         return [rewrite(item, change) for item in schema]
     if not isinstance(schema, dict):
@@ -39,5 +39,5 @@ def without(schema: Schema, *keywords: str) -> Schema:
 
 
 def closed(schema: Schema) -> Schema:
-    """Every object that lists its properties takes no others."""
+    """Make every object that lists its properties refuse any others."""
     return rewrite(schema, lambda node: node | {"additionalProperties": False} if "properties" in node else node)

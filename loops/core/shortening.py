@@ -14,7 +14,7 @@ _FIRST_WORD = re.compile(rf"(?:\S|(?<=\d) (?=\d)){{0,{_LONGEST_WORD}}}+\s")
 
 
 def shortened(text: str, limit: int = MAX_TRACE) -> str:
-    """Its start and its end."""
+    """Keep the start and the end of a long text, and say how much is left out between them."""
     if len(text) <= limit:
         return text
     start, end = _up_to_a_word(text, limit // 2), _from_a_word(text, len(text) - limit // 2)
@@ -22,20 +22,21 @@ def shortened(text: str, limit: int = MAX_TRACE) -> str:
 
 
 def beginning_of(text: str, limit: int) -> str:
-    """At most `limit` characters, the ellipsis included."""
+    """Keep at most `limit` characters of a text, the ellipsis included."""
     return text if len(text) <= limit else _up_to_a_word(text, limit - 1) + "…"
 
 
 def title_of(prompt: str) -> str:
-    """On one line."""
+    """Make a title of one line from the beginning of a prompt."""
     return beginning_of(" ".join(prompt.split(maxsplit=TITLE_LENGTH)[:TITLE_LENGTH]), TITLE_LENGTH)
 
 
 def _up_to_a_word(text: str, length: int) -> str:
+    """Keep at most `length` characters, less the last word. This is `_from_a_word` on the reversed text."""
     return _from_a_word(text[: length + 1][::-1], 1)[::-1]
 
 
 def _from_a_word(text: str, start: int) -> str:
-    """What follows `start`, less its first word, which may be the rest of a longer one."""
+    """Keep what follows `start`, less its first word, which may be the rest of a longer one."""
     word = _FIRST_WORD.match(text, start)
     return text[word.end() if word else start :]

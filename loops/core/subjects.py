@@ -9,12 +9,12 @@ from loops.core.sameness import repeat_form
 
 
 def subject_key(name: str, value: Any) -> str:
-    """A payment service takes "A-1" and " a-1" for one order more often than not, so they are one here."""
+    """Make the key of a write's subject. Case and outer spaces do not count, as they seldom do to a payment service."""
     return _key([name, _folded(value)])
 
 
 def repeat_key(tool: str, about: Any) -> str:
-    """`about` is the write's subject key, or else its arguments."""
+    """Make the key that a write shares with its repeats. `about` is its subject key, or else its arguments."""
     return _key([tool, about])
 
 

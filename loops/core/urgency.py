@@ -1,9 +1,9 @@
-"""Clear the way for a decision, and for the write that it lets go.
+"""Pause a process's other work for a decision, and for the write that the decision releases.
 
 A process's threads share one interpreter. Threads of their own keep a decision out of every queue, but it would still
-run at a tenth of its speed beside ten busy ones. So other work stands still, between two of its steps, while urgent
-work is under way. Such a pause is short, and is followed by as long a time with none, so a stream of decisions can
-slow the rest down to half and no further.
+share the processor with every busy thread. So other work stands still, between two of its steps, while urgent work is
+under way. Such a pause is short, and is followed by as long a time with none, so a stream of decisions can slow the
+rest down to half and no further.
 """
 
 import threading
@@ -11,11 +11,11 @@ import time
 
 LONGEST_PAUSE = 0.15  # Seconds.
 _changed = threading.Condition()
-_began = _ends = 0.0  # Of the present pause, or the last.
+_began = _ends = 0.0  # When the present pause, or else the last, began and ends.
 
 
 def begin() -> None:
-    """Urgent work starts now."""
+    """Start a pause for urgent work, or keep the present one going. It does nothing too soon after the last."""
     global _began, _ends
     with _changed:
         now = time.monotonic()
@@ -38,5 +38,5 @@ def let_it_pass() -> None:
     """Stand still while urgent work is under way. Call it outside any transaction."""
     if time.monotonic() < _ends:
         with _changed:
-            while (left := _ends - time.monotonic()) > 0:
-                _changed.wait(left)
+            while time.monotonic() < _ends:
+                _changed.wait(max(_ends - time.monotonic(), 0))

@@ -66,6 +66,7 @@ def _first(counts: dict[str, int], keys: tuple[str, ...]) -> int | None:
 
 
 def _counts(fields: dict[str, Any], prefix: str = "") -> dict[str, int]:
+    """Collect the counts under their plain keys, looking one level into nested objects."""
     counts = {}
     for key, value in fields.items():
         name = prefix + key.replace("_", "").replace(".", "").lower()

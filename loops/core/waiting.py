@@ -12,7 +12,7 @@ _UNKNOWN = "This request was sent, and it is not yet known whether it happened. 
 
 
 def no_result_yet(call: Mapping[str, Any], state: str = EITHER, advice: str = "") -> dict[str, Any]:
-    """`call` is as the API gives it."""
+    """Word the answer for a `call`, which is as the API gives it. `state` says what the call is waiting for."""
     unknown = call["outcome"] == Outcome.UNKNOWN
     warning = "Do not say that it is done, and do not request it again."
     return {

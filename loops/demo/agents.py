@@ -28,8 +28,14 @@ def _agent(name: str, model: Model, instructions: str = _INSTRUCTIONS) -> Agent:
         tools.send_email,
         tools.tag_ticket,
     ]
-    options: dict[str, Any] = {"instructions": instructions, "budget": Budget(requests=6), "context": _demo_customer}
-    return Agent(name, model=model, tools=[*reads, *writes], **options)
+    return Agent(
+        name,
+        model=model,
+        tools=[*reads, *writes],
+        instructions=instructions,
+        budget=Budget(requests=6),
+        context=_demo_customer,
+    )
 
 
 # The example tasks belong to this one, so that they never cost anything.

@@ -17,7 +17,7 @@ _SILENT = [("user", "One of the two speakers in order A-1013 is silent. Can I ha
 
 
 def run_examples(caller: Actor, approver: Actor) -> None:
-    """One refund has been paid, and one waits."""
+    """Leave one refund that has been paid, and one that waits for approval."""
     paid = _refund(caller, "DEMO-200", _SILENT, "A-1013", 48)
     decisions.approve(approver, paid.pk, paid.digest)
     worker.work(paid.task_id)

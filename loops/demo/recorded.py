@@ -41,7 +41,8 @@ def run_example(account: Account) -> None:
 
 
 def _exchange(caller: recording.Caller, messages: list[dict[str, Any]], status: int, reply: dict[str, Any]) -> None:
-    body, at = jsontext.dumps({"model": "scripted", "messages": messages, "tools": _TOOLS}), timezone.now()
+    body = jsontext.dumps({"model": "scripted", "messages": messages, "tools": _TOOLS})
+    at = timezone.now()
     request = recording.read_request(caller, "chat/completions", body.encode())
     begun = recording.begin(caller, request, SESSION, at, patient=False)
     recording.finish(caller, request, begun, Ending(at, timezone.now(), status, jsontext.dumps(reply).encode()))

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from loops.core import jsontext
+from loops.demo.shop import PAYING_TOOLS
 from loops.providers.scripted import answer, call, completion, propose
 
 Json = dict[str, Any]
@@ -26,6 +27,12 @@ _UNITS = {"mm": "mm", "millimet": "mm", "cm": "cm", "centimet": "cm", "m": "m", 
 _UNIT = r"(mm|cm|m|(?:milli|centi)?met(?:re|er)s?)"
 _LENGTH = re.compile(rf"(\d{{1,12}}(?:\.\d{{1,12}})?)\s*{_UNIT}\s+(?:to|in|into)\s+{_UNIT}\b", re.IGNORECASE)
 _TAGS = {"refund_order": "refunded", "cancel_order": "cancelled"}
+_DEEDS = {
+    "refund_order": "refund order {order_id}",
+    "cancel_order": "cancel order {order_id}",
+    "transfer_back": "transfer the money for order {order_id}",
+    "send_email": "send the email",
+}
 _WHICH_ORDER = "Which order is it? Its number is on your receipt."
 _UNREADABLE = "I am a script, and can read a result only if it is JSON with the fields that its tool gives."
 _HELP = (
@@ -70,12 +77,17 @@ def _steps(messages: list[Json]) -> list[_Step]:
 
 
 def _next_move(prompt: str, earlier: str, steps: list[_Step], instructions: str) -> Json:
+    """Choose the next reply. It makes the reads that the prompt calls for, then the writes, and then answers."""
     words = _UNWANTED.sub("", prompt.lower().replace("money back", "refund"))
     if "catalogue" in words:
         return completion("length", "Here is the whole catalogue, starting with the mechanical keyboard, which")
-    if "until" in words and (sku := _SKU.search(prompt)) and not (steps and steps[-1].data.get("available")):
+    sku = _SKU.search(prompt)
+    is_in_stock = steps and steps[-1].data.get("available")
+    if "until" in words and sku and not is_in_stock:
         return propose(call("lookup_stock", {"sku": sku[0].upper()}))
-    orders = _ORDER.findall(prompt) or (_ORDER.findall(earlier)[-1:] if _WISH.search(words) else [])
+    orders = _ORDER.findall(prompt)
+    if not orders and _WISH.search(words):
+        orders = _ORDER.findall(earlier)[-1:]
     if _WISH.search(words) and not orders:
         return answer(_WHICH_ORDER)
     reads = [("lookup_stock", {"sku": sku.upper()}) for sku in _SKU.findall(prompt)]
@@ -90,9 +102,9 @@ def _next_move(prompt: str, earlier: str, steps: list[_Step], instructions: str)
     if NO_CHANGE_OF_MIND in instructions and "refund" in words and "changed my mind" in words:
         return answer("I am sorry, but we do not refund an order for a change of mind.")
     in_full = DAMAGE_IN_FULL in instructions and bool(_DAMAGE.search(words))
-    if not any(step.tool in ("refund_order", "cancel_order", "transfer_back", "send_email") for step in steps) and (
-        writes := _writes(words, steps, in_full)
-    ):
+    has_written = any(step.tool in _DEEDS for step in steps)
+    writes = [] if has_written else _writes(words, steps, in_full)
+    if writes:
         return propose(*writes)
     if tag := _tag(steps):
         return propose(call("tag_ticket", {"name": tag}))
@@ -107,18 +119,27 @@ def _unit(word: str) -> str:
 def _writes(words: str, steps: list[_Step], in_full: bool) -> list[Json]:
     writes = []
     for order in (step.data for step in steps if step.tool == "get_order" and step.data.get("found")):
-        order_id, asked = order["order_id"], None if in_full else _AMOUNT.search(words)
+        order_id = order["order_id"]
         if "cancel" in words:
             writes.append(call("cancel_order", {"order_id": order_id}))
-        elif "refund" in words and (amount := Decimal(asked[1] or asked[2] if asked else order["refundable"])):
-            tool = "transfer_back" if "transfer" in words else "refund_order"
-            writes.append(call(tool, {"order_id": order_id, "amount": amount}))
+        elif "refund" in words:
+            amount = _amount_to_refund(words, order, in_full)
+            if amount:
+                tool = "transfer_back" if "transfer" in words else "refund_order"
+                writes.append(call(tool, {"order_id": order_id, "amount": amount}))
         if re.search("e-?mail", words):
             body = (
                 f"Hello,\n\nWe have dealt with your request about order {order_id} ({order['item']}).\n\nThe demo shop"
             )
             writes.append(call("send_email", {"subject": f"About your order {order_id}", "body": body}))
     return writes
+
+
+def _amount_to_refund(words: str, order: Json, in_full: bool) -> Decimal:
+    asked = _AMOUNT.search(words)
+    if asked and not in_full:
+        return Decimal(asked[1] or asked[2])
+    return Decimal(order["refundable"])
 
 
 def _tag(steps: list[_Step]) -> str | None:
@@ -143,9 +164,7 @@ def _sentence(step: _Step, steps: list[_Step]) -> str:
             return f"{given['value']} {given['source']} is {data['value']} {data['unit']}."
         case "get_order", {"found": False}:
             return f"I cannot find an order {given['order_id']} on your account."
-        case "get_order", data if not any(
-            other.tool in ("refund_order", "cancel_order", "transfer_back") for other in steps
-        ):
+        case "get_order", data if not any(other.tool in PAYING_TOOLS for other in steps):
             state = f"is {data['status']}, and ${data['refundable']} of its ${data['total']} can still be refunded"
             return f"Order {data['order_id']} ({data['item']}) {state}."
         case "refund_order", data:
@@ -161,9 +180,7 @@ def _sentence(step: _Step, steps: list[_Step]) -> str:
 
 
 def _apology(step: _Step, given: Json) -> str:
-    deeds = {"refund_order": "refund order {order_id}", "cancel_order": "cancel order {order_id}"}
-    deeds["transfer_back"] = "transfer the money for order {order_id}"
-    deed = deeds.get(step.tool, "send the email" if step.tool == "send_email" else "do that").format_map(given)
+    deed = _DEEDS.get(step.tool, "do that").format_map(given)
     error = step.told["error"]
     if error["code"] == "SENT_BACK":
         return f"Before I {deed}, our team asks: {error['message'].partition('Their message: ')[2]}"

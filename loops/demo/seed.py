@@ -40,7 +40,7 @@ _EXAMPLES = (
 
 
 def prepare_demo() -> list[str]:
-    """Returns what to tell whoever started it."""
+    """Make the accounts and the examples if they are missing, and return the lines to print for whoever started it."""
     password = kept_secret(settings.HOME / "demo.password", lambda: secrets.token_hex(6))
     for name, (_, roles, groups) in _ACCOUNTS.items():
         if not Account.objects.filter(username=name).exists():

@@ -56,7 +56,8 @@ def books() -> Iterator[Books]:
         before = path.read_text() if path.exists() else json.dumps(_opening_books())
         state = json.loads(before)
         yield state
-        if (after := json.dumps(state)) != before:
+        after = json.dumps(state)
+        if after != before:
             path.with_suffix(".new").write_text(after)
             path.with_suffix(".new").replace(path)
 

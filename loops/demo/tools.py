@@ -40,7 +40,8 @@ def convert_length(value: Annotated[Decimal, Field(ge=0, le=100000)], source: Un
 def get_order(ctx: Context, order_id: OrderId) -> dict:
     """Look up one of this customer's orders."""
     with books() as state:
-        if (order := _own_order(ctx, state, order_id)) is None:
+        order = _own_order(ctx, state, order_id)
+        if order is None:
             return {"order_id": order_id, "found": False}
         shown = {name: order[name] for name in ("item", "status", "total")}
         return {"order_id": order_id, "found": True, **shown, "refundable": still_paid(state, order_id)}
@@ -91,7 +92,8 @@ def cancel_order(ctx: Context, order_id: OrderId) -> dict:
 @cancel_order.preview
 def describe_cancellation(ctx: Context, order_id: str) -> Preview:
     with books() as state:
-        order, paid = _require_open(ctx, state, order_id), still_paid(state, order_id)
+        order = _require_open(ctx, state, order_id)
+        paid = still_paid(state, order_id)
     changes = {"Status": (order["status"], "cancelled"), "Paid": (f"${paid:.2f}", "$0.00")}
     return Preview(f"Cancel order {order_id} and refund ${paid:.2f}", changes, amount=paid, currency="USD")
 
@@ -107,11 +109,8 @@ def transfer_back(ctx: Context, order_id: OrderId, amount: Amount) -> Accepted:
     with books() as state:
         _require_refundable(ctx, state, order_id, amount)
         transfers = state.setdefault("transfers", {})
-        transfers[ctx.operation_id] = {
-            "transfer_id": f"tr-{len(transfers) + 1}",
-            "due": time.time() + _TRANSFER_SECONDS,
-        }
-        transfer_id = transfers[ctx.operation_id]["transfer_id"]
+        transfer_id = f"tr-{len(transfers) + 1}"
+        transfers[ctx.operation_id] = {"transfer_id": transfer_id, "due": time.time() + _TRANSFER_SECONDS}
     return Accepted(transfer_id, {"transfer_id": transfer_id}, within=3600)
 
 
@@ -124,7 +123,8 @@ def describe_transfer(ctx: Context, order_id: str, amount: Decimal) -> Preview:
 @transfer_back.reconcile
 def find_transfer(ctx: Context, order_id: str, amount: Decimal) -> Accepted | dict:
     with books() as state:
-        if (transfer := state.get("transfers", {}).get(ctx.operation_id)) is None:
+        transfer = state.get("transfers", {}).get(ctx.operation_id)
+        if transfer is None:
             raise ToolError("NOT_HAPPENED", "The bank has no record of it.")
         if order_id in CLOSED_ACCOUNTS:
             raise ToolError("ACCOUNT_CLOSED", "The bank sent it back, since the customer's account is closed.")
@@ -188,20 +188,23 @@ def _own_order(ctx: Context, state: Books, order_id: str) -> dict[str, Any] | No
 
 
 def _require_order(ctx: Context, state: Books, order_id: str) -> dict[str, Any]:
-    if (order := _own_order(ctx, state, order_id)) is None:
+    order = _own_order(ctx, state, order_id)
+    if order is None:
         raise ToolError("NO_SUCH_ORDER", f"This customer has no order {order_id}.")
     return order
 
 
 def _require_refundable(ctx: Context, state: Books, order_id: str, amount: Decimal) -> Decimal:
     _require_order(ctx, state, order_id)
-    if amount > (paid := still_paid(state, order_id)):
+    paid = still_paid(state, order_id)
+    if amount > paid:
         raise ToolError("TOO_MUCH", f"Only ${paid:.2f} is left to refund on order {order_id}.")
     return paid
 
 
 def _require_open(ctx: Context, state: Books, order_id: str) -> dict[str, Any]:
-    if (order := _require_order(ctx, state, order_id))["status"] != "open":
+    order = _require_order(ctx, state, order_id)
+    if order["status"] != "open":
         raise ToolError("NOT_OPEN", f"Order {order_id} is {order['status']}, so it cannot be cancelled.")
     return order
 

@@ -1,4 +1,9 @@
-"""One held connection to a server, shared by every thread. It is opened again when lost; no call is ever sent again."""
+"""One connection to an MCP server, which stays open and is shared by every thread.
+
+The SDK is async and tools are not, so the connection has an event loop on a thread of its own. Each use begins by
+listing the server's tools, which is safe to repeat. If that shows the connection to be lost, another is opened. A call
+itself is never sent again, because it may be a write.
+"""
 
 import asyncio
 import threading
@@ -25,7 +30,8 @@ class _HttpClient(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         """The SDK passes on an error only in JSON-RPC's form, so a refusal by HTTP alone is put into that form."""
         response = await super().send(request, **options)
-        status, is_json = response.status_code, "json" in response.headers.get("content-type", "")
+        status = response.status_code
+        is_json = "json" in response.headers.get("content-type", "")
         if request.method != "POST" or not (status in (401, 403) or (status > 405 and not is_json)):
             return response
         await response.aclose()
@@ -52,11 +58,15 @@ async def over_http(url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
 
 
 class _Link:
-    """A session. Once retired it takes no new users, and closes after its last: closing ends a subprocess."""
+    """One open session, with a count of its users.
+
+    Once it is retired it takes no new users. It closes only after its last, since closing ends a server's subprocess.
+    """
 
     def __init__(self, transport: AbstractAsyncContextManager[Any]) -> None:
         self.session: asyncio.Future[ClientSession] = asyncio.Future()
-        self.users, self.retired = 0, False
+        self.users = 0
+        self.retired = False
         self.holder = asyncio.create_task(self._hold(transport))
 
     def leave(self) -> None:
@@ -68,7 +78,7 @@ class _Link:
         try:
             async with Client(transport, cache=None, validate_tool_results=False) as client:
                 self.session.set_result(client.session)
-                await asyncio.Future()
+                await asyncio.Future()  # The session stays open until this task is cancelled.
         except Exception as error:
             if not self.session.done():
                 self.session.set_exception(error)
@@ -77,7 +87,7 @@ class _Link:
 
 
 @dataclass(frozen=True)
-class Line:
+class ListedSession:
     """A session that has just listed its tools."""
 
     tools: dict[str, types.Tool]
@@ -91,14 +101,15 @@ class Line:
 
 class Connection:
     def __init__(self, label: str, transport: Callable[[], AbstractAsyncContextManager[Any]]) -> None:
-        self._label, self._transport = label, transport
+        self._label = label
+        self._transport = transport
         self._link: _Link | None = None  # Touched only on the loop's thread.
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="mcp", daemon=True).start()
 
     @contextmanager
-    def line(self, seconds: float) -> Iterator[Line]:
-        """Listing the tools shows both that the session lives and what the schemas are now. Raises ServerError."""
+    def session(self, seconds: float) -> Iterator[ListedSession]:
+        """Give a session that has just listed its tools, which shows that it lives. Raises ServerError."""
         try:
             link, tools = _run(asyncio.wait_for(self._list_tools(), seconds), self._loop)
         except TimeoutError:
@@ -106,7 +117,7 @@ class Connection:
         except Exception as error:
             raise ServerError(f"The MCP server {self._label} cannot be reached: {_cause(error)}") from error
         try:
-            yield Line(tools, link.session.result(), self._loop)
+            yield ListedSession(tools, link.session.result(), self._loop)
         finally:
             self._loop.call_soon_threadsafe(link.leave)
 
@@ -119,25 +130,32 @@ class Connection:
             await asyncio.wait([self._link.holder])
 
     async def _list_tools(self) -> tuple[_Link, dict[str, types.Tool]]:
+        """List the tools, and count one more user of the link. One that was open before gets a second try."""
         while True:
             if self._link is None or self._link.retired:
                 self._link = _Link(self._transport())
-            link, was_held = self._link, self._link.session.done()
+            link = self._link
+            was_open = link.session.done()
             link.users += 1
             try:
                 return link, await _all_pages(await asyncio.shield(link.session))
             except BaseException as error:
                 link.retired = True
                 link.leave()
-                if not (was_held and isinstance(error, Exception)):  # A held one may have died while it was idle.
+                if not (was_open and isinstance(error, Exception)):  # It may have died while it was idle.
                     raise
 
 
 async def _all_pages(session: ClientSession) -> dict[str, types.Tool]:
-    """An empty cursor is a cursor. Some servers mean it as the end, and then refuse it or send it again."""
-    page, asked = await session.list_tools(), set()
+    """List the tools on every page.
+
+    By the protocol an empty cursor is a cursor. Some servers mean it as the end, and then refuse it or send it again.
+    """
+    page = await session.list_tools()
+    asked = set()
     tools = list(page.tools)
-    while (cursor := page.next_cursor) is not None and cursor not in asked:
+    while page.next_cursor is not None and page.next_cursor not in asked:
+        cursor = page.next_cursor
         asked.add(cursor)
         try:
             page = await session.list_tools(params=types.PaginatedRequestParams(cursor=cursor))
@@ -153,4 +171,6 @@ def _run(coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> 
 
 
 def _cause(error: BaseException) -> str:
-    return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else str(error) or type(error).__name__
+    if isinstance(error, BaseExceptionGroup):
+        return _cause(error.exceptions[0])
+    return str(error) or type(error).__name__

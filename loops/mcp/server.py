@@ -43,8 +43,8 @@ class Server:
             command = StdioServerParameters(command=program, args=arguments, env=dict(env or {}))
             self._label = f"run by {Path(program).name}"
             self._connection = Connection(self._label, lambda: stdio_client(command, sys.stderr))
-        with self._connection.line(_SECONDS_TO_START) as line:
-            self._listed = line.tools
+        with self._connection.session(_SECONDS_TO_START) as session:
+            self._listed = session.tools
 
     def write_tool(
         self, tool: str, /, *, name: str | None = None, supply: Supply | None = None, **options: Any
@@ -72,5 +72,5 @@ class Server:
 
 
 def _plain(name: str) -> str:
-    """MCP allows a '.' in a name, and providers do not."""
+    """Make a name that providers accept. MCP allows a '.' in a name, and they do not."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)

@@ -1,4 +1,4 @@
-"""A server's tool as one of ours."""
+"""Make an MCP server's tool into one of ours, which is validated, approved and dispatched like any other."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -12,9 +12,9 @@ from loops.core import jsontext
 from loops.core.arguments import ArgumentError
 from loops.core.jsontext import exact_json
 from loops.core.vocabulary import Code
-from loops.mcp.connection import Connection, Line, ServerError
+from loops.mcp.connection import Connection, ListedSession, ServerError
 from loops.tools.contract import Context, LostContact, ToolError
-from loops.tools.schema_signature import SchemaSignature, meaning
+from loops.tools.schema_signature import SchemaSignature, without_wording
 from loops.tools.tool import Bound, ReadTool, WriteTool
 
 log = logging.getLogger(__name__)
@@ -27,31 +27,34 @@ class Remote:
     def __init__(self, connection: Connection, listed: types.Tool, supply: Supply) -> None:
         if not all(map(callable, supply.values())):
             raise ValueError("supply maps each name to a function of the Context")
-        self._connection, self._listed, self._supply = connection, listed, supply
+        self._connection = connection
+        self._listed = listed
+        self._supply = supply
         self.signature = SchemaSignature(listed.input_schema, supply)
 
     def as_function(self, name: str, call: Callable[[Context, dict[str, Any]], Any]) -> Callable[..., Any]:
         def function(countersign_context: Context | None = None, **arguments: Any) -> Any:
             return call(countersign_context or Context(), arguments)
 
-        function.__name__, function.__doc__ = name, self._listed.description or ""
+        function.__name__ = name
+        function.__doc__ = self._listed.description or ""
         return function
 
     @contextmanager
-    def unchanged(self, context: Context, timeout: float) -> Iterator[Line]:
-        """A line to the server, on which this tool still has the schema that its calls were checked against."""
-        with self._connection.line(_seconds_left(context, timeout)) as line:
-            now = line.tools.get(self._listed.name)
-            if now is None or meaning(now.input_schema) != meaning(self._listed.input_schema):
+    def unchanged(self, context: Context, timeout: float) -> Iterator[ListedSession]:
+        """Give a session in which this tool still has the schema that its calls were checked against."""
+        with self._connection.session(_seconds_left(context, timeout)) as session:
+            now = session.tools.get(self._listed.name)
+            if now is None or without_wording(now.input_schema) != without_wording(self._listed.input_schema):
                 log.warning("tool=%s has changed on its MCP server, and is refused until a restart", self._listed.name)
                 raise ToolError(Code.STALE_TOOL, "The tool was changed or removed on its server, so it did not run.")
-            yield line
+            yield session
 
     def read(self, context: Context, arguments: dict[str, Any], timeout: float) -> Any:
-        with self.unchanged(context, timeout) as line:
+        with self.unchanged(context, timeout) as session:
             outgoing = self._outgoing(context, arguments)
             try:
-                result = line.call(self._listed.name, outgoing, _seconds_left(context, timeout))
+                result = session.call(self._listed.name, outgoing, _seconds_left(context, timeout))
             except Exception as error:
                 raise ServerError(f"The call of {self._listed.name} failed: {error}") from error
         if result.is_error:
@@ -59,17 +62,18 @@ class Remote:
         return _value(result)
 
     def write(self, context: Context, arguments: dict[str, Any], timeout: float) -> Any:
-        """Only what goes wrong before the call is sent is a ToolError. After that, nobody knows."""
+        """Send a write. Only a fault before it is sent raises ToolError, since after that it may have happened."""
         with ExitStack() as stack:
             try:
-                line = stack.enter_context(self.unchanged(context, timeout))
+                session = stack.enter_context(self.unchanged(context, timeout))
             except ServerError as error:
                 raise ToolError(Code.TOOL_ERROR, "The tool's server could not be reached. Nothing was sent.") from error
             outgoing = self._outgoing(context, arguments)
-            if not (left := _seconds_left(context, timeout)):
+            left = _seconds_left(context, timeout)
+            if not left:
                 raise ToolError(Code.TIMEOUT, "The write's time ran out before it could be sent.")
             try:
-                result = line.call(self._listed.name, outgoing, left + timeout)  # A late result still settles it.
+                result = session.call(self._listed.name, outgoing, left + timeout)  # A late result still settles it.
             except Exception as error:
                 raise LostContact(f"The call of {self._listed.name} got no result: {error}") from error
         if result.is_error:
@@ -93,7 +97,7 @@ class ServerRead(ReadTool[..., Any]):
         super().__init__(function, remote.signature, **options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """For hooks. A ToolError that escaped from a reconcile hook would say that a write did not happen."""
+        """Call the tool from a hook. It raises no ToolError, by which a reconcile hook says that nothing happened."""
         try:
             return super().__call__(*args, **kwargs)
         except ToolError as error:

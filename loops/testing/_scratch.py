@@ -35,6 +35,6 @@ def set_up() -> None:
 
 
 def _defaults(home: Path) -> dict[str, Any]:
-    """The settings of a new installation: nothing that this shell is configured for can be reached."""
+    """Load the settings of a new installation, so that nothing this shell is configured for can be reached."""
     with mock.patch.dict(os.environ, {"COUNTERSIGN_HOME": str(home)}, clear=True):
         return {name: value for name, value in vars(import_module(_SETTINGS)).items() if name.isupper()}

@@ -38,18 +38,26 @@ def call(
 
 
 class Script:
-    """`agent` is a copy of the user's, with this script for its model."""
+    """Plays the model's part in a test. `agent` is a copy of the user's, with this script for its model."""
 
     def __init__(self, agent: Agent, replies: Iterable[Reply], live: bool) -> None:
-        self.replies, self.live = deque(map(_checked, replies)), live
+        self.replies = deque(map(_checked, replies))
+        self.live = live
         self.requests: list[dict[str, Any]] = []
         self.fault = ""  # The engine would take an exception for a provider's or a tool's, so it is raised later.
         self.round: dict[int, ScriptedCall] = {}  # The last reply's calls that have yet to run, by position.
         self._matching = threading.Lock()
-        self.agent, model = copy.copy(agent), agent.model
-        options = ("profile", "tool_choice", "prices", "strict", "vision")
-        kept: dict[str, Any] = {name: getattr(model, name) for name in options}
-        self.agent.model = ScriptedModel(self._reply, model.name, **kept)
+        self.agent = copy.copy(agent)
+        model = agent.model
+        self.agent.model = ScriptedModel(
+            self._reply,
+            model.name,
+            profile=model.profile,
+            tool_choice=model.tool_choice,
+            prices=model.prices,
+            strict=model.strict,
+            vision=model.vision,
+        )
         self.agent.tools = {name: self._watched(tool) for name, tool in agent.tools.items()}
         if not live:
             self.agent.context = None
@@ -67,6 +75,7 @@ class Script:
         return scripted.answer(reply) if isinstance(reply, str) else reply
 
     def _watched(self, tool: Tool[..., Any]) -> Tool[..., Any]:
+        """Copy a tool, so that entering it first looks for a scripted result."""
         watched: Any = copy.copy(tool)
         watched.enter = partial(self._enter, tool)
         if isinstance(tool, WriteTool) and not self.live:
@@ -74,7 +83,8 @@ class Script:
         return watched
 
     def _enter(self, tool: Tool[..., Any], context: Context, keywords: dict[str, Any]) -> Any:
-        made = self._written(context.operation_id) if context.operation_id else self._read(tool, keywords)
+        write_id = context.operation_id
+        made = self._call_of_write(write_id) if write_id else self._call_of_read(tool, keywords)
         if made and made.result is not _RUN_THE_TOOL:
             if isinstance(made.result, BaseException):
                 raise made.result
@@ -84,13 +94,16 @@ class Script:
         self.fault = f"{tool.name} would run, but live=False and its call has no result."
         raise AssertionError(self.fault)
 
-    def _written(self, operation_id: str) -> ScriptedCall | None:
+    def _call_of_write(self, operation_id: str) -> ScriptedCall | None:
         from loops.models import Operation
 
         return self.round.get(Operation.objects.get(pk=operation_id).proposal.position)
 
-    def _read(self, tool: Tool[..., Any], keywords: dict[str, Any]) -> ScriptedCall | None:
-        """A read is not told which call it serves. Of equal calls, each result is used once and the last is kept."""
+    def _call_of_read(self, tool: Tool[..., Any], keywords: dict[str, Any]) -> ScriptedCall | None:
+        """Find the scripted call that a read serves, by its arguments, since a read is not told which it is.
+
+        Of several equal calls, each result is used once, and the last is kept for any further reads.
+        """
         with self._matching:
             alike = [at for at, made in self.round.items() if self._keywords(made, tool) == keywords]
             if not alike:

@@ -59,7 +59,9 @@ class ScriptedTask:
         self, script: Script, prompt: str, context: dict[str, Any] | None, user: str, on_behalf_of: str, world: World
     ) -> None:
         __tracebackhide__ = True
-        self._script, self._user, self.world = script, user, world
+        self._script = script
+        self._user = user
+        self.world = world
         self.requests = script.requests
         with self._acting(user) as actor:
             self._task = tasks.start(actor, script.agent.name, prompt, context=context, on_behalf_of=on_behalf_of)
@@ -74,16 +76,16 @@ class ScriptedTask:
         __tracebackhide__ = True
         first = self._first(State.PENDING)
         return Pending(
-            first.tool,
-            jsontext.loads(first.arguments),
-            first.summary,
-            first.changes_by_label,
-            first.approvals_needed,
-            jsontext.loads(first.runs_with or "null"),
-            first.needed,
-            Review(first).quorum.is_escalated,
-            Decimal(first.amount) if first.amount else None,
-            first.currency or None,
+            tool=first.tool,
+            arguments=jsontext.loads(first.arguments),
+            summary=first.summary,
+            changes=first.changes_by_label,
+            approvals_needed=first.approvals_needed,
+            runs_with=jsontext.loads(first.runs_with or "null"),
+            needs=first.needed,
+            escalated=Review(first).quorum.is_escalated,
+            amount=Decimal(first.amount) if first.amount else None,
+            currency=first.currency or None,
         )
 
     @property
@@ -99,7 +101,8 @@ class ScriptedTask:
         __tracebackhide__ = True
         operation = self._first(State.PENDING)
         if by is None:
-            by = self._last_approver = self._someone_uninvolved(operation)
+            by = self._someone_uninvolved(operation)
+            self._last_approver = by
         with self._acting(by, groups) as actor:
             decisions.approve(actor, operation.pk, operation.digest, note=note, seen=Review(operation).seen)
 
@@ -175,10 +178,15 @@ class ScriptedTask:
 
     @property
     def _standing(self) -> str:
-        return " ".join(filter(None, [self.status, self.stop_reason and f"as {self.stop_reason}", self._task.detail]))
+        words = [self.status]
+        if self.stop_reason:
+            words.append(f"as {self.stop_reason}")
+        if self._task.detail:
+            words.append(self._task.detail)
+        return " ".join(words)
 
     def _someone_uninvolved(self, operation: Operation) -> str:
-        """The account "approver", or else a colleague of theirs in the same groups."""
+        """Choose the account "approver", or a colleague in the same groups if that one had a hand in the write."""
         review = Review(operation)
         account = first = self.world.account("approver", operation.team, None)
         number = 1
@@ -196,6 +204,7 @@ class ScriptedTask:
 
     @contextmanager
     def _acting(self, name: str, groups: Groups = None) -> Iterator[Actor]:
+        """Act as the named account, then do a worker's work, and fail the test if the script or the engine broke."""
         __tracebackhide__ = True
         agent = self._script.agent
         agent_registry.agents()[agent.name] = agent
@@ -214,19 +223,22 @@ class ScriptedTask:
                 reconcile.check_accepted(accepted)
             # A request that timed out may arrive for a while yet. A test need not wait for that.
             unknown = self._task.operations.filter(state=State.UNKNOWN, running_until=None).first()
-            if not (unknown and (until := unknown.may_arrive_until)):
+            until = unknown.may_arrive_until if unknown else None
+            if until is None:
                 return
             self.world.pass_time((until - timezone.now()).total_seconds())
 
     def _read(self) -> None:
         self._task.refresh_from_db()
         rounds = rounds_of(load_transcript(self._task))
-        self.status, self.stop_reason = self._task.status, self._task.stop_reason or None
+        self.status = self._task.status
+        self.stop_reason = self._task.stop_reason or None
         self.answer = answer_of(self._task, rounds)
         self.calls = [_call(proposal) for round_ in rounds for proposal in round_.proposed]
 
 
 def _call(proposal: Proposal) -> Call:
-    told, traced = describe_call(proposal), (result_of(proposal), operation_of(proposal))
+    told = describe_call(proposal)
+    traced = (result_of(proposal), operation_of(proposal))
     trace = next((record.trace for record in traced if record and record.trace), "")
     return Call(proposal.tool, told["outcome"], told["code"], told["result"], trace)

@@ -17,6 +17,8 @@ Groups = str | Iterable[str] | None
 
 
 class World:
+    """All the tests of a process share one database, so a new world first makes the engine forget the others."""
+
     def __init__(self) -> None:
         self._skipped = timedelta()
         Operation.objects.exclude(repeat_key="").update(repeat_key="", proposed_key="", subject_key="", claim=None)

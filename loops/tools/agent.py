@@ -16,13 +16,21 @@ _GROUND_RULES = (
 )
 
 
+def _require_name(field: str, value: object) -> None:
+    if not (isinstance(value, str) and NAME.fullmatch(value)):
+        raise ValueError(f"its {field} must be 1 to 64 letters, digits, '_', '.' or '-'")
+
+
 class BaseAgent:
     """All that the engine needs to judge and run a call, whoever made it."""
 
     def __init__(
         self, name: str, tools: Iterable[Tool[..., Any]], budget: Budget, team: str | None, context: ContextHook | None
     ) -> None:
-        self.name, self.budget, self.team, self.context = name, budget, team, context
+        self.name = name
+        self.budget = budget
+        self.team = team
+        self.context = context
         self.tools: dict[str, Tool[..., Any]] = {}
         try:
             if not isinstance(tools, Iterable):
@@ -48,9 +56,9 @@ class BaseAgent:
         self.tools[tool.name] = tool
 
     def _check(self) -> None:
-        for field, value in {"name": self.name, "team": self.team}.items():
-            if (field == "name" or value is not None) and not (isinstance(value, str) and NAME.fullmatch(value)):
-                raise ValueError(f"its {field} must be 1 to 64 letters, digits, '_', '.' or '-'")
+        _require_name("name", self.name)
+        if self.team is not None:
+            _require_name("team", self.team)
         if not isinstance(self.budget, Budget):
             raise ValueError("budget must be a Budget")
         if self.context is not None and not callable(self.context):
@@ -72,7 +80,9 @@ class Agent(BaseAgent):
         context: ContextHook | None = None,
         verify: Callable[[list[dict[str, Any]], str], Any] | None = None,
     ) -> None:
-        self.model, self.instructions, self.verify = model, instructions, verify
+        self.model = model
+        self.instructions = instructions
+        self.verify = verify
         super().__init__(name, tools, budget, team, context)
 
     @property
@@ -85,9 +95,10 @@ class Agent(BaseAgent):
 
     def _check(self) -> None:
         super()._check()
-        for field, kind in {"model": Model, "instructions": str}.items():
-            if not isinstance(getattr(self, field), kind):
-                raise ValueError(f"{field} must be a {kind.__name__}")
+        if not isinstance(self.model, Model):
+            raise ValueError("model must be a Model")
+        if not isinstance(self.instructions, str):
+            raise ValueError("instructions must be a str")
         if self.verify is not None and not callable(self.verify):
             raise ValueError("verify must be a function")
         if self.budget.cost is not None and not self.model.prices:
@@ -115,7 +126,8 @@ class ExternalAgent(BaseAgent):
         upstream: str | None = None,
         api_key_env: str | None = None,
     ) -> None:
-        self.upstream, self.api_key_env = upstream, api_key_env
+        self.upstream = upstream
+        self.api_key_env = api_key_env
         super().__init__(name, tools, budget, team, context)
 
     @property

@@ -16,7 +16,7 @@ from loops.tools.tool import WriteTool
 @dataclass(frozen=True, eq=False)
 class Comparable:
     tool: str
-    values: dict[str, Any]  # Without those whose wording is free.
+    values: dict[str, Any]  # The arguments, less those that the tool lists as `free_text`.
     is_valid: bool
 
     def __eq__(self, other: object) -> bool:
@@ -24,8 +24,9 @@ class Comparable:
 
 
 def comparable(agent: Agent, name: str, text: str | None) -> Comparable:
-    """Arguments that this agent would refuse are compared as they were written."""
-    screened, tool = screen(agent, name, text), agent.tools.get(name)
+    """Prepare a call for comparing. Arguments that this agent would refuse are compared as they were written."""
+    screened = screen(agent, name, text)
+    tool = agent.tools.get(name)
     values: dict[str, Any] = {"": text}
     if isinstance(screened, Arguments):
         values = as_received(screened.keywords)

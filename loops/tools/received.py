@@ -14,7 +14,7 @@ from loops.core.sameness import same_values as same_values
 
 
 def as_received(value: Any) -> Any:
-    """Plain JSON data. A model's own serialisers are not asked, since they could hide or restyle a value."""
+    """Turn a value into plain JSON data. A model's own serialisers are not asked, since they could hide a value."""
     match value:
         case RootModel():
             return as_received(value.root)
@@ -23,10 +23,7 @@ def as_received(value: Any) -> Any:
         case Enum():
             return as_received(value.value)
         case BaseModel():
-            fields = type(value).model_fields.items()
-            names = {name: f.validation_alias if isinstance(f.validation_alias, str) else name for name, f in fields}
-            given = {key: getattr(value, name) for name, key in names.items()}
-            return Fields(as_received(given | (value.model_extra or {})))
+            return Fields(as_received(fields_by_alias(value) | (value.model_extra or {})))
         case dict():
             return {str(as_received(key)): as_received(item) for key, item in value.items()}
         case list() | tuple():
@@ -45,3 +42,12 @@ def as_received(value: Any) -> Any:
     except ValueError:  # An object of the user's own, which a validator made.
         has_own_text = type(value).__str__ is not object.__str__ or type(value).__repr__ is not object.__repr__
         return str(value) if has_own_text else as_received(getattr(value, "__dict__", type(value).__name__))
+
+
+def fields_by_alias(model: BaseModel) -> dict[str, Any]:
+    """Give the values of a pydantic model's fields, under the names that a call uses for them."""
+    values = {}
+    for name, field in type(model).model_fields.items():
+        alias = field.validation_alias if isinstance(field.validation_alias, str) else name
+        values[alias] = getattr(model, name)
+    return values

@@ -18,6 +18,7 @@ class AgentsError(Exception):
 
 
 def load_agents(source: str) -> dict[str, AnyAgent]:
+    """Import a module or a `.py` file, and return the agents at its top level, by name. Raises AgentsError."""
     try:
         module = _import_file(Path(source).expanduser()) if source.endswith(".py") else _import_module(source)
     except AgentsError:
@@ -82,13 +83,14 @@ def _import_file(path: Path) -> ModuleType:
     spec = spec_from_file_location(name, path)
     assert spec and spec.loader
     sys.path.insert(0, str(path.resolve().parent))
-    sys.modules[name] = module = module_from_spec(spec)
+    module = module_from_spec(spec)
+    sys.modules[name] = module
     spec.loader.exec_module(module)
     return module
 
 
 def _place(source: str, error: BaseException) -> str:
-    """The user's innermost top-level statement: that is where a declaration went wrong."""
+    """Name the user's innermost top-level statement in a traceback, which is where a declaration went wrong."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
     return f"{own[-1].filename}, line {own[-1].lineno}" if own else source

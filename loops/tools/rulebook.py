@@ -27,7 +27,7 @@ _DEEPEST = 3
 
 
 def describe_hooks(agents: Iterable[BaseAgent]) -> dict[tuple[str, str], str]:
-    """By the names of the agent and the tool."""
+    """Describe each `approvals` hook. The keys are the names of the agent and the tool."""
     return {
         (agent.name, tool.name): _describe_hook(tool.hooks["approvals"].function)
         for agent in agents
@@ -49,14 +49,16 @@ def describe(agents: Iterable[BaseAgent], hooks: dict[tuple[str, str], str], fil
 
 
 def _describe_hook(hook: Callable[..., Any]) -> str:
-    """Its source, that of the functions of its module which it calls, and then the numbers that they name."""
+    """Write out a hook's source, that of the functions of its module which it calls, and the numbers they name."""
     numbers: dict[str, str] = {}
     supplied = {}
     if isinstance(hook, functools.partial):
-        supplied, hook = {**hook.keywords, "(arguments)": hook.args}, hook.func
+        supplied = {**hook.keywords, "(arguments)": hook.args}
+        hook = hook.func
     if not inspect.isroutine(hook):
         hook = hook.__call__  # type: ignore[operator]
-    functions, sources = [hook], []
+    functions = [hook]
+    sources = []
     for function in functions:  # The list grows as the functions that these call are found.
         source = _source_of(function)
         named = _values_named(function, source)
@@ -94,7 +96,7 @@ def _is_own_function(value: object, hook: object) -> bool:
 
 
 def _values_named(function: Callable[..., Any], source: str) -> dict[str, Any]:
-    """What the names in a function stand for outside it, also such as `limits.REFUND` and `CONFIG["limit"]`."""
+    """Find what the names in a function stand for outside it, also such as `limits.REFUND` and `CONFIG["limit"]`."""
     owner = getattr(function, "__self__", None)
     function = inspect.unwrap(getattr(function, "__func__", function))
     if not inspect.isfunction(function):
@@ -124,7 +126,7 @@ def _names_in(source: str, compiled_names: Iterable[str]) -> list[ast.AST]:
 
 
 def _as_lookup(node: ast.AST) -> tuple[ast.AST, Any] | None:
-    """The table and the key of `TABLE["key"]` or `TABLE.get("key")`."""
+    """Give the table and the key of `TABLE["key"]` or `TABLE.get("key")`, and None for any other node."""
     match node:
         case ast.Subscript(table, ast.Constant(key)) | ast.Call(ast.Attribute(table, "get"), [ast.Constant(key), *_]):
             return table, key
@@ -132,7 +134,7 @@ def _as_lookup(node: ast.AST) -> tuple[ast.AST, Any] | None:
 
 
 def _value_of(node: ast.AST, scope: dict[str, Any]) -> object:
-    """None unless it is known without running the hook."""
+    """Give the value of an expression if it is known without running the hook, and otherwise None."""
     if lookup := _as_lookup(node):
         table, key = lookup
         held = _value_of(table, scope)
@@ -156,7 +158,7 @@ def _numbers_among(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _spell(value: object, depth: int = 0) -> str:
-    """A number, or a small table with `...` for each entry that is no number. It is empty for anything else."""
+    """Write out a number, or a small table with `...` for each entry that is no number. Anything else gives ""."""
     if isinstance(value, _NUMBERS):
         return repr(value)
     if isinstance(value, Allowance):

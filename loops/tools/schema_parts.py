@@ -21,13 +21,16 @@ _OTHER_FIELDS = ("additionalProperties", "patternProperties")
 
 
 def joined(root: Schema) -> Schema:
-    """The same rules, with each object's fields in one `properties`. Raises RecursionError if parts hold themselves."""
+    """Rewrite a schema so that each object's fields stand in one `properties`, with the same rules.
+
+    Raises RecursionError if a part holds itself.
+    """
     whole = _join(root, root, at_least=2 if root.get("properties") else 1)
     return schemas.rewrite(whole, lambda node: _join(node, root))
 
 
 def with_targets(schema: Schema, root: Schema) -> Schema:
-    """`schema` was cut from `root`. What its references point to, and it has lost, is put back under `$defs`."""
+    """Mend the references of a `schema` that was cut from `root`, by putting their lost targets under `$defs`."""
     restored: dict[str, Any] = {}
 
     def mend(node: Schema) -> Schema:
@@ -41,10 +44,17 @@ def with_targets(schema: Schema, root: Schema) -> Schema:
         return node | {"$ref": f"#/$defs/{quote(name)}"}
 
     mended = schemas.rewrite(schema, mend)
-    return mended | {"$defs": mended.get("$defs", {}) | restored} if restored else mended
+    if restored:
+        mended["$defs"] = mended.get("$defs", {}) | restored
+    return mended
 
 
 def _join(node: Schema, root: Schema, at_least: int = 2) -> Schema:
+    """Join the parts of one object, if `at_least` so many of them list fields. Otherwise leave it as it is.
+
+    Parts under `allOf` and `$ref` always apply, so their fields and `required` move up. Of a choice only one branch
+    applies, so its fields are listed above as well, and its rules stay where they are.
+    """
     parts = list(_parts(node, root))
     choices = [part[word] for part in parts for word in _CHOICES if word in part]
     choices += [[part[word] for word in ("then", "else") if word in part] for part in parts]
@@ -53,16 +63,18 @@ def _join(node: Schema, root: Schema, at_least: int = 2) -> Schema:
     if listing < at_least or any(part.get("type", "object") != "object" for part in parts):
         return node
     fields = _fields(parts, "allOf")
-    fields |= _cut(_fields([piece for pieces in chosen for piece in pieces], "anyOf"), *fields)
+    fields |= _omit(_fields([piece for pieces in chosen for piece in pieces], "anyOf"), *fields)
     own, *others = (_opened(part, root) for part in parts)
     # A part that says which other fields it takes must go on listing its own.
-    rest = [_cut(part, "type") if part.keys() & _OTHER_FIELDS else _cut(part, *_JOINED) for part in others]
+    rest = [_omit(part, "type") if part.keys() & _OTHER_FIELDS else _omit(part, *_JOINED) for part in others]
     whole = own | {"type": "object", "properties": {n: _join_field(rules, root) for n, rules in fields.items()}}
     if required := [name for part in parts for name in part.get("required", [])]:
         whole["required"] = list(dict.fromkeys(required))
     if any(part.get("additionalProperties") or part.get("patternProperties") for part in others):
         whole.setdefault("additionalProperties", True)
-    return whole | {"allOf": list(filter(None, rest))} if any(rest) else whole
+    if any(rest):
+        whole["allOf"] = [part for part in rest if part]
+    return whole
 
 
 def _join_field(rules: Any, root: Schema) -> Any:
@@ -70,27 +82,34 @@ def _join_field(rules: Any, root: Schema) -> Any:
 
 
 def _parts(node: Any, root: Schema) -> Iterator[Schema]:
-    """This schema, and all that it applies to the same value through `$ref` and `allOf`."""
+    """Yield this schema, and every schema that it applies to the same value through `$ref` and `allOf`."""
     if not isinstance(node, dict):
         yield {} if node else {"not": {}}
         return
     target = _target(node.get("$ref"), root)
-    yield _cut(node, "allOf") if target is None else _cut(node, "allOf", "$ref")
-    for part in [*([] if target is None else [target]), *node.get("allOf", [])]:
+    if target is None:
+        yield _omit(node, "allOf")
+    else:
+        yield _omit(node, "allOf", "$ref")
+        yield from _parts(target, root)
+    for part in node.get("allOf", []):
         yield from _parts(part, root)
 
 
 def _opened(part: Schema, root: Schema) -> Schema:
-    """Its choices no longer call themselves objects, so they are not closed."""
+    """Take `"type": "object"` out of the branches of a part's choices, so that they will not be closed."""
 
     def opened(branch: Any) -> Schema:
-        pieces = [_cut(p, "type") if p.get("type") == "object" else p for p in _parts(branch, root) if p]
-        return pieces[0] if len(pieces) == 1 else {"allOf": pieces} if pieces else {}
+        pieces = [_omit(p, "type") if p.get("type") == "object" else p for p in _parts(branch, root) if p]
+        if not pieces:
+            return {}
+        return pieces[0] if len(pieces) == 1 else {"allOf": pieces}
 
     return part | {word: list(map(opened, part[word])) for word in _CHOICES if word in part}
 
 
 def _fields(parts: list[Schema], word: str) -> dict[str, Any]:
+    """Collect the fields that the parts list. Differing rules for one field are combined under the keyword `word`."""
     found: dict[str, list[Any]] = {}
     for part in parts:
         for name, rules in part.get("properties", {}).items():
@@ -103,12 +122,12 @@ def _lists_fields(parts: list[Schema]) -> bool:
     return any(part.get("properties") for part in parts)
 
 
-def _cut(node: Schema, *keywords: str) -> Schema:
+def _omit(node: Schema, *keywords: str) -> Schema:
     return {key: value for key, value in node.items() if key not in keywords}
 
 
 def _target(reference: Any, root: Schema) -> Any:
-    """None unless it points into this very document."""
+    """Look up what a reference points to. It gives None unless that is in this very document."""
     if not (isinstance(reference, str) and reference.startswith("#")):
         return None
     try:

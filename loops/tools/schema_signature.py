@@ -13,23 +13,25 @@ from loops.core import schemas
 from loops.core.arguments import ArgumentError, field_path
 from loops.core.jsontext import exact_json
 from loops.core.schemas import Schema
-from loops.tools.patterns import is_pattern
 from loops.tools.schema_parts import joined, with_targets
 from loops.tools.signature import Arguments
-from loops.tools.validation import SchemaCheck
+from loops.tools.validation import SchemaCheck, is_pattern
 
 _LARGEST_SAFE_INTEGER = 2**53
 _PATTERNS = FormatChecker([])
 _PATTERNS.checks("regex")(lambda value: not isinstance(value, str) or is_pattern(value))
 
 
-def meaning(schema: Schema) -> Schema:
-    """What is left of a schema without its wording."""
+def without_wording(schema: Schema) -> Schema:
+    """Take the titles and descriptions out of a schema, which leaves only its rules."""
     return schemas.without(schema, "title", "description")
 
 
 class SchemaSignature:
-    """`supplied` names the arguments that our code fills in: the model is neither shown them nor may give them."""
+    """The signature of a tool that is declared by a JSON Schema.
+
+    `supplied` names the arguments that our code fills in. The model is not shown them, and may not give them.
+    """
 
     def __init__(self, declared: Schema, supplied: Collection[str] = ()) -> None:
         _require_valid(declared)
@@ -50,19 +52,19 @@ class SchemaSignature:
     def bind(self, given: dict[str, Any]) -> Arguments:
         for check in self._checks:
             check(given)
-        for_the_wire(given)
+        for_the_wire(given)  # This refuses now a number that could not be sent exactly later.
         final = given | {name: value for name, value in self.defaults.items() if name not in given}
         return Arguments(copy.deepcopy(final), final)
 
     def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """What to send, once the supplied arguments are in. Raises ArgumentError."""
+        """Check the arguments once the supplied ones are in, and return what to send. Raises ArgumentError."""
         exact = exact_json(arguments)
         self._check_whole(exact)
         return for_the_wire(exact)
 
 
 def for_the_wire(value: Any, path: tuple[str | int, ...] = ()) -> Any:
-    """MCP's SDKs and `json.loads` hold a number as a double. One that a double would change is refused."""
+    """Turn Decimals into floats, as MCP's SDKs and `json.loads` hold them. Refuse a number that this would change."""
     if isinstance(value, dict):
         return {key: for_the_wire(item, (*path, key)) for key, item in value.items()}
     if isinstance(value, list):
@@ -103,12 +105,14 @@ def _without_arguments(schema: Schema, names: Collection[str]) -> Schema:
 
 
 def _closed(node: Schema) -> Schema:
-    """An object that lists fields takes no others, unless the schema says what others it takes."""
-    return {"additionalProperties": False} | node if node.get("type") == "object" and node.get("properties") else node
+    """Make an object that lists fields refuse any others, unless the schema says what others it takes."""
+    if node.get("type") == "object" and node.get("properties"):
+        return {"additionalProperties": False} | node
+    return node
 
 
 def _fits(schema: Schema, name: str, default: Any) -> bool:
-    """Servers often declare a default, null above all, that their own schema refuses. Such a one is left to them."""
+    """Whether a default is valid input. Servers often declare one that is not, and it is then left to them."""
     alone: Schema = {key: schema[key] for key in ("$schema", "$defs", "definitions", "properties") if key in schema}
     try:
         SchemaCheck(alone)({name: default})

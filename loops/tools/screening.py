@@ -11,7 +11,7 @@ from loops.tools.signature import Arguments
 
 
 def screen(agent: BaseAgent, name: str, text: str | None) -> Arguments | Result:
-    """The call's arguments, or the refusal that it earns."""
+    """Return the call's validated arguments, or else the refusal that the model is to be told."""
     tool = agent.tools.get(name)
     if tool is None:
         known = ", ".join(agent.tools) or "none"
@@ -19,6 +19,7 @@ def screen(agent: BaseAgent, name: str, text: str | None) -> Arguments | Result:
     empty = (text or "").strip() in ("", "null")
     lenient = not isinstance(agent, Agent) or agent.model.rules.lenient
     if empty and lenient and not tool.signature.schema.get("properties"):
+        # Some servers and clients send nothing at all for a tool that takes no arguments.
         text = "{}"
     try:
         return tool.bind(text or "")

@@ -1,4 +1,4 @@
-"""A typed function's schema and validator."""
+"""Make a JSON Schema from a function's types, and validate a call's arguments against them."""
 
 import copy
 import dataclasses
@@ -29,6 +29,7 @@ from loops.core.arguments import ArgumentError, field_path
 from loops.core.jsontext import exact_json
 from loops.core.schemas import Schema
 from loops.tools.contract import Context
+from loops.tools.received import fields_by_alias
 from loops.tools.validation import MAX_PROBLEMS, SchemaCheck
 
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
@@ -47,11 +48,15 @@ class Signature(Protocol):
     schema: Schema
 
     def bind(self, given: dict[str, Any]) -> Arguments:
-        """Raises ArgumentError."""
+        """Validate the arguments, and build the function's values from them. Raises ArgumentError."""
 
 
 class FunctionSignature:
-    """The schema refuses whatever would need coercing; only then does pydantic build the function's values."""
+    """The signature of a typed function.
+
+    Pydantic would take "5" for a number, and what a person approves must not be reinterpreted. So the schema first
+    refuses whatever would need coercing, and only then does pydantic build the function's values.
+    """
 
     def __init__(self, function: Callable[..., Any], descriptions: Mapping[str, str]) -> None:
         # Fields go by alias, so that a parameter may be called `schema`, `json` or `model_config`.
@@ -93,7 +98,11 @@ class FunctionSignature:
         return Arguments(keywords, _with_defaults(given, built, ()))
 
     def _build(self, given: dict[str, Any]) -> BaseModel:
-        """Where a type takes only a float, such as `Literal[0.19]`, it gets the float that is written the same."""
+        """Have pydantic build the values.
+
+        Fractions are Decimals, which a type such as `Literal[0.19]` refuses. Each refused one is tried again as a
+        float, if that float is written with the same digits.
+        """
         try:
             return self._model.model_validate(copy.deepcopy(given), strict=False)
         except ValidationError as error:
@@ -101,11 +110,12 @@ class FunctionSignature:
             floats = {id(n): float(n) for n in refused if isinstance(n, Decimal) and exact_json(float(n)) == n}
             if not floats:
                 raise
-        return self._model.model_validate(copy.deepcopy(given, floats), strict=False)
+        # `deepcopy` takes the floats for copies that it has already made, and so puts them in the Decimals' places.
+        return self._model.model_validate(copy.deepcopy(given, memo=floats), strict=False)
 
 
 def context_parameter(function: Callable[..., Any]) -> str | None:
-    """The parameter that takes the Context: one so annotated, or called `ctx`. The model must never fill that one."""
+    """Name the parameter that takes the Context, by its annotation or as `ctx`. The model must never fill it."""
     for name, parameter in inspect.signature(function).parameters.items():
         if name == "ctx":
             return name
@@ -119,16 +129,20 @@ def context_parameter(function: Callable[..., Any]) -> str | None:
 
 
 def _resolved(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
-    """One at a time, so that the annotations which are never advertised need not resolve."""
+    """Resolve one parameter's annotation alone, so that those which are never advertised need not resolve."""
     holder: Any = SimpleNamespace(__annotations__={"it": parameter.annotation})
     try:
-        return typing.get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}), None, True)["it"]
+        module_names = getattr(inspect.unwrap(function), "__globals__", {})
+        return typing.get_type_hints(holder, module_names, include_extras=True)["it"]
     except (NameError, AttributeError) as error:
         raise TypeError(f"the annotation of {parameter.name!r} cannot be resolved: {error}") from None
 
 
 def _with_defaults(given: Any, built: Any, path: tuple[str | int, ...]) -> Any:
-    """What was given stays as it was written, so that validating it again gives the same values again."""
+    """Add to what was `given` the defaults that pydantic filled into what it `built`, at every depth.
+
+    What was given stays as it was written, so that validating it again gives the same values again.
+    """
     if isinstance(built, RootModel):
         built = built.root
     if isinstance(built, float) and not math.isfinite(built):
@@ -138,23 +152,30 @@ def _with_defaults(given: Any, built: Any, path: tuple[str | int, ...]) -> Any:
     if not isinstance(given, dict):
         return given
     if isinstance(built, BaseModel):
-        fields = type(built).model_fields.items()
-        built = {f.validation_alias if isinstance(f.validation_alias, str) else n: getattr(built, n) for n, f in fields}
+        built = fields_by_alias(built)
     elif dataclasses.is_dataclass(built):
         built = {f.name: getattr(built, f.name) for f in dataclasses.fields(built) if f.init}
     elif isinstance(built, dict):
         if len(built) < len(given):
             raise ArgumentError((field_path(path), "two of its keys mean the same"))
-        built = built if built.keys() == given.keys() else dict(zip(given, built.values(), strict=False))
+        if built.keys() != given.keys():  # Pydantic converted the keys, such as to numbers, and kept their order.
+            built = dict(zip(given, built.values(), strict=False))
     else:
         return given
-    filled = {k: _with_defaults(given[k], v, (*path, k)) if k in given else exact_json(v) for k, v in built.items()}
+    filled = {}
+    for key, value in built.items():
+        if key in given:
+            filled[key] = _with_defaults(given[key], value, (*path, key))
+        else:
+            filled[key] = exact_json(value)
     return filled | {key: value for key, value in given.items() if key not in filled}
 
 
 class _Advertised(GenerateJsonSchema):
+    """Writes the schema as the model is shown it."""
+
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> Schema:
-        """A number, where pydantic would also offer a string."""
+        """Advertise a Decimal as a number only, where pydantic would also offer a string."""
         rules: Mapping[str, Any] = schema
         keywords = {**_BOUNDS, "multiple_of": "multipleOf"}
         return {"type": "number"} | {word: rules[rule] for rule, word in keywords.items() if rule in rules}

@@ -1,4 +1,13 @@
-"""Tools, and the decorators that declare them."""
+"""Tools, and the decorators that declare them.
+
+A tool is a user's function with a *signature*, which holds the JSON Schema that the model is shown and validates what
+the model sends. The signature comes from the function's types (`signature.py`) or from a given schema
+(`schema_signature.py`). `bind` turns a call's text into arguments, and `enter` runs the function on them.
+
+A `ReadTool` runs at once. A `WriteTool` waits for approval, and may have hooks that preview it, say who must approve
+it, and find out how it ended. All that can be checked is checked when the tool is declared, so that a mistake stops the
+program from starting, and does not wait until a person has approved a call.
+"""
 
 import copy
 import functools
@@ -26,14 +35,16 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class Bound:
-    """A user's function, which may or may not want the Context."""
+    """A user's function, which is passed the Context only if it has a parameter for it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.context_parameter = context_parameter(function)
 
     def __call__(self, context: Context, keywords: dict[str, Any]) -> Any:
-        return self.function(**keywords, **({self.context_parameter: context} if self.context_parameter else {}))
+        if self.context_parameter:
+            return self.function(**keywords, **{self.context_parameter: context})
+        return self.function(**keywords)
 
 
 class BoundToJson(Bound):
@@ -69,7 +80,8 @@ class Tool(Generic[P, R]):
         if not (isinstance(self.name, str) and _NAME.fullmatch(self.name)):
             raise ValueError(f"Tool {self.name!r}: a name is 1 to 64 ASCII letters, digits, '_' or '-'")
         require_seconds(f"Tool {self.name!r}: timeout", timeout)
-        self.timeout, self.version = float(timeout), str(version)
+        self.timeout = float(timeout)
+        self.version = str(version)
         self.sensitive = frozenset([sensitive] if isinstance(sensitive, str) else sensitive)
         self.description = inspect.getdoc(getattr(function, "func", function)) or ""
         self.enter = Bound(function) if schema is None else BoundToJson(function)
@@ -90,15 +102,15 @@ class Tool(Generic[P, R]):
 
     @property
     def fingerprint(self) -> str:
-        """Changes when an approval would no longer mean the same; rewording a description leaves it alone."""
+        """A digest that changes when an approval would no longer mean the same. Descriptions do not count."""
         return digest([self.name, self.version, schemas.without(self.signature.schema, "description")])
 
     def bind(self, text: str) -> Arguments:
-        """Raises ArgumentError."""
+        """Parse and validate the argument text of a call. Raises ArgumentError."""
         return self._validated(parse_arguments(text))
 
     def fresh(self, arguments: Arguments) -> dict[str, Any]:
-        """Values of its own for each hook, so that none can change what another is shown."""
+        """Build the arguments' values anew. Each hook gets its own, so that none can change what another is shown."""
         return self._validated(copy.deepcopy(arguments.final)).keywords
 
     def _validated(self, given: dict[str, Any]) -> Arguments:
@@ -127,12 +139,15 @@ class Tool(Generic[P, R]):
             raise ValueError(f"Tool {self.name!r}: {error}") from None
 
     def _require_arguments(self, bound: Bound, what: str) -> None:
-        """So that a function which cannot be called fails now, and not once a person has approved the call."""
-        names, parameters = self.signature.schema.get("properties", {}), inspect.signature(bound.function)
+        """Check that a function can take the tool's arguments, so that it fails now and not after an approval."""
+        names = list(self.signature.schema.get("properties", {}))
+        parameters = inspect.signature(bound.function)
         if bound.context_parameter in names:
             raise TypeError(f"Tool {self.name!r}: {bound.context_parameter!r} is both an argument and the Context")
+        if bound.context_parameter:
+            names.append(bound.context_parameter)
         try:
-            parameters.bind(**dict.fromkeys([*names, *filter(None, [bound.context_parameter])]))
+            parameters.bind(**dict.fromkeys(names))
         except TypeError as error:
             raise TypeError(f"Tool {self.name!r}: its {what} must take the tool's arguments: {error}") from None
         if isinstance(self.signature, SchemaSignature):
@@ -181,7 +196,9 @@ class WriteTool(Tool[P, R]):
         for option, value in {"self_approval": self_approval, "repeatable": repeatable, "by_caller": by_caller}.items():
             if not isinstance(value, bool):
                 raise ValueError(f"Tool {self.name!r}: {option} must be True or False, not {value!r}")
-        self.subject, self.expires, self.self_approval = subject, float(expires), self_approval
+        self.subject = subject
+        self.expires = float(expires)
+        self.self_approval = self_approval
         self.repeatable = repeatable  # A conversation rightly has many of these, as it has of emails and tags.
         self.by_caller = by_caller  # The outside agent runs it, and this function is never entered.
         self.free_text = frozenset([free_text] if isinstance(free_text, str) else free_text)
@@ -193,26 +210,29 @@ class WriteTool(Tool[P, R]):
         self.hooks: dict[str, Bound] = {}
 
     def bind(self, text: str) -> Arguments:
-        """What is approved and stored is the final form, so the values are built from that."""
+        """Parse and validate a call's text, and build the values from its final form, with the defaults filled in.
+
+        The final form is what is approved and stored, so it must be what runs. A default that is no valid input, as in
+        `note: str = None`, cannot be written into it, and stays implied.
+        """
         given = parse_arguments(text)
         final = self._validated(given).final
         while True:
             try:
                 return Arguments(self._validated(final).keywords, final)
-            except (
-                ArgumentError
-            ) as error:  # Such as `note: str = None`: a default that is no valid input stays implied.
+            except ArgumentError as error:
                 misfits = {field.partition(".")[0] for field, _ in error.problems}
-                reduced = {
-                    k: given[k] if k in misfits else v for k, v in final.items() if k in given or k not in misfits
-                }
+                reduced = _without_defaults(final, given, misfits)
                 if reduced == final:
                     raise
                 final = reduced
 
     @property
     def fingerprint(self) -> str:
-        return digest([super().fingerprint, self.subject, *(["by_caller"] if self.by_caller else [])])
+        parts = [super().fingerprint, self.subject]
+        if self.by_caller:
+            parts.append("by_caller")
+        return digest(parts)
 
     def preview(self, hook: HookT) -> HookT:
         """Declare what an approver reads: the hook returns a Preview, or raises ToolError to refuse the call."""
@@ -233,6 +253,17 @@ class WriteTool(Tool[P, R]):
         self._require_arguments(bound, f"{name} hook")
         self.hooks[name] = bound
         return hook
+
+
+def _without_defaults(final: dict[str, Any], given: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    """Put the named arguments back as they were given, and leave out those of them that were not given."""
+    reduced = {}
+    for name, value in final.items():
+        if name not in names:
+            reduced[name] = value
+        elif name in given:
+            reduced[name] = given[name]
+    return reduced
 
 
 @overload
