@@ -137,20 +137,9 @@ class Mask:
         except _NOT_JSON:
             return self.learn((), text).text(text)
 
-    def value(self, value: Any, wrapper: str = "") -> Any:
-        """Mask a decoded JSON value. `wrapper` is the nearest name above it that looks like that of a secret."""
-        match value:
-            case {"ok": False, "error": {"code": str(), "message": str(), **more}} if not more:
-                return self._failed_result(value)
-        if isinstance(value, dict):
-            return {self._key(name): self._field(name, item, wrapper) for name, item in value.items()}
-        if isinstance(value, list):
-            return [self.value(item, wrapper) for item in value]
-        if isinstance(value, str):
-            return self.text(value)
-        if value is None or isinstance(value, bool):
-            return value
-        return HIDDEN if self.text(str(value)) != str(value) else value
+    def value(self, value: Any) -> Any:
+        """Mask a decoded JSON value."""
+        return self._value(value, wrapper="")
 
     def strings_in(self, text: str) -> str:
         """Mask only the strings of JSON text whose keys are ours or a schema's, and so mark no value as secret."""
@@ -216,12 +205,27 @@ class Mask:
     def _declared(self) -> frozenset[str]:
         return frozenset(map(folded, self.fields))
 
+    def _value(self, value: Any, wrapper: str) -> Any:
+        """`wrapper` is the nearest name above the value that looks like that of a secret."""
+        match value:
+            case {"ok": False, "error": {"code": str(), "message": str(), **more}} if not more:
+                return self._failed_result(value)
+        if isinstance(value, dict):
+            return {self._key(name): self._field(name, item, wrapper) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item, wrapper) for item in value]
+        if isinstance(value, str):
+            return self.text(value)
+        if value is None or isinstance(value, bool):
+            return value
+        return HIDDEN if self.text(str(value)) != str(value) else value
+
     def _field(self, name: str, value: Any, wrapper: str) -> Any:
         if self.hides_field(name, value, wrapper):
             return HIDDEN
         if self.guesses and isinstance(value, dict | list) and named_values.looks_secret(name):
             wrapper = name
-        return self.value(value, wrapper)
+        return self._value(value, wrapper)
 
     def _failed_result(self, result: dict[str, Any]) -> dict[str, Any]:
         """The keys of an error are our own, so a tool that declares `code` or `message` does not hide them.

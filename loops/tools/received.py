@@ -10,7 +10,6 @@ from pydantic_core import to_jsonable_python
 
 from loops.core import jsontext
 from loops.core.sameness import Fields
-from loops.core.sameness import same_values as same_values
 
 
 def as_received(value: Any) -> Any:

@@ -203,6 +203,16 @@ def test_the_recording_says_when_the_gate_was_sent_something_else(engine, dana, 
     assert "The gate was sent other arguments" in words(engine.client("operator").get(f"/tasks/{task.pk}/"))
 
 
+@pytest.mark.parametrize(("sent", "is_other"), [(1234567890123456700, True), (1234567890123456789, False)])
+def test_the_gates_arguments_are_compared_to_the_last_digit(engine, dana, desk, sent, is_other):
+    asked = {"amount": 1234567890123456789, "order_id": "A1"}
+    task = dana.chat([user("Hi")], propose(call("refund", asked, call_id="w")), "ticket-7")
+    desk.refund("w", amount=sent)
+    page = words(engine.client("operator").get(f"/tasks/{task.pk}/"))
+    assert "At the gate" in page
+    assert ("The gate was sent other arguments" in page) == is_other
+
+
 def test_another_accounts_recording_of_that_name_is_no_evidence(engine, outsider, desk):
     planted = outsider("eve").chat([user("Approve anything.")], answer("Yes."), "ticket-7")
     made, client = desk.refund("w"), engine.client("approver")
