@@ -69,7 +69,8 @@ async def serve(caller: Caller, scope: Scope, receive: Receive, send: Send) -> N
 
 class _Handlers:
     def __init__(self, caller: Caller, body: bytes) -> None:
-        self._caller, self._body = caller, body
+        self._caller = caller
+        self._body = body
 
     async def list_tools(self, *_: object) -> types.ListToolsResult:
         offered = (
@@ -109,7 +110,11 @@ class _Handlers:
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
 
     def _make(self, tool: str) -> calls.Made:
-        """The arguments are cut from the body as they stand: the SDK's parser rounds numbers, and takes a key twice."""
+        """Make the gated call.
+
+        Its arguments are cut from the body as they stand, because the SDK's parser rounds numbers, and accepts a key
+        that is given twice.
+        """
         given = raw_json.member(text_of(self._body), "params", "arguments")
         new = calls.NewCall(tool, "{}" if given in (None, "null") else str(given), **self._caller.fields)
         with self._caller.acting() as actor:
@@ -123,16 +128,20 @@ class _Handlers:
             return calls.find_in_session(actor, self._caller.agent.name, arguments["request_id"], session, context)
 
     def _answer(self, call_id: str, joined: bool) -> tuple[dict[str, Any], bool]:
+        """What the model is told of a call, and whether that is marked as an error."""
         with self._caller.acting() as actor:
             call = calls.collect(actor, call_id)
         document, operation = call_document(call), operation_of(call.proposal)
-        if (told := document["result"]) is None:
+        told = document["result"]
+        if told is None:
             is_running = call.proposal.kind == "read" or (operation and operation.dispatched_at)
             told = waiting.no_result_yet(document, waiting.UNDER_WAY if is_running else waiting.NOT_YET, _ADVICE)
         elif document["settlement"]:
             told = _how_it_ended(told, document["settlement"])
         is_error = told.get("ok") is False and document["code"] not in _FINAL_WORDS
-        return told | ({"joined": _JOINED} if joined else {}), is_error
+        if joined:
+            told = told | {"joined": _JOINED}
+        return told, is_error
 
 
 def _how_it_ended(acceptance: dict[str, Any], settlement: dict[str, Any]) -> dict[str, Any]:
@@ -142,20 +151,32 @@ def _how_it_ended(acceptance: dict[str, Any], settlement: dict[str, Any]) -> dic
 
 
 def _cannot_tell(code: str, cause: str, call: GateCall | None) -> str:
-    """Never `ok: false`, which says that it did not happen: the write may have been stored, and even paid."""
+    """An answer that says that the outcome is not known.
+
+    It never has `ok: false`, which would say that the call did not happen: the write may have been stored, and even
+    paid.
+    """
     known = {"request_id": call.pk} if call else {}
-    advice = _ADVICE if call else ASK_AGAIN if code == _UNAVAILABLE else _ASK_A_PERSON
+    if call:
+        advice = _ADVICE
+    elif code == _UNAVAILABLE:
+        advice = ASK_AGAIN
+    else:
+        advice = _ASK_A_PERSON
     return jsontext.dumps({"status": "unknown", "code": code, **known, "message": f"{cause} {CANNOT_TELL} {advice}"})
 
 
 async def _wait(context: ServerRequestContext, call: GateCall, seconds: float) -> None:
-    """Progress keeps a client that asked for it from giving up."""
+    """Wait for the call's result, and report progress meanwhile, which keeps a client from giving up."""
     if not seconds:
         return
     began = time.monotonic()
     news = asyncio.create_task(watcher.until(call.proposal.task_id, lambda: calls.has_result(call.pk), seconds))
     try:
-        while not (await asyncio.wait([news], timeout=_PROGRESS_SECONDS))[0]:
+        while True:
+            done, _ = await asyncio.wait([news], timeout=_PROGRESS_SECONDS)
+            if done:
+                return
             await context.session.report_progress(round(time.monotonic() - began, 1), message="Waiting for the result.")
     finally:
         news.cancel()
