@@ -20,7 +20,7 @@ from console.server.protocol import Message, Receive, Scope, Send
 from console.server.threads import in_thread
 from loops.actions import calls
 from loops.actions.errors import Invalid, Refusal
-from loops.core import jsontext, raw_json, results, waiting
+from loops.core import jsontext, results, waiting
 from loops.core.decoding import text_of
 from loops.core.vocabulary import Code
 from loops.models import GateCall
@@ -115,7 +115,7 @@ class _Handlers:
         Its arguments are cut from the body as they stand, because the SDK's parser rounds numbers, and accepts a key
         that is given twice.
         """
-        given = raw_json.member(text_of(self._body), "params", "arguments")
+        given = jsontext.raw_member(text_of(self._body), "params", "arguments")
         new = calls.NewCall(tool, "{}" if given in (None, "null") else str(given), **self._caller.fields)
         with self._caller.acting() as actor:
             return calls.make(actor, self._caller.agent.name, new)

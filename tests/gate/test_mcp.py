@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from loops import Accepted, ToolError
 from loops.actions import accounts, privacy, tasks
 from loops.audit.models import Entry
-from loops.core import jsontext, raw_json
+from loops.core import jsontext
 from loops.models import SYSTEM, GateCall, Operation, Task, Token
 from tests.gate.support import Desk
 from tests.support.bank import raises
@@ -148,8 +148,8 @@ _VALUES = st.recursive(
 @given(_VALUES, _VALUES, st.sampled_from([None, 1]))
 def test_a_member_is_cut_from_json_text_unchanged(wanted, other, indent):
     text = jsontext.dumps({"a": other, "params": {"b": other, "arguments": wanted, "c": other}, "d": 1}, indent=indent)
-    assert json.loads(raw_json.member(f" {text}", "params", "arguments"), parse_float=Decimal) == wanted
-    assert raw_json.member(text, "params", "absent") is raw_json.member(text, "d", "arguments") is None
+    assert json.loads(jsontext.raw_member(f" {text}", "params", "arguments"), parse_float=Decimal) == wanted
+    assert jsontext.raw_member(text, "params", "absent") is jsontext.raw_member(text, "d", "arguments") is None
 
 
 @pytest.mark.parametrize(("where", "said"), [("accounts.authenticate_token", "503"), ("calls.make", "UNAVAILABLE")])
