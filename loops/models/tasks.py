@@ -107,7 +107,7 @@ def name_mark(name: str) -> str:
 
 
 class TaskQuerySet(models.QuerySet["Task"]):
-    def __iter__(self) -> Iterator["Task"]:
+    def __iter__(self) -> Iterator[Any]:
         """Tell `task_locks` of the tasks that are read with `select_for_update`."""
         if self.query.select_for_update:
             for row in super().__iter__():
@@ -221,7 +221,7 @@ class Task(models.Model):
     def __str__(self) -> str:
         return self.id
 
-    def save(self, **options: Any) -> None:  # type: ignore[override]
+    def save(self, **options: Any) -> None:
         is_new = self._state.adding
         super().save(**options)
         if is_new:  # Nobody else can see a new row before its commit, which is as good as a lock.
