@@ -1,4 +1,7 @@
-"""What an erasure leaves of a write, since the books must keep it: its amount, currency and service's reference."""
+"""Erase a service's reference to a write, if it is sensitive.
+
+An erasure otherwise leaves each write's amount, currency and reference, because the books must keep them.
+"""
 
 from collections.abc import Sequence
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 
 def stamp(moment: datetime | None) -> str | None:
-    """Of fixed width, so that it sorts as text."""
+    """Write a time in UTC at a fixed width, so that times sort as text."""
     return None if moment is None else moment.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
@@ -26,11 +26,12 @@ def sha256(text: str) -> str:
 
 
 def keyed(key: str, text: str) -> str:
+    """Return the text's HMAC. Without the key, nobody can test a guess of the text against it."""
     return hmac.new(key.encode(), text.encode(errors="surrogatepass"), "sha256").hexdigest()
 
 
 class Link(NamedTuple):
-    """An entry's columns, but for its digest."""
+    """All of an entry's columns except its digest."""
 
     number: int
     time: str
@@ -42,7 +43,10 @@ class Link(NamedTuple):
     facts: str
 
     def line(self, previous: str) -> str:
-        """The entry's digest is the SHA-256 of this line, and a bundle carries it as it is."""
+        """Write the entry as one line of JSON. Its digest is the SHA-256 of this line, which a bundle carries as it is.
+
+        The facts are already JSON text. They are put in unparsed, so that they are hashed exactly as they are stored.
+        """
         head = {**self._asdict(), "previous": previous}
         facts = head.pop("facts")
         return f'{canonical(head)[:-1]},"facts":{facts}}}'

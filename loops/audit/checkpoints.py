@@ -18,11 +18,13 @@ from loops.models.db import writing
 def signing_key() -> Ed25519PrivateKey:
     path = settings.SIGNING_KEY_FILE
     if path is None:
-        kept_secret(path := settings.HOME / "signing.key", signing.new_private_pem)
+        path = settings.HOME / "signing.key"
+        kept_secret(path, signing.new_private_pem)
     return signing.read_private_key(path)
 
 
 def present_head() -> Head:
+    """Return where the log ends. The head's row is created if nothing has been logged yet."""
     if head := Head.objects.filter(pk=1).first():
         return head
     with writing():
@@ -35,7 +37,10 @@ def signed(head: Head) -> str:
 
 
 def write_checkpoint(folder: Path) -> None:
-    """One file for each state of the log, so workers need not agree and no file is ever replaced."""
+    """Write a checkpoint of the log as it stands, unless the folder has one already.
+
+    The file is named after the log's length and head. So workers need not agree on who writes, and no file is replaced.
+    """
     head = present_head()
     path = folder / f"checkpoint-{head.length:012}-{head.digest[:12]}.json"
     if not path.exists():
@@ -46,4 +51,5 @@ def write_checkpoint(folder: Path) -> None:
 
 
 def scheduled() -> list[Path]:
+    """Return the checkpoints that workers have written, oldest first."""
     return sorted(settings.CHECKPOINT_FOLDER.glob("checkpoint-*.json")) if settings.CHECKPOINT_FOLDER else []

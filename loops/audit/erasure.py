@@ -21,7 +21,8 @@ from loops.models import (
 )
 
 _TERMS = ("arguments", "summary", "changes", "reason", "runs_with", "spend", "why_people")
-# The model, its way to the task, and its columns. Unsalted digests of content count as content.
+# Each row has a model, the lookup that leads from it to its task, and the columns that hold content. An unsalted digest
+# of content counts as content, since a guess can be tested against it.
 CONTENT: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
     (Task, "pk", ("title", "reference", "url", "context", "sensitive", "detail", "trace", "draft")),
     (Task, "pk", ("salt", "given_context", "request_digest")),
@@ -45,16 +46,17 @@ def empty(task_ids: Sequence[str]) -> None:
 
 
 def leftovers(task_ids: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each task that holds content, with the kind of row that holds it."""
+    """Yield each of these tasks that still holds content, with the kind of row that holds it."""
     for rows, to_task, blank in _holders(task_ids):
         for task_id in rows.exclude(Q(**blank)).values_list(to_task, flat=True).order_by().distinct():
             yield task_id, rows.model._meta.verbose_name
 
 
 def _holders(task_ids: Sequence[str]) -> Iterator[tuple[QuerySet, str, dict[str, str | None]]]:
+    """Yield each set of rows that can hold content, the lookup of their task, and their values when empty."""
     for model, to_task, columns in CONTENT:
         yield model.objects.filter(**{f"{to_task}__in": task_ids}), to_task, dict.fromkeys(columns, "")
-    # A name that is no tool of the agent's is whatever the model wrote.
+    # A tool's name that the agent does not have is content, because the model may have written anything there.
     yield Proposal.objects.filter(task_id__in=task_ids, kind=""), "task_id", {"tool": ""}
     # In a fork, a result's code may have been typed in.
     yield (

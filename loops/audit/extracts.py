@@ -12,17 +12,23 @@ _AT_ONCE = 500
 
 
 def span(since: datetime | None, until: datetime | None, length: int) -> range:
-    """The numbers of a period's entries. Clocks differ a little, so it can take in a neighbour or two."""
+    """Return the numbers of a period's entries. Clocks differ a little, so the range may include a neighbour or two."""
     by_time = Entry.objects.filter(number__lte=length).order_by("time", "number").values_list("number", flat=True)
-    first = (by_time.filter(time__gte=stamp(since)).first() or length + 1) if since else 1
-    last = (by_time.filter(time__lt=stamp(until)).last() or 0) if until else length
+    first = 1
+    if since:
+        first = by_time.filter(time__gte=stamp(since)).first() or length + 1
+    last = length
+    if until:
+        last = by_time.filter(time__lt=stamp(until)).last() or 0
     return range(first, max(first, last + 1))
 
 
 def bundle(since: datetime | None, until: datetime | None) -> Iterator[str]:
-    head, key = checkpoints.present_head(), checkpoints.signing_key()
+    head = checkpoints.present_head()
+    key = checkpoints.signing_key()
     numbers = span(since, until, head.length)
-    before, last = numbers.start - 1, numbers.stop - 1
+    before = numbers.start - 1
+    last = numbers.stop - 1
     digests = {0: head.log_id, **dict(Entry.objects.filter(pk__in=[before, last]).values_list("pk", "digest"))}
     previous = digests.get(before, "")
     header = {"log": head.log_id, "since": since, "until": until, "first": numbers.start, "previous": previous}
@@ -31,7 +37,7 @@ def bundle(since: datetime | None, until: datetime | None) -> Iterator[str]:
 
 
 def _lines(numbers: range, previous: str) -> Iterator[str]:
-    # A query for each batch: an open cursor would pin a snapshot for as long as the download takes.
+    # Each batch has its own query, because an open cursor would pin a snapshot for as long as the download takes.
     for start in numbers[::_AT_ONCE]:
         batch = Entry.objects.filter(number__gte=start, number__lt=min(start + _AT_ONCE, numbers.stop))
         entries = list(batch.order_by("number"))
@@ -46,7 +52,8 @@ def _lines(numbers: range, previous: str) -> Iterator[str]:
 def _count_sensitive(numbers: range) -> int:
     """How many decisions will come without their preview because it holds a sensitive value."""
     decisions = Entry.objects.filter(kind="decision", number__lt=numbers.stop).order_by("number")
-    count, start = 0, numbers.start
+    count = 0
+    start = numbers.start
     while batch := list(decisions.filter(number__gte=start)[:_AT_ONCE]):
         with masks.showing():
             count += sum(map(disclosures.is_masked, disclosures.decided_on(batch).values()))

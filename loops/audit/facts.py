@@ -31,9 +31,10 @@ _ADDED: dict[int, Facts] = {
     },
     3: {"amount_digest": "", "reference_digest": "", "rules": "", "warnings": "", "repeatable": False},
 }
-# These came with version 3 too. The upgrade works them out for open writes, so an older entry has no say on them.
+# These came with version 3 too. The upgrade works them out for open writes, so they are not checked against older
+# entries.
 WORKED_OUT = ("authors", "keeps_self_approval", "which_repeats_sent")
-# These cannot be worked out again after an erasure.
+# These digests are keyed by the task's salt, which an erasure destroys, so they cannot be checked after one.
 SALTED = ("preview", "notes", "warnings", "content", "undelivered_content")
 _FLAGS = (
     "self_approved",
@@ -50,13 +51,16 @@ _FLAGS = (
 
 
 def in_present_version(logged: Facts) -> Facts:
-    """An entry's facts, as they would read if it had been written today."""
-    later = (added for version, added in _ADDED.items() if version > logged.get("version", 1))
-    return {name: value for added in later for name, value in added.items()} | logged
+    """Return an entry's facts as they would read if it had been written today."""
+    implied: Facts = {}
+    for version, added in _ADDED.items():
+        if version > logged.get("version", 1):
+            implied |= added
+    return implied | logged
 
 
 def key_for(salt: str, purpose: str) -> str:
-    """A key of its own for each use, so that one can be disclosed without the salt."""
+    """Derive a key for one use from a salt. That key can then be disclosed without the salt or any other key."""
     return keyed(salt, purpose)
 
 
@@ -95,7 +99,7 @@ def of_terms(operation: Operation, terms: Terms) -> Facts:
 
 
 def of_proposal(operation: Operation) -> Facts:
-    """What never changes."""
+    """Return the facts of an operation that never change once it is proposed."""
     task = operation.task
     return {
         "agent": task.agent,
@@ -112,9 +116,13 @@ def of_proposal(operation: Operation) -> Facts:
     }
 
 
-def of_spend(secret: str, purse_and_amount: str) -> str:
-    """It outlives erasure, as the spend does. A new secret would empty every purse, so it is bound in too."""
-    return keyed(secret, f"spend {purse_and_amount}")
+def of_spend(secret: str, total_and_amount: str) -> str:
+    """Return the digest of a spend: the id of its allowance total, and its amount.
+
+    It is keyed by the installation's secret and not by the task's salt, so it outlives an erasure, as the spend does.
+    That also shows if the secret is replaced, which would reset every allowance total.
+    """
+    return keyed(secret, f"spend {total_and_amount}")
 
 
 def of_revision(operation: Operation, revision: Revision) -> Facts:
@@ -126,7 +134,7 @@ def of_revision(operation: Operation, revision: Revision) -> Facts:
 
 
 def of_progress(operation: Operation) -> Facts:
-    """All that a move can change, beside the terms."""
+    """Return every fact that a move can change, other than the terms."""
     return {
         "state": str(operation.state),
         "flags": [flag for flag in _FLAGS if getattr(operation, flag)],
@@ -196,16 +204,26 @@ def name_of(account: Account | None) -> str:
 
 
 def progress_notes(operation: Operation) -> tuple[str, str]:
+    """The key and the text behind the digest of what was noted as the operation went on."""
     keys = operation.logged_keys.split() or (operation.subject_key, operation.repeat_key)
     return notes(
         operation,
-        *(operation.reason, operation.late_result, *keys),
-        **{name: getattr(operation, name) for name in ("spend", "why_people", "accepted_reference", "settlement")},
+        operation.reason,
+        operation.late_result,
+        *keys,
+        spend=operation.spend,
+        why_people=operation.why_people,
+        accepted_reference=operation.accepted_reference,
+        settlement=operation.settlement,
         proposed_key=operation.proposed_key,
     )
 
 
 def notes(operation: Operation, *texts: str, **added: str) -> tuple[str, str]:
-    """The key and the text behind a digest of notes. What was added after version 1 counts only if it is not empty."""
+    """The key and the text behind a digest of notes.
+
+    The keywords are notes that were added after version 1. Each counts only if it is not empty, so that older digests
+    stay as they were. Their order is part of the digest.
+    """
     noted = [*texts, *({name: text} for name, text in added.items() if text)]
     return key_for(operation.task.salt, f"notes {operation.pk}"), canonical(noted)

@@ -29,11 +29,11 @@ FLAGS = {
     "escalated": "Escalated",
     "self_settled": "Settled by its author",
 }
-_FEW = 1000
+_FEW = 1000  # Up to this many related rows, a query starts from them. See `Selection.having`.
 _QUICK_TO_COUNT = 20_000
 _CLOCKS_DIFFER_BY = timedelta(hours=6)
 _COLUMN_OF = {flag: flag for flag in FLAGS} | {"unknown": "unknown_at", "escalated": "escalated_needs"}
-_GROUPED = [flag for flag in FLAGS if flag != "unknown"]
+_GROUPED = [flag for flag in FLAGS if flag != "unknown"]  # The totals count that one by its time, and group the rest.
 _HAS = {flag: Q(**{flag: True}) for flag in FLAGS}
 _HAS |= {"unknown": Q(unknown_at__isnull=False), "escalated": ~Q(escalated_needs=[])}
 
@@ -44,8 +44,10 @@ def flags_of(operation: Operation) -> list[str]:
 
 @dataclass
 class Selection:
+    """The operations that pass the auditor's filters."""
+
     operations: QuerySet[Operation]
-    is_joined_widely: bool = False
+    is_joined_widely: bool = False  # A filter has to be tried on each operation in turn.
 
     @property
     def is_slow_to_count(self) -> bool:
@@ -55,8 +57,11 @@ class Selection:
         self.operations = self.operations.filter(condition)
 
     def having(self, rows: QuerySet, column: str = "pk", theirs: str = "operation", tried: QuerySet | None = None) -> Q:
-        """A few rows lead straight to their operations. With many, a page is soon filled by trying the newest
-        operations in turn, but a count has to try them all. `tried` is the same rows, as best asked for then."""
+        """Return the condition that an operation's `column` equals the column `theirs` of one of these rows.
+
+        If the rows are few, the query starts from them. If they are many, it tries the newest operations in turn, which
+        soon fills a page, but makes a count slow. `tried` gives the same rows in a form that suits that second plan.
+        """
         if not rows.order_by()[_FEW:].exists():
             return Q(**{f"{column}__in": rows.values(theirs)})
         self.is_joined_widely = True
@@ -64,14 +69,17 @@ class Selection:
 
     def decided_by(self, account_id: int) -> Q:
         decisions = _decisions().filter(account=account_id)
-        # The sum keeps SQLite off the account's index, with which it would read all their decisions for each operation.
+        # Adding 0 keeps SQLite off the account's index, with which it would read all their decisions for each
+        # operation.
         tried = _decisions().alias(who=F("account_id") + 0).filter(who=account_id)
-        # Someone who has left is not looked for in all that came since.
         last = decisions.order_by("-pk").values_list("created_at", flat=True).first()
-        return self.having(decisions, tried=tried) & (Q(created_at__lte=last + _CLOCKS_DIFFER_BY) if last else Q())
+        condition = self.having(decisions, tried=tried)
+        if last:  # Operations that were proposed after their last decision need not be tried.
+            condition &= Q(created_at__lte=last + _CLOCKS_DIFFER_BY)
+        return condition
 
     def involving(self, group: str) -> Q:
-        """A version asked for the group, or someone decided who was in it then."""
+        """Return the condition that a revision asked for this group, or that one of its members at the time decided."""
         asked = self.having(Revision.objects.filter(_lists(F("needs"), group)))
         return asked | self.having(_decisions().filter(_lists(Cast("groups", TextField()), group)))
 
@@ -94,7 +102,10 @@ def matching(
     currency: str = "",
     exceptions: bool = False,
 ) -> Selection:
-    """An operation belongs to the period in which it was proposed. An approver is whoever made any decision on it."""
+    """Select the operations that pass all of these filters.
+
+    An operation belongs to the period in which it was proposed. An approver is whoever made any decision on it.
+    """
     own = {"created_at__gte": since, "created_at__lt": until, "tool": tool, "state": state}
     found = Selection(Operation.objects.filter(named or Q(), **{name: value for name, value in own.items() if value}))
     if tool and not state:  # The index that holds the tool begins with the state.
@@ -104,7 +115,9 @@ def matching(
     if requester:
         asked = found.having(Task.objects.filter(requester=_account_id(requester)), "task", "pk")
         through_a_service = Operation.objects.exclude(on_behalf_of="").filter(reads_as("on_behalf_of", requester))
-        found.keep((asked | found.having(through_a_service, "pk", "pk")) if through_a_service.exists() else asked)
+        if through_a_service.exists():
+            asked |= found.having(through_a_service, "pk", "pk")
+        found.keep(asked)
     if approver:
         found.keep(found.decided_by(_account_id(approver)))
     if group:
@@ -143,9 +156,9 @@ class Totals:
 
 
 def totals(operations: QuerySet[Operation]) -> Totals:
-    """One pass over the index `operation_totals`, grouped in its order."""
+    """Count the operations by state, tool and flag, in one pass over the index `operation_totals`, in its order."""
     result = Totals()
-    columns = map(_COLUMN_OF.__getitem__, _GROUPED)
+    columns = [_COLUMN_OF[flag] for flag in _GROUPED]
     groups = operations.values_list("state", "tool", *columns).annotate(Count("unknown_at"), count=Count("*"))
     for state, tool, *raised, unknown, count in groups:
         result.states[state] += count
@@ -164,5 +177,10 @@ def _decisions() -> QuerySet[Decision]:
 
 
 def _lists(json_text: F | Func, name: str) -> Q:
-    """The name is an item of a list in it. Unlike LIKE on SQLite, this minds case, as a group's name does."""
-    return Q(*(GreaterThan(StrIndex(json_text, Value(f'"{name}"{end}')), 0) for end in ",]"), _connector=Q.OR)
+    """Return the condition that the name is an item of a list in this JSON text.
+
+    Group names differ by case, so this avoids LIKE, which ignores case on SQLite.
+    """
+    before_another = GreaterThan(StrIndex(json_text, Value(f'"{name}",')), 0)
+    at_the_end = GreaterThan(StrIndex(json_text, Value(f'"{name}"]')), 0)
+    return Q(before_another) | Q(at_the_end)

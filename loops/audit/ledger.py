@@ -12,12 +12,12 @@ from loops.models import Operation, Purse, Spend
 from loops.models.allowances import PurseKey
 from loops.policy import allowances
 
-_MOST = 20
+_MOST_REPORTED = 20
 
 
 def problems() -> Iterator[str]:
     unspent = Operation.objects.filter(by_policy=True, spent=None).exclude(allowance="")
-    for operation_id in unspent.values_list("pk", flat=True)[:_MOST]:
+    for operation_id in unspent.values_list("pk", flat=True)[:_MOST_REPORTED]:
         yield f"Operation {operation_id} was approved under an allowance, and its spend is missing."
     totals: dict[str, Decimal] = defaultdict(Decimal)
     secret = PurseKey.objects.values_list("secret", flat=True).first() or ""
@@ -35,8 +35,15 @@ def problems() -> Iterator[str]:
 
 
 def _matches(spend: Spend, operation: Operation) -> bool:
+    """Whether a spend agrees with its operation.
+
+    It must have been given back exactly if the operation no longer holds it. It must not be dated before the dispatch,
+    or it would leave the allowance's period too soon.
+    """
     if not operation.holds_its_spend:
         return spend.given_back
-    sent_at, dispatched_at = spend.sent_at, operation.dispatched_at
-    is_aged_fairly = sent_at is None or (dispatched_at is not None and sent_at >= dispatched_at)
-    return is_aged_fairly and not spend.given_back
+    if spend.given_back:
+        return False
+    if spend.sent_at is None:
+        return True
+    return operation.dispatched_at is not None and spend.sent_at >= operation.dispatched_at

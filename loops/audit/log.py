@@ -1,4 +1,8 @@
-"""Append to the audit log. Take every other lock first: the head's is held until the commit."""
+"""Append to the audit log.
+
+Call each function in the transaction that makes the change it records. Take every other lock first, because the lock on
+the log's head is held until the commit and every other writer waits for it.
+"""
 
 from typing import Any
 
@@ -19,7 +23,7 @@ _MOVE_HEAD = "UPDATE audit_head SET length = %s, digest = %s WHERE id = 1"
 
 
 def operation_changed(operation: Operation, move: Move | None, actor: AnyActor, was: str) -> None:
-    """`move` is None when the operation is proposed. `was` is the state in which its row was found."""
+    """Log an operation's move, which is None when it is proposed. `was` is the state in which its row was found."""
     said = facts.of_terms(operation, operation) | facts.of_progress(operation) | {"tool_ended": operation.tool_ended}
     said["was"] = was
     if move is None:
@@ -32,7 +36,7 @@ def operation_changed(operation: Operation, move: Move | None, actor: AnyActor, 
 
 
 def decided(decision: Decision, actor: AnyActor) -> None:
-    """Call it before the operation moves: its terms are still those that were shown."""
+    """Log a decision. Call it before the operation moves, while its terms are still those that were shown."""
     operation = decision.operation
     said = facts.of_decision(operation, decision) | {"preview": keyed(*facts.shown(operation, operation))}
     record("decision", actor, task=operation.task_id, operation=operation.pk, **said)
@@ -43,7 +47,7 @@ def task_ended(task: Task, actor: AnyActor) -> None:
 
 
 def staff_message_added(task: Task, actor: AnyActor) -> None:
-    """To a task that has ended, and stays so."""
+    """Log that staff have added a message to a task that has ended, and that stays ended."""
     record("task.staff_message", actor, task=task.pk, **_transcript(task))
 
 
@@ -55,25 +59,40 @@ def _transcript(task: Task) -> facts.Facts:
 
 
 def record(kind: str, actor: AnyActor, **said: Any) -> None:
-    """Facts are ids, names and decisions, never content."""
+    """Append an entry. The keywords are its facts, which may be ids, names and decisions, but never content.
+
+    The keywords `task` and `operation` are stored in columns of their own, so that entries can be found by them.
+    """
     if not connection.in_atomic_block:
         raise RuntimeError("An entry must be committed with the change that it records.")
-    who = actor.name, actor.credential
-    about = _id(said.pop("task", "")), _id(said.pop("operation", ""))
+    task_id = _id(said.pop("task", ""))
+    operation_id = _id(said.pop("operation", ""))
     with connection.cursor() as cursor:
-        cursor.execute(_READ_HEAD + " FOR UPDATE" * connection.features.has_select_for_update)
-        if (end := cursor.fetchone()) is None:
+        if connection.features.has_select_for_update:
+            cursor.execute(f"{_READ_HEAD} FOR UPDATE")
+        else:
+            cursor.execute(_READ_HEAD)
+        row = cursor.fetchone()
+        if row is None:  # This is the first entry, so the head has yet to be created.
             head = Head.locked()
-            end = head.length, head.digest
+            row = head.length, head.digest
+        length, previous = row
         link = Link(
-            end[0] + 1, str(stamp(timezone.now())), kind, *who, *about, canonical(said | {"version": facts.VERSION})
+            number=length + 1,
+            time=str(stamp(timezone.now())),
+            kind=kind,
+            actor=actor.name,
+            credential=actor.credential,
+            task=task_id,
+            operation=operation_id,
+            facts=canonical(said | {"version": facts.VERSION}),
         )
-        digest = sha256(link.line(end[1]))
+        digest = sha256(link.line(previous))
         cursor.execute(_INSERT, [*link, digest])
         cursor.execute(_MOVE_HEAD, [link.number, digest])
 
 
 def _id(given: object) -> str:
-    """A refusal names what was asked for, which could be any text."""
+    """Return the id, or nothing if it does not look like one. A refused request may have asked for any text."""
     text = str(given or "")
     return text if len(text) <= 32 and text.isascii() and text.isidentifier() else ""

@@ -15,7 +15,7 @@ from loops.models.fields import ContentField
 
 
 class Head(models.Model):
-    """One row: where the chain ends. Appending locks it, so entries are numbered without gaps."""
+    """The single row that says where the chain ends. Appending locks it, so entries are numbered without gaps."""
 
     log_id = models.CharField(max_length=64)  # Random. The first entry links to it.
     length = models.PositiveBigIntegerField(default=0)
@@ -32,7 +32,10 @@ class Head(models.Model):
 
 
 class Entry(models.Model):
-    """Triggers refuse to change or delete one. Its columns are plain text, so that it is hashed as it is stored."""
+    """One entry of the log, which the database's triggers refuse to change or delete.
+
+    Its columns are plain text, so that it is hashed exactly as it is stored.
+    """
 
     number = models.PositiveBigIntegerField(primary_key=True)
     time = models.CharField(max_length=27)
@@ -55,6 +58,7 @@ class Entry(models.Model):
 
     @cached_property
     def said(self) -> dict[str, Any]:
+        """The entry's facts, decoded."""
         try:
             said = json.loads(self.facts)
         except (ValueError, RecursionError):  # The page that shows a spoiled entry must still open.
@@ -65,7 +69,7 @@ class Entry(models.Model):
 
     @cached_property
     def moment(self) -> datetime | None:
-        """None if the time is spoiled."""
+        """The entry's time, or None if it cannot be read."""
         try:
             return datetime.strptime(self.time, "%Y-%m-%dT%H:%M:%S.%fZ").replace(tzinfo=UTC)
         except (ValueError, TypeError):
@@ -89,12 +93,15 @@ class RulesVersion(models.Model):
 
 
 class Verification(models.Model):
-    """A note of one run, for the audit page. Whoever can write the database can write this too."""
+    """The result of one verification, for the audit page.
+
+    It proves nothing by itself, since whoever can write the database can write this too.
+    """
 
     created_at = models.DateTimeField(default=timezone.now)
     length = models.PositiveBigIntegerField()
     anchored_to = models.PositiveBigIntegerField(null=True)  # The length of the longest checkpoint that it met.
-    with_checkpoint = models.BooleanField(default=False)  # One was brought to it, besides the scheduled ones.
+    with_checkpoint = models.BooleanField(default=False)  # The auditor gave one, besides the scheduled ones.
     problems = models.JSONField(default=list)
 
     def __str__(self) -> str:
@@ -102,7 +109,13 @@ class Verification(models.Model):
 
     @classmethod
     def standing(cls) -> tuple["Verification | None", bool]:
-        """The result that counts, and whether a later run passed: one without a checkpoint cannot see what one saw."""
-        last, held = cls.objects.last(), cls.objects.filter(with_checkpoint=True).last()
-        outweighs = bool(held and held.problems and last and not last.problems)
-        return held if outweighs else last, outweighs
+        """Return the result that counts, and whether a later verification passed in spite of it.
+
+        The latest result counts, with one exception. Problems that were found with an auditor's checkpoint stand until
+        another run with a checkpoint, because a run without one cannot see them.
+        """
+        last = cls.objects.last()
+        last_with_checkpoint = cls.objects.filter(with_checkpoint=True).last()
+        if last_with_checkpoint and last_with_checkpoint.problems and last and not last.problems:
+            return last_with_checkpoint, True
+        return last, False

@@ -1,4 +1,4 @@
-"""Accounts and tokens as the log tells of them."""
+"""Read the history of accounts and tokens from the log, and check their tables against it."""
 
 import json
 from collections import defaultdict
@@ -24,7 +24,10 @@ _CREDENTIAL_KINDS = ("token.create", "password.reset")
 
 
 def held_between(start: datetime, end: datetime) -> list[Entry]:
-    """For each account, the entry that held at `start` and every change until `end`: a role held for a minute shows."""
+    """Return, for each account, the entry that was in force at `start` and every change until `end`.
+
+    So even a role that was held for a minute shows.
+    """
     held: dict[str, list[Entry]] = defaultdict(list)
     for entry in _of_kinds(ACCOUNT_KINDS, end):
         if entry.moment and entry.moment < start:
@@ -34,7 +37,7 @@ def held_between(start: datetime, end: datetime) -> list[Entry]:
 
 
 def handed_out_before(end: datetime) -> list[Entry]:
-    """Newest first, each time an admin came to hold another account's credential with which to decide."""
+    """Return the entries in which an admin got a password or token that can decide as another account, newest first."""
     approvers = {e.said["account"] for e in _of_kinds(ACCOUNT_KINDS, end) if Role.APPROVER in e.said["roles"]}
     return [
         entry
@@ -56,18 +59,19 @@ def last_of(kind: str, account: Account) -> Entry | None:
 
 
 def is_about(name: str) -> Q:
-    """A filter for the entries whose facts name this account. Unlike LIKE on SQLite, it minds case."""
+    """Return a filter for the entries whose facts name this account. It avoids LIKE, which ignores case on SQLite."""
     return Q(GreaterThan(StrIndex("facts", Value(f'"account":{canonical(name)}')), 0))
 
 
 def changes_in(entry: Entry) -> dict[str, list[str]]:
-    """What an entry changed of an account's access, each with its value before and after, in words."""
+    """Return what an entry changed of an account's access, each with its value before and after, in words."""
     if entry.kind not in ACCOUNT_KINDS or not _is_readable(entry):
         return {}
     earlier = Entry.objects.filter(is_about(entry.said["account"]), kind__in=ACCOUNT_KINDS)
-    # Sorted and cut here, or SQLite would walk the whole log by number.
+    # The entries are filtered and ordered in Python, because SQLite would walk the whole log by number.
     before = max((e for e in earlier if e.number < entry.number and _is_readable(e)), key=_number, default=None)
-    old, new = _access_in_words(before.said if before else {}), _access_in_words(entry.said)
+    old = _access_in_words(before.said if before else {})
+    new = _access_in_words(entry.said)
     return {name: [old[name], new[name]] for name in new if old[name] != new[name]}
 
 
@@ -81,12 +85,15 @@ def _access_in_words(said: Facts) -> dict[str, str]:
 
 
 def issuers() -> dict[str, Entry]:
-    """For each token, by the name that it has as a credential, the entry of its issue."""
+    """Return the entry in which each token was issued, by the name that the token has as a credential."""
     return {f"token {entry.said.get('token')}": entry for entry in Entry.objects.filter(kind="token.create")}
 
 
 class Register:
-    """Follows the log from its start, and is then compared with the tables."""
+    """The accounts and tokens as the log describes them.
+
+    It follows every entry, and is then compared with the tables.
+    """
 
     def __init__(self) -> None:
         self._latest: dict[str, tuple[int, Facts]] = {}
@@ -101,7 +108,7 @@ class Register:
             said = json.loads(link.facts)
             self._latest[f"Token {said['token']}"] = link.number, said
         elif link.kind == "decision" and link.actor:
-            # Not only the latest: a request that was under way at a change still carries the roles from before it.
+            # Any access that they ever had will do: a request that was under way at a change carries the old roles.
             held = self._ever_held[link.actor]
             if _access(json.loads(link.facts)) not in held:
                 never_given = "roles, teams or groups that the log never gave them"
@@ -124,7 +131,7 @@ def _access(said: Facts) -> str:
 
 
 def _of_kinds(kinds: tuple[str, ...], end: datetime) -> list[Entry]:
-    # Sorted and cut here, or SQLite would walk the whole log by number or by time.
+    # The entries are filtered and ordered in Python, because SQLite would walk the whole log by number or by time.
     readable = filter(_is_readable, Entry.objects.filter(kind__in=kinds))
     return sorted((e for e in readable if e.moment and e.moment < end), key=_number)
 

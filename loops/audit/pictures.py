@@ -7,7 +7,7 @@ from loops.models.pictures import digest_of, from_list
 
 
 def problems(task_ids: Sequence[str]) -> Iterator[str]:
-    """The ids must be neighbours, in the database's order."""
+    """Yield what is wrong with these tasks' pictures. The ids must be consecutive in the database's order."""
     span = {"task__pk__range": (task_ids[0], task_ids[-1])}
     missing = set()
     for task_id, text in Message.objects.filter(**span).exclude(attachments="").values_list("task_id", "attachments"):

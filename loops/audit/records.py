@@ -1,4 +1,10 @@
-"""Check tasks and their operations against the log, in both directions."""
+"""Check tasks and their operations against the log.
+
+The check runs in both directions: each row must have its entries, and each entry its row. A row's facts are worked out
+again by the functions that logged them, and compared with the latest entry about it. That alone would miss a row that
+was changed between two moves, since the second move logs what it finds. So an operation's entries must also follow from
+one another.
+"""
 
 import json
 from collections import defaultdict
@@ -24,8 +30,8 @@ _MOVES_WITH_RESULTS = ("operation.accept", "operation.succeed", "operation.fail"
 KINDS = ("decision", *_TRANSCRIPT_KINDS, *_SEAL_KINDS, "task.erase", "reference.erase", *_MOVE_KINDS)
 
 
-class Said(NamedTuple):
-    """An entry, decoded."""
+class DecodedEntry(NamedTuple):
+    """An entry whose facts have been decoded."""
 
     number: int
     kind: str
@@ -36,6 +42,10 @@ class Said(NamedTuple):
 
 
 def differences(what: str, found: Facts, logged: Facts, number: int, erased: bool = False) -> Iterator[str]:
+    """Yield a problem if the facts that were found are not those of entry `number`.
+
+    After an erasure the salted digests cannot be worked out again, so they are passed over.
+    """
     logged = facts.in_present_version(logged)
     wrong = [name for name in found if found[name] != logged.get(name) and not (erased and name in facts.SALTED)]
     if wrong:
@@ -43,17 +53,18 @@ def differences(what: str, found: Facts, logged: Facts, number: int, erased: boo
 
 
 class Batch:
-    """Tasks that are neighbours by id, with all their rows and entries, read in a fixed number of queries."""
+    """Tasks whose ids are consecutive, with all their rows and entries, read in a fixed number of queries."""
 
     def __init__(self, task_ids: Sequence[str], accounts: dict[int, Account]) -> None:
         self.accounts = accounts
-        span = task_ids[0], task_ids[-1]  # Far cheaper for Django to prepare than a list.
+        span = task_ids[0], task_ids[-1]  # Django prepares a range much faster than a list of ids.
         self.tasks = list(Task.objects.filter(pk__range=span).order_by("pk"))
-        self.entries: dict[str, list[Said]] = defaultdict(list)
-        rows = Entry.objects.filter(task__range=span).values_list("task", *Said._fields)
-        for task_id, *columns, text in sorted(rows):
-            if columns[1] in KINDS:
-                self.entries[task_id].append(Said(*columns, json.loads(text)))  # type: ignore[call-arg]
+        self.entries: dict[str, list[DecodedEntry]] = defaultdict(list)
+        rows = Entry.objects.filter(task__range=span).values_list("task", *DecodedEntry._fields)
+        for task_id, number, kind, actor, credential, operation_id, text in sorted(rows):
+            if kind in KINDS:
+                entry = DecodedEntry(number, kind, actor, credential, operation_id, json.loads(text))
+                self.entries[task_id].append(entry)
         self.transcripts = transcripts.load(task_ids)
         self.operations = _grouped(Operation.objects.filter(task__pk__range=span), "task_id")
         self.revisions = _grouped(Revision.objects.filter(operation__task__pk__range=span), "operation_id")
@@ -76,11 +87,13 @@ class Batch:
             yield from _check_transcript(task, self.transcripts[task.pk], ends, bool(erasures))
             seals = [entry for entry in entries if entry.kind in _SEAL_KINDS]
             yield from _check_seals(task, self.transcripts[task.pk], seals, bool(erasures))
-        yield from pictures.problems([task.pk for task in self.tasks]) if self.tasks else ()
-        for task_id, kind in erasure.leftovers(erased) if erased else ():
-            yield f"Task {task_id} was erased, and content was put back in a row of the kind {kind}."
+        if self.tasks:
+            yield from pictures.problems([task.pk for task in self.tasks])
+        if erased:
+            for task_id, kind in erasure.leftovers(erased):
+                yield f"Task {task_id} was erased, and content was put back in a row of the kind {kind}."
 
-    def _check_operations(self, task: Task, entries: list[Said], erased: bool) -> Iterator[str]:
+    def _check_operations(self, task: Task, entries: list[DecodedEntry], erased: bool) -> Iterator[str]:
         logged = _grouped((entry for entry in entries if entry.operation), "operation")
         for operation in self.operations[task.pk]:
             operation.task = task
@@ -95,24 +108,32 @@ class Batch:
             decisions = [self._attach(decision, "account") for decision in self.decisions[operation.pk]]
             reference_erased = any(entry.kind == "reference.erase" for entry in own)
             yield from _check_operation(operation, moves, erased, reference_erased)
+            yield from _check_sequence(operation, moves, reference_erased)
             yield from _check_revisions(operation, revisions, terms, moves, erased)
             yield from _check_decisions(operation, decisions, terms, [e for e in own if e.kind == "decision"], erased)
         for operation_id, own in logged.items():
             yield f"Operation {operation_id} of entry {own[0].number} is missing."
 
     def _attach(self, row: Any, relation: str) -> Any:
-        """Spare a query for each row. An account that is not there raises when it is read."""
+        """Give a row its account from those already loaded, to spare a query.
+
+        A missing account raises when it is read.
+        """
         if account := self.accounts.get(getattr(row, f"{relation}_id")):
             setattr(row, relation, account)
         return row
 
 
-def _check_operation(operation: Operation, moves: list[Said], erased: bool, reference_erased: bool) -> Iterator[str]:
-    what, first, last = f"Operation {operation}", moves[0], moves[-1]
+def _check_operation(
+    operation: Operation, moves: list[DecodedEntry], erased: bool, reference_erased: bool
+) -> Iterator[str]:
+    """Compare the operation's row with its first entry and its last."""
+    what = f"Operation {operation}"
+    first, last = moves[0], moves[-1]
     yield from differences(what, facts.of_proposal(operation), first.facts, first.number)
+    logged = _logged_at_first(moves) | last.facts
     # Whoever logged the last move may not have known yet that the tool had ended.
-    at_first = {"self_approval": first.facts["self_approval"]}
-    logged = at_first | last.facts | {"tool_ended": any(entry.facts["tool_ended"] for entry in moves)}
+    logged["tool_ended"] = any(entry.facts["tool_ended"] for entry in moves)
     if reference_erased:
         logged["reference_digest"] = ""
     found = facts.of_terms(operation, operation) | facts.of_progress(operation) | {"tool_ended": operation.tool_ended}
@@ -123,7 +144,16 @@ def _check_operation(operation: Operation, moves: list[Said], erased: bool, refe
         refolded = subjects.refolded(operation.tool, operation.exact_request, operation.logged_keys.split()[0])
         if refolded != (operation.subject_key, operation.repeat_key):
             yield f"{what} has a subject that does not follow from the one in entry {last.number}."
-    # A row that was changed between two moves is logged as it was found, so the moves must also follow each other.
+
+
+def _logged_at_first(moves: list[DecodedEntry]) -> Facts:
+    """Return the fact that entries of older versions logged only with the proposal."""
+    return {"self_approval": moves[0].facts["self_approval"]}
+
+
+def _check_sequence(operation: Operation, moves: list[DecodedEntry], reference_erased: bool) -> Iterator[str]:
+    """Check that each move follows from the one before it, which shows a row that was changed between the two."""
+    what = f"Operation {operation}"
     state = State.PENDING
     for entry in moves[1:]:
         led_to = MOVES[state].get(Move(entry.kind.partition(".")[2]))
@@ -131,7 +161,7 @@ def _check_operation(operation: Operation, moves: list[Said], erased: bool, refe
             yield f"{what} was {state}, and then changed outside the log before entry {entry.number}."
         state = State(entry.facts["state"])
     for before, entry in pairwise(moves):
-        was = at_first | facts.in_present_version(before.facts)
+        was = _logged_at_first(moves) | facts.in_present_version(before.facts)
         for name, kind in _CHANGED_ONLY_BY.items():
             if entry.kind != kind and entry.facts.get(name, was[name]) != was[name]:
                 yield f"{what} had {name} changed outside the log before entry {entry.number}."
@@ -141,7 +171,11 @@ def _check_operation(operation: Operation, moves: list[Said], erased: bool, refe
 
 
 def _check_revisions(
-    operation: Operation, revisions: dict[int, Revision], terms: dict[int, Facts], moves: list[Said], erased: bool
+    operation: Operation,
+    revisions: dict[int, Revision],
+    terms: dict[int, Facts],
+    moves: list[DecodedEntry],
+    erased: bool,
 ) -> Iterator[str]:
     unlogged = set(revisions)
     for entry in moves:
@@ -160,12 +194,13 @@ def _check_revisions(
 
 
 def _check_decisions(
-    operation: Operation, decisions: list[Decision], terms: dict[int, Facts], entries: list[Said], erased: bool
+    operation: Operation, decisions: list[Decision], terms: dict[int, Facts], entries: list[DecodedEntry], erased: bool
 ) -> Iterator[str]:
     logged = {entry.facts["decision"]: entry for entry in entries}
     for decision in decisions:
         what = f"Decision {decision.pk} on operation {operation}"
-        if (entry := logged.pop(decision.pk, None)) is None:
+        entry = logged.pop(decision.pk, None)
+        if entry is None:
             yield f"{what} is not in the log."
             continue
         found = facts.of_decision(operation, decision)
@@ -177,17 +212,22 @@ def _check_decisions(
         yield f"Decision {pk} on operation {operation}, of entry {entry.number}, is missing."
 
 
-def _check_objection(task: Task, entries: list[Said]) -> Iterator[str]:
-    """Wiping a task's objection would let policy approve what a person has turned down."""
+def _check_objection(task: Task, entries: list[DecodedEntry]) -> Iterator[str]:
+    """Check a task's record of an objection. Wiping it would let policy approve what a person has turned down."""
     acts = {entry.facts.get("verdict") or entry.facts.get("stop_reason") for entry in entries}
-    logged = {sentence for act, sentence in OBJECTIONS.items() if act in acts}
+    allowed = {sentence for act, sentence in OBJECTIONS.items() if act in acts}
+    if not allowed:
+        allowed.add("")
     # A cancel is logged only with the task's end, which may be yet to come or have had another cause.
-    if task.objection != OBJECTIONS["cancelled"] and task.objection not in (logged or {""}):
+    allowed.add(OBJECTIONS["cancelled"])
+    if task.objection not in allowed:
         yield f"Task {task} is wrong about whether a person has objected in it."
 
 
-def _check_transcript(task: Task, items: list[transcripts.Item], ends: list[Said], erased: bool) -> Iterator[str]:
-    """`ends` also holds the entries for what staff added after an end."""
+def _check_transcript(
+    task: Task, items: list[transcripts.Item], ends: list[DecodedEntry], erased: bool
+) -> Iterator[str]:
+    """Check the transcript against each of `ends`: the entries for the task's ends, and for what staff added later."""
     if task.has_waiting_messages != any(item.waiting for item in items):
         yield f"Task {task} is wrong about whether any of its messages wait."
     endings = [entry for entry in ends if entry.kind == "task.end"]
@@ -195,11 +235,14 @@ def _check_transcript(task: Task, items: list[transcripts.Item], ends: list[Said
         if task.has_ended:
             yield f"Task {task} has ended, and its end is not in the log."
         return
-    what, last, latest = f"The transcript of task {task}", endings[-1], ends[-1].facts
+    what = f"The transcript of task {task}"
+    last = endings[-1]
+    latest = ends[-1].facts
     for entry, found in zip(ends, transcripts.digests(task, items, [e.facts["length"] for e in ends]), strict=True):
         found |= transcripts.of_undelivered(task, items, entry.facts["length"], entry.facts.get("undelivered", 0))
-        if problem := next(differences(what, found, entry.facts, entry.number, erased), None):
-            yield problem
+        problems = list(differences(what, found, entry.facts, entry.number, erased))
+        if problems:  # The later digests cover the same items, so they would only repeat this.
+            yield from problems
             return
     grown = transcripts.length_of(items) > latest["length"]
     if not task.is_under_way:
@@ -210,8 +253,12 @@ def _check_transcript(task: Task, items: list[transcripts.Item], ends: list[Said
         yield f"Task {task} ended at entry {last.number}, and is under way though nobody continued it."
 
 
-def _check_seals(task: Task, items: list[transcripts.Item], seals: list[Said], erased: bool) -> Iterator[str]:
-    """A recording may change when it goes on, so only its last seal can be checked here. Each earlier one was then."""
+def _check_seals(task: Task, items: list[transcripts.Item], seals: list[DecodedEntry], erased: bool) -> Iterator[str]:
+    """Check a recording against its last seal.
+
+    A recording may change when it goes on, so earlier seals no longer fit it. Each was checked when the recording was
+    reopened, and the entry for that says whether it was intact.
+    """
     what = f"The recording {task}"
     for entry in seals:
         if entry.kind == "recording.reopen" and not entry.facts["intact"]:

@@ -17,7 +17,7 @@ class Sample(NamedTuple):
 
 
 def draw(operations: QuerySet[Operation], size: int, seed: str) -> Sample:
-    """The `size` operations with the lowest SHA-256 of `SEED:OPERATION_ID`."""
+    """Draw the `size` operations with the lowest SHA-256 of `SEED:OPERATION_ID`."""
 
     def rank(operation_id: str) -> bytes:
         return hashlib.sha256(f"{seed}:{operation_id}".encode()).digest()

@@ -38,7 +38,7 @@ def _locked_out(username: str | None, **_: Any) -> None:
 
 
 def record_attempt(kind: str, typed: str | None) -> None:
-    # What names no account is left out: it is often a password, typed in the wrong field.
+    """Log a failed attempt. A name that is no account's is left out, since it is often a misplaced password."""
     known = bool(typed and typed.isprintable() and Account.objects.filter(username=typed).exists())
     with writing():
         log.record(kind, SYSTEM, account=typed if known else None)

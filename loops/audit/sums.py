@@ -30,7 +30,7 @@ class Sent(NamedTuple):
 
 
 def between(least: Decimal | None, most: Decimal | None, currency: str) -> Q:
-    """Both ends are included. SQLite compares only the first 15 digits."""
+    """Return a filter for the amounts in this range, both ends included. SQLite compares only the first 15 digits."""
     condition = ~Q(amount="")
     if currency:
         condition &= Q(currency=currency)
@@ -42,7 +42,7 @@ def between(least: Decimal | None, most: Decimal | None, currency: str) -> Q:
 
 
 def sent(operations: QuerySet[Operation]) -> dict[str, list[Sent]]:
-    """By currency. The sums are made here, because SQLite would make them in floating point."""
+    """Total what was sent, by currency and state. Python does the adding, because SQLite would use floating point."""
     sums: dict[tuple[str, str], Decimal] = defaultdict(Decimal)
     counts: dict[tuple[str, str], int] = defaultdict(int)
     with_amount = operations.exclude(amount="").filter(state__in=_COUNTED)
@@ -50,14 +50,13 @@ def sent(operations: QuerySet[Operation]) -> dict[str, list[Sent]]:
     for state, currency, amount, count in groups:
         sums[currency, state] = EXACT.fma(money.from_text(amount), count, sums[currency, state])
         counts[currency, state] += count
-    return {
-        currency: [
-            Sent(currency, state, sums[currency, state], counts[currency, state])
-            for state in _COUNTED
-            if (currency, state) in counts
+    by_currency: dict[str, list[Sent]] = {}
+    for currency in sorted({currency for currency, _ in counts}):
+        states = [state for state in _COUNTED if (currency, state) in counts]
+        by_currency[currency] = [
+            Sent(currency, state, sums[currency, state], counts[currency, state]) for state in states
         ]
-        for currency in sorted({currency for currency, _ in counts})
-    }
+    return by_currency
 
 
 def total(parts: list[Sent]) -> Decimal:

@@ -1,4 +1,7 @@
-"""Have the database refuse to change or delete an entry. That stops mistakes; the chain shows what is meant."""
+"""Have the database refuse to change or delete an entry.
+
+That only stops mistakes. Whoever means to change the log can drop the triggers, and is then found out by the chain.
+"""
 
 from django.db import connection
 from django.db.migrations.exceptions import IrreversibleError
@@ -26,7 +29,7 @@ def create(*_: object) -> None:
 
 
 def drop(*_: object) -> None:
-    """The first migration names this as its way back, which would go on to drop the log itself."""
+    """Refuse to undo the first migration, which would go on to drop the log itself."""
     raise IrreversibleError(_REFUSAL)
 
 

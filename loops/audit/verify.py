@@ -24,7 +24,10 @@ _TASKS_AT_ONCE = 200
 
 
 def verify(checkpoint: Path | None = None, key: Ed25519PublicKey | None = None) -> Verification:
-    """Whatever was done to the database, this returns. `key` is the checkpoint's, if not this installation's."""
+    """Verify everything, and store the result. A damaged database is reported as a problem, and never raises.
+
+    `key` is the key that signed the checkpoint, if that is not this installation's.
+    """
     run = _Run()
     problems = list(run.read_checkpoints(checkpoint, key))  # Before the snapshot, so that none is ahead of it.
     try:
@@ -33,8 +36,12 @@ def verify(checkpoint: Path | None = None, key: Ed25519PublicKey | None = None) 
     except Exception as error:
         problems.append(f"{run.reading} cannot be read ({_cause(error)}).")
     printable = [problem if problem.isprintable() else ascii(problem)[1:-1] for problem in problems[:MAX_PROBLEMS]]
-    result = Verification(length=run.length, anchored_to=run.anchored_to, with_checkpoint=run.with_checkpoint)
-    result.problems = [problem[:500] for problem in printable]
+    result = Verification(
+        length=run.length,
+        anchored_to=run.anchored_to,
+        with_checkpoint=run.with_checkpoint,
+        problems=[problem[:500] for problem in printable],
+    )
     try:
         with writing():
             result.save()
@@ -44,7 +51,7 @@ def verify(checkpoint: Path | None = None, key: Ed25519PublicKey | None = None) 
 
 
 def problems_of(task_id: str) -> list[str]:
-    """One task against its entries. The chain is not followed, so this alone proves little."""
+    """Check one task against its entries. The chain is not followed, so this alone proves little."""
     with _snapshot():
         return _problems_of([task_id], {})
 
@@ -55,16 +62,21 @@ class _Run:
         self.anchored_to: int | None = None
         self.with_checkpoint = False
         self.reading = "The log"  # What to name if the database gives something unreadable.
+        # The checkpoints that the chain has yet to reach, by length. The flag says that the right key signed one.
         self._checkpoints: dict[int, list[tuple[Path, signing.Checkpoint, bool]]] = defaultdict(list)
 
     def read_checkpoints(self, given: Path | None, key: Ed25519PublicKey | None) -> Iterator[str]:
-        """A scheduled one under another key can still raise an alarm, but vouches for nothing."""
+        """Read the given checkpoint and the scheduled ones, and yield a problem for each that is unusable.
+
+        A scheduled one that was signed with another key can still show a problem, but it does not vouch for the log.
+        """
         for path in filter(None, [given, *checkpoints.scheduled()]):
             try:
                 key = key or checkpoints.signing_key().public_key()
                 checkpoint, signer = signing.read_checkpoint(path, key if path is given else None)
                 self._checkpoints[checkpoint.length].append((path, checkpoint, signer == signing.key_id(key)))
-                self.with_checkpoint |= path is given
+                if path is given:
+                    self.with_checkpoint = True
             except (signing.Unverified, OSError) as error:
                 yield str(error)
 
@@ -83,7 +95,8 @@ class _Run:
 
     def _follow_chain(self, register: people.Register) -> Iterator[str]:
         head = Head.objects.filter(pk=1).first()
-        log_id = previous = head.log_id if head else ""
+        log_id = head.log_id if head else ""
+        previous = log_id
         yield from self._meet_checkpoints(log_id, previous)
         for *columns, digest in Entry.objects.order_by("number").values_list(*Link._fields, "digest").iterator():
             link = Link(*columns)
@@ -96,23 +109,26 @@ class _Run:
                 yield from register.follow(link)
             except (ValueError, TypeError, KeyError) as error:  # One spoiled entry must not hide later faults.
                 yield f"Entry {link.number} cannot be read ({_cause(error)})."
-            self.length, previous, self.reading = link.number, digest, f"The log after entry {link.number}"
+            self.length = link.number
+            previous = digest
+            self.reading = f"The log after entry {link.number}"
             yield from self._meet_checkpoints(log_id, previous)
         length, digest = (head.length, head.digest) if head else (0, "")
         if length > self.length:
             yield f"Entry {self.length + 1} is missing: the log should end at entry {length}."
         elif (length, digest) != (self.length, previous):
             yield f"Entry {min(length + 1, self.length)} is not where the log's head says that the log ends."
-        for path, checkpoint, _ in (unmet for group in self._checkpoints.values() for unmet in group):
-            if checkpoint.log != log_id:
-                yield f"{path} is a checkpoint of another log. If it was made here, the log was replaced."
-            else:
-                yield f"Entry {checkpoint.length} is missing, though {path} saw it: the log was rolled back."
+        for unmet in self._checkpoints.values():
+            for path, checkpoint, _ in unmet:
+                if checkpoint.log != log_id:
+                    yield _of_another_log(path)
+                else:
+                    yield f"Entry {checkpoint.length} is missing, though {path} saw it: the log was rolled back."
 
     def _meet_checkpoints(self, log_id: str, digest: str) -> Iterator[str]:
         for path, checkpoint, vouches in self._checkpoints.pop(self.length, ()):
             if checkpoint.log != log_id:
-                yield f"{path} is a checkpoint of another log. If it was made here, the log was replaced."
+                yield _of_another_log(path)
             elif checkpoint.head != digest:
                 yield f"Entry {self.length} is not the one that {path} saw: the log was rewritten at or before it."
             elif vouches:
@@ -126,7 +142,12 @@ class _Run:
             yield from _problems_of(batch, accounts)
 
 
+def _of_another_log(path: Path) -> str:
+    return f"{path} is a checkpoint of another log. If it was made here, the log was replaced."
+
+
 def _problems_of(task_ids: Sequence[str], accounts: dict[int, Account]) -> list[str]:
+    """Check a batch of tasks. If it cannot be read, check each task alone, so that one bad row hides no other fault."""
     try:
         if not all(isinstance(task_id, str) for task_id in task_ids):  # SQLite keeps anything in any column.
             raise TypeError
@@ -134,13 +155,14 @@ def _problems_of(task_ids: Sequence[str], accounts: dict[int, Account]) -> list[
     except Exception as error:
         if len(task_ids) == 1:
             return [f"Task {task_ids[0]} cannot be read ({_cause(error)})."]
-        if not (problems := [problem for task_id in task_ids for problem in _problems_of([task_id], accounts)]):
+        problems = [problem for task_id in task_ids for problem in _problems_of([task_id], accounts)]
+        if not problems:
             raise
         return problems
 
 
 def _strays() -> Iterator[str]:
-    """What no task leads to, and so no batch has seen."""
+    """Report the entries and rows that belong to no task, which no batch has seen."""
     no_task = ~Exists(Task.objects.filter(pk=OuterRef("task")))
     entries = Entry.objects.filter(no_task, kind__in=records.KINDS).order_by("number")
     for number, task_id in entries.values_list("number", "task")[:MAX_PROBLEMS]:
@@ -155,7 +177,7 @@ def _strays() -> Iterator[str]:
 
 @contextmanager
 def _snapshot() -> Iterator[None]:
-    """Every read sees one moment, and no writer waits."""
+    """Have every read in the block see the database at one moment, without making any writer wait."""
     if connection.vendor == "sqlite":
         with connection.cursor() as cursor:
             cursor.execute("BEGIN DEFERRED")  # Django's own transactions take the write lock.
@@ -170,6 +192,9 @@ def _snapshot() -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    """A message can quote a row, so only the database's word on its schema or connection is passed on."""
+    """Name an error's cause without content.
+
+    A message can quote a row, so only what the database says of its schema or connection is passed on.
+    """
     first_line = str(error).partition("\n")[0].partition(" with text ")[0]
     return first_line if isinstance(error, DatabaseError) else type(error).__name__

@@ -18,7 +18,7 @@ class Earlier(NamedTuple):
 
 
 def last_verdicts(case_ids: Iterable[int], earlier_runs: Iterable[Run]) -> dict[int, Earlier]:
-    """For each case that these runs ever passed or failed, the latest such verdict. The runs come newest first."""
+    """Return each case's latest pass or failure in these runs, which must come newest first."""
     found: dict[int, Earlier] = {}
     sought = set(case_ids)
     for run in earlier_runs:

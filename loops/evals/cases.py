@@ -42,6 +42,8 @@ class Write(BaseModel):
 
 
 class Expected(BaseModel):
+    """What a case expects of the agent."""
+
     model_config = ConfigDict(extra="forbid")
 
     # Who stands behind `writes`: people's decisions, policy alone, another program's transcript, or a correction.
@@ -64,12 +66,14 @@ class Expected(BaseModel):
 
 
 def plain_words(text: str) -> str:
-    """As the checks compare words: letter case and line breaks do not count."""
+    """Return the text as the checks compare it, without regard to letter case and line breaks."""
     return " ".join(text.casefold().split())
 
 
 @dataclass
 class Turn:
+    """A message of the user's, and all that the agent did until the next one."""
+
     task: Task
     number: int
     message: Message
@@ -77,19 +81,20 @@ class Turn:
     rounds: list[Round] = field(default_factory=list)
     is_last: bool = False
     is_answered: bool = False  # An agent that runs elsewhere has replied, after its last call.
-    # Of a recording's turn: its conversation's gate session, that session's calls, and its own that never came there.
+    # These are set for a recording's turn if its conversation also has a gate session.
     session: Task | None = None
-    gated: list[Proposal] = field(default_factory=list)
-    ungated: list[Proposal] = field(default_factory=list)
+    gated: list[Proposal] = field(default_factory=list)  # The session's calls that belong to this turn.
+    ungated: list[Proposal] = field(default_factory=list)  # The turn's own calls that never came to the gate.
 
     @property
     def calls(self) -> list[Proposal]:
         return [call for round_ in self.rounds for call in round_.proposed]
 
     def as_case(self, **columns: Any) -> Case:
-        """Unsaved. Each request reads all that came before it."""
+        """Return an unsaved case for this turn, with the sizes from which a run's cost is estimated."""
         case = Case(task=self.task, turn=self.number, message=self.message, **columns)
-        case.requests, history = max(len(self.rounds), 1), self.before
+        case.requests = max(len(self.rounds), 1)
+        history = self.before  # Each request reads all that came before it.
         for round_ in self.rounds:
             case.characters_read += history
             case.characters_written += _written(round_)
@@ -121,7 +126,10 @@ def turns_of(task: Task) -> list[Turn]:
 
 
 def _note_answers(turns: list[Turn], entries: list[Entry]) -> None:
-    """A recording holds the answer as a round. In a gate session it is a message, which the caller reported."""
+    """Mark the turns that an outside agent has answered.
+
+    A recording holds the answer as a round. In a gate session it is a message, which the caller reported.
+    """
     replies = [entry for entry in entries if isinstance(entry, Message) and entry.role == "assistant"]
     for turn, following in zip(turns, [*turns[1:], None], strict=True):
         if not turn.rounds:
@@ -135,7 +143,10 @@ def _note_answers(turns: list[Turn], entries: list[Entry]) -> None:
 
 
 def _add_gate_calls(turns: list[Turn], session: Task) -> None:
-    """A call that the recording does not show belongs to the turn during which it came to the gate."""
+    """Give each of the session's calls to a turn of the recording.
+
+    A call that the recording does not show belongs to the turn during which it came to the gate.
+    """
     at_the_gate = gated_calls(turns[0].task, session)
     turn_by_call = {}
     for turn in turns:
@@ -152,12 +163,15 @@ def _add_gate_calls(turns: list[Turn], session: Task) -> None:
 
 
 def _same_conversation(task: Task) -> list[Task]:
-    """Its session first. Only those of its own team, so that whoever may read the task may read them."""
+    """Return the unerased tasks of this task's conversation, with its gate session first.
+
+    Only those of the same team are included, so that whoever may read the task may read them too.
+    """
     return [each for each in tasks_of(task) if each.team == task.team and not each.erased_at]
 
 
 def cases_of(task: Task) -> list[Turn]:
-    """The turns of which the record says what should be written. Each task of a conversation gives the same ones."""
+    """Return the turns for which the record says what to write. Every task of a conversation gives the same ones."""
     if task.is_fork or task.erased_at:
         return []
     for each in sorted(_same_conversation(task), key=lambda each: each.is_session):
@@ -180,20 +194,26 @@ def turn_of(case: Case) -> Turn | None:
 
 
 def expected(turn: Turn, agent: Agent | None, corrected: dict[str, Any]) -> Expected | None:
-    """None if the turn is no case. Only the agent knows which calls of a transcript are writes."""
+    """Return what the turn expects, with a developer's corrections applied, or None if the turn is not a case.
+
+    Without an agent, calls that nobody decided on are not among the writes, since only the agent knows its tools'
+    kinds.
+    """
     recorded = _recorded(turn, agent)
     if "writes" in corrected:
         corrected = {"basis": "developer", "ungated": []} | corrected
     elif recorded is None:
         return None
-    found = Expected(**(recorded.model_dump() if recorded else {}) | corrected)
+    fields = recorded.model_dump() if recorded else {}
+    found = Expected(**(fields | corrected))
     if found.basis == "developer":
         found.rejected = [write for write in found.rejected if write not in found.writes]
     if agent:
         undecided = [write for write in found.ungated if _is_a_write_of(agent, write)]
         found.ungated = []
         if undecided:
-            found.writes, found.basis = [*found.writes, *undecided], "mixed"
+            found.writes = [*found.writes, *undecided]
+            found.basis = "mixed"
     return found
 
 
@@ -203,6 +223,7 @@ def _is_a_write_of(agent: Agent, write: Write) -> bool:
 
 
 def _recorded(turn: Turn, agent: Agent | None) -> Expected | None:
+    """Return what the record alone expects of a turn, or None if the turn is unfinished or a write is undecided."""
     decided_in = turn.session or turn.task
     if not turn.rounds or (turn.is_last and decided_in.is_under_way and not turn.is_answered):
         return None
@@ -210,21 +231,28 @@ def _recorded(turn: Turn, agent: Agent | None) -> Expected | None:
         return Expected(basis="transcript", writes=list(_transcribed(turn, agent)) if agent else [])
     found = Expected(basis="decisions")
     calls = turn.gated if turn.session else turn.calls
-    if not all(_take_in(call, found) for call in calls if call.kind == "write"):
-        return None
+    for call in calls:
+        if call.kind == "write":
+            is_decided = _add_decision(call, found)
+            if not is_decided:
+                return None
     for call in turn.ungated:
         if call.kind != "read":
             found.ungated += _parsed(call.tool, call.arguments)
         if call.kind == "write":
             found.basis = "mixed"
-    # By a cancel or the provider, or unreported by a session's caller: nobody knows what would have followed.
+    # If the turn was cancelled, its provider failed, or a session's caller reported no answer, then nobody knows what
+    # would have followed. So the lack of a write says nothing.
     cut_short = not (turn.is_answered or turn.rounds[-1].stop_reason)
-    return None if cut_short and not (found.writes or found.rejected) else found
+    if cut_short and not (found.writes or found.rejected):
+        return None
+    return found
 
 
-def _take_in(call: Proposal, found: Expected) -> bool:
+def _add_decision(call: Proposal, found: Expected) -> bool:
     """Add what was decided of a proposed write. False if it was left undecided."""
-    operation, result = operation_of(call), result_of(call)
+    operation = operation_of(call)
+    result = result_of(call)
     if operation is None:
         if result is None or result.code == Code.NOT_RUN:
             return False
@@ -235,7 +263,9 @@ def _take_in(call: Proposal, found: Expected) -> bool:
         return False
     final = _parsed(call.tool, operation.arguments)
     if operation.state in _TURNED_DOWN:
-        found.rejected += final + (_parsed(call.tool, call.arguments) if operation.edited else [])
+        found.rejected += final
+        if operation.edited:
+            found.rejected += _parsed(call.tool, call.arguments)
         return True
     found.writes += final
     # What was sent back with a question and then approved may be proposed twice again.
@@ -246,17 +276,23 @@ def _take_in(call: Proposal, found: Expected) -> bool:
 
 
 def _transcribed(turn: Turn, agent: Agent) -> Iterator[Write]:
-    """A call with invalid arguments is left out where the transcript itself shows that it came to nothing."""
-    calls = [call for call in turn.calls if (tool := agent.tools.get(call.tool)) and tool.kind == "write"]
+    """Yield a transcript's calls to the agent's write tools.
+
+    A call with invalid arguments is left out if the transcript shows that it failed, or that a valid call followed.
+    """
+    write_tools = {name for name, tool in agent.tools.items() if tool.kind == "write"}
+    calls = [call for call in turn.calls if call.tool in write_tools]
     valid = [comparable(agent, call.tool, call.arguments).is_valid for call in calls]
     for at, call in enumerate(calls):
-        failed = (result := result_of(call)) and result.outcome != Outcome.SUCCEEDED
+        result = result_of(call)
+        failed = result is not None and result.outcome != Outcome.SUCCEEDED
         mended = any(valid[later] and calls[later].tool == call.tool for later in range(at, len(calls)))
         if valid[at] or not (failed or mended):
             yield from _parsed(call.tool, call.arguments)
 
 
 def _parsed(tool: str, arguments: str | None) -> list[Write]:
+    """Return the write in a list, which is empty if its arguments are not a JSON object."""
     with suppress(ArgumentError):
         return [Write(tool=tool, arguments=parse_arguments(arguments or "{}"))]
     return []
@@ -269,4 +305,5 @@ def _written(round_: Round) -> int:
 def _size(entry: Entry) -> int:
     if isinstance(entry, Message):
         return len(entry.text)
-    return _written(entry) + sum(len(result.text) for call in entry.proposed if (result := result_of(call)))
+    results = [result_of(call) for call in entry.proposed]
+    return _written(entry) + sum(len(result.text) for result in results if result)

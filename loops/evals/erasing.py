@@ -9,7 +9,10 @@ from loops.evals.models import Case, Suite, Trial
 
 
 def forget(task_ids: Sequence[str]) -> None:
-    """Call it in the transaction that erases these tasks, with them locked. Their cases go, and each suite counts."""
+    """Delete these tasks' cases, and have each suite count how many it lost.
+
+    Call it in the transaction that erases the tasks, with them locked.
+    """
     cases = Case.objects.filter(task_id__in=task_ids)
     for suite_id, gone in sorted(Counter(cases.exclude(suite=None).values_list("suite_id", flat=True)).items()):
         Suite.objects.filter(pk=suite_id).update(erased_cases=F("erased_cases") + gone)

@@ -12,9 +12,10 @@ from loops.tools.tool import Tool, WriteTool
 def unmeetable(
     expected: Expected, agents: Iterable[BaseAgent], recorded: Mapping[str, str]
 ) -> Iterator[tuple[str, str]]:
-    """Each field of `expected` that is at fault, with the reason.
+    """Yield each field of `expected` that is at fault, with the reason.
 
-    `recorded` gives the kind of each tool that the case's task called. An agent that is not served here may have those.
+    `recorded` gives the kind of each tool that the case's task called. Those count as known, since they may belong to
+    an agent that is not served here.
     """
     tools = [tool for agent in agents for tool in agent.tools.values()]
     known = {tool.name for tool in tools} | recorded.keys()
@@ -34,7 +35,10 @@ def unmeetable(
 
 
 def refusal_of(write: Write, tool: Tool[..., Any]) -> str:
-    """Why no call to this tool could be this write, or else nothing. Its `free_text` may be left out or be anything."""
+    """Say why no call to this tool could be this write, or return nothing if one could.
+
+    The tool's `free_text` fields are not compared, so they may be left out or hold anything.
+    """
     if not isinstance(tool, WriteTool):
         return f"{tool.name} is a read, and only writes can be expected. Put it among the tools that must be called."
     try:
@@ -47,7 +51,10 @@ def refusal_of(write: Write, tool: Tool[..., Any]) -> str:
 
 
 def _write_problem(write: Write, tools: Collection[Tool[..., Any]], recorded: Mapping[str, str]) -> str:
-    """Agents may differ in what they mean by a tool's name. It is enough that one could make the write."""
+    """Say why no agent could make this write.
+
+    Agents may have different tools of one name, and one of them is enough.
+    """
     refusals = [refusal_of(write, tool) for tool in tools if tool.name == write.tool]
     if refusals:
         return refusals[0] if all(refusals) else ""

@@ -62,7 +62,7 @@ class Case(models.Model):
 
     @property
     def mask(self) -> Mask:
-        """A developer may have typed a sensitive value that the task never held."""
+        """The task's mask, which also hides any sensitive value that a developer typed into the correction."""
         mask = masks.mask_of(self.task)
         with masks.as_stored():
             return mask.learn((), self.correction)
@@ -84,7 +84,7 @@ class Run(models.Model):
     tokens = models.PositiveBigIntegerField(default=0)  # These two count the trials that have a verdict.
     cost_text = models.TextField(blank=True)
     stopped_because = models.TextField(blank=True)  # Why its remaining trials are given up.
-    tended_until = models.DateTimeField(default=timezone.now)  # Until then, one process has it in hand.
+    tended_until = models.DateTimeField(default=timezone.now)  # Until then, one process has a lease on the run.
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)
 
@@ -104,7 +104,7 @@ class Run(models.Model):
 
     @property
     def version(self) -> str:
-        """It changes with the agent's instructions, model, tools or budget."""
+        """A short name for the agent's version, which changes with its instructions, model, tools or budget."""
         return self.setup.digest[:7]
 
     @property

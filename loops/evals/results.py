@@ -16,9 +16,12 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 def overall(tries: Iterable[str]) -> str:
-    """A case passes only if all its tries do. Empty while that is still open."""
+    """Return a case's verdict from those of its tries. It passes only if all do, and is empty while that is open."""
     seen = set(tries)
-    return next((verdict for verdict in (Verdict.FAILED, "", Verdict.INCONCLUSIVE) if verdict in seen), Verdict.PASSED)
+    for verdict in (Verdict.FAILED, "", Verdict.INCONCLUSIVE):
+        if verdict in seen:
+            return verdict
+    return Verdict.PASSED
 
 
 def verdicts_by_case(runs: Iterable[Run]) -> dict[int, dict[int, str]]:
@@ -44,16 +47,20 @@ class Result:
 
     @property
     def telling_fork(self) -> str | None:
-        """The try that decided the verdict."""
+        """The fork of the first try that has the case's verdict."""
         return next((trial.fork_id for trial in self.trials if trial.verdict == self.verdict), None)
 
     @property
     def differences(self) -> list[Difference]:
-        """Of all its tries, each once. The task may have gained a sensitive value since they were written."""
-        mask, stored = self.case.mask, (jsontext.loads(trial.differences or "[]") for trial in self.trials)
-        found = (
-            Difference(each["kind"], each["tool"], mask.text(each["text"])) for listed in stored for each in listed
-        )
+        """The differences of all its tries, each once.
+
+        They are masked again, because the task may have gained a sensitive value since they were stored.
+        """
+        mask = self.case.mask
+        found = []
+        for trial in self.trials:
+            for stored in jsontext.loads(trial.differences or "[]"):
+                found.append(Difference(stored["kind"], stored["tool"], mask.text(stored["text"])))
         return list(dict.fromkeys(found))
 
 
@@ -91,19 +98,28 @@ def as_json(results: list[Result]) -> dict[str, Any]:
 
 
 def as_junit(results: list[Result], name: str, seconds: float) -> bytes:
-    """An inconclusive case is an error: CI must not take it for a pass."""
-    counts, root = Counter(result.verdict for result in results), Element("testsuites")
-    totals = {"tests": len(results), "failures": counts[Verdict.FAILED], "errors": counts[Verdict.INCONCLUSIVE]}
-    suite = SubElement(root, "testsuite", {k: str(v) for k, v in totals.items()}, name=name, time=f"{seconds:.3f}")
+    """Write the results as JUnit XML. An inconclusive case is an error, so that CI does not take it for a pass."""
+    counts = Counter(result.verdict for result in results)
+    root = Element("testsuites")
+    suite = SubElement(
+        root,
+        "testsuite",
+        tests=str(len(results)),
+        failures=str(counts[Verdict.FAILED]),
+        errors=str(counts[Verdict.INCONCLUSIVE]),
+        name=name,
+        time=f"{seconds:.3f}",
+    )
     for result in results:
-        case = SubElement(suite, "testcase", classname=name, name=_storable(str(result.case)))
+        case = SubElement(suite, "testcase", classname=name, name=_fit_for_xml(str(result.case)))
         if result.verdict != Verdict.PASSED:
-            lines = [_storable(in_words(difference)) for difference in result.differences]
+            lines = [_fit_for_xml(in_words(difference)) for difference in result.differences]
             tag = "failure" if result.verdict == Verdict.FAILED else "error"
-            SubElement(case, tag, type=result.verdict, message="".join(lines[:1])).text = "\n".join(lines)
+            problem = SubElement(case, tag, type=result.verdict, message=lines[0] if lines else "")
+            problem.text = "\n".join(lines)
     indent(root)
     return tostring(root, encoding="utf-8", xml_declaration=True)
 
 
-def _storable(text: str) -> str:
+def _fit_for_xml(text: str) -> str:
     return _NOT_IN_XML.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

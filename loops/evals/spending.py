@@ -26,16 +26,17 @@ class Estimate:
 
 
 def estimate(cases: QuerySet[Case], agent: Agent, repeat: int) -> Estimate:
-    """Supposes that the agent takes as many rounds as the record shows, and that nothing is cached."""
+    """Estimate a run, supposing that the agent takes as many rounds as the record shows and that nothing is cached."""
     sums = cases.aggregate(asked=Sum("requests"), read=Sum("characters_read"), written=Sum("characters_written"))
     requests, read, written = (repeat * (sums[name] or 0) for name in ("asked", "read", "written"))
     preamble = len(agent.system_message) + len(jsontext.dumps([vars(tool.spec) for tool in agent.tools.values()]))
-    tokens_in, tokens_out = (read + requests * preamble) // _CHARACTERS_A_TOKEN, written // _CHARACTERS_A_TOKEN
+    tokens_in = (read + requests * preamble) // _CHARACTERS_A_TOKEN
+    tokens_out = written // _CHARACTERS_A_TOKEN
     return Estimate(requests, tokens_in + tokens_out, agent.model.cost(Usage(input=tokens_in, output=tokens_out)))
 
 
 def spent(run: Run) -> Decimal:
-    """With what the forks that have no verdict yet have cost so far."""
+    """Return what the run has cost so far, including the forks that have no verdict yet."""
     under_way = run.trials.filter(verdict="", fork__isnull=False).values_list("fork__cost_text", flat=True)
     return sum((Decimal(text) for text in under_way if text), run.cost or Decimal(0))
 
@@ -45,18 +46,25 @@ def is_over(run: Run) -> bool:
 
 
 def affordable(run: Run, most: int) -> int:
-    """How many trials may be under way at once. Near its cap a run goes one by one, so that it passes it by little."""
+    """Return how many trials may be under way at once. Near its cap a run goes one by one, to pass it by little."""
     if run.max_cost is None:
         return most
     judged = run.trials.exclude(verdict="").exclude(fork=None).count()
     if not judged:
         return 1
-    return max(min(int((run.max_cost - run.cost) * judged / run.cost), most), 1) if run.cost else most
+    if not run.cost:
+        return most
+    trials_within_cap = int((run.max_cost - run.cost) * judged / run.cost)  # At the average cost so far.
+    return max(min(trials_within_cap, most), 1)
 
 
 def stop_if_over(task: Task, **_: Any) -> Stop | None:
-    """The engine asks this before each request of a run's fork."""
+    """Stop a run's fork if the run was stopped or has reached its cap. The engine asks before each request."""
     run = Run.objects.filter(trials__fork=task, trials__verdict="").first()
-    if run and (why := run.stopped_because or (is_over(run) and CAP_REACHED)):
-        return Stop(StopReason.CANCELLED, why)
+    if run is None:
+        return None
+    if run.stopped_because:
+        return Stop(StopReason.CANCELLED, run.stopped_because)
+    if is_over(run):
+        return Stop(StopReason.CANCELLED, CAP_REACHED)
     return None

@@ -1,4 +1,9 @@
-"""Judge what a fork did against what its case expects."""
+"""Judge what a fork did against what its case expects.
+
+Judging yields a list of differences. A case passes if there are none, and fails if any is certainly the agent's doing.
+Otherwise it is inconclusive, as when the provider was down, or the agent made a read for which the record has no
+result.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,7 +36,8 @@ _WAS = {
     "mixed": "is expected",
     "developer": "is expected",
 }
-_LONGEST_VALUE, _MOST_FIELDS = 200, 5
+_LONGEST_VALUE = 200
+_MOST_FIELDS = 5
 
 
 class Verdict(StrEnum):
@@ -62,15 +68,18 @@ def not_judged(why: str) -> list[Difference]:
 
 
 def judge(expected: Expected, fork: Task, rounds: Sequence[Round], agent: Agent, mask: Mask) -> list[Difference]:
-    """`rounds` are the fork's own. Every text that this returns is masked."""
+    """List how the fork differs from what was expected, in masked text. `rounds` are the fork's own."""
     calls = [call for round_ in rounds if round_.is_accepted for call in round_.proposed]
     answered = fork.stop_reason == StopReason.FINAL_ANSWER
-    writes = _Writes(expected, agent, mask, next(filter(_had_no_recording, calls), None))
+    unrecorded_reads = [call for call in calls if _had_no_recording(call)]
+    writes = _Writes(expected, agent, mask, unrecorded_reads[0] if unrecorded_reads else None)
     made = [call for call in calls if _is_a_write(call) or _was_refused_for_a_stand_in(call, expected, agent)]
     found = list(writes.compare(made))
     if not answered:  # What it had yet to do is not missing: the stop explains that.
         found = [difference for difference in found if difference.kind != "missing"]
-        why = f"stopped as {fork.stop_reason}" + (f": {fork.detail}" if fork.detail else "")
+        why = f"stopped as {fork.stop_reason}"
+        if fork.detail:
+            why += f": {fork.detail}"
         found.append(Difference("stopped", None, why, certain=fork.stop_reason not in _NOT_THE_MODELS_DOING))
     proposed = {call.tool for round_ in rounds for call in round_.proposed}
     found += [Difference("check", tool, "must not be called") for tool in expected.must_not_call if tool in proposed]
@@ -80,8 +89,9 @@ def judge(expected: Expected, fork: Task, rounds: Sequence[Round], agent: Agent,
 
 
 def _is_a_write(call: Proposal) -> bool:
-    """Not one that validation refused, nor one that only repeats an earlier call's id."""
-    return (result := result_of(call)) is not None and result.source == Source.SIMULATED
+    """Whether the call was simulated as a write. It was not if validation refused it, or it repeated an earlier id."""
+    result = result_of(call)
+    return result is not None and result.source == Source.SIMULATED
 
 
 def _was_refused_for_a_stand_in(call: Proposal, expected: Expected, agent: Agent) -> bool:
@@ -104,7 +114,7 @@ def _was_refused_for_a_stand_in(call: Proposal, expected: Expected, agent: Agent
 
 
 def _holds_a_stand_in(value: Any, made_up: Sequence[str]) -> bool:
-    """A model may space a value otherwise, or change its letter case."""
+    """Whether the value holds dots or a made-up value, even with other spacing or letter case."""
     if isinstance(value, dict):
         return _holds_a_stand_in(list(value.values()), made_up)
     if isinstance(value, list):
@@ -121,7 +131,10 @@ def _letters_and_digits(text: str) -> str:
 
 
 def _had_no_recording(call: Proposal) -> bool:
-    return call.kind == "read" and (result := result_of(call)) is not None and result.code == Code.NOT_RUN
+    if call.kind != "read":
+        return False
+    result = result_of(call)
+    return result is not None and result.code == Code.NOT_RUN
 
 
 def _checks(expected: Expected, calls: Sequence[Proposal], answer: str) -> Iterator[Difference]:
@@ -143,11 +156,13 @@ class _Writes:
     expected: Expected
     agent: Agent
     mask: Mask
-    blind_read: Proposal | None  # The first read that had no recording.
+    unrecorded_read: Proposal | None  # The first read that had no recording.
 
     def compare(self, calls: Sequence[Proposal]) -> Iterator[Difference]:
-        wanted, tolerated = self._forms(self.expected.writes), self._forms(self.expected.tolerated)
-        judged, rejected = list(wanted), self._forms(self.expected.rejected)
+        wanted = self._forms(self.expected.writes)  # Each is taken out when a call matches it.
+        all_wanted = list(wanted)
+        tolerated = self._forms(self.expected.tolerated)
+        rejected = self._forms(self.expected.rejected)
         unmatched: list[tuple[Comparable, Proposal]] = []
         for call in calls:
             made = comparable(self.agent, call.tool, call.arguments)
@@ -162,22 +177,24 @@ class _Writes:
             else:
                 unmatched.append((made, call))
         for want in wanted:
-            alike = [pair for pair in unmatched if pair[0].tool == want.tool and pair[0] not in judged]
-            if nearest := min(alike, key=lambda pair: len(changes(pair[0].values, want.values)), default=None):
-                unmatched.remove(nearest)
-                yield self._doubted(
-                    Difference("different", want.tool, self._how(nearest[0], want) + self._why_not(want)), nearest[1]
-                )
+            # An unmatched call to the same tool is taken for an attempt at this write, and the nearest one is shown.
+            alike = [(made, call) for made, call in unmatched if made.tool == want.tool and made not in all_wanted]
+            if alike:
+                made, call = min(alike, key=lambda pair: len(changes(pair[0].values, want.values)))
+                unmatched.remove((made, call))
+                text = self._how(made, want) + self._why_not(want)
+                yield self._doubted(Difference("different", want.tool, text), call)
             else:
                 text = f"not proposed; {self._shown(want)} {_WAS[self.expected.basis]}{self._why_not(want)}"
                 yield self._doubted(Difference("missing", want.tool, text), None)
-        yield from (self._extra(made, made in judged, bool(rejected)) for made, _ in unmatched)
+        for made, _ in unmatched:
+            yield self._extra(made, again=made in all_wanted, after_a_rejection=bool(rejected))
 
     def _forms(self, writes: Sequence[Write]) -> list[Comparable]:
         return [comparable(self.agent, write.tool, write.text) for write in writes]
 
     def _why_not(self, want: Comparable) -> str:
-        """The agent's tools may have changed so that no model could make an expected write."""
+        """Return a sentence to append if the agent's tools have changed so that no model could make this write."""
         tool = self.agent.tools.get(want.tool)
         if tool is None:
             return ". This agent has no such tool."
@@ -195,8 +212,11 @@ class _Writes:
         return Difference("extra", made.tool, f"{self._shown(made)} is not expected")
 
     def _doubted(self, difference: Difference, call: Proposal | None) -> Difference:
-        """A model that was refused a read cannot be blamed for what it did without it."""
-        read = self.blind_read
+        """Mark a difference as uncertain if it came after a read that had no recording.
+
+        A model that was refused a read cannot be blamed for what it did without it.
+        """
+        read = self.unrecorded_read
         if read is None or (call and call.round.number <= read.round.number):
             return difference
         text = f"{difference.text} (after {read.tool} {self._cut(self.mask.json(read.arguments or ''))}, "
@@ -217,6 +237,6 @@ class _Writes:
         return "nothing" if value is ABSENT else self._cut(jsontext.dumps(value))
 
     def _cut(self, text: str) -> str:
-        """Masked first, since half of a sensitive value would not be recognised."""
+        """Mask the text and then shorten it. In the other order, half of a sensitive value would not be recognised."""
         masked = self.mask.text(text)
         return masked if len(masked) <= _LONGEST_VALUE else masked[:_LONGEST_VALUE] + "…"

@@ -23,19 +23,37 @@ class Changed:
 
 def between(earlier: AgentSnapshot, later: AgentSnapshot) -> Changed:
     old, new = earlier.value, later.value
-    parts = [{name: value[name] for name in ("model", "budget")} for value in (old, new)]
-    # A setting that one release did not have yet is no change of the agent's.
-    settings = {
-        path: ["(not shown)", "(changed)"] if path.split(".")[1] in _UNSHOWN else [_shown(before), _shown(after)]
-        for path, before, after in changes(*parts)
-        if path.count(".") > 1 or ABSENT not in (before, after)
-    }
-    tools = changes(*({tool["name"]: tool for tool in value["tools"]} for value in (old, new)))
-    listed = {path: [_shown(value, is_tool="." not in path) for value in pair] for path, *pair in tools}
-    return Changed(changes_in_wording(old["system"], new["system"]), settings, listed)
+    instructions = changes_in_wording(old["system"], new["system"])
+    return Changed(instructions, _changed_settings(old, new), _changed_tools(old, new))
+
+
+def _changed_settings(old: dict[str, Any], new: dict[str, Any]) -> dict[str, list[Any]]:
+    old_settings = {"model": old["model"], "budget": old["budget"]}
+    new_settings = {"model": new["model"], "budget": new["budget"]}
+    changed: dict[str, list[Any]] = {}
+    for path, before, after in changes(old_settings, new_settings):
+        if path.count(".") <= 1 and ABSENT in (before, after):
+            continue  # One release did not have this setting yet, which is no change of the agent's.
+        if path.split(".")[1] in _UNSHOWN:
+            changed[path] = ["(not shown)", "(changed)"]
+        else:
+            changed[path] = [_shown(before), _shown(after)]
+    return changed
+
+
+def _changed_tools(old: dict[str, Any], new: dict[str, Any]) -> dict[str, list[Any]]:
+    old_tools = {tool["name"]: tool for tool in old["tools"]}
+    new_tools = {tool["name"]: tool for tool in new["tools"]}
+    changed = {}
+    for path, before, after in changes(old_tools, new_tools):
+        is_tool = "." not in path  # A whole tool was added or removed.
+        changed[path] = [_shown(before, is_tool), _shown(after, is_tool)]
+    return changed
 
 
 def _shown(value: Any, is_tool: bool = False) -> str | None:
     if value is ABSENT:
         return None
-    return f"a {value['kind']} tool" if is_tool else value if isinstance(value, str) else jsontext.dumps(value)
+    if is_tool:
+        return f"a {value['kind']} tool"
+    return value if isinstance(value, str) else jsontext.dumps(value)

@@ -35,31 +35,34 @@ class Address:
     group: str = ""
 
     def hears(self, team: str, groups: Collection[str] = ()) -> bool:
-        """A group's address hears only of what that group is asked for."""
+        """Whether this address is told of an event of this team. A group's address hears only of what concerns it."""
         return self.team in (EVERY_TEAM, team) and (not self.group or self.group in groups)
 
 
 def read_addresses(channel: Channel, text: str) -> list[Address]:
-    """Entries are `URL`, `TEAM=URL` or `*=URL`, with white space between them: Apprise's URLs may hold commas.
+    """Parse a channel's environment variable.
 
-    For a group they are `@GROUP=URL`, `TEAM@GROUP=URL` or `*@GROUP=URL`.
+    Entries are `URL`, `TEAM=URL` or `*=URL`. For a group they are `@GROUP=URL`, `TEAM@GROUP=URL` or `*@GROUP=URL`.
+    White space separates them, because Apprise's URLs may hold commas.
     """
     addresses: list[Address] = []
     alike: Counter[str] = Counter()
     for number, entry in enumerate(dict.fromkeys(text.split()), 1):
         try:
-            team, group, url, place = _read_entry(channel, entry.rstrip(","))
+            team, group, url, shown = _read_entry(channel, entry.rstrip(","))
         except ValueError as error:
             raise ValueError(f"{channel.variable}: address {number} {error}.") from None
         who = f"{team}@{group}" if group else team
-        name = f"{who}={place}" if who else place
+        name = f"{who}={shown}" if who else shown
         alike[name] += 1
-        addresses.append(Address(channel, team, name if alike[name] == 1 else f"{name} #{alike[name]}", url, group))
+        if alike[name] > 1:
+            name = f"{name} #{alike[name]}"
+        addresses.append(Address(channel, team, name, url, group))
     return addresses
 
 
 def read_keys(secrets: list[str], *, needed: bool) -> list[bytes]:
-    """While a secret is being replaced there are two, and each webhook is signed with both."""
+    """Decode the secrets that sign webhooks. While one is being replaced there are two, and both sign each webhook."""
     if needed and not secrets:
         raise ValueError(f"Webhooks are signed, so set COUNTERSIGN_WEBHOOK_SECRET. {_MAKE_A_SECRET}")
     try:
@@ -73,14 +76,15 @@ def read_keys(secrets: list[str], *, needed: bool) -> list[bytes]:
 
 
 def _read_entry(channel: Channel, entry: str) -> tuple[str, str, str, str]:
+    """Return an entry's team, group and URL, and the part of the URL that is safe to show."""
     found = _ENTRY.fullmatch(entry)
     if not found:
         raise ValueError("must be URL, TEAM=URL or *=URL, with @GROUP before the = for a group")
     if re.search(rf",(?:{_WHO}=)?\w+://", entry):
         raise ValueError("runs into the next one: put a space between addresses")
     # In Apprise's URLs even the host may be a token.
-    place = _origin(found["url"]) if channel == Channel.WEBHOOK else f"{found['scheme'].lower()}://"
-    return found["team"] or "", found["group"] or "", found["url"], place
+    shown = _origin(found["url"]) if channel == Channel.WEBHOOK else f"{found['scheme'].lower()}://"
+    return found["team"] or "", found["group"] or "", found["url"], shown
 
 
 def _origin(url: str) -> str:

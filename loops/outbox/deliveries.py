@@ -1,4 +1,8 @@
-"""Every change of a delivery. Each is sent at least once: one whose worker is lost falls due again."""
+"""Send deliveries, and make every change to them.
+
+A worker takes a lease on a delivery by counting the attempt and moving `due_at` ahead. If the worker is lost, the
+delivery falls due again, so each is sent at least once. A failed attempt is repeated after a growing wait.
+"""
 
 import logging
 from datetime import timedelta
@@ -17,9 +21,11 @@ from loops.outbox.models import IN_TROUBLE, Delivery, Progress
 log = logging.getLogger(__name__)
 MAX_ATTEMPTS = 20
 KEPT_FOR = timedelta(days=30)
-_FIRST_WAIT, _LONGEST_WAIT = 2, 6 * 3600
-_CLAIM = timedelta(seconds=4 * SECONDS_TO_ANSWER)
-_PATIENCE_WITH_LOST_ADDRESS = timedelta(hours=1)  # Another worker may know it.
+_FIRST_WAIT = 2  # Seconds.
+_LONGEST_WAIT = 6 * 3600
+_LEASE = timedelta(seconds=4 * SECONDS_TO_ANSWER)
+# How long a delivery waits for an address that this worker does not know. Another worker's settings may have it.
+_PATIENCE_WITH_LOST_ADDRESS = timedelta(hours=1)
 # An address is stopped for as long as one of its failed deliveries has the first of these as its problem.
 _STOPPED = "The receiver answered HTTP 410, so it is sent nothing more until you retry."
 _WAS_STOPPED = "The receiver had answered HTTP 410."
@@ -37,17 +43,18 @@ def send_next(address: Address) -> bool:
     now = timezone.now()
     if not delivery.problem and _stopped_for(address).exists():  # One that has a problem was retried by an admin.
         _change(delivery, progress=Progress.FAILED, due_at=None, problem=_STOPPED)
-    elif _change(delivery, due_at=now + _CLAIM, tried_at=now, attempts=delivery.attempts + 1):
+    elif _change(delivery, due_at=now + _LEASE, tried_at=now, attempts=delivery.attempts + 1):
         _attempt(address, delivery)
     return True
 
 
 def retry(deliveries: QuerySet[Delivery]) -> int:
-    """Make those that have gone wrong due now. One that had been given up gets one more attempt."""
+    """Make the deliveries that have gone wrong due now. One that had been given up gets one more attempt."""
     return deliveries.filter(IN_TROUBLE).update(progress=Progress.WAITING, due_at=timezone.now())
 
 
 def tidy(addresses: list[Address]) -> None:
+    """Give up the deliveries whose address is no longer configured, and delete those that ended long ago."""
     lost = Delivery.objects.filter(due_at__lte=timezone.now() - _PATIENCE_WITH_LOST_ADDRESS)
     for address in addresses:
         lost = lost.exclude(channel=address.channel, address=address.name)
@@ -93,7 +100,7 @@ def _stopped_for(address: Address) -> QuerySet[Delivery]:
 
 
 def _is_still_wanted(delivery: Delivery) -> bool:
-    """Asked after the message is written, since an erasure may have come in between."""
+    """Whether the task is still unerased. Ask after writing the message, since an erasure may come in between."""
     return Delivery.objects.filter(pk=delivery.pk, task__erased_at=None).exists()
 
 
@@ -107,9 +114,10 @@ def _put_off(delivery: Delivery, failure: Undelivered) -> None:
 
 
 def _change(delivery: Delivery, **changes: Any) -> bool:
-    """False if another worker has taken it since it was read."""
+    """Change a waiting delivery, in the database and in memory. Return False if another worker has taken it."""
     unchanged = Delivery.objects.filter(pk=delivery.pk, progress=Progress.WAITING, attempts=delivery.attempts)
     with writing():
         changed = unchanged.update(**changes)
-    vars(delivery).update(changes)
+    for name, value in changes.items():
+        setattr(delivery, name, value)
     return bool(changed)

@@ -4,7 +4,7 @@ SECONDS_TO_ANSWER = 15
 
 
 class Undelivered(Exception):
-    """Admins read the message, so it holds nothing of the address's secrets, the event or the receiver's reply."""
+    """An attempt failed. Admins read the message, so it quotes neither the address, the event nor the reply."""
 
     def __init__(self, problem: str, retry_after: float | None = None) -> None:
         super().__init__(problem)

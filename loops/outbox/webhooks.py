@@ -27,13 +27,11 @@ _ABOUT_OUTCOMES = (Event.SETTLED, Event.ENDED, Event.CONTRADICTED, Event.OVERDUE
 @masks.showing()
 def compose(delivery: Delivery) -> str:
     task = delivery.task
-    data = {
-        "task": task.id,
-        "agent": task.agent,
-        "reference": task.reference or None,
-        "url": task.url or None,
-        **(_about_operation(delivery, delivery.operation) if delivery.operation else _about_end(delivery)),
-    }
+    data = {"task": task.id, "agent": task.agent, "reference": task.reference or None, "url": task.url or None}
+    if delivery.operation:
+        data |= _about_operation(delivery, delivery.operation)
+    else:
+        data |= _about_end(delivery)
     return jsontext.dumps({"type": delivery.event, "timestamp": delivery.created_at.isoformat(), "data": data})
 
 
@@ -74,9 +72,11 @@ def _signed(message_id: str, body: bytes) -> dict[str, str]:
 
 
 def _about_end(delivery: Delivery) -> dict[str, Any]:
-    task, facts = delivery.task, delivery.facts
-    completed = facts["status"] == Status.COMPLETED
-    answer = task.rounds.defer("message", "reasoning").get(number=facts["rounds"]).text if completed else None
+    task = delivery.task
+    facts = delivery.facts
+    answer = None
+    if facts["status"] == Status.COMPLETED:
+        answer = task.rounds.defer("message", "reasoning").get(number=facts["rounds"]).text
     writes = task.operations.filter(proposal__round__number__lte=facts["rounds"]).order_by("id")
     return {
         "link": links.to_task(task.id),
@@ -100,7 +100,7 @@ def _books(operation: Operation, terms: Terms) -> dict[str, str | None]:
 
 def _about_operation(delivery: Delivery, operation: Operation) -> dict[str, Any]:
     terms = operation.revisions.get(revision=delivery.facts["revision"])
-    return {
+    about = {
         "link": links.to_operation(operation.id),
         "operation": operation.id,
         "tool": operation.tool,
@@ -111,8 +111,10 @@ def _about_operation(delivery: Delivery, operation: Operation) -> dict[str, Any]
         "needs": [{"groups": need.groups, "count": need.count} for need in terms.needed if terms.approvals_needed],
         "on_behalf_of": operation.on_behalf_of or None,
         "expires_at": operation.expires_at.isoformat(),
-        **(_about_outcome(delivery, operation) if delivery.event in _ABOUT_OUTCOMES else {}),
     }
+    if delivery.event in _ABOUT_OUTCOMES:
+        about |= _about_outcome(delivery, operation)
+    return about
 
 
 def _about_outcome(delivery: Delivery, operation: Operation) -> dict[str, Any]:

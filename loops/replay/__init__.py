@@ -1,1 +1,1 @@
-"""Use a recorded task again: judge it anew, copy it for a fork, or export it."""
+"""Use a recorded task again: judge it under today's agent, or export it as a request or a test."""

@@ -1,4 +1,7 @@
-"""A task as a pytest file on `loops.testing`. Whatever came from the task enters the source through `repr` alone."""
+"""Write a task as a pytest file that uses `loops.testing`.
+
+Whatever came from the task enters the source only through `repr`, so it can never run as code.
+"""
 
 import ast
 import json
@@ -47,7 +50,11 @@ class _Turn:
 
 
 def as_test(task: Task, entries: list[Entry], mask: Mask, agent: Agent, declared: tuple[str, str]) -> str:
-    """`declared` is the agent's module and variable. The test expects what was decided then; of an import, today."""
+    """Return the test's source. `declared` is the module and the variable in which the agent is declared.
+
+    The test expects what was decided at the time. For a task that ran elsewhere, it expects what would be decided
+    today.
+    """
     calls = [call for round_ in rounds_of(entries) for call in round_.proposed]
     mask = disguise(mask, calls_to(agent.tools, calls))
     writer = _Writer(mask, agent, task.ran_elsewhere)
@@ -83,17 +90,23 @@ def _turns(entries: list[Entry], replayed: dict[int, ReplayedRound]) -> list[_Tu
         elif isinstance(entry, Message):
             turns.append(_Turn(entry.text if entry.text.strip() else "(A picture.)"))
         else:
-            turns = turns or [_Turn("Begin.")]
+            if not turns:
+                turns.append(_Turn("Begin."))
             turns[-1].rounds.append(replayed[entry.number])
     return turns or [_Turn("Begin.")]
 
 
 class _Writer:
+    """Gathers the model's scripted replies and the expected calls, while it writes the test's steps."""
+
     def __init__(self, mask: Mask, agent: Agent, imported: bool) -> None:
-        self.mask, self.agent, self.imported = mask, agent, imported
+        self.mask = mask
+        self.agent = agent
+        self.imported = imported
         self.replies: list[str] = []
         self.calls: list[tuple[str, str | None]] = []  # Each call's tool, and the code that is expected of it.
-        self.answered: dict[str | None, str | None] = {}  # The codes of ids that the engine would answer from memory.
+        # The code for each call id so far. The engine answers a repeated id from memory.
+        self.answered: dict[str | None, str | None] = {}
 
     def play(self, turn: _Turn, is_first: bool) -> Iterator[str]:
         """Gather the turn's replies and calls, and yield what its people do."""
@@ -112,9 +125,10 @@ class _Writer:
         self.replies.append(repr(_CLOSING))
 
     def _round(self, each: ReplayedRound, ruling: Ruling) -> Iterator[str]:
-        completion, mask = each.completion, self.mask
+        completion = each.completion
+        mask = self.mask
         wire = [_on_the_wire(call, mask) for call in completion.calls]
-        text = completion.text and mask.text(completion.text)
+        text = mask.text(completion.text) if completion.text else completion.text
         if not ruling.word:
             scripted_calls: list[str] = []
             for call, sent in zip(each.calls, wire, strict=True):
@@ -127,7 +141,8 @@ class _Writer:
             self.calls += [(mask.text(call.name or ""), Code.NOT_RUN.value) for call in completion.calls]
 
     def _call(self, call: ReplayedCall, sent: dict[str, Any], scripted_calls: list[str]) -> Iterator[str]:
-        ruling, tool = call.now if self.imported else call.then, sent["function"]["name"]
+        ruling = call.now if self.imported else call.then
+        tool = sent["function"]["name"]
         parts = [repr(tool), repr(sent["function"]["arguments"] or ""), f"call_id={sent['id'] or ''!r}"]
         code, result, rejection = self._recorded(call)
         if sent["id"] in self.answered:
@@ -136,7 +151,8 @@ class _Writer:
             code = str(ruling.word)
         else:
             code = str(ruling.word) or code
-            parts += [] if rejection else [f"result={result}"]
+            if not rejection:
+                parts.append(f"result={result}")
             if ruling.kind == "write":
                 yield f"assert task.pending.tool == {tool!r}"
                 yield f"task.reject({rejection!r})" if rejection else "task.approve()"
@@ -157,7 +173,9 @@ class _Writer:
             reason = self.mask.text(call.proposal.operation.reason or "Rejected.") if rejected else ""
             return code, f"ToolError({code!r}, {_error_in(text)!r})", reason
         value = _literal(text)
-        return None, repr(value["data"] if as_dict(value).keys() >= {"ok", "data"} else value), ""
+        if as_dict(value).keys() >= {"ok", "data"}:
+            value = value["data"]
+        return None, repr(value), ""
 
 
 def _on_the_wire(call: ProposedCall, mask: Mask) -> dict[str, Any]:
@@ -174,7 +192,10 @@ def _error_in(text: str) -> str:
 
 
 def _literal(text: str) -> Any:
-    """The decoded text, if Python can write that value down: not a NaN, nor what nests too deep for its parser."""
+    """Decode JSON text if its value can be written as a Python literal, or else return the text.
+
+    A NaN cannot, nor can a value that nests too deeply for Python's parser.
+    """
     try:
         value = json.loads(text)
         ast.literal_eval("[[[" + repr(value) + "]]]")

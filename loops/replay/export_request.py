@@ -15,16 +15,19 @@ from loops.insight.models import Import
 from loops.models import Message, Round, Task
 from loops.models.transcript import Entry, result_of
 from loops.providers import wire_name
+from loops.providers.chat import UNSIGNED_CALL
 from loops.transcripts.request import provider_of
 
 Json = dict[str, Any]
-# Google's own stand-in. The real signature is sealed reasoning, which cannot be masked.
-_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
 def as_request(task: Task, entries: list[Entry], mask: Mask) -> Json:
-    """It holds every call and result, those of a stopped round too. An open call stays open."""
-    body, messages = _imported_settings(task, mask), []
+    """Return the request's body.
+
+    It holds every call and result, even a stopped round's, and an open call stays open.
+    """
+    body = _imported_settings(task, mask)
+    messages = []
     if task.setup and task.is_session:  # Its model and instructions are the outside agent's own.
         body = {"tools": [{"type": "function", "function": vars(spec)} for spec in task.setup.specs]}
     elif task.setup:
@@ -45,13 +48,12 @@ def _imported_settings(task: Task, mask: Mask) -> Json:
     if source is None:
         return {}
     schemas = json.loads(source.tools or "{}", parse_float=Decimal, parse_constant=RawJSON)
-    echoes = Mask(
-        values=mask.values, guessed=mask.guessed, said=mask.said, guesses=True
-    )  # A schema names the sensitive fields, and holds none of them.
-    tools = [
-        {"type": "function", "function": {"name": name} | ({"parameters": schema} if schema else {})}
-        for name, schema in echoes.value(schemas).items()
-    ]
+    # A schema names the sensitive fields, but holds no value of theirs. So this mask leaves out the fields' names.
+    echoes = Mask(values=mask.values, guessed=mask.guessed, said=mask.said, guesses=True)
+    tools = []
+    for name, schema in echoes.value(schemas).items():
+        function = {"name": name, "parameters": schema} if schema else {"name": name}
+        tools.append({"type": "function", "function": function})
     return {name: value for name, value in {"model": source.model, "tools": tools}.items() if value}
 
 
@@ -59,7 +61,8 @@ class _Writer:
     """Writes each entry as the provider of the request's model takes it."""
 
     def __init__(self, task: Task, body: Json, mask: Mask) -> None:
-        self.mask, self.is_own = mask, not task.ran_elsewhere
+        self.mask = mask
+        self.is_own = not task.ran_elsewhere
         self.provider = provider_of(body.get("model", ""))
         self.thinks = body.get("thinking") == {"type": "enabled"} or (self.provider == "deepseek" and not self.is_own)
         self.id_pattern = {"mistral": "[A-Za-z0-9]{9}", "openai": ".{1,40}"}.get(self.provider, ".+")
@@ -71,7 +74,9 @@ class _Writer:
         role = {"staff": "assistant", "notice": "user"}.get(message.role, message.role)
         left_out = ["[A picture is left out here, since it cannot be masked.]" for _ in message.attached]
         said = {"role": role, "content": "\n".join([self.mask.text(message.text), *left_out])}
-        return said | {"reasoning_content": ""} if self.thinks and role == "assistant" else said
+        if self.thinks and role == "assistant":
+            said["reasoning_content"] = ""
+        return said
 
     def round(self, round_: Round) -> Iterator[Json]:
         if not (round_.is_accepted or round_.proposed):
@@ -86,14 +91,16 @@ class _Writer:
             function = {"name": name, "arguments": mask.json(proposal.arguments or "")}
             message.setdefault("tool_calls", []).append({"id": call_id, "type": "function", "function": function})
         if calls and self.provider == "google":
-            message["tool_calls"][0] |= _UNSIGNED
+            message["tool_calls"][0] |= UNSIGNED_CALL  # The real signature is sealed reasoning, which cannot be masked.
         yield message
         for call_id, proposal in calls:
             if result := result_of(proposal):
                 yield {"role": "tool", "tool_call_id": call_id, "content": mask.json(result.text)}
 
     def _unique(self, wanted: str) -> str:
-        call_id, number = wanted, len(self.taken)
+        """Return a call id that this request has not used and that its provider takes: the wanted one, if possible."""
+        call_id = wanted
+        number = len(self.taken)
         while call_id in self.taken or not re.fullmatch(self.id_pattern, call_id, re.DOTALL):
             number += 1
             call_id = f"{wanted}_{number}"

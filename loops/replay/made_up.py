@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from rstr.xeger import Xeger
@@ -25,6 +25,7 @@ _TRIES = 400  # Of each kind. A card number's check digit is right once in 10, a
 _KINDS = (string.digits, string.ascii_lowercase, string.ascii_uppercase)
 _COMMON = (False, "someone@example.com", "2001-02-03", "2001-02-03T04:05:06Z", str(uuid.UUID(int=0, version=4)))
 _NO_SEPARATOR = re.compile(r"[^\w .,:@/+()-]")  # A password's symbols are part of the secret.
+_KEYWORDS_WITH_VALUES = {"enum", "const", "examples", "minimum", "maximum"}
 Path = tuple[str | int, ...]
 
 
@@ -35,7 +36,7 @@ class Disguise(Mask):
     made_up: Mapping[str, Any] = field(default_factory=dict)  # By the real value's text.
 
     def text(self, text: str) -> str:
-        if self._real is None:
+        if self._real_values is None:
             return self._plain.text(text)
         secrets = list(self._spans(text))
 
@@ -45,7 +46,7 @@ class Disguise(Mask):
             is_a_part = any(start < found.start() or end > found.end() for start, end in around)
             return found[0] if is_a_part else str(self.made_up.get(found[0], HIDDEN))
 
-        return self._plain.text(self._real.sub(spelled, text))
+        return self._plain.text(self._real_values.sub(spelled, text))
 
     def json(self, text: str) -> str:
         try:
@@ -59,6 +60,7 @@ class Disguise(Mask):
         return self._filled(value, self._plain.value(value))
 
     def _filled(self, real: Any, shown: Any) -> Any:
+        """Put made-up values where `shown`, which is `real` as the plain mask shows it, has dots."""
         if shown == real:
             return shown
         if isinstance(real, dict | list) and shown == HIDDEN:
@@ -77,24 +79,28 @@ class Disguise(Mask):
         return Mask() | self
 
     @cached_property
-    def _real(self) -> re.Pattern[str] | None:
+    def _real_values(self) -> re.Pattern[str] | None:
+        """A pattern for the real values that have a made-up one and are long enough to recognise in a text."""
         echoed = sorted((real for real in self.made_up if len(real) >= SHORTEST), key=len, reverse=True)
         return re.compile("|".join(rf"(?<!\w){re.escape(real)}(?!\w)" for real in echoed)) if echoed else None
 
 
 def disguise(mask: Mask, calls: Sequence[tuple[Tool[..., Any], str]], *, everywhere: Sequence[str] = ()) -> Disguise:
-    """Each call is a tool and its argument text. A value that passes as dots stays dots.
+    """Return a mask that shows made-up values wherever these calls would not be valid with dots.
+
+    Each call is a tool and its argument text.
 
     An export that a real model will read gives its other texts as `everywhere`. Then every value is made up, since the
     model may put any of them into a call, and must be able to tell them apart.
     """
     inventor = _Inventor(mask, bool(everywhere))
-    for tool, text in calls if mask else ():
-        with suppress(ArgumentError):
-            tool.bind(text)
-            inventor.cover(tool, parse_arguments(text))
-    if mask and everywhere:
-        inventor.cover_the_rest(everywhere)
+    if mask:
+        for tool, text in calls:
+            with suppress(ArgumentError):
+                tool.bind(text)  # A call that was invalid anyway needs no valid stand-ins.
+                inventor.cover(tool, parse_arguments(text))
+        if everywhere:
+            inventor.cover_the_rest(everywhere)
     return Disguise(mask.fields, mask.values, mask.guessed, mask.said, mask.guesses, made_up=inventor.made_up)
 
 
@@ -104,22 +110,29 @@ def calls_to(tools: Mapping[str, Tool[..., Any]], proposals: Sequence[Proposal])
 
 class _Inventor:
     def __init__(self, mask: Mask, everywhere: bool) -> None:
-        self.mask, self.everywhere = mask, everywhere
+        self.mask = mask
+        self.everywhere = everywhere
         self.made_up: dict[str, Any] = {}
-        self.random = random.Random(0)  # Never seeded from a real value, and the same export comes out the same.
+        # The seed is fixed, so that it reveals no real value and the same export always comes out the same.
+        self.random = random.Random(0)
 
     def cover(self, tool: Tool[..., Any], arguments: dict[str, Any]) -> None:
-        """One value at a time, with the others left real, so that a refusal can only be that value's."""
+        """Make up values that the tool accepts in place of the sensitive ones in these arguments.
+
+        One value is replaced at a time, with the others left real, so that a refusal can only be that value's.
+        """
         shown = self.mask.value(arguments)
         for path, real in _leaves(arguments):
             if str(real) in self.made_up or not _is_hidden(shown, path):
                 continue
             if self.everywhere or not _accepts(tool, _with(arguments, path, HIDDEN)):
-                fitting = (new for new in self._candidates(real, tool) if _accepts(tool, _with(arguments, path, new)))
-                self.made_up.update((str(real), new) for new in islice(fitting, 1))
+                for new in self._candidates(real, tool):
+                    if _accepts(tool, _with(arguments, path, new)):
+                        self.made_up[str(real)] = new
+                        break
 
     def cover_the_rest(self, texts: Sequence[str]) -> None:
-        """The values that no call used. Those in JSON come first, since there a number is known to be one."""
+        """Make up the values that no call used. Those in JSON come first, since there a number is known to be one."""
         hidden = []
         for text in texts:
             with suppress(ValueError, ArithmeticError, RecursionError):
@@ -141,16 +154,19 @@ class _Inventor:
     def _candidates(self, real: Any, tool: Tool[..., Any]) -> Iterator[Any]:
         """Values of the same shape, and then those that the schema describes or names."""
         rules = list(_leaves(tool.signature.schema))
-        named = [rule for path, rule in rules if {"enum", "const", "examples", "minimum", "maximum"} & {*path[-2:]}]
+        named = [rule for path, rule in rules if _KEYWORDS_WITH_VALUES.intersection(path[-2:])]
         patterns = [rule for path, rule in rules if path[-1] == "pattern" and isinstance(rule, str)]
         alike = (self._alike(real) for _ in range(_TRIES))
         described = (self._matching(pattern) for _ in range(_TRIES) for pattern in patterns)
         for new in chain(alike, described):
             if new not in (None, real, *self.made_up.values()) and self.mask.text(str(new)) == str(new):
                 yield new
-        yield from (*named, *_COMMON)  # To pass over the real one among a few choices would give it away.
+        # These may include the real value. To pass over it among a few choices would give it away.
+        yield from named
+        yield from _COMMON
 
     def _alike(self, real: Any) -> Any:
+        """Return a random value of the same shape: a digit for each digit, and a letter for each letter."""
         if isinstance(real, bool) or real is None:
             return None
         if isinstance(real, str):
@@ -176,20 +192,25 @@ def _accepts(tool: Tool[..., Any], arguments: dict[str, Any]) -> bool:
 def _is_hidden(shown: Any, path: Path) -> bool:
     with suppress(KeyError):
         for step in path:
-            if (shown := shown[step]) == HIDDEN:
+            shown = shown[step]
+            if shown == HIDDEN:
                 return True
     return False
 
 
 def _leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+    if isinstance(value, dict):
+        for key, item in value.items():
             yield from _leaves(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _leaves(item, (*path, index))
     else:
         yield path, value
 
 
 def _with(value: Any, path: Path, new: Any) -> Any:
+    """Return a copy of the value that has `new` at this path."""
     if not path:
         return new
     copy = value.copy()

@@ -24,7 +24,10 @@ from loops.tools.screening import screen
 
 @dataclass(frozen=True)
 class Ruling:
-    """For a round, `word` is its stop reason; for a call, the code that it is refused with. Empty: accepted."""
+    """What the engine makes of a round or a call.
+
+    `word` is a round's stop reason, or the code with which a call is refused. It is empty for one that is accepted.
+    """
 
     word: str = ""
     detail: str = ""
@@ -57,13 +60,16 @@ class ReplayedRound:
 
     @property
     def changed_calls(self) -> list[ReplayedCall]:
-        """A round that now stops explains its calls by itself."""
+        """The calls that are now judged otherwise. A round that now stops lists none, since that explains its calls."""
         return [call for call in self.calls if call.differs] if self.now and not self.now.word else []
 
 
 @masks.as_stored()
 def replay(task: Task, entries: list[Entry], agent: Agent) -> list[ReplayedRound]:
-    """An import's rounds and calls count as accepted then. Each round is judged on the history as it was recorded."""
+    """Judge each round and call again, on the history as it was recorded.
+
+    The rounds and calls of an import count as having been accepted at the time.
+    """
     state = _Replay(task, agent)
     replayed = []
     for entry in spoken(entries):
@@ -76,9 +82,13 @@ def replay(task: Task, entries: list[Entry], agent: Agent) -> list[ReplayedRound
 
 class _Replay:
     def __init__(self, task: Task, agent: Agent) -> None:
-        self.agent, self.imported = agent, task.ran_elsewhere
-        self.history, self.copier = History(agent, task), Copier(task, agent, Task())
-        self.requests = self.calls = self.tokens = 0
+        self.agent = agent
+        self.imported = task.ran_elsewhere
+        self.history = History(agent, task)
+        self.copier = Copier(task, agent, Task())
+        self.requests = 0  # This and `calls` count within the present turn.
+        self.calls = 0
+        self.tokens = 0
         self.cost: Decimal | None = None
         self.stopped = False
         self.usage: dict[int, list[Usage]] = defaultdict(list)
@@ -90,14 +100,16 @@ class _Replay:
     def hear(self, message: Message) -> None:
         self.history.add(message)
         if message.role == "user":
-            self.requests, self.calls, self.stopped = 0, 0, False
+            self.requests = 0
+            self.calls = 0
+            self.stopped = False
 
     def judge(self, original: Round) -> ReplayedRound:
         round_ = self.copier.round(original)
         completion = self._completion(round_)
-        # A verify function is code of the agent's own, so its word on an answer is left as it was.
         then = Ruling(round_.stop_reason, round_.detail)
         now = None if self.stopped else self._ruling(round_, completion)
+        # A replay does not run the agent's verify function, so an answer that it rejected stays rejected.
         if now and (then.word, now.word) == (StopReason.ANSWER_REJECTED, StopReason.FINAL_ANSWER):
             now = then
         if now and now.word and not then.word:
@@ -111,30 +123,36 @@ class _Replay:
         why = overspent(budget, self.tokens, self.cost) or overgrown(budget, self.history.conversation.size)
         for usage in self.usage[round_.number]:
             self.tokens += usage.total or 0
-            if (cost := self.agent.model.cost(usage)) is not None:
+            cost = self.agent.model.cost(usage)
+            if cost is not None:
                 self.cost = (self.cost or 0) + cost
         self.requests += 1
         used = self.history.usage(requests=self.requests, calls=self.calls, tokens=self.tokens, cost=self.cost)
         stop: Stop | None = why or judge(completion, used)
-        self.calls += 0 if stop else len(completion.calls)
-        return Ruling(stop.reason, stop.detail) if stop else Ruling()
+        if stop:
+            return Ruling(stop.reason, stop.detail)
+        self.calls += len(completion.calls)
+        return Ruling()
 
     def _completion(self, round_: Round) -> Completion:
-        """Only the reply itself has each call's type. Some imported formats have no ids, which is no fault."""
-        kinds = dict(enumerate(read_call(c).kind for c in listed_calls(as_dict(stored(round_.message)))))
-        calls = tuple(
-            ProposedCall(
-                p.call_id or (p.alias if self.imported else None), p.tool, p.arguments, kinds.get(at, "function")
-            )
-            for at, p in enumerate(round_.proposed)
-        )
-        return Completion(round_.finish_reason, round_.text, calls)
+        """Rebuild the completion that a round was made from."""
+        # Only the stored reply has each call's type.
+        kinds = dict(enumerate(read_call(call).kind for call in listed_calls(as_dict(stored(round_.message)))))
+        calls = []
+        for position, proposal in enumerate(round_.proposed):
+            call_id = proposal.call_id or None
+            if call_id is None and self.imported:  # Some imported formats have no ids, which is no fault.
+                call_id = proposal.alias
+            calls.append(ProposedCall(call_id, proposal.tool, proposal.arguments, kinds.get(position, "function")))
+        return Completion(round_.finish_reason, round_.text, tuple(calls))
 
     def _screened(self, proposal: Proposal) -> Ruling:
         screened = screen(self.agent, proposal.tool, proposal.arguments)
         if isinstance(screened, Result):
             return Ruling(screened.code, _message(ToolResult(text=screened.text)))
-        kind, result, limit = self.agent.tools[proposal.tool].kind, result_of(proposal), self.agent.budget.result_bytes
+        kind = self.agent.tools[proposal.tool].kind
+        result = result_of(proposal)
+        limit = self.agent.budget.result_bytes
         size = jsontext.byte_size(result.text) if result and result.outcome == Outcome.SUCCEEDED else 0
         if kind == "read" and size > limit:
             return Ruling(Code.RESULT_TOO_LARGE, f"The result has {size:,} bytes, and the limit is {limit:,}.")

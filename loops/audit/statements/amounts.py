@@ -39,7 +39,7 @@ class Unclear(Exception):
 
 
 def is_blank(cell: str) -> bool:
-    """Empty, or a dash such as an accountant writes for nothing."""
+    """Whether the cell is empty, or holds a dash such as an accountant writes for nothing."""
     return not cell.strip(" -–—")
 
 
@@ -49,7 +49,10 @@ def is_amount(cell: str) -> bool:
 
 
 def figure_in(cell: str) -> Figure | None:
-    """None if the cell holds anything but one number, its sign and its currency. So `12k` is never read as 12."""
+    """Find the number in a cell.
+
+    Return None if the cell holds anything but one number, its sign and its currency, so that `12k` is never read as 12.
+    """
     if len(cell) > _LONGEST_CELL:
         return None
     text = unicodedata.normalize("NFKC", cell)
@@ -64,7 +67,7 @@ def figure_in(cell: str) -> Figure | None:
 
 
 def value_of(digits: str, mark: str) -> Decimal | None:
-    """None if they are no number under this decimal mark."""
+    """Read the digits with this decimal mark. Return None if they are not a number that way."""
     spelled = _SPELLINGS[mark].fullmatch(digits)
     if spelled is None:
         return None
@@ -73,9 +76,9 @@ def value_of(digits: str, mark: str) -> Decimal | None:
 
 
 def decimal_mark(column: Iterable[tuple[int, str]], given: str = "") -> str:
-    """The mark under which all of a column's digits are numbers. `column` gives each with its line."""
+    """Return the mark with which every cell of the column is a number. `column` gives each cell's line and digits."""
     against: dict[str, str] = {}  # For each mark, the first cell that rules it out.
-    two_ways = ""
+    two_ways = ""  # The first cell whose value depends on the mark.
     for line, digits in column:
         values = {mark: value_of(digits, mark) for mark in MARKS}
         ruled_out = [mark for mark in MARKS if values[mark] is None]
@@ -112,7 +115,10 @@ def _is_currency_code(word: str) -> bool:
 
 
 def _is_currency_sign(word: str) -> bool:
-    """Such as €, US$ or kr. `CR` and `DR` count too, which banks write for a sign."""
+    """Whether the word is a sign such as €, US$ or kr.
+
+    `CR` and `DR`, which banks write for plus and minus, count too.
+    """
     letters = "".join(character for character in word if unicodedata.category(character) != "Sc")
     if letters == word:
         return word.casefold() in _CURRENCY_WORDS

@@ -103,7 +103,10 @@ class Report:
 
 
 def check(content: bytes, options: Options) -> Report:
-    """Raises Unreadable. It reads the file once and the tools' operations once, and changes nothing."""
+    """Compare a statement with the tools' operations, reading each once and changing nothing.
+
+    Raise Unreadable if the file cannot be understood.
+    """
     report = Report()
     rows = list(_read_rows(content, options, report))
     try:
@@ -124,7 +127,7 @@ def check(content: bytes, options: Options) -> Report:
 
 
 def _best_finding(row: Row, stated: Decimal, writes: "_Writes", options: Options) -> Finding:
-    """Of the writes to which a row may belong, it goes to the one that fits best, and then to one of the period."""
+    """Judge a row against the write that fits it best. Among equals, a write of the period is preferred."""
     findings = []
     owners: Sequence[Write | None] = writes.owners_of(row) or [None]
     for write in owners:
@@ -150,7 +153,9 @@ def _verdict(write: Write | None, amount: Decimal, currency: str, with_a_row: se
 
 
 def _read_rows(content: bytes, options: Options, report: Report) -> Iterator[Row]:
-    columns = [options.id_column, options.amount_column, *filter(None, [options.currency_column])]
+    columns = [options.id_column, options.amount_column]
+    if options.currency_column:
+        columns.append(options.currency_column)
     table = Table(content, [*columns, *(column for column, _ in options.only)])
     id_at, amount_at = table.position(options.id_column), table.position(options.amount_column)
     currency_at = table.position(options.currency_column) if options.currency_column else None
@@ -194,14 +199,18 @@ class _Writes:
                 self.expected.add(write.id)
 
     def owners_of(self, row: Row) -> list[Write]:
-        """Those to which it may belong. There are several only if the service gave two writes one reference."""
+        """Return the writes to which a row may belong.
+
+        There are several only if the service gave them one reference.
+        """
         named = [self._by_id[each] for each in row.operation_ids if each in self._by_id]
         sharing = self._by_reference.get(row.id)
         if not sharing:
             return named[:1]
         if exact := [write for write in named if write.service_reference.strip() == row.id]:
             return exact
-        # A row is compared with only so many, so that the time stays linear even if all share one reference.
+        # A row is compared with only so many, so that the time stays linear even if all share one reference. Those
+        # that already have a row are dropped from the list, to make room for the others.
         compared = sharing[-_MOST_COMPARED:]
         if len(sharing) > _MOST_COMPARED:
             sharing[-_MOST_COMPARED:] = [write for write in compared if write.id not in self.with_a_row] or compared[:1]

@@ -31,13 +31,17 @@ class _Header:
     delimiter: str
     names: list[str]
     last_line: int
+    # Whether it holds several names and no amount, how many cells are filled, and whether the next row has an amount.
     likelihood: tuple[bool, int, bool]
 
     def has(self, name: str) -> bool:
         return _plain(name) in map(_plain, self.names)
 
     def rank(self, wanted: Sequence[str]) -> tuple[int, ...]:
-        """Of rows that have all the wanted columns the first wins, since whatever stands above a header is not read."""
+        """Return a key by which the likeliest header sorts last.
+
+        Of rows that have all the wanted columns the first wins, since whatever stands above a header is not read.
+        """
         found = sum(map(self.has, wanted))
         has_only_names, *rest = self.likelihood
         earliness = -self.last_line if wanted and found == len(wanted) else 0
@@ -45,12 +49,16 @@ class _Header:
 
 
 class Table:
-    """`wanted` names the columns that will be read. The header is the row that has them, so a title may stand above."""
+    """A CSV file's header and rows.
+
+    `wanted` names the columns that will be read. The header is the row that has them, so a title may stand above it.
+    """
 
     def __init__(self, content: bytes, wanted: Sequence[str] = ()) -> None:
         if len(content) > MOST_BYTES:
             raise Unreadable(f"The file has more than {MOST_BYTES // 1_000_000} MB. Check it a month at a time.")
-        self._content, self._encoding = content, _encoding_of(content)
+        self._content = content
+        self._encoding = _encoding_of(content)
         headers = [header for delimiter in _DELIMITERS for header in self._possible_headers(delimiter)]
         if not headers:
             raise Unreadable("The file has no rows.")
@@ -69,9 +77,10 @@ class Table:
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row below the header, with the number of the line on which it starts."""
-        width, above = len(self._header.names), self._header.last_line
+        width = len(self._header.names)
+        above = self._header.last_line
         lines = islice(self._text(), above, None)
-        # Strictly, because a quotation mark that is never closed would hide all the rows after it.
+        # The reader is strict, because a quotation mark that is never closed would hide all the rows after it.
         reader = csv.reader(lines, delimiter=self._header.delimiter, skipinitialspace=True, strict=True)
         line = above + 1
         try:
@@ -92,7 +101,10 @@ class Table:
         return io.TextIOWrapper(io.BytesIO(self._content), self._encoding, newline="")
 
     def _possible_headers(self, delimiter: str) -> Iterator[_Header]:
-        """A header has no amounts, has more cells than a title, and stands above a row that has an amount."""
+        """Yield each row near the top as a possible header, supposing that the file has this delimiter.
+
+        A likely header has no amounts, has more cells than a title, and stands above a row that has an amount.
+        """
         reader = csv.reader(self._text(), delimiter=delimiter, skipinitialspace=True)
         top: list[tuple[list[str], int]] = []
         with suppress(csv.Error):  # `rows` says what is wrong, if this turns out to be the delimiter.
@@ -106,7 +118,7 @@ class Table:
 
 
 def folded(name: str) -> str:
-    """As people compare names: case, width and the number of spaces do not count."""
+    """Return the name as people compare names, without regard to case, width and the number of spaces."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
