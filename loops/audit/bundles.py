@@ -1,6 +1,7 @@
 """Write and check bundles: a stretch of the log as JSON Lines, under a signed seal. None of this needs a database."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -19,12 +20,16 @@ LONGEST_LINE = 4_000_000
 
 
 def sealed(header: dict[str, Any], lines: Iterable[str], end: tuple[int, str], key: Ed25519PrivateKey) -> Iterator[str]:
-    """`end` is the number and the stored digest of the last entry, so an entry that was altered still shows."""
+    """Yield a bundle: its header, these lines, and a seal that signs them all.
+
+    `end` is the number and the stored digest of the last entry. The digest is not worked out again, so an entry that
+    was altered still shows.
+    """
     whole = hashlib.sha256()
-    for part in ([canonical({"format": FORMAT, **header})], lines):
-        for line in part:
-            whole.update(f"{line}\n".encode())
-            yield f"{line}\n"
+    first_line = canonical({"format": FORMAT, **header})
+    for line in itertools.chain([first_line], lines):
+        whole.update(f"{line}\n".encode())
+        yield f"{line}\n"
     seal = Seal(header["log"], *end, str(stamp(datetime.now(UTC))), whole.hexdigest())
     yield f"{canonical(seal.signed(key))}\n"
 
@@ -44,16 +49,21 @@ class Reading:
     sealed_at: str = ""
 
     def follow(self, line: str, value: dict[str, Any]) -> None:
+        """Take in the next line, which is an entry or else discloses content of the entry before it."""
         if value.keys() & {"shown", "amount", "service_reference"}:
             self._check_disclosure(value, self.last["facts"])
-            self.previews += "shown" in value and self.last["kind"] == "decision"
+            if "shown" in value and self.last["kind"] == "decision":
+                self.previews += 1
             return
         if value["number"] != self.length + 1:
             raise Unverified(f"Entry {self.length + 1} is missing or out of place.")
         if value["previous"] != self.head:
             raise Unverified(f"Entry {self.length} was altered, or else the link to it in entry {self.length + 1}.")
-        self.length, self.head, self.last = self.length + 1, sha256(line), value
-        self.decisions += value["kind"] == "decision"
+        self.length += 1
+        self.head = sha256(line)
+        self.last = value
+        if value["kind"] == "decision":
+            self.decisions += 1
 
     def _check_disclosure(self, value: dict[str, Any], logged: dict[str, Any]) -> None:
         if "shown" in value and keyed(value["key"], value["shown"]) != logged.get("preview"):
@@ -95,7 +105,8 @@ def check(path: Path, key: Ed25519PublicKey, checkpoint: Checkpoint | None = Non
 
 
 def _check_lines(lines: Iterable[str], key: Ed25519PublicKey, checkpoint: Checkpoint | None) -> Reading:
-    reading, whole = None, hashlib.sha256()
+    reading = None
+    whole = hashlib.sha256()
     for number, line in enumerate((line.rstrip("\n") for line in lines), 1):
         if not line.strip():
             continue
@@ -116,8 +127,10 @@ def _check_lines(lines: Iterable[str], key: Ed25519PublicKey, checkpoint: Checkp
             raise Unverified("The checkpoint is of another log.")
         if checkpoint and checkpoint.length == reading.length and checkpoint.head != reading.head:
             raise Unverified(f"Entry {reading.length} is not the one that the checkpoint saw.")
-    if reading is None or not reading.sealed_at:
-        raise Unverified("It has no seal: it was cut short." if reading else "It is empty.")
+    if reading is None:
+        raise Unverified("It is empty.")
+    if not reading.sealed_at:
+        raise Unverified("It has no seal: it was cut short.")
     return reading
 
 
@@ -125,4 +138,10 @@ def _begin(header: dict[str, Any]) -> Reading:
     if header["format"] != FORMAT:
         raise Unverified(f"It is not in the format {FORMAT!r}.")
     first = header["first"]
-    return Reading(header["log"], first, first - 1, header["previous"], header.get("sensitive_previews"))
+    return Reading(
+        log=header["log"],
+        first=first,
+        length=first - 1,
+        head=header["previous"],
+        sensitive_previews=header.get("sensitive_previews"),
+    )

@@ -35,7 +35,11 @@ class Checkpoint:
 
     @classmethod
     def opened(cls, document: Any, key: Ed25519PublicKey | None) -> Self:
-        """With no key, the signature is checked against the key that the document names, which proves no author."""
+        """Read a signed document, and check its signature. Raise Unverified if it is not what `key` signed.
+
+        Without a key, the signature is checked against the key that the document names, which does not prove who signed
+        it.
+        """
         try:
             statement = cls(**{field.name: document[field.name] for field in fields(cls)})
             well_typed = all(type(document[field.name]) is field.type for field in fields(cls))
@@ -57,7 +61,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Seal(Checkpoint):
-    """Ends a bundle. Its length and head are those at the bundle's last entry."""
+    """The last line of a bundle. Its length and head are those at the bundle's last entry."""
 
     FORMAT: ClassVar[str] = "countersign seal 1"
 
@@ -79,7 +83,8 @@ def new_private_pem() -> str:
 
 def read_private_key(path: Path) -> Ed25519PrivateKey:
     try:
-        if isinstance(key := serialization.load_pem_private_key(_read(path).encode(), None), Ed25519PrivateKey):
+        key = serialization.load_pem_private_key(_read(path).encode(), None)
+        if isinstance(key, Ed25519PrivateKey):
             return key
     except (TypeError, ValueError, UnsupportedAlgorithm):
         pass
@@ -88,8 +93,9 @@ def read_private_key(path: Path) -> Ed25519PrivateKey:
 
 def read_public_key(path: Path) -> Ed25519PublicKey:
     try:
-        if isinstance(key := serialization.load_pem_public_key(_read(path).encode()), Ed25519PublicKey):
-            return key
+        public_key = serialization.load_pem_public_key(_read(path).encode())
+        if isinstance(public_key, Ed25519PublicKey):
+            return public_key
     except (ValueError, UnsupportedAlgorithm):
         pass
     raise Unverified(f"{path}: This is not an Ed25519 public key in PEM.")

@@ -40,7 +40,7 @@ class Line(BaseModel):
     @field_validator("messages")
     @classmethod
     def _with_no_message_lost(cls, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """An empty message, or one with a misspelt role, would be left out unseen, and another turn tested."""
+        """Refuse an empty message or a misspelt role. Such a message would be dropped, and another turn tested."""
         for number, message in enumerate(messages, 1):
             if "role" in message:
                 role = str(message["role"]).strip().lower()
@@ -55,8 +55,12 @@ class Line(BaseModel):
 
 @masks.as_stored()
 def as_line(case: Case, turn: Turn, tools: Mapping[str, Tool[..., Any]]) -> str | None:
-    """None if the turn is no longer a case. `tools` judge which made-up values will do for the sensitive ones."""
-    if (wanted := expected(turn, None, case.corrected)) is None:
+    """Write a case as one line of a file, or return None if the turn is no longer a case.
+
+    Sensitive values are replaced with made-up ones, which must be valid for `tools`.
+    """
+    wanted = expected(turn, None, case.corrected)
+    if wanted is None:
         return None
     entries = list(_as_sent(spoken(main_conversation(case.task))))
     writes = [write for name in _WRITES for write in getattr(wanted, name)]
@@ -77,21 +81,30 @@ def as_line(case: Case, turn: Turn, tools: Mapping[str, Tool[..., Any]]) -> str 
 
 
 def _as_sent(entries: list[Entry]) -> Iterator[Entry]:
-    """A notice joins the user's next message. On its own it would be read back as a turn, and shift the numbers."""
+    """Yield the entries as the model was sent them, with each notice joined to the user's next message.
+
+    On its own a notice would be read back as a turn, and shift the turns' numbers.
+    """
     notices: list[str] = []
     for entry in entries:
         if isinstance(entry, Message) and entry.role == "notice":
             notices.append(entry.text)
         elif isinstance(entry, Message) and entry.role == "user":
-            entry.text, notices = "\n\n".join([*notices, entry.text]), []
+            entry.text = "\n\n".join([*notices, entry.text])
+            notices = []
             yield entry
         elif not isinstance(entry, Round) or entry.is_accepted:
             yield entry
 
 
 def _expectation(wanted: Expected, mask: Disguise) -> dict[str, Any]:
-    """A transcript's writes are left out: they are whichever of its calls the agent under test declares as writes."""
-    shown: dict[str, Any] = {"basis": wanted.basis} | ({} if wanted.basis == "transcript" else {"writes": []})
+    """Return the line's `expect` field, masked.
+
+    A transcript's writes are left out, because they are whichever of its calls the agent under test declares as writes.
+    """
+    shown: dict[str, Any] = {"basis": wanted.basis}
+    if wanted.basis != "transcript":
+        shown["writes"] = []
     for name, items in wanted:
         if items and name in _WRITES:
             shown[name] = [{"tool": write.tool, "arguments": mask.value(write.arguments)} for write in items]
@@ -120,7 +133,10 @@ def read(data: bytes) -> Iterator[tuple[str, Line]]:
 
 
 def _objects(text: str) -> Iterator[tuple[str, Any]]:
-    """People who write cases by hand also save them as one array, or one case over many lines."""
+    """Yield each case with its place.
+
+    People who write cases by hand also save an array, or one case over many lines.
+    """
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     first = lines[0][1].strip() if lines else ""
     if first.startswith("["):

@@ -34,23 +34,23 @@ def _operation_changed(operation: Operation, move: Move | None, notifies: bool, 
     if not settings.OUTBOX_ADDRESSES:
         return
     about = {"operation": operation, "facts": {"revision": operation.revision}}
-    if not notifies:  # What has yet to be sent about the revision before is now about this one.
+    if not notifies:  # Nobody is told anew, so what has yet to be sent about the last revision is now about this one.
         asking = Delivery.objects.filter(operation=operation, event__in=[Event.APPROVAL_NEEDED, Event.REMINDER])
         asking.filter(progress=Progress.WAITING, facts__revision=operation.revision - 1).update(facts=about["facts"])
         return
     if move not in (None, Move.ENDORSE, Move.ESCALATE):
         reminders = Delivery.objects.filter(operation=operation, event=Event.REMINDER)
         reminders.filter(progress=Progress.WAITING, attempts=0).delete()
-    task, quorum = operation.task, Review(operation).quorum
-    if task.is_session and move in _ENDINGS:  # Its caller may be gone.
+    task = operation.task
+    quorum = Review(operation).quorum
+    if task.is_session and move in _ENDINGS:  # The caller may no longer be waiting, and would not learn of the end.
         ended = {"revision": operation.revision, "state": operation.state}
         _post(Event.ENDED, [Channel.WEBHOOK], task, quorum.named_groups, operation=operation, facts=ended)
     if move == Move.DOUBT:
         _post(Event.OUTCOME_UNKNOWN, Channel, task, quorum.named_groups, **about)
     elif move in (Move.SUCCEED, Move.FAIL) and operation.accepted_at:
-        _post(
-            Event.SETTLED, Channel if operation.failed_late else [Channel.WEBHOOK], task, quorum.named_groups, **about
-        )
+        channels = list(Channel) if operation.failed_late else [Channel.WEBHOOK]  # People are told only of a failure.
+        _post(Event.SETTLED, channels, task, quorum.named_groups, **about)
     elif move == Move.HEAR_LATE and operation.contradicted and operation.is_unacknowledged:
         _post(Event.CONTRADICTED, Channel, task, quorum.named_groups, **about)
     elif move == Move.ESCALATE:
@@ -64,9 +64,10 @@ def _operation_changed(operation: Operation, move: Move | None, notifies: bool, 
 
 
 def announce_overdue() -> None:
-    """Nothing changes when an accepted write becomes overdue, so every worker looks for those from time to time.
+    """Announce the accepted writes that have become overdue. No row changes then, so every worker looks periodically.
 
-    Its deliveries show that it has been announced. They are kept only for a while, so older writes are passed over.
+    A write has been announced if it has such a delivery. Deliveries are kept only for a while, so writes that became
+    overdue before that are passed over.
     """
     now = timezone.now()
     announced = Delivery.objects.filter(operation=OuterRef("pk"), event=Event.OVERDUE)
@@ -82,6 +83,7 @@ def announce_overdue() -> None:
 
 
 def _post(event: Event, channels: Iterable[Channel], task: Task, groups: Collection[str] = (), **columns: Any) -> None:
+    """Write a delivery of the event for each address of these channels that hears of this team and these groups."""
     Delivery.objects.bulk_create(
         Delivery(event=event, channel=address.channel, address=address.name, task=task, **columns)
         for address in settings.OUTBOX_ADDRESSES

@@ -24,22 +24,27 @@ _TO_FULL_WIDTH = ord("＠") - ord("@")
 
 @masks.showing()
 def compose(delivery: Delivery) -> str | None:
-    """None once nobody needs to act on it."""
+    """Write the message, or return None if nobody needs to act on it any more."""
     operation = delivery.operation
     assert operation
     if delivery.event == Event.OUTCOME_UNKNOWN:
-        wanted, call_to_act = operation.state == State.UNKNOWN, "It was sent, and nobody knows whether it happened."
+        wanted = operation.state == State.UNKNOWN
+        call_to_act = "It was sent, and nobody knows whether it happened."
     elif delivery.event == Event.SETTLED:
-        wanted, call_to_act = operation.is_unacknowledged, "It failed after it was accepted."
+        wanted = operation.is_unacknowledged
+        call_to_act = "It failed after it was accepted."
     elif delivery.event == Event.CONTRADICTED:
-        wanted, call_to_act = operation.is_unacknowledged, "Its tool's late result disagrees with how it was settled."
+        wanted = operation.is_unacknowledged
+        call_to_act = "Its tool's late result disagrees with how it was settled."
     elif delivery.event == Event.OVERDUE:
-        wanted, call_to_act = operation.is_overdue, "It was accepted, and should have finished by now."
+        wanted = operation.is_overdue
+        call_to_act = "It was accepted, and should have finished by now."
     else:
         is_present = delivery.event == Event.ESCALATED or operation.revision == delivery.facts["revision"]
         wanted = operation.state == State.PENDING and is_present
         lead = "It has changed, and is asked again. " if operation.is_asked_again or operation.edited else ""
-        if (quorum := Review(operation).quorum).named_groups:
+        quorum = Review(operation).quorum
+        if quorum.named_groups:
             lead += f"It needs {quorum.still_needed}. "
         call_to_act = f"{lead}It expires in {timeuntil(operation.expires_at)}."
     summary = inert(operation.summary)
@@ -52,9 +57,13 @@ def compose(delivery: Delivery) -> str | None:
 
 
 def inert(text: str) -> str:
-    """One line that reads the same and does nothing. Each service escapes in its own way, so look-alikes stand in."""
+    """Return the text as one short line that reads the same, but mentions nobody and links to nothing.
+
+    Each chat service escapes in its own way, so active characters are replaced with ones that look like them.
+    """
     line = "".join("�" if unicodedata.category(c) in ("Cc", "Cf", "Cs") else c for c in " ".join(text.split()))
-    line = line if len(line) <= _LONGEST_SUMMARY else f"{line[: _LONGEST_SUMMARY - 1]}…"
+    if len(line) > _LONGEST_SUMMARY:
+        line = f"{line[: _LONGEST_SUMMARY - 1]}…"
     line = _ACTIVE.sub(lambda found: chr(ord(found[0]) + _TO_FULL_WIDTH), line)
     return _DOT_OF_A_HOST.sub("\N{ONE DOT LEADER}", line)
 
