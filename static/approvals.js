@@ -1,4 +1,5 @@
-/* The approvals inbox. The server refuses any decision on what has changed; this only says so sooner.
+/* This script runs the approvals inbox. The server refuses a decision on an operation that has changed since it was
+   shown. The script only disables the controls sooner, by these attributes:
 
    data-stale      on #status: the operation is no longer as this page shows it
    data-as-shown   a form or link that must then not be used */
@@ -7,6 +8,7 @@
 (() => {
   const { all, on } = countersign;
 
+  // The second click of a double click decides nothing.
   on("click", ".deciding :is(a, button)", (_, event) => event.detail > 1 && event.preventDefault());
 
   function disarm() {
@@ -38,7 +40,8 @@
     event.preventDefault();
     open(row);
   });
-  // Tab can highlight another row too. A key that would act on the open one then opens that row instead.
+  // Tab can also move the highlight to another row. A key that would act on the open operation then opens the
+  // highlighted row instead.
   document.addEventListener(
     "keydown",
     (event) => {
@@ -63,7 +66,8 @@
     on("click", "[data-look-again]", () => sessionStorage.setItem(key, field.value));
     field.value ||= sessionStorage.getItem(key) ?? "";
     sessionStorage.removeItem(key);
-    if (field.value && field.form?.id === "approve") fold.open = true; // It would be sent along unseen.
+    // A restored note is shown, because it would otherwise be sent with the approval unseen.
+    if (field.value && field.form?.id === "approve") fold.open = true;
     fold.querySelector("summary").addEventListener("click", () => setTimeout(() => fold.open && field.focus()));
     fold.addEventListener("keydown", (event) => {
       if (event.key !== "Escape") return;

@@ -1,10 +1,11 @@
-/* What every page does. Pages ask for it in their markup:
+/* This script holds the behaviour that all pages share. A page asks for it with these attributes:
 
    data-copy[="#id"]   a button that copies that element's text, or else the nearest <pre> before it
    data-submit         a field that sends its form when it changes
    data-fills="id"     a link that puts its text into that field
    data-opens="id"     a button that opens that dialog
-   The keyboard is in keys.js. */
+
+   The keyboard is handled in keys.js. */
 "use strict";
 
 const countersign = (() => {
@@ -41,7 +42,8 @@ const countersign = (() => {
   function localise(root) {
     for (const time of all("time[data-style]:not([data-style=utc])", root)) {
       const moment = new Date(time.dateTime);
-      const text = time.dataset.style === "relative" ? relative(moment) : absolute(moment, time.dataset.style === "second");
+      const { style } = time.dataset;
+      const text = style === "relative" ? relative(moment) : absolute(moment, style === "second");
       if (time.textContent !== text) time.textContent = text;
     }
   }
@@ -53,13 +55,15 @@ const countersign = (() => {
   // Buttons and forms
 
   on("click", "[data-copy]", async (button) => {
-    const source = button.dataset.copy ? document.querySelector(button.dataset.copy) : button.parentNode.querySelector("pre");
+    const source = button.dataset.copy
+      ? document.querySelector(button.dataset.copy)
+      : button.parentNode.querySelector("pre");
     button.dataset.label ??= button.textContent;
     try {
       await navigator.clipboard.writeText(source.value ?? source.textContent);
       button.textContent = "Copied";
     } catch {
-      // Browsers keep the clipboard from pages on plain HTTP.
+      // Browsers deny the clipboard to pages on plain HTTP, so the text is selected for the user to copy.
       reveal(source);
       getSelection().selectAllChildren(source);
       button.textContent = "Selected";
@@ -91,7 +95,7 @@ const countersign = (() => {
     for (let fold = element?.closest("details"); fold; fold = fold.parentNode.closest("details")) fold.open = true;
   }
 
-  // A page that shows part of a long record is asked for the part that holds a missing anchor.
+  // When a page shows only part of a long record and lacks the anchor in its address, load the part that holds it.
 
   function findAnchor() {
     const anchor = location.hash.slice(1);

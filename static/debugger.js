@@ -1,4 +1,5 @@
-/* The import page: files dropped anywhere on it, and pastes too long for a form field. */
+/* The import page accepts files that are dropped anywhere on it. A paste that is too long for a form field is sent as
+   a file. */
 "use strict";
 
 (() => {
@@ -21,7 +22,7 @@
     event.preventDefault();
     form.classList.remove("dropping");
     files.files = event.dataTransfer.files;
-    if (!form.elements.team) form.requestSubmit(); // With teams, who may see it is still to be chosen.
+    if (!form.elements.team) form.requestSubmit(); // Where there are teams, the user must first choose one.
   });
 
   form.addEventListener("submit", (event) => {
@@ -29,7 +30,8 @@
     const tooMuch = bytes > MOST_BYTES || files.files.length >= MOST_FILES;
     if (tooMuch) event.preventDefault();
     status.textContent = tooMuch
-      ? `That is too much for one go: the limits are 200 MB and ${MOST_FILES - 1} files. Split it, or use countersign import_transcripts.`
+      ? `That is too much for one go: the limits are 200 MB and ${MOST_FILES - 1} files. ` +
+        `Split it, or use countersign import_transcripts.`
       : "Importing…";
   });
   form.addEventListener("formdata", ({ formData }) => {

@@ -1,4 +1,4 @@
-/* The keyboard, whose first rule is that typing never moves money.
+/* This script handles the keyboard. Its first rule is that typing never moves money.
 
    People type without looking, and the box that they meant may have gone or not yet have loaded. So letters that are
    no shortcut, or that follow each other quickly, count as typing. Until typing has stopped for a moment, no shortcut
@@ -21,7 +21,7 @@ const keys = (() => {
   const MODIFIERS = ["Shift", "Control", "Alt", "AltGraph", "Meta", "CapsLock"];
   const MOVES = { j: ["[data-item]", true], k: ["[data-item]", false], e: ["[data-problem]", true, true] };
 
-  let keysOn = null; // The checkbox that turns shortcuts off. There are none until the page has loaded.
+  let keysOn = null; // This checkbox turns shortcuts off. No shortcut runs until the page has loaded and it is found.
   let lastLetter = { at: -Infinity, isMove: false };
   let typedAt = -Infinity;
   let waitingShortcut, noticeTimer;
@@ -130,7 +130,7 @@ const keys = (() => {
     next.dispatchEvent(new CustomEvent("item-reached", { bubbles: true }));
   }
 
-  /* Whether this key press may run a shortcut. */
+  /* Say whether this key press may run a shortcut. */
   const isShortcut = (event) => keysOn?.checked && isLetter(event) && !isTyping() && !event.defaultPrevented;
 
   function runShortcut(event) {

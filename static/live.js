@@ -1,5 +1,5 @@
-/* Live regions. refresh.js says how to write one, and when it is fetched. Answer with the same element, or with 204 if
-   nothing changed. An answer without hx-get ends the fetching.
+/* This script puts a live region's new content in place. refresh.js says how to write a region, and when it is fetched.
+   The server answers with the same element, or with 204 if nothing changed. An answer without hx-get ends the fetching.
 
    The region is patched in place, so typing, focus, selection and open folds stay. Children are matched by id, and
    else by position: give an id to whatever may come, go or move, and put the digest in the id of a form that approves.
@@ -11,25 +11,28 @@
 
 (() => {
   const { all, on, localise } = countersign;
-  const AIMING_MS = 2500; // How long after the pointer comes to rest on a link someone may still mean to click it.
-  const SETTLING_MS = 1000; // How long a button that has just arrived under the pointer ignores it.
+  const AIMING_MS = 2500; // For this long after the pointer comes to rest on a link, someone may mean to click it.
+  const SETTLING_MS = 1000; // For this long, a button that has just arrived under the pointer ignores clicks.
   const pointer = { x: -1, y: -1, movedAt: -Infinity };
   const patched = new WeakSet();
   const replacedAt = new WeakMap();
-  let polled = false; // Whether the swap under way is one that nobody asked for.
+  let polled = false; // This is true while the swap under way is one that the user did not ask for.
   let arrived = { button: null, at: 0 };
 
   document.addEventListener("pointermove", (event) => {
-    if (event.pointerType !== "touch") Object.assign(pointer, { x: event.clientX, y: event.clientY, movedAt: event.timeStamp });
+    if (event.pointerType === "touch") return;
+    Object.assign(pointer, { x: event.clientX, y: event.clientY, movedAt: event.timeStamp });
   });
   document.documentElement.addEventListener("pointerleave", () => Object.assign(pointer, { x: -1, y: -1 }));
 
   const underPointer = () => document.elementFromPoint(pointer.x, pointer.y)?.closest("a, button, summary");
-  const isPoll = (element) => element.matches("[hx-swap=morph][hx-trigger^=refresh], [hx-swap=morph][hx-trigger^=every]");
+  const isPoll = (element) =>
+    element.matches("[hx-swap=morph][hx-trigger^=refresh], [hx-swap=morph][hx-trigger^=every]");
 
   function isAimedAt(region) {
     const control = underPointer();
-    if (!control || region.matches("[data-urgent]") || !(region.contains(control) || region.matches("[data-moves-page]"))) return false;
+    if (!control || region.matches("[data-urgent]")) return false;
+    if (!region.contains(control) && !region.matches("[data-moves-page]")) return false;
     return control.type === "submit" || performance.now() - pointer.movedAt < AIMING_MS;
   }
 
@@ -41,7 +44,9 @@
     if (fresh.hasAttribute("data-keep") || old.isEqualNode(fresh)) return;
     const own = (name) => name === "open" || name === "tabindex";
     for (const name of old.getAttributeNames()) if (!own(name) && !fresh.hasAttribute(name)) old.removeAttribute(name);
-    for (const { name, value } of fresh.attributes) if (!own(name) && old.getAttribute(name) !== value) old.setAttribute(name, value);
+    for (const { name, value } of fresh.attributes) {
+      if (!own(name) && old.getAttribute(name) !== value) old.setAttribute(name, value);
+    }
     patchChildren(old, fresh);
   }
 
@@ -67,13 +72,15 @@
     // Moving an element would take its focus, so text makes way for elements and never the reverse.
     let next = old.firstChild;
     for (const node of nodes) {
-      while (next && next !== node && next.nodeType === Node.TEXT_NODE && node.parentNode === old) next = next.nextSibling;
+      while (next && next !== node && next.nodeType === Node.TEXT_NODE && node.parentNode === old) {
+        next = next.nextSibling;
+      }
       if (node === next) next = next.nextSibling;
       else old.insertBefore(node, next);
     }
   }
 
-  /* A place for text whose form has gone, because someone else acted first. */
+  /* Make a box for typed text whose form has gone, because someone else acted first. */
   function shelter(region) {
     const label = Object.assign(document.createElement("label"), { className: "orphan notice wait stack tight" });
     label.append("The form that you were writing in is no longer open. This text was not sent:");
@@ -81,9 +88,10 @@
     return label.appendChild(document.createElement("textarea"));
   }
 
-  /* What was typed follows its field's id, even into a form that was replaced. */
+  /* Apply a change, and put what was typed back into the field with the same id, even if its form was replaced. */
   function keepingTyping(region, change) {
-    const typed = all("textarea[id], input[id]:not([type=hidden])", region).filter((field) => field.value !== field.defaultValue);
+    const fields = all("textarea[id], input[id]:not([type=hidden])", region);
+    const typed = fields.filter((field) => field.value !== field.defaultValue);
     const focused = document.activeElement;
     change();
     for (const old of typed.filter((field) => !field.isConnected)) {
@@ -95,6 +103,7 @@
     }
   }
 
+  /* Apply a change, and scroll so that the control under the pointer stays there. */
   function keepingPointer(change) {
     const control = underPointer();
     const top = control?.getBoundingClientRect().top;
@@ -103,13 +112,16 @@
     if (underPointer() !== control) arrived = { button: underPointer(), at: performance.now() };
   }
 
-  /* A finger has no hover to hold an update back, so a form that replaces another cannot be sent at once. */
+  /* Apply a change, and note which forms it replaced. On a touch screen no resting pointer holds an update back, so a
+     form that has just replaced another ignores clicks for a moment. */
   function notingReplacedForms(region, change) {
     const before = all("form[action]", region);
     change();
     const gone = before.filter((form) => !form.isConnected).map((form) => form.getAttribute("action"));
     for (const form of all("form[action]", region)) {
-      if (polled && !before.includes(form) && gone.includes(form.getAttribute("action"))) replacedAt.set(form, performance.now());
+      if (polled && !before.includes(form) && gone.includes(form.getAttribute("action"))) {
+        replacedAt.set(form, performance.now());
+      }
     }
   }
 

@@ -1,6 +1,9 @@
-/* When a live region is fetched again. Write <div id="x" hx-get="..." hx-trigger="refresh" hx-swap="morph"
-   data-live="operations">, and it is fetched whenever the server says that one of those topics has changed. A topic is
-   a task's id, or a name from console/live/topics.py. live.js puts the answer in place.
+/* This script decides when a live region is fetched again. A region is written like this:
+
+   <div id="x" hx-get="..." hx-trigger="refresh" hx-swap="morph" data-live="operations">
+
+   It is fetched whenever the server says that one of the topics in data-live has changed. A topic is a task's id, or a
+   name from console/live/topics.py. live.js puts the answer in place.
 
    data-rest="2"     at least this many seconds between two fetches
    data-every="30"   also this often, for what changes with the clock alone
@@ -18,14 +21,16 @@
   let posted = "";
   let usedAt = performance.now();
 
-  // The count in a hidden tab's title is still watched.
+  // A hidden tab watches only its banners, which keep the count in its title current.
   const watched = () => all("[data-live][hx-get]").filter((region) => !document.hidden || region.id === "banners");
   const topicsOf = (region) => region.dataset.live.split(" ");
   const restOf = (region) => (region.dataset.rest ?? 0) * 1000;
 
   function stateOf(region) {
     const now = performance.now();
-    if (!states.has(region)) states.set(region, { stale: false, busy: false, at: now, notBefore: now + restOf(region) });
+    if (!states.has(region)) {
+      states.set(region, { stale: false, busy: false, at: now, notBefore: now + restOf(region) });
+    }
     return states.get(region);
   }
 
@@ -71,7 +76,9 @@
     });
   });
   document.addEventListener("withheld", ({ target }) => (stateOf(target).stale = true));
-  document.addEventListener("htmx:afterRequest", ({ detail: { xhr } }) => showOnline({ fetched: xhr.status > 0 && xhr.status < 500 }));
+  document.addEventListener("htmx:afterRequest", ({ detail: { xhr } }) => {
+    showOnline({ fetched: xhr.status > 0 && xhr.status < 500 });
+  });
   for (const name of ["pointermove", "keydown"]) document.addEventListener(name, () => (usedAt = performance.now()));
   document.addEventListener("visibilitychange", () => ((usedAt = performance.now()), tick()));
   addEventListener("pagehide", () => listenTo([]));

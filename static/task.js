@@ -1,10 +1,11 @@
-/* The task page: e goes on to problems that are not on screen, and a link to a row lands on that row. */
+/* On the task page, the key e goes on to problems in rounds that are not shown, and a link to a row lands on
+   that row. */
 "use strict";
 
 (() => {
   countersign.on("item-reached", "[data-leads-on]", (link) => link.click());
 
-  /* The row takes the focus, so that e, j and k go on from it. */
+  /* Give the focus to the row that the address names, so that e, j and k go on from it. */
   function land() {
     const target = document.getElementById(location.hash.slice(1));
     if (!target?.closest("#rounds")) return;

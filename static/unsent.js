@@ -18,7 +18,11 @@
     countersign.all("textarea, #edit input:not([type])").filter((field) => field.name && field.form && !field.readOnly);
   // An edit belongs to one version of its request. A reason or a message belongs to the address that it is sent to.
   const keyOf = ({ form, name }) =>
-    [form.getAttribute("action")?.split("?")[0] ?? location.pathname, form.id === "edit" && form.digest.value, name].join(" ");
+    [
+      form.getAttribute("action")?.split("?")[0] ?? location.pathname,
+      form.id === "edit" && form.digest.value,
+      name,
+    ].join(" ");
 
   const unsent = read("unsent");
   const waiting = new Map(unsent?.account === account ? unsent.fields : []);
@@ -33,7 +37,8 @@
 
   function note() {
     const typed = fields().filter((field) => field.value !== field.defaultValue && field.value.length < 100000);
-    sessionStorage.setItem("typed", JSON.stringify({ account, fields: typed.map((field) => [keyOf(field), field.value]) }));
+    const values = typed.map((field) => [keyOf(field), field.value]);
+    sessionStorage.setItem("typed", JSON.stringify({ account, fields: values }));
   }
 
   addEventListener("pagehide", note);

@@ -84,4 +84,4 @@ def test_the_build_context_is_enough_for_a_whole_wheel(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation"]
     subprocess.run(build, cwd=tmp_path, check=True, capture_output=True)
     with zipfile.ZipFile(next((tmp_path / "dist").glob("*.whl"))) as wheel:
-        assert {"console/templates/base.html", "console/static/countersign.css"} <= set(wheel.namelist())
+        assert {"console/templates/base.html", "console/static/css/base.css"} <= set(wheel.namelist())

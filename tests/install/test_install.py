@@ -64,8 +64,8 @@ def test_the_demo_works_styles_and_all(package, source, product, sign_in, monkey
     page.goto("/tasks/")
     assert page.locator("tbody tr").count() and page.evaluate("typeof htmx") == "object"
     assert page.evaluate("getComputedStyle(document.body).getPropertyValue('--radius')")
-    for asset in (ROOT / "static").glob("*.*"):
-        assert httpx.get(f"{product.url}/static/{asset.name}", trust_env=False).content == asset.read_bytes()
+    for asset in (ROOT / "static").rglob("*.*"):
+        assert httpx.get(f"{product.url}/{asset.relative_to(ROOT)}", trust_env=False).content == asset.read_bytes()
 
     assert product.command("init", "shop").returncode == 0
     _each_extra_is_asked_for_by_name(product)
