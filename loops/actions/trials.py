@@ -18,7 +18,7 @@ from loops.core.budget import Stop
 from loops.core.vocabulary import ENDED, UNDER_WAY, StopReason
 from loops.evals import spending, verdicts
 from loops.evals.cases import expected, turn_of
-from loops.evals.models import Run, Trial
+from loops.evals.models import CAP_REACHED, Run, Trial
 from loops.evals.verdicts import Difference, not_judged
 from loops.models import SYSTEM, Actor, AgentSnapshot, AnyActor, Origin, Right, Task
 from loops.models.db import writing
@@ -83,8 +83,8 @@ def tend(run: Run, agent: Agent) -> None:
             run.setup = setup
             run.save(update_fields=["setup"])
     _judge_ended(run, agent)
-    if not run.stopped_because and spending.is_over(run) and run.trials.filter(verdict="", fork=None).exists():
-        _start_no_more(run, spending.CAP_REACHED)  # A request that is paid for may still bring its answer.
+    if not run.stopped_because and run.has_reached_its_cap() and run.trials.filter(verdict="", fork=None).exists():
+        _start_no_more(run, CAP_REACHED)  # A request that is paid for may still bring its answer.
     if not run.stopped_because:
         _start_next(run, agent)
     _end_if_done(run)

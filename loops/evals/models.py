@@ -13,6 +13,7 @@ from loops.core.masking import Mask
 from loops.models import Account, AgentSnapshot, Message, Task
 from loops.models.fields import ContentField
 
+CAP_REACHED = "The run reached its cost cap."
 SEVERAL_TEAMS = "*"  # No team has this name, so only those who see every team see such a run.
 
 
@@ -111,6 +112,14 @@ class Run(models.Model):
     def seconds(self) -> float:
         return ((self.ended_at or timezone.now()) - self.created_at).total_seconds()
 
+    def spent(self) -> Decimal:
+        """Return what the run has cost so far, including the forks that have no verdict yet."""
+        under_way = self.trials.filter(verdict="", fork__isnull=False).values_list("fork__cost_text", flat=True)
+        return sum((Decimal(text) for text in under_way if text), self.cost or Decimal(0))
+
+    def has_reached_its_cap(self) -> bool:
+        return self.max_cost is not None and self.spent() >= self.max_cost
+
 
 class Trial(models.Model):
     """One try at one case. It waits, then has a fork, and then a verdict."""
@@ -126,3 +135,12 @@ class Trial(models.Model):
 
     def __str__(self) -> str:
         return f"trial {self.pk} of run {self.run_id}"
+
+    def reason_to_stop(self) -> str:
+        """Say why its fork may make no further request, as the run stands now. The runner asks before each one."""
+        run = Run.objects.filter(trials=self.pk, trials__verdict="").first()
+        if run is None:
+            return ""
+        if run.stopped_because:
+            return run.stopped_because
+        return CAP_REACHED if run.has_reached_its_cap() else ""

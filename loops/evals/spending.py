@@ -1,20 +1,15 @@
-"""What a run will cost, what it has cost, and its cap."""
+"""What a run will cost, and how many trials its cap can afford."""
 
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
 
 from django.db.models import QuerySet, Sum
 
 from loops.core import jsontext
-from loops.core.budget import Stop
 from loops.core.completion import Usage
-from loops.core.vocabulary import StopReason
 from loops.evals.models import Case, Run
-from loops.models import Task
 from loops.tools.agent import Agent
 
-CAP_REACHED = "The run reached its cost cap."
 _CHARACTERS_A_TOKEN = 4
 
 
@@ -35,16 +30,6 @@ def estimate(cases: QuerySet[Case], agent: Agent, repeat: int) -> Estimate:
     return Estimate(requests, tokens_in + tokens_out, agent.model.cost(Usage(input=tokens_in, output=tokens_out)))
 
 
-def spent(run: Run) -> Decimal:
-    """Return what the run has cost so far, including the forks that have no verdict yet."""
-    under_way = run.trials.filter(verdict="", fork__isnull=False).values_list("fork__cost_text", flat=True)
-    return sum((Decimal(text) for text in under_way if text), run.cost or Decimal(0))
-
-
-def is_over(run: Run) -> bool:
-    return run.max_cost is not None and spent(run) >= run.max_cost
-
-
 def affordable(run: Run, most: int) -> int:
     """Return how many trials may be under way at once. Near its cap a run goes one by one, to pass it by little."""
     if run.max_cost is None:
@@ -56,15 +41,3 @@ def affordable(run: Run, most: int) -> int:
         return most
     trials_within_cap = int((run.max_cost - run.cost) * judged / run.cost)  # At the average cost so far.
     return max(min(trials_within_cap, most), 1)
-
-
-def stop_if_over(task: Task, **_: Any) -> Stop | None:
-    """Stop a run's fork if the run was stopped or has reached its cap. The engine asks before each request."""
-    run = Run.objects.filter(trials__fork=task, trials__verdict="").first()
-    if run is None:
-        return None
-    if run.stopped_because:
-        return Stop(StopReason.CANCELLED, run.stopped_because)
-    if is_over(run):
-        return Stop(StopReason.CANCELLED, CAP_REACHED)
-    return None

@@ -46,10 +46,6 @@ class Review:
         approvers = {str(decision.account): decision.groups for decision in self.approvals}
         return Quorum(self.operation.needed, self.operation.escalated_needs, approvers)
 
-    @property
-    def places(self) -> Quorum:
-        return self.quorum
-
     def person(self, account: Account) -> Person:
         operation = self.operation
         missing_team = "" if account.works_for(operation.team) else operation.team

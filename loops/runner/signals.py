@@ -10,8 +10,5 @@ operation_changed = Signal()  # operation, move (None when it is put up), and no
 task_ended = Signal()  # task
 call_added = Signal()  # task, which is a session
 
-# Sent before each request of an eval's fork. A receiver may return a Stop.
-eval_asking = Signal()  # task
-
 # Sent after the commit.
 step_ended = Signal()  # task_id, of a session one of whose calls may have news for its caller

@@ -11,7 +11,7 @@ from loops.actions import accounts, evals, forks, privacy, suites, tasks, trials
 from loops.actions.errors import Conflict, Forbidden, Invalid, NotFound
 from loops.audit import verify
 from loops.evals import spending
-from loops.evals.models import Case, Trial
+from loops.evals.models import CAP_REACHED, Case, Trial
 from loops.evals.results import results_of
 from loops.insight import indexer
 from loops.insight.models import Document, Tally
@@ -35,7 +35,7 @@ def chats(lab):
 def test_a_run_stops_asking_at_its_cost_cap(lab, chats):
     run = lab.run(chats, max_cost=Decimal("0.25"))
     assert verdicts(run) == ["passed"] * 3 + ["inconclusive"] * 2
-    assert (run.cost, run.tokens, run.stopped_because) == (Decimal("0.3"), 300, spending.CAP_REACHED)
+    assert (run.cost, run.tokens, run.stopped_because) == (Decimal("0.3"), 300, CAP_REACHED)
     assert lab.run(chats, max_cost=Decimal("0.5")).stopped_because == ""
 
 

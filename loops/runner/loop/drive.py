@@ -6,10 +6,10 @@ ended.
 """
 
 from loops.core.budget import Stop
-from loops.core.vocabulary import State, Status
-from loops.models import AgentSnapshot, Round, Task
+from loops.core.vocabulary import State, Status, StopReason
+from loops.models import AgentSnapshot, Round
 from loops.models.transcript import attach_proposals, operation_of, result_of
-from loops.runner import messages, reads, signals
+from loops.runner import messages, reads
 from loops.runner.loop.ask import ask
 from loops.runner.loop.copies import load_history
 from loops.runner.loop.history import History
@@ -93,6 +93,8 @@ def _hear_messages(run: Run, history: History) -> None:
 
 
 def _stop_if_its_eval_has(run: Run) -> None:
-    for _, why in signals.eval_asking.send(Task, task=run.task):
-        if isinstance(why, Stop):
-            run.stop(why)
+    """Stop an eval's fork if the eval was stopped, or has reached its cost cap."""
+    if not hasattr(run.task, "trial"):  # Its case has been deleted.
+        return
+    if why := run.task.trial.reason_to_stop():
+        run.stop(Stop(StopReason.CANCELLED, why))
