@@ -99,7 +99,8 @@ UNCHECKED = {
     " runs_on updated_at setup has_missed_message objected_in_round",
     "Operation": "claim tries retry_at queued_at checked_at trace escalate_at open_to running_until model_was_told"
     " first_seen turn_came_at",
-    "Message": "identity request_digest",
+    "Message": "identity request_digest unseen_pictures",
+    "Round": "reasoning_scope",
     "ToolResult": "trace seconds",
 }
 # These count only beside an amount or a reference, where test_amounts.py changes them.
@@ -146,7 +147,7 @@ def test_a_row_with_no_entry_is_noticed(engine, refund, model):
         Revision: {"revision": 3},
         Proposal: {"position": 1},
         Operation: {"pk": "op_forged", "proposal": Proposal.objects.first()},
-        Task: {"pk": "t_forged"},
+        Task: {"pk": "t_forged", "objection": ""},
         Account: {"username": "eve"},
     }
     for name, value in {"pk": None, **changes.get(model, {})}.items():
