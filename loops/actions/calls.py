@@ -149,7 +149,7 @@ def has_result(call_id: str) -> bool:
 
 
 def has_news(call_id: str) -> bool:
-    """Whether a caller that waits has something to act on. It is asked at each change, so it reads little."""
+    """Whether the call has a result, or can be claimed. It is asked at each change, so it reads little."""
     standing = _STANDING.first(id=call_id)
     if standing is None:
         return True

@@ -5,8 +5,8 @@ caller sends calls whenever it likes, and a write that waits for a person must h
 `Job` on a thread of its own, and the worker's thread only goes round this cycle:
 
 - Read the open calls, and work out the next step of each (`_steps`).
-- Start each step whose *track* is free. All proposals share one track and all sends another, so each kind happens one
-  at a time and in order. Every other step has a track of its own.
+- Start each step whose *track* is free. Writes are proposed on one track and sent on another, so each of the two
+  happens one at a time and in order. Every other step has a track of its own.
 - Sleep until a job ends, something is due, or there is *news*: a change to the session by anyone else.
 
 A step that raises `Waiting` sets its call aside until its time comes or there is news. When no job is running the task

@@ -21,7 +21,7 @@ Four rules keep the promise.
    leave an outcome unknown, but it cannot repeat a write. An unknown outcome is never tried again. It ends when the
    tool answers late, when its reconcile hook finds out, or when a person says what happened.
 
-3. An operation changes only while its task is locked. Decisions, messages, cancelling and dispatch therefore happen
+3. An operation moves only while its task is locked. Decisions, messages, cancelling and dispatch therefore happen
    one after another, and each sees what the one before it did. No lock is kept while a hook or a tool runs, so a worker
    reads the operation, asks the hooks, locks the task, and starts again if the operation has changed meanwhile.
 

@@ -3,6 +3,7 @@
 Time passes between an approval and its dispatch. So a worker first takes the hold on the write's subject, then runs the
 hooks again, and compares what they say with what the approvers were shown. If anything differs, people are asked again.
 Otherwise one conditional update marks the write as dispatched, and only the worker that commits it enters the tool.
+A by_caller write has no tool to enter here: its claimant is given the arguments instead (`loops.runner.gate.claims`).
 """
 
 from collections.abc import Iterator
@@ -98,7 +99,7 @@ def take_turn(run: BaseRun, operation: Operation) -> None:
 
 
 def _queue(run: BaseRun, operation: Operation, why: str) -> NoReturn:
-    """Sleep until what holds the write back is gone. Whoever removes it wakes the task, or else the sweeper does."""
+    """Raise `Waiting`, with no timer. Whoever frees the write wakes the task, or else the sweeper does."""
     with locked_if_unchanged(run, operation):
         moves.note(operation, queued_at=timezone.now())
     run.wait(Status.QUEUED, None, why)
@@ -249,7 +250,7 @@ def refresh(run: BaseRun, operation: Operation) -> None:
 
 
 def _commit_dispatch(run: BaseRun, operation: Operation, tool: WriteTool, assessment: Assessment) -> bool:
-    """Make the last checks, and mark the write as dispatched. Only a caller that gets True may enter the tool."""
+    """Make the last checks, and mark the write as dispatched. The write may run only if this returns True."""
     with locked_if_unchanged(run, operation):
         if WriteSwitch.locked().paused or (tool.by_caller and not run.is_claimed(operation)):
             return False
