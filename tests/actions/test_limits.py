@@ -80,8 +80,8 @@ def test_racing_workers_run_no_more_of_an_agents_tasks_than_allowed(engine, sett
     settings.AGENT_RUNNING_TASKS = 3
     engine.serve(), engine.serve(name="other")
     waiting = [engine.start() for _ in range(12)]
-    assert len(at_once(lambda task: runner.claim(task.pk, task.pk, ["shop"]), waiting)) == 3
-    assert runner.claim(engine.start(agent="other").pk, "worker", ["other"])
+    assert len(at_once(lambda task: runner.take_lease(task.pk, task.pk, ["shop"]), waiting)) == 3
+    assert runner.take_lease(engine.start(agent="other").pk, "worker", ["other"])
     engine.pass_time(settings.LEASE_SECONDS + 1)
     assert {engine.work(task).status for task in waiting} == {"completed"}
 

@@ -46,13 +46,15 @@ def test_pending_writes_can_be_kept(engine, bank):
     assert engine.approve(task.operations.get()).state == "succeeded"
 
 
-def test_a_task_older_than_the_restore_gets_no_approval_by_policy(engine, bank):
+def test_policy_approves_nothing_for_a_day_after_a_restore(engine, bank):
     bank.approvals = lambda amount: 0
     old = engine.start(propose(refund_call()))
     restore.recover()
     switch.set_paused(SYSTEM, False)
     assert engine.work(old).status == "awaiting_approval"
-    assert engine.run(propose(refund_call(order_id="B2"))).status == "completed"
+    assert engine.run(propose(refund_call(order_id="B2"))).status == "awaiting_approval"
+    engine.pass_time(86401)
+    assert engine.run(propose(refund_call(order_id="C3"))).status == "completed"
 
 
 def test_the_pages_say_why_a_write_that_nobody_approved_is_in_doubt(engine, bank):

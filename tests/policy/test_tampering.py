@@ -9,7 +9,8 @@ from tests.support.bank import Bank
 from tests.support.office import approve, ask, member, now
 
 
-def test_verify_after_self_approval_was_tightened(engine, bank):
+def test_verify_after_self_approval_was_tightened(engine):
+    engine.serve(*Bank(self_approval=True).tools)
     me = engine.actor("me", "operator", "approver")
     op = ask(engine, by=me)
     approve(me, op)

@@ -36,6 +36,7 @@ def does_with_each(name, lists, **options):
 
 
 proposals = does_with_each("propose", replies, ticket=tickets)
+requests_to_people = does("propose", st.builds(shop.refund, orders, one_of([MEDIUM, LARGE])), ticket=tickets)
 approvals = does_with_each("approve", crowds, which=picks)
 objections = st.one_of(
     does("reject", people, which=picks),
@@ -98,6 +99,10 @@ class SupportDay(RuleBasedStateMachine):
     @rule(move=objections, then=proposals, at_last=approvals)
     def somebody_objects(self, move, then, at_last):
         self.play(move, then, at_last)
+
+    @rule(asked=requests_to_people, move=objections, then=proposals, at_last=approvals)
+    def a_request_is_turned_down(self, asked, move, then, at_last):
+        self.play(asked, move, then, at_last)
 
     @rule(move=messages, then=work)
     def somebody_writes(self, move, then):

@@ -101,7 +101,8 @@ def _fate(proposal: Proposal) -> Fate:
 def _was_restored(task: Task) -> bool:
     """Whether a restore may have forgotten a write of this conversation, so that a repeat of it would look new.
 
-    That can be so in a conversation that began before the restore, and in one that a caller replays from its start.
+    That can be so in a conversation that began before the restore. For a day it is so in any, since callers and
+    customers ask again for what was forgotten.
     """
     since = min(task.created_at, timezone.now() - REPLAYS_LAST)
     return WriteSwitch.objects.filter(restored_at__gt=since).exists()
