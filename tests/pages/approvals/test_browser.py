@@ -17,7 +17,7 @@ import os
 from loops import Agent, Model
 from tests.support.bank import Bank
 
-bank = Bank()
+bank = Bank(self_approval=True)
 
 def hang_up():
     if bank.ledger[-1][1].startswith("lost"):

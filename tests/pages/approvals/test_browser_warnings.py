@@ -15,13 +15,13 @@ import os, pathlib, time
 from loops import Agent, Model, write_tool
 from tests.support.bank import Bank
 
-@write_tool(timeout=0.2)
+@write_tool(timeout=0.2, self_approval=True)
 def ship(until: str) -> None:
     while not pathlib.Path(until).exists():
         time.sleep(0.05)
 
 model = Model("deepseek-flash", base_url=os.environ["PROVIDER_URL"])
-shop = Agent("shop", model=model, tools=[*Bank().tools, ship])
+shop = Agent("shop", model=model, tools=[*Bank(self_approval=True).tools, ship])
 """
 PHONE = {"viewport": {"width": 390, "height": 740}}
 expect.set_options(timeout=30_000)
