@@ -4,7 +4,7 @@ import json
 import sqlite3
 from contextlib import closing
 
-from loops.audit import signing
+from loops.audit import facts, signing
 from tests.support.product import eventually
 
 
@@ -28,7 +28,7 @@ def test_a_worker_logs_its_settings_and_makes_checkpoints_with_the_key_given(pro
     with closing(sqlite3.connect(product.folder / "data" / "countersign.sqlite3")) as database:
         (said,) = database.execute("SELECT facts FROM audit_entry WHERE kind = 'settings.change'").fetchone()
     settings = {"signing_key": signing.key_id(public), "retention_days": 30, "checkpoint_seconds": 0.1}
-    assert json.loads(said) == {"version": 2, **settings}
+    assert json.loads(said) == {"version": facts.VERSION, **settings}
 
 
 def test_no_wreck_of_a_database_gives_a_traceback(product):
