@@ -159,7 +159,7 @@ class Mask:
 
     def unfinished(self, text: str) -> str:
         """Cut from masked text, which a stream is still adding to, an end that may turn out to be a secret."""
-        begun = [_echoes_of(values).begun_length(text) for values in (self.values, self.guessed, self.said) if values]
+        begun = [echoes.begun_length(text) for echoes in (*self._declared_echoes, *self._guessed_echoes)]
         if self.guesses and (number := _NUMBER_AT_THE_END.search(text[-24:])):
             begun.append(len(number[0]))
         return text[: len(text) - max(begun, default=0)]
@@ -204,6 +204,15 @@ class Mask:
     @cached_property
     def _declared(self) -> frozenset[str]:
         return frozenset(map(folded, self.fields))
+
+    # A mask asks the shared cache only once, because each lookup there compares every value of the set.
+    @cached_property
+    def _declared_echoes(self) -> list[Echoes]:
+        return [_echoes_of(self.values)] if self.values else []
+
+    @cached_property
+    def _guessed_echoes(self) -> list[Echoes]:
+        return [_echoes_of(values) for values in (self.guessed, self.said) if values]
 
     def _value(self, value: Any, wrapper: str) -> Any:
         """`wrapper` is the nearest name above the value that looks like that of a secret."""
@@ -272,12 +281,13 @@ class Mask:
 
     def _spans(self, text: str) -> Iterator[Span]:
         """Where a value that the mask knows is repeated, and where a card's number stands."""
-        for start, end in _echoes_of(self.values).spans(text) if self.values else ():
-            if not self._is_an_amount(text[start:end]):
-                yield start, end
+        for echoes in self._declared_echoes:
+            for start, end in echoes.spans(text):
+                if not self._is_an_amount(text[start:end]):
+                    yield start, end
         guesses = list(cards.spans(text)) if self.guesses else []
-        for values in filter(None, (self.guessed, self.said)):
-            guesses += _echoes_of(values).spans(text)
+        for echoes in self._guessed_echoes:
+            guesses += echoes.spans(text)
         for start, end in guesses:
             if not (self._is_an_amount(text[start:end]) or self._is_essential(text[start:end])):
                 yield start, end
