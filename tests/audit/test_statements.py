@@ -192,6 +192,7 @@ def test_two_writes_with_one_reference_need_a_row_each(engine):
     assert exceptions("id,amount\nre_1,5\nre_1,7\n") == exceptions("id,amount\nre_1,7\nre_1,5\n") == []
     assert exceptions("id,amount\nre_1,5\n") == [("missing", None, second.pk)]
     assert exceptions("id,amount\nre_1,5\nre_1,7\nre_1,5\n") == [("doubled", 4, first.pk)]
+    assert exceptions("id,amount\nre_1,5\nre_1,7\nre_1,7\n") == [("doubled", 4, second.pk)]
 
 
 def test_only_an_auditor_checks_and_the_log_has_the_digest_and_no_row(engine):

@@ -127,27 +127,38 @@ def check(content: bytes, options: Options) -> Report:
 
 
 def _best_finding(row: Row, stated: Decimal, writes: "_Writes", options: Options) -> Finding:
-    """Judge a row against the write that fits it best. Among equals, a write of the period is preferred."""
-    findings = []
+    """Judge a row against the write that fits it best.
+
+    Among equal verdicts, a write with the row's amount is preferred, then one of the period, and then the oldest.
+    """
+    fits: dict[Finding, tuple[int, bool, bool]] = {}
     owners: Sequence[Write | None] = writes.owners_of(row) or [None]
     for write in owners:
         currency = row.currency
         if write and (not currency or amounts.names_currency(currency, write.currency)):
             currency = write.currency
         amount = EXACT.scaleb(stated, -money.exponent(currency)) if options.minor_units else stated
-        verdict = _verdict(write, amount, currency, writes.with_a_row)
-        findings.append(Finding(verdict, write.id if write else None, row.line, row.id, amount, row.currency))
-    return max(findings, key=lambda finding: (_ORDER.index(finding.verdict), finding.operation in writes.expected))
+        agrees = _agrees(write, amount, currency)
+        verdict = _verdict(write, agrees, writes.with_a_row)
+        finding = Finding(verdict, write.id if write else None, row.line, row.id, amount, row.currency)
+        fits[finding] = (_ORDER.index(verdict), agrees, finding.operation in writes.expected)
+    return max(fits, key=lambda finding: fits[finding])
 
 
-def _verdict(write: Write | None, amount: Decimal, currency: str, with_a_row: set[str]) -> Verdict:
+def _agrees(write: Write | None, amount: Decimal, currency: str) -> bool:
+    if write is None or not write.amount:
+        return False
+    return money.from_text(write.amount).copy_abs() == amount and write.currency == currency
+
+
+def _verdict(write: Write | None, agrees: bool, with_a_row: set[str]) -> Verdict:
     if write is None:
         return Verdict.UNAPPROVED
     if write.id in with_a_row:
         return Verdict.DOUBLED
     if write.state not in (State.SUCCEEDED, State.ACCEPTED):
         return Verdict.CONTRADICTED
-    if not write.amount or money.from_text(write.amount).copy_abs() != amount or write.currency != currency:
+    if not agrees:
         return Verdict.DIFFERENT
     return Verdict.MATCHED
 
@@ -188,7 +199,8 @@ class _Writes:
         self._by_reference: dict[str, list[Write]] = defaultdict(list)
         references = {row.id for row in rows if row.id}
         named = {operation_id for row in rows for operation_id in row.operation_ids}
-        stored = Operation.objects.filter(tool__in=options.tools).values_list(*Write._fields)
+        # Without an order, the database would decide which of two equal writes a row is given to.
+        stored = Operation.objects.filter(tool__in=options.tools).order_by("pk").values_list(*Write._fields)
         for write in map(Write._make, stored.iterator()):
             if write.service_reference.strip() in references:
                 self._by_reference[write.service_reference.strip()].append(write)
