@@ -7,11 +7,10 @@ from loops.core.vocabulary import Outcome
 
 NOT_YET = "Nothing has happened yet: this request is waiting, usually for a person's approval."
 UNDER_WAY = "This request is being carried out, and has no result yet."
-EITHER = "This request has no result yet. It is usually waiting for a person's approval."
 _UNKNOWN = "This request was sent, and it is not yet known whether it happened. That is being checked."
 
 
-def no_result_yet(call: Mapping[str, Any], state: str = EITHER, advice: str = "") -> dict[str, Any]:
+def no_result_yet(call: Mapping[str, Any], state: str, advice: str) -> dict[str, Any]:
     """Word the answer for a `call`, which is as the API gives it. `state` says what the call is waiting for."""
     unknown = call["outcome"] == Outcome.UNKNOWN
     warning = "Do not say that it is done, and do not request it again."
@@ -19,5 +18,5 @@ def no_result_yet(call: Mapping[str, Any], state: str = EITHER, advice: str = ""
         "status": "unknown" if unknown else "pending",
         "request_id": call["id"],
         "link": call["link"],
-        "message": f"{_UNKNOWN if unknown else state} {warning} {advice}".strip(),
+        "message": f"{_UNKNOWN if unknown else state} {warning} {advice}",
     }

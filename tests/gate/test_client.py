@@ -118,7 +118,7 @@ def test_a_report_that_could_not_be_sent_goes_with_the_next_call(live, gate):
 
 
 def test_a_call_that_the_server_has_forgotten_is_not_made_again(live, gate, monkeypatch):
-    monkeypatch.setattr("loops.client.steps._FIRST_WAIT", 0)
+    monkeypatch.setattr("countersign_client.steps._FIRST_WAIT", 0)
     routes = []
 
     def forget(route, response):

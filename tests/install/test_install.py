@@ -27,7 +27,7 @@ def source(tmp_path_factory):
     probe = [*PIP, "download", "--no-deps", "--retries=1", "--dest", tmp_path_factory.mktemp("probe"), "hatchling"]
     if subprocess.run(probe, capture_output=True).returncode:
         pytest.skip("no package index can be reached")
-    for name in ("console", "loops", "static", "templates"):
+    for name in ("clients/python", "console", "loops", "static", "templates"):
         shutil.copytree(ROOT / name, folder / name)
     for file in [ROOT / ".gitignore", *filter(Path.is_file, ROOT.glob("[!.]*"))]:
         shutil.copy(file, folder)

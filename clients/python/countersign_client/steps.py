@@ -15,58 +15,30 @@ import inspect
 import json
 import logging
 import math
+import random
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from decimal import Decimal
 from email.utils import parsedate_to_datetime
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
-from loops.core import jsontext, results
-from loops.core.backoff import back_off
-from loops.core.vocabulary import Code
-from loops.core.waiting import no_result_yet
-from loops.tools.contract import Accepted, Context, ToolError
-from loops.tools.tool import Bound
+from countersign_client.errors import GateError, Pending
+from countersign_client.functions import Context, ToolError, context_parameter, is_declined, report_of
 
 log = logging.getLogger(__name__)
 # A write is soon asked for by its id alone: after a restore, the same post would be a new proposal.
 _FIRST_WAIT = 2
 _LONGEST_WAIT = 25  # Proxies tend to end a silent request after 30 or 60 seconds.
 _LONGEST_RETRY_AFTER = 30
-_LARGEST_RESULT = 1_000_000
-_LONGEST_CODE = 200  # The server refuses a report with a longer one, or with none.
 _NO_ACCESS = (401, 403)  # Access may be given back, and the report is still true then.
-_UNREACHED = "The request may or may not have reached its server, which does not answer. Do not say that it is done."
 Call = dict[str, Any]
-
-
-class GateError(Exception):
-    """The server refused a request. `status` is its HTTP status."""
-
-    def __init__(self, status: int, detail: str) -> None:
-        super().__init__(status, detail)
-        self.status = status
-        self.detail = detail
-
-    def __str__(self) -> str:
-        return f"{self.status}: {self.detail}"
-
-
-class Pending(Exception):
-    """The time ran out, and the call goes on. Make the same call to wait again. `result` is fit to tell a model."""
-
-    def __init__(self, call: Call | None) -> None:
-        super().__init__(call)
-        self.call = call  # As it was last seen.
-        self.result = no_result_yet(call) if call else {"status": "unknown", "message": _UNREACHED}
-
-    def __str__(self) -> str:
-        return str(self.result["message"])
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -76,6 +48,7 @@ class Request:
     path: str
     body: str | None = None
     wait: float = 0
+    cursor: str | None = None
 
 
 @dataclass(frozen=True)
@@ -93,7 +66,7 @@ class Enter:
     function: Callable[[], Coroutine[Any, Any, None] | None]
 
 
-Steps = Generator[Request | Pause | Enter, Any, Any]
+Steps = Generator[Request | Pause | Enter, Any, T]
 
 
 class Calling:
@@ -110,7 +83,8 @@ class Calling:
         self._seen: Call | None = None
         self._sent_at = 0.0  # When the last request was sent.
 
-    def steps(self, path: str, body: str) -> Steps:
+    def steps(self, path: str, body: str | None) -> Steps[dict[str, Any]]:
+        """Post a call, or with no body ask for one, and follow it to its result."""
         call = self._read_call((yield from self._send(path, body, _FIRST_WAIT)))
         path = f"calls/{call['id']}"
         refused_claims = 0
@@ -142,18 +116,20 @@ class Calling:
         return max(self._end - time.monotonic(), 0)
 
     def _pause(self, tries: int, at_least: float = 0) -> Pause:
-        return Pause(min(at_least + back_off(tries, first=0.1, longest=2), self._left))
+        return Pause(min(at_least + _back_off(tries), self._left))
 
     def _is_temporary(self, status: int) -> bool:
         """Whether a status is worth another try. A 429 for a new call is our own limit, and a later one a proxy's."""
         return status >= 500 or status == 408 or (status == 429 and self._seen is not None)
 
-    def _send(self, path: str, body: str | None, wait: float = 0) -> Steps:
+    def _send(self, path: str, body: str | None, wait: float = 0) -> Steps[httpx.Response]:
         """Send a request until it is answered or the time runs out.
 
         Every request is safe to send again. A claim whose answer was lost gets 409, and nothing is entered.
         """
-        for tries in count(1):
+        tries = 0
+        while True:
+            tries += 1
             self._sent_at = time.monotonic()
             answer = yield Request(path, body, min(wait, self._left))
             if isinstance(answer, httpx.Response) and not self._is_temporary(answer.status_code):
@@ -164,33 +140,34 @@ class Calling:
                 raise Pending(self._seen)
             yield self._pause(tries, _asked_to_wait(answer))
 
-    def _claim(self, call: Call) -> Steps:
+    def _claim(self, call: Call) -> Steps[bool]:
         """Claim a write and enter the user's function, after which a report is due. False means it was refused."""
         if self._run is None:
             raise ValueError(f"{call['tool']} is a by_caller tool, so this call needs run=, the function to enter.")
-        run = Bound(self._run)
+        run, takes_context = self._run, context_parameter(self._run)
         response = yield from self._send(f"calls/{call['id']}/claim", "{}")
         if response.status_code == 409:
             return False
         claim = document(response)
-        arguments = jsontext.loads(claim["arguments"])
+        arguments = json.loads(claim["arguments"], parse_float=Decimal)
         deadline = datetime.fromisoformat(claim["deadline"])
-        context = Context(task_id=call["task"], deadline=deadline, operation_id=claim["operation_id"])
+        context = Context(claim["operation_id"], deadline, task_id=call["task"], request_id=call["id"])
+        given = {takes_context: context} if takes_context else {}
         is_late = _lateness(deadline, response, self._sent_at)
 
         def enter() -> Coroutine[Any, Any, None] | None:
             with self._noting_failure(call):
                 if is_late():  # This process was frozen, and by now someone may have settled the write.
-                    raise ToolError(Code.TIMEOUT, "The write's time ran out before it could be started.")
-                value = run(context, arguments)
+                    raise ToolError("TIMEOUT", "The write's time ran out before it could be started.")
+                value = run(**arguments, **given)
                 if inspect.isawaitable(value):
                     return finish(value)
-                self._unreported[call["id"]] = _report(value)
+                self._unreported[call["id"]] = report_of(value)
             return None
 
         async def finish(value: Awaitable[Any]) -> None:
             with self._noting_failure(call):
-                self._unreported[call["id"]] = _report(await value)
+                self._unreported[call["id"]] = report_of(await value)
 
         yield Enter(enter)
         return True
@@ -199,25 +176,37 @@ class Calling:
     def _noting_failure(self, call: Call) -> Iterator[None]:
         try:
             yield
-        except ToolError as error:
-            code = error.code[:_LONGEST_CODE] or Code.TOOL_ERROR
-            self._unreported[call["id"]] = results.failure(code, error.message).text
-        except Exception:
-            log.exception("%s broke off, so its outcome is reported as unknown", call["tool"])
-            self._unreported[call["id"]] = '{"unknown": true}'
+        except Exception as error:
+            if not is_declined(error):
+                log.exception("%s broke off, so its outcome is reported as unknown", call["tool"])
+            self._unreported[call["id"]] = report_of(error)
 
 
-def fetching(path: str) -> Steps:
-    """Get a document. A busy server is asked again for a while, and any other failure is raised."""
-    give_up_at = time.monotonic() + _LONGEST_RETRY_AFTER
+def asking(request: Request) -> Steps[Any]:
+    """Send one request, and give its document.
+
+    A server that is away is asked again for as long as the request may wait, and a busy one for a while. After that
+    the failure is raised: a GateError, or httpx's own error if nothing answered.
+    """
+    began = time.monotonic()
+    wait_until, give_up_at = began + request.wait, began + _LONGEST_RETRY_AFTER
     for tries in count(1):
-        answer = yield Request(path)
-        if isinstance(answer, Exception):
-            raise answer
+        answer = yield request
+        is_away = isinstance(answer, Exception) or answer.status_code >= 500
         seconds = _asked_to_wait(answer)
-        if answer.status_code != 503 or not seconds or time.monotonic() + seconds > give_up_at:
-            return document(answer)
-        yield Pause(seconds + back_off(tries, first=0.1, longest=2))
+        again_at = time.monotonic() + seconds
+        if not is_away or again_at >= max(wait_until, give_up_at if seconds else began):
+            break
+        yield Pause(seconds + _back_off(tries))
+        request = replace(request, wait=max(wait_until - time.monotonic(), 0))
+    if isinstance(answer, Exception):
+        raise answer
+    return document(answer)
+
+
+def _back_off(tries: int) -> float:
+    """Give the seconds to pause. They are jittered, so that those who failed together do not return together."""
+    return min(0.1 * 2 ** min(tries - 1, 5), 2) * random.uniform(1, 1.5)
 
 
 def _asked_to_wait(answer: httpx.Response | Exception) -> float:
@@ -234,16 +223,6 @@ def document(response: httpx.Response) -> Any:
     if response.status_code != 200:
         raise GateError(response.status_code, str(found.get("detail", found) if isinstance(found, dict) else found))
     return found
-
-
-def _report(value: Any) -> str:
-    """Word the report of a function that returned. The write has happened, even if its value cannot be sent."""
-    if not isinstance(value, Accepted):
-        return results.of_write(value, _LARGEST_RESULT).text
-    data = None if results.of_read(value.data, _LARGEST_RESULT).code else value.data
-    return results.serialise(
-        {"accepted": {"reference": str(value.reference), "data": data, "within": float(value.within)}}
-    )
 
 
 def _lateness(end: datetime, response: httpx.Response, sent_at: float) -> Callable[[], bool]:
