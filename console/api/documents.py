@@ -8,7 +8,7 @@ from django.urls import reverse
 from loops import masks
 from loops.core import jsontext
 from loops.core.vocabulary import State
-from loops.models import Message, Operation, Round, Task, Verdict
+from loops.models import Message, Operation, Round, Task
 from loops.models.review import Review
 from loops.models.transcript import answer_of, describe_call, load_transcript, rounds_of
 from loops.runner.loop import copies
@@ -63,7 +63,6 @@ def operation_document(operation: Operation) -> dict[str, Any]:
     if not reason and operation.state == State.PENDING:
         reason = operation.why_people
     needs = zip(quorum.needs, quorum.seated, strict=True) if operation.approvals_needed else ()
-    comments = (decision for decision in operation.decisions.all() if decision.verdict == Verdict.COMMENT)
     return {
         "id": operation.id,
         "task": task.id,
@@ -89,7 +88,7 @@ def operation_document(operation: Operation) -> dict[str, Any]:
         "escalated": quorum.is_escalated,
         "allowance": operation.allowance or None,
         "on_behalf_of": operation.on_behalf_of or None,
-        "comments": [{"by": str(comment.account), "text": comment.note} for comment in comments],
+        "comments": [{"by": str(comment.account), "text": comment.note} for comment in review.comments],
         "repeats": _some_ids(operation.repeats()) if around.visible_repeats else [],
         "repeats_total": around.visible_repeats,
         "hidden_repeats": around.hidden_repeats,

@@ -48,7 +48,7 @@ class AsRead(Body):
 
 class Approval(AsRead):
     note: str | None = Field(None, description="For colleagues and auditors. The model is not told.")
-    seen: str | None = Field(None, description="The operation's `seen` as you read it: 409 if its warnings changed.")
+    seen: str | None = Field(None, description="The operation's `seen` as you read it: 409 if there is news since.")
 
 
 class Question(AsRead):
@@ -167,7 +167,7 @@ class Operation(BaseModel):
     arguments: str
     runs_with: str | None = Field(description="The arguments as the tool gets them, if its validation changes any.")
     digest: str
-    seen: str = Field(description="Stands for the warnings beside it. Send it with an approval.")
+    seen: str = Field(description="Stands for its warnings and comments. Send it with an approval.")
     state: str
     reason: str | None
     summary: str

@@ -33,9 +33,9 @@ _DECISIVE_VERDICTS = (
 
 
 def approve(actor: Actor, operation_id: str, digest: str, *, note: str = "", seen: str | None = None) -> Operation:
-    """Approve the request. `digest` stands for it as it was read, and `seen` for the warnings that stood beside it.
+    """Approve the request. `digest` stands for it as it was read, and `seen` for its warnings and comments.
 
-    With no `seen`, the warnings must still be those that stood there when the digest was made.
+    With no `seen`, they must still be those that stood there when the digest was made.
     """
     with changing(find_decidable(actor, operation_id)) as operation:
         review = Review(operation)
@@ -46,10 +46,9 @@ def approve(actor: Actor, operation_id: str, digest: str, *, note: str = "", see
         if blocker := review.approval_blocker(actor.account):
             refusal = Conflict if review.has_approved(actor.account) else Forbidden
             raise refusal(f"{blocker} {review.advice_for(actor.account)}")
-        if review.seen != (review.first_seen if seen is None else seen):
-            news = [f"{caution.lead} {caution.text}" for caution in review.surroundings.cautions()]
+        if news := _news_for(actor, review, review.first_seen if seen is None else seen):
             advice = "Read it again, and approve it with its `seen`." if seen is None else "Read it again."
-            raise Conflict(" ".join(["The warnings beside this request have changed.", *news, advice]))
+            raise Conflict(f"{news} {advice}")
         require_short("note", note, MAX_NOTE)
         decide.approve(operation, actor, review.surroundings, note)
     return operation
@@ -85,7 +84,7 @@ def send_back(actor: Actor, operation_id: str, digest: str, message: str) -> Ope
 
 
 def comment(actor: Actor, operation_id: str, text: str) -> Operation:
-    """Add a note for colleagues. The model is never shown it."""
+    """Add a note for colleagues, who cannot approve from then on without having seen it. The model never sees it."""
     with changing(find_decidable(actor, operation_id)) as operation:
         require_text("text", text, MAX_NOTE)
         if operation.task.erased_at:
@@ -150,6 +149,16 @@ def cause_of_revision(operation: Operation) -> str:
         deed = "edited it" if last.verdict == Verdict.EDIT else "withdrew an approval"
         return f"{last.account} {deed}."
     return masks.mask_of(operation.task).text(operation.reason)
+
+
+def _news_for(actor: Actor, review: Review, seen: str) -> str:
+    """Say what has come up beside a request since `seen` was read. One's own comments are no news."""
+    comments = review.comments_since(seen)
+    if comments is None:
+        cautions = [f"{caution.lead} {caution.text}" for caution in review.surroundings.cautions()]
+        return " ".join(["The warnings beside this request have changed.", *cautions])
+    colleagues = dict.fromkeys(str(each.account) for each in comments if each.account != actor.account)
+    return f"{' and '.join(colleagues)} commented on this request meanwhile." if colleagues else ""
 
 
 def _require_as_shown(operation: Operation, digest: str, states: frozenset[State] = frozenset([State.PENDING])) -> None:

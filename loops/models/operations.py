@@ -299,6 +299,9 @@ class Operation(Terms):
                 standing[decision.account_id] = decision
         return list(standing.values())
 
+    def comments(self) -> list["Decision"]:
+        return [decision for decision in self._decisions_with_accounts() if decision.verdict == Verdict.COMMENT]
+
     def _decisions_with_accounts(self) -> list["Decision"]:
         if "decisions" in getattr(self, "_prefetched_objects_cache", ()):
             return list(self.decisions.all())

@@ -118,10 +118,23 @@ class Review:
         sent = (writes.filter(is_repeat, state__in=SENT) for writes, is_repeat in self._alike)
         return digest(sorted(each for writes in sent for each in writes.values_list("pk", "contradicted")))
 
+    @cached_property
+    def comments(self) -> list[Decision]:
+        return self.operation.comments() if self.operation.revision else []  # A new one is not stored yet.
+
     @property
     def seen(self) -> str:
-        """A digest that stands for the warnings, as the operation's own digest stands for the request."""
-        return self.surroundings.seen(self.operation.task.salt)
+        """A digest that stands for the warnings and comments, as the operation's own digest stands for the request."""
+        return self._seen_with(len(self.comments))
+
+    def comments_since(self, seen: str) -> list[Decision] | None:
+        """List the comments that came after this `seen` was read. None means that the warnings have changed."""
+        counts = range(len(self.comments), -1, -1)
+        return next((self.comments[count:] for count in counts if self._seen_with(count) == seen), None)
+
+    def _seen_with(self, comments: int) -> str:
+        warnings = self.surroundings.seen(self.operation.task.salt)
+        return digest([warnings, comments])[:32] if comments else warnings
 
     @property
     def first_seen(self) -> str:

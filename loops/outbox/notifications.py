@@ -50,6 +50,8 @@ def compose(delivery: Delivery) -> str | None:
     summary = inert(operation.summary)
     if operation.amount:
         summary += f"\nAmount: {operation.amount_in_words}"
+    if operation.task.reference:
+        summary += f"\nReference: {inert(operation.task.reference)}"
     if operation.service_reference:
         summary += f"\nService reference: {inert(operation.service_reference)}"
     # Our own words come first: at the start of a line, more characters count as markup.

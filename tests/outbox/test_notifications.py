@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from loops import Preview
 from loops.actions import decisions
 from loops.outbox.checks import check_addresses
 from loops.outbox.models import Delivery
@@ -55,6 +56,14 @@ def test_approvers_get_the_summary_and_a_link_and_later_a_reminder(engine, outbo
     assert Delivery.objects.get(progress="waiting").due_at == operation.expires_at - timedelta(hours=1)
     outbox.hurry()
     assert titles(receiver) == ["Approval needed (shop)", "Approval expires soon (shop)"]
+
+
+def test_a_notification_carries_the_amount_and_the_reference_as_inert_text(engine, outbox, receiver, bank):
+    bank.tools[1].hooks["preview"] = lambda *_: Preview("Refund", amount=1250, currency="EUR")
+    engine.run(propose(refund_call()), reference="ZD-4004 @here")
+    outbox.send()
+    lines = receiver.posts[0].json()["message"].splitlines()
+    assert lines[:3] == ["Request: Refund", "Amount: 1,250.00 EUR", "Reference: ZD-4004 ＠here"]
 
 
 def test_nobody_is_called_to_what_is_already_decided(engine, outbox, receiver, bank):

@@ -195,14 +195,6 @@ class Evidence:
             return Said("Assistant", text)
         return Said("Staff" if entry.role == "staff" else "Customer", text, entry)
 
-    @property
-    def comments(self) -> list[Event]:
-        """People's comments, and the notes that they gave with their approvals."""
-        noted = (
-            d for d in self.operation.decisions.all() if d.verdict in (Verdict.COMMENT, Verdict.APPROVE) and d.note
-        )
-        return [Event(d.created_at, str(d.account), d.note) for d in noted]
-
     @cached_property
     def lookups(self) -> list[Lookup]:
         """The latest reads before the write.

@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import cached_property
 
 from django.utils import timezone
+from django.utils.text import Truncator
 
 from console.pages.approvals.evidence import ERASED, approvers_of, error_message
 from loops.actions.decisions import cause_of_revision
@@ -23,6 +24,8 @@ from loops.runner import agent_registry
 from loops.runner.writes import hooks
 from loops.runner.writes.reconcile import reconciler
 from loops.tools.tool import WriteTool
+
+_MOST_QUOTED = 2
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,20 @@ class OperationView:
         return list(self.review.surroundings.cautions()) if self.is_pending else []
 
     @cached_property
+    def remarks(self) -> list[Decision]:
+        """The comments, and the notes that came with approvals. The latest is first."""
+        noted = (d for d in self.operation.decisions.all() if d.verdict in (Verdict.COMMENT, Verdict.APPROVE))
+        return [decision for decision in noted if decision.note][::-1]
+
+    @property
+    def approval_label(self) -> str:
+        """What the Approve button says. It names the amount, so that the last thing read is what is paid."""
+        amount = self.operation.amount_in_words
+        if self.review.surroundings.is_likely_repeat:
+            return f"Approve a repeat of {amount}" if amount else "Approve a repeat"
+        return f"Approve {amount}".strip()
+
+    @cached_property
     def questions(self) -> list[Decision]:
         """What people asked when they sent earlier proposals of this tool back."""
         asked = Decision.objects.filter(operation__in=self.review.sent_back_before(), verdict=Verdict.SEND_BACK)
@@ -137,18 +154,25 @@ class OperationView:
         """A digest that changes when what the reader was shown no longer holds.
 
         An open page sends it back, to learn whether it is stale. A colleague's approval of the same terms does not
-        change it.
+        change it, unless it comes with a note.
         """
         operation = self.operation
         if not self.is_pending:
             return digest([operation.digest, operation.state in UNSETTLED, operation.is_unacknowledged])
-        return digest([operation.digest, self.review.seen])
+        return self._stamp_with(len(self.remarks))
 
-    def change_since(self, shown_digest: str) -> str:
+    def _stamp_with(self, remarks: int) -> str:
+        return digest([self.operation.digest, self.review.surroundings.seen(self.operation.task.salt), remarks])
+
+    def change_since(self, shown_digest: str, shown_stamp: str = "") -> str:
         """What to tell someone whose stamp of a pending operation is out of date."""
         if shown_digest != self.operation.digest:
             return cause_of_revision(self.operation)
-        return " ".join(f"{caution.lead} {caution.text}" for caution in self.cautions) or "A warning no longer holds."
+        for shown in range(len(self.remarks)):
+            if self._stamp_with(shown) == shown_stamp:
+                return " ".join(map(_quoted, self.remarks[: len(self.remarks) - shown][:_MOST_QUOTED]))
+        cautions = " ".join(f"{caution.lead} {caution.text}" for caution in self.cautions)
+        return " ".join([cautions or "A warning no longer holds.", *map(_quoted, self.remarks[:1])])
 
     @property
     def approvals(self) -> str:
@@ -261,3 +285,8 @@ class OperationView:
     def _decision(self, *verdicts: Verdict) -> Decision | None:
         """Return the latest decision that has one of these verdicts."""
         return next((d for d in reversed(self.operation.decisions.all()) if d.verdict in verdicts), None)
+
+
+def _quoted(remark: Decision) -> str:
+    deed = "commented" if remark.verdict == Verdict.COMMENT else "approved, and noted"
+    return f"{remark.account} {deed}: “{Truncator(remark.note).chars(200)}”"

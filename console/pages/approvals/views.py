@@ -83,7 +83,7 @@ def standing(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRespo
     shown |= {"view": view, "stamp": stamp, "digest": digest, "stale": stamp != now.stamp}
     shown["open_by"] = presence.colleagues(actor.account).get(found.pk)
     if shown["stale"] and now.is_pending:
-        shown["change"] = now.change_since(digest)
+        shown["change"] = now.change_since(digest, stamp)
     return render(request, "approvals/outcome.html" if view == "outcome" else "approvals/status.html", shown)
 
 

@@ -211,6 +211,45 @@ def test_a_warning_that_came_after_i_looked_stops_my_approval(engine, bank, sam)
     assert second.approvals()
 
 
+def test_a_comment_that_came_after_i_looked_appears_and_stops_my_approval(engine, bank, sam):
+    operation, lee = ask(engine), engine.actor("lee", "approver")
+    decisions.comment(lee, operation.pk, "A regular.")
+    page, task_page = sam.get(address(operation)), sam.get(f"/tasks/{operation.task_id}/")
+    decisions.comment(lee, operation.pk, "Chargeback filed.")
+    assert "had it open. lee commented: “Chargeback filed.” Look again" in words(poll(sam, page))
+    for stale in (task_page, page):
+        refused = send(sam, stale, "approve")
+        assert "lee commented on this request meanwhile" in words(refused)
+        assert "lee commented: “ Chargeback filed. ” lee commented: “ A regular. ”" in words(refused)
+    assert not operation.approvals()
+    assert send(sam, refused, "approve").status_code == 200
+    assert operation.approvals()
+
+
+@pytest.mark.parametrize("sends_seen", [True, False])
+@pytest.mark.parametrize(("commenters", "status"), [(["sam"], 200), (["lee"], 409), (["lee", "sam"], 409)])
+def test_a_program_is_stopped_by_a_colleagues_comment_and_not_by_its_own(engine, bank, commenters, status, sends_seen):
+    api, path = engine.api("sam", "approver"), f"/api/v1/operations/{ask(engine).pk}"
+    read = api.get(path).json()
+    for name in commenters:
+        decisions.comment(engine.actor(name, "approver"), read["id"], "Wait.")
+    body = {"digest": read["digest"], "seen": read["seen"] if sends_seen else None}
+    assert api.post(f"{path}/approve", body, "application/json").status_code == status
+    if status == 409:
+        body["seen"] = api.get(path).json()["seen"]
+        assert api.post(f"{path}/approve", body, "application/json").status_code == 200
+
+
+def test_a_colleagues_approval_asks_me_to_look_again_only_if_it_has_a_note(engine, bank, sam):
+    bank.approvals = lambda amount: 3
+    operation = ask(engine)
+    page = sam.get(address(operation))
+    engine.approve(operation, by="lee")
+    assert "Look again" not in words(poll(sam, page))
+    decisions.approve(engine.actor("kim", "approver"), operation.pk, operation.digest, note="If it came back.")
+    assert "kim approved, and noted: “If it came back.” Look again" in words(poll(sam, page))
+
+
 def test_an_approved_write_says_that_it_waits_for_an_earlier_one(engine, bank, sam):
     second = engine.run(propose(refund_call(), refund_call(5, "B2"))).operations.latest("id")
     assert "It waits for an earlier write" in words(sam.get(address(engine.approve(second))))
