@@ -14,8 +14,10 @@ LEFT_OUT = "(a picture that gave its location is left out here)"
 _GPS, _ORIENTATION = 0x8825, 0x0112
 _PLACES = {2, 4, 20, 22, 28}  # Latitude and longitude, those of what is shown, and the area's name.
 _PLACE_IN_XMP = re.compile(rb"GPS(?:Dest)?L(?:at|ong)itude|LocationCreated|photoshop:City")
-_BASE64_STARTS = ("/9j/", "_9j_", "iVBORw0KGgo", "UklGR")  # Of a JPEG in both alphabets, a PNG and a WebP.
-_IN_BASE64 = re.compile(rf"(?:{'|'.join(_BASE64_STARTS)})[A-Za-z0-9+/_-]{{100,}}+=*")
+# How a JPEG begins in both alphabets, then a PNG, a WebP, a TIFF in both byte orders, and a HEIC or AVIF.
+_BASE64_STARTS = ("/9j/", "_9j_", "iVBORw0KGgo", "UklGR", "SUkqA", "TU0AK", "GZ0eXB")
+# A HEIC or AVIF has the length of its header in front of its mark.
+_IN_BASE64 = re.compile(rf"(?:AAA..GZ0eXB|{'|'.join(_BASE64_STARTS)})[A-Za-z0-9+/_-]{{100,}}+=*")
 
 
 def without_location(data: bytes) -> bytes:
@@ -57,10 +59,11 @@ def _is_located(encoded: str) -> bool:
     encoded = encoded.replace("-", "+").replace("_", "/")  # Google's libraries write the alphabet that suits a URL.
     try:
         data = base64.b64decode(encoded[: len(encoded) // 4 * 4])  # A limit on a span's length may have cut it.
-        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+        with Image.open(io.BytesIO(data), formats=[*FORMATS, "TIFF"]) as image:
             has_unread_metadata = image.format == "PNG" and b"eXIf" in data and "exif" not in image.info
             return has_unread_metadata or _gives_location(image, data)
     except (binascii.Error, OSError, ValueError, Image.DecompressionBombError):
+        # We cannot read it, as with any HEIC, so whatever metadata it has may give a location.
         return "RXhpZg" in encoded or "V4aWY" in encoded or "FeGlm" in encoded  # "Exif", in base64's three alignments.
 
 

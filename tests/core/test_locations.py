@@ -1,9 +1,10 @@
+import base64
 import io
 
 import pytest
 from PIL import Image, ImageChops, PngImagePlugin
 
-from loops.core.locations import without_location
+from loops.core.locations import LEFT_OUT, without_located_pictures, without_location
 
 GPS, ORIENTATION = 0x8825, 0x0112
 PLACE = {1: "N", 2: (52.0, 31.0, 12.0), 3: "E", 4: (13.0, 24.0, 18.0)}
@@ -15,7 +16,7 @@ def saved(kind, gps=None, **options):
     exif[ORIENTATION] = 6
     if gps:
         exif[GPS] = gps
-    Image.linear_gradient("L").convert("RGB").save(file, kind, exif=exif, **options)
+    Image.linear_gradient("L").convert("RGB").save(file, kind, exif=exif.tobytes(), **options)
     return file.getvalue()
 
 
@@ -48,3 +49,14 @@ def test_a_picture_loses_its_location_and_looks_the_same(data):
 def test_a_picture_with_no_location_keeps_its_bytes(kind, gps):
     data = saved(kind, gps)
     assert without_location(data) == data
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "TIFF", "AVIF"])
+def test_a_located_picture_in_another_programs_text_is_left_out(kind):
+    def message(data):
+        return f'{{"url": "data:image/x;base64,{base64.b64encode(data).decode()}"}}'
+
+    plain = io.BytesIO()
+    Image.linear_gradient("L").convert("RGB").save(plain, kind)
+    assert without_located_pictures(message(plain.getvalue())) == message(plain.getvalue())
+    assert without_located_pictures(message(saved(kind, PLACE))) == f'{{"url": "data:image/x;base64,{LEFT_OUT}"}}'
