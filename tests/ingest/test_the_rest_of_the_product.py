@@ -193,7 +193,7 @@ def test_a_gate_session_and_its_recording_show_each_other(engine, dana, desk, wa
     assert f'href="/tasks/{recording.pk}/"' in client.get(f"/tasks/{session.pk}/").text
     page = client.get(f"/tasks/{recording.pk}/")
     assert f'href="/tasks/{session.pk}/"' in page.text
-    assert "At the gate Accepted · write Succeeded Approved by approver" in words(page)
+    assert "At the gate Valid · write Succeeded Approved by approver" in words(page)
     assert set(privacy.find(engine.actor("admin"), reference="CUSTOMER-9")) == {session, recording}
 
 

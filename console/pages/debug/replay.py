@@ -59,4 +59,4 @@ def _changes(each: ReplayedRound, mask: Mask) -> list[dict[str, Any]]:
 
 def _shown(ruling: Ruling, mask: Mask) -> dict[str, str]:
     tone = "good" if ruling.word in ("", "final_answer") else "bad"
-    return {"word": ruling.word or "accepted", "tone": tone, "kind": ruling.kind, "detail": mask.text(ruling.detail)}
+    return {"word": ruling.word or "valid", "tone": tone, "kind": ruling.kind, "detail": mask.text(ruling.detail)}

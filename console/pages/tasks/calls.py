@@ -84,7 +84,7 @@ class Call:
         if result and refused and not (self.write or decided_elsewhere):
             return Verdict("bad", _REFUSALS.get(result.code, "Refused by the tool’s check"), self.error)
         kind = f" · {self.proposal.kind}" if self.proposal.kind else ""
-        return Verdict("good", f"Accepted{kind}", "" if self.write else "Known tool, valid arguments.")
+        return Verdict("good", f"Valid{kind}", "" if self.write else "Known tool, valid arguments.")
 
     @cached_property
     def outcome(self) -> Verdict:

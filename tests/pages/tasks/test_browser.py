@@ -54,7 +54,7 @@ def test_a_newcomer_asks_for_a_refund_approves_it_and_reads_the_answer(product, 
         page.get_by_role("link", name="New task").click()
         page.get_by_role("link", name=example).click()
         page.get_by_role("button", name="Start task").click()
-        expect(page.locator("#call-1-1")).to_contain_text(re.compile("get_order.*Accepted.*Succeeded", re.S))
+        expect(page.locator("#call-1-1")).to_contain_text(re.compile("get_order.*Valid.*Succeeded", re.S))
         expect(page.locator("#status")).to_have_text("Awaiting approval")
 
     ask_for_a_refund("keyboard from order A-1001")
@@ -97,7 +97,7 @@ def test_a_stream_appears_as_a_draft_until_it_has_ended_well(product, provider, 
     expect(page.locator("#next-round")).to_contain_text("The model is thinking")
     thought.set()
     expect(page.locator("#next-round")).to_contain_text(
-        re.compile('Not yet accepted.*Let me look.*"order_id": "A', re.S)
+        re.compile('Not yet checked.*Let me look.*"order_id": "A', re.S)
     )
     expect(page.locator(".answer, #call-1-1")).to_have_count(0)
     seen.set()

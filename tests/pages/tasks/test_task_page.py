@@ -35,7 +35,7 @@ def test_each_call_has_a_row_that_names_its_rule_and_field(engine, bank, open_ta
     task = engine.run(propose(*calls), propose(order_call(call_id="c1")), answer("Done."))
     rows = [" ".join(re.sub("<[^>]*>", " ", row).split()) for row in open_task(task).text.split('<div id="call-')[1:]]
     expected = [
-        ("c1", "Accepted · read", "Succeeded", "paid 1000"),
+        ("c1", "Valid · read", "Succeeded", "paid 1000"),
         ("get_ordr", "Unknown tool", "Did not run UNKNOWN_TOOL"),
         ("Invalid arguments order_id: ", "Did not run INVALID_ARGUMENTS"),
         ("Refused by the tool’s check Only 1000 is left.", "Did not run TOO_MUCH"),
@@ -237,7 +237,7 @@ def test_an_import_shows_its_findings_at_the_guilty_messages_and_claims_no_decis
     assert re.search(r"lost .*Validation decision Error unanswered_call message 1 .*No result in the file", words(page))
     assert re.search(r"plain words Error orphan_result message 2", words(page))
     assert all(page.text.count(f'id="finding-{finding.pk}"') == 1 for finding in task.findings.all())
-    assert not re.search("Accepted|Succeeded|follow-up/", page.text)
+    assert not re.search("Valid ·|Succeeded|follow-up/", page.text)
     assert "a-private-entry" in page.text
     assert "a-private-entry" not in open_task(task, "auditor").text
     entry = f"/tasks/{task.pk}/values/message/{task.messages.get(role='other').pk}/"
