@@ -76,6 +76,7 @@ class Profile:
     errors: tuple[ErrorRule, ...] = _USUAL_ERRORS
     finish_reasons: tuple[tuple[str, str], ...] = ()  # Patterns for its own, each with the usual word for it.
     lenient: bool = True  # Its calls need mending: ids, `type`, `stop` beside calls, empty arguments.
+    # The default is long, because LiteLLM keeps Gemini's thought signature in a call's id.
     call_id: str = f"{_ID_CHARACTER}{{1,{MAX_LENIENT_ID_LENGTH}}}"  # The ids that it takes back.
     efforts: tuple[str, ...] = ("none", "default", "minimal", "low", "medium", "high", "xhigh", "max")
     thinking_switch: bool = False  # It is told whether to think, and wants its reasoning back on every message.
@@ -103,6 +104,7 @@ PROFILES = {
         efforts=("low", "high", "max"),
         thinking_switch=True,
         names_user=True,
+        # Users of this beta report a 400 for a strict tool that has no parameters. Give the tool one.
         strict_path="/beta",
         parses_history=False,
         web_search=True,

@@ -8,8 +8,10 @@ import pytest
 from django.test import Client
 
 import loops
+from loops.audit.history import FLAGS
 from loops.core.vocabulary import Code, State, Status, StopReason
 from loops.outbox.models import Event
+from tests.docs import tables
 from tests.docs.pages import PAGES, ROOT, run_page, text_of
 
 
@@ -30,14 +32,20 @@ def test_the_vocabulary_and_the_options_are_documented():
     assert missing("webhooks", set(Event.values) - {Event.REMINDER}) == []  # A reminder is only a notification.
 
 
-def test_every_variable_and_command_is_documented():
+def test_every_flag_of_the_audit_page_is_documented():
+    assert [label for label in FLAGS.values() if f"| {label} |" not in text_of("docs/audit.md")] == []
+
+
+def test_the_generated_tables_are_current():
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [name for name in tables.TABLES if f"<!-- generated: {name} -->" not in manual] == []
+    assert tables.renewed(manual) == manual, "Run `python -m tests.docs.tables`."
+
+
+def test_every_variable_is_documented():
     manual = " ".join(page.read_text() for page in PAGES)
     source = " ".join(path.read_text() for path in (ROOT / "console").rglob("*.py"))
     assert {name for name in re.findall(r'"(COUNTERSIGN_[A-Z_]+[A-Z])"', source) if name not in manual} == set()
-    listed = text_of("docs/configuration.md")
-    assert [
-        path.stem for path in ROOT.glob("console/management/commands/[a-z]*.py") if f"`{path.stem}" not in listed
-    ] == []
 
 
 def test_every_route_and_metric_is_documented(transactional_db, settings):

@@ -1,12 +1,10 @@
 import copy
 import json
 import socket
-from pathlib import Path
 
 import pytest
 
 from loops.transcripts import lint
-from loops.transcripts.causes import RULES
 
 USER, DONE = {"role": "user", "content": "Go on."}, {"role": "assistant", "content": "Done."}
 TOOLS = [{"type": "function", "function": {"name": "f"}}]
@@ -186,8 +184,3 @@ def test_a_remote_reference_is_never_fetched(causes):
         assert causes({"$ref": f"http://127.0.0.1:{server.getsockname()[1]}/schema"}, "1") == []
         with pytest.raises(BlockingIOError):
             server.accept()
-
-
-def test_the_manual_lists_every_rule():
-    manual = (Path(__file__).parents[2] / "docs" / "lint.md").read_text()
-    assert [rule for rule, severity in RULES.items() if f"| `{rule}` | {severity} |" not in manual] == []
