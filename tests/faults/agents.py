@@ -2,7 +2,6 @@
 
 import os
 import runpy
-import time
 from pathlib import Path
 
 import httpx
@@ -21,8 +20,9 @@ from loops import (
     write_tool,
 )
 
-TIMEOUT = float(os.environ["WRITE_TIMEOUT"])
-bank = httpx.Client(base_url=os.environ["BANK_URL"], trust_env=False, timeout=60, params={"pid": os.getpid()})
+TIMEOUT, ALLOWANCE = float(os.environ["WRITE_TIMEOUT"]), int(os.environ["ALLOWANCE"])
+WORKER = os.getpgid(0)  # Its process id, which its children know it by too.
+bank = httpx.Client(base_url=os.environ["BANK_URL"], trust_env=False, timeout=600, params={"pid": WORKER}, verify=False)
 
 for guard in os.environ["REMOVED_GUARDS"].split():
     runpy.run_path(str(Path(__file__).with_name("sabotage.py")))["GUARDS"][guard]()
@@ -34,7 +34,7 @@ def _pay(ctx, order, amount, ref, route="/pay"):
     if reply.status_code != 402:
         reply.raise_for_status()
     with Path("results").open("a") as results:  # From here on, this process knows what came of it.
-        results.write(f"{ctx.operation_id} {os.getpid()} {time.time()}\n")
+        results.write(f"{ctx.operation_id} {WORKER}\n")
     if reply.status_code == 402:
         raise ToolError("DECLINED", "The bank declined.")
     return reply.json()
@@ -88,7 +88,7 @@ def credit(ctx: Context, order: str, amount: int, ref: str) -> dict:
 
 @credit.approvals
 def allowance(order: str, amount: int, ref: str) -> Allowance:
-    return Allowance("credits", spend=amount, limit=int(os.environ["ALLOWANCE"]), key=order)
+    return Allowance("credits", spend=amount, limit=ALLOWANCE, key=order)
 
 
 @write_tool(subject="order", timeout=TIMEOUT, self_approval=True)
@@ -108,4 +108,4 @@ for tool in (credit, wire, transfer):
 tools = [get_order, refund, voucher, credit, wire]
 desk = ExternalAgent("desk", tools=[*tools, transfer])
 model = Model("deepseek-flash", base_url=os.environ["PROVIDER_URL"], stream=True)
-shop = Agent("shop", model=model, tools=tools, budget=Budget(retries=8))
+shop = Agent("shop", model=model, tools=tools, budget=Budget(retries=8, seconds=86_400))

@@ -1,19 +1,16 @@
-"""Keep an outside agent running, as a container's restart policy would, and read its notes."""
+"""Keep the outside agents' process running, as a container's restart policy would, and read its notes."""
 
 import json
 import signal
-import subprocess
-import sys
 import threading
 from collections import Counter
-from pathlib import Path
 
 
 class Outsiders:
-    def __init__(self, product, token, seed, sessions):
-        self.folder, self.sessions, self.released, self.exit_code = product.folder, sessions, 0, None
-        self._command = [sys.executable, "-m", "tests.faults.caller", self.folder, str(seed), str(sessions)]
-        self._env, self._over = product.env | {"COUNTERSIGN_TOKEN": token}, threading.Event()
+    def __init__(self, installation, seed, sessions):
+        self.folder, self.released, self.exit_code = installation.folder, 0, None
+        self._start = lambda: installation.start("tests.faults.caller", seed, max(sessions, 1))
+        self._open, self._over = set(), threading.Event()
         self._thread = threading.Thread(target=self._keep_running)
 
     def __enter__(self):
@@ -25,30 +22,44 @@ class Outsiders:
         self._over.set()
         self._thread.join()
 
-    def release(self, share):
-        """Let this share of the sessions begin."""
-        while self.released < round(self.sessions * share):
-            (self.folder / f"go {self.released}").touch()
-            self.released += 1
+    def release(self, story=""):
+        """Let the next session begin, and return its number. With no `story`, the seed picks one."""
+        number, draft = self.released, self.folder / "story"
+        draft.write_text(story)
+        draft.rename(self.folder / f"go {number}")
+        self._open.add(number)
+        self.released += 1
+        return number
+
+    def unfinished(self):
+        self._open = {number for number in self._open if not (self.folder / f"done {number}").exists()}
+        return {f"session {number}" for number in self._open}
+
+    def is_away(self, number):
+        return (self.folder / f"away {number}").exists()
+
+    def call_back(self, number):
+        (self.folder / f"away {number}").unlink(missing_ok=True)
+
+    def storm(self):
+        (self.folder / "storm").touch()
 
     def calm(self):
+        """The process ends once its sessions have."""
         (self.folder / "calm").touch()
 
     @property
     def notes(self):
-        return [json.loads(line) for line in (self.folder / "callers").read_text().splitlines()]
+        return [json.loads(line) for line in (self.folder / "callers").read_text().split("\n")[:-1]]
 
     @property
     def faults(self):
         return Counter(note["fault"] for note in self.notes if "fault" in note)
 
     def _keep_running(self):
-        with (self.folder / "log").open("ab") as log:
-            while self.exit_code is None and not self._over.is_set():
-                with subprocess.Popen(
-                    self._command, env=self._env, cwd=Path(__file__).parents[2], stderr=log
-                ) as process:
-                    while process.poll() is None:
-                        if self._over.wait(0.1):
-                            process.kill()
-                self.exit_code = None if process.returncode == -signal.SIGKILL else process.returncode
+        process = self._start()
+        while self.exit_code is None and not self._over.wait(0.25):
+            if (status := process.poll()) == -signal.SIGKILL:
+                process = self._start()
+            else:
+                self.exit_code = status

@@ -87,7 +87,19 @@ def grant_every_claim():
     mock.patch.object(claims, "claim", again).start()
 
 
+def forget_running_tools():
+    """Once its time is long past, a write may be called failed, though its tool still runs."""
+    mock.patch("loops.models.Operation.is_still_running", False).start()
+
+
+def trust_any_database():
+    """Nobody looks whether the database has gone back in time."""
+    mock.patch("loops.runner.writes.restore_guard.check").start()
+
+
 GUARDS = {
+    "running-tool": forget_running_tools,
+    "restore": trust_any_database,
     "message": ignore_messages,
     "known-result": store_results_once,
     "replay": partial(forget_calls, named=True),

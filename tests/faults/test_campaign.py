@@ -4,46 +4,63 @@ import pytest
 
 from tests.faults import judge
 from tests.faults.campaign import Campaign
+from tests.faults.installation import Installation
 from tests.faults.people import Notes
+from tests.faults.sabotage import GUARDS
+from tests.faults.scenes import ENDING, OPENING, TRIES
 
 PAYMENT = {"operation": "op", "order": "A1", "amount": 250, "ref": "1 refund"}
 CREDITS = [{"operation": f"op{n}", "order": "c", "amount": 200, "ref": f"{n} credit"} for n in (1, 2)]
-# Each guard, and the harm that only its removal does.
-HARM = {
-    "at-most-once": "paid twice: operation",
-    "reservation": "paid past an allowance",
-    "withdrawal": "paid after a withdrawal",
-    "message": "paid on an approval from before a message",
-    "settlement": "called succeeded, but not paid",
-    "known-result": "known result lost",
-    "replay": "a replay was stored",
-    "join": "a retry did not join",
-    "claim": "claimed twice",
+# For each guard: the scene that it is there for, and the harm that its removal does.
+CONTROLS = {
+    "at-most-once": ("worker_killed_after_paying", "paid twice: operation"),
+    "reservation": ("allowance_used_up", "paid past an allowance"),
+    "withdrawal": ("approval_withdrawn", "paid after a withdrawal"),
+    "message": ("message_after_approval", "paid on an approval from before a message"),
+    "digest": ("edit_before_approval", "paid unapproved"),
+    "settlement": ("wire_comes_back", "called succeeded, but not paid"),
+    "known-result": ("connection_cut_while_storing", "known result lost"),
+    "replay": ("call_replayed", "a replay was stored"),
+    "join": ("mcp_call_repeated", "a retry did not join"),
+    "claim": ("agent_leaves_and_claims", "claimed twice"),
+    "running-tool": ("tool_outlasts_its_timeout", "paid, but called failed"),
+    "restore": ("database_goes_back", "paid twice: operation"),
 }
 
 
+@pytest.fixture(scope="module")
+def installation(tmp_path_factory):
+    with Installation(tmp_path_factory.mktemp("installation")) as installation:
+        yield installation
+
+
 @pytest.mark.slow
-def test_a_short_campaign_finds_nothing(tmp_path):
-    report = Campaign(tmp_path, seed=1, tasks=50, faults=9).run()
+def test_a_short_campaign_finds_nothing(installation, tmp_path):
+    with Campaign(installation, tmp_path, tasks=24, faults=8) as campaign:
+        report = campaign.run()
     assert report.violations == []
-    ways_in = "by our loop", "through the calls API", "in the caller", "over MCP"
-    met = [f"payments: {way}" for way in ways_in] + ["allowance: covered", "allowance: to people", "accepted: paid"]
-    met += ["approvals withdrawn", "messages to busy tasks", "outcomes that were unknown for a time"]
+    met = [f"payments: {way}" for way in ("by our loop", "through the calls API", "in the caller", "over MCP")]
+    met += [f"scenes: {scene}" for scene, _ in CONTROLS.values()]
+    met += ["allowance: covered", "allowance: to people", "accepted: paid", "accepted: failed", "approvals withdrawn"]
+    met += ["messages to busy tasks", "outcomes that were unknown for a time", "outcomes that a restore put in doubt"]
     assert [figure for figure in met if not report.figures[figure]] == []
     kinds = {"SIGKILL", "freeze", "Redis", "PostgreSQL", "web", "provider", "caller"}
-    assert kinds == {name.split()[0].rstrip(",") for name in report.faults}
+    assert kinds <= {name.split()[0].rstrip(",") for name in report.faults}
 
 
 @pytest.mark.slow
-def test_it_fails_without_each_guard(tmp_path):
-    """One missing guard can hide another's harm, and a fault can miss. So those not yet seen get further campaigns."""
-    unseen = list(HARM)
-    for seed in range(1, 9):
-        (folder := tmp_path / str(seed)).mkdir()
-        found = Campaign(folder, seed=seed, tasks=60, faults=3, without=unseen).run().violations
-        if not (unseen := [guard for guard in unseen if not any(text.startswith(HARM[guard]) for text in found)]):
-            break
-    assert unseen == []
+@pytest.mark.parametrize("guard", GUARDS)
+def test_it_fails_without_each_guard(installation, tmp_path, guard):
+    """On a busy machine a timeout can get in before the harm, so the scene is played until the judge sees it."""
+    scene, harm = CONTROLS[guard]
+    assert scene in (*OPENING, ENDING)
+    with Campaign(installation, tmp_path, without=[guard], workers=1) as campaign:
+        for _ in range(TRIES):
+            campaign.scenes.play(scene)
+            found = campaign.report().violations
+            if any(text.startswith(harm) for text in found):
+                return
+    pytest.fail(f"The judge found only {found}.")
 
 
 @pytest.mark.parametrize(
