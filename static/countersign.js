@@ -34,16 +34,22 @@ const countersign = (() => {
     const size = Math.abs(minutes);
     if (size < 1) return minutes < -0.1 ? "in under a minute" : "just now";
     if (size > 7 * 1440) return absolute(moment, false);
-    const [unit, name] = size < 60 ? [1, "min"] : size < 2880 ? [60, "h"] : [1440, "d"];
-    const length = `${Math.floor(size / unit)} ${name}`;
-    return minutes < 0 ? `in ${length}` : `${length} ago`;
+    return minutes < 0 ? `in ${length(size)}` : `${length(size)} ago`;
   }
+
+  function length(minutes) {
+    const [unit, name] = minutes < 60 ? [1, "min"] : minutes < 2880 ? [60, "h"] : [1440, "d"];
+    return minutes < 1 ? "under 1 min" : `${Math.floor(minutes / unit)} ${name}`;
+  }
+
+  const elapsed = (moment) => length((Date.now() - moment) / 60000);
 
   function localise(root) {
     for (const time of all("time[data-style]:not([data-style=utc])", root)) {
       const moment = new Date(time.dateTime);
       const { style } = time.dataset;
-      const text = style === "relative" ? relative(moment) : absolute(moment, style === "second");
+      const worded = { relative, elapsed }[style];
+      const text = worded ? worded(moment) : absolute(moment, style === "second");
       if (time.textContent !== text) time.textContent = text;
     }
   }

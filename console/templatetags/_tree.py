@@ -1,7 +1,7 @@
 """JSON text as a foldable tree. Numbers keep their spelling, and a key given twice is shown twice."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -19,6 +19,8 @@ MOST_VALUES = 3000
 _GLIMPSE = 100
 _OPEN_UP_TO = 12  # Entries in a branch that starts unfolded.
 
+Notes = Mapping[tuple[str, ...], SafeString]
+
 
 class _Number(str):
     """A JSON number, as it was spelled."""
@@ -32,11 +34,14 @@ class _TooMuch(Exception):
     """The value is too large to show as a tree."""
 
 
-def render(text: str, *, exact: bool = False, depth: int = 2, unwrap: bool = False) -> SafeString:
+def render(
+    text: str, *, exact: bool = False, depth: int = 2, unwrap: bool = False, notes: Notes | None = None
+) -> SafeString:
     """Render JSON text as a tree, or as flat text if it is too large or is not JSON.
 
     `exact` is for what is being approved: nothing is folded, and no character is invisible. `unwrap` starts the tree at
-    a successful result's data. The raw view is always the whole text.
+    a successful result's data. The raw view is always the whole text. `notes` holds HTML to put beside the values at
+    some paths.
     """
     raw = f'<pre class="json-text">{escape(spelled_out(text) if exact else escape_unstorable(text))}</pre>'
     copy = '<button type="button" class="json-copy needs-script" data-copy>Copy</button>'
@@ -48,7 +53,7 @@ def render(text: str, *, exact: bool = False, depth: int = 2, unwrap: bool = Fal
         )
         if unwrap and isinstance(value, _Pairs) and [key for key, _ in value] == ["ok", "data"] and value[0][1] is True:
             value = value[1][1]
-        tree = _Tree(exact, depth).root(value)
+        tree = _Tree(exact, depth, notes or {}).root(value)
     except (ValueError, RecursionError, _TooMuch):
         return SafeString(f'<div class="json flat">{raw}{copy if text else ""}</div>')
     fold = f'<details class="json-raw"><summary>Raw</summary>{raw}</details>'
@@ -72,29 +77,33 @@ def _glimpse(branch: list[Any]) -> str:
 class _Tree:
     exact: bool
     open_depth: int
+    notes: Notes
     values: int = 0
 
     def root(self, value: Any) -> str:
-        return self._entries(value, 1) if isinstance(value, list) and value else self._leaf(value)
+        return self._entries(value, ()) if isinstance(value, list) and value else self._leaf(value)
 
-    def _entries(self, branch: list[Any], depth: int) -> str:
+    def _entries(self, branch: list[Any], path: tuple[str, ...]) -> str:
         self.values += len(branch)
-        if depth > DEEPEST or self.values > MOST_VALUES:
+        if len(path) >= DEEPEST or self.values > MOST_VALUES:
             raise _TooMuch
         pairs = branch if isinstance(branch, _Pairs) else enumerate(branch)
-        entries = "".join(self._entry(str(key), value, depth) for key, value in pairs)
+        entries = "".join(self._entry((*path, str(key)), value) for key, value in pairs)
         return f'<div class="json-branch">{entries}</div>'
 
-    def _entry(self, key: str, value: Any, depth: int) -> str:
-        name = f'<span class="json-key">{self._text(key)}</span> '
+    def _entry(self, path: tuple[str, ...], value: Any) -> str:
+        name = f'<span class="json-key">{self._text(path[-1])}</span> '
         if not (isinstance(value, list) and value):
-            return f'<div class="json-pair">{name}{self._leaf(value)}</div>'
+            leaf = self._leaf(value)
+            if path in self.notes:
+                leaf = f'<span class="json-noted">{leaf}{self.notes[path]}</span>'
+            return f'<div class="json-pair">{name}{leaf}</div>'
         size = f"{{{len(value)}}}" if isinstance(value, _Pairs) else f"[{len(value)}]"
-        unfolded = self.exact or (depth < self.open_depth and len(value) <= _OPEN_UP_TO)
+        unfolded = self.exact or (len(path) < self.open_depth and len(value) <= _OPEN_UP_TO)
         glimpse = "" if unfolded else f' <bdi class="json-glimpse">{self._text(_glimpse(value))}</bdi>'
         summary = f'<summary>{name}<span class="json-size">{size}</span>{glimpse}</summary>'
         opening = "<details open>" if unfolded else "<details>"
-        return f"{opening}{summary}{self._entries(value, depth + 1)}</details>"
+        return f"{opening}{summary}{self._entries(value, path)}</details>"
 
     def _leaf(self, value: Any) -> str:
         if isinstance(value, list):

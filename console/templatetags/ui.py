@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from django import template
+from django.template.loader import render_to_string
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
@@ -59,6 +60,15 @@ def json_tree(value: Any, exact: bool = False, depth: int = 2) -> SafeString:
     return _tree.render(value if isinstance(value, str) else jsontext.dumps(value), exact=exact, depth=depth)
 
 
+@register.simple_tag
+def exact_request(arguments: str, notes: dict[tuple[str, ...], list[Any]] | None) -> SafeString:
+    """A write's arguments as an exact tree, with the notes on where its values came from."""
+    beside = {
+        path: render_to_string("approvals/value_notes.html", {"notes": each}) for path, each in (notes or {}).items()
+    }
+    return _tree.render(arguments, exact=True, notes=beside)
+
+
 @register.filter
 def badge(state: str, label: str = "") -> SafeString:
     """A status, state or outcome in its colour. Any other word is grey; `"good"|badge:"Verified"` picks a tone."""
@@ -68,7 +78,7 @@ def badge(state: str, label: str = "") -> SafeString:
 
 @register.filter
 def when(moment: datetime | None, style: str = "minute") -> str:
-    """Local time, with UTC on hover. The styles are minute, second, relative ("3 min ago") and utc."""
+    """Local time, with UTC on hover. The styles are minute, second, relative ("3 min ago"), elapsed and utc."""
     if not moment:
         return ""
     utc = moment.astimezone(UTC)

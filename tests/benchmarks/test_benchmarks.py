@@ -29,6 +29,7 @@ BENCHMARKS = {
     "peers": ("", "in memory"),
     "policy": ("", "allowance"),
     "processes": ("--scale 0.01", "hold no worker"),
+    "provenance": ("tests/transcripts/samples/chat.json", "Real writes with a value found nowhere"),
     "recording": ("", "a byte at"),
     "rounds": ("", "a loop in memory"),
     "statement": ("1000", "Ten times the rows"),

@@ -67,6 +67,8 @@ def _edit_again(
             problem += f" Make your changes to {' and '.join(left_out)} again: that was changed too."
     elif refusal and refusal.fields and now.tool and form.mark_errors(now.tool.bind):
         problem = "Correct what is marked below."
+    elif isinstance(refusal, Invalid) and not refusal.fields:
+        form.mark_refusal(problem)
     return show(request, actor, found, status=status, form=form, problem=problem)
 
 

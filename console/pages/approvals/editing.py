@@ -127,6 +127,20 @@ class EditForm:
             break
         return bool(self.errors)
 
+    def mark_refusal(self, message: str) -> None:
+        """Put a hook's refusal beside the changed field that it is about, if that can be told.
+
+        A hook does not say which argument it means. It is taken to be the only one that was changed, or else the only
+        changed one that the message names, or else the only changed number.
+        """
+        changed = [field for field in self.walk() if field.is_control and field.typed is not None]
+        named = [field for field in changed if re.search(rf"\b{re.escape(field.label)}\b", message, re.IGNORECASE)]
+        numbers = [field for field in changed if field.kind in ("number", "integer")]
+        for candidates in (changed, named, numbers):
+            if len(candidates) == 1:
+                candidates[0].error = message
+                return
+
     def place(self, problems: Iterable[tuple[str, str]]) -> bool:
         """Put the problems that the tool's validator found beside their fields. Returns whether one is new."""
         worded = []

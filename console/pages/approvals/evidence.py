@@ -4,13 +4,15 @@ Each part is read when a template first asks for it, in a number of queries that
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 from django.db.models import Q, QuerySet
 
+from console.pages.approvals.queues import WAITING_SINCE
+from console.pages.approvals.value_marks import ValueMarks, anchor_of_call
 from loops import conversation
 from loops.core import jsontext
 from loops.core.masking import HIDDEN
@@ -25,6 +27,7 @@ MOST_MESSAGES = 4
 MOST_LOOKUPS = 12
 MOST_REPEATS = 10
 _MOST_REPORTED = 40
+_AT_A_GLANCE = 300  # Characters.
 ERASED = "(erased)"
 _BY_A_PERSON = (State.REJECTED, State.SENT_BACK)
 _SAID = ("", StopReason.FINAL_ANSWER)  # The text of a round that was stopped reached nobody.
@@ -35,10 +38,20 @@ class Said:
     speaker: str
     text: str
     message: Message | None = None
+    is_folded: bool = False
+
+    @property
+    def is_customer(self) -> bool:
+        return self.speaker == "Customer"
+
+    @property
+    def anchor(self) -> str:
+        return f"message-{self.message.pk}" if self.message and self.message.pk else ""
 
 
 @dataclass(frozen=True)
 class Lookup:
+    anchor: str
     tool: str
     asked: str
     found: str  # JSON.
@@ -86,6 +99,10 @@ class Evidence:
         return self.operation.changes_by_label
 
     @property
+    def waiting_since(self) -> datetime:
+        return Operation.objects.values_list(WAITING_SINCE, flat=True).get(pk=self.operation.pk)
+
+    @property
     def asked_again(self) -> str:
         return self.operation.reason if self.operation.is_asked_again else ""
 
@@ -109,10 +126,24 @@ class Evidence:
 
     @cached_property
     def conversation(self) -> list[Said]:
-        """The last turns before the proposal, oldest first.
+        """The last turns before the proposal, oldest first. The customer's latest are always among them."""
+        return _with_folds(self._last_turns())
 
-        The assistant's side is included, because "Yes, please" means nothing without the offer that it answers.
-        """
+    @property
+    def is_conversation_long(self) -> bool:
+        """Whether it would push the exact request off a phone's screen."""
+        return sum(len(said.text) for said in self.conversation if not said.is_folded) > _AT_A_GLANCE
+
+    @cached_property
+    def marks(self) -> ValueMarks | None:
+        """Where the values came from. Only a request that is still to be decided has marks."""
+        if self.operation.state != State.PENDING or self.task.erased_at:
+            return None
+        shown: list[Said | Lookup] = [*self.conversation, *self.unseen_by_model, *self.new_words, *self.lookups]
+        unstored = [message for message in self._reported if message.pk is None] if self.task.is_session else []
+        return ValueMarks(self.operation, self.recordings, unstored, {each.anchor for each in shown})
+
+    def _last_turns(self) -> list[Said]:
         if self.task.is_session:
             seen = [message for message in self._reported if not self._is_unseen(message)]
             customers = [at for at, message in enumerate(seen) if message.role == "user"]
@@ -122,12 +153,13 @@ class Evidence:
         known = self._messages.filter(waiting=False, after_round__lt=number)
         written = list(known.order_by("-id")[:MOST_MESSAGES])
         since = written[-1].after_round if written else 0
-        pictured: list[Message] = []
-        if len(written) == MOST_MESSAGES:  # Older messages are shown too, if they have pictures.
-            pictured = list(known.exclude(attachments="").filter(id__lt=written[-1].pk))
+        older: list[Message] = []
+        if len(written) == MOST_MESSAGES:  # Older messages are shown too: the customer's latest, and any with pictures.
+            customers = known.filter(role="user").order_by("-id").values("pk")[:MOST_MESSAGES]
+            older = list(known.filter(Q(pk__in=customers) | ~Q(attachments=""), id__lt=written[-1].pk))
         replies = self.task.rounds.filter(number__range=(since, number), text__gt="", stop_reason__in=_SAID)
         latest_replies = replies.only("number", "text").order_by("-number")[: 2 * MOST_MESSAGES]
-        return list(map(self._said, in_order([*pictured, *written, *latest_replies])))
+        return list(map(self._said, in_order([*older, *written, *latest_replies])))
 
     @cached_property
     def recordings(self) -> list[Task]:
@@ -174,8 +206,9 @@ class Evidence:
         """A gate session's latest messages, followed by those that so far only its recordings hold."""
         before = Q(after_round__lt=self.operation.proposal.round.number) | Q(said_after__isnull=False)
         latest = self._messages.filter(before).order_by("-id")[:_MOST_REPORTED]
+        customers = self._messages.filter(before, role="user").order_by("-id")[:MOST_MESSAGES]
         after = self._messages.exclude(before).filter(role="user").order_by("id")
-        stored = sorted([*latest, *after], key=lambda message: message.pk)
+        stored = sorted({*latest, *customers, *after}, key=lambda message: message.pk)
         return [*stored, *conversation.unheard_in_recordings(self.task)]
 
     def _is_unseen(self, message: Message) -> bool:
@@ -202,8 +235,8 @@ class Evidence:
         Those of the write's own reply are left out, because the assistant proposed it without their results.
         """
         earlier = self.task.proposals.filter(kind="read", round__number__lt=self.operation.proposal.round.number)
-        latest = earlier.filter(result__isnull=False).select_related("result").order_by("-id")[:MOST_LOOKUPS]
-        return [self._lookup(proposal) for proposal in reversed(latest)]
+        latest = earlier.filter(result__isnull=False).select_related("result", "round").order_by("-id")
+        return [self._lookup(proposal) for proposal in reversed(latest[:MOST_LOOKUPS])]
 
     @cached_property
     def batch(self) -> list[Related]:
@@ -276,8 +309,8 @@ class Evidence:
     def _lookup(self, proposal: Proposal) -> Lookup:
         asked = proposal.arguments or ""
         if proposal.result.outcome != Outcome.SUCCEEDED:
-            return Lookup(proposal.tool, asked, "", self._problem(proposal))
-        return Lookup(proposal.tool, asked, self._data(proposal), "")
+            return Lookup(anchor_of_call(proposal), proposal.tool, asked, "", self._problem(proposal))
+        return Lookup(anchor_of_call(proposal), proposal.tool, asked, self._data(proposal), "")
 
     def _data(self, proposal: Proposal) -> str:
         answer = told(proposal.result)
@@ -285,6 +318,25 @@ class Evidence:
 
     def _problem(self, proposal: Proposal) -> str:
         return error_message(proposal) or ERASED
+
+
+def _with_folds(turns: list[Said]) -> list[Said]:
+    """Fold all but what a decision turns on, so that the assistant's narration cannot bury the customer's words.
+
+    The customer's latest message stays open, and as many before it as can be read at a glance. So do the assistant's
+    last words, and those before the customer's latest, since "Yes, please" means nothing without the offer.
+    """
+    customers = [at for at, said in enumerate(turns) if said.is_customer]
+    shown = {len(turns) - 1, *customers[-1:], *(at - 1 for at in customers[-1:])}
+    room = _AT_A_GLANCE
+    for at in reversed(customers):
+        room -= len(turns[at].text)
+        if room >= 0:
+            shown.add(at)
+    for at, said in enumerate(turns):
+        if said.speaker == "Staff" or (said.message and said.message.attached):
+            shown.add(at)
+    return [replace(said, is_folded=at not in shown) for at, said in enumerate(turns)]
 
 
 def error_message(proposal: Proposal) -> str:

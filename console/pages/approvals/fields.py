@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
@@ -18,6 +19,7 @@ ABSENT: Any = object()  # The value of an argument that was not given.
 NEW = "new"  # A row is named by its place in the stored list, or else new1, new2 and so on.
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+_WITH_SEPARATORS = re.compile(r"-?[0-9][0-9.,]{0,24}")
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 _LONGEST_LINE = 80
 _LONGEST_LINE_LIMIT = 255  # A string that may be longer than this is prose.
@@ -200,15 +202,35 @@ def _choice_label(choice: Any) -> str:
 
 
 def _read_number(text: str, *, whole: bool) -> Decimal:
-    """Read a number in plain digits.
-
-    No other way of writing is accepted, because 1,250 is a thousand times more in London than in Berlin.
-    """
+    """Read a number in plain digits, and never guess: 1.250 is a thousand times more in Berlin than in London."""
+    readings = _readings(text)
+    question = f"Do you mean {' or '.join(map(_unmistakable, readings))}? " if readings else ""
     if whole and (not _NUMBER.fullmatch(text) or "." in text):
         raise Unreadable("Write a whole number in plain digits, like 1250: no commas, points, spaces or symbols.")
     if not _NUMBER.fullmatch(text):
-        raise Unreadable("Write plain digits with a point for decimals, like 1250.50: no commas, spaces or symbols.")
+        rule = "Write plain digits with a point for decimals, like 1250.50: no commas, spaces or symbols."
+        raise Unreadable(question + rule)
+    if len(readings) > 1:
+        raise Unreadable(f"{question}In some countries a point marks thousands, so write one of these.")
     return Decimal(text)
+
+
+def _unmistakable(number: Decimal) -> str:
+    """Write a number so that it has one reading. If all of three decimals count, a fourth shows what they are."""
+    spellings = (f"{number:f}", f"{number.normalize():f}", f"{number:f}0")
+    return next(text for text in spellings if len(_readings(text)) <= 1)
+
+
+def _readings(text: str) -> list[Decimal]:
+    """What the text is worth to those who write a decimal point, and to those who write a decimal comma."""
+    from babel.numbers import NumberFormatError, parse_decimal  # It is slow to import, and few pages need it.
+
+    readings = set()
+    if _WITH_SEPARATORS.fullmatch(text):
+        for locale in ("en", "de"):
+            with suppress(NumberFormatError):
+                readings.add(parse_decimal(text, locale, strict=True))
+    return sorted(readings, key=abs)
 
 
 def _read_json(text: str) -> Any:

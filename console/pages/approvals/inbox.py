@@ -1,14 +1,16 @@
-"""Where someone is in the inbox (the tab, filters and page, all in the URL), and the list that they see there."""
+"""Where someone is in the inbox (the tab, filters, order and page, all in the URL), and the list that they see."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import cached_property
 from typing import Self
 from urllib.parse import urlencode
 
-from django.db.models import Q
+from django.db.models import Case, F, Q, When
 from django.http import QueryDict
 from django.urls import reverse
+from django.utils import timezone
 
 from console.pages.approvals import presence, queues
 from console.pages.approvals.evidence import summary_of
@@ -19,6 +21,8 @@ from loops.models import Account, Operation
 from loops.models.operations import OperationQuerySet
 
 PAGE_SIZE, LAST_PAGE = 25, 4000
+_SOON = timedelta(hours=1)
+_SORTED_TABS = ("waiting", "others")
 TABS = {"waiting": "Waiting for you", "unknown": "To follow up", "decided": "Decided"}
 # What each tab keeps at the top of its first page, and what it pages through.
 _QUEUES = {
@@ -33,6 +37,7 @@ _QUEUES = {
 class InboxQuery:
     tab: str
     filters: Filters
+    sort: str = ""
     page: int = 1
 
     @classmethod
@@ -47,12 +52,16 @@ class InboxQuery:
         def typed(name: str) -> str:
             return given.get(name, "").strip().replace("\x00", "\N{REPLACEMENT CHARACTER}")
 
-        return cls(tab, Filters(agent=typed("agent"), tool=typed("tool"), reference=typed("reference")), number)
+        filters = Filters(agent=typed("agent"), tool=typed("tool"), reference=typed("reference"))
+        return cls(tab, filters, typed("sort") if typed("sort") in queues.SORTS else "", number)
 
     @property
     def encoded(self) -> str:
-        parts = {"tab": self.tab, **vars(self.filters), "page": self.page if self.page > 1 else ""}
+        parts = {"tab": self.tab, **vars(self.filters), "sort": self.sort, "page": self.page if self.page > 1 else ""}
         return urlencode({name: value for name, value in parts.items() if value})
+
+    def for_tab(self, tab: str) -> Self:
+        return replace(self, tab=tab, page=1)
 
     def url(self, operation_id: str | None = None) -> str:
         path = reverse("operation", args=[operation_id]) if operation_id else reverse("approvals")
@@ -67,6 +76,10 @@ class Row:
     reference: str
     approved: int
     open_by: list[str]
+
+    @property
+    def expires_soon(self) -> bool:
+        return self.operation.expires_at < timezone.now() + _SOON
 
     @property
     def groups(self) -> str:
@@ -89,8 +102,14 @@ class Inbox:
             "waiting": self.counts["waiting"],
             "unknown": self.counts["unsettled"] + self.counts["unacknowledged"],
         }
+        return [(tab, label, self.query.for_tab(tab).url(), counts.get(tab, 0)) for tab, label in TABS.items()]
+
+    @property
+    def sorts(self) -> list[tuple[str, str, str]]:
+        if self.query.tab not in _SORTED_TABS:
+            return []
         return [
-            (tab, label, InboxQuery(tab, self.query.filters).url(), counts.get(tab, 0)) for tab, label in TABS.items()
+            (sort, label, replace(self.query, sort=sort, page=1).url()) for sort, (label, _) in queues.SORTS.items()
         ]
 
     @cached_property
@@ -99,7 +118,7 @@ class Inbox:
 
     @property
     def others_url(self) -> str:
-        return InboxQuery("others", self.query.filters).url()
+        return self.query.for_tab("others").url()
 
     @cached_property
     def colleagues(self) -> dict[str, list[str]]:
@@ -135,16 +154,17 @@ class Inbox:
         """Return the id of the operation to open after this one.
 
         If this one is still in the queue, the reader is skipping it, and gets the one below. Otherwise they get the
-        same task's next write. Failing that, they get the most urgent one, preferably one that no colleague has open.
+        same task's next write. Failing that, they get the first in the list, preferably one that no colleague has open.
         """
         if self.query.tab == "unknown":
-            queue, rank = queues.unsettled, "dispatched_at"
+            queue = queues.unsettled(self.account).annotate(rank=F("dispatched_at"))
         else:
-            queue, rank = queues.waiting, "expires_at"
-        ids = self.query.filters.narrow(queue(self.account)).values_list("pk", flat=True)
-        if ids.filter(pk=operation.pk).exists():
-            at = getattr(operation, rank)
-            likeliest = ids.filter(Q(**{f"{rank}__gt": at}) | Q(**{rank: at}, pk__gt=operation.pk))
+            queue = queues.ranked(queues.waiting(self.account), self.query.sort)
+        queue = self.query.filters.narrow(queue)
+        ids = queue.values_list("pk", flat=True)
+        rank = queue.filter(pk=operation.pk).values_list("rank", flat=True).first()
+        if rank is not None:
+            likeliest = ids.filter(Q(rank__gt=rank) | Q(rank=rank, pk__gt=operation.pk))
         else:
             likeliest = ids.filter(task_id=operation.task_id).order_by("id")
         others = ids.exclude(pk=operation.pk)
@@ -153,11 +173,15 @@ class Inbox:
     @cached_property
     def _page(self) -> list[Operation]:
         _, paged = _QUEUES[self.query.tab]
-        return self._load(paged(self.account), (self.query.page - 1) * PAGE_SIZE, PAGE_SIZE + 1)
+        queue = paged(self.account)
+        if self.query.tab in _SORTED_TABS:
+            queue = queues.ranked(queue, self.query.sort)
+        return self._load(queue, (self.query.page - 1) * PAGE_SIZE, PAGE_SIZE + 1)
 
     def _load(self, queue: OperationQuerySet, start: int, count: int) -> list[Operation]:
         found = self.query.filters.narrow(queue).select_related("task").prefetch_related("decisions")
-        return list(found[start : start + count])
+        since = Case(When(state=State.PENDING, then=queues.WAITING_SINCE))
+        return list(found.annotate(waiting_since=since)[start : start + count])
 
     def _row(self, operation: Operation) -> Row:
         return Row(

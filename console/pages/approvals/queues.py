@@ -2,15 +2,30 @@
 
 from dataclasses import dataclass
 
-from django.db.models import Q
+from django.db.models import Case, F, FloatField, OuterRef, Q, Subquery, When
+from django.db.models.functions import Abs, Cast, Coalesce
 from django.utils import timezone
 
 from console.pages import spelling
 from loops.core.vocabulary import UNSETTLED, State
-from loops.models import Account, Operation, Right, Task
+from loops.models import Account, Message, Operation, Right, Task
 from loops.models.lookups import reads_as
 from loops.models.operations import UNACKNOWLEDGED, WAITS_ITS_TURN, OperationQuerySet
 from loops.models.review import approvable_by, approved_by
+
+# The customer waits from the last thing that they wrote before the request. Asking "any news?" does not reset that.
+_LED_TO_IT = Message.objects.filter(task=OuterRef("task"), role="user", created_at__lte=OuterRef("created_at"))
+WAITING_SINCE = Coalesce(Subquery(_LED_TO_IT.order_by("-id").values("created_at")[:1]), "created_at")
+# Amounts are stored as text. Currencies are not converted, and a request with no amount comes last.
+_LARGEST_FIRST = Case(
+    When(amount__regex=r"^-?[0-9]+([.][0-9]+)?$", then=-Abs(Cast("amount", FloatField()))), default=1.0
+)
+# The orders of what waits, by their names in the address. Each has a label, and a rank of which the lowest is first.
+SORTS = {
+    "": ("Expires first", F("expires_at")),
+    "wait": ("Longest wait", WAITING_SINCE),
+    "amount": ("Largest amount", _LARGEST_FIRST),
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +42,10 @@ class Filters:
         if self.reference:
             operations = operations.filter(task__in=Task.objects.filter(reads_as("reference", self.reference)))
         return operations.filter(**{column: value for column, value in wanted.items() if value})
+
+
+def ranked(operations: OperationQuerySet, sort: str) -> OperationQuerySet:
+    return operations.annotate(rank=SORTS[sort][1]).order_by("rank", "id")
 
 
 def waiting_count(account: Account) -> int:

@@ -49,7 +49,7 @@ def go_on(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse
     """Redirect to the next operation. It is chosen only now, because the queue moves while one reads."""
     found = find(actor, operation_id)
     asked = InboxQuery.read(request.GET, found)
-    query = InboxQuery("unknown" if asked.tab == "unknown" else "waiting", asked.filters)
+    query = asked.for_tab("unknown" if asked.tab == "unknown" else "waiting")
     url = query.url(Inbox(actor.account, query).next_after(found))
     return redirect(f"{url}&after={found.pk}" if "decided" in request.GET else url)
 

@@ -185,7 +185,7 @@ def test_typing_folds_and_buttons_survive_live_updates_and_the_digest_is_never_s
     expect(page.locator("#rows li")).to_have_count(2)
     page.keyboard.type(" thought")
     assert approve_button(page).bounding_box() == place
-    expect(page.locator("#lookups")).to_have_attribute("open", "")
+    expect(page.locator("#lookups")).not_to_have_attribute("open", "")
 
     approve_button(page).hover()
     desk.edit(operation, amount=900)
@@ -242,7 +242,6 @@ def test_axe_finds_no_violation(desk, scheme):
     go(page, "2")
     check()
     go(page, "1")
-    page.click("#lookups > summary")
     page.keyboard.press("r")
     check()
     desk.edit(repeat, note="\u200b")

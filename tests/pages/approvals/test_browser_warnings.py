@@ -122,6 +122,21 @@ def test_on_a_phone_the_warning_and_the_request_stand_with_the_button(shop, sign
     assert Axe().run(page).violations_count == 0
 
 
+def test_a_colleagues_comment_appears_beside_the_button_and_must_be_looked_at(shop, sign_in):
+    (operation,) = shop.ask(refund_call(40, "disputed"), prompt="It is a long story. " * 30)
+    page = sign_in(shop.url, "sam", **PHONE)
+    page.goto(f"/approvals/{operation['id']}/")
+    shop.api.post(f"/operations/{operation['id']}/comments", json={"text": "Chargeback filed."}).raise_for_status()
+    expect(page.locator("#changed")).to_contain_text("lee commented: “Chargeback filed.”")
+    expect(page.locator("#changed")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#approve button")).to_be_disabled()
+    with page.expect_navigation():
+        page.get_by_role("link", name="Look again").click()
+    expect(page.locator(".deciding .cautions").get_by_text("Chargeback filed.")).to_be_in_viewport(ratio=1)
+    page.locator("#approve button").click()
+    eventually(lambda: shop.state(operation) == "succeeded")
+
+
 def test_comment_withdraw_and_send_back_by_keyboard(shop, sign_in):
     (operation,) = shop.ask(refund_call(600, "keys"))
     page = sign_in(shop.url, "sam")

@@ -161,6 +161,37 @@ def test_a_number_is_never_guessed(typed):
     assert submitted(html_of(form))["arg.amount"] == typed
 
 
+@pytest.mark.parametrize(
+    ("typed", "meanings"),
+    [
+        ("1.000", ["1", "1000"]),
+        ("-25.100", ["-25.1", "-25100"]),
+        ("1.125", ["1.1250", "1125"]),
+        ("1,250", ["1.25", "1250"]),
+        ("1.000,50", ["1000.50"]),
+    ],
+)
+def test_a_number_that_may_mean_two_things_is_asked_about_and_each_answer_is_taken(typed, meanings):
+    assert f"Do you mean {' or '.join(meanings)}?" in errors_of(edited({"amount": typed}))["arg.amount"]
+    for meaning in (*meanings, "0.125", "1250.500"):
+        assert jsontext.loads(edited({"amount": meaning}).arguments())["amount"] == Decimal(meaning)
+
+
+@pytest.mark.parametrize(
+    ("typed", "message", "marked"),
+    [
+        ({"body": "Hi"}, "No.", ["arg.body"]),
+        ({"body": "Hi", "amount": "7"}, "Only 5 is left.", ["arg.amount"]),
+        ({"body": "Hi", "amount": "7"}, "The body is too short.", ["arg.body"]),
+        ({"count": "3", "amount": "7"}, "No.", []),
+    ],
+)
+def test_a_hooks_refusal_goes_to_the_field_that_it_must_be_about(typed, message, marked):
+    form = edited(typed)
+    form.mark_refusal(message)
+    assert [field.name for _, field in form.errors] == marked
+
+
 def test_every_error_is_by_its_field():
     errors = errors_of(edited({"amount": "", "to.floor": "1.000", "extra": "[1,\n x]", "chain.rest": '{"a":1,"a":2}'}))
     assert errors.keys() == {"arg.amount", "arg.to.floor", "arg.extra", "arg.chain.rest"}
