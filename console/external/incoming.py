@@ -1,5 +1,6 @@
 """What MCP, the proxy and the traces route all do first: read the headers, find who calls, and take in the body."""
 
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,12 @@ from loops.actions.errors import Refusal, TooLarge
 from loops.models import Actor
 from loops.models.db import CONNECTION_LOST
 
-EXPANDABLE = ("", "identity", "gzip", "x-gzip", "deflate")
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+EXPANDABLE = ("", "identity", "gzip", "x-gzip", "deflate", "zstd")
 
 
 class Refused(Refusal):
@@ -82,15 +88,15 @@ def expanded(body: bytes, encoding: str, *, limit: int = 0, may_be_cut: bool = F
     """
     limit, encoding = limit or settings.REQUEST_BYTES, encoding.strip().lower()
     if encoding not in EXPANDABLE:
-        raise Refused(415, "The body's Content-Encoding must be gzip, deflate or none.")
+        raise Refused(415, "The body's Content-Encoding must be gzip, deflate, zstd or none.")
     if encoding in ("", "identity"):
         return body
     whole = b""
-    for _ in range(100):  # A gzip file may have several members.
-        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    for _ in range(100):  # A gzip file may have several members, and a zstd file several frames.
+        inflater = zstd.ZstdDecompressor() if encoding == "zstd" else zlib.decompressobj(zlib.MAX_WBITS | 32)
         try:
             whole += inflater.decompress(body, limit + 1 - len(whole))
-        except zlib.error:
+        except (zlib.error, zstd.ZstdError):
             break
         if len(whole) > limit:
             raise TooLarge(f"The body expands to more than the limit of {limit:,} bytes.")

@@ -14,20 +14,21 @@ import time
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from django.http import HttpResponse, JsonResponse
 from django.utils import timezone
 
 from console.external import headers
 from console.external.incoming import EXPANDABLE, ClientGone, Refused, expanded, header_text, on_the_record, whole_body
+from console.external.proxy_routes import Route, find_route
 from console.external.recorder import Recorder, in_background
 from console.server.protocol import Receive, Scope, Send, header, send_response, while_connected
 from console.server.threads import admit, in_thread
 from loops.actions import accounts, recording
 from loops.actions.errors import Refusal, TooMany
 from loops.ingest.proxy import provider_ids
-from loops.ingest.proxy.bodies import RECORDED_PATHS, RESPONSES, Ending
+from loops.ingest.proxy.bodies import RESPONSES, Ending
 from loops.models import Actor
 from loops.models.db import CONNECTION_LOST, cause_of
 from loops.providers.credentials import MissingCredential, key_in
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 ROUTE = "agents/<agent>/v1"
 _READ_IN_THE_LOOP = 100_000  # A smaller body is searched on the event loop, which is quicker than waking a thread.
-_ROUTES = {("GET", "models"), ("POST", "messages/count_tokens"), *(("POST", path) for path in RECORDED_PATHS)}
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 413: "request_too_large"}
 _LONGEST_ERROR = 1_000_000
 _LONGEST_RECORDED_REPLY = 64_000_000
@@ -80,7 +80,7 @@ class _Admitted:
     """A request that may go to the provider."""
 
     caller: recording.Caller
-    path: str
+    route: Route
     token: str
     key: str
     body: bytes
@@ -92,12 +92,9 @@ class _Admitted:
 
 
 async def _admit(scope: Scope, receive: Receive) -> _Admitted:
-    path = scope["path_params"]["rest"]
     token, actor, caller = await admit(_authorise, headers.tokens_in(scope["headers"]), scope["path_params"]["agent"])
-    if (scope["method"], path) not in _ROUTES:
-        known = ", ".join(f"{method} {each}" for method, each in sorted(_ROUTES))
-        raise Refused(404, f"The proxy passes on only these: {known}.")
-    if token.encode() in unquote_to_bytes(scope["query_string"]):
+    route = find_route(scope["method"], scope["path_params"]["rest"])
+    if token in route.path or token.encode() in unquote_to_bytes(scope["query_string"]):
         raise Refused(400, "The token must not be in the address, which goes to the provider.")
     try:
         key = key_in(caller.agent.api_key_env) if caller.agent.api_key_env else ""
@@ -105,9 +102,9 @@ async def _admit(scope: Scope, receive: Receive) -> _Admitted:
         raise Refused(502, f"Countersign has no key for the provider. {missing}") from None
     readable = body = await whole_body(receive)
     if encoding := header(scope, "content-encoding"):
-        readable = await in_thread(_readable, body, encoding, must_read=path != "chat/completions")
-    await _require_own_ids(actor, caller, path, readable, scope["query_string"].decode("latin1"))
-    return _Admitted(caller, path, token, key, body, readable)
+        readable = await in_thread(_readable, body, encoding, must_read=route.path != "chat/completions")
+    await _require_own_ids(actor, caller, route, readable, scope["query_string"].decode("latin1"))
+    return _Admitted(caller, route, token, key, body, readable)
 
 
 def _authorise(tokens: list[str], agent_name: str) -> tuple[str, Actor, recording.Caller]:
@@ -128,19 +125,20 @@ def _readable(body: bytes, encoding: str, must_read: bool) -> bytes:
         return b"A body in a Content-Encoding that could not be read."
 
 
-async def _require_own_ids(actor: Actor, caller: recording.Caller, path: str, body: bytes, query: str) -> None:
+async def _require_own_ids(actor: Actor, caller: recording.Caller, route: Route, body: bytes, query: str) -> None:
     """Refuse a request that names another account's response, conversation, file or container."""
 
     def owns(patient: bool) -> bool:
         with on_the_record(actor, ROUTE):
             return recording.owns(caller, named, patient=patient)
 
-    if path != RESPONSES and len(body) < _READ_IN_THE_LOOP and not provider_ids.may_name_a_file(body, query):
+    if not route.is_responses_api and len(body) < _READ_IN_THE_LOOP and not provider_ids.may_name_a_file(body, query):
         return
-    found = await in_thread(partial(provider_ids.named_in, body, query, is_responses=path == RESPONSES))
+    found = await in_thread(partial(provider_ids.named_in, body, query, is_responses=route.is_responses_api))
     if found is None:
         raise Refused(400, "The body is not JSON, so it cannot be told whose responses or files it names.")
     named = found
+    named.add(response=route.response, conversation=route.conversation)
     give_up_at = time.monotonic() + _NEW_ID_SECONDS
     while named and not await in_thread(owns, time.monotonic() < give_up_at):
         await asyncio.sleep(0.05)
@@ -161,15 +159,16 @@ class _Relay:
         from console.external import upstream
 
         scope, admitted = self.scope, self.admitted
-        if admitted.path in RECORDED_PATHS:
+        path = admitted.route.path
+        if admitted.route.is_recorded:
             session = admitted.scrubbed(header_text(scope, "countersign-session").encode()).decode()
-            self.recorder = Recorder(
-                admitted.caller, admitted.path, admitted.scrubbed(admitted.readable), session.strip()
-            )
+            self.recorder = Recorder(admitted.caller, path, admitted.scrubbed(admitted.readable), session.strip())
         sent = headers.for_provider(scope["headers"], admitted.token, admitted.key)
         base, query = admitted.caller.agent.upstream or "", scope["query_string"]
+        if _is_for_anthropic(scope) and not urlsplit(base).path.strip("/"):
+            path = f"v1/{path}"  # Anthropic's SDK adds this to a base URL, so people give one without it.
         try:
-            async with upstream.exchange(scope["method"], base, admitted.path, query, sent, admitted.body) as response:
+            async with upstream.exchange(scope["method"], base, path, query, sent, admitted.body) as response:
                 self.ending.status = response.status
                 self.encoding = response.headers.get("content-encoding", "")
                 request_id = response.headers.get("x-request-id") or response.headers.get("request-id") or ""
@@ -195,17 +194,34 @@ class _Relay:
 
         await self._send_head(response.status, headers.for_client(response.raw_headers))
         scrubber = StreamScrubber(self.admitted.key)
+        route = self.admitted.route
+        gives_ids = route.makes_conversation or route.is_compaction or route.fetches_response
         while True:
             piece = await next_piece(response)
-            if self.recorder and len(self.arrived) < _LONGEST_RECORDED_REPLY:
+            if (self.recorder or gives_ids) and len(self.arrived) < _LONGEST_RECORDED_REPLY:
                 self.arrived += piece
             if response.content.at_eof():
                 break
             await self.send({"type": "http.response.body", "body": scrubber.feed(piece), "more_body": True})
         self.end()
-        if self.admitted.path == RESPONSES:
+        if route.path == RESPONSES:
             await in_thread(provider_ids.remember, self.ending.body, self.admitted.caller.account)
+        elif gives_ids:
+            await in_thread(self._store_ids)
         await self.send({"type": "http.response.body", "body": scrubber.feed(piece, is_last=True)})
+
+    def _store_ids(self) -> None:
+        """Make what an unrecorded reply gave out the account's own, so that its next request may name it."""
+        route, account = self.admitted.route, self.admitted.caller.account
+        try:
+            if route.makes_conversation:
+                provider_ids.store_conversation(self._plain_reply(), account)
+            elif route.is_compaction:
+                provider_ids.store_compaction(self._plain_reply(), account)
+            else:  # A response that ran in the background had no items yet when it was recorded.
+                provider_ids.store_response(self._plain_reply(), account)
+        except CONNECTION_LOST as error:
+            log.error("the ids in a reply were not stored. %s", cause_of(error))
 
     async def _pass_error(self, response: "ClientResponse") -> None:
         """Pass an error on, once it has been read whole and recorded.
@@ -260,12 +276,16 @@ class _Relay:
             return b"The provider's reply is in a Content-Encoding that could not be read."
 
 
+def _is_for_anthropic(scope: Scope) -> bool:
+    return scope["path_params"]["rest"].startswith("messages") or bool(header(scope, "anthropic-version"))
+
+
 def _error(scope: Scope, refusal: Refusal) -> HttpResponse:
     """A refusal in the shape of the API that was called, so that its SDK shows the message."""
-    status, path = refusal.status, scope["path_params"]["rest"]
+    status = refusal.status
     kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
     error = {"type": kind, "message": refusal.detail}
     wait = {"Retry-After": str(refusal.retry_after)} if isinstance(refusal, TooMany) else None
-    if path.startswith("messages") or header(scope, "anthropic-version"):
+    if _is_for_anthropic(scope):
         return JsonResponse({"type": "error", "error": error}, status=status, headers=wait)
     return JsonResponse({"error": error | {"param": None, "code": None}}, status=status, headers=wait)

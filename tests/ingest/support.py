@@ -42,6 +42,9 @@ class _Handler(loopback.Handler):
     def do_GET(self):
         self.do_POST()
 
+    def do_DELETE(self):
+        self.do_POST()
+
 
 def as_json(body, status=200, **headers):
     return loopback.whole(body, status, Content_Type="application/json", **headers)

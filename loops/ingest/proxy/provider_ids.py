@@ -22,7 +22,7 @@ from loops.ingest.proxy.bodies import ids_in
 from loops.models import Account
 from loops.models.db import writing
 from loops.transcripts import streams
-from loops.transcripts.readers.parts import mapping
+from loops.transcripts.readers.parts import listed, mapping, string
 
 _MAY_NAME = re.compile(rb'(?i)previous_response_id|conversation|item_reference|"id"|\\u00')
 _FILE_KEYS = frozenset({"file_id", "file_ids", "container", "container_id"})
@@ -48,10 +48,15 @@ class Named:
 
     required: set[str] = field(default_factory=set)  # Only the provider has the content.
     repeated: set[str] = field(default_factory=set)  # Items that are sent in full, files and containers.
-    conversations: set[str] = field(default_factory=set)  # These are made elsewhere, and belong to who first uses one.
+    conversations: set[str] = field(default_factory=set)  # One that was made elsewhere belongs to who first uses it.
 
     def __bool__(self) -> bool:
         return bool(self.required or self.repeated or self.conversations)
+
+    def add(self, *, response: str, conversation: str) -> None:
+        """Add the ids that stand in a request's path. Either may be empty."""
+        self.required |= _digests([response])
+        self.conversations |= _digests([conversation], _CONVERSATION)
 
 
 def may_name_a_file(body: bytes, query: str = "") -> bool:
@@ -81,7 +86,7 @@ def named_in(body: bytes, query: str, *, is_responses: bool = True) -> Named | N
     named.required = _digests(fields.all("previous_response_id"))
     for held in fields.all("conversation"):
         named.conversations |= _digests(held.all("id") if isinstance(held, _Pairs) else [held], _CONVERSATION)
-    for given in fields.all("input"):
+    for given in (*fields.all("input"), *fields.all("items")):  # A conversation is given `items`.
         if not isinstance(given, list):
             continue
         items = [given] if isinstance(given, _Pairs) else given
@@ -141,8 +146,7 @@ def claim_conversations(named: Named, account: Account) -> None:
 
 def remember(body: bytes, account: Account) -> None:
     """Note a reply's ids in this process's memory, before the client can use them. `store` makes that last."""
-    response, _ = streams.read_body(body.decode(errors="replace"), "responses")
-    for digest in _digests(ids_in(mapping(response))):
+    for digest in _digests(ids_in(_read(body))):
         _recent[digest, account.pk] = None
         if len(_recent) > _REMEMBERED:
             _recent.popitem(last=False)
@@ -150,6 +154,26 @@ def remember(body: bytes, account: Account) -> None:
 
 def store(ids: Iterable[str], account: Account) -> None:
     _store(_digests(ids), account)
+
+
+def store_response(body: bytes, account: Account) -> None:
+    store(ids_in(_read(body)), account)
+
+
+def store_compaction(body: bytes, account: Account) -> None:
+    """Store the ids that a compaction made. Its other items repeat the input, whose ids the client may have chosen."""
+    reply = _read(body)
+    made = [item for item in map(mapping, listed(reply.get("output"))) if item.get("type") == "compaction"]
+    store([string(each.get("id")) for each in (reply, *made)], account)
+
+
+def store_conversation(body: bytes, account: Account) -> None:
+    _store(_digests([string(_read(body).get("id"))], _CONVERSATION), account)
+
+
+def _read(body: bytes) -> dict[str, Any]:
+    reply, _ = streams.read_body(body.decode(errors="replace"), "responses")
+    return mapping(reply)
 
 
 def _store(digests: Iterable[str], account: Account) -> None:
