@@ -25,12 +25,15 @@ def check_agents(**_: Any) -> list[checks.CheckMessage]:
     searches = filter(None, (_ignored_search(name, model) for name, model in models.items()))
     hooks = dict.fromkeys(problem for agent in agents for problem in missing_hooks(agent))
     subjects = dict.fromkeys(problem for agent in agents for problem in missing_subjects(agent))
+    tools = [tool for agent in agents for tool in agent.tools.values()]
+    down = dict.fromkeys(f"tool {tool.name!r} is unavailable. {why}" for tool in tools if (why := tool.unavailable))
     return [
         *(checks.Error(problem, obj=settings.AGENTS, id="agents.E002") for problem in (*keys, *headers)),
         *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W001") for problem in hooks),
         *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W002") for problem in profiles),
         *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W005") for problem in subjects),
         *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W010") for problem in searches),
+        *(checks.Warning(problem, obj=settings.AGENTS, id="agents.W011") for problem in down),
     ]
 
 

@@ -1,11 +1,14 @@
-"""An external agent's tools over MCP, on the official SDK. It keeps no state: each request gets a server of its own."""
+"""An external agent's tools over MCP, on the official SDK. Each request gets a server of its own."""
 
 import asyncio
+import base64
 import json
+import logging
+import secrets
 import time
 from http import HTTPStatus
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcp import types
 from mcp.server import Server, ServerRequestContext
@@ -16,9 +19,9 @@ from console.api.calls import call_document
 from console.api.waiting import LONGEST_WAIT
 from console.external.mcp_route import ASK_AGAIN, CANNOT_TELL, Caller
 from console.live.watcher import watcher
-from console.server.protocol import Message, Receive, Scope, Send
+from console.server.protocol import Message, Receive, Scope, Send, header
 from console.server.threads import in_thread
-from loops.actions import calls
+from loops.actions import calls, mcp_requests
 from loops.actions.errors import Invalid, Refusal
 from loops.core import jsontext, results, waiting
 from loops.core.decoding import text_of
@@ -28,24 +31,38 @@ from loops.models.db import CONNECTION_LOST, cause_of
 from loops.models.transcript import operation_of
 from loops.tools.agent import CHECK_REQUEST
 
+log = logging.getLogger(__name__)
 _VERSION = version("countersign")
 _PROGRESS_SECONDS = 0.5
-_FINAL_WORDS = (Code.REJECTED, Code.SENT_BACK, Code.EXPIRED)  # Clients take an error as a cue to try again.
+# Clients take an error as a cue to try again.
+_FINAL_WORDS = (Code.REJECTED, Code.SENT_BACK, Code.EXPIRED, Code.NOT_RUN)
+_CANCEL_REQUEST = "cancel_request"
+_WITHDRAWN = "The request is withdrawn, and will not be carried out."
+_TOO_LATE = "Nothing was withdrawn: the request had already been sent, or had ended. See result for how it stands."
 _ADVICE = f"Use {CHECK_REQUEST} with this request_id to learn the result."
 _JOINED = "An equal request was made before, so this is the answer to that one. It is not carried out twice."
 _ASK_A_PERSON = "If the request_id is right, ask a person to find out."
 _UNAVAILABLE = "UNAVAILABLE"
-_CHECK_REQUEST = types.Tool(
-    name=CHECK_REQUEST,
-    description="Get the result of a request that was pending, unknown or not yet finished. It is safe to repeat.",
-    input_schema={
-        "type": "object",
-        "properties": {"request_id": {"type": "string"}},
-        "required": ["request_id"],
-        "additionalProperties": False,
-    },
-    annotations=types.ToolAnnotations(read_only_hint=True),
-)
+_TAKES_REQUEST_ID = {
+    "type": "object",
+    "properties": {"request_id": {"type": "string"}},
+    "required": ["request_id"],
+    "additionalProperties": False,
+}
+_ADDED_TOOLS = [
+    types.Tool(
+        name=CHECK_REQUEST,
+        description="Get the result of a request that was pending, unknown or not yet finished. It is safe to repeat.",
+        input_schema=_TAKES_REQUEST_ID,
+        annotations=types.ToolAnnotations(read_only_hint=True),
+    ),
+    types.Tool(
+        name=_CANCEL_REQUEST,
+        description="Withdraw a pending request that is no longer wanted. One that was already sent is not undone.",
+        input_schema=_TAKES_REQUEST_ID,
+        annotations=types.ToolAnnotations(read_only_hint=False, destructive_hint=False, idempotent_hint=True),
+    ),
+]
 
 
 async def serve(caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
@@ -58,6 +75,11 @@ async def serve(caller: Caller, scope: Scope, receive: Receive, send: Send) -> N
     async def receive_again() -> Message:
         return unread.pop() if unread else await receive()
 
+    method = _member(body, "method")
+    if method == "initialize":
+        send = _naming_the_connection(send)
+    elif method == "notifications/cancelled":
+        await in_thread(_note_cancelled, caller, _member(body, "params", "requestId"))
     handlers = _Handlers(caller, body)
     server = Server(
         caller.agent.name, version=_VERSION, on_list_tools=handlers.list_tools, on_call_tool=handlers.call_tool
@@ -67,10 +89,57 @@ async def serve(caller: Caller, scope: Scope, receive: Receive, send: Send) -> N
         await manager.handle_request(scope, receive_again, send)
 
 
+def _member(body: bytes, *path: str) -> str:
+    """A text or a number in a JSON-RPC message, as text. It is empty if there is none."""
+    try:
+        value = json.loads(body)
+        for name in path:
+            value = value[name]
+    except (ValueError, LookupError, TypeError, RecursionError):  # The SDK says what is wrong with the message.
+        return ""
+    return str(value) if isinstance(value, str | int) else ""
+
+
+def _naming_the_connection(send: Send) -> Send:
+    """Give the client an `Mcp-Session-Id`, which it sends back with each request.
+
+    Every client numbers its requests from the start, so this tells whose request a cancellation means. Nothing is
+    stored under it, and it has nothing to do with the gate's sessions.
+    """
+
+    async def send_with_name(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message["headers"] = [*message["headers"], (b"mcp-session-id", secrets.token_hex(16).encode())]
+        await send(message)
+
+    return send_with_name
+
+
+def _request_name(caller: Caller, request_id: object) -> str:
+    connection = header(caller.scope, "mcp-session-id")
+    return json.dumps([caller.agent.name, caller.fields["session"], connection, str(request_id)])
+
+
+def _note_cancelled(caller: Caller, request_id: str) -> None:
+    try:
+        with caller.acting() as actor:
+            mcp_requests.note_cancelled(actor, _request_name(caller, request_id))
+    except (Refusal, *CONNECTION_LOST) as error:  # A notification has no answer, and is never sent again.
+        log.error("agent=%s: an MCP client's cancellation was lost (%s)", caller.agent.name, type(error).__name__)
+
+
+class _Answer(NamedTuple):
+    told: dict[str, Any]
+    is_error: bool
+    pictures: list[types.ImageContent]
+
+
 class _Handlers:
     def __init__(self, caller: Caller, body: bytes) -> None:
         self._caller = caller
         self._body = body
+        # An agent may have a `cancel_request` of its own, which then keeps the name.
+        self._added = {tool.name: tool for tool in _ADDED_TOOLS if tool.name not in caller.agent.tools}
 
     async def list_tools(self, *_: object) -> types.ListToolsResult:
         offered = (
@@ -82,32 +151,37 @@ class _Handlers:
             )
             for tool in calls.mcp_agent(self._caller.agent).tools.values()
         )
-        return types.ListToolsResult(tools=[*offered, _CHECK_REQUEST])
+        return types.ListToolsResult(tools=[*offered, *self._added.values()])
 
     async def call_tool(
         self, context: ServerRequestContext, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         call = None
+        is_added = params.name in self._added
+        request = _request_name(self._caller, context.request_id)
         try:
-            if params.name == CHECK_REQUEST:
-                call, joined = await in_thread(self._find, params.arguments or {}), False
+            if is_added:
+                call, joined = await in_thread(self._find, params.name, params.arguments or {}), False
             else:
                 call, is_new = await in_thread(self._make, params.name)
                 joined = not is_new
-            is_fresh_read = call.proposal.kind == "read" and params.name != CHECK_REQUEST
-            await _wait(context, call, LONGEST_WAIT if is_fresh_read else self._caller.wait)
-            told, is_error = await in_thread(self._answer, call.pk, joined)
-            text = jsontext.dumps(told)
+            if is_added and params.name == _CANCEL_REQUEST:
+                answer = await in_thread(self._withdraw, call.pk, request)
+            else:
+                is_fresh_read = call.proposal.kind == "read" and not is_added
+                await _wait(context, call, LONGEST_WAIT if is_fresh_read else self._caller.wait)
+                answer = await in_thread(self._answer, call.pk, request, joined)
         except Refusal as refusal:
             code = Code.INVALID_ARGUMENTS if isinstance(refusal, Invalid) else HTTPStatus(refusal.status).name
-            if call or (params.name == CHECK_REQUEST and not isinstance(refusal, Invalid)):
+            if call or (is_added and not isinstance(refusal, Invalid)):
                 text = _cannot_tell(code, refusal.detail, call)
             else:
                 text = results.refusal(code, refusal.detail).text
-            is_error = True
+            return _error_result(text)
         except CONNECTION_LOST as error:
-            text, is_error = _cannot_tell(_UNAVAILABLE, cause_of(error), call), True
-        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
+            return _error_result(_cannot_tell(_UNAVAILABLE, cause_of(error), call))
+        told = types.TextContent(text=jsontext.dumps(answer.told))
+        return types.CallToolResult(content=[told, *answer.pictures], is_error=answer.is_error)
 
     def _make(self, tool: str) -> calls.Made:
         """Make the gated call.
@@ -120,17 +194,28 @@ class _Handlers:
         with self._caller.acting() as actor:
             return calls.make(actor, self._caller.agent.name, new)
 
-    def _find(self, arguments: dict[str, Any]) -> GateCall:
+    def _find(self, tool: str, arguments: dict[str, Any]) -> GateCall:
         if arguments.keys() != {"request_id"} or not isinstance(arguments["request_id"], str):
-            raise Invalid(f"{CHECK_REQUEST} takes one argument: request_id, as it was given in a pending answer.")
+            raise Invalid(f"{tool} takes one argument: request_id, as it was given in a pending answer.")
         session, context = self._caller.fields["session"], self._caller.fields["context"]
         with self._caller.acting() as actor:
             return calls.find_in_session(actor, self._caller.agent.name, arguments["request_id"], session, context)
 
-    def _answer(self, call_id: str, joined: bool) -> tuple[dict[str, Any], bool]:
-        """What the model is told of a call, and whether that is marked as an error."""
+    def _withdraw(self, call_id: str, request: str) -> _Answer:
+        """Withdraw the call. Its own result stands apart, or a paid refund's "ok" would read as "withdrawn"."""
         with self._caller.acting() as actor:
-            call = calls.collect(actor, call_id)
+            calls.cancel(actor, call_id)
+        result = self._answer(call_id, request).told
+        if result.get("ok") is False and result["error"]["code"] == Code.NOT_RUN:
+            told = {"withdrawn": True, "message": _WITHDRAWN}
+        else:
+            told = {"withdrawn": False, "message": _TOO_LATE, "result": result}
+        return _Answer(told, is_error=False, pictures=[])
+
+    def _answer(self, call_id: str, request: str, joined: bool = False) -> _Answer:
+        """What the model is told of a call."""
+        with self._caller.acting() as actor:
+            call = mcp_requests.collect(actor, call_id, request)
         document, operation = call_document(call), operation_of(call.proposal)
         told = document["result"]
         if told is None:
@@ -141,7 +226,15 @@ class _Handlers:
         is_error = told.get("ok") is False and document["code"] not in _FINAL_WORDS
         if joined:
             told = told | {"joined": _JOINED}
-        return told, is_error
+        pictures = [
+            types.ImageContent(data=base64.b64encode(picture.data).decode(), mime_type=picture.media_type)
+            for picture in (call.proposal.pictures.order_by("pk") if told.get("ok") else ())
+        ]
+        return _Answer(told, is_error, pictures)
+
+
+def _error_result(text: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
 
 
 def _how_it_ended(acceptance: dict[str, Any], settlement: dict[str, Any]) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from loops.models import Actor, AgentSnapshot, GateCall, Origin, Proposal, Task,
 from loops.models.db import writing
 from loops.models.prepared import Prepared, given
 from loops.models.tasks import session_identity
-from loops.models.transcript import operation_of, result_of
+from loops.models.transcript import operation_of
 from loops.runner import messages, tasks
 from loops.runner.gate import intake, send_order
 from loops.tools.agent import ExternalAgent
@@ -163,8 +163,7 @@ def has_news(call_id: str) -> bool:
 def collect(actor: Actor, call_id: str) -> GateCall:
     """Find the call, to hand it to its caller. A write's result counts as heard from now on."""
     call = find(actor, call_id)
-    is_answered_write = call.proposal.kind == "write" and result_of(call.proposal) is not None
-    if is_answered_write and (intake.is_untold(call) or not call.collected):
+    if intake.has_unheard_result(call):
         with tasks.locked(call.proposal.task_id):
             intake.note_collected(call)
     return call

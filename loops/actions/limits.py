@@ -12,7 +12,18 @@ from django.utils import timezone
 from loops.actions.errors import TooLarge, TooMany
 from loops.evals.models import Case, Trial
 from loops.ingest.models import Spans
-from loops.models import Account, Message, Operation, Picture, Proposal, Round, Task, TeamUsage, ToolResult
+from loops.models import (
+    Account,
+    Message,
+    Operation,
+    Picture,
+    Proposal,
+    ResultPicture,
+    Round,
+    Task,
+    TeamUsage,
+    ToolResult,
+)
 from loops.models.db import advisory_lock, writing
 from loops.models.tasks import EVALS, RAN_ELSEWHERE
 
@@ -26,6 +37,7 @@ _CONTENT: list[tuple[Any, str, list[str]]] = [
     (Round, "task__team", ["text", "reasoning", "message"]),
     (Proposal, "task__team", ["arguments"]),
     (ToolResult, "proposal__task__team", ["text"]),
+    (ResultPicture, "proposal__task__team", ["data"]),
     (Spans, "team", ["data"]),
     (Case, "task__team", ["correction"]),
     (Trial, "case__task__team", ["differences"]),

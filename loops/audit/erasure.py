@@ -13,6 +13,7 @@ from loops.models import (
     Origin,
     Picture,
     Proposal,
+    ResultPicture,
     Revision,
     Round,
     Task,
@@ -43,6 +44,7 @@ def empty(task_ids: Sequence[str]) -> None:
     for rows, _, blank in _holders(task_ids):
         rows.update(**blank)
     Picture.objects.filter(task_id__in=task_ids).delete()
+    _result_pictures(task_ids).delete()
 
 
 def leftovers(task_ids: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -50,6 +52,12 @@ def leftovers(task_ids: Sequence[str]) -> Iterator[tuple[str, str]]:
     for rows, to_task, blank in _holders(task_ids):
         for task_id in rows.exclude(Q(**blank)).values_list(to_task, flat=True).order_by().distinct():
             yield task_id, rows.model._meta.verbose_name
+    for task_id in _result_pictures(task_ids).values_list("proposal__task_id", flat=True).order_by().distinct():
+        yield task_id, "result picture"
+
+
+def _result_pictures(task_ids: Sequence[str]) -> QuerySet[ResultPicture]:
+    return ResultPicture.objects.filter(proposal__task_id__in=task_ids)
 
 
 def _holders(task_ids: Sequence[str]) -> Iterator[tuple[QuerySet, str, dict[str, str | None]]]:

@@ -5,7 +5,7 @@ Every result is JSON text: `{"ok": true, "data": ...}` or `{"ok": false, "error"
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import simplejson
 from pydantic_core import to_jsonable_python
@@ -28,6 +28,19 @@ _ENCODER = simplejson.JSONEncoder(
 )
 
 
+class Picture(NamedTuple):
+    media_type: str
+    data: bytes
+
+
+@dataclass(frozen=True)
+class WithPictures:
+    """What an MCP server's tool returns. Only the value becomes the result's text."""
+
+    value: Any
+    pictures: tuple[Picture, ...]
+
+
 @dataclass(frozen=True)
 class Result:
     outcome: Outcome
@@ -35,6 +48,7 @@ class Result:
     code: str = ""
     trace: str = ""  # For developers only.
     returned: Any = field(default=None, compare=False, repr=False)  # A write's whole value. It is never stored.
+    pictures: tuple[Picture, ...] = field(default=(), repr=False)  # Stored only for a call through the gate.
 
     @property
     def message(self) -> str:
@@ -98,6 +112,9 @@ def stale_tool() -> Result:
 
 def of_read(value: Any, limit: int) -> Result:
     """Make the result of a read. A value that is not JSON, or has more than `limit` bytes, makes it a failure."""
+    if isinstance(value, WithPictures):
+        result = of_read(value.value, limit)
+        return replace(result, pictures=value.pictures) if result.outcome == Outcome.SUCCEEDED else result
     try:
         result = success(value)
     except Exception as error:
@@ -110,6 +127,8 @@ def of_read(value: Any, limit: int) -> Result:
 
 def of_write(value: Any, limit: int) -> Result:
     """Make the result of a write. One that returned has happened, so a faulty value is replaced by a note."""
+    if isinstance(value, WithPictures):
+        return replace(of_write(value.value, limit), pictures=value.pictures)
     result = of_read(value, limit)
     if result.outcome == Outcome.SUCCEEDED:
         return replace(result, returned=value)

@@ -1,67 +1,70 @@
 """Make an MCP server's tool into one of ours, which is validated, approved and dispatched like any other."""
 
+import copy
+import inspect
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
 from mcp import types
 
-from loops.core import jsontext
 from loops.core.arguments import ArgumentError
-from loops.core.jsontext import exact_json
+from loops.core.results import WithPictures
+from loops.core.schemas import Schema
 from loops.core.vocabulary import Code
 from loops.mcp.connection import Connection, ListedSession, ServerError
+from loops.mcp.content import text_of, value_of
 from loops.tools.contract import Context, LostContact, ToolError
 from loops.tools.schema_signature import SchemaSignature, without_wording
-from loops.tools.tool import Bound, ReadTool, WriteTool
+from loops.tools.tool import UNAVAILABLE, Bound, ReadTool, Tool, WriteTool
 
 log = logging.getLogger(__name__)
 Supply = Mapping[str, Callable[[Context], Any]]
 
 
 class Remote:
-    """One tool of a server, as it was listed when the agents were loaded."""
+    """One tool of a server. It can be called once `learn` has been given the server's listing of it."""
 
-    def __init__(self, connection: Connection, listed: types.Tool, supply: Supply) -> None:
+    def __init__(self, connection: Connection, name: str, supply: Supply) -> None:
         if not all(map(callable, supply.values())):
-            raise ValueError("supply maps each name to a function of the Context")
+            raise ValueError(f"Tool {name!r}: supply maps each name to a function of the Context")
+        self.name = name
+        self.signature = SchemaSignature({"type": "object"})
         self._connection = connection
-        self._listed = listed
         self._supply = supply
-        self.signature = SchemaSignature(listed.input_schema, supply)
+        self._rules: Schema | None = None
 
-    def as_function(self, name: str, call: Callable[[Context, dict[str, Any]], Any]) -> Callable[..., Any]:
-        def function(countersign_context: Context | None = None, **arguments: Any) -> Any:
-            return call(countersign_context or Context(), arguments)
-
-        function.__name__ = name
-        function.__doc__ = self._listed.description or ""
-        return function
+    def learn(self, listed: types.Tool) -> None:
+        try:
+            self.signature = SchemaSignature(listed.input_schema, self._supply)
+        except ValueError as error:
+            raise ValueError(f"Tool {self.name!r}: {error}") from None
+        self._rules = without_wording(listed.input_schema)
 
     @contextmanager
     def unchanged(self, context: Context, timeout: float) -> Iterator[ListedSession]:
         """Give a session in which this tool still has the schema that its calls were checked against."""
         with self._connection.session(_seconds_left(context, timeout)) as session:
-            now = session.tools.get(self._listed.name)
-            if now is None or without_wording(now.input_schema) != without_wording(self._listed.input_schema):
-                log.warning("tool=%s has changed on its MCP server, and is refused until a restart", self._listed.name)
+            now = session.tools.get(self.name)
+            if now is None or without_wording(now.input_schema) != self._rules:
+                log.warning("tool=%s has changed on its MCP server, and is refused until a restart", self.name)
                 raise ToolError(Code.STALE_TOOL, "The tool was changed or removed on its server, so it did not run.")
             yield session
 
-    def read(self, context: Context, arguments: dict[str, Any], timeout: float) -> Any:
+    def read(self, context: Context, arguments: dict[str, Any], timeout: float) -> WithPictures:
         with self.unchanged(context, timeout) as session:
             outgoing = self._outgoing(context, arguments)
             try:
-                result = session.call(self._listed.name, outgoing, _seconds_left(context, timeout))
+                result = session.call(self.name, outgoing, _seconds_left(context, timeout))
             except Exception as error:
-                raise ServerError(f"The call of {self._listed.name} failed: {error}") from error
+                raise ServerError(f"The call of {self.name} failed: {error}") from error
         if result.is_error:
-            raise ToolError(Code.TOOL_ERROR, _text(result) or "The tool's server reported an error.")
-        return _value(result)
+            raise ToolError(Code.TOOL_ERROR, text_of(result) or "The tool's server reported an error.")
+        return value_of(result)
 
-    def write(self, context: Context, arguments: dict[str, Any], timeout: float) -> Any:
+    def write(self, context: Context, arguments: dict[str, Any], timeout: float) -> WithPictures:
         """Send a write. Only a fault before it is sent raises ToolError, since after that it may have happened."""
         with ExitStack() as stack:
             try:
@@ -73,12 +76,12 @@ class Remote:
             if not left:
                 raise ToolError(Code.TIMEOUT, "The write's time ran out before it could be sent.")
             try:
-                result = session.call(self._listed.name, outgoing, left + timeout)  # A late result still settles it.
+                result = session.call(self.name, outgoing, left + timeout)  # A late result still settles it.
             except Exception as error:
-                raise LostContact(f"The call of {self._listed.name} got no result: {error}") from error
+                raise LostContact(f"The call of {self.name} got no result: {error}") from error
         if result.is_error:
-            raise ServerError(f"{self._listed.name} reported an error, perhaps after it had acted: {_text(result)}")
-        return _value(result)
+            raise ServerError(f"{self.name} reported an error, perhaps after it had acted: {text_of(result)}")
+        return value_of(result)
 
     def _outgoing(self, context: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -91,11 +94,42 @@ class Remote:
             raise ToolError(Code.INVALID_ARGUMENTS, f"The call could not be put together ({cause}).") from error
 
 
-class ServerRead(ReadTool[..., Any]):
-    def __init__(self, remote: Remote, name: str, **options: Any) -> None:
-        function = remote.as_function(name, lambda context, given: remote.read(context, given, self.timeout))
-        super().__init__(function, remote.signature, **options)
+class ServerTool(Tool[..., Any]):
+    """A tool that is declared in two steps, since its schema comes from its server, which may be down at first."""
 
+    def __init__(self, remote: Remote, name: str, *, description: str | None = None, **options: Any) -> None:
+        def function(countersign_context: Context | None = None, **arguments: Any) -> WithPictures:
+            send = remote.write if self.kind == "write" else remote.read
+            return send(countersign_context or Context(), arguments, self.timeout)
+
+        function.__name__ = name
+        self.remote = remote
+        self.unavailable = "Its server has not listed it yet."
+        self._own_description = description
+        super().__init__(function, remote.signature, description=UNAVAILABLE, **options)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if why := self.unavailable:
+            raise ServerError(why)
+        return super().__call__(*args, **kwargs).value
+
+    def wait_for_server(self, why: str) -> None:
+        self.unavailable, self.started_unavailable = why, True
+
+    def complete(self, listed: types.Tool) -> None:
+        """Take the tool's schema from its server's listing. Raises if what was declared does not fit that."""
+        self.remote.learn(listed)
+        if isinstance(self, WriteTool):  # Other threads may be using the tool, so a copy is checked.
+            trial = copy.copy(self)
+            trial.signature, trial.unavailable = self.remote.signature, ""
+            trial.check_declaration()
+        self.signature = self.remote.signature
+        own = self._own_description
+        self.description = inspect.cleandoc(listed.description or "") if own is None else str(own)
+        self.unavailable = ""
+
+
+class ServerRead(ServerTool, ReadTool[..., Any]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the tool from a hook. It raises no ToolError, by which a reconcile hook says that nothing happened."""
         try:
@@ -104,10 +138,9 @@ class ServerRead(ReadTool[..., Any]):
             raise ServerError(error.message) from error
 
 
-class ServerWrite(WriteTool[..., Any]):
+class ServerWrite(ServerTool, WriteTool[..., Any]):
     def __init__(self, remote: Remote, name: str, **options: Any) -> None:
-        function = remote.as_function(name, lambda context, given: remote.write(context, given, self.timeout))
-        super().__init__(function, remote.signature, **options)
+        super().__init__(remote, name, **options)
 
         def still_declared(countersign_context: Context, **_: Any) -> None:
             with remote.unchanged(countersign_context, self.timeout):
@@ -118,24 +151,3 @@ class ServerWrite(WriteTool[..., Any]):
 
 def _seconds_left(context: Context, timeout: float) -> float:
     return max((context.deadline - datetime.now(UTC)).total_seconds(), 0) if context.deadline else timeout
-
-
-def _text(result: types.CallToolResult) -> str:
-    return "\n".join(map(_block_text, result.content))
-
-
-def _block_text(block: types.ContentBlock) -> str:
-    if isinstance(block, types.ResourceLink):
-        return f"[{block.name}]({block.uri})"
-    content = getattr(block, "resource", block)
-    return getattr(content, "text", f"[{getattr(content, 'uri', block.type)} left out]")
-
-
-def _value(result: types.CallToolResult) -> Any:
-    if result.structured_content is not None:
-        return exact_json(result.structured_content)
-    text = _text(result)
-    with suppress(ValueError, ArithmeticError, RecursionError):
-        if text.lstrip().startswith(("{", "[")):  # As data, so that `sensitive` finds its fields.
-            return jsontext.loads(text)
-    return text

@@ -4,8 +4,9 @@ from loops.models.accounts import SYSTEM, Account, Actor, AnyActor, Right, Token
 from loops.models.allowances import Purse, Spend
 from loops.models.calls import GateCall
 from loops.models.erased_writes import ErasedWrite
+from loops.models.mcp_requests import McpRequest
 from loops.models.operations import Decision, Operation, Revision, Verdict
-from loops.models.pictures import Picture
+from loops.models.pictures import Picture, ResultPicture
 from loops.models.rounds import Attempt, Message, Proposal, Round, Source, ToolResult
 from loops.models.system import TeamUsage, WorkerHeartbeat, WriteSwitch
 from loops.models.tasks import AgentSnapshot, Origin, Task
@@ -20,12 +21,14 @@ __all__ = [
     "Decision",
     "ErasedWrite",
     "GateCall",
+    "McpRequest",
     "Message",
     "Operation",
     "Origin",
     "Picture",
     "Proposal",
     "Purse",
+    "ResultPicture",
     "Revision",
     "Right",
     "Round",

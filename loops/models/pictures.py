@@ -1,4 +1,4 @@
-"""The pictures that people attach. A message lists its own, and their bytes are kept apart and read only on demand."""
+"""The pictures that people attach, and those in tools' results. Their bytes are kept apart, and read only on demand."""
 
 import hashlib
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ class Attachment(NamedTuple):
 
 
 class Picture(models.Model):
-    """A picture's bytes. One that is attached twice in a task is stored once."""
+    """The bytes of a picture that a message lists. One that is attached twice in a task is stored once."""
 
     task = models.ForeignKey("loops.Task", models.CASCADE, related_name="pictures", db_index=False)
     digest = models.CharField(max_length=64)
@@ -30,6 +30,17 @@ class Picture(models.Model):
 
     def __str__(self) -> str:
         return f"picture {self.pk} of {self.task_id}"
+
+
+class ResultPicture(models.Model):
+    """A picture in the result of a gated call. It is kept only to be passed on to an MCP client."""
+
+    proposal = models.ForeignKey("loops.Proposal", models.CASCADE, related_name="pictures")
+    media_type = models.CharField(max_length=64)
+    data = models.BinaryField()
+
+    def __str__(self) -> str:
+        return f"picture {self.pk} of proposal {self.proposal_id}"
 
 
 def digest_of(data: bytes) -> str:

@@ -6,12 +6,12 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from loops.core.results import Result
+from loops.core.results import Picture, Result
 from loops.core.vocabulary import Outcome, StopReason
 from loops.models import screen
 from loops.models.accounts import Account
 from loops.models.fields import ContentField
-from loops.models.pictures import Attachment, from_list
+from loops.models.pictures import Attachment, ResultPicture, from_list
 from loops.models.tasks import AgentSnapshot, Task
 
 CUT = "cut"  # The finish reason of a recorded reply that did not arrive whole.
@@ -168,6 +168,7 @@ class ToolResult(models.Model):
     source = models.CharField(max_length=16, choices=Source, blank=True)
     seconds = models.FloatField(null=True)  # How long the tool ran.
     created_at = models.DateTimeField(default=timezone.now)
+    unsaved_pictures: tuple[Picture, ...] = ()
 
     class Meta:
         indexes = [models.Index(fields=["outcome", "proposal"], name="result_went_wrong", condition=WENT_WRONG)]
@@ -178,7 +179,7 @@ class ToolResult(models.Model):
     @classmethod
     def of(cls, proposal: Proposal, result: Result, *, source: str = "", seconds: float | None = None) -> Self:
         """An unsaved row, which `proposal.result` returns from now on."""
-        return cls(
+        row = cls(
             proposal=proposal,
             outcome=result.outcome,
             text=result.text,
@@ -187,3 +188,13 @@ class ToolResult(models.Model):
             source=source,
             seconds=seconds,
         )
+        row.unsaved_pictures = result.pictures
+        return row
+
+    def save_pictures(self, task: Task) -> None:
+        """Store the result's pictures, if its task came through the gate. Our own loop sends a model only the text."""
+        if self.unsaved_pictures and task.is_session:
+            ResultPicture.objects.bulk_create(
+                ResultPicture(proposal=self.proposal, media_type=media_type, data=data)
+                for media_type, data in self.unsaved_pictures
+            )

@@ -140,6 +140,8 @@ class BaseRun(ABC):
         """Store the unsaved results now, inside `progress`. Otherwise `progress` stores them last."""
         if self.unsaved:
             insert(self.unsaved)
+            for result in self.unsaved:
+                result.save_pictures(self.task)
             self.task.note_sensitive(from_the_tool(result.outcome, result.text) for result in self.unsaved)
             self.unsaved = []
 

@@ -8,6 +8,7 @@ from loops.core.results import Result
 from loops.core.vocabulary import Code
 from loops.tools.agent import Agent, BaseAgent
 from loops.tools.signature import Arguments
+from loops.tools.tool import UNAVAILABLE
 
 
 def screen(agent: BaseAgent, name: str, text: str | None) -> Arguments | Result:
@@ -16,6 +17,8 @@ def screen(agent: BaseAgent, name: str, text: str | None) -> Arguments | Result:
     if tool is None:
         known = ", ".join(agent.tools) or "none"
         return results.refusal(Code.UNKNOWN_TOOL, f"There is no tool {name[:80]!r}. The tools are: {known}.")
+    if tool.unavailable:
+        return results.refusal(Code.TOOL_ERROR, f"{UNAVAILABLE} Nothing was sent.", tool.unavailable)
     empty = (text or "").strip() in ("", "null")
     lenient = not isinstance(agent, Agent) or agent.model.rules.lenient
     if empty and lenient and not tool.signature.schema.get("properties"):

@@ -31,6 +31,7 @@ from loops.tools.signature import Arguments, FunctionSignature, Signature, conte
 P = ParamSpec("P")
 R = TypeVar("R")
 HookT = TypeVar("HookT", bound=Callable[..., Any])
+UNAVAILABLE = "The tool is unavailable for now, because its server cannot be used."
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -57,6 +58,10 @@ class BoundToJson(Bound):
 class Tool(Generic[P, R]):
     kind: ClassVar[str]
     do_not_call_in_templates = True  # Django calls whatever a template names, and that would run the tool.
+    # Why the tool cannot be used: its MCP server was down at the start, so its schema is not known. This is empty
+    # otherwise, and once it is empty it stays so.
+    unavailable = ""
+    started_unavailable = False
 
     def __init__(
         self,
@@ -114,6 +119,8 @@ class Tool(Generic[P, R]):
         return self._validated(copy.deepcopy(arguments.final)).keywords
 
     def _validated(self, given: dict[str, Any]) -> Arguments:
+        if self.unavailable:
+            raise ArgumentError(("", f"they cannot be checked. {UNAVAILABLE}"))
         try:
             return self.signature.bind(given)
         except ArgumentError:
@@ -191,8 +198,6 @@ class WriteTool(Tool[P, R]):
     ) -> None:
         super().__init__(function, signature, **options)
         require_seconds(f"Tool {self.name!r}: expires", expires)
-        if subject is not None and subject not in self.signature.schema.get("properties", {}):
-            raise ValueError(f"Tool {self.name!r}: the subject {subject!r} is not one of its arguments")
         for option, value in {"self_approval": self_approval, "repeatable": repeatable, "by_caller": by_caller}.items():
             if not isinstance(value, bool):
                 raise ValueError(f"Tool {self.name!r}: {option} must be True or False, not {value!r}")
@@ -202,12 +207,23 @@ class WriteTool(Tool[P, R]):
         self.repeatable = repeatable  # A conversation rightly has many of these, as it has of emails and tags.
         self.by_caller = by_caller  # The outside agent runs it, and this function is never entered.
         self.free_text = frozenset([free_text] if isinstance(free_text, str) else free_text)
-        if unknown := self.free_text - self.signature.schema.get("properties", {}).keys():
-            raise ValueError(f"Tool {self.name!r}: free_text names {min(unknown)!r}, which is not one of its arguments")
         if service_reference is not None and not (isinstance(service_reference, str) and service_reference):
             raise ValueError(f"Tool {self.name!r}: service_reference must be the name of a field of its result")
         self.service_reference = service_reference
         self.hooks: dict[str, Bound] = {}
+        self.check_declaration()
+
+    def check_declaration(self) -> None:
+        """Check that the options and hooks fit the tool's arguments. An unavailable tool is checked later."""
+        if self.unavailable:
+            return
+        arguments = self.signature.schema.get("properties", {})
+        if self.subject is not None and self.subject not in arguments:
+            raise ValueError(f"Tool {self.name!r}: the subject {self.subject!r} is not one of its arguments")
+        if unknown := self.free_text - arguments.keys():
+            raise ValueError(f"Tool {self.name!r}: free_text names {min(unknown)!r}, which is not one of its arguments")
+        for name, hook in self.hooks.copy().items():
+            self._require_arguments(hook, f"{name} hook")
 
     def bind(self, text: str) -> Arguments:
         """Parse and validate a call's text, and build the values from its final form, with the defaults filled in.
@@ -250,7 +266,8 @@ class WriteTool(Tool[P, R]):
         if name in self.hooks:
             raise ValueError(f"Tool {self.name!r} has two {name} hooks")
         bound = Bound(hook)
-        self._require_arguments(bound, f"{name} hook")
+        if not self.unavailable:
+            self._require_arguments(bound, f"{name} hook")
         self.hooks[name] = bound
         return hook
 

@@ -56,7 +56,7 @@ def test_the_typescript_clients_connect_with_the_manuals_configuration(stage, ge
     env = {"FRAMEWORKS": str(FRAMEWORKS)}
     command = [*script, generation, written.replace("/mcp", "/mcp?wait=0"), generation]
     seen = json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True, timeout=120).stdout)
-    assert seen["tools"] == ["get_order", "refund", "check_request"]
+    assert seen["tools"] == ["get_order", "refund", "check_request", "cancel_request"]
     assert (seen["read"]["data"]["paid"], seen["first"]["status"]) == (49, "pending")
     assert (seen["last"], stage.paid(generation)) == ({"ok": True, "data": {"paid": "19.99"}}, 1)
 

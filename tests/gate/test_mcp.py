@@ -10,7 +10,7 @@ from django.db import OperationalError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loops import Accepted, ToolError
+from loops import Accepted, ToolError, read_tool
 from loops.actions import accounts, privacy, tasks
 from loops.audit.models import Entry
 from loops.core import jsontext
@@ -35,7 +35,7 @@ def plain(live, arguments, tool="refund", path="desk/mcp?wait=0", timeout=60, **
 def test_it_offers_what_can_run_here_and_marks_the_reads(live, mode):
     tools = live.with_mcp(lambda client: client.list_tools(), mode=mode).tools
     hints = {tool.name: tool.annotations.read_only_hint for tool in tools}
-    assert hints == {"get_order": True, "refund": False, "email": False, "check_request": True}
+    assert hints == {"get_order": True, "refund": False, "email": False, "check_request": True, "cancel_request": False}
     assert live.over_mcp("get_order", {"order_id": "A1"}, mode=mode)["data"]["paid"] == 1000
     refused = live.over_mcp("ship", {"order_id": "A1", "boxes": 1}, mode=mode)
     assert (refused["error"]["code"], refused["isError"], Operation.objects.exists()) == ("UNKNOWN_TOOL", True, False)
@@ -174,16 +174,16 @@ def test_a_paid_write_that_cannot_be_found_is_never_called_failed(engine, live, 
         assert "ask a person" in told["message"]
 
 
-@pytest.mark.parametrize("where", ["make", "collect"])
+@pytest.mark.parametrize("where", ["calls.make", "mcp_requests.collect"])
 def test_a_paid_write_is_never_called_failed_while_the_database_is_away(live, shop, monkeypatch, where):
     request_id = live.over_mcp("refund", REFUND)["request_id"]
     live.approve(request_id)
     eventually(lambda: live.operation(request_id).ended_at)
     with monkeypatch.context() as outage:
-        outage.setattr(f"loops.actions.calls.{where}", raises(OperationalError()))
+        outage.setattr(f"loops.actions.{where}", raises(OperationalError()))
         told = live.over_mcp("refund", REFUND)
     assert ("ok" in told, told["status"]) == (False, "unknown")
-    assert told.get("request_id") == (request_id if where == "collect" else None)
+    assert told.get("request_id") == (request_id if "collect" in where else None)
     assert (live.over_mcp("refund", REFUND)["ok"], len(shop.ledger)) == (True, 1)
 
 
@@ -220,3 +220,64 @@ def test_check_request_answers_only_for_its_own_session(live):
         asked = {"request_id": GateCall.objects.latest("proposal").pk}
         answers = [f"A{number}" in told(asked, "check_request", each) for each in sessions]
         assert answers == [each is own for each in sessions]
+
+
+def test_cancel_request_withdraws_only_its_own_sessions_unsent_write(live, shop):
+    def cancel(request_id, session):
+        return live.over_mcp("cancel_request", {"request_id": request_id}, Session=session)
+
+    waiting, paid = (live.over_mcp("refund", REFUND | {"order_id": each}, Session="a")["request_id"] for each in "XY")
+    live.approve(paid)
+    eventually(lambda: live.operation(paid).ended_at)
+    assert (cancel(waiting, "b")["code"], live.operation(waiting).state) == ("NOT_FOUND", "pending")
+    assert [cancel(waiting, "a")["withdrawn"] for _ in range(2)] == [True, True]
+    assert live.operation(waiting).state == "cancelled"
+    assert "isError" not in live.over_mcp("check_request", {"request_id": waiting}, Session="a")
+    too_late = cancel(paid, "a")
+    assert (too_late["withdrawn"], "ok" in too_late, too_late["result"]["ok"]) == (False, False, True)
+    assert len(shop.ledger) == 1
+
+
+def test_an_agents_own_cancel_request_keeps_its_name(live, shop):
+    @read_tool
+    def cancel_request(ticket: str) -> str:
+        """Say how to cancel a request for a return."""
+        return ticket
+
+    shop.tools = (cancel_request,)
+    shop.serve()
+    offered = live.with_mcp(lambda client: client.list_tools()).tools
+    assert [tool.name for tool in offered] == ["cancel_request", "check_request"]
+    assert live.over_mcp("cancel_request", {"ticket": "T"}, wait=60)["data"] == "T"
+
+
+def notify_cancelled(live, **headers):
+    usual = {"Authorization": f"Bearer {live.token}", "Accept": "application/json, text/event-stream"}
+    body = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+    sent = httpx.post(f"{live.url}/agents/desk/mcp", json=body, headers=usual | headers, trust_env=False, timeout=60)
+    assert sent.status_code == 202
+
+
+@pytest.mark.parametrize(
+    ("when", "whose", "is_heard"), [("before", "own", False), ("after", "own", False), ("after", "another", True)]
+)
+def test_a_cancellation_counts_whether_it_overtakes_its_request_or_crosses_the_answer(live, when, whose, is_heard):
+    live.approve(request_id := live.over_mcp("refund", REFUND)["request_id"])
+    eventually(lambda: live.operation(request_id).ended_at)
+    if when == "before":
+        notify_cancelled(live, **{"Mcp-Session-Id": whose})
+    assert "refunded" in plain(live, json.dumps(REFUND), **{"Mcp-Session-Id": "own"}).text
+    if when == "after":
+        notify_cancelled(live, **{"Mcp-Session-Id": whose})
+    assert GateCall.objects.get().collected == is_heard
+    assert ("joined" in live.over_mcp("refund", REFUND)) != is_heard
+
+
+def test_a_late_failure_is_untold_again_once_its_answer_is_cancelled(live, shop):
+    shop.after_paying, shop.on_reconcile = lambda: Accepted("tr_1"), raises(ToolError("RETURNED", "It came back."))
+    live.approve(request_id := live.over_mcp("refund", REFUND)["request_id"])
+    eventually(lambda: live.operation(request_id).failed_late)
+    plain(live, json.dumps({"request_id": request_id}), "check_request")
+    assert live.operation(request_id).model_was_told
+    notify_cancelled(live)
+    assert not live.operation(request_id).model_was_told

@@ -9,7 +9,7 @@ from typing import Annotated
 import anyio
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ResourceLink, ToolAnnotations
+from mcp.types import ImageContent, ResourceLink, ToolAnnotations
 from pydantic import Field
 
 folder = Path(sys.argv[1])
@@ -58,6 +58,11 @@ def history() -> dict[str, str]:
 @server.tool(structured_output=False)
 def invoice() -> ResourceLink:
     return ResourceLink(name="Invoice 7", uri="file:///invoices/7.pdf")
+
+
+@server.tool(structured_output=False)
+def photo(order_id: str) -> list:
+    return [json.dumps({"order_id": order_id}), ImageContent(data="iVBORw0KGgo=", mime_type="image/png")]
 
 
 @server.tool()

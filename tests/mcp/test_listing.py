@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -67,6 +68,7 @@ def test_an_empty_cursor_is_followed_once(serve, pages, names):
 
 
 def test_a_wrong_token_is_named_as_the_cause(serve):
-    with pytest.raises(ServerError, match=r"HTTP 401 Unauthorized\. Check the token") as raised:
-        Server(serve({}), headers={"Authorization": "Bearer wrong"})
+    server = Server(serve({}), headers={"Authorization": "Bearer wrong"})
+    with closing(server), pytest.raises(ServerError, match=r"HTTP 401 Unauthorized\. Check the token") as raised:
+        server.read_tool("any")()
     assert "wrong" not in str(raised.value)

@@ -1,13 +1,21 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
+from mcp import types
 
-from loops import Preview
-from loops.actions import settling
+from console.checks.agents import check_agents
+from loops import ExternalAgent, Preview, read_tool
+from loops.actions import privacy, settling, tasks
 from loops.actions.errors import Conflict
-from loops.mcp import Server, ServerError
+from loops.audit.verify import verify
+from loops.mcp import Server, ServerError, content
+from loops.models import SYSTEM, ResultPicture, Task
+from loops.runner import agent_registry
+from loops.runner.scheduling import versions
+from tests.gate.support import Desk
 from tests.support.product import eventually, free_port
 from tests.support.provider import call, propose
 
@@ -162,8 +170,8 @@ def test_a_declaration_that_makes_no_sense_fails_when_it_is_made(shop):
 def test_a_server_that_cannot_start_is_named_without_its_secrets(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     for address in (f"http://127.0.0.1:{free_port()}/hush", ["no-such-program"], [sys.executable, "-c", "'hush'"]):
-        with pytest.raises(ServerError, match="cannot be reached") as raised:
-            Server(address)
+        with closing(Server(address)) as server, pytest.raises(ServerError, match="cannot be reached") as raised:
+            server.read_tool("get_order")(order_id="A1")
         assert "hush" not in str(raised.value)
     with pytest.raises(ValueError, match="a command as a list"):
         Server("python shop.py")
@@ -173,3 +181,73 @@ def test_a_server_that_cannot_start_is_named_without_its_secrets(monkeypatch):
 def test_a_large_result_and_a_link_arrive_whole(shop):
     assert len(shop.server.read_tool("history")()["text"]) == 600_000
     assert shop.server.read_tool("invoice")() == "[Invoice 7](file:///invoices/7.pdf)"
+
+
+@over_http
+def test_a_server_that_is_down_at_the_start_costs_only_its_own_tools_and_only_for_then(engine, shop, settings):
+    @read_tool
+    def opening_hours() -> str:
+        """Say when the shop is open."""
+        return "Always."
+
+    def start(server):
+        refund = server.write_tool("refund", subject="order_id")
+        refund.approvals(lambda order_id, **_: 1)
+        engine.serve(refund, server.read_tool("get_order"), opening_hours)
+        return agent_registry.rules().digest
+
+    rules = start(shop.server)
+    unchanged, changed = proposed(engine), proposed(engine, order_id="A2")
+    shop.kill(shop.process.pid)
+    shop.server.close()
+    shop.server = Server(f"http://127.0.0.1:{shop.port}/mcp")
+    misdeclared = shop.server.write_tool("refund", subject="order")
+    assert start(shop.server) == rules
+    advertised = versions.fingerprints()
+    settings.AGENTS = "the agents"
+    assert sum("is unavailable. The MCP server at 127.0.0.1" in each.msg for each in check_agents()) == 2
+    settings.AGENTS = ""
+
+    task = engine.run(propose(call("get_order", {"order_id": "A1"}), call("opening_hours", {}), call("refund", {})))
+    assert [each["code"] for each in engine.calls(task)] == ["TOOL_ERROR", None, "TOOL_ERROR"]
+    assert engine.approve(unchanged).state == "approved"
+
+    shop.start()
+    [agent] = agent_registry.agents().values()
+    eventually(lambda: not any(tool.unavailable for tool in agent.tools.values()))
+    assert (engine.hurry(unchanged.task).status, len(shop.ledger)) == ("completed", 1)
+    assert agent.tools["refund"].description == "Refund an order."
+    assert versions.fingerprints() == advertised  # They name the queue that this worker has read since its start.
+    assert "the subject 'order' is not one of its arguments" in misdeclared.unavailable
+    agent.tools["refund"].version = "2"
+    assert engine.calls(engine.approve(changed).task)[0]["code"] == "STALE_TOOL"
+
+
+@once
+def test_a_picture_in_a_result_reaches_an_mcp_client_until_it_is_erased(engine, shop, live_server):
+    tools = shop.server.read_tool("photo"), shop.server.write_tool("photo", name="retake")
+    tools[1].approvals(lambda order_id: 0)
+    engine.serve(tools[0])
+    engine.run(propose(call("photo", {"order_id": "A1"})))
+    assert (engine.provider.told()[0]["data"], ResultPicture.objects.exists()) == ({"order_id": "A1"}, False)
+
+    agent_registry.agents()["desk"] = ExternalAgent("desk", tools=tools)
+    with Desk(engine, url=live_server.url).with_worker() as desk:
+        for tool in tools:
+            result = desk.with_mcp(lambda client, name=tool.name: client.call_tool(name, {"order_id": "A1"}), wait=60)
+            told, picture = result.content
+            assert ("A1" in told.text, picture.mime_type, picture.data) == (True, "image/png", "iVBORw0KGgo=")
+        session = Task.objects.get(agent="desk").pk
+        tasks.cancel(engine.actor("operator"), session)
+        eventually(lambda: Task.objects.get(pk=session).has_ended)
+    privacy.erase(SYSTEM, [session])
+    assert (ResultPicture.objects.exists(), verify().problems) == (False, [])
+
+
+def test_pictures_that_are_damaged_or_past_the_limits_are_left_out(monkeypatch):
+    monkeypatch.setattr(content, "MOST_PICTURE_BYTES", 5)
+    embedded = types.BlobResourceContents(uri="file:///a.gif", mime_type="image/gif", blob="QUI=")
+    blocks = [types.ImageContent(data=data, mime_type="image/png") for data in ("QUJD", "QUJD", "Q")]
+    found = content.value_of(types.CallToolResult(content=[*blocks, types.EmbeddedResource(resource=embedded)]))
+    assert found.pictures == (("image/png", b"ABC"), ("image/gif", b"AB"))
+    assert found.value == "[picture]\n[image left out]\n[image left out]\n[picture]"

@@ -8,7 +8,7 @@ from loops.core.jsontext import byte_size
 from loops.core.results import Result
 from loops.core.sameness import request_form
 from loops.core.vocabulary import UNDISPATCHED, Code
-from loops.models import Actor, AgentSnapshot, GateCall, Proposal, Round, Task, ToolResult
+from loops.models import Actor, AgentSnapshot, GateCall, Operation, Proposal, Round, Task, ToolResult
 from loops.models.plain_sql import insert
 from loops.models.prepared import Prepared, given
 from loops.models.transcript import operation_of, result_of
@@ -90,11 +90,24 @@ def _twins(task: Task, call: GateCall) -> QuerySet[GateCall]:
     return unfinished_writes(task).filter(proposal__tool=call.proposal.tool) | asked_before
 
 
+def has_unheard_result(call: GateCall) -> bool:
+    """Whether this is a write with a result, or with news of a late failure, that its caller has yet to be given."""
+    is_answered_write = call.proposal.kind == "write" and result_of(call.proposal) is not None
+    return is_answered_write and (is_untold(call) or not call.collected)
+
+
 def note_collected(call: GateCall) -> None:
     """Note that the caller has been given the call's result, and with it the news of any late failure."""
     GateCall.objects.filter(pk=call.pk).update(collected=True)
     if is_untold(call):
         moves.note(call.proposal.operation, model_was_told=True)
+
+
+def note_unheard(call: GateCall) -> None:
+    """Take `note_collected` back, because the caller had stopped listening."""
+    GateCall.objects.filter(pk=call.pk).update(collected=False)
+    if told := Operation.objects.filter(proposal=call.proposal_id, failed_late=True, model_was_told=True).first():
+        moves.note(told, model_was_told=False)
 
 
 def is_untold(call: GateCall) -> bool:

@@ -29,8 +29,16 @@ def heartbeat_lasts() -> timedelta:
 
 
 def fingerprints() -> Fingerprints:
+    """Return the versions that this process started with, which name the queue that it reads.
+
+    That of a tool which was unavailable then is empty, and stays so.
+    """
     return {
-        name: {tool.name: tool.fingerprint for tool in agent.tools.values() if isinstance(tool, WriteTool)}
+        name: {
+            tool.name: "" if tool.started_unavailable else tool.fingerprint
+            for tool in agent.tools.values()
+            if isinstance(tool, WriteTool)
+        }
         for name, agent in agent_registry.agents().items()
     }
 
@@ -43,7 +51,7 @@ def queue_of(tools: Fingerprints) -> str:
 def better_worker(agent: str, tool: str, fingerprint: str) -> WorkerHeartbeat | None:
     """Return a living worker that has this version of the tool, unless this process has it too."""
     own = agent_registry.agents()[agent].tools.get(tool)
-    if isinstance(own, WriteTool) and own.fingerprint == fingerprint:
+    if isinstance(own, WriteTool) and not own.unavailable and own.fingerprint == fingerprint:
         return None
     # The write waits for that worker, so it must have missed fewer beats than the System page would let pass.
     if_it_beat_now = timezone.now() + heartbeat_lasts()
@@ -66,5 +74,5 @@ def differences(workers: list[WorkerHeartbeat]) -> list[str]:
         "that has its version, and is cancelled once there is none."
         for agent, declared in sorted(by_agent.items())
         for tool in sorted(set().union(*declared))
-        if len({tools.get(tool) for tools in declared}) > 1
+        if len({tools.get(tool) for tools in declared} - {""}) > 1
     ]

@@ -62,7 +62,8 @@ def dispatch(run: BaseRun, operation: Operation) -> None:
         take_turn(run, operation)
         return
     tool = hooks.declared_tool(run.agent, operation)
-    if tool is None and versions.better_worker(run.agent.name, operation.tool, operation.fingerprint):
+    lacks_tool = tool is None or tool.unavailable
+    if lacks_tool and versions.better_worker(run.agent.name, operation.tool, operation.fingerprint):
         run.wait(Status.QUEUED, timezone.now(), "It is passed to a worker that has this version of the tool.")
     if tool is None:
         _refuse(run, operation, results.stale_tool())

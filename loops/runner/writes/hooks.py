@@ -45,9 +45,14 @@ class Assessment:
 
 
 def declared_tool(agent: BaseAgent, operation: Operation) -> WriteTool | None:
-    """Return the operation's tool, or None if it has been removed or changed since the call was made."""
+    """Return the operation's tool, or None if it has been removed or changed since the call was made.
+
+    An unavailable tool is not known to have changed. `assess_stored` keeps its writes waiting until that can be told.
+    """
     tool = agent.tools.get(operation.tool)
-    return tool if isinstance(tool, WriteTool) and tool.fingerprint == operation.fingerprint else None
+    if isinstance(tool, WriteTool) and (tool.unavailable or tool.fingerprint == operation.fingerprint):
+        return tool
+    return None
 
 
 def assess(tool: WriteTool, operation: Operation, arguments: Arguments) -> Assessment | Declined | Crashed | TimedOut:
@@ -100,6 +105,10 @@ def assess(tool: WriteTool, operation: Operation, arguments: Arguments) -> Asses
 
 def assess_stored(tool: WriteTool, operation: Operation) -> tuple[Arguments, Assessment] | Result | Crashed | TimedOut:
     """Run the hooks again on what is stored. A Result is the refusal with which the operation must end."""
+    if why := tool.unavailable:
+        return Crashed(why)
+    if tool.started_unavailable and tool.fingerprint != operation.fingerprint:  # Its schema may only just have come.
+        return results.stale_tool()
     try:
         arguments = tool.bind(operation.arguments)
     except ArgumentError:  # Its validators have changed, though its schema has not.

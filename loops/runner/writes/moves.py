@@ -68,7 +68,9 @@ def answer_call(operation: Operation, result: Result, *, ran: bool = False) -> N
     if ran and operation.dispatched_at:
         seconds = (timezone.now() - operation.dispatched_at).total_seconds()
     told = result.after_edit(operation.arguments) if operation.edited else result
-    ToolResult.of(operation.proposal, told, seconds=seconds).save(force_insert=True)
+    stored = ToolResult.of(operation.proposal, told, seconds=seconds)
+    stored.save(force_insert=True)
+    stored.save_pictures(operation.task)
     operation.task.note_sensitive([results.from_the_tool(result.outcome, result.text)])
 
 
