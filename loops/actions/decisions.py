@@ -176,7 +176,7 @@ def _require_known_not_run() -> None:
 
     To turn a write down tells the model that it never ran, and a database that has gone back in time cannot know that.
     """
-    if WriteSwitch.objects.exclude(needs_restore="").exists():
+    if WriteSwitch.is_restore_needed():
         raise Conflict(f"This may have run already, so it cannot be turned down. {WriteSwitch.why_paused()}")
 
 

@@ -55,6 +55,11 @@ class WriteSwitch(models.Model):
         return _PAUSED_SWITCH.first() is not None
 
     @classmethod
+    def is_restore_needed(cls) -> bool:
+        switch = _PAUSED_SWITCH.first()
+        return switch is not None and bool(switch.needs_restore)
+
+    @classmethod
     def why_paused(cls) -> str:
         """What to tell whoever waits for a write. It is empty if writes are not paused."""
         switch = _PAUSED_SWITCH.first()

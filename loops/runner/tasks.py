@@ -218,8 +218,11 @@ def stop(task: Task, why: Stop, actor: AnyActor = SYSTEM, trace: str = "") -> No
     for operation in task.operations.filter(state__in=OPEN).select_related("proposal").order_by("id"):
         if operation.state in IN_DOUBT:
             in_doubt = True
-        else:
-            decide.cancel(operation, results.not_run(why.reason), f"The task stopped: {why.reason}.", actor)
+            continue
+        decide.cancel(operation, results.not_run(why.reason), f"The task stopped: {why.reason}.", actor)
+        if operation.state in IN_DOUBT:  # The database has gone back in time, so a worker must find out.
+            in_doubt = True
+            resume(task)
     if not in_doubt:
         _end(task, why, actor)
     elif not task.stopping:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 from django.db import connection
 
-from loops.actions import decisions, restore, switch
+from loops.actions import decisions, restore, switch, tasks
 from loops.actions.errors import Conflict
 from loops.models import SYSTEM, Operation, WriteSwitch
 from loops.runner.writes import restore_guard
@@ -73,6 +73,28 @@ def test_a_log_that_has_grown_past_the_note_again_is_still_caught(engine, bank):
     for turn_down in (decisions.reject, decisions.send_back):
         with pytest.raises(Conflict, match="may have run already"):
             turn_down(engine.actor("approver"), operation.pk, operation.digest, "No.")
+
+
+def test_a_cancel_does_not_say_that_a_forgotten_write_never_ran(engine, bank):
+    operation = pending(engine)
+    with undone():
+        engine.approve(operation)
+    restore_guard.check_at_start()
+    tasks.cancel(engine.actor("operator"), operation.task_id)
+    engine.work()
+    operation = Operation.objects.get()
+    assert (operation.state, operation.task.status) == ("unknown", "needs_reconciliation")
+
+
+def test_a_callers_withdrawal_does_not_say_so_either(engine):
+    Shop().serve()
+    desk = Desk(engine)
+    call = desk.approved_shipment()
+    with undone():
+        desk.claim(call)
+    restore_guard.check_at_start()
+    desk.post(f"calls/{call}/cancel", "{}")
+    assert Operation.objects.get().state == "unknown"
 
 
 def test_a_copy_from_before_the_last_restore_is_caught(engine, bank):

@@ -15,13 +15,13 @@ from loops.core import results
 from loops.core.results import Result
 from loops.core.transitions import Move
 from loops.core.vocabulary import UNDISPATCHED, Code, State
-from loops.models import SYSTEM, Actor, AnyActor, Operation, Revision, Verdict, batches
+from loops.models import SYSTEM, Actor, AnyActor, Operation, Revision, Verdict, WriteSwitch, batches
 from loops.models.operations import DIGEST_VERSION, Terms
 from loops.models.review import Review, authors_of
 from loops.policy.quorum import dump_needs, escalation_name
 from loops.policy.warnings import Surroundings
 from loops.runner import agent_registry
-from loops.runner.writes import by_policy, ledger, moves
+from loops.runner.writes import by_policy, ledger, moves, outcomes
 from loops.runner.writes.hooks import Assessment
 
 _TERMS = [field.name for field in Terms._meta.fields]
@@ -157,7 +157,11 @@ def expire(operation: Operation) -> None:
 
 
 def cancel(operation: Operation, refusal: Result, reason: str, actor: AnyActor = SYSTEM) -> None:
-    _refuse(operation, Move.CANCEL, refusal, reason, actor)
+    """End an unsent write. In a database that has gone back in time it may have been sent, and becomes unknown."""
+    if WriteSwitch.is_restore_needed():
+        outcomes.doubt_after_restore(operation)
+    else:
+        _refuse(operation, Move.CANCEL, refusal, reason, actor)
 
 
 def _refuse(operation: Operation, how: Move, refusal: Result, reason: str, actor: AnyActor = SYSTEM) -> None:
