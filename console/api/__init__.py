@@ -10,16 +10,25 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
+from ninja.parser import Parser
 
 from console.api import audit, calls, debugging, events, imports, operations, tasks, usage
 from console.api.auth import BearerToken
 from console.api.replies import reply
 from loops.actions import access
 from loops.actions.errors import Refusal, TooMany
+from loops.core import jsontext
 from loops.core.arguments import field_path
 
 _MOST_PROBLEMS = 20
-api = NinjaAPI(title="Countersign", version="1", auth=BearerToken(), docs_url=None)
+
+
+class _ExactParser(Parser):
+    def parse_body(self, request: HttpRequest) -> dict[str, Any]:
+        return jsontext.loads_unrounded(request.body)
+
+
+api = NinjaAPI(title="Countersign", version="1", auth=BearerToken(), docs_url=None, parser=_ExactParser())
 api.add_router("", tasks.router)
 api.add_router("", events.router)
 api.add_router("", debugging.router)

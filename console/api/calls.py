@@ -1,15 +1,18 @@
 """The gate's routes, for agents that run elsewhere."""
 
-from typing import Any, Literal, Self
+import json
+from typing import Annotated, Any, Literal, Self
 
 from django.http import HttpResponse
-from ninja import Router
+from ninja import Query, Router
 from pydantic import BaseModel, Field, model_validator
 
 from console.api.auth import Request
+from console.api.paging import PAGE_SIZE
 from console.api.replies import reply
 from console.api.schemas import Body, problems
 from console.api.waiting import Wait, hold
+from console.live import topics
 from loops import masks
 from loops.actions import access, calls, claims, reports
 from loops.actions.errors import Invalid
@@ -21,13 +24,15 @@ from loops.runner.invoke import Declined, Ending, Returned
 from loops.tools.contract import Accepted
 
 router = Router(tags=["gate"])
+_START = "ready_start"  # The cursor of a list that is still empty.
+Cursor = Annotated[str, Query(pattern=r"^(ready_\w{1,26})?$", description="The `next` of an earlier answer.")]
 
 
 class NewCall(Body):
-    session: str = Field(description="Your name for the conversation.")
+    session: str | int = Field(description='Your name for the conversation. 7 is the same as "7".')
     call_id: str = Field(description="Your name for this call. The same one in the same session is the same call.")
     tool: str
-    arguments: str = Field(description="JSON text, as the model wrote it.")
+    arguments: str | dict[str, Any] = Field(description="JSON text, as the model wrote it, or an object.")
     context: dict[str, Any] | None = Field(None, description="Trusted. The session's first call fixes it.")
     reference: str | None = Field(None, description="The session's name in your system. By default, `session`.")
     url: str | None = Field(None, description="Where it is in your system: an http or https address.")
@@ -36,7 +41,7 @@ class NewCall(Body):
 
 
 class Conversation(Body):
-    session: str = Field(description="Your name for the conversation.")
+    session: str | int = Field(description='Your name for the conversation. 7 is the same as "7".')
     messages: list[Any] | dict[str, Any] | str = Field(description="The conversation so far, as a call takes it.")
 
 
@@ -79,19 +84,30 @@ class Report(Body):
         return Returned(data) if self.ok else claims.UNKNOWN
 
 
-class GatedCall(BaseModel):
+class ListedCall(BaseModel):
     id: str
-    task: str = Field(description="The session.")
+    task: str = Field(description="The task that holds the session.")
+    session: str | None = Field(description="Your name for it. Null if an MCP client gave none.")
     link: str = Field(description="The page on which a person decides, or else the session's.")
     call_id: str
     tool: str
     arguments: str
     outcome: str | None
     code: str | None
-    result: Any = Field(description="What to tell the model. Null while the outcome is null or unknown.")
     settlement: Any = Field(description="How an accepted write has ended, in the shape of a result. Until then, null.")
     operation: str | None
+    state: str | None = Field(description="The operation's, if there is one.")
     claimable: bool
+    collected: bool = Field(description="Whether a write's result has been fetched. Always false for a read.")
+
+
+class GatedCall(ListedCall):
+    result: Any = Field(description="What to tell the model. Null while the outcome is null or unknown.")
+
+
+class ReadyCalls(BaseModel):
+    items: list[ListedCall]
+    next: str = Field(description="Keep this, and pass it as `cursor`. It is never null, and outlasts a restart.")
 
 
 class Claimed(BaseModel):
@@ -113,6 +129,7 @@ def call_document(call: GateCall) -> dict[str, Any]:
     return {
         "id": call.pk,
         "task": task_id,
+        "session": call.proposal.task.session_name,
         "link": links.to_operation(described["operation"]) if described["operation"] else links.to_task(task_id),
         "call_id": described["call_id"],
         "tool": described["tool"],
@@ -122,7 +139,9 @@ def call_document(call: GateCall) -> dict[str, Any]:
         "result": described["result"],
         "operation": described["operation"],
         "settlement": jsontext.loads(operation.settlement) if operation and operation.settlement else None,
+        "state": operation.state if operation else None,
         "claimable": calls.is_claimable(call),
+        "collected": call.collected,
     }
 
 
@@ -137,14 +156,36 @@ def list_tools(request: Request, agent: str) -> HttpResponse:
 def make_call(request: Request, agent: str, body: NewCall, wait: Wait = 0) -> HttpResponse:
     """Propose a call. Sending it again runs nothing again. `wait` holds the answer until it has a result or is
     claimable."""
-    return _answer(request, calls.make(request.auth, agent, calls.NewCall(**dict(body))).call, wait)
+    fields = dict(body) | {"session": str(body.session)}
+    if isinstance(body.arguments, dict):  # Its own text is taken, so that it is judged exactly as a model's would be.
+        text = request.body.decode(json.detect_encoding(request.body), "surrogatepass")
+        fields["arguments"] = jsontext.raw_member(text, "arguments")
+    return _answer(request, calls.make(request.auth, agent, calls.NewCall(**fields)).call, wait)
+
+
+@router.get("/agents/{agent}/calls", response={200: ReadyCalls, **problems(404)})
+def list_ready_calls(request: Request, agent: str, cursor: Cursor = "", wait: Wait = 0) -> HttpResponse:
+    """Your writes of the last 7 days, each time that one became ready: it got a result, became claimable, or failed
+    late. Listing fetches no result. `wait` holds the answer until something follows the cursor."""
+
+    @masks.as_stored()
+    def answer() -> HttpResponse:
+        joined = ("call__proposal__task", "call__proposal__result", "call__proposal__operation")
+        rows = list(calls.ready_after(request.auth, agent, cursor).select_related(*joined)[:PAGE_SIZE])
+        items = [call_document(row.call) for row in rows]
+        for item in items:
+            del item["result"]
+        return reply({"items": items, "next": rows[-1].cursor if rows else cursor or _START})
+
+    following = calls.ready_after(request.auth, agent, cursor)
+    return hold(request, topics.READY, wait, until=following.exists, answer=answer)
 
 
 @router.post("/agents/{agent}/messages", response={200: Heard, **problems(404, 413)})
 def add_messages(request: Request, agent: str, body: Conversation) -> HttpResponse:
     """Report the conversation with no call, as when the customer writes while a write waits. A new message of the
     customer's takes back the approvals of the session's unsent writes."""
-    session = reports.add_messages(request.auth, agent, body.session, body.messages)
+    session = reports.add_messages(request.auth, agent, str(body.session), body.messages)
     return reply({"task": session.pk if session else None})
 
 
@@ -184,7 +225,7 @@ def report_call(request: Request, call: str, body: Report) -> HttpResponse:
 
 
 def _exact_data(body: bytes) -> Any:
-    """A report's `data`. It is read from the body again, because the API's own parser rounds long fractions."""
+    """A report's `data`. It is read from the body again, so that each number keeps its spelling."""
     try:
         report = jsontext.loads_verbatim(body)
     except ArithmeticError:

@@ -1,4 +1,4 @@
-"""`?wait=S`: a route delays its answer until something has happened to a task."""
+"""`?wait=S`: a route delays its answer until something has happened to a task, or to another topic."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, cast
@@ -21,7 +21,7 @@ Wait = Annotated[
 
 def hold(
     request: HttpRequest,
-    task_id: str,
+    topic: str,
     seconds: float,
     *,
     until: Callable[[], object],
@@ -30,7 +30,7 @@ def hold(
 ) -> HttpResponse:
     """Return a response that gives `answer()` as soon as `until()` is true, or else after `seconds`.
 
-    `until` is asked whenever the task changes, so keep it to a query or two. After a wait the token is checked again,
+    `until` is asked whenever `topic` changes, so keep it to a query or two. After a wait the token is checked again,
     by `auth` if the route has its own check, and `answer` finds the caller's present rights in `request.auth`. Django's
     test client cannot wait, so it is answered at once.
     """
@@ -50,4 +50,4 @@ def hold(
         except Exception as error:
             return api.on_exception(request, error)
 
-    return Held(lambda: watcher.until(task_id, until, seconds), answer_late)
+    return Held(lambda: watcher.until(topic, until, seconds), answer_late)

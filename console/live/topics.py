@@ -16,7 +16,7 @@ from loops.audit.wording import KINDS
 from loops.core.digests import digest
 from loops.evals.models import Run, Trial
 from loops.ingest.models import Recording
-from loops.models import Task, WorkerHeartbeat
+from loops.models import ReadyCall, Task, WorkerHeartbeat
 from loops.outbox.models import Delivery, Progress
 
 OPERATIONS = "operations"  # Any operation was proposed, decided or moved.
@@ -25,6 +25,7 @@ TASKS = "tasks"  # Any task began, went on or ended.
 SYSTEM = "system"  # The pause switch, which workers are alive, and who is signed in with which rights.
 DELIVERIES = "deliveries"
 EVALS = "evals"  # An eval run began, gained a verdict or ended.
+READY = "ready"  # A write of any outside agent became ready.
 _IDS_AT_ONCE = 5_000
 
 
@@ -90,6 +91,10 @@ def _evals() -> object:
     return under_way, Trial.objects.filter(run__in=under_way, verdict="").count(), Run.objects.aggregate(Max("pk"))
 
 
+def _ready() -> object:
+    return ReadyCall.objects.aggregate(Max("pk"))
+
+
 SHARED: dict[str, Callable[[], object]] = {
     OPERATIONS: _operations,
     PRESENCE: _presence,
@@ -97,4 +102,5 @@ SHARED: dict[str, Callable[[], object]] = {
     SYSTEM: _system,
     DELIVERIES: _deliveries,
     EVALS: _evals,
+    READY: _ready,
 }

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from django.db import IntegrityError
+from django.db.models import QuerySet
+from django.utils import timezone
 
 from loops import conversation
 from loops.actions import access, limits, reports
@@ -24,13 +26,13 @@ from loops.core.judge import MAX_LENIENT_ID_LENGTH
 from loops.core.masking import DEFAULT
 from loops.core.results import Result
 from loops.core.vocabulary import State
-from loops.models import Actor, AgentSnapshot, GateCall, Origin, Proposal, Task, ToolResult
+from loops.models import Actor, AgentSnapshot, GateCall, Origin, Proposal, ReadyCall, Task, ToolResult
 from loops.models.db import writing
 from loops.models.prepared import Prepared, given
 from loops.models.tasks import session_identity
 from loops.models.transcript import operation_of
 from loops.runner import messages, tasks
-from loops.runner.gate import intake, send_order
+from loops.runner.gate import intake, ready, send_order
 from loops.tools.agent import ExternalAgent
 from loops.tools.tool import WriteTool
 
@@ -167,6 +169,22 @@ def collect(actor: Actor, call_id: str) -> GateCall:
         with tasks.locked(call.proposal.task_id):
             intake.note_collected(call)
     return call
+
+
+def ready_after(actor: Actor, agent_name: str, cursor: str) -> QuerySet[ReadyCall]:
+    """Select the account's writes that have become ready since `cursor`, in that order.
+
+    A cursor that is not known begins the list again. It is older than all that is kept, or a restore has lost it, and
+    to resume an agent twice does no harm, whereas to miss a write does.
+    """
+    agent = access.find_external_agent(actor, agent_name)
+    own = ReadyCall.objects.filter(account_id=actor.account.pk, agent=agent.name)
+    return own.filter(
+        pk__gt=own.filter(cursor=cursor).values_list("pk", flat=True).first() or 0,
+        created_at__gte=timezone.now() - ready.KEPT_FOR,
+        call__proposal__task__erased_at=None,
+        call__proposal__task__team__in=["", *actor.account.teams],
+    ).order_by("pk")
 
 
 def cancel(actor: Actor, call_id: str) -> None:

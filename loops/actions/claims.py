@@ -14,7 +14,7 @@ from loops.core.vocabulary import State
 from loops.models import Actor, GateCall, Operation, WriteSwitch
 from loops.models.transcript import operation_of
 from loops.runner import tasks
-from loops.runner.gate import claims, intake, send_order
+from loops.runner.gate import claims, intake, ready, send_order
 from loops.runner.invoke import Crashed, Ending
 from loops.runner.writes import moves, restore_guard
 
@@ -34,9 +34,10 @@ def claim(actor: Actor, call_id: str) -> Claim:
     operation_id = _callers_write(call).pk
     with tasks.locked(call.proposal.task_id) as task:
         operation = moves.read_operation(task, operation_id)
-        if WriteSwitch.is_paused() or not send_order.is_claimable(operation, intake.open_calls(task.pk)):
-            raise Conflict(_why_not(operation))
-        return Claim(call, claims.ask(task, operation), claims.seconds_to_answer(operation))
+        ready.unlist_claimable(operation)
+        if not WriteSwitch.is_paused() and send_order.is_claimable(operation, intake.open_calls(task.pk)):
+            return Claim(call, claims.ask(task, operation), claims.seconds_to_answer(operation))
+    raise Conflict(_why_not(operation))  # It is raised after the commit, so that the write will be listed again.
 
 
 def is_answered(claim: Claim) -> bool:

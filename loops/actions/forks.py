@@ -237,7 +237,7 @@ def _context(actor: AnyActor, task: Task, parent: Task, agent: Agent, given: dic
         actor = Actor(parent.requester, "command")
     if given is None and not (parent.ran_elsewhere or parent.origin == Origin.EVAL) and parent.agent == agent.name:
         return parent.context
-    first_given = jsontext.loads(parent.given_context or parent.context)
+    first_given = jsontext.loads_unrounded(parent.given_context or parent.context)
     return trusted_context(actor, agent, first_given if given is None else given)
 
 

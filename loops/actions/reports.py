@@ -45,7 +45,7 @@ def read_history(reported: Any) -> History:
     if isinstance(reported, list):
         _require_few(len(reported))
     try:  # With `json`, because frameworks write NaN in their metadata.
-        text = reported if isinstance(reported, str) else json.dumps(reported)
+        text = reported if isinstance(reported, str) else json.dumps(reported, default=str)
         turns = [turn for read in transcripts.read(io.BytesIO(text.encode(errors="replace"))) for turn in read.turns()]
     except (transcripts.UnreadableError, RecursionError) as error:
         raise Invalid(f"The messages cannot be read as a conversation: {error}") from None

@@ -1,6 +1,5 @@
 """Start, continue, retry and cancel tasks."""
 
-import json
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -199,7 +198,7 @@ def _require_same_context(actor: Actor, task: Task) -> None:
     only_theirs = f"Only {task.requester or 'whoever started it'} can continue this task"
     if agent.context and not task.given_context and task.requester:
         raise Forbidden(f"{only_theirs}: it is not known what its context was made from.")
-    context = trusted_context(actor, agent, json.loads(task.given_context or task.context))
+    context = trusted_context(actor, agent, jsontext.loads_unrounded(task.given_context or task.context))
     if not same_values(jsontext.loads(context), jsontext.loads(task.context)):
         raise Forbidden(f"{only_theirs}: the agent's context hook gives you another context.")
 

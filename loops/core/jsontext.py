@@ -7,6 +7,7 @@ to further rules, in `loops.core.arguments`.
 
 import dataclasses
 import json
+import math
 import re
 from collections.abc import Iterable
 from decimal import Decimal
@@ -25,6 +26,26 @@ _SKIPPING_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)  # It conve
 
 def loads(text: str) -> Any:
     return json.loads(text, parse_float=Decimal)
+
+
+class LongNumber(Decimal):
+    """A JSON number with more digits than a float holds. Unlike a tool's Decimal, it is written out as a number."""
+
+
+def loads_unrounded(text: str | bytes) -> Any:
+    """Read JSON for code that expects floats, as users' code does of a context. No number is rounded to make one."""
+    return json.loads(text, parse_float=_unrounded)
+
+
+def _unrounded(number: str) -> float | LongNumber:
+    short = float(number)
+    if math.isinf(short) or repr(short) == number:  # Infinity is refused wherever it would be stored.
+        return short
+    try:
+        exact = LongNumber(number)
+    except ArithmeticError:
+        raise ValueError("a number's exponent is too large") from None
+    return short if Decimal(repr(short)) == exact else exact
 
 
 def loads_verbatim(text: str | bytes) -> Any:

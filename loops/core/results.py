@@ -17,9 +17,15 @@ from loops.core.vocabulary import Code, Outcome
 MAX_MESSAGE = 4000
 PENDING_NOTE = "This was accepted, and has not finished yet. It may still fail, so do not say that it is done."
 EDIT_NOTE = "A person changed the arguments before deciding. This result is for edited_arguments, not for yours."
-# Unlike Python's own encoder, this one can write the numbers of `jsontext.loads_verbatim`. Other types go to pydantic.
+
+
+def _plain(value: Any) -> Any:
+    return simplejson.RawJSON(str(value)) if isinstance(value, jsontext.LongNumber) else to_jsonable_python(value)
+
+
+# Unlike Python's own encoder, this one can write the numbers that `jsontext` reads. Other types go to pydantic.
 _ENCODER = simplejson.JSONEncoder(
-    default=to_jsonable_python,
+    default=_plain,
     ensure_ascii=False,
     allow_nan=False,
     use_decimal=False,

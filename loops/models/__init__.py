@@ -2,7 +2,7 @@
 
 from loops.models.accounts import SYSTEM, Account, Actor, AnyActor, Right, Token
 from loops.models.allowances import Purse, Spend
-from loops.models.calls import GateCall
+from loops.models.calls import GateCall, ReadyCall
 from loops.models.erased_writes import ErasedWrite
 from loops.models.mcp_requests import McpRequest
 from loops.models.operations import Decision, Operation, Revision, Verdict
@@ -28,6 +28,7 @@ __all__ = [
     "Picture",
     "Proposal",
     "Purse",
+    "ReadyCall",
     "ResultPicture",
     "Revision",
     "Right",

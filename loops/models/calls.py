@@ -3,7 +3,7 @@
 from django.db import models
 from django.utils import timezone
 
-from loops.models.fields import new_call_id
+from loops.models.fields import new_call_id, new_cursor
 from loops.models.rounds import Proposal
 
 
@@ -26,6 +26,7 @@ class GateCall(models.Model):
     # For a by_caller write: the request that gets the arguments if the write is dispatched, and how long it waits.
     claimant = models.CharField(max_length=32, blank=True)
     claim_until = models.DateTimeField(null=True)
+    listed_as_claimable = models.BooleanField(default=False)  # And no claim has been tried since.
     # Digests of what the caller has reported, so that the same report can be sent again.
     acceptance_digest = models.CharField(max_length=64, blank=True)
     report_digest = models.CharField(max_length=64, blank=True)  # Its last word: the write succeeded, or failed.
@@ -36,3 +37,21 @@ class GateCall(models.Model):
     @property
     def is_being_claimed(self) -> bool:
         return self.claim_until is not None and self.claim_until > timezone.now()
+
+
+class ReadyCall(models.Model):
+    """One time that a write became ready. `loops.runner.gate.ready` adds these, in the order of their commits."""
+
+    call = models.ForeignKey(GateCall, models.CASCADE, related_name="+")
+    # The session's. It is no foreign key, whose check would wait for the account's row while the audit log is locked.
+    account_id = models.PositiveBigIntegerField()
+    agent = models.CharField(max_length=64)
+    # Callers get this and not the id, since after a restore the same id would be given to another row.
+    cursor = models.CharField(max_length=32, unique=True, default=new_cursor)
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["account_id", "agent", "id"], name="ready_by_caller")]
+
+    def __str__(self) -> str:
+        return self.cursor

@@ -105,6 +105,10 @@ def new_call_id() -> str:
     return f"call_{_sortable_id()}"
 
 
+def new_cursor() -> str:
+    return f"ready_{_sortable_id()}"
+
+
 def new_salt() -> str:
     return secrets.token_hex(32)
 

@@ -269,6 +269,11 @@ class Task(models.Model):
         return self.origin == Origin.GATE
 
     @property
+    def session_name(self) -> str | None:
+        """The caller's name for a gate session. One that an MCP client did not name has no reference either."""
+        return self.title if self.is_session and self.reference else None
+
+    @property
     def is_recording(self) -> bool:
         return self.origin in RECORDINGS
 

@@ -114,6 +114,9 @@ def _about_operation(delivery: Delivery, operation: Operation) -> dict[str, Any]
     }
     if delivery.event in _ABOUT_OUTCOMES:
         about |= _about_outcome(delivery, operation)
+    if operation.task.is_session:
+        proposal = operation.proposal
+        about |= {"call": proposal.gate.pk, "call_id": proposal.call_id, "session": operation.task.session_name}
     return about
 
 

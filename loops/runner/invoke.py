@@ -6,7 +6,6 @@ theirs.
 
 import asyncio
 import inspect
-import json
 import threading
 import traceback
 from collections.abc import Awaitable, Callable
@@ -18,6 +17,7 @@ from typing import Any
 from django.db import connections
 from django.utils import timezone
 
+from loops.core import jsontext
 from loops.core.shortening import shortened
 from loops.models import Operation, Task
 from loops.models.db import release_connection
@@ -60,7 +60,7 @@ def context_for(task: Task, deadline: datetime, operation: Operation | None = No
     """
     context = Context(
         user=task.requester.username if task.requester else "",
-        data=json.loads(task.context),
+        data=jsontext.loads_unrounded(task.context),
         task_id=task.id,
         deadline=deadline,
         on_behalf_of=task.on_behalf_of or None,

@@ -30,6 +30,7 @@ from loops.models.plain_sql import update_where
 from loops.models.prepared import Prepared, given
 from loops.models.task_locks import note_locked, require_locked
 from loops.runner import signals
+from loops.runner.gate import ready
 from loops.runner.scheduling import broker, capacity
 from loops.runner.scheduling.slots import Lane
 from loops.runner.writes import decide, outcomes
@@ -272,8 +273,10 @@ def bring_forward(task: Task) -> None:
 
 
 def _answer_open_calls(task: Task, why: Stop, **which: Any) -> None:
-    unanswered = task.proposals.filter(result=None, **which)
+    unanswered = list(task.proposals.filter(result=None, **which))
     ToolResult.objects.bulk_create(ToolResult.of(proposal, results.not_run(why.reason)) for proposal in unanswered)
+    for proposal in unanswered:
+        ready.note_answered(task, proposal)
 
 
 def _end(task: Task, why: Stop, actor: AnyActor) -> None:

@@ -17,6 +17,7 @@ from loops.insight import indexer
 from loops.models import erased_writes
 from loops.outbox import events
 from loops.outbox import periodic as outbox
+from loops.runner.gate import ready
 from loops.runner.scheduling import sweeper, versions
 from loops.runner.writes import dispatch, reconcile
 from loops.worker import clock
@@ -43,6 +44,7 @@ def jobs(own_sweeper: sweeper.Sweeper) -> dict[Callable[[], object], float]:
         sweeper.escalate_operations: 0.5,
         reconcile.start_due_checks: 0.25,
         dispatch.renew_overruns: dispatch.RENEW_OVERRUNS_SECONDS,
+        ready.relist_claimable: ready.RELIST_SECONDS,
         # Recordings, traces and search.
         assembling.assemble_waiting: 0.2,
         recordings.seal_quiet: 10,
@@ -58,6 +60,7 @@ def jobs(own_sweeper: sweeper.Sweeper) -> dict[Callable[[], object], float]:
         files.clear: 60,
         erased_writes.forget_old: 600,
         outbox.tidy_deliveries: 600,
+        ready.forget_old: 600,
     }
     if settings.OUTBOX_ADDRESSES:
         table[outbox.deliver] = 0.5

@@ -19,12 +19,17 @@ class Command(base.Command):
         parser.add_argument("--role", action="extend", nargs="+", required=True, choices=roles, help="may be repeated")
         parser.add_argument("--team", action="extend", nargs="+", default=[], help="may be repeated")
         parser.add_argument("--group", action="extend", nargs="+", default=[], help="for approvals; may be repeated")
-        parser.add_argument("--password-stdin", action="store_true", help="read the password from standard input")
+        password = parser.add_mutually_exclusive_group()
+        password.add_argument("--password-stdin", action="store_true", help="read the password from standard input")
+        password.add_argument("--no-password", action="store_true", help="for a service, which uses only tokens")
 
-    def handle(
-        self, *, name: str, role: list[str], team: list[str], group: list[str], password_stdin: bool, **_: Any
-    ) -> None:
-        password = sys.stdin.readline().rstrip("\r\n") if password_stdin else _ask_password()
+    def handle(self, *, name: str, role: list[str], team: list[str], group: list[str], **options: Any) -> None:
+        if options["no_password"]:
+            password = None
+        elif options["password_stdin"]:
+            password = sys.stdin.readline().rstrip("\r\n")
+        else:
+            password = _ask_password()
         base.migrate()
         account = accounts.create(SYSTEM, name, password, role, team, group)
         self.stdout.write(f"Created {account}: {', '.join(account.roles)}.")
@@ -32,7 +37,7 @@ class Command(base.Command):
 
 def _ask_password() -> str:
     if not sys.stdin.isatty():
-        raise CommandError("There is no terminal to ask for a password. Use --password-stdin.")
+        raise CommandError("There is no terminal to ask for a password. Use --password-stdin, or --no-password.")
     password = getpass.getpass("Password: ")
     if password != getpass.getpass("Password again: "):
         raise CommandError("The two passwords differ.")

@@ -13,6 +13,7 @@ from loops.models.plain_sql import insert
 from loops.models.prepared import Prepared, given
 from loops.models.transcript import operation_of, result_of
 from loops.runner import signals, tasks
+from loops.runner.gate import ready
 from loops.runner.writes import decide, moves
 from loops.tools.agent import ExternalAgent
 from loops.tools.screening import screen
@@ -73,6 +74,8 @@ def add(task: Task, agent: ExternalAgent, setup: AgentSnapshot, call: GateCall, 
     task.note_sensitive([proposal.arguments], agent.sensitive)
     tasks.add_call(task)
     signals.call_added.send(Task, task=task)
+    if refusal:
+        ready.note_answered(task, proposal)
 
 
 def unfinished_writes(task: Task) -> QuerySet[GateCall]:
@@ -99,6 +102,7 @@ def has_unheard_result(call: GateCall) -> bool:
 def note_collected(call: GateCall) -> None:
     """Note that the caller has been given the call's result, and with it the news of any late failure."""
     GateCall.objects.filter(pk=call.pk).update(collected=True)
+    call.collected = True
     if is_untold(call):
         moves.note(call.proposal.operation, model_was_told=True)
 
@@ -125,6 +129,7 @@ def withdraw(task: Task, call: GateCall, actor: Actor) -> None:
         decide.cancel(moves.read_operation(task, operation.pk), refusal, "The outside agent withdrew it.", actor)
     elif operation is None and result_of(proposal) is None:
         insert([ToolResult.of(proposal, refusal)])
+        ready.note_answered(task, proposal)
     else:
         return
     tasks.resume(task)

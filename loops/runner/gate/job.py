@@ -17,6 +17,7 @@ from loops.models import GateCall, Operation, Proposal, Task, ToolResult
 from loops.models.db import writing
 from loops.models.prepared import Prepared, given
 from loops.runner import messages
+from loops.runner.gate import ready
 from loops.runner.run import BaseRun, Overtaken, Released, Run
 
 _STILL_HELD = Prepared(
@@ -56,6 +57,12 @@ class Job(BaseRun):
                 raise Overtaken
             with super().progress(executions, **changes):
                 yield
+
+    def store_results(self) -> None:
+        is_answered = bool(self.unsaved)
+        super().store_results()
+        if is_answered:
+            ready.note_answered(self.task, self.proposal)
 
     def step_aside(self) -> None:
         """Only the session's own thread gives up the lease, and it does so once every job has ended."""

@@ -21,6 +21,7 @@ from loops.models.review import Review, authors_of
 from loops.policy.quorum import dump_needs, escalation_name
 from loops.policy.warnings import Surroundings
 from loops.runner import agent_registry
+from loops.runner.gate import ready
 from loops.runner.writes import by_policy, ledger, moves, outcomes
 from loops.runner.writes.hooks import Assessment
 
@@ -113,6 +114,7 @@ def take_turn(operation: Operation) -> None:
         ask_again(operation, reason)
     else:
         moves.note(operation, turn_came_at=timezone.now())
+        ready.note_claimable(operation.task)
 
 
 def ask_again(operation: Operation, reason: str, assessment: Assessment | None = None, **changes: Any) -> None:

@@ -24,6 +24,7 @@ from loops.models.review import Review
 from loops.models.task_locks import require_locked
 from loops.policy.plainly_new import OBJECTIONS
 from loops.runner import signals
+from loops.runner.gate import ready
 from loops.runner.scheduling import broker
 from loops.runner.writes import ledger
 
@@ -101,6 +102,7 @@ def move(
     if was_answered:
         transaction.on_commit(lambda: _ask_for_refresh(operation), robust=True)
     announce(operation, how, actor, was, notifies)
+    ready.note_move(operation, was)
 
 
 def note(operation: Operation, guard: Q | None = None, **changes: Any) -> None:
