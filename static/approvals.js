@@ -1,8 +1,9 @@
 /* This script runs the approvals inbox. The server refuses a decision on an operation that has changed since it was
    shown. The script only disables the controls sooner, by these attributes:
 
-   data-stale      on #status: the operation is no longer as this page shows it
-   data-as-shown   a form or link that must then not be used */
+   data-stale          on #status: the operation is no longer as this page shows it
+   data-as-shown       a form or link that must then not be used
+   data-may-withdraw   on #status: this page's form would still withdraw the approval, whatever else has changed */
 "use strict";
 
 (() => {
@@ -11,15 +12,18 @@
   // The second click of a double click decides nothing.
   on("click", ".deciding :is(a, button)", (_, event) => event.detail > 1 && event.preventDefault());
 
-  function disarm() {
-    for (const part of all("[data-as-shown]")) {
+  function disarm(selector) {
+    for (const part of all(selector)) {
       if (part.matches("a")) part.inert = true;
       for (const button of all("button", part)) button.disabled = true;
       for (const control of [part, ...all("[data-key]", part)]) control.removeAttribute("data-key");
     }
   }
 
-  document.addEventListener("htmx:afterSwap", () => document.querySelector("#status[data-stale]") && disarm());
+  document.addEventListener("htmx:afterSwap", () => {
+    if (document.querySelector("#status[data-stale]")) disarm("[data-as-shown]");
+    if (!document.querySelector("#status[data-may-withdraw]")) disarm("#withdraw");
+  });
 
   // The row that is highlighted is the one that is open. While another is loading, nothing here can be decided.
   const isBesideList = () => document.getElementById("operation")?.checkVisibility();
@@ -27,7 +31,7 @@
 
   function open(row) {
     leaving = true;
-    disarm();
+    disarm("[data-as-shown], #withdraw");
     document.getElementById("operation").inert = true;
     for (const other of all("#rows [aria-current]")) other.removeAttribute("aria-current");
     row.setAttribute("aria-current", "true");
@@ -60,14 +64,9 @@
   document.addEventListener("htmx:confirm", (event) => unseen(event.detail.elt) && event.preventDefault());
   on("click", "[data-key]", (control, event) => unseen(control) && event.preventDefault());
 
-  for (const field of all("textarea[data-operation]")) {
+  // Opening a fold leads to its note, and Escape leads back.
+  for (const field of all("details textarea").filter((field) => field.form?.matches("[data-draft]:not(.settling)"))) {
     const fold = field.closest("details");
-    const key = `${field.id} ${field.dataset.operation}`;
-    on("click", "[data-look-again]", () => sessionStorage.setItem(key, field.value));
-    field.value ||= sessionStorage.getItem(key) ?? "";
-    sessionStorage.removeItem(key);
-    // A restored note is shown, because it would otherwise be sent with the approval unseen.
-    if (field.value && field.form?.id === "approve") fold.open = true;
     fold.querySelector("summary").addEventListener("click", () => setTimeout(() => fold.open && field.focus()));
     fold.addEventListener("keydown", (event) => {
       if (event.key !== "Escape") return;

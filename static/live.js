@@ -4,18 +4,28 @@
    The region is patched in place, so typing, focus, selection and open folds stay. Children are matched by id, and
    else by position: give an id to whatever may come, go or move, and put the digest in the id of a form that approves.
 
-   data-seen="v"   on the region: sent with each fetch as ?seen=v
-   data-urgent     on the region: it changes even while the pointer rests on one of its buttons
-   data-keep       on an element with an id: its content is left alone (it was loaded on demand, or has not changed) */
+   An update waits a moment while the pointer rests on one of the region's buttons or links, so that a click which is on
+   its way lands where it was aimed.
+
+   data-seen="v"      on the region: sent with each fetch as ?seen=v
+   data-urgent        on the region: it never waits for the pointer
+   data-moves-page    on the region: it waits for the pointer anywhere on the page
+   data-keep          on an element with an id: its content is left alone (it was loaded on demand, or has not changed)
+   data-if-replaced   on a hidden label in a form, with a disabled box that is required: the box must be ticked if the
+                      form has taken the place of another since the page was opened */
 "use strict";
 
 (() => {
   const { all, on, localise } = countersign;
   const AIMING_MS = 2500; // For this long after the pointer comes to rest on a link, someone may mean to click it.
+  const LONGEST_WAIT_MS = 1500; // No update waits longer than this for the pointer.
   const SETTLING_MS = 1000; // For this long, a button that has just arrived under the pointer ignores clicks.
   const pointer = { x: -1, y: -1, movedAt: -Infinity };
   const patched = new WeakSet();
   const replacedAt = new WeakMap();
+  const waitingSince = new WeakMap();
+  const actionOf = (form) => form.getAttribute("action");
+  const shownForms = new Map(all("form[action]").map((form) => [actionOf(form), form]));
   let polled = false; // This is true while the swap under way is one that the user did not ask for.
   let arrived = { button: null, at: 0 };
 
@@ -34,6 +44,12 @@
     if (!control || region.matches("[data-urgent]")) return false;
     if (!region.contains(control) && !region.matches("[data-moves-page]")) return false;
     return control.type === "submit" || performance.now() - pointer.movedAt < AIMING_MS;
+  }
+
+  function mustWait(region) {
+    if (!isAimedAt(region)) return false;
+    if (!waitingSince.has(region)) waitingSince.set(region, performance.now());
+    return performance.now() - waitingSince.get(region) < LONGEST_WAIT_MS;
   }
 
   function patch(old, fresh) {
@@ -109,19 +125,25 @@
     const top = control?.getBoundingClientRect().top;
     change();
     if (control?.isConnected) scrollBy(0, control.getBoundingClientRect().top - top);
-    if (underPointer() !== control) arrived = { button: underPointer(), at: performance.now() };
+    if (underPointer() === control) return;
+    arrived = { button: underPointer(), at: performance.now() };
+    // A click that was meant for one request's button must not approve another's.
+    if (control?.form && arrived.button?.form) replacedAt.set(arrived.button.form, arrived.at);
   }
 
-  /* Apply a change, and note which forms it replaced. On a touch screen no resting pointer holds an update back, so a
-     form that has just replaced another ignores clicks for a moment. */
-  function notingReplacedForms(region, change) {
-    const before = all("form[action]", region);
-    change();
-    const gone = before.filter((form) => !form.isConnected).map((form) => form.getAttribute("action"));
+  /* Note each form that has the address of one shown earlier. On a touch screen no resting pointer holds an update
+     back, so such a form ignores clicks for a moment. */
+  function noteReplacedForms(region) {
     for (const form of all("form[action]", region)) {
-      if (polled && !before.includes(form) && gone.includes(form.getAttribute("action"))) {
-        replacedAt.set(form, performance.now());
-      }
+      const earlier = shownForms.get(actionOf(form));
+      if (polled && earlier && !earlier.isConnected) replacedAt.set(form, performance.now());
+      shownForms.set(actionOf(form), form);
+    }
+  }
+
+  function askToLookAgain(region) {
+    for (const label of all("[data-if-replaced]", region)) {
+      label.hidden = label.control.disabled = !replacedAt.has(label.form);
     }
   }
 
@@ -131,8 +153,12 @@
       if (style !== "morph") return false;
       localise(fragment);
       patched.add(region);
-      const change = () => notingReplacedForms(region, () => patch(region, fragment.firstElementChild));
-      keepingPointer(() => keepingTyping(region, change));
+      keepingPointer(() => {
+        keepingTyping(region, () => patch(region, fragment.firstElementChild));
+        noteReplacedForms(region);
+        askToLookAgain(region); // Each patch hides the question, and the pointer is kept by where things end up.
+      });
+      askToLookAgain(region); // Another form may have arrived under the pointer.
       return [region];
     },
   });
@@ -144,15 +170,19 @@
   document.addEventListener("htmx:confirm", (event) => {
     const region = event.detail.elt;
     const ended = patched.has(region) && !region.matches("[hx-get], [hx-post]");
-    if (ended || (isPoll(region) && isAimedAt(region))) event.preventDefault();
+    if (ended || (isPoll(region) && mustWait(region))) event.preventDefault();
   });
   on("htmx:configRequest", "[data-seen]", (region, event) => {
     if (event.target === region) event.detail.parameters.seen = region.dataset.seen;
   });
   document.addEventListener("htmx:beforeSwap", ({ detail }) => {
     polled = isPoll(detail.requestConfig.elt);
-    if (!polled || !isAimedAt(detail.target)) return;
-    detail.shouldSwap = false;
-    htmx.trigger(detail.target, "withheld");
+    if (!polled) return;
+    if (mustWait(detail.target)) {
+      detail.shouldSwap = false;
+      htmx.trigger(detail.target, "withheld");
+    } else {
+      waitingSince.delete(detail.target);
+    }
   });
 })();

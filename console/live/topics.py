@@ -22,7 +22,7 @@ from loops.outbox.models import Delivery, Progress
 OPERATIONS = "operations"  # Any operation was proposed, decided or moved.
 PRESENCE = "presence"  # Who has which operation open.
 TASKS = "tasks"  # Any task began, went on or ended.
-SYSTEM = "system"  # The pause switch, which workers are alive, and who is signed in with which rights.
+SYSTEM = "system"  # The pause switch, which workers are alive, who is signed in with which rights, and erasures.
 DELIVERIES = "deliveries"
 EVALS = "evals"  # An eval run began, gained a verdict or ended.
 READY = "ready"  # A write of any outside agent became ready.
@@ -76,7 +76,8 @@ def _tasks() -> object:
 
 def _system() -> object:
     alive = WorkerHeartbeat.objects.filter(alive_until__gt=timezone.now())
-    return _last_entries("writes.", "account.", "session.end", "password."), sorted(alive.values_list("name"))
+    entries = _last_entries("writes.", "account.", "session.end", "password.", "task.erase")
+    return entries, sorted(alive.values_list("name"))
 
 
 def _deliveries() -> object:

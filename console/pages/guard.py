@@ -17,7 +17,7 @@ from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render
 from django.urls import is_valid_path
 from django.utils.encoding import escape_uri_path
-from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
+from django_htmx.http import HttpResponseClientRedirect
 
 from loops.actions import access
 from loops.actions.errors import Refusal
@@ -57,6 +57,11 @@ def is_htmx(request: HttpRequest) -> bool:
     return bool(getattr(request, "htmx", False))
 
 
+def load_again(request: HttpRequest) -> HttpResponse:
+    """Answer a fragment's request by having its whole page fetched. A reload would send the page's form again."""
+    return HttpResponseClientRedirect(_path_in(request, "HX-Current-URL"))
+
+
 def _is_visit(request: HttpRequest) -> bool:
     return request.method == "GET" and "text/html" in request.headers.get("Accept", "")
 
@@ -90,7 +95,8 @@ def _path_in(request: HttpRequest, header: str) -> str:
         address = urlsplit(request.headers.get(header, ""))
     except ValueError:
         return "/"
-    return address._replace(scheme="", netloc="", fragment="").geturl() or "/"
+    path = "/" + address.path.lstrip("/\\")  # A path that began with two slashes would name another site.
+    return address._replace(scheme="", netloc="", path=path, fragment="").geturl()
 
 
 def _refused(request: HttpRequest, actor: Actor, refusal: Refusal) -> HttpResponse:
@@ -104,7 +110,7 @@ def _refused(request: HttpRequest, actor: Actor, refusal: Refusal) -> HttpRespon
     }
     access.record_refusal(actor, refusal, f"{request.method} /{match.route}", **ids)
     if is_htmx(request) and request.method == "GET" and refusal.status in (403, 404):
-        return HttpResponseClientRefresh()  # Otherwise a poll would be refused, and logged, for ever.
+        return load_again(request)  # Otherwise a poll would be refused, and logged, for ever.
     heading = _HEADINGS.get(refusal.status, "That could not be used")
     shown = {"heading": heading, "detail": refusal.detail, "code": refusal.status}
     return render(request, "error.html", shown, status=refusal.status)

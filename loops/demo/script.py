@@ -34,6 +34,7 @@ _DEEDS = {
     "send_email": "send the email",
 }
 _WHICH_ORDER = "Which order is it? Its number is on your receipt."
+_TEAM_ASKS = "our team asks:"
 _UNREADABLE = "I am a script, and can read a result only if it is JSON with the fields that its tool gives."
 _HELP = (
     "I am a script, and know only a few requests: stock (A100, B200), lengths (2.5 m in cm), "
@@ -63,7 +64,8 @@ def reply(request: Json) -> Json:
         prompt = f"{messages[latest - 2]['content']} {prompt}"
     instructions = messages[0]["content"] if messages[0]["role"] == "system" else ""
     try:
-        body = _next_move(prompt, earlier, _steps(messages[latest:]), instructions)
+        steps = _steps(messages[latest:])
+        body = _after_question(prompt, messages[:latest], steps) or _next_move(prompt, earlier, steps, instructions)
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
         body = answer(_UNREADABLE)  # In a fork, a result is whatever someone typed.
     read, written = len(jsontext.dumps(request)) // 4, len(jsontext.dumps(body)) // 4
@@ -74,6 +76,33 @@ def _steps(messages: list[Json]) -> list[_Step]:
     calls = {made["id"]: made["function"] for message in messages for made in message.get("tool_calls", [])}
     answered = [(calls[m["tool_call_id"]], m["content"]) for m in messages if m["role"] == "tool"]
     return [_Step(made["name"], jsontext.loads(made["arguments"]), jsontext.loads(told)) for made, told in answered]
+
+
+def _after_question(prompt: str, before: list[Json], steps: list[_Step]) -> Json | None:
+    """If the last turn passed on an approver's question and the prompt asks for nothing new, act on it as the answer.
+
+    The write that was sent back is proposed again, for another amount if the answer names one.
+    """
+    if steps or not before or _TEAM_ASKS not in (before[-1].get("content") or ""):
+        return None
+    began = max(index for index, message in enumerate(before) if message["role"] == "user")
+    sent_back = [step for step in _steps(before[began:]) if step.told.get("error", {}).get("code") == "SENT_BACK"]
+    orders = {f"{letter.upper()}-{digits}" for letter, digits in _ORDER.findall(prompt)}
+    words = prompt.lower().replace("money back", "refund")
+    is_about_other_order = orders - {step.arguments.get("order_id") for step in sent_back}
+    is_other_wish = set(_WISH.findall(_UNWANTED.sub("", words))) - {step.tool.split("_")[0] for step in sent_back}
+    if not sent_back or is_about_other_order or is_other_wish or _SKU.search(prompt) or _LENGTH.search(words):
+        return None
+    if _UNWANTED.search(words):
+        return answer("Very well, I will leave it.")
+    named = _AMOUNT.search(words)
+    calls = []
+    for step in sent_back:
+        arguments = dict(step.arguments)
+        if named and "amount" in arguments:
+            arguments["amount"] = Decimal(named[1] or named[2])
+        calls.append(call(step.tool, arguments))
+    return propose(*calls)
 
 
 def _next_move(prompt: str, earlier: str, steps: list[_Step], instructions: str) -> Json:
@@ -183,7 +212,7 @@ def _apology(step: _Step, given: Json) -> str:
     deed = _DEEDS.get(step.tool, "do that").format_map(given)
     error = step.told["error"]
     if error["code"] == "SENT_BACK":
-        return f"Before I {deed}, our team asks: {error['message'].partition('Their message: ')[2]}"
+        return f"Before I {deed}, {_TEAM_ASKS} {error['message'].partition('Their message: ')[2]}"
     if error["code"] == "REJECTED":
         return f"I could not {deed}, as our team declined it: {error['message'].partition('Their reason: ')[2]}"
     return f"I could not {deed}. {error['message']}"

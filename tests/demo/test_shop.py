@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loops.actions import decisions, evals, forks, suites
+from loops.actions import decisions, evals, forks, suites, tasks
 from loops.demo import agents, script, seed, shop, tools
 from loops.demo.examples import EXAMPLE_PROMPTS
 from loops.models import Operation, Task
@@ -91,6 +91,26 @@ def test_the_shop_really_changes(engine, demo):
     assert answer_of(engine.run(agent="support", prompt="Is A100 in stock?")) == "A100 has 8 in stock."
     with shop.books() as state:
         assert (state["orders"]["A-1007"]["status"], len(state["outbox"]), len(state["refunds"])) == ("cancelled", 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("reply", "again"),
+    [
+        ("Yes, the box was sealed.", [("refund_order", 49)]),
+        ("Only a key of A-1001, so $5 will do.", [("refund_order", 5)]),
+        ("Then I don't want a refund.", []),
+        ("Is A100 in stock?", []),
+    ],
+)
+def test_the_offline_model_takes_a_plain_answer_to_a_question_that_was_sent_back(engine, demo, reply, again):
+    operation = engine.run(agent="support", prompt=EXAMPLE_PROMPTS[0]).operations.get()
+    decisions.send_back(engine.actor("approver"), operation.pk, operation.digest, "Was it broken on arrival?")
+    engine.work()
+    tasks.follow_up(engine.actor("operator"), operation.task_id, reply)
+    engine.work()
+    waiting = Operation.objects.filter(state="pending")
+    assert [(each.tool, Decimal(each.amount)) for each in waiting] == again
+    assert "I am a script" not in (answer_of(operation.task) or "")
 
 
 def test_the_offline_model_answers_from_what_it_is_told(engine, demo):

@@ -39,7 +39,7 @@ def edit(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
         if "reveal" in request.POST:
             with shown_to(actor, found.task, reveal=True):
                 return _edit_again(request, actor, found, form)
-        if "add" in request.POST or "remove" in request.POST:
+        if any(name in request.POST for name in ("add", "remove", "restore")):
             return _edit_again(request, actor, found, form)
         if not form.touched and now.may_edit and digest == found.digest:
             return redirect(back)  # Saving it unchanged would only clear its approvals.

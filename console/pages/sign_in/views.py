@@ -9,8 +9,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django_htmx.http import trigger_client_event
 
+from console.pages import open_page
 from console.pages.frame import Frame
-from console.pages.guard import page
+from console.pages.guard import load_again, page
 from loops.models import Account, Actor
 from loops.runner import agent_registry
 
@@ -60,6 +61,8 @@ def home(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page()
 def banners(request: HttpRequest, actor: Actor) -> HttpResponse:
+    if open_page.is_outdated(actor.account, request.GET):
+        return load_again(request)
     frame = Frame(actor.account, request.path)
     response = render(request, "components/banners.html", {"frame": frame})
     return trigger_client_event(response, "waiting", {"count": frame.waiting})

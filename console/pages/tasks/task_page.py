@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 
-from django.db.models import Case, Count, When
+from django.db.models import Case, Count, QuerySet, When
 from django.http import QueryDict
 
 from console.pages.tasks import answers, recording
@@ -26,19 +26,28 @@ from console.pages.tasks.writes import effects_of
 from console.templatetags.task_page import LONGEST_PROSE
 from loops import conversation
 from loops.actions.reveal import hides_something, may_reveal
+from loops.core.digests import digest
 from loops.core.masking import HIDDEN
-from loops.core.vocabulary import RETRYABLE_STOPS, Status
+from loops.core.vocabulary import RETRYABLE_STOPS, State, Status
 from loops.insight.models import PROVIDER_ERROR, Finding
-from loops.models import Account, AgentSnapshot, Attempt, Message, Origin, Right, Task
+from loops.models import Account, AgentSnapshot, Attempt, Message, Operation, Origin, Right, Task
+from loops.models.review import Review
 
 MOST_FINDINGS = 10
 MOST_FORKS = 10
-_REFRESH_SECONDS = 30  # Waiting time and other tasks' writes change while this task does not.
+_REFRESH_SECONDS = 30  # Waiting time changes while the task does not.
+_MOST_FOLLOWED = 20  # The warnings of any further requests are renewed with the waiting time.
 
 
 def version_of(task: Task) -> str:
     """Return a text that changes whenever an open page of this task should be fetched again."""
-    return f"{task.updated_at.timestamp()}-{time.time() // _REFRESH_SECONDS:.0f}"
+    period = int(time.time() // _REFRESH_SECONDS) if task.is_under_way else 0
+    warnings = [Review(operation).seen for operation in _requests_of(task)[:_MOST_FOLLOWED]]
+    return digest([task.updated_at.isoformat(), period, warnings])[:32]
+
+
+def _requests_of(task: Task) -> QuerySet[Operation]:
+    return task.operations.filter(state=State.PENDING).order_by("id") if task.is_under_way else task.operations.none()
 
 
 def _final_provider_error(task: Task) -> Finding | None:
@@ -142,10 +151,9 @@ class TaskPage:
                 row.pieces = answers.marked(row.round, texts)
 
     @property
-    def is_live(self) -> bool:
-        """Whether the page keeps itself current. A revealed page does not, as that would bring the mask back."""
-        may_change = self.task.is_under_way or (self.task.is_recording and not self.task.erased_at)
-        return may_change and not self.is_revealed
+    def has_requests(self) -> bool:
+        """Whether a write waits for a person, so that other tasks' writes can change its warnings."""
+        return _requests_of(self.task).exists()
 
     @cached_property
     def recordings(self) -> list[Task]:

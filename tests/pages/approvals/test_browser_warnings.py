@@ -81,9 +81,10 @@ def test_the_highlighted_request_is_the_open_one(shop, sign_in, way):
     assert shop.state(large) == "pending"
 
 
-def test_the_task_page_does_not_approve_past_news_that_it_held_back(shop, sign_in):
+def test_the_task_page_does_not_approve_past_news_that_has_not_reached_it(shop, sign_in):
     refund, announcement = shop.ask(refund_call(30, "held"), refund_call(1, "announced"))
     page = sign_in(shop.url, "sam")
+    page.route("**/live/**", lambda route: route.fulfill(status=204))
     page.goto(f"/tasks/{refund['task']}/")
     button = page.locator(f"form[action*='{announcement['id']}/approve'] button")
     button.hover()

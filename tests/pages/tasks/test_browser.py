@@ -105,7 +105,7 @@ def test_a_stream_appears_as_a_draft_until_it_has_ended_well(product, provider, 
     expect(page.locator("#next-round")).to_have_count(0)
 
 
-def test_updates_keep_what_was_typed_and_opened_and_stop_with_the_task(engine, bank, visit):
+def test_updates_keep_what_was_typed_and_opened(engine, bank, visit):
     task = engine.run(propose(order_call()), propose(refund_call(600)))
     operation, page = task.operations.get(), visit(f"/tasks/{task.pk}/")
     page.locator("#round-1 .exchange > summary").click()
@@ -127,18 +127,19 @@ def test_updates_keep_what_was_typed_and_opened_and_stop_with_the_task(engine, b
     expect(page.get_by_label("This text was not sent")).to_have_value("Half a thought. Just")
     expect(page.locator("#exchange-1").get_by_text("Tools offered")).to_be_visible()
     expect(page).to_have_title(re.compile("^Please help"))
-    polls = []
-    page.on("request", lambda request: "/live/" in request.url and polls.append(request.url))
+    expect(page.locator("#sheet")).to_have_attribute("data-live", task.pk)  # Others' writes no longer concern it.
     switch.set_paused(SYSTEM, True)
     expect(page.get_by_text("Writes are paused.")).to_be_visible()
-    assert polls == []
 
 
-def test_the_approve_button_under_the_pointer_stays_the_one_that_was_read(engine, bank, visit):
+def test_a_click_on_its_way_meets_the_approve_button_that_was_read(engine, bank, visit):
     operation = engine.run(propose(refund_call(10))).operations.get()
     page = visit(f"/tasks/{operation.task_id}/")
+    page.evaluate("""() => {  // The page's clock is slowed, so that the wait does not run out on a busy machine.
+        const now = performance.now.bind(performance), start = now();
+        performance.now = () => start + (now() - start) / 15;
+    }""")
     page.get_by_role("button", name="Approve").hover()
-    decisions.edit(engine.actor("approver"), operation.pk, operation.digest, '{"order_id": "A1", "amount": 400}')
     with page.expect_event("console", lambda line: line.text == "withheld"):
         page.evaluate(
             """() => ["htmx:confirm", "withheld"].forEach((name) => document.addEventListener(name, (event) => {
@@ -146,6 +147,7 @@ def test_the_approve_button_under_the_pointer_stays_the_one_that_was_read(engine
                 if (heldBack && event.target.id === "sheet") console.log("withheld");
             }))"""
         )
+        decisions.edit(engine.actor("approver"), operation.pk, operation.digest, '{"order_id": "A1", "amount": 400}')
     expect(page.locator(".approval h4")).to_have_text("Refund $10 on order A1")
     page.mouse.down()
     page.mouse.up()
@@ -161,6 +163,7 @@ def test_a_tap_just_as_the_terms_change_approves_nothing(engine, bank, visit):
         document.addEventListener("submit", (event) => { window.sent = true; event.preventDefault(); });
         document.addEventListener("htmx:afterSwap", () => {
             if (!document.querySelector(".approval h4").textContent.includes("400") || window.tapped) return;
+            document.querySelector("[data-if-replaced] input").checked = true;
             document.querySelector(".approval .primary").click();
             window.tapped = true;
         });

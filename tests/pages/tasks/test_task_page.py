@@ -154,7 +154,7 @@ def test_an_early_follow_up_is_queued_and_one_that_is_refused_is_handed_back(eng
     assert "Cancelled by operator." in words(client.get(f"/tasks/{task.pk}/"))
 
 
-def test_a_poll_is_empty_until_something_changes_and_ends_with_the_task(engine, bank, open_task, monkeypatch):
+def test_a_poll_is_empty_until_something_changes(engine, bank, open_task, monkeypatch):
     monkeypatch.setattr("console.pages.tasks.task_page._REFRESH_SECONDS", 10**12)
     task = engine.start()
     poll = f"/tasks/{task.pk}/live/?seen=" + re.search(r'data-seen="([^"]+)"', open_task(task).text)[1]
@@ -162,7 +162,7 @@ def test_a_poll_is_empty_until_something_changes_and_ends_with_the_task(engine, 
     engine.work(task)
     last = engine.client("operator").get(poll)
     assert "Done." in last.text
-    assert "every" not in re.match("<div[^>]*>", last.text)[0]
+    assert "data-renew" not in re.match("<div[^>]*>", last.text)[0]
 
 
 def test_the_query_count_does_not_grow_with_the_rounds(engine, bank):
