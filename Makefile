@@ -25,6 +25,7 @@ install: .venv/.installed
 
 # The agent frameworks that the tests gate and record are large, and only slow tests use them, so they live apart.
 frameworks: $(FRAMEWORKS)/.installed
+	tests/frameworks/build_client.sh
 
 $(FRAMEWORKS)/.installed: .venv/.installed $(wildcard tests/frameworks/*.txt) tests/frameworks/package.json
 	$(PYTHON) -m venv $(FRAMEWORKS)

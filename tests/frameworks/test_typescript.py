@@ -1,0 +1,45 @@
+"""The TypeScript client, installed from its package far from this checkout, against the real server."""
+
+import os
+import subprocess
+
+import pytest
+
+from loops.actions import accounts
+from loops.models import SYSTEM
+from tests.docs.pages import ROOT
+from tests.frameworks.stage import FRAMEWORKS
+from tests.gate.support import Desk, Shop
+from tests.support.product import free_port
+
+PACKAGE = next(FRAMEWORKS.glob("countersign-client-*.tgz"), None)
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not PACKAGE, reason="run 'make frameworks' first")]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "package.json").write_text('{"type": "module"}')
+    subprocess.run(["npm", "install", "--offline", "--no-audit", "--silent", PACKAGE], cwd=folder, check=True)
+    return folder
+
+
+def run(project, *command, **variables):
+    done = subprocess.run(command, cwd=project, env=os.environ | variables, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_it_brings_no_other_package(project):
+    assert [each.name for each in project.glob("node_modules/[!.]*")] == ["countersign-client"]
+
+
+def test_its_own_tests_pass(project, engine, live_server, settings):
+    settings.REQUEST_BYTES = 100_000
+    shop = Shop().serve()
+    approver = accounts.issue_token(SYSTEM, engine.actor("approver").account, may_decide=True)
+    (project / "client.test.js").write_text((ROOT / "tests/frameworks/typescript_client.mjs").read_text())
+    with Desk(engine).with_worker() as desk:
+        server = {"COUNTERSIGN_URL": live_server.url, "CLOSED_URL": f"http://127.0.0.1:{free_port()}"}
+        said = run(project, "node", "client.test.js", COUNTERSIGN_TOKEN=desk.token, APPROVER_TOKEN=approver, **server)
+    assert [order for _, order, _ in shop.ledger] == ["paid"], said
