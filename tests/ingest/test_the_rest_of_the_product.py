@@ -197,6 +197,18 @@ def test_a_gate_session_and_its_recording_show_each_other(engine, dana, desk, wa
     assert set(privacy.find(engine.actor("admin"), reference="CUSTOMER-9")) == {session, recording}
 
 
+def test_a_value_is_traced_to_a_tool_that_the_outside_agent_ran_itself(engine, dana, desk):
+    look = call("crm", {"name": "Kim"}, call_id="r")
+    history = [user("I want $10 back.")]
+    recording = dana.chat(history, propose(look), "ticket-7")
+    history.append({"role": "assistant", "content": None, "tool_calls": [look]})
+    history.append({"role": "tool", "tool_call_id": "r", "content": '{"last_order": "A1"}'})
+    dana.chat(history, propose(call("refund", {"order_id": "A1", "amount": 10}, call_id="w")), "ticket-7")
+    page = engine.client("approver").get(f"/approvals/{desk.operation(desk.refund('w')).pk}/")
+    assert f'"/tasks/{recording.pk}/?at=call-1-1#call-1-1">in the result of crm, as last_order<' in page.text
+    assert "amount 10 said only by the customer" in words(page)
+
+
 def test_the_recording_says_when_the_gate_was_sent_something_else(engine, dana, desk):
     task = dana.chat([user("Hi")], propose(call("refund", {"order_id": "A1", "amount": 1}, call_id="w")), "ticket-7")
     desk.refund("w", amount=99)
