@@ -155,8 +155,8 @@ class Evidence:
         since = written[-1].after_round if written else 0
         older: list[Message] = []
         if len(written) == MOST_MESSAGES:  # Older messages are shown too: the customer's latest, and any with pictures.
-            customers = known.filter(role="user").order_by("-id").values("pk")[:MOST_MESSAGES]
-            older = list(known.filter(Q(pk__in=customers) | ~Q(attachments=""), id__lt=written[-1].pk))
+            by_customer = known.filter(role="user").order_by("-id").values("pk")[:MOST_MESSAGES]
+            older = list(known.filter(Q(pk__in=by_customer) | ~Q(attachments=""), id__lt=written[-1].pk))
         replies = self.task.rounds.filter(number__range=(since, number), text__gt="", stop_reason__in=_SAID)
         latest_replies = replies.only("number", "text").order_by("-number")[: 2 * MOST_MESSAGES]
         return list(map(self._said, in_order([*older, *written, *latest_replies])))

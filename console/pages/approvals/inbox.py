@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self
 from urllib.parse import urlencode
 
-from django.db.models import Case, F, Q, When
+from django.db.models import Case, F, Q, QuerySet, When
 from django.http import QueryDict
 from django.urls import reverse
 from django.utils import timezone
@@ -156,6 +156,7 @@ class Inbox:
         If this one is still in the queue, the reader is skipping it, and gets the one below. Otherwise they get the
         same task's next write. Failing that, they get the first in the list, preferably one that no colleague has open.
         """
+        queue: QuerySet
         if self.query.tab == "unknown":
             queue = queues.unsettled(self.account).annotate(rank=F("dispatched_at"))
         else:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from django.db.models import Case, F, FloatField, OuterRef, Q, Subquery, When
+from django.db.models import Case, Expression, F, FloatField, OuterRef, Q, Subquery, When
 from django.db.models.functions import Abs, Cast, Coalesce
 from django.utils import timezone
 
@@ -21,7 +21,7 @@ _LARGEST_FIRST = Case(
     When(amount__regex=r"^-?[0-9]+([.][0-9]+)?$", then=-Abs(Cast("amount", FloatField()))), default=1.0
 )
 # The orders of what waits, by their names in the address. Each has a label, and a rank of which the lowest is first.
-SORTS = {
+SORTS: dict[str, tuple[str, Expression | F]] = {
     "": ("Expires first", F("expires_at")),
     "wait": ("Longest wait", WAITING_SINCE),
     "amount": ("Largest amount", _LARGEST_FIRST),
@@ -45,6 +45,7 @@ class Filters:
 
 
 def ranked(operations: OperationQuerySet, sort: str) -> OperationQuerySet:
+    """Put what waits into one of the `SORTS`, and give each its `rank`."""
     return operations.annotate(rank=SORTS[sort][1]).order_by("rank", "id")
 
 

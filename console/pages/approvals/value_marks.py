@@ -60,7 +60,7 @@ class ValueMarks:
     @cached_property
     def notes(self) -> dict[tuple[str, ...], list[Note]]:
         """The notes for each path in the exact request."""
-        notes = defaultdict(list)
+        notes: dict[tuple[str, ...], list[Note]] = defaultdict(list)
         for mark in self._marks:
             note = self._note(mark)
             at_path = notes[tuple(map(str, mark.value.path))]
