@@ -1,7 +1,7 @@
 """Which tasks make up one conversation, and what was said in it.
 
 A conversation is a live task, or else a gate session together with the recordings of the same account, agent and name.
-Approval, masking, erasure, evals and the pages all ask here, so that they cannot disagree about where one ends.
+Approval, masking, erasure, evals, counts and pages all ask here, so that they cannot disagree about where one ends.
 
 What was said stands in one list: the messages of the live task or of the session. An outside agent's words reach that
 list from the reports that come with its calls, and from its recordings. The functions here work out what a report or a
@@ -10,54 +10,98 @@ recording adds, and `loops.runner.messages` stores it.
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from django.db.models import F
+from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, Subquery, When
+from django.db.models.lookups import Exact
 
 from loops.core import histories
 from loops.core.digests import digest
 from loops.core.histories import MOST_TURNS, Aside, Turn
 from loops.core.sameness import rounded_text
-from loops.models import Message, Origin, Proposal, Task
+from loops.core.vocabulary import Status
+from loops.models import Message, Origin, Proposal, Round, Task
+from loops.models.rounds import CUT
+from loops.models.tasks import RECORDINGS
 
 # Which tasks.
+
+# A conversation's tasks are ranked: the session, the proxy's recording, and then the traces'. The origins sort so.
+_RANK = ("origin", "pk")
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """A conversation as people see it: in one row of a list, on one page, and once in each figure.
+
+    It holds only the tasks of one team, so whoever may read one may read all. An agent that changes team in the middle
+    of a conversation leaves one part to each team.
+    """
+
+    tasks: list[Task]  # By rank.
+
+    @property
+    def lead(self) -> Task:
+        """The task that stands for it in lists and in the overview, and that gives it its status."""
+        return self.tasks[0]
+
+    @property
+    def session(self) -> Task | None:
+        return self.lead if self.lead.is_session else None
+
+    @property
+    def recording(self) -> Task | None:
+        """The recording to go by. If there are two, they tell the same story, and the proxy's has the real requests."""
+        return next((task for task in self.tasks if task.is_recording), None)
+
+    @property
+    def fullest(self) -> Task:
+        """The task that holds the most of what the model was told and what it said."""
+        return self.recording or self.lead
+
+    @property
+    def told_by(self) -> list[Task]:
+        """The lead, and the fullest task if that is another. A second recording adds nothing to them."""
+        return list(dict.fromkeys([self.lead, self.fullest]))
+
+    @property
+    def metered(self) -> Task:
+        """The task whose tokens and cost count. Two recordings of the same requests must not be added up."""
+        return max(self.tasks, key=lambda task: task.tokens)
+
+
+def of(task: Task) -> Conversation:
+    return of_each([task])[task.pk]
+
+
+def of_each(tasks: Collection[Task]) -> dict[str, Conversation]:
+    """Give each task's conversation, by the task's id, in one query at most."""
+    linked = conversations_of(tasks)
+    return {task.pk: Conversation([each for each in linked[task.pk] if each.team == task.team]) for task in tasks}
 
 
 def tasks_of(task: Task) -> list[Task]:
     """List the conversation's tasks, with `task` itself among them. Its session comes first, if it has one.
 
-    They may belong to different teams, so check who is looking before showing one beside another.
+    They may belong to different teams. To show one beside another, use `of`.
     """
-    return _conversations([task], {task.pk: _session_identity(task)})[task.pk]
+    return conversations_of([task])[task.pk]
 
 
 def conversations_of(tasks: Collection[Task]) -> dict[str, list[Task]]:
-    """Give what `tasks_of` gives for each of these tasks, by its id, in two queries at most."""
-    identities = {task.pk: task.identity or "" for task in tasks if task.is_session}
-    if recorded := [task.pk for task in tasks if task.is_recording]:
-        identities.update(Task.objects.filter(pk__in=recorded).values_list("pk", "recording__session"))
-    return _conversations(tasks, identities)
-
-
-def _conversations(tasks: Collection[Task], identities: dict[str, str]) -> dict[str, list[Task]]:
-    members: dict[str, list[Task]] = defaultdict(list)
-    if wanted := set(filter(None, identities.values())):
-        # A union lets each half use its own index, where an OR across the join would read every task.
-        sessions = Task.objects.filter(identity__in=wanted).annotate(session=F("identity"))
-        recordings = Task.objects.filter(recording__session__in=wanted).annotate(session=F("recording__session"))
-        for each in sessions.union(recordings, all=True):
-            members[each.session or ""].append(each)
+    """Give what `tasks_of` gives for each of these tasks, by its id, in one query at most."""
+    members: dict[str | None, list[Task]] = defaultdict(list)
+    if keys := set(filter(None, map(_key_of, tasks))):
+        for each in Task.objects.filter(conversation_key__in=keys):
+            members[each.conversation_key].append(each)
     conversations = {}
     for task in tasks:
-        others = [each for each in members[identities.get(task.pk, "")] if each.pk != task.pk]
-        conversations[task.pk] = sorted([task, *others], key=lambda each: (not each.is_session, each.origin, each.pk))
+        others = [each for each in members[_key_of(task)] if each.pk != task.pk]
+        conversations[task.pk] = sorted([task, *others], key=attrgetter(*_RANK))
     return conversations
-
-
-def session_of(task: Task) -> Task | None:
-    return next((each for each in tasks_of(task) if each.is_session), None)
 
 
 def recordings_of(task: Task) -> list[Task]:
@@ -65,13 +109,94 @@ def recordings_of(task: Task) -> list[Task]:
     return [each for each in tasks_of(task) if each.is_recording]
 
 
-def _session_identity(task: Task) -> str:
-    """The `identity` that the conversation's gate session has, or would have. It is empty for any other task."""
-    if task.is_session:
-        return task.identity or ""
-    if task.is_recording and hasattr(task, "recording"):
-        return task.recording.session
-    return ""
+def ids_of(tasks: Collection[Task]) -> dict[str, str]:
+    """Give each task the opaque id of its conversation.
+
+    It is made from the id of the task that came first, so it stays as others join, and says nothing of the name.
+    """
+    return {pk: f"cv_{digest(_first_id(members))[:24]}" for pk, members in conversations_of(tasks).items()}
+
+
+def forget_names(tasks: Collection[Task]) -> None:
+    """Keep these tasks' conversations together through their erasure, with no digest of a name to test a guess against.
+
+    Whatever begins later under the same name is then another conversation.
+    """
+    named: dict[str, list[Task]] = defaultdict(list)
+    for task in tasks:
+        if task.conversation_key:
+            named[task.conversation_key].append(task)
+    for members in named.values():
+        Task.objects.filter(pk__in=[task.pk for task in members]).update(conversation_key=_first_id(members))
+
+
+def _first_id(members: list[Task]) -> str:
+    return min(task.pk for task in members)
+
+
+def _key_of(task: Task) -> str | None:
+    return task.conversation_key
+
+
+# The same, for the database to work out over many tasks.
+
+
+def is_lead() -> Q:
+    """The condition that a task stands for its conversation."""
+    # As a CASE, PostgreSQL does not take it for a rare condition, and still reads a page in the order of an index.
+    return Q(Case(When(Exact(_lead_id(), F("id")), then=True), default=False))
+
+
+def has_task(condition: Q) -> Q:
+    """The condition that some task of a task's conversation meets `condition`. It is tried for one task at a time."""
+    return condition | Q(Exists(_members().filter(condition)), conversation_key__isnull=False)
+
+
+def leads_of(tasks: QuerySet[Task]) -> QuerySet[Task, Any]:
+    """Select the ids of the tasks that stand for these tasks' conversations."""
+    return tasks.values(lead_id=_lead_id())
+
+
+def is_answered() -> Q:
+    """The condition that a session has nothing left to do, because its agent has had the last word.
+
+    The session stays open for the customer's next message all the same. The answer is the last round of a recording,
+    or a message that the caller reported after its last call.
+    """
+    customer = Message.objects.filter(task=OuterRef("task"), role="user", aside="")
+    recorded = Round.objects.filter(
+        ~Exists(Proposal.objects.filter(round=OuterRef("pk"))),
+        ~Exists(customer.filter(after_round__gte=OuterRef("number"))),
+        ~Q(finish_reason=CUT),
+        task__conversation_key=OuterRef("conversation_key"),
+        task__team=OuterRef("team"),
+        task__origin__in=RECORDINGS,
+        number=F("task__requests"),
+    )
+    reported = Message.objects.filter(
+        ~Exists(customer.filter(pk__gt=OuterRef("pk"))),
+        task=OuterRef("pk"),
+        role="assistant",
+        after_round=OuterRef("requests"),
+        said_after=None,
+    )
+    open_calls = Proposal.objects.filter(task=OuterRef("pk"), result=None)
+    return Q(~Exists(open_calls), Exists(recorded) | Exists(reported), status=Status.AWAITING_CALLER)
+
+
+def answered_among(tasks: Collection[Task]) -> set[str]:
+    """Give the ids of those of these tasks that meet `is_answered`, in one query at most."""
+    idle = [task.pk for task in tasks if task.status == Status.AWAITING_CALLER]
+    return set(Task.objects.filter(is_answered(), pk__in=idle).values_list("pk", flat=True)) if idle else set()
+
+
+def _lead_id() -> Case:
+    first = _members().order_by(*_RANK).values("pk")[:1]
+    return Case(When(conversation_key=None, then=F("id")), default=Subquery(first))
+
+
+def _members() -> QuerySet[Task]:
+    return Task.objects.filter(conversation_key=OuterRef("conversation_key"), team=OuterRef("team"))
 
 
 # Which recorded call is which gated call.
@@ -98,6 +223,23 @@ def gated_calls(recording: Task, session: Task) -> dict[int, int]:
     return {recorded.pk: gated.pk for recorded, gated in _pairs(recording, session).items()}
 
 
+def doubled_calls(conversations: Collection[Conversation]) -> dict[str, set[int]]:
+    """Give the ids of the proposals that another task of their conversation holds too, by the id of their task.
+
+    They are a recording's calls that came to the gate, and all those of a second recording. Without them, each of a
+    conversation's calls counts once.
+    """
+    joined = [each for each in conversations if len(each.tasks) > 1]
+    calls = _calls_of([task.pk for each in joined for task in each.tasks])
+    doubled: dict[str, set[int]] = defaultdict(set)
+    for each in joined:
+        for task in each.tasks[1:]:
+            is_main = task == each.recording
+            copies = _paired(calls[task.pk], calls[each.lead.pk]) if is_main else calls[task.pk]
+            doubled[task.pk] = {call.pk for call in copies}
+    return doubled
+
+
 def tool_meant_by(name: str, tools: Collection[str]) -> str | None:
     """Find the tool that a recorded name stands for.
 
@@ -108,8 +250,12 @@ def tool_meant_by(name: str, tools: Collection[str]) -> str | None:
 
 
 def _pairs(recording: Task, session: Task) -> dict[_Call, _Call]:
+    calls = _calls_of([recording.pk, session.pk])
+    return _paired(calls[recording.pk], calls[session.pk])
+
+
+def _paired(recorded: list[_Call], gated: list[_Call]) -> dict[_Call, _Call]:
     """Pair recorded calls with gated ones, by the surest evidence first. Each call is paired once, in order."""
-    recorded, gated = _calls_of(recording), _calls_of(session)
     tools = {call.tool for call in gated}
     pairs: dict[_Call, _Call] = {}
     for key_of in (*_PAIRED_BY, lambda call: (tool_meant_by(call.tool, tools), call.arguments)):
@@ -124,13 +270,13 @@ def _pairs(recording: Task, session: Task) -> dict[_Call, _Call]:
     return pairs
 
 
-def _calls_of(task: Task) -> list[_Call]:
-    rows = Proposal.objects.filter(task=task).order_by("pk")
-    columns = rows.values_list("pk", "round__number", "call_id", "tool", "arguments")
-    return [
-        _Call(pk, number, call_id, tool, rounded_text(arguments or ""))
-        for pk, number, call_id, tool, arguments in columns
-    ]
+def _calls_of(task_ids: list[str]) -> dict[str, list[_Call]]:
+    rows = Proposal.objects.filter(task__in=task_ids).order_by("pk")
+    calls = defaultdict(list)
+    columns = "task_id", "pk", "round__number", "call_id", "tool", "arguments"
+    for task_id, pk, number, call_id, tool, arguments in rows.values_list(*columns):
+        calls[task_id].append(_Call(pk, number, call_id, tool, rounded_text(arguments or "")))
+    return calls
 
 
 # What was said.
@@ -203,6 +349,14 @@ def unheard_in_recordings(session: Task, *, patient: bool = False) -> list[Messa
             unheard.append(message)
         known += [each.turn for each in new]
     return unheard
+
+
+def unrecorded_messages(session: Task, recording: Task) -> list[int]:
+    """List the ids of the session's latest messages that the recording does not hold, such as one that just came."""
+    stored = _stored(session)
+    recorded = [each.turn for each in recorded_turns(recording)] if stored else []
+    new = histories.compare(recorded, [each.turn for each in stored], may_be_old=True).new
+    return [stored[position].pk for position in new]
 
 
 def recorded_turns(recording: Task) -> list[RecordedTurn]:

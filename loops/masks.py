@@ -44,10 +44,10 @@ _MOST_KEPT = 2000  # A download shows any number of tasks, and need not remember
 
 
 @contextmanager
-def showing(revealing: Task | None = None) -> Iterator[None]:
+def showing(revealing: Collection[Task] = ()) -> Iterator[None]:
     """Inside this block or decorated function, rows give masked text. Never put it on a generator.
 
-    Only `loops.actions.reveal` names a task to reveal.
+    Only `loops.actions.reveal` names tasks to reveal.
     """
     present = screen.current.get()
     if revealing or not present:  # An inner block otherwise shares the masks that the outer one has built.
@@ -243,8 +243,8 @@ class _Screen:
     the masks of all the tasks loaded so far at once, so that a list of tasks costs no query for each.
     """
 
-    def __init__(self, revealed: Task | None = None, *, rereads: bool = False) -> None:
-        self._revealed_id = revealed.pk if revealed else None
+    def __init__(self, revealed: Collection[Task] = (), *, rereads: bool = False) -> None:
+        self._revealed_ids = {task.pk for task in revealed}
         self._rereads = rereads  # It has not seen the rows being read, so it cannot know that a task is up to date.
         self._unmasked = _Conversation(None, Mask())
         self._waiting: dict[str, Task] = {}  # The tasks that were loaded and have no mask yet.
@@ -292,7 +292,7 @@ class _Screen:
                 return self._unmasked  # It is part of no conversation, as an agent's instructions are.
             row = owner
         task_id = row.pk if isinstance(row, Task) else row.__dict__["task_id"]
-        if task_id == self._revealed_id:
+        if task_id in self._revealed_ids:
             return self._unmasked
         if task_id not in self._built:
             self._build(task_id, row)
@@ -315,7 +315,8 @@ class _Screen:
         if len(self._built) > _MOST_KEPT:
             self._built, self._last_round = {}, {}
         masks = build(tasks)
-        self._built |= {each.pk: _Conversation(each, masks[each.pk]) for each in tasks if each.pk != self._revealed_id}
+        hidden = (each for each in tasks if each.pk not in self._revealed_ids)
+        self._built |= {each.pk: _Conversation(each, masks[each.pk]) for each in hidden}
 
 
 def _owner_of(row: Model) -> Model | None:

@@ -43,7 +43,7 @@ PAGES = {
     "password": (SIGNED_IN, SIGNED_IN),
     "api_reference": (SIGNED_IN, None),
     "agents": (SIGNED_IN, None),
-    **dict.fromkeys(["tasks", "task", "task_live", "task_picture", "search"], (READERS, None)),
+    **dict.fromkeys(["tasks", "task", "task_alone", "task_live", "task_picture", "search"], (READERS, None)),
     **dict.fromkeys(["task_round", "task_timeline", "task_value"], (READERS, APPROVER | DEVELOPER)),
     **dict.fromkeys(["task_reveal", "operation_reveal"], (None, APPROVER | DEVELOPER)),
     "new_task": (STARTERS, STARTERS),

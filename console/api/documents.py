@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 from django.urls import reverse
 
-from loops import masks
+from loops import conversation, masks
 from loops.core import jsontext
 from loops.core.vocabulary import State
 from loops.models import Message, Operation, Round, Task
@@ -17,9 +17,15 @@ MOST_LISTED = 20  # Of an operation's repeats, and of its related operations.
 
 
 @masks.showing()
-def task_summary(task: Task) -> dict[str, Any]:
+def task_summaries(tasks: list[Task]) -> list[dict[str, Any]]:
+    conversation_ids = conversation.ids_of(tasks)
+    return [_summary(task, conversation_ids[task.pk]) for task in tasks]
+
+
+def _summary(task: Task, conversation_id: str) -> dict[str, Any]:
     return {
         "id": task.id,
+        "conversation": conversation_id,
         "agent": task.agent,
         "status": task.status,
         "stop_reason": task.stop_reason or None,
@@ -45,7 +51,7 @@ def task_document(task: Task) -> dict[str, Any]:
     said = [each for each in earlier if isinstance(each, Message) and each.role in ("user", "staff")]
     said += task.messages.filter(role__in=["user", "staff"]).select_related("author").order_by("pk")
     answer = answer_of(task, rounds)
-    return task_summary(task) | {
+    return task_summaries([task])[0] | {
         "answer": answer,
         "detail": task.detail or None,
         "rounds": [round_document(round_) for round_ in rounds],

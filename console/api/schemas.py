@@ -127,6 +127,7 @@ class Message(BaseModel):
 
 class TaskSummary(BaseModel):
     id: str
+    conversation: str = Field(description="An opaque text, which a gate session and its recordings have in common.")
     agent: str
     status: str
     stop_reason: str | None

@@ -7,8 +7,8 @@ from ninja import Header, Router
 
 from console.api import schemas
 from console.api.auth import Request
-from console.api.documents import task_document, task_summary
-from console.api.paging import Name, page
+from console.api.documents import task_document, task_summaries
+from console.api.paging import Name, page_of
 from console.api.replies import reply
 from console.api.schemas import problems
 from console.api.waiting import Wait, hold
@@ -58,7 +58,8 @@ def list_tasks(
     access.require(request.auth, Right.READ)
     wanted = {"agent": agent, "status": status, "reference": reference, "id__lt": cursor}
     found = Task.objects.visible_to(request.auth.account).filter(**{k: v for k, v in wanted.items() if v})
-    return reply(page(found.exclude(origin__in=EVALS).select_related("requester").order_by("-id"), task_summary))
+    newest = found.exclude(origin__in=EVALS).select_related("requester").order_by("-id")
+    return reply(page_of(newest, task_summaries))
 
 
 @router.get("/tasks/{task_id}", response={200: schemas.Task, **problems(404)})

@@ -16,6 +16,7 @@ from loops.audit.wording import KINDS
 from loops.core.digests import digest
 from loops.evals.models import Run, Trial
 from loops.ingest.models import Recording
+from loops.insight.models import Trouble
 from loops.models import ReadyCall, Task, WorkerHeartbeat
 from loops.outbox.models import Delivery, Progress
 
@@ -71,7 +72,8 @@ def _tasks() -> object:
     leased = Task.objects.filter(lease_until__isnull=False).aggregate(Count("pk"), Max("updated_at"))
     due = Task.objects.filter(due_at__isnull=False).aggregate(Count("due_at"), Max("due_at"))
     growing = Recording.objects.filter(is_sealed=False).aggregate(Max("task__updated_at"))
-    return leased, due, growing, Task.objects.aggregate(Max("pk")), list(Head.objects.values_list("length"))
+    newest = Task.objects.aggregate(Max("pk")), Trouble.objects.aggregate(Max("pk"))
+    return leased, due, growing, newest, list(Head.objects.values_list("length"))
 
 
 def _system() -> object:

@@ -1,4 +1,4 @@
-"""The task page's own tags. They read `task` and `revealed` from the page's context."""
+"""The task page's own tags. They read `task`, and the ids of the `revealed` tasks, from the page's context."""
 
 import re
 from contextlib import suppress
@@ -38,9 +38,9 @@ def has_hidden(text: str) -> bool:
 
 
 @register.filter
-def status_badge(task: Task) -> SafeString:
+def status_badge(task: Task, shown_status: str = "") -> SafeString:
     stopped = task.status == Status.STOPPED
-    return ui.badge(task.status, f"Stopped: {task.stop_reason.replace('_', ' ')}" if stopped else "")
+    return ui.badge(shown_status or task.status, f"Stopped: {task.stop_reason.replace('_', ' ')}" if stopped else "")
 
 
 @register.filter
@@ -89,7 +89,7 @@ def data(context: template.Context, text: str | None, kind: str, key: int) -> st
 def on_demand(context: template.Context, url: str) -> SafeString:
     """The attributes of a <details> that loads its `.on-demand` child when it is first opened."""
     how = 'hx-trigger="toggle once" hx-target="find .on-demand" hx-swap="innerHTML"'
-    if context.get("revealed"):
+    if context["task"].pk in context.get("revealed", ()):
         return format_html("""hx-post="{}" hx-headers='{{"X-CSRFToken": "{}"}}' """ + how, url, context["csrf_token"])
     return format_html('hx-get="{}" ' + how, url)
 

@@ -18,7 +18,7 @@ from loops.models import Operation
 register = template.Library()
 
 _TONES = {
-    "good": "completed succeeded final_answer delivered active intact passed",
+    "good": "completed answered succeeded final_answer delivered active intact passed",
     "wait": "awaiting_approval pending warning paused",
     "busy": "running approved dispatched accepted",
     "bad": "stopped failed refused rejected error contradicted",

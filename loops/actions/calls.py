@@ -248,6 +248,7 @@ class _Making:
             raise Gone(_ERASED)
         task = Task(agent=agent.name, team=agent.team or "", requester=actor.account, origin=Origin.GATE, setup=setup)
         task.identity = self.identity
+        task.conversation_key = None if new.session is None else self.identity
         task.request_digest = digest([task.salt, self.given])
         task.title = new.session or _unnamed_title(actor)
         task.reference = new.reference or new.session or ""

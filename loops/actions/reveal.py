@@ -22,16 +22,19 @@ def hides_something(task: Task) -> bool:
     return masks.mask_of(task).has_values
 
 
-def shown_to(actor: Actor, task: Task, *, reveal: bool) -> AbstractContextManager[None]:
-    """Make a page or document inside this block. With `reveal`, it gets the real text of this one task."""
+def shown_to(actor: Actor, *tasks: Task, reveal: bool) -> AbstractContextManager[None]:
+    """Make a page or document of one conversation's tasks inside this block.
+
+    With `reveal`, it gets the real text of those of them that the actor may reveal, and of no other task.
+    """
     if not reveal:
         return masks.showing()
-    is_allowed = may_reveal(actor.account, task)
-    is_hiding = hides_something(task)
-    if not is_allowed and is_hiding:
+    allowed = [task for task in tasks if may_reveal(actor.account, task)]
+    if not allowed and hides_something(tasks[0]):
         raise Forbidden("Only a developer, or an approver who has a decision to make here, may reveal this.")
-    if not is_allowed:  # There seems to be nothing to reveal. Whatever a guess finds all the same stays hidden.
+    if not allowed:  # There seems to be nothing to reveal. Whatever a guess finds all the same stays hidden.
         return masks.showing()
     with writing():
-        audit.record("task.reveal", actor, task=task.pk)
-    return masks.showing(revealing=task)
+        for task in allowed:
+            audit.record("task.reveal", actor, task=task.pk)
+    return masks.showing(revealing=allowed)

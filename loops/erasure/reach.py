@@ -38,7 +38,7 @@ def of(task_ids: Iterable[str], reference: str = "") -> Reach:
     digests = {spans.reference_key(reference)} - {""}
     digests |= {task.identity for task in tasks if task.identity and (task.is_session or task.is_recording)}
     recording_ids = [task.pk for task in tasks if task.is_recording]
-    digests.update(Recording.objects.filter(pk__in=recording_ids).exclude(session="").values_list("session", flat=True))
+    digests |= {task.conversation_key for task in tasks if task.conversation_key and not task.erased_at}
     holding = Task.objects.filter(pk__in=assembling.rows_naming(digests).values("task"))
     sharing = list(holding.exclude(pk__in=recording_ids).order_by("pk"))
     # A fork copied the whole transcript, and nothing says any more which of its rounds were whose.

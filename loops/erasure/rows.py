@@ -6,6 +6,7 @@ from datetime import timedelta
 from django.db import connection
 from django.utils import timezone
 
+from loops import conversation
 from loops.audit import books, erasure
 from loops.audit import log as audit
 from loops.erasure import reach
@@ -39,6 +40,7 @@ def erase(found: Reach, actor: AnyActor, cause: str) -> int:
     ids = [task.pk for task in found.tasks if not task.erased_at]
     now = timezone.now()
     books.erase_sensitive_references(ids, actor)
+    conversation.forget_names([task for task in found.tasks if not task.erased_at])
     erasure.empty(ids)
     Task.objects.filter(pk__in=ids).update(erased_at=now, updated_at=now)
     insight.forget(ids)

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
-from loops.conversation import gated_calls, tasks_of
+from loops import conversation
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, parse_arguments
 from loops.core.vocabulary import Code, Outcome, State
@@ -118,10 +118,8 @@ def turns_of(task: Task) -> list[Turn]:
         return []
     turns[-1].is_last = True
     _note_answers(turns, entries)
-    if task.is_recording:
-        session = _same_conversation(task)[0]
-        if session.is_session:
-            _add_gate_calls(turns, session)
+    if task.is_recording and (session := conversation.of(task).session):
+        _add_gate_calls(turns, session)
     return turns
 
 
@@ -147,7 +145,7 @@ def _add_gate_calls(turns: list[Turn], session: Task) -> None:
 
     A call that the recording does not show belongs to the turn during which it came to the gate.
     """
-    at_the_gate = gated_calls(turns[0].task, session)
+    at_the_gate = conversation.gated_calls(turns[0].task, session)
     turn_by_call = {}
     for turn in turns:
         turn.session = session
@@ -162,19 +160,11 @@ def _add_gate_calls(turns: list[Turn], session: Task) -> None:
             turn_by_call.get(call.pk, begun[-1]).gated.append(call)
 
 
-def _same_conversation(task: Task) -> list[Task]:
-    """Return the unerased tasks of this task's conversation, with its gate session first.
-
-    Only those of the same team are included, so that whoever may read the task may read them too.
-    """
-    return [each for each in tasks_of(task) if each.team == task.team and not each.erased_at]
-
-
 def cases_of(task: Task) -> list[Turn]:
     """Return the turns for which the record says what to write. Every task of a conversation gives the same ones."""
     if task.is_fork or task.erased_at:
         return []
-    for each in sorted(_same_conversation(task), key=lambda each: each.is_session):
+    for each in sorted(conversation.of(task).tasks, key=lambda each: each.is_session):
         if turns := turns_of(each):
             return [turn for turn in turns if _recorded(turn, None)]
     return []
@@ -185,7 +175,7 @@ def cases_by_conversation(tasks: Iterable[Task]) -> Iterator[tuple[Task, list[Tu
     seen: set[str] = set()
     for task in tasks:
         if task.pk not in seen:
-            seen.update(each.pk for each in _same_conversation(task))
+            seen.update(each.pk for each in conversation.of(task).tasks)
             yield task, cases_of(task)
 
 

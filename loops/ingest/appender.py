@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from django.db.models import Model
@@ -87,6 +88,10 @@ class Appender:
     def kind_of(self, call: transcripts.Call) -> str:
         """The `kind` of the call's proposal. It is empty unless a subclass knows that the tool exists."""
         return ""
+
+    def cost_of(self, turn: transcripts.Turn) -> Decimal | None:
+        """What the request for this turn cost. It is unknown unless a subclass has prices."""
+        return None
 
     @staticmethod
     def notes_of(transcript: transcripts.Transcript) -> str:
@@ -220,6 +225,9 @@ class Appender:
         usage = usage or Usage()
         self.task.attempts += 1
         self.task.tokens += usage.total or 0
+        if (cost := self.cost_of(turn)) is not None:
+            self.task.cost_text = str((self.task.cost or 0) + cost)
+            request = request | {"cost_text": str(cost)}
         self.add(
             Attempt,
             0,

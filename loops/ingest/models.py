@@ -12,7 +12,6 @@ class Recording(models.Model):
     task = models.OneToOneField(Task, models.CASCADE, primary_key=True, related_name="recording")
     diverged_from = models.ForeignKey(Task, models.SET_NULL, null=True, related_name="divergences")
     merged_into = models.ForeignKey(Task, models.SET_NULL, null=True, related_name="+")
-    session = models.CharField(max_length=64, blank=True, db_index=True)  # The `identity` of its gate session.
     is_sealed = models.BooleanField(default=False)  # The audit log holds a digest of the transcript as it stands.
     head = models.CharField(max_length=32, blank=True, db_index=True)  # The digest of the conversation so far.
     # The same, with the times in its opening left out. Empty if the opening holds none, or the session has a name.

@@ -6,6 +6,7 @@ a digest of its transcript instead: it is sealed. If it grows again, the log fir
 
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any
 
 from django.db import connection, transaction
@@ -27,7 +28,9 @@ from loops.models import SYSTEM, Account, Origin, Proposal, Task
 from loops.models.db import writing
 from loops.models.plain_sql import update_where
 from loops.models.tasks import RECORDINGS, session_identity
+from loops.runner import agent_registry
 from loops.runner import messages as new_messages
+from loops.tools.agent import ExternalAgent
 from loops.transcripts.own_words import first_words
 from loops.transcripts.transcript import Request
 
@@ -35,18 +38,29 @@ QUIET = timedelta(minutes=1)
 LONGEST_REQUEST = timedelta(hours=1)  # A request that has had no end for so long was lost with its process.
 LONGEST_NAME = 200
 _SEALED_AT_ONCE = 200
-_GROWING = ("title", "sensitive", "requests", "attempts", "calls", "tokens", "asking_since", "updated_at")
+_COUNTERS = ("requests", "attempts", "calls", "tokens", "cost_text")
+_GROWING = ("title", "sensitive", *_COUNTERS, "asking_since", "updated_at")
 
 # What this process failed to record, by cause. It is not in the database, which is the likeliest cause.
 failures = dict.fromkeys(("backlog", "storage_limit", "database", "error"), 0)
 
 
 class RecordingAppender(Appender):
-    """An appender that knows which tools the model was offered."""
+    """An appender that knows which tools the model was offered, and what its agent pays for tokens."""
 
     def __init__(self, task: Task, request: Request) -> None:
         super().__init__(task)
         self.offered = None if request.has_more_tools else request.tools
+        self.requested_model = request.model
+
+    def cost_of(self, turn: transcripts.Turn) -> Decimal | None:
+        """Price a reply by the model that gave it. One from the proxy may also go by the name that was asked for."""
+        agent = agent_registry.agents().get(self.task.agent)
+        if not (isinstance(agent, ExternalAgent) and turn.usage):
+            return None
+        # A trace names one requested model, although its steps may have asked several.
+        is_of_this_turn = self.task.origin == Origin.PROXY or not turn.model
+        return agent.cost(turn.usage, turn.model, self.requested_model if is_of_this_turn else "")
 
     def kind_of(self, call: transcripts.Call) -> str:
         """Give a kind only to a call of a tool that was offered.
@@ -72,7 +86,7 @@ def give_name(task: Task, name: str) -> None:
     """Name the conversation, which links it to the gate session of that name. The caller saves the task."""
     task.reference = name[:LONGEST_NAME]
     account = Account(pk=task.requester_id)
-    task.recording.session = session_identity(Origin.GATE, account, task.agent, name) if name else ""
+    task.conversation_key = session_identity(Origin.GATE, account, task.agent, name) if name else None
 
 
 def title_for(messages: Iterable[transcripts.Message]) -> str:
@@ -111,7 +125,7 @@ def save(task: Task, *, index: bool = True) -> None:
         with connection.cursor() as cursor:
             cursor.execute("DELETE FROM insight_change WHERE task_id = %s", [task.pk])
         insert([Row(Change, {"task_id": task.pk})])
-    if identity := task.recording.session:
+    if identity := task.conversation_key:
         # This waits for the commit, so that the recording and the session are never locked at once.
         transaction.on_commit(lambda: _tell_session(identity), robust=True)
 

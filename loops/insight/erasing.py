@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from loops.insight.models import Document, Finding, Import, RawEntries, SubAgentMark
+from loops.insight.models import Document, Finding, Import, RawEntries, SubAgentMark, Trouble
 
 
 def forget(task_ids: Sequence[str]) -> None:
@@ -10,5 +10,5 @@ def forget(task_ids: Sequence[str]) -> None:
 
     Call it in the transaction that sets `erased_at`, which the indexer checks under the same lock.
     """
-    for model in (Finding, Import, RawEntries, SubAgentMark, Document):
+    for model in (Finding, Import, RawEntries, SubAgentMark, Document, Trouble):
         model.objects.filter(task_id__in=task_ids).delete()

@@ -58,7 +58,8 @@ def take_batch() -> int:
     built = documents.build(task_ids)
     urgency.let_it_pass()
     counted = tallies.count(task_ids)
-    outdated = _outdated_by(built)
+    others = [each for task_id, each in counted.items() if task_id not in task_ids]
+    outdated = sorted({*_outdated_by(built), *tallies.outdated(others)})
     urgency.let_it_pass()
     with writing():
         # This waits for no lock, so it cannot deadlock. A task that is locked keeps its change for next time.

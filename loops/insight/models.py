@@ -125,3 +125,27 @@ class Tally(models.Model):
 
     def __str__(self) -> str:
         return f"tally of {self.task_id}"
+
+
+class DoubledCall(models.Model):
+    """A recorded call that the overview does not count, since another task of its conversation holds it too."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="+")
+    # This is no foreign key, since a late span may replace the call while it is being counted.
+    proposal = models.BigIntegerField(db_index=True)
+
+    def __str__(self) -> str:
+        return f"doubled call {self.proposal} of {self.task_id}"
+
+
+class Trouble(models.Model):
+    """One of `problems.TROUBLES`, which the task list shows and filters by. Each task of the conversation has it."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="+")
+    kind = models.CharField(max_length=16)
+
+    class Meta:
+        indexes = [models.Index(fields=["kind", "task"], name="trouble_by_kind")]
+
+    def __str__(self) -> str:
+        return f"{self.kind} in {self.task_id}"

@@ -146,6 +146,9 @@ class Task(models.Model):
     # Digests: of the account and its Idempotency-Key, a session or an imported transcript; and of the request's body.
     identity = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001
     request_digest = models.CharField(max_length=64, blank=True)
+    # The same for a named gate session and its recordings, and otherwise null. Only `loops.conversation` follows it.
+    # It is the session's `identity`, whether or not the session has begun, and after an erasure the id of a task.
+    conversation_key = models.CharField(max_length=64, null=True)  # noqa: DJ001
 
     status = models.CharField(max_length=24, default=Status.QUEUED)
     stop_reason = models.CharField(max_length=32, blank=True)
@@ -196,6 +199,11 @@ class Task(models.Model):
             models.Index(fields=["requester", "id"], name="task_by_requester"),
             models.Index(fields=["reference"], name="task_by_reference"),
             models.Index(folded("reference"), name="task_by_typed_reference"),
+            models.Index(
+                fields=["conversation_key", "origin", "id"],
+                name="task_by_conversation",
+                condition=Q(conversation_key__isnull=False),
+            ),
             models.Index(fields=["created_at"], name="task_by_start"),
             models.Index(fields=["ended_at"], name="task_by_end"),
         ]

@@ -6,11 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from loops.core.completion import ToolSpec, Usage
+from loops.core.prices import cost_of, exact_prices
 from loops.providers.formats import FORMATS
 from loops.providers.known_models import needs_responses_api, refuses_forced_calls
 from loops.providers.profiles import PROFILES, Profile
@@ -25,7 +26,6 @@ MAX_TOOLS = 128
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 _OWN_HEADERS = ("host", "connection", "content-length", "content-type", "transfer-encoding", "accept-encoding")
-_PRICES = ("input", "cached_input", "cache_write", "output")
 # `extra_body` may not set these fields, because the loop relies on them or an option of `Model` sets them.
 _OWN_FIELDS = {
     *("model", "messages", "input", "instructions", "tools", "tool_choice", "functions", "function_call", "n"),
@@ -72,7 +72,7 @@ class Model:
             self._check_extra_body(self.extra_body)
             object.__setattr__(self, "extra_body", copy.deepcopy(dict(self.extra_body)))
         if self.prices is not None:
-            object.__setattr__(self, "prices", _exact_prices(self.prices))
+            object.__setattr__(self, "prices", exact_prices(self.prices, "Model prices"))
         if self.headers_env is not None:
             object.__setattr__(self, "headers_env", _header_variables(self.headers_env))
 
@@ -134,14 +134,7 @@ class Model:
 
     def cost(self, usage: Usage) -> Decimal | None:
         """Return what this usage costs, or None if the model has no prices or the provider gave no counts."""
-        if self.prices is None or usage.input is None or usage.output is None:
-            return None
-        cached = min(usage.cached_input or 0, usage.input)
-        output = max(usage.output, (usage.total or 0) - usage.input)  # Gemini counts thinking in the total alone.
-        written = min(usage.cache_write or 0, usage.input - cached)
-        fresh = usage.input - cached - written
-        counts = {"input": fresh, "cached_input": cached, "cache_write": written, "output": output}
-        return sum((Decimal(self.prices[kind]) * count for kind, count in counts.items()), Decimal(0)) / 1_000_000
+        return cost_of(usage, self.prices)
 
     def check_tools(self, specs: Sequence[ToolSpec]) -> None:
         """Raise ValueError if these tools cannot be offered under these settings."""
@@ -252,17 +245,3 @@ def _header_variables(headers: Mapping[str, str]) -> dict[str, str]:
         named = isinstance(variable, str) and variable.isidentifier()
         _need(named, "headers_env", f"must give {name} the name of an environment variable, not its value")
     return dict(headers)
-
-
-def _exact_prices(prices: Mapping[str, Any]) -> dict[str, Decimal]:
-    complete = isinstance(prices, Mapping) and {"input", "output"} <= set(prices) <= set(_PRICES)
-    rule = "must map input, output and optionally cached_input and cache_write to the price of a million tokens"
-    _need(complete, "prices", rule)
-    exact = {}
-    for kind in _PRICES:
-        try:
-            exact[kind] = Decimal(str(prices.get(kind, prices["input"])))
-        except InvalidOperation:
-            exact[kind] = Decimal("NaN")
-        _need(exact[kind].is_finite() and exact[kind] >= 0, "prices", f"must give {kind} a number from 0 up")
-    return exact

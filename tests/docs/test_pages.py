@@ -20,7 +20,7 @@ def missing(page, words):
     return [word for word in words if f"`{word}`" not in text_of(f"docs/{page}.md")]
 
 
-@pytest.mark.parametrize("page", ["docs/tools.md", "docs/providers.md"])
+@pytest.mark.parametrize("page", ["docs/tools.md", "docs/providers.md", "docs/evals.md"])
 def test_the_examples_run(page):
     assert any(isinstance(value, loops.Agent | loops.Model) for value in run_page(page).values())
 

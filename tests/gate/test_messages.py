@@ -259,4 +259,4 @@ def test_a_session_has_one_name_however_its_header_is_encoded(desk, dana, over_m
     dana.http.post("/agents/desk/mcp?wait=0", json=request, headers=headers).raise_for_status()
     session = Task.objects.get(origin=Origin.GATE)
     recorded = dana.chat(ASKED, PROPOSAL, "café".encode(through_the_proxy))
-    assert (session.title, recorded.reference, recorded.recording.session) == ("café", "café", session.identity)
+    assert (session.title, recorded.reference, recorded.conversation_key) == ("café", "café", session.identity)

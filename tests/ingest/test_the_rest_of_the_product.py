@@ -177,7 +177,7 @@ def desk(engine, upstream, dana):
 
 
 @pytest.mark.parametrize("way", ["proxy", "traces"])
-def test_a_gate_session_and_its_recording_show_each_other(engine, dana, desk, way):
+def test_a_gate_session_and_its_recording_are_shown_and_found_together(engine, dana, desk, way):
     asked = {"order_id": "A1", "amount": 10}
     if way == "proxy":
         dana.chat([user("The teapot came cracked.")], propose(call("refund", asked, call_id="w")), "ticket-7")
@@ -190,10 +190,9 @@ def test_a_gate_session_and_its_recording_show_each_other(engine, dana, desk, wa
     session = desk.session(made := desk.refund("step-1:w", reference="CUSTOMER-9"))
     assert "The teapot came cracked." in client.get(f"/approvals/{desk.operation(made).pk}/").text
     desk.approve(made)
-    assert f'href="/tasks/{recording.pk}/"' in client.get(f"/tasks/{session.pk}/").text
-    page = client.get(f"/tasks/{recording.pk}/")
-    assert f'href="/tasks/{session.pk}/"' in page.text
-    assert "At the gate Valid · write Succeeded Approved by approver" in words(page)
+    for task in (session, recording):
+        page = words(client.get(f"/tasks/{task.pk}/"))
+        assert "The teapot came cracked." in page and "Approved by approver" in page
     assert set(privacy.find(engine.actor("admin"), reference="CUSTOMER-9")) == {session, recording}
 
 
@@ -221,7 +220,7 @@ def test_the_gates_arguments_are_compared_to_the_last_digit(engine, dana, desk, 
     task = dana.chat([user("Hi")], propose(call("refund", asked, call_id="w")), "ticket-7")
     desk.refund("w", amount=sent)
     page = words(engine.client("operator").get(f"/tasks/{task.pk}/"))
-    assert "At the gate" in page
+    assert "Not seen at the gate" not in page
     assert ("The gate was sent other arguments" in page) == is_other
 
 

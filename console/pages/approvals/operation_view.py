@@ -269,7 +269,7 @@ class OperationView:
         settled = self._decision(Verdict.HAPPENED, Verdict.NOT_HAPPENED)
         who = settled.account if settled else "The automatic check"
         was, now = ("happened", "did not") if self.operation.state == State.SUCCEEDED else ("did not happen", "did")
-        detail = f"{who} found that this {was}, and the assistant was told so. The tool later reported that it {now}."
+        detail = f"{who} found that this {was}, which became the call's result. The tool later reported that it {now}."
         advice = "Check the service's own records, and put it right there."
         return Report("bad", "Contradicted", f"{detail} {self._acknowledgement() or advice}")
 

@@ -72,6 +72,9 @@ def _receipt_of(operation: Operation) -> Shown:
         "while_in_doubt": decided["in doubt"],
         "afterwards": decided["after"],
         "told": result.text if result else "",
+        "is_fetched": task.is_session and proposal.gate.collected,
+        # Each request holds the results so far, and only a reply proves that one reached the model.
+        "was_told": not task.is_session and task.requests > proposal.round.number,
         "repeats": _repeats(operation),
         "entries": entries,
         "change_of_rules": _change_of_rules(operation, entries),

@@ -8,9 +8,11 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from console.pages.debug.common import about, excerpt, pager, whole_number
+from console.pages.debug.common import excerpt, pager, whole_number
 from console.pages.guard import page
+from console.pages.tasks.summaries import summaries_of, titles_of
 from console.templatetags.ui import words
+from loops import conversation
 from loops.actions.errors import Invalid
 from loops.core.vocabulary import ENDED, Outcome, StopReason
 from loops.insight.stats import totals
@@ -68,9 +70,9 @@ def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
     if given["stop_reason"]:
         found = found.filter(stop_reason=given["stop_reason"])
     if given["having"] == "tokens":
-        found = found.exclude(tokens=0)
+        found = found.filter(conversation.has_task(Q(tokens__gt=0)))
     elif given["having"] == "cost":
-        found = found.exclude(cost_text="")
+        found = found.filter(conversation.has_task(~Q(cost_text="")))
 
     how = [given["status"]]
     if given["stop_reason"]:
@@ -81,13 +83,13 @@ def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
         how.append(f"under the instructions {given['version'][:7]}")
         if given["problem"]:
             how.append(f"with {KINDS[given['problem']]}")
-    return _render(request, scope, "task", how, found, about)
+    return _render(request, scope, "task", how, found, summaries_of)
 
 
 @page(Right.DEBUG)
 def calls(request: HttpRequest, actor: Actor) -> HttpResponse:
     scope, given = read_filters(request, actor)
-    found = scope.calls().select_related("task", "round", "result").defer("round__message")
+    found = totals.calls(scope).select_related("task", "round", "result").defer("round__message")
     how = []
     if given["tool"] == NO_SUCH_TOOL:
         found = found.filter(kind="")
@@ -106,7 +108,7 @@ def calls(request: HttpRequest, actor: Actor) -> HttpResponse:
         found = found.filter(result__seconds__isnull=False)
     if given["having"]:
         how.append("timed")
-    return _render(request, scope, "call", how, found, _call)
+    return _render(request, scope, "call", how, found, _calls)
 
 
 @page(Right.DEBUG)
@@ -121,7 +123,7 @@ def writes(request: HttpRequest, actor: Actor) -> HttpResponse:
     if decision:
         found = found.filter(decision__in=_SEVERAL.get(decision, [decision]))
         how.append(DECISIONS[decision])
-    return _render(request, scope, "write", how, found, _write)
+    return _render(request, scope, "write", how, found, _writes)
 
 
 def read_filters(request: HttpRequest, actor: Actor) -> tuple[Scope, dict[str, Any]]:
@@ -134,30 +136,41 @@ def read_filters(request: HttpRequest, actor: Actor) -> tuple[Scope, dict[str, A
 
 
 def _render(
-    request: HttpRequest, scope: Scope, noun: str, how: list[str], found: QuerySet[Any], row: Any
+    request: HttpRequest, scope: Scope, noun: str, how: list[str], found: QuerySet[Any], rows_of: Any
 ) -> HttpResponse:
     """Render a page of `found`.
 
-    `how` holds the phrases that describe the filters, and `row` makes each row's context.
+    `how` holds the phrases that describe the filters, and `rows_of` makes the rows' contexts.
     """
     start = whole_number(request, "start") or 0
     counted = found.values("pk")[: MOST_LISTED + 1].count()
     count = min(counted, MOST_LISTED)
-    rows = list(map(row, found.order_by("-pk")[:count][start : start + _ROWS_A_PAGE]))
+    rows = rows_of(list(found.order_by("-pk")[:count][start : start + _ROWS_A_PAGE]))
     shown = {"scope": scope, "noun": noun, "how": ", ".join(filter(None, how)), "count": count, "rows": rows}
     shown |= {"more": counted > count, "sums": _sums(found) if found.model is Task and counted == count else None}
     return render(request, "debug/overview_list.html", shown | pager(start, _ROWS_A_PAGE, count))
 
 
 def _sums(tasks: QuerySet[Task]) -> dict[str, Any]:
-    used = list(tasks.values_list("tokens", "cost_text"))
+    found = conversation.of_each(list(tasks.only("conversation_key", "team", "origin", "tokens", "cost_text")))
+    used = [(each.metered.tokens, each.metered.cost_text) for each in found.values()]
     costs = [Decimal(cost) for _, cost in used if cost]
     return {"tokens": sum(tokens for tokens, _ in used), "cost": sum(costs) if costs else None}
 
 
+def _calls(found: list[Any]) -> list[dict[str, Any]]:
+    titles = titles_of([call.task for call in found])
+    return [_call(call) | {"task": call.task, "title": titles[call.task_id]} for call in found]
+
+
+def _writes(found: list[Any]) -> list[dict[str, Any]]:
+    titles = titles_of([operation.task for operation in found])
+    return [_write(operation) | {"task": operation.task, "title": titles[operation.task_id]} for operation in found]
+
+
 def _call(call: Any) -> dict[str, Any]:
     result, number = result_of(call), call.round.number
-    return about(call.task) | {
+    return {
         "place": f"?at=round-{number}#call-{number}-{call.position + 1}",
         "what": excerpt(f"{call.tool} {call.arguments or ''}", 200),
         "state": result.outcome if result else None,
@@ -167,5 +180,4 @@ def _call(call: Any) -> dict[str, Any]:
 
 def _write(operation: Any) -> dict[str, Any]:
     what = excerpt(operation.summary, 200) or operation.tool
-    shown = {"operation": operation, "what": what, "state": operation.state, "remark": DECISIONS[operation.decision]}
-    return about(operation.task) | shown
+    return {"operation": operation, "what": what, "state": operation.state, "remark": DECISIONS[operation.decision]}

@@ -11,7 +11,7 @@ from django.shortcuts import render
 from console.pages.debug.charts import Share
 from console.pages.debug.overview_lists import read_filters
 from console.pages.guard import page
-from loops import masks
+from loops import conversation, masks
 from loops.insight.stats import totals
 from loops.insight.stats.counted import Scope
 from loops.insight.stats.problems import KINDS, UNKNOWN_VERSION, Versions
@@ -77,7 +77,7 @@ def _instructions(scope: Scope, version: str) -> str:
     """Return a version's masked text, from the latest task that ran under it. The totals hold no text."""
     for task in totals.tasks_with(scope, version).filter(erased_at=None).order_by("-pk")[:1]:
         with masks.as_stored():
-            text = Versions([task]).texts.get(version)
+            text = Versions([conversation.of(task).fullest]).texts.get(version)
         if text:
             return masks.mask_of(task).text(text)
     return ""

@@ -12,7 +12,8 @@ from console.pages.debug.common import about, best_agent, excerpt
 from console.pages.debug.search import SearchFilters
 from console.pages.evals.common import left_out_tasks, why_left_out, written
 from console.pages.guard import page
-from loops import masks
+from console.pages.tasks.summaries import titles_of
+from loops import conversation, masks
 from loops.actions import access, forks, suites
 from loops.actions.errors import Invalid, Refusal
 from loops.evals.cases import cases_of, expected
@@ -62,7 +63,7 @@ def add(request: HttpRequest, actor: Actor) -> HttpResponse:
             if isinstance(refusal, suites.NothingToAdd):
                 left_out = why_left_out(refusal.added)
             form.add_error("name" if "name" in refusal.fields else None, refusal.detail)
-    choices = _turns(actor, one) if one else [about(task) | {"value": task.pk} for task in tasks[:MOST]]
+    choices = _turns(actor, one) if one else _conversations(tasks[:MOST])
     ticked = set(request.POST.getlist("chosen"))
     shown = {
         "choices": [choice | {"ticked": not request.POST or choice["value"] in ticked} for choice in choices],
@@ -92,6 +93,14 @@ def _listed(request: HttpRequest, actor: Actor) -> list[Task]:
         if older is None:
             break
     return found
+
+
+@masks.showing()
+def _conversations(tasks: list[Task]) -> list[dict[str, Any]]:
+    """A choice for each conversation, although a search may have found several of its tasks."""
+    leads = {each.lead: None for each in conversation.of_each(tasks).values()}
+    titles = titles_of(leads)
+    return [{"task": task, "title": titles[task.pk], "value": task.pk} for task in leads]
 
 
 @masks.as_stored()  # The tools validate what is expected.

@@ -50,16 +50,25 @@ class Call:
     recorded: bool = False
     gated: "Call | None" = None  # In a recording: the same call in its gate session.
     is_gated_otherwise: bool = False
+    is_at_gate: bool = False  # Its result goes to an outside agent, and we cannot know what that tells its model.
+    is_unrecorded: bool = False  # It came to the gate, and the recording that the page shows does not hold it.
     is_looping: bool = False  # In a task of our own: it is the third of its kind in a row.
     sub_agent_anchor: str = ""  # Of the run that it started.
 
     @property
     def anchor(self) -> str:
+        if self.is_unrecorded:
+            return f"gate-{self.proposal.round.number}"
         return f"call-{self.proposal.round.number}-{self.proposal.position + 1}"
 
     @property
     def result(self) -> ToolResult | None:
         return result_of(self.proposal)
+
+    @property
+    def is_unfetched(self) -> bool:
+        """Whether this is a write whose result the outside agent has yet to fetch."""
+        return bool(self.is_at_gate and self.write and self.result and not self.proposal.gate.collected)
 
     @cached_property
     def error(self) -> str:
@@ -99,7 +108,7 @@ class Call:
         if result.outcome == Outcome.UNKNOWN:
             return Verdict("doubt", "Unknown in the original", "It had been sent there, and may have happened.")
         if result.outcome == Outcome.ACCEPTED:
-            return Verdict("busy", "Accepted by the service", "The model was told that it had not finished.")
+            return Verdict("busy", "Accepted by the service", "Its result says that it has not finished.")
         if result.outcome == Outcome.REFUSED:
             explained = self.decision.tone == "bad" or self.write
             return Verdict("plain", "Did not run", "" if explained else self.error)

@@ -13,7 +13,7 @@ from console.pages.guard import page
 from console.pages.posted import as_typed
 from console.pages.tasks.detail import context_for
 from console.pages.tasks.pictures import uploaded
-from loops import masks
+from loops import conversation, masks
 from loops.actions import access, tasks
 from loops.actions.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, TooMany
 from loops.core.digests import digest
@@ -92,7 +92,7 @@ def _attempt(
         access.record_refusal(actor, refusal, f"POST /{request.resolver_match.route}", task=task.pk)
         problem = f"Nothing was changed. {masks.mask_of(task).text(refusal.detail)}"
         if typed.strip():  # What was typed must not be lost, and is too long for a redirect to carry.
-            shown = context_for(request, actor, task) | {"problem": problem, "typed": typed}
+            shown = context_for(request, actor, conversation.of(task)) | {"problem": problem, "typed": typed}
             return render(request, "tasks/task.html", shown, status=refusal.status)
         messages.error(request, problem)
         return redirect("task", task_id)

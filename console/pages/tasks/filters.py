@@ -2,22 +2,26 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, time
-from typing import Any
+from typing import Any, NamedTuple
 
 from django import forms
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from console.pages import spelling
+from console.pages.tasks.summaries import ANSWERED
+from loops import conversation
 from loops.core.state_names import name_of_state
 from loops.core.vocabulary import Outcome, Status, StopReason
-from loops.insight.models import Finding
+from loops.insight.models import DoubledCall, Finding, Trouble
+from loops.insight.stats.problems import TROUBLES
 from loops.models import Origin, Proposal, Task, ToolResult
 from loops.models.lookups import reads_as
 from loops.models.rounds import WENT_WRONG
-from loops.models.tasks import EVALS
+from loops.models.tasks import EVALS, RECORDINGS
 
-_NEWEST = 2000  # Tasks that are tried one by one for a call, before the calls are scanned instead.
-_OF_TASK = ("agent", "status", "stop_reason", "origin")
+STATUSES = [each.value for each in Status]
+STATUSES.insert(STATUSES.index(Status.AWAITING_CALLER) + 1, ANSWERED)
+_NEWEST = 2000  # Tasks that are tried one by one for a call or a finding, before those are scanned instead.
 _OF_CALL = {"tool": "tool", "outcome": "result__outcome", "code": "result__code"}
 _ORIGINS = {origin: name_of_state(origin) for origin in Origin.values} | {
     Origin.LIVE.value: "An agent that runs here",
@@ -26,6 +30,17 @@ _ORIGINS = {origin: name_of_state(origin) for origin in Origin.values} | {
     Origin.PROXY.value: "The proxy",
     Origin.TRACES.value: "OpenTelemetry traces",
 }
+
+
+class _Wanted(NamedTuple):
+    """A condition on a task in two forms, of which each is quick where the other is slow."""
+
+    test: Q  # For one task at a time.
+    tasks: QuerySet[Task]  # All that meet it.
+
+
+def _having(rows: QuerySet[Any]) -> _Wanted:
+    return _Wanted(Q(Exists(rows.filter(task=OuterRef("pk")))), Task.objects.filter(pk__in=rows.values("task_id")))
 
 
 def _one_of(values: Iterable[str], label: str | None = None) -> forms.ChoiceField:
@@ -48,6 +63,7 @@ def _day(label: str) -> forms.DateField:
 
 class TaskFilters(forms.Form):
     agent = _free_text("agents")
+    problem = forms.ChoiceField(choices=[("", "Any"), *TROUBLES.items()], required=False)
     tool = _free_text("tools")
     outcome = _one_of(Outcome, "Call outcome")
     code = _free_text("codes", "Call code")
@@ -57,7 +73,7 @@ class TaskFilters(forms.Form):
     reference = forms.CharField(required=False, max_length=200, widget=forms.TextInput({"placeholder": "Any"}))
     since = _day("From (UTC)")
     until = _day("To (UTC)")
-    status = forms.ChoiceField(choices=[(s.value, s.value) for s in Status], required=False, widget=forms.HiddenInput)
+    status = forms.ChoiceField(choices=[(each, each) for each in STATUSES], required=False, widget=forms.HiddenInput)
     before = forms.CharField(required=False, max_length=32, widget=forms.HiddenInput)  # The last task already listed.
 
     def clean_agent(self) -> str:
@@ -81,23 +97,47 @@ class TaskFilters(forms.Form):
         return wanted
 
     def newest(self, tasks: QuerySet[Task], count: int) -> list[Task]:
-        """Return up to `count` of the tasks that pass the filters, newest first."""
-        tasks = self._narrowed(tasks)
-        before = self.cleaned_data["before"]
-        if self.cleaned_data["until"] and not self.of_call:
-            return list(_by_start(tasks, before)[:count])
-        if before:
-            tasks = tasks.filter(id__lt=before)
+        """Return the leads of up to `count` of the conversations that pass the filters, newest first."""
+        given = self.cleaned_data
+        tasks = self._narrowed(tasks).filter(conversation.is_lead())
+        if given["reference"]:
+            tasks = tasks.filter(pk__in=conversation.leads_of(Task.objects.filter(self._of_reference())))
+        wanted = self._of_any_task()
+        if given["until"] and not wanted:
+            return list(_by_start(tasks, given["before"])[:count])
+        if given["before"]:
+            tasks = tasks.filter(id__lt=given["before"])
         tasks = tasks.order_by("-id")
-        if not self.of_call:
+        if not wanted:
             return list(tasks[:count])
-        # A common call fills the page from the newest tasks. A rare one is quicker to find from the calls' side.
-        calls = Proposal.objects.filter(**self.of_call)
+        # What is common fills the page from the newest tasks. What is rare is quicker to find from its own index.
         edge = tasks.values_list("id", flat=True)[_NEWEST:].first() or ""
-        found = list(tasks.filter(Exists(calls.filter(task=OuterRef("pk"))), id__gt=edge)[:count])
+        found = list(tasks.filter(*(conversation.has_task(each.test) for each in wanted), id__gt=edge)[:count])
         if len(found) < count and edge:
-            found += tasks.filter(id__in=self._indexed(calls).values("task_id"), id__lte=edge)[: count - len(found)]
+            rarest, *others = wanted
+            older = tasks.filter(id__in=conversation.leads_of(rarest.tasks), id__lte=edge)
+            found += older.filter(*(conversation.has_task(each.test) for each in others))[: count - len(found)]
         return found
+
+    def _of_any_task(self) -> list[_Wanted]:
+        """List the conditions that any task of a conversation may meet for it, with the likely rarest first."""
+        given = self.cleaned_data
+        wanted = []
+        if given["problem"]:
+            wanted.append(_having(Trouble.objects.filter(kind=given["problem"])))
+        if given["finding"]:
+            wanted.append(_having(Finding.objects.filter(rule=given["finding"])))
+        if self.of_call:
+            calls = Proposal.objects.filter(**self.of_call)
+            if given["outcome"]:  # To a recording, a write that a person rejected has failed. The gate knows better.
+                calls = calls.filter(~Exists(DoubledCall.objects.filter(proposal=OuterRef("pk"))))
+            wanted.append(_having(calls)._replace(tasks=_having(self._indexed(calls)).tasks))
+        if given["origin"] in RECORDINGS:
+            wanted.append(_Wanted(Q(origin=given["origin"]), Task.objects.filter(origin=given["origin"])))
+        return wanted
+
+    def _of_reference(self) -> Q:
+        return Q(reads_as("reference", self.cleaned_data["reference"]))
 
     def _indexed(self, calls: QuerySet[Proposal]) -> QuerySet[Proposal]:
         """Select the same calls through an index, if one serves.
@@ -110,18 +150,23 @@ class TaskFilters(forms.Form):
         return calls.filter(pk__in=ToolResult.objects.filter(WENT_WRONG, **wanted).values("pk"))
 
     def _narrowed(self, tasks: QuerySet[Task]) -> QuerySet[Task]:
+        """Apply the filters that go by a task's own columns."""
         given = self.cleaned_data
-        tasks = tasks.filter(**{name: given[name] for name in _OF_TASK if given[name]})
+        tasks = tasks.filter(**{name: given[name] for name in ("agent", "stop_reason") if given[name]})
+        if given["status"] == ANSWERED:
+            tasks = tasks.filter(conversation.is_answered())
+        elif given["status"] == Status.AWAITING_CALLER:
+            tasks = tasks.filter(~conversation.is_answered(), status=given["status"])
+        elif given["status"]:
+            tasks = tasks.filter(status=given["status"])
         if not given["origin"]:  # One eval run makes hundreds of forks.
             tasks = tasks.exclude(origin__in=EVALS)
-        if given["reference"]:
-            tasks = tasks.filter(reads_as("reference", given["reference"]))
+        elif given["origin"] not in RECORDINGS:
+            tasks = tasks.filter(origin=given["origin"])
         if given["since"]:
             tasks = tasks.filter(created_at__gte=datetime.combine(given["since"], time.min, UTC))
         if given["until"]:
             tasks = tasks.filter(created_at__lte=datetime.combine(given["until"], time.max, UTC))
-        if given["finding"]:
-            tasks = tasks.filter(id__in=Finding.objects.filter(rule=given["finding"]).values("task_id"))
         return tasks
 
 

@@ -5,9 +5,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from console.pages.guard import is_htmx, page
-from console.pages.tasks.filters import TaskFilters
+from console.pages.tasks.filters import STATUSES, TaskFilters
+from console.pages.tasks.summaries import summaries_of
 from loops.actions import access
-from loops.core.vocabulary import Code, Status
+from loops.core.vocabulary import Code
 from loops.models import Actor, Right, Task
 from loops.transcripts.causes import RULES
 
@@ -23,7 +24,7 @@ def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
     shown = {
         "filters": filters,
         "public_url": settings.PUBLIC_URL,
-        "tasks": found[:PAGE_SIZE],
+        "tasks": summaries_of(found[:PAGE_SIZE]),
         "older": found[PAGE_SIZE - 1].pk if len(found) > PAGE_SIZE else None,
     }
     if is_htmx(request):
@@ -31,7 +32,7 @@ def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
     agents = access.agents_for(actor.account)
     tools = sorted({name for agent in agents.values() for name in agent.tools})
     shown |= {
-        "statuses": list(Status),
+        "statuses": STATUSES,
         "suggestions": {"agents": agents, "tools": tools, "codes": list(Code), "rules": RULES},
     }
     return render(request, "tasks/list.html", shown, status=200 if filters.is_valid() else 400)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
+from console.pages.tasks.gate import GateSide
 from loops.core.vocabulary import Code, Outcome, State, StopReason
 from loops.insight.stats.problems import LOOP_RULE, looping_calls
 from loops.models import Task
@@ -57,8 +58,9 @@ class Turn:
 
 
 class Outline:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, gate: GateSide | None = None) -> None:
         self.task = task
+        self.gate = gate
 
     @cached_property
     def marks(self) -> list[Mark]:
@@ -117,6 +119,8 @@ class Outline:
 
     def _find_marks(self) -> Iterator[Mark]:
         task = self.task
+        if self.gate:  # These come first, because to a recording a write that a person rejected has failed.
+            yield from (_at_call(number, position, "write") for number, position in self.gate.writes_to_look_at())
         went_wrong = task.proposals.filter(result__outcome__in=[Outcome.FAILED, Outcome.REFUSED])
         columns = ("round__number", "position", "result__outcome", "result__code", "operation")
         for number, position, outcome, code, operation in went_wrong.values_list(*columns):

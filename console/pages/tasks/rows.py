@@ -72,7 +72,7 @@ def load_rows(task: Task, window: Window, reader: Account) -> list[MessageRow | 
     numbers = window.numbers
     rounds = list(task.rounds.filter(number__in=numbers).defer("message"))
     decisions = Prefetch("operation__decisions", Decision.objects.select_related("account"))
-    proposals = Proposal.objects.filter(round__in=rounds).select_related("result", "operation")
+    proposals = Proposal.objects.filter(round__in=rounds).select_related("result", "operation", "gate")
     attach_proposals(rounds, proposals.prefetch_related(decisions))
     messages = task.messages.filter(after_round__in=window.messages_after, waiting=False).select_related("author")
     findings = _findings(task, window)
@@ -93,6 +93,7 @@ def _calls(round_: Round, task: Task, reader: Account, findings: _Findings) -> l
     calls = []
     for proposal in round_.proposed:
         call = Call(proposal, task.ran_elsewhere, findings=findings["call", proposal.pk], recorded=task.is_recording)
+        call.is_at_gate = task.is_session
         if operation := operation_of(proposal):
             operation.task = task
             call.write = Write(operation, reader)

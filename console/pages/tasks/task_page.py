@@ -13,24 +13,31 @@ from functools import cached_property
 
 from django.db.models import Case, Count, QuerySet, When
 from django.http import QueryDict
+from django.urls import reverse
 
+from console.live.topics import OPERATIONS
 from console.pages.tasks import answers, recording
+from console.pages.tasks.calls import Call
 from console.pages.tasks.draft import draft_of
 from console.pages.tasks.find import LONGEST_QUERY, MOST_HITS, find
+from console.pages.tasks.gate import GateSide
 from console.pages.tasks.outline import FEWEST_ROUNDS, Mark, Outline, Turn
 from console.pages.tasks.rows import RoundRow, load_rows
 from console.pages.tasks.sub_agents import stretches_of
+from console.pages.tasks.summaries import ANSWERED
 from console.pages.tasks.timeline import timeline_of
 from console.pages.tasks.window import LARGEST, Window
 from console.pages.tasks.writes import effects_of
 from console.templatetags.task_page import LONGEST_PROSE
 from loops import conversation
 from loops.actions.reveal import hides_something, may_reveal
+from loops.conversation import Conversation
 from loops.core.digests import digest
 from loops.core.masking import HIDDEN
 from loops.core.vocabulary import RETRYABLE_STOPS, State, Status
 from loops.insight.models import PROVIDER_ERROR, Finding
 from loops.models import Account, AgentSnapshot, Attempt, Message, Operation, Origin, Right, Task
+from loops.models.lookups import ID
 from loops.models.review import Review
 
 MOST_FINDINGS = 10
@@ -39,11 +46,12 @@ _REFRESH_SECONDS = 30  # Waiting time changes while the task does not.
 _MOST_FOLLOWED = 20  # The warnings of any further requests are renewed with the waiting time.
 
 
-def version_of(task: Task) -> str:
-    """Return a text that changes whenever an open page of this task should be fetched again."""
+def version_of(shown: Conversation) -> str:
+    """Return a text that changes whenever an open page of this conversation should be fetched again."""
+    task = shown.lead
     period = int(time.time() // _REFRESH_SECONDS) if task.is_under_way else 0
     warnings = [Review(operation).seen for operation in _requests_of(task)[:_MOST_FOLLOWED]]
-    return digest([task.updated_at.isoformat(), period, warnings])[:32]
+    return digest([[each.updated_at.isoformat() for each in shown.told_by], period, warnings])[:32]
 
 
 def _requests_of(task: Task) -> QuerySet[Operation]:
@@ -76,12 +84,20 @@ class Meter:
 
 
 class TaskPage:
-    def __init__(self, task: Task, reader: Account, query: QueryDict, *, is_revealed: bool = False) -> None:
+    def __init__(
+        self, shown: Conversation, reader: Account, query: QueryDict, *, is_alone: bool, is_revealed: bool
+    ) -> None:
+        task = shown.fullest
+        self.shown = shown
         self.task = task
+        self.is_alone = is_alone
+        self.url = reverse("task_alone" if is_alone else "task", args=[task.pk])
+        self.gate = GateSide(task, shown.session) if shown.session and task.is_recording else None
+        self.status = ANSWERED if conversation.answered_among([shown.lead]) else shown.lead.status
         self.reader = reader
-        self.version = version_of(task)
+        self.version = version_of(shown)
         self.imported = task.ran_elsewhere
-        self.outline = Outline(task)
+        self.outline = Outline(task, self.gate)
         self.fault = _final_provider_error(task)
         self.opens_at_fault = not query
         self.wanted = query.get("q", "").strip()[:LONGEST_QUERY]
@@ -89,6 +105,9 @@ class TaskPage:
         self.hits = hits[:MOST_HITS]
         self.has_more_hits = len(hits) > MOST_HITS
         problems = sorted({mark.round for mark in self.outline.marks})
+        if self.gate and ID.fullmatch(query.get("at", "")):
+            query = query.copy()
+            query["at"] = self.gate.anchor_of_write(query["at"])
         self.window = Window.asked(task, query, problems, self._opening_anchor())
         self.rows = load_rows(task, self.window, reader)
         self.rounds = [row for row in self.rows if isinstance(row, RoundRow)]
@@ -101,8 +120,13 @@ class TaskPage:
                 for call in row.calls:
                     call.is_looping = call.anchor in self.outline.loops
         self.kin = recording.related_tasks(task)
-        if self.kin and self.kin.session:
-            recording.attach_gated((call for row in self.rounds for call in row.calls), task, self.kin.session, reader)
+        self.unrecorded: list[Call | Message] = []
+        self.has_more_unrecorded = False
+        if self.gate:
+            self.gate.attach((call for row in self.rounds for call in row.calls), reader)
+            self.effects = self.gate.effects()
+            if self.window.at_end:
+                self.unrecorded, self.has_more_unrecorded = self.gate.unrecorded(reader)
         self.is_revealed = is_revealed
         self.draft = draft_of(task)
         self._annotate_answers()
@@ -151,14 +175,28 @@ class TaskPage:
                 row.pieces = answers.marked(row.round, texts)
 
     @property
-    def has_requests(self) -> bool:
-        """Whether a write waits for a person, so that other tasks' writes can change its warnings."""
-        return _requests_of(self.task).exists()
+    def topics(self) -> list[str]:
+        """What an open page listens to.
 
-    @cached_property
-    def recordings(self) -> list[Task]:
-        recorded = conversation.recordings_of(self.task) if self.task.is_session else []
-        return [each for each in recorded if each.team == self.task.team]
+        Other tasks' writes can change the warnings of a request, and a named recording may yet be joined by a session.
+        """
+        may_be_joined = self.task.conversation_key and not self.shown.session and not self.is_alone
+        follows_writes = may_be_joined or _requests_of(self.shown.lead).exists()
+        return [task.pk for task in self.shown.told_by] + ([OPERATIONS] if follows_writes else [])
+
+    @property
+    def unrecorded_words(self) -> Message | None:
+        """The first message of the customer's that only the gate has. It stands below the requests that it bears on."""
+        return next((each for each in self.unrecorded if isinstance(each, Message) and each.role == "user"), None)
+
+    @property
+    def shows_session_end(self) -> bool:
+        """Whether the session's state and its writes close the page. An answer that stands last has said it all."""
+        if self.gate is None:
+            return self.task.is_session
+        last = self.rows[-1] if self.rows else None
+        ends_in_answer = isinstance(last, RoundRow) and last.is_answer and last.effects == self.effects
+        return not ends_in_answer or self.gate.session.status == Status.STOPPED
 
     @property
     def may_steer(self) -> bool:
@@ -184,12 +222,16 @@ class TaskPage:
 
     @cached_property
     def may_reveal(self) -> bool:
-        return hides_something(self.task) and may_reveal(self.reader, self.task)
+        return hides_something(self.task) and bool(self.revealable)
+
+    @cached_property
+    def revealable(self) -> list[str]:
+        return [task.pk for task in self.shown.told_by if may_reveal(self.reader, task)]
 
     @property
     def link(self) -> str:
         """The task's address in the caller's system, unless following it would show a hidden value."""
-        return "" if HIDDEN in self.task.url else self.task.url
+        return "" if HIDDEN in self.shown.lead.url else self.shown.lead.url
 
     @cached_property
     def meters(self) -> list[Meter]:

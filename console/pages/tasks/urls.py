@@ -6,6 +6,7 @@ urlpatterns = [
     path("tasks/", listing.tasks, name="tasks"),
     path("tasks/new/", start.new_task, name="new_task"),
     path("tasks/<str:task_id>/", detail.show, name="task"),
+    path("tasks/<str:task_id>/alone/", detail.alone, name="task_alone"),
     path("tasks/<str:task_id>/live/", detail.live, name="task_live"),
     path("tasks/<str:task_id>/reveal/", detail.revealed, name="task_reveal"),
     path("tasks/<str:task_id>/rounds/<int:number>/", parts.exchange, name="task_round"),

@@ -340,6 +340,6 @@ def _write(sender: Sender, conversation: Conversation, transcript: transcripts.T
         recordings.unseal(task)
         task.identity = conversation.identity
         recordings.give_name(task, conversation.name)
-        task.save(update_fields=["identity", "reference"])
+        task.save(update_fields=["identity", "reference", "conversation_key"])
     rewriting.rewrite(task, transcript, conversation.findings, is_new=is_new)
     return task

@@ -35,6 +35,7 @@ def rewrite(task: Task, transcript: transcripts.Transcript, findings: list[trans
     """Make the task hold this transcript. The task must come from `recordings.opened` or `recordings.create`."""
     recordings.unseal(task)
     task.requests = task.attempts = task.calls = task.tokens = 0
+    task.cost_text = ""
     request = transcript.request
     appender = recordings.RecordingAppender(task, request)
     tools = jsontext.dumps(request.tools) if request.tools else ""
@@ -95,6 +96,7 @@ def retire(task_id: str, merged_into: str | None) -> None:
     recordings.unseal(task)
     _delete_after(task, 0)
     task.requests = task.attempts = task.calls = task.tokens = 0
+    task.cost_text = ""
     task.title = "Merged recording"
     task.recording.outline = ""
     task.recording.merged_into_id = merged_into
@@ -102,8 +104,8 @@ def retire(task_id: str, merged_into: str | None) -> None:
     # Erasure by reference must still find its forks.
     task.reference = Task.objects.filter(pk=merged_into).values_list("reference", flat=True).first() or task.reference
     task.identity = None
-    task.recording.session = ""
-    task.save(update_fields=["identity", "reference"])
+    task.conversation_key = None
+    task.save(update_fields=["identity", "reference", "conversation_key"])
     recordings.save(task)
 
 

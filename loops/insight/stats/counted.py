@@ -6,8 +6,9 @@ from typing import Any
 
 from django.db.models import Case, Q, QuerySet, Value, When
 
+from loops import conversation
 from loops.core.vocabulary import State
-from loops.models import Account, Operation, Origin, Proposal, Task
+from loops.models import Account, Operation, Origin, Task
 from loops.models.tasks import EVALS
 
 EXPERIMENTS = (Origin.IMPORT, Origin.FORK, Origin.LIVE_FORK, *EVALS)
@@ -34,10 +35,8 @@ class Scope:
     agent: str = ""
 
     def tasks(self) -> QuerySet[Task]:
-        return Task.objects.filter(self.of_task())
-
-    def calls(self) -> QuerySet[Proposal]:
-        return Proposal.objects.filter(self.of_task("task__"))
+        """One for each conversation."""
+        return Task.objects.filter(self.of_task(), conversation.is_lead())
 
     def writes(self) -> QuerySet[Any]:
         return Operation.objects.filter(self.of_task("task__")).annotate(decision=DECISION)

@@ -2,16 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from typing import Any
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
+from loops.conversation import Conversation
 from loops.core.digests import digest
 from loops.core.vocabulary import Outcome, StopReason
 from loops.insight.models import PROVIDER_ERROR, Finding
 from loops.models import AgentSnapshot, Attempt, Message, Proposal, Round, Task, ToolResult
+from loops.models.rounds import CUT
 from loops.models.screen import as_stored
+from loops.models.tasks import RECORDINGS
 from loops.transcripts.answer_check import unsupported
 
 KINDS = {
@@ -21,6 +24,8 @@ KINDS = {
     "loop": "a loop",
     "figure": "a figure with no source",
 }
+# What the task list points out. A provider's error counts here only if the conversation ended in it.
+TROUBLES = {"provider": "Provider error", "failed": "Failed call", "loop": "Loop"}
 UNKNOWN_VERSION = "unknown"
 LOOP_RULE = "repeated_call"
 _MOST_CHECKED = 300_000  # Characters of source that are read for one task's answers, from the last answer back.
@@ -89,18 +94,33 @@ class Versions:
 
 
 @as_stored()
-def by_version(tasks: Collection[Task]) -> dict[str, dict[str, set[str]]]:
-    """For each task's id: each version that it ran under, with the kinds of problem that it had then."""
-    versions = Versions(tasks)
+def by_version(conversations: Collection[Conversation], doubled: Container[int]) -> dict[str, dict[str, set[str]]]:
+    """For the id of each conversation's lead: each version that it ran under, with the kinds of problem it had then.
+
+    `doubled` holds the ids of the recorded calls that came to the gate.
+    """
+    of_task = {task: each for each in conversations for task in each.told_by}
+    by_id = {task.pk: each for task, each in of_task.items()}
+    versions = Versions(of_task)
     found: dict[str, dict[str, set[str]]] = {
-        task_id: {version: set() for version in own} for task_id, own in versions.of_task.items()
+        each.lead.pk: {version: set() for version in versions.of_task[each.fullest.pk]} for each in conversations
     }
-    for kind, task_id, number in _problems(tasks, versions):
-        found[task_id][versions.at(task_id, number)].add(kind)
+    for kind, task_id, number in _problems(list(of_task), versions, doubled):
+        conversation = by_id[task_id]  # A session knows no instructions, and its recording has one version of them.
+        found[conversation.lead.pk][versions.at(conversation.fullest.pk, number)].add(kind)
     return found
 
 
-def _problems(tasks: Collection[Task], versions: Versions) -> Iterator[tuple[str, str, int]]:
+def ended_in_providers_error(tasks: Collection[Task]) -> set[str]:
+    """Give the ids of those of these tasks whose last request to the model brought no whole reply."""
+    failed = Attempt.objects.filter(task__in=tasks, round_number__gt=F("task__requests")).exclude(error="")
+    # In a task of our own, a request that a cancel or a crash cut off also leaves an error.
+    failed = failed.filter(Q(task__origin__in=RECORDINGS) | Q(task__stop_reason__startswith="provider_"))
+    cut = Round.objects.filter(task__in=tasks, number=F("task__requests"), finish_reason=CUT)
+    return {*failed.values_list("task_id", flat=True), *cut.values_list("task_id", flat=True)}
+
+
+def _problems(tasks: Collection[Task], versions: Versions, doubled: Container[int]) -> Iterator[tuple[str, str, int]]:
     """Each problem's kind, with the id of its task and the number of its round."""
     calls = Proposal.objects.filter(task__in=tasks)
     recorded = [task for task in tasks if task.is_recording]
@@ -111,7 +131,6 @@ def _problems(tasks: Collection[Task], versions: Versions) -> Iterator[tuple[str
     sources: list[tuple[str, QuerySet[Any], str]] = [
         ("finding", findings.exclude(rule=LOOP_RULE), "round__number"),
         ("finding", calls.filter(is_invalid), "round__number"),
-        ("failed", calls.filter(went_wrong), "round__number"),
         ("provider", Attempt.objects.filter(task__in=tasks).exclude(error=""), "round_number"),
         ("loop", findings.filter(rule=LOOP_RULE), "round__number"),
         ("loop", looping_calls(calls.exclude(task__in=recorded)), "round__number"),
@@ -119,6 +138,10 @@ def _problems(tasks: Collection[Task], versions: Versions) -> Iterator[tuple[str
     for kind, rows, number in sources:
         for task_id, round_number in rows.values_list("task_id", number):
             yield kind, task_id, round_number or 0
+    # The gate knows better what came of its calls: to a recording, a write that a person rejected has failed.
+    for pk, task_id, round_number in calls.filter(went_wrong).values_list("pk", "task_id", "round__number"):
+        if pk not in doubled:
+            yield "failed", task_id, round_number
     for task_id, round_number in _unsourced_figures(tasks, versions):
         yield "figure", task_id, round_number
 

@@ -3,6 +3,9 @@
 A task can change after it was counted. So what it added is kept as its `Tally`, which is taken out of the `DailyTotal`
 again when the task is counted anew. Every figure is therefore a whole number that can be subtracted exactly, and
 percentiles come from histograms.
+
+A conversation of several tasks counts once. Its lead has its ending, its tokens and its problems, and each call counts
+with the task that knows most of it. So when one of its tasks changes, the tallies of the others may be `outdated`.
 """
 
 import math
@@ -13,13 +16,14 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
+from loops import conversation
 from loops.core.vocabulary import Outcome
-from loops.insight.models import DailyTotal, Tally
+from loops.insight.models import DailyTotal, DoubledCall, Tally, Trouble
 from loops.insight.stats import problems
 from loops.insight.stats.counted import BY_PEOPLE, DECISION, EXPERIMENTS
 from loops.models import Operation, Proposal, Task
 
-# Series of counts by name: "stops", "tasks", "waits", "spent", "usage", and for each tool "calls:NAME" and
+# Series of counts by name: "stops", "tasks", "waits", "spent", "usage", "troubles", and for each tool "calls:NAME" and
 # "writes:NAME". These are histograms: "tokens", "cost", "wait_seconds", and for each tool "seconds:NAME".
 # For each version of the instructions, "problems:VERSION" counts its tasks, and those with each kind of problem.
 Counts = defaultdict[str, Counter[str]]
@@ -28,7 +32,10 @@ OTHER_VERSIONS = "others"
 _MOST_VERSIONS = 30  # In a day's total. A program may write each customer's name into its instructions.
 COST_UNIT = Decimal("1e-9")  # Whole numbers can be added and taken out again exactly.
 _STEP = math.log(1.1)  # A histogram's buckets are a tenth apart, so a percentile is within 5%.
-_OF_A_TASK = ("created_at", "team", "agent", "origin", "setup", "status", "stop_reason", "tokens", "cost_text")
+_OF_A_TASK = (
+    *("created_at", "team", "agent", "origin", "conversation_key", "setup"),
+    *("status", "stop_reason", "tokens", "cost_text", "erased_at"),
+)
 _SMALLEST = 1e-9
 
 
@@ -67,27 +74,38 @@ class Counted:
     task_id: str
     key: tuple[date, str, str]  # Of its daily total.
     counts: Counts = field(default_factory=no_counts)
+    doubled: set[int] = field(default_factory=set)  # The ids of its calls that count with another task.
 
 
 def count(task_ids: Collection[str]) -> dict[str, Counted]:
-    """Count these tasks as they are now, by their ids. Nothing is stored."""
+    """Count these tasks as they are now, and the other tasks of their conversations, by id. Nothing is stored."""
     live = Task.objects.filter(pk__in=task_ids).exclude(origin__in=EXPERIMENTS)
-    counted = {}
-    tasks = list(live.only(*_OF_A_TASK))
-    for task in tasks:
-        counted[task.pk] = Counted(task.pk, (task.created_at.date(), task.team, task.agent))
-        _count_ending(counted[task.pk].counts, task)
-        _count_usage(counted[task.pk].counts, task)
-    started = {task.pk: task.created_at for task in tasks}
-    for task_id, versions in problems.by_version(tasks).items():
-        for version, kinds in versions.items():
-            series = counted[task_id].counts[PROBLEMS + version]
-            series.update(["tasks", *kinds])
-            # Its mean tells which of two versions that began on one day is the later.
-            series["time_of_day"] = int(started[task_id].timestamp() * 1000) % 86_400_000
+    found = conversation.of_each(list(live.only(*_OF_A_TASK)))
+    conversations = list({each.lead.pk: each for each in found.values()}.values())
+    doubled = conversation.doubled_calls(conversations)
+    counted = {
+        task.pk: Counted(task.pk, (task.created_at.date(), task.team, task.agent), doubled=doubled[task.pk])
+        for each in conversations
+        for task in each.tasks
+    }
+    by_version = problems.by_version(conversations, set().union(*doubled.values()))
+    unanswered = problems.ended_in_providers_error([each.fullest for each in conversations])
+    for each in conversations:
+        counts = counted[each.lead.pk].counts
+        _count_ending(counts, each.lead, each.metered)
+        _count_usage(counts, each.metered)
+        _count_problems(counts, each.lead, by_version[each.lead.pk])
+        troubles = {"failed", "loop"} & set().union(*by_version[each.lead.pk].values())
+        if each.fullest.pk in unanswered:
+            troubles.add("provider")
+        if troubles and not each.lead.erased_at:  # Without their arguments, all calls of a tool look like a loop.
+            for task in each.tasks:
+                counted[task.pk].counts["troubles"].update(troubles)
     calls = Proposal.objects.filter(task_id__in=counted)
-    columns = ("task_id", "tool", "kind", "result__outcome", "result__seconds", "operation__unknown_at")
-    for task_id, tool, kind, outcome, seconds, unknown_at in calls.values_list(*columns):
+    columns = ("pk", "task_id", "tool", "kind", "result__outcome", "result__seconds", "operation__unknown_at")
+    for pk, task_id, tool, kind, outcome, seconds, unknown_at in calls.values_list(*columns):
+        if pk in doubled[task_id]:
+            continue
         counts = counted[task_id].counts
         name = tool if kind else ""  # A name that the model made up is content, which a tally must not hold.
         of_tool = counts[f"calls:{name}"]
@@ -104,9 +122,16 @@ def count(task_ids: Collection[str]) -> dict[str, Counted]:
     return counted
 
 
+def outdated(counted: Collection[Counted]) -> list[str]:
+    """Give the ids of those of these tasks whose stored tallies say something else."""
+    stored = dict(Tally.objects.filter(task_id__in=[each.task_id for each in counted]).values_list("task_id", "counts"))
+    return [each.task_id for each in counted if stored.get(each.task_id) != each.counts]
+
+
 def replace(counted: list[Counted]) -> None:
     """Take out what each task added before, and add what it counts now. Call it with the tasks locked."""
-    earlier = Tally.objects.filter(task_id__in=[each.task_id for each in counted])
+    task_ids = [each.task_id for each in counted]
+    earlier = Tally.objects.filter(task_id__in=task_ids)
     changes: dict[tuple[date, str, str], Counts] = defaultdict(no_counts)
     for day, team, agent, counts in earlier.values_list("total__day", "total__team", "total__agent", "counts"):
         add(changes[day, team, agent], counts, -1)
@@ -124,6 +149,14 @@ def replace(counted: list[Counted]) -> None:
     earlier.delete()
     Tally.objects.bulk_create(
         Tally(task_id=each.task_id, total=totals[each.key], counts=each.counts) for each in counted
+    )
+    DoubledCall.objects.filter(task_id__in=task_ids).delete()
+    DoubledCall.objects.bulk_create(
+        DoubledCall(task_id=each.task_id, proposal=pk) for each in counted for pk in each.doubled
+    )
+    Trouble.objects.filter(task_id__in=task_ids).delete()
+    Trouble.objects.bulk_create(
+        Trouble(task_id=each.task_id, kind=kind) for each in counted for kind in each.counts.get("troubles", ())
     )
 
 
@@ -148,17 +181,25 @@ def _limit_versions(counts: Counts, known: set[str]) -> None:
             counts[PROBLEMS + OTHER_VERSIONS] |= counts.pop(name)
 
 
-def _count_ending(counts: Counts, task: Task) -> None:
+def _count_ending(counts: Counts, task: Task, metered: Task) -> None:
     if not task.has_ended:
         return
     counts["tasks"][task.status] += 1
     counts["stops"][task.stop_reason] += 1
-    if task.tokens:  # No tokens means that the provider reported none.
-        counts["tokens"][bucket(task.tokens)] += 1
-        counts["spent"]["tokens"] += task.tokens
-    if task.cost is not None:
-        counts["cost"][bucket(float(task.cost))] += 1
-        counts["spent"]["cost"] += round(task.cost / COST_UNIT)
+    if metered.tokens:  # No tokens means that the provider reported none.
+        counts["tokens"][bucket(metered.tokens)] += 1
+        counts["spent"]["tokens"] += metered.tokens
+    if metered.cost is not None:
+        counts["cost"][bucket(float(metered.cost))] += 1
+        counts["spent"]["cost"] += round(metered.cost / COST_UNIT)
+
+
+def _count_problems(counts: Counts, task: Task, versions: dict[str, set[str]]) -> None:
+    for version, kinds in versions.items():
+        series = counts[PROBLEMS + version]
+        series.update(["tasks", *kinds])
+        # Its mean tells which of two versions that began on one day is the later.
+        series["time_of_day"] = int(task.created_at.timestamp() * 1000) % 86_400_000
 
 
 def _count_usage(counts: Counts, task: Task) -> None:
