@@ -34,6 +34,10 @@ def main() -> None:
     if argv[1:2] == ["help"]:
         argv[1:] = [*argv[2:3], "--help"]
     command = argv[1] if len(argv) > 1 else "--help"
+    options = argv[: argv.index("--")] if "--" in argv else argv
+    if command == "--help" or "--help" in options or "-h" in options:
+        _forget_settings()  # Help is wanted most when a setting is wrong, or its extra is missing.
+        _use_scratch_database()
     try:
         if command == "--version":
             print(version("countersign"))
@@ -58,20 +62,23 @@ def main() -> None:
         sys.exit(130)
 
 
-def _use_demo_environment() -> None:
-    """The demo keeps its own data, and never reaches what this shell is configured for."""
-    home = environment.home() / "demo"
-    kept = ("COUNTERSIGN_LEASE_SECONDS", "COUNTERSIGN_LOG_LEVEL")
+def _forget_settings(kept: tuple[str, ...] = ()) -> None:
     for name in list(os.environ):
         if name in ("DATABASE_URL", "REDIS_URL") or (name.startswith("COUNTERSIGN_") and name not in kept):
             del os.environ[name]
+
+
+def _use_demo_environment() -> None:
+    """The demo keeps its own data, and never reaches what this shell is configured for."""
+    home = environment.home() / "demo"
+    _forget_settings(kept=("COUNTERSIGN_LEASE_SECONDS", "COUNTERSIGN_LOG_LEVEL"))
     os.environ.update(COUNTERSIGN_HOME=str(home), COUNTERSIGN_AGENTS="loops.demo.agents")
     os.environ.setdefault("COUNTERSIGN_LOG_LEVEL", "WARNING")
 
 
 def _use_scratch_database() -> None:
-    """A file's cases run in a database that ends with this process, whatever this shell is configured for."""
-    home = tempfile.mkdtemp(prefix="countersign-eval-")
+    """Use a data folder and a database that end with this process, whatever this shell is configured for."""
+    home = tempfile.mkdtemp(prefix="countersign-")
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     for name in ("DATABASE_URL", "REDIS_URL", "COUNTERSIGN_TEAM_STORED_BYTES"):
         os.environ.pop(name, None)

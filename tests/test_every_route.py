@@ -71,6 +71,7 @@ PAGES = {
     **dict.fromkeys(["accounts", "system", "deliveries"], (ADMIN, None)),
     **dict.fromkeys(["new_account", "account", "privacy"], (ADMIN, ADMIN)),
     **dict.fromkeys(["pause_writes", "resume_writes", "retry_deliveries", "retry_delivery"], (None, ADMIN)),
+    "readdress_deliveries": (None, ADMIN),
 }
 # The route's name, who may call it, and the body if it takes a POST.
 API = {

@@ -38,6 +38,11 @@ class Address:
         """Whether this address is told of an event of this team. A group's address hears only of what concerns it."""
         return self.team in (EVERY_TEAM, team) and (not self.group or self.group in groups)
 
+    def can_replace(self, name: str) -> bool:
+        """Whether this address may be told all that the address of that name was told."""
+        old = _ENTRY.fullmatch(name)
+        return old is not None and self.hears(old["team"] or "", [old["group"] or ""])
+
 
 def read_addresses(channel: Channel, text: str) -> list[Address]:
     """Parse a channel's environment variable.

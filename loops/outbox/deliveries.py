@@ -8,7 +8,7 @@ import logging
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from loops.core.backoff import back_off
@@ -16,7 +16,7 @@ from loops.models.db import release_connection, writing
 from loops.outbox import notifications, webhooks
 from loops.outbox.addresses import Address, Channel
 from loops.outbox.failure import SECONDS_TO_ANSWER, Gone, Undelivered
-from loops.outbox.models import IN_TROUBLE, Delivery, Progress
+from loops.outbox.models import IN_TROUBLE, UNDELIVERED, Delivery, Progress
 
 log = logging.getLogger(__name__)
 MAX_ATTEMPTS = 20
@@ -53,11 +53,28 @@ def retry(deliveries: QuerySet[Delivery]) -> int:
     return deliveries.filter(IN_TROUBLE).update(progress=Progress.WAITING, due_at=timezone.now())
 
 
+def to_any_of(addresses: list[Address]) -> Q:
+    """Select the deliveries to these addresses. Only those can be sent."""
+    found = Q(pk__in=[])
+    for address in addresses:
+        found |= Q(channel=address.channel, address=address.name)
+    return found
+
+
+def readdress(gone: str, new: Address) -> int:
+    """Give `new` all that has not reached the address named `gone`, to be attempted as if for the first time."""
+    left = Delivery.objects.filter(UNDELIVERED, channel=new.channel, address=gone)
+    # One that has not gone wrong keeps its time, since it may be a reminder that is not due yet.
+    not_yet_tried = left.filter(problem="").update(address=new.name)
+    fresh = {"progress": Progress.WAITING, "due_at": timezone.now(), "attempts": 0, "problem": ""}
+    return not_yet_tried + left.update(address=new.name, **fresh)
+
+
 def tidy(addresses: list[Address]) -> None:
     """Give up the deliveries whose address is no longer configured, and delete those that ended long ago."""
-    lost = Delivery.objects.filter(due_at__lte=timezone.now() - _PATIENCE_WITH_LOST_ADDRESS)
-    for address in addresses:
-        lost = lost.exclude(channel=address.channel, address=address.name)
+    lost = Delivery.objects.filter(due_at__lte=timezone.now() - _PATIENCE_WITH_LOST_ADDRESS).exclude(
+        to_any_of(addresses)
+    )
     long_ago = timezone.now() - KEPT_FOR
     old = Delivery.objects.filter(due_at=None, created_at__lt=long_ago).exclude(tried_at__gte=long_ago)
     with writing():

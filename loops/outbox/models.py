@@ -28,7 +28,8 @@ class Progress(models.TextChoices):
     NEEDLESS = "needless", "No longer needed"
 
 
-IN_TROUBLE = Q(progress__in=[Progress.WAITING, Progress.FAILED]) & ~Q(problem="")
+UNDELIVERED = Q(progress__in=[Progress.WAITING, Progress.FAILED])
+IN_TROUBLE = UNDELIVERED & ~Q(problem="")
 
 
 def new_message_id() -> str:

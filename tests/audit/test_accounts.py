@@ -6,6 +6,7 @@ import pytest
 from django.test import Client
 from django.urls import reverse
 
+from loops import Approvers
 from loops.actions import accounts
 from loops.audit.models import Entry
 from loops.audit.verify import verify
@@ -153,3 +154,31 @@ def test_reloading_the_page_of_a_new_token_issues_no_second_one(engine):
     first, again = (admin.post(url, {"action": "token", "name": "x", "days": "30", "seen": seen}) for _ in range(2))
     assert ("cs_" in first.text, again.status_code, "revoke it and issue another" in again.text) == (True, 409, True)
     assert (sam.tokens.count(), 'id="secret"' in again.text) == (1, False)
+
+
+WAITS = {"slow": 60}
+
+
+def test_the_names_in_use_are_offered_and_any_other_is_warned_of(engine, bank):
+    def approvals(amount, **_):
+        return Approvers("finance", escalate_to=["leads"], escalate_after=WAITS["slow"])
+
+    bank.approvals = lambda amount: Approvers("risk")
+    engine.run(propose(refund_call()))
+    refund = next(tool for tool in bank.tools if tool.name == "refund")
+    del refund.hooks["approvals"]
+    refund.approvals(approvals)
+    engine.serve(refund, team="billing")
+    admin = engine.client("admin")
+    page = admin.get(reverse("new_account")).text
+    assert "In use: billing." in page and "In use: finance, leads, risk." in page
+    given = {"username": "kim", "roles": ["approver"], "teams": "Billing, billing", "groups": "Finanse, leads, night"}
+    made = admin.post(reverse("new_account"), given, follow=True)
+    assert [str(each) for each in made.context["messages"]][1:] == [
+        "No agent has the team “Billing”, so it may grant nothing. Did you mean “billing”?",
+        "No rule is known to ask for the group “Finanse”, so it may grant nothing. Did you mean “finance”?",
+        "No rule is known to ask for the group “night”, so it may grant nothing.",
+    ]
+    kim = Account.objects.get(username="kim")
+    changed = given | {"action": "access", "groups": "risk", "seen": accounts.access_digest(kim)}
+    assert admin.post(reverse("account", args=[kim.pk]), changed, follow=True).text.count("may grant nothing") == 1

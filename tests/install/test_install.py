@@ -83,3 +83,6 @@ def _each_extra_is_asked_for_by_name(product):
         product.env = plain | variables
         said = product.command("serve", "--port", product.port).stderr
         assert f"{extra} extra" in said and f"-m pip install '{packages[extra]}" in said and "Traceback" not in said
+    product.env = plain | wanting["notify"] | wanting["sso"]
+    for words in (["--help"], ["token", "-h"]):
+        assert "usage: countersign" in product.command(*words).stdout

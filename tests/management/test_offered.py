@@ -1,5 +1,6 @@
 """No command reads or changes the records past the rules and the audit log."""
 
+import os
 import sys
 
 import pytest
@@ -19,6 +20,7 @@ def handed_to_django(monkeypatch):
 
     def run(*words):
         reached = []
+        monkeypatch.setattr(os, "environ", os.environ.copy())  # The program may change it.
         monkeypatch.setattr(cli, "execute_from_command_line", reached.extend)
         monkeypatch.setattr(sys, "argv", ["countersign", *words])
         try:

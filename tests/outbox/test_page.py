@@ -55,3 +55,30 @@ def test_an_admin_retries_a_failure_in_the_browser(live_server, engine, outbox, 
     outbox.send()
     page.reload()
     assert sorted(page.locator("tbody .badge").all_inner_texts()) == ["Delivered", "Retrying"]
+
+
+def test_what_a_mistyped_host_missed_can_be_sent_to_the_corrected_one(engine, outbox, receiver):
+    wrong, right, billing = (
+        f"http://127.0.0.1:{free_port()}",
+        f"*=http://{receiver.host}",
+        f"billing=http://{receiver.host}",
+    )
+    outbox.configure(wrong)
+    engine.serve()
+    engine.run()
+    outbox.send()
+    outbox.configure(f"{right} {billing}")
+    admin, failed = engine.client("admin"), Delivery.objects.get()
+    for path in ("/deliveries/retry/", f"/deliveries/{failed.pk}/retry/"):
+        page = admin.post(path, follow=True).text
+        assert "because the address is no longer configured" in page and "Trying" not in page
+    assert f"Send to {right}" in page and f"Send to {billing}" not in page and "/retry/" not in page
+
+    def send(gone, new):
+        return admin.post("/deliveries/readdress/", {"channel": "webhook", "gone": gone, "new": new}, follow=True)
+
+    assert [send(*pair).status_code for pair in [(wrong, billing), (wrong, wrong), (billing, right)]] == [409] * 3
+    assert f"Sending 1 delivery to {right}." in send(wrong, right).text
+    outbox.send()
+    assert list(Delivery.objects.values_list("message_id", "progress")) == [(failed.message_id, "delivered")]
+    assert "no longer configured" not in admin.get("/deliveries/").text

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from loops import Allowance, Approvers, ToolError
 from loops.actions import decisions, privacy, restore, settling, switch, tasks
+from loops.audit import rules as rules_history
 from loops.audit.verify import verify
 from loops.core import results
 from loops.models import SYSTEM, Operation, Purse, Spend
@@ -40,6 +41,26 @@ def test_it_approves_up_to_the_limit_and_says_why_it_then_asks(engine):
     assert "small 100 of 100 Used up in the last hour" in words(sue.get("/agents/"))
     engine.pass_time(3601)
     assert (states(engine, 100, 1), verify().problems) == (["succeeded", "pending"], [])
+
+
+@pytest.mark.parametrize("is_keyed", [False, True])
+def test_the_agents_page_shows_no_room_that_a_lower_limit_or_a_restore_has_taken(engine, rules, is_keyed):
+    def shown():
+        return words(engine.client("sue", "approver").get("/agents/"))
+
+    rules["key"] = "first" if is_keyed else None
+    assert (states(engine, 60), "small 60 of 100" in shown()) == (["succeeded"], True)
+    rules.update(limit=50, key="second" if is_keyed else None)
+    rules_history.record("The limit is 50 now.")
+    assert "of 100" not in shown() and "The limit was 100 before the rules last changed" in shown()
+    states(engine, 1)
+    assert "small 60 of 50 Used up" in shown()
+    rules["limit"] = 500
+    states(engine, 2)
+    restore.recover()
+    assert "small Counts as spent" in shown()
+    engine.pass_time(3601)
+    assert "small 0 of" in shown()
 
 
 def test_racing_workers_never_pass_it(engine, provider, bank):

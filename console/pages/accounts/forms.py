@@ -6,7 +6,7 @@ from typing import Any
 
 from django import forms
 
-from loops.actions import accounts
+from loops.actions import accounts, names_in_use
 from loops.actions.errors import Refusal
 from loops.core.vocabulary import Role
 
@@ -54,6 +54,16 @@ class Access(forms.Form):
     roles = forms.MultipleChoiceField(choices=_ROLES, required=False, widget=forms.CheckboxSelectMultiple)
     teams = Names("A team sees its own agents' work. Agents with no team are open to everyone.")
     groups = Names("A request can ask for an approver from a group, such as finance. A group gives no role.")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.in_use = names_in_use.find()
+        for field, names in self.in_use._asdict().items():
+            if names:
+                self.fields[field].help_text += f" In use: {', '.join(names)}."
+
+    def doubts(self) -> list[str]:
+        return self.in_use.doubts(self.cleaned_data["teams"], self.cleaned_data["groups"])
 
 
 class ChangedAccess(Access):

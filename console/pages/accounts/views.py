@@ -37,6 +37,7 @@ def new(request: HttpRequest, actor: Actor) -> HttpResponse:
         with forms.refusals_in(form):
             made = accounts.create(actor, given.pop("username"), given.pop("password") or None, **given)
             messages.success(request, f"Created {made}.")
+            _warn_of_unused_names(request, form)
             return redirect("account", made.pk)
     return render(request, "accounts/new.html", {"access": form}, status=422 if form.errors else 200)
 
@@ -56,6 +57,7 @@ def detail(request: HttpRequest, actor: Actor, account_id: int) -> HttpResponse:
                 if action == "token":  # The secret is in this one response, and never in a session or a cookie.
                     return _show(request, account, secret=_issue(actor, account, **form.cleaned_data))
                 messages.success(request, _change(request, actor, account, action, form.cleaned_data))
+                _warn_of_unused_names(request, form)
                 return redirect("account", account.pk)
         except Conflict as conflict:
             messages.error(request, f"{conflict} This is the account as it is now.")
@@ -101,6 +103,12 @@ def _change(request: HttpRequest, actor: Actor, account: Account, action: str, g
         case "revoke":
             return revoke(request, actor, account)
     raise Invalid("The form did not say what to do.")
+
+
+def _warn_of_unused_names(request: HttpRequest, form: Form) -> None:
+    if isinstance(form, forms.Access):
+        for doubt in form.doubts():
+            messages.warning(request, doubt)
 
 
 def _issue(actor: Actor, account: Account, days: str, **given: Any) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cache
 from typing import Any
@@ -11,8 +11,9 @@ from typing import Any
 from django.db.models import Count, Min, QuerySet
 from django.utils import timezone
 
+from loops.audit.models import Entry
 from loops.core.vocabulary import State
-from loops.models import Account, Operation, Purse
+from loops.models import Account, Operation, Purse, WriteSwitch
 from loops.models.review import Review, approvers_for
 from loops.policy import allowances
 from loops.policy.quorum import in_words
@@ -29,10 +30,15 @@ class Use:
     used: Decimal
     limit: Decimal
     window: str
+    # Only a hook knows the limit, and it says so only when it judges a write. The rules have changed since it last did.
+    is_limit_in_doubt: bool
+    spent_until: datetime | None  # After a restore, an allowance counts as spent for one window.
 
     @property
     def share(self) -> Decimal:
-        return min(self.used / self.limit, Decimal(1)) if self.limit else Decimal(1)
+        if self.spent_until or not self.limit:
+            return Decimal(1)
+        return min(self.used / self.limit, Decimal(1))
 
 
 @dataclass(frozen=True)
@@ -52,9 +58,12 @@ def members_by_group() -> dict[str, list[Account]]:
 
 def allowance_use(totals: QuerySet[Purse]) -> Iterator[Use]:
     """Yield how much of each allowance is used. For an allowance with keys, that is the use of its fullest key."""
+    change = Entry.objects.filter(kind="rules.change").last()
+    changed_at = change.moment if change else None
+    restored_at = WriteSwitch.objects.values_list("restored_at", flat=True).first()
     for team, name in totals.values_list("team", "name").order_by("team", "name").distinct():
-        latest = totals.filter(team=team, name=name).order_by("-checked_at")[:MOST_KEYS]
-        yield max(map(_use_of, latest), key=lambda use: use.share)
+        latest = list(totals.filter(team=team, name=name).order_by("-checked_at")[:MOST_KEYS])
+        yield max((_use_of(each, latest[0], changed_at, restored_at) for each in latest), key=lambda use: use.share)
 
 
 def out_of_reach() -> list[Stuck]:
@@ -87,7 +96,19 @@ def out_of_reach() -> list[Stuck]:
     return [Stuck(team, needs, number) for (team, needs), number in sorted(stuck.items()) if number]
 
 
-def _use_of(total: Purse) -> Use:
-    used = total.used_since(timezone.now() - timedelta(seconds=total.seconds))
-    window = allowances.window_in_words(total.seconds)
-    return Use(total.team, total.name, total.has_key, used, Decimal(total.limit_text), window)
+def _use_of(total: Purse, newest: Purse, rules_changed_at: datetime | None, restored_at: datetime | None) -> Use:
+    """Describe one key's total. If it was last judged under older rules, the `newest` key may know a lower limit."""
+    now, window = timezone.now(), timedelta(seconds=total.seconds)
+    limit = Decimal(total.limit_text)
+    if rules_changed_at and total.checked_at < rules_changed_at:
+        limit = min(limit, Decimal(newest.limit_text))
+    return Use(
+        total.team,
+        total.name,
+        total.has_key,
+        total.used_since(now - window),
+        limit,
+        allowances.window_in_words(total.seconds),
+        is_limit_in_doubt=rules_changed_at is not None and newest.checked_at < rules_changed_at,
+        spent_until=restored_at + window if restored_at and restored_at + window > now else None,
+    )
