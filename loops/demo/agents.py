@@ -41,7 +41,7 @@ def _agent(name: str, model: Model, instructions: str = _INSTRUCTIONS) -> Agent:
 # The example tasks belong to this one, so that they never cost anything.
 offline = _agent("support", ScriptedModel(script.reply))
 second = _agent("support-v2", ScriptedModel(script.reply), _SECOND_INSTRUCTIONS)
-# It runs elsewhere: the Agents page shows how to call it.
+# It runs elsewhere: the Agents page shows how to call it. `serve --demo` gives it the scripted model as its upstream.
 desk = ExternalAgent("desk", tools=list(offline.tools.values()), context=_demo_customer)
 if os.environ.get("DEEPSEEK_API_KEY", "").strip():
     live = _agent("deepseek-support", Model("deepseek-flash"))

@@ -5,8 +5,10 @@ import subprocess
 
 import pytest
 
+from console.pages.agents.connect_lines import lines_for
 from loops.actions import accounts
 from loops.models import SYSTEM
+from loops.runner import agent_registry
 from tests.docs.pages import ROOT
 from tests.frameworks.stage import FRAMEWORKS
 from tests.gate.support import Desk, Shop
@@ -34,12 +36,15 @@ def test_it_brings_no_other_package(project):
     assert [each.name for each in project.glob("node_modules/[!.]*")] == ["countersign-client"]
 
 
-def test_its_own_tests_pass(project, engine, live_server, settings):
-    settings.REQUEST_BYTES = 100_000
+def test_its_own_tests_pass_and_the_agents_pages_lines_work(project, engine, live_server, settings):
+    settings.REQUEST_BYTES, settings.PUBLIC_URL = 100_000, live_server.url
     shop = Shop().serve()
     approver = accounts.issue_token(SYSTEM, engine.actor("approver").account, may_decide=True)
     (project / "client.test.js").write_text((ROOT / "tests/frameworks/typescript_client.mjs").read_text())
     with Desk(engine).with_worker() as desk:
         server = {"COUNTERSIGN_URL": live_server.url, "CLOSED_URL": f"http://127.0.0.1:{free_port()}"}
         said = run(project, "node", "client.test.js", COUNTERSIGN_TOKEN=desk.token, APPROVER_TOKEN=approver, **server)
+        [pasted] = [each.code for each in lines_for(agent_registry.agents()["desk"]) if "TypeScript" in each.title]
+        (project / "pasted.js").write_text(pasted)
+        assert "ok: true" in run(project, "node", "pasted.js", COUNTERSIGN_TOKEN=desk.token, NO_COLOR="1")
     assert [order for _, order, _ in shop.ledger] == ["paid"], said

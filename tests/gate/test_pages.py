@@ -3,13 +3,12 @@
 import json
 import os
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 
-from console.pages.agents.gate_lines import gate_lines
+from console.pages.agents.connect_lines import lines_for
 from loops.actions import tasks
-from loops.models import Proposal
+from loops.models import Message, Proposal
 from loops.runner import agent_registry
 from tests.support.pages import words
 
@@ -78,14 +77,28 @@ def test_only_an_external_agent_has_lines_to_connect_with(engine, shop, read):
     assert "/agents/desk/mcp" in page and "--agent desk" in page and "--agent shop" not in page
 
 
-def test_the_lines_to_paste_work_as_they_stand(live, monkeypatch):
-    python, mcp, curl = (lines.code for lines in gate_lines(agent_registry.agents()["desk"], f"{live.url}/"))
+def test_the_lines_to_paste_work_as_they_stand(live, monkeypatch, settings):
+    settings.PUBLIC_URL = live.url
+    _, python, _, mcp, curl, *_ = (lines.code for lines in lines_for(agent_registry.agents()["desk"]))
     monkeypatch.setenv("COUNTERSIGN_TOKEN", live.token)
     exec(python, pasted := {})
-    function = SimpleNamespace(name=pasted["tools"][0]["function"]["name"], arguments='{"order_id": "A1"}')
-    with pasted["gate"]:
-        assert pasted["run_tool"](SimpleNamespace(id="call_0", function=function), "ticket-7", 3)["ok"]
+    pasted["gate"].close()
     answered = subprocess.run(curl, shell=True, env=os.environ | {"no_proxy": "*"}, capture_output=True, check=True)
     assert json.loads(answered.stdout)["result"]["ok"]
-    assert sorted(Proposal.objects.values_list("call_id", flat=True)) == ["1", "3-call_0"]
+    assert sorted(Proposal.objects.values_list("call_id", "result__outcome")) == [
+        ("curl-1", "succeeded"),
+        ("python-1", "succeeded"),
+    ]
+    assert Message.objects.get().text == "What the customer wrote."
     assert json.loads(mcp)["mcpServers"]["desk"]["url"] == f"{live.url}/agents/desk/mcp"
+
+
+def test_the_lines_name_the_agents_team_and_reach_its_upstream(engine, shop, settings, monkeypatch):
+    settings.PUBLIC_URL = "http://127.0.0.1:1"
+    shop.serve(team="billing", upstream="http://127.0.0.1:2")
+    token, *_, openai, anthropic, _ = (lines.code for lines in lines_for(agent_registry.agents()["desk"]))
+    assert "adduser desk-service --role operator --team billing --no-password" in token
+    monkeypatch.setenv("COUNTERSIGN_TOKEN", "secret")
+    for code, path in ((openai, "/agents/desk/v1"), (anthropic, "/agents/desk")):
+        exec(code, pasted := {})
+        assert (pasted["client"].base_url.path.rstrip("/"), pasted["client"].api_key) == (path, "secret")

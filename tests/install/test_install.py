@@ -69,6 +69,22 @@ def test_the_demo_works_styles_and_all(package, source, product, sign_in, monkey
 
     assert product.command("init", "shop").returncode == 0
     _each_extra_is_asked_for_by_name(product)
+    assert _home_of_the_client(environment) == "countersign_bundled"
+    if package is as_wheel:
+        _the_clients_own_package_comes_and_goes_beside_it(source, environment)
+
+
+def _home_of_the_client(environment):
+    asking = "import countersign_client as c, loops.client; assert c.Client is loops.client.Client; print(c.__file__)"
+    return Path(subprocess.check_output([environment / "bin/python", "-I", "-c", asking], text=True)).parts[-3]
+
+
+def _the_clients_own_package_comes_and_goes_beside_it(source, environment):
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", environment / "dist", source / "clients/python")
+    run(*PIP, "--python", environment, "install", "--no-index", next(environment.glob("dist/*.whl")))
+    assert _home_of_the_client(environment) == "site-packages"
+    run(*PIP, "--python", environment, "uninstall", "--yes", "countersign-client")
+    assert _home_of_the_client(environment) == "countersign_bundled"
 
 
 def _each_extra_is_asked_for_by_name(product):

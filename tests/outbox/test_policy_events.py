@@ -1,6 +1,7 @@
 from loops import Accepted, Approvers
 from loops.actions import settling
 from loops.outbox.models import Delivery
+from tests.gate.support import Desk, Shop
 from tests.support.office import approve, ask, member
 
 
@@ -36,3 +37,13 @@ def test_each_end_of_an_accepted_write_is_sent(engine, bank, outbox, receiver):
     settled = [each["data"] for each in sent if each["type"] == "operation.settled"]
     ends = [(data["state"], data["accepted_reference"], data["settlement"]["ok"]) for data in settled]
     assert ends == [("succeeded", "tr_1", True), ("failed", "tr_1", False)]
+
+
+def test_the_end_of_a_gated_write_names_the_call(engine, outbox, receiver):
+    outbox.configure(webhooks=receiver.url)
+    Shop().serve()
+    desk = Desk(engine)
+    desk.approve(call := desk.refund("c1", session=7, reference="Ticket 7"))
+    outbox.send()
+    [ended] = [event["data"] for event in receiver.events() if event["type"] == "operation.ended"]
+    assert (ended["call"], ended["call_id"], ended["session"]) == (call, "c1", "7")

@@ -1,10 +1,27 @@
-"""The API page's advice, followed on the demo."""
+"""The advice of the API page and the Agents page, followed on the demo."""
 
 import re
+import shlex
 import subprocess
+import sys
 
 import httpx
 from playwright.sync_api import expect
+
+from tests.support.product import eventually
+
+_AFTER_THE_PROXYS_LINES = """
+stream = client.chat.completions.create(model="scripted", messages=messages, stream=True)
+print("Streamed", next(stream).choices[0].delta.tool_calls[0].function.name)
+"""
+_A_TRACED_AGENT = """
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+
+span = TracerProvider().get_tracer("test").start_span("step")
+span.end()
+print(OTLPSpanExporter().export([span]))
+"""
 
 
 def test_both_ways_to_a_token_work_on_the_demo_and_a_wrong_folder_gets_no_database(product, sign_in):
@@ -28,3 +45,26 @@ def test_both_ways_to_a_token_work_on_the_demo_and_a_wrong_folder_gets_no_databa
     page.reload()
     expect(page.get_by_role("alert")).to_contain_text("A token has been issued since")
     expect(page.get_by_role("button", name="Revoke")).to_have_count(2)
+    _the_connect_lines_work_as_they_are_copied(product, page)
+
+
+def _the_connect_lines_work_as_they_are_copied(product, page):
+    def copied(title):
+        button = page.locator("#connect-desk").get_by_role("button", name=f"Copy: {title}")
+        button.click()
+        expect(button).to_have_text("Copied")
+        return page.evaluate("navigator.clipboard.readText()")
+
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto("/agents/")
+    page.locator("#connect-desk summary").click()
+    recording = copied("Record its requests to the model") + _AFTER_THE_PROXYS_LINES
+    program = "\n".join([copied("Gate its calls from Python"), recording, _A_TRACED_AGENT])
+    script = [copied(title) for title in ("Make a token", "Or from any language", "Record its traces")]
+    script.append(shlex.join([sys.executable, "-c", program]))
+    shell = {"PATH": product.env["PATH"], "no_proxy": "*", "DATABASE_URL": "postgres://127.0.0.1:1/not_the_demo"}
+    done = subprocess.run(["bash", "-ec", "\n".join(script)], env=shell, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    for sign in ('"outcome": "succeeded"', "{'ok': True", "name='get_order'", "Streamed get_order", "Result.SUCCESS"):
+        assert sign in done.stdout, done.stdout + done.stderr
+    eventually(lambda: "Where is order A-1003?" in page.request.get("/tasks/?agent=desk").text())

@@ -45,8 +45,11 @@ class Command(base.Command):
         agent_registry.record_rules()
         lines = [f"Countersign is at {url}/"]
         if demo:
+            from loops.demo import agents as demo_agents
+            from loops.demo import provider
             from loops.demo.seed import prepare_demo
 
+            demo_agents.desk.upstream = provider.start()
             lines += prepare_demo()
         lines += _first_steps()
         release_connection()

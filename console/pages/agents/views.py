@@ -4,17 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from console.pages.agents import policy_status
-from console.pages.agents.gate_lines import gate_lines
+from console.pages.agents import connect_lines, policy_status
 from console.pages.guard import page
 from loops.actions import access
 from loops.models import Actor, Purse, Right
 from loops.policy.allowances import window_in_words
 from loops.runner import agent_registry
+from loops.tools.agent import AnyAgent, ExternalAgent
 from loops.tools.tool import ReadTool, Tool, WriteTool
 
 
@@ -38,15 +37,19 @@ def agents(request: HttpRequest, actor: Actor) -> HttpResponse:
         access.require(actor, Right.READ)
     visible = agent_registry.agents() if sees_all else access.agents_for(account)
     shown = {
-        "agents": [(agent, [_row(agent.name, tool) for tool in agent.tools.values()]) for agent in visible.values()],
-        "gate_lines": [(name, lines) for name, a in visible.items() for lines in gate_lines(a, settings.PUBLIC_URL)],
-        "public_url": settings.PUBLIC_URL,
+        "agents": [_card(agent) for agent in visible.values()],
+        "new_agent_lines": connect_lines.lines_for_a_new_agent(),
         "groups": list(policy_status.members_by_group().items()),
         "allowances": list(policy_status.allowance_use(Purse.objects.filter(account.visibility()))),
         "most_keys": policy_status.MOST_KEYS,
         "stuck": [s for s in policy_status.out_of_reach() if is_admin or sees_all or account.works_for(s.team)],
     }
     return render(request, "agents/index.html", shown)
+
+
+def _card(agent: AnyAgent) -> tuple[AnyAgent, list[ToolRow], list[connect_lines.Lines]]:
+    lines = connect_lines.lines_for(agent) if isinstance(agent, ExternalAgent) else []
+    return agent, [_row(agent.name, tool) for tool in agent.tools.values()], lines
 
 
 def _row(agent_name: str, tool: Tool[..., Any]) -> ToolRow:

@@ -1,9 +1,9 @@
 """The task list."""
 
-from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from console.pages.agents.connect_lines import lines_for_a_new_agent
 from console.pages.guard import is_htmx, page
 from console.pages.tasks.filters import STATUSES, TaskFilters
 from console.pages.tasks.summaries import summaries_of
@@ -23,7 +23,7 @@ def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
     found = filters.newest(visible, PAGE_SIZE + 1) if filters.is_valid() else []
     shown = {
         "filters": filters,
-        "public_url": settings.PUBLIC_URL,
+        "new_agent_lines": lines_for_a_new_agent,  # The template calls it, if there is no task yet.
         "tasks": summaries_of(found[:PAGE_SIZE]),
         "older": found[PAGE_SIZE - 1].pk if len(found) > PAGE_SIZE else None,
     }
