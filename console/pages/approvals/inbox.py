@@ -163,7 +163,7 @@ class Inbox:
             queue = queues.ranked(queues.waiting(self.account), self.query.sort)
         queue = self.query.filters.narrow(queue)
         ids = queue.values_list("pk", flat=True)
-        rank = queue.filter(pk=operation.pk).values_list("rank", flat=True).first()
+        rank = queue.filter(pk=operation.pk).values_list(F("rank"), flat=True).first()
         if rank is not None:
             likeliest = ids.filter(Q(rank__gt=rank) | Q(rank=rank, pk__gt=operation.pk))
         else:
