@@ -49,7 +49,7 @@ PAGES = {
     "new_task": (STARTERS, STARTERS),
     **dict.fromkeys(["task_follow_up", "task_retry", "task_cancel"], (None, STARTERS)),
     **dict.fromkeys(["approvals", "approvals_queue", "operation", "operation_standing"], (READERS, None)),
-    "operation_next": (READERS, None),
+    **dict.fromkeys(["operation_next", "report", "report_waiting", "report_decisions"], (READERS, None)),
     **dict.fromkeys(["task_approve", "task_reject", "operation_approve", "operation_reject"], (None, APPROVER)),
     **dict.fromkeys(["operation_settle", "operation_check", "operation_acknowledge"], (None, APPROVER)),
     **dict.fromkeys(["operation_send_back", "operation_withdraw", "operation_comment"], (None, APPROVER)),
@@ -196,6 +196,7 @@ def world(engine, settings, monkeypatch):
             route.name, ""
         )
         query = "?since=2020-01-01" if route.name.startswith("overview_") else query
+        query = "?up_to=9999999999&count=decided" if route.name.startswith("report_") else query
         return reverse(namespace + route.name, kwargs=given) + query
 
     return {route.name: address(route) for route in routes() if route.name not in NO_PAGE}

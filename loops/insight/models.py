@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from loops.models import Message, Proposal, Round, Task
+from loops.models import Message, Operation, Proposal, Round, Task
 from loops.models.fields import CompressedTextField, ContentField
 
 PROVIDER_ERROR = "provider_error"  # The rule of a `Finding` that holds the provider's own error.
@@ -149,3 +149,48 @@ class Trouble(models.Model):
 
     def __str__(self) -> str:
         return f"{self.kind} in {self.task_id}"
+
+
+class Wait(models.Model):
+    """How long a request had waited when a person decided it, or when it expired. It holds no content.
+
+    A row never changes. A request that is decided twice, as by two approvers, has a row for each decision.
+    """
+
+    operation = models.ForeignKey(Operation, models.CASCADE, related_name="+", db_index=False)
+    outcome = models.CharField(max_length=16)  # "approved", "rejected", "sent_back" or "expired".
+    ended_at = models.DateTimeField()
+    seconds = models.PositiveIntegerField()  # Since the request was made.
+    team = models.CharField(max_length=64, blank=True)
+    # The report splits waits by these.
+    day = models.DateField(db_index=True)  # Of its end, in UTC.
+    hour = models.PositiveSmallIntegerField()  # In which the request was made, in UTC.
+    tool = models.CharField(max_length=64)
+    group = models.CharField(max_length=200, blank=True)  # The groups that were asked, or empty for any approver.
+    person = models.CharField(max_length=150, blank=True)  # Empty if it expired.
+
+    def __str__(self) -> str:
+        return f"wait of {self.operation_id}"
+
+
+class WaitTotal(models.Model):
+    """The sum of one day's and team's waits whose column `split` has the value `key`."""
+
+    day = models.DateField()
+    team = models.CharField(max_length=64, blank=True)
+    split = models.CharField(max_length=8)
+    key = models.CharField(max_length=200, blank=True)
+    approved = models.PositiveIntegerField()
+    rejected = models.PositiveIntegerField()
+    sent_back = models.PositiveIntegerField()
+    expired = models.PositiveIntegerField()
+    # These three are of decisions alone.
+    slow = models.PositiveIntegerField()
+    seconds = models.PositiveBigIntegerField()
+    longest = models.PositiveIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["day", "team", "split", "key"], name="wait_total_once")]
+
+    def __str__(self) -> str:
+        return f"waits of {self.split} {self.key} on {self.day}"

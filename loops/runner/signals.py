@@ -6,7 +6,7 @@ The comment beside each signal names its arguments.
 from django.dispatch import Signal
 
 # Sent inside the transaction that makes the change, so that what a receiver writes commits with it.
-operation_changed = Signal()  # operation, move (None when it is put up), and notifies
+operation_changed = Signal()  # operation, move (None when it is put up), actor, and notifies
 task_ended = Signal()  # task
 call_added = Signal()  # task, which is a session
 

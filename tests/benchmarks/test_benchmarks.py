@@ -31,6 +31,7 @@ BENCHMARKS = {
     "processes": ("--scale 0.01", "hold no worker"),
     "provenance": ("tests/transcripts/samples/chat.json", "Real writes with a value found nowhere"),
     "recording": ("", "a byte at"),
+    "report": ("", "times the task list"),
     "rounds": ("", "a loop in memory"),
     "statement": ("1000", "Ten times the rows"),
     "statements": ("", "a gated read"),

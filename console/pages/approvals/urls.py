@@ -1,12 +1,16 @@
 from django.urls import path
 
 from console.pages.approvals import deciding, edit_page, views
+from console.pages.report import views as report
 
 _ONE = "approvals/<str:operation_id>/"
 
 urlpatterns = [
     path("approvals/", views.inbox, name="approvals"),
     path("approvals/queue/", views.queue, name="approvals_queue"),
+    path("approvals/report/", report.report, name="report"),
+    path("approvals/report/waiting/", report.waiting, name="report_waiting"),
+    path("approvals/report/decisions/", report.decisions, name="report_decisions"),
     path(_ONE, views.operation, name="operation"),
     path(f"{_ONE}standing/", views.standing, name="operation_standing"),
     path(f"{_ONE}next/", views.go_on, name="operation_next"),

@@ -1,1 +1,1 @@
-"""Figures about tasks, for the overview."""
+"""Figures about tasks for the overview, and about waits for the inbox's report."""

@@ -133,7 +133,7 @@ def announce(operation: Operation, how: Move | None, actor: AnyActor, was: str =
     if operation.state == State.PENDING:
         note_who_is_awaited(operation)
     audit.operation_changed(operation, how, actor, was)
-    signals.operation_changed.send(Operation, operation=operation, move=how, notifies=notifies)
+    signals.operation_changed.send(Operation, operation=operation, move=how, actor=actor, notifies=notifies)
     log.info("operation=%s tool=%s move=%s state=%s", operation.pk, operation.tool, how or "propose", operation.state)
 
 
