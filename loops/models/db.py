@@ -71,6 +71,19 @@ def has_low_priority() -> bool:
     return getattr(_thread, "has_low_priority", False)
 
 
+@contextmanager
+def high_priority() -> Iterator[None]:
+    """Let this thread go ahead of those of low priority, for the length of this block."""
+    was_low = has_low_priority()
+    set_low_priority(False)
+    try:
+        yield
+    finally:
+        set_low_priority(was_low)
+        if was_low:  # Otherwise it would keep a connection that is meant for the others.
+            release_connection()
+
+
 def cause_of(error: BaseException) -> str:
     """In our own words, since the database's may quote an address or a value."""
     code = getattr(error.__cause__, "sqlite_errorname", None) or getattr(error.__cause__, "sqlstate", None) or ""

@@ -82,6 +82,14 @@ def work_on(lease: leases.Lease) -> None:
             urgency.end()
 
 
+def work_alone(lease: leases.Lease) -> None:
+    """Be the child that runs a task in isolation. If it ended with the lease, the task would be blamed for that."""
+    try:
+        work_on(lease)
+    except CONNECTION_LOST as error:  # The lease may have been committed, and only the answer lost.
+        _hand_back_after_outage(lease, error)
+
+
 def _lane_for(origin: str, write_state: str | None) -> Lane:
     if write_state == State.APPROVED:
         return Lane.WRITE
@@ -102,9 +110,13 @@ def _lease_and_drive(lease: leases.Lease, slot: Slot | None) -> None:
         try:
             _drive_or_give_up(Run(task, agents[task.agent], lease, slot))
         except CONNECTION_LOST as error:
-            log.warning("task=%s was interrupted. %s", task_id, cause_of(error))
-            connection.close()
-            outages.retry_until_stored(lambda: _hand_back(lease), f"task={task_id}")
+            _hand_back_after_outage(lease, error)
+
+
+def _hand_back_after_outage(lease: leases.Lease, error: BaseException) -> None:
+    log.warning("task=%s was interrupted. %s", lease.task_id, cause_of(error))
+    connection.close()
+    outages.retry_until_stored(lambda: _hand_back(lease), f"task={lease.task_id}")
 
 
 def _hand_back(lease: leases.Lease) -> None:

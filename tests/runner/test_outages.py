@@ -13,10 +13,11 @@ from console.pages.system.status import SystemStatus
 from loops import read_tool
 from loops.actions import decisions, switch
 from loops.core.shortening import shortened
-from loops.models import SYSTEM, Operation, Task, ToolResult, WorkerHeartbeat
+from loops.models import SYSTEM, Operation, Task, ToolResult, WorkerHeartbeat, db
 from loops.runner import hung, outages, tasks, worker
 from loops.runner.loop import rounds
-from loops.runner.scheduling import sweeper, versions
+from loops.runner.scheduling import leases, sweeper, versions
+from loops.runner.scheduling.slots import Lane
 from loops.runner.writes import outcomes
 from loops.worker import clock
 from tests.support.bank import Bank, order_call, raises, refund_call
@@ -43,6 +44,33 @@ def test_a_known_result_outlasts_any_number_of_failures(engine, bank, monkeypatc
     operation = engine.approve(engine.run(propose(refund_call())).operations.get())
     task = Task.objects.get()
     assert (operation.state, operation.unknown_at, task.status, len(bank.ledger)) == ("succeeded", None, "completed", 1)
+
+
+def test_a_known_result_goes_ahead_of_the_workers_other_tasks(engine, bank, monkeypatch):
+    record, was_low = outcomes.record_tool_result, []
+
+    def recording(*args):
+        was_low.append(db.has_low_priority())
+        record(*args)
+
+    monkeypatch.setattr(outcomes, "record_tool_result", recording)
+    monkeypatch.setattr(worker, "_lane_for", lambda *_: Lane.LIVE)  # As for a write that policy has just approved.
+    assert engine.approve(engine.run(propose(refund_call())).operations.get()).state == "succeeded"
+    assert was_low == [False]
+
+
+def test_a_child_that_loses_the_answer_to_its_lease_does_not_end_with_it(engine, bank, monkeypatch):
+    task, take_lease = engine.start(), tasks.take_lease
+
+    def unanswered(*args):
+        assert take_lease(*args)
+        raise OperationalError
+
+    monkeypatch.setattr(tasks, "take_lease", unanswered)
+    worker.work_alone(leases.Lease(task.pk))
+    db.set_low_priority(False)
+    task.refresh_from_db()
+    assert (task.holder, task.status, task.crashes) == ("", "queued", 0)
 
 
 def test_outages_are_no_crashes_and_an_endless_one_ends_with_the_budget(engine, bank):

@@ -3,13 +3,14 @@
 import threading
 
 import pytest
+from django.db import OperationalError
 
 from loops import ToolError
 from loops.actions import settling
 from loops.actions.errors import Conflict
 from loops.runner import tasks
 from loops.runner.scheduling import versions
-from loops.runner.writes import dispatch
+from loops.runner.writes import dispatch, outcomes
 from tests.support.bank import Bank, raises
 from tests.support.office import ask, now, words
 from tests.support.product import eventually
@@ -45,6 +46,24 @@ def test_neither_a_person_nor_a_hook_is_believed(engine, running):
     engine.hurry(operation.task)
     assert now(operation).state == "unknown"
     release.set()
+    eventually(lambda: now(operation).state == "succeeded")
+
+
+def test_it_counts_as_running_until_its_late_result_is_stored(engine, running, monkeypatch):
+    """A child that runs the task alone stays for just as long, or the result would end with it."""
+    (operation, release), record, was_tried = running, outcomes.record_tool_result, threading.Event()
+
+    def failing(*_):
+        was_tried.set()
+        raise OperationalError
+
+    monkeypatch.setattr(outcomes, "record_tool_result", failing)
+    release.set()
+    assert was_tried.wait(60)
+    engine.pass_time(13)
+    dispatch.renew_overruns()
+    assert now(operation).is_still_running and dispatch.has_unrecorded_writes()
+    monkeypatch.setattr(outcomes, "record_tool_result", record)
     eventually(lambda: now(operation).state == "succeeded")
 
 

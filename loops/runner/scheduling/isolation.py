@@ -19,10 +19,10 @@ from typing import NoReturn
 from django.utils import timezone
 
 from loops.models import Operation, Task
-from loops.models.db import release_connection
+from loops.models.db import CONNECTION_LOST, release_connection
 from loops.runner import agent_registry, outages, tasks
 from loops.runner.scheduling import broker, leases
-from loops.runner.writes.dispatch import RENEW_OVERRUNS_SECONDS, renew_overruns
+from loops.runner.writes.dispatch import RENEW_OVERRUNS_SECONDS, has_unrecorded_writes, renew_overruns
 
 log = logging.getLogger(__name__)
 SUSPECT_AFTER = 2  # Workers lost since the task last made progress.
@@ -33,7 +33,7 @@ import django
 django.setup()
 from loops.runner import worker
 from loops.runner.scheduling import isolation
-isolation.be_the_child(worker.work_on)
+isolation.be_the_child(worker.work_alone)
 """
 _lock = threading.Lock()
 _isolated: set[str] = set()
@@ -92,7 +92,7 @@ def _run_child(task_id: str, holder: str) -> int:
             except subprocess.TimeoutExpired:
                 if leases.draining.is_set():
                     child.stdin.close()
-            if outages.problem() or Task.objects.filter(pk=task_id, holder=holder).exists() or _has_overrun(task_id):
+            if _may_be_at_work(task_id, holder):
                 last_at_work = time.monotonic()
             elif time.monotonic() - last_at_work > _IDLE_CHILD_SECONDS:
                 child.kill()
@@ -118,8 +118,14 @@ def _describe(status: int) -> str:
     return f"signal {-status}" if status < 0 else f"exit status {status}"
 
 
-def _has_overrun(task_id: str) -> bool:
-    return Operation.objects.filter(task=task_id, running_until__gt=timezone.now()).exists()
+def _may_be_at_work(task_id: str, holder: str) -> bool:
+    """Whether the child has its task, or a write that overran. While the database is away, it may hold a result."""
+    has_task = Task.objects.filter(pk=task_id, holder=holder)
+    has_overrun = Operation.objects.filter(task=task_id, running_until__gt=timezone.now())
+    try:
+        return bool(outages.problem()) or has_task.exists() or has_overrun.exists()
+    except CONNECTION_LOST:
+        return True
 
 
 def be_the_child(work_on: Callable[[leases.Lease], None]) -> NoReturn:
@@ -136,7 +142,7 @@ def be_the_child(work_on: Callable[[leases.Lease], None]) -> NoReturn:
     while working.is_alive():
         working.join(RENEW_OVERRUNS_SECONDS)
         outages.retry_until_stored(renew_overruns, f"task={task_id}")
-    while _has_overrun(task_id):
+    while has_unrecorded_writes():
         time.sleep(RENEW_OVERRUNS_SECONDS)
         outages.retry_until_stored(renew_overruns, f"task={task_id}")
     os._exit(0)

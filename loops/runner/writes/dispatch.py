@@ -7,7 +7,6 @@ A by_caller write has no tool to enter here: its claimant is given the arguments
 """
 
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NoReturn
@@ -21,7 +20,7 @@ from loops.core.results import Result
 from loops.core.transitions import IllegalMove, Move
 from loops.core.vocabulary import IN_DOUBT, Code, State, Status
 from loops.models import Operation, WriteSwitch
-from loops.models.db import writing
+from loops.models.db import high_priority, writing
 from loops.models.prepared import Prepared, given
 from loops.models.review import Review
 from loops.policy.quorum import in_words, same_needs
@@ -37,7 +36,7 @@ from loops.tools.signature import Arguments
 from loops.tools.tool import WriteTool
 
 RENEW_OVERRUNS_SECONDS = 3
-_running: set[str] = set()  # The operations whose tools are running in this process.
+_running: set[str] = set()  # The operations whose tools this process has entered, until their endings are stored.
 _AS_STORED = Prepared(lambda: Operation.objects.filter(pk=given(Operation, "id")).values())
 
 
@@ -304,7 +303,7 @@ def _enter(run: BaseRun, operation: Operation, tool: WriteTool, arguments: Argum
 
     future = invoke.start(enter)
     hung.watch(tool.name, future, operation.timeout)
-    _watch_for_overrun(operation.pk, future)
+    _running.add(operation.pk)
     ending = invoke.wait_for(future, (deadline - timezone.now()).total_seconds())
     if isinstance(ending, TimedOut):
         future.add_done_callback(lambda done: record_ending(operation, done.result(), limit))
@@ -321,7 +320,8 @@ def record_ending(operation: Operation, ending: Ending, limit: int) -> float:
     """Store how a write's tool ended, and return the seconds for which the database was away.
 
     This needs no lease, since what the tool said is true whoever has the task by now. Only this process knows the
-    result, so it keeps trying for as long as it lives.
+    result, so it keeps trying for as long as it lives, and goes ahead of its other tasks. Behind hundreds of them the
+    result could wait for half a minute, and a kill in that time would lose it.
     """
     result = outcomes.result_of_ending(ending, limit)
 
@@ -336,7 +336,12 @@ def record_ending(operation: Operation, ending: Ending, limit: int) -> float:
                 tasks.resume(task)
 
     # The log names how it ended, in case the process is killed before the database is back.
-    return outages.retry_until_stored(store, f"operation={operation.pk} tool={type(ending).__name__.lower()}")
+    what = f"operation={operation.pk} tool={type(ending).__name__.lower()}"
+    try:
+        with high_priority():
+            return outages.retry_until_stored(store, what)
+    finally:
+        _running.discard(operation.pk)
 
 
 # A thread cannot be stopped. So when a tool passes its timeout, or its worker stalls and loses the task, the outcome is
@@ -344,9 +349,9 @@ def record_ending(operation: Operation, ending: Ending, limit: int) -> float:
 # still running, and for as long as it does, nobody may conclude that the write did not happen.
 
 
-def _watch_for_overrun(operation_id: str, tool: Future[Any]) -> None:
-    _running.add(operation_id)
-    tool.add_done_callback(lambda _: _running.discard(operation_id))
+def has_unrecorded_writes() -> bool:
+    """Whether a write's tool still runs in this process, or has ended in a way that is not yet stored."""
+    return bool(_running)
 
 
 def _still_running() -> dict[str, Any]:
@@ -355,7 +360,7 @@ def _still_running() -> dict[str, Any]:
 
 
 def renew_overruns() -> None:
-    """Say again of each tool that was given up on, and has not returned, that it still runs in this process."""
+    """Say again of each tool that was given up on that it still runs in this process, until its ending is stored."""
     if not _running:
         return
     given_up_on = Operation.objects.filter(pk__in=_running.copy(), tool_ended=False).exclude(state=State.DISPATCHED)
