@@ -1,4 +1,4 @@
-"""An agent in one framework, gated by the manual's own recipe. It runs in the frameworks' environment.
+"""An agent in one framework, gated by a released manual's recipe. It runs in the frameworks' environment.
 
 `caller.py FRAMEWORK` loads the framework once. For each line of its input it forks, prints the child's process id, and
 then prints how the child ended. The child holds one conversation, or resumes it if it was killed before.
@@ -16,7 +16,8 @@ import httpx
 
 from tests.docs.pages import python_under
 
-PAGE, MODEL, PROMPTS = "docs/gate.md", "some-model", ("Please refund my order.", "And once more.")
+PAGE = "tests/frameworks/released_recipes.md"
+MODEL, PROMPTS = "some-model", ("Please refund my order.", "And once more.")
 PROVIDER = {"base_url": os.environ["PROVIDER_URL"], "api_key": "none"}
 
 
@@ -93,7 +94,7 @@ def plain(recipe, session, turns):
     return answer
 
 
-# Each framework's heading in the manual, and the modules that are slow to load.
+# Each framework's heading among the recipes, and the modules that are slow to load.
 FRAMEWORKS = {
     langgraph: ("LangGraph", "langchain_openai langgraph.prebuilt langgraph.checkpoint.sqlite"),
     openai_agents: ("OpenAI Agents SDK", "agents"),

@@ -31,14 +31,15 @@ def refund(order_id, amount, idempotency_key):
 """
 # One agent with both kinds of write, and a short wait for a report.
 JOINED = """
-ship.timeout = 2
+ship.timeout = 5
 desk = ExternalAgent("desk", tools=[get_order, refund, ship])
 """
 
 
 class Stage(ExitStack):
-    def __init__(self, folder):
+    def __init__(self, folder, *, approves_everything=True):
         super().__init__()
+        self._approves_everything = approves_everything
         self.folder, self._over = folder, threading.Event()
 
     def __enter__(self):
@@ -54,9 +55,10 @@ class Stage(ExitStack):
         self.token = product.command("token", "service", "--agent", "desk").stdout.strip()
         self.api = self.enter_context(product.api("sam"))
         product.serve()
-        approving = self.enter_context(ThreadPoolExecutor(1)).submit(self._approve_everything)
-        self.callback(approving.result)
-        self.callback(self._over.set)
+        if self._approves_everything:
+            approving = self.enter_context(ThreadPoolExecutor(1)).submit(self._approve_everything)
+            self.callback(approving.result)
+            self.callback(self._over.set)
         return self
 
     def plan(self, tool, arguments):
@@ -74,13 +76,16 @@ class Stage(ExitStack):
     def paid(self, order):
         return sum(payment["order"] == order for payment in self.bank.ledger)
 
+    @property
+    def agents_env(self):
+        return self.product.env | NO_TRACING | {"COUNTERSIGN_TOKEN": self.token, "PYTHONPATH": str(ROOT)}
+
     @contextmanager
     def caller(self, framework):
-        env = self.product.env | NO_TRACING | {"COUNTERSIGN_TOKEN": self.token, "PYTHONPATH": str(ROOT)}
         command = [PYTHON, "-m", "tests.frameworks.caller", framework]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": sys.__stderr__, "text": True}
         (own := self.folder / "caller").mkdir(exist_ok=True)  # Our agents.py would hide the Agents SDK.
-        with subprocess.Popen(command, cwd=own, env=env, start_new_session=True, **pipes) as process:
+        with subprocess.Popen(command, cwd=own, env=self.agents_env, start_new_session=True, **pipes) as process:
             try:
                 yield Caller(process)
             finally:

@@ -1,4 +1,4 @@
-"""The manual's recipes, in the real frameworks, against the installed program."""
+"""The released recipes and the manual's MCP examples, in the real frameworks, against the installed program."""
 
 import json
 import re
@@ -45,7 +45,7 @@ def test_a_recipe_pays_for_each_step_though_the_server_reuses_its_id(stage, call
 
 @pytest.mark.parametrize("caller", crashes.DURABLE, indirect=True)
 def test_a_crash_after_the_payment_pays_twice_only_without_the_gate(stage, caller):
-    assert [crashes.payments_after_a_crash(stage, caller, place) for place in crashes.PLACES] == [2, 1, 1]
+    assert [crashes.recipes_payments(stage, caller, gated=gated) for gated in (False, True)] == [2, 1]
 
 
 @pytest.mark.parametrize("generation", ["sdk", "client"])

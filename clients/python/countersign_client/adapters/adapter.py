@@ -1,0 +1,123 @@
+"""What every adapter offers: `run` for a customer's message, and `follow` to resume when people have decided."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, NoReturn
+from weakref import WeakValueDictionary
+
+from countersign_client.adapters.gated_calls import Gate, GatedCall, is_outage, resolved
+
+log = logging.getLogger(__name__)
+_LONGEST_POLL = 25
+_RESUMED_AT_ONCE = 10
+_TRIES = 5  # For a resume that fails for any reason but an outage of Countersign's.
+_SECONDS_TO_REPORT = 2
+Lock = Callable[[str], AbstractAsyncContextManager[Any]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a run ended. It has neither an answer nor calls that wait if there was nothing to do."""
+
+    answer: Any = None
+    waiting: list[GatedCall] = field(default_factory=list)  # The calls at which the conversation has paused.
+
+
+class Adapter(ABC):
+    """`options(session)` gives keywords for the framework's run, and `lock(session)` keeps other processes out."""
+
+    def __init__(self, gate: Gate, options: Callable[[str], Any] | None, lock: Lock | None) -> None:
+        self._gate = gate
+        self._options = options or (lambda session: {})
+        self._lock: Lock = lock or (lambda session: nullcontext())
+        self._queues: WeakValueDictionary[str, deque[object]] = WeakValueDictionary()
+
+    async def run(self, session: str | int, message: str | None = None, *, message_id: str | None = None) -> Outcome:
+        """Give the agent a customer's message, or with none resume it. It runs until it answers or pauses.
+
+        If this raises or the process dies, make the same call again. A `message_id` is taken only once.
+        """
+        if message is not None and not isinstance(message, str):
+            raise TypeError(f"The message must be the customer's text, not a {type(message).__name__}.")
+        session = str(session)
+        message_id = None if message_id is None else str(message_id)
+        # The runs of one conversation take turns in the order of their arrival, whatever their thread or event loop.
+        queue, turn = self._queues.setdefault(session, deque()), object()
+        queue.append(turn)
+        try:
+            if message is not None:
+                await self._report_at_once(session, message, message_id)
+            while queue[0] is not turn:
+                await asyncio.sleep(0.02)
+            async with self._lock(session):
+                return await self._run(session, message, message_id, dict(await resolved(self._options(session))))
+        finally:
+            queue.remove(turn)
+
+    async def follow(self, deliver: Callable[[str, Any], Any]) -> NoReturn:
+        """Resume each conversation whose write is ready, and call `deliver(session, answer)`, until cancelled.
+
+        It begins with the last 7 days, so it catches up after a restart.
+        """
+        cursor = None
+        places = asyncio.Semaphore(_RESUMED_AT_ONCE)
+        resuming: set[asyncio.Task[None]] = set()
+        try:
+            while True:
+                try:
+                    page = await self._gate.client.ready(cursor, wait=_LONGEST_POLL)
+                except Exception as error:
+                    if not is_outage(error):
+                        raise
+                    log.warning("Countersign does not answer, and will be asked again: %r", error)
+                    await asyncio.sleep(1)
+                    continue
+                for session in dict.fromkeys(call["session"] for call in page["items"] if call["session"]):
+                    task = asyncio.create_task(self._resume(session, deliver, places))
+                    resuming.add(task)
+                    task.add_done_callback(resuming.discard)
+                cursor = page["next"]
+        finally:
+            for task in resuming:
+                task.cancel()
+
+    async def _resume(self, session: str, deliver: Callable[[str, Any], Any], places: asyncio.Semaphore) -> None:
+        outcome = None
+        for tries in count(1):
+            try:
+                async with places:
+                    outcome = outcome or await self.run(session)
+                    if outcome.answer is not None:
+                        await resolved(deliver(session, outcome.answer))
+                return
+            except Exception as error:
+                if tries >= _TRIES and not is_outage(error):
+                    log.exception("The conversation %r could not be resumed, and is left as it is", session)
+                    return
+                log.warning("The conversation %r could not be resumed, and will be tried again: %r", session, error)
+            await asyncio.sleep(min(2**tries, 60))
+
+    async def _report_at_once(self, session: str, message: str, message_id: str | None) -> None:
+        """Tell the gate now, because "Do not refund" cannot wait behind a run that is about to propose the refund.
+
+        A failure here stops nothing, since the message is reported again before any open call is asked for.
+        """
+        if messages := await self._conversation_with(session, message, message_id):
+            try:
+                await asyncio.wait_for(self._gate.client.add_messages(session, messages), _SECONDS_TO_REPORT)
+            except Exception as error:
+                log.warning("A message of %r has not reached Countersign yet: %r", session, error)
+
+    @abstractmethod
+    async def _conversation_with(self, session: str, message: str, message_id: str | None) -> list[Any] | None:
+        """Give the saved conversation with this message at its end, or None if it is the first or no new one."""
+
+    @abstractmethod
+    async def _run(self, session: str, message: str | None, message_id: str | None, options: dict[str, Any]) -> Outcome:
+        """Do the work of `run`, with the conversation locked."""

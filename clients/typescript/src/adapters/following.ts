@@ -1,0 +1,62 @@
+/** Resume the conversations whose writes have become ready. */
+
+import type { Client } from "../client.js";
+import { sleep } from "../http.js";
+import { isOutage, Unavailable } from "./gated-calls.js";
+
+const LONGEST_POLL = 25;
+const RESUMED_AT_ONCE = 10;
+const TRIES = 5; // For a resume that fails for any reason but an outage of Countersign's.
+
+export type Deliver = (session: string, answer: any) => unknown;
+type Resume = (session: string) => Promise<{ answer?: unknown }>;
+
+/** Go on until `signal` aborts. It begins with the last 7 days, so it catches up after a restart. */
+export async function follow(client: Client, resume: Resume, deliver: Deliver, signal?: AbortSignal): Promise<void> {
+  const busy = new Set<Promise<unknown>>();
+
+  async function inTurn(work: () => Promise<void>): Promise<void> {
+    while (busy.size >= RESUMED_AT_ONCE) await Promise.race(busy);
+    const working = work();
+    const over: Promise<unknown> = working.catch(() => {}).then(() => busy.delete(over));
+    busy.add(over);
+    return working;
+  }
+
+  async function resumeAndDeliver(session: string): Promise<void> {
+    let outcome: { answer?: unknown } | undefined;
+    for (let tries = 1; !signal?.aborted; tries++) {
+      try {
+        return await inTurn(async () => {
+          outcome ??= await resume(session);
+          if (outcome.answer !== undefined) await deliver(session, outcome.answer);
+        });
+      } catch (error) {
+        if (tries >= TRIES && !(error instanceof Unavailable)) {
+          return console.error("The conversation %j could not be resumed, and is left as it is:", session, error);
+        }
+        console.warn("The conversation %j could not be resumed, and will be tried again:", session, String(error));
+      }
+      await sleep(Math.min(2 ** tries, 60), signal).catch(() => {});
+    }
+  }
+
+  let cursor: string | undefined;
+  while (!signal?.aborted) {
+    try {
+      const page = await client.ready(cursor, { wait: LONGEST_POLL, signal });
+      for (const session of new Set(page.items.map((call) => call.session))) {
+        if (session === null) continue;
+        // A long backlog is read no faster than it is worked off.
+        while (busy.size >= RESUMED_AT_ONCE) await Promise.race(busy);
+        void resumeAndDeliver(session);
+      }
+      cursor = page.next;
+    } catch (error) {
+      if (signal?.aborted) return;
+      if (!isOutage(error)) throw error;
+      console.warn("Countersign does not answer, and will be asked again:", String(error));
+      await sleep(1);
+    }
+  }
+}

@@ -1,0 +1,164 @@
+"""A shop's agent in one framework, gated by the guide's own lines. It runs in the frameworks' environment.
+
+`hosted.py FRAMEWORK` loads the framework once. At each empty line of its input it forks, and the child is one life of
+the agent's process. That prints its process id, and answers each line of JSON with another until it is killed.
+`hosted.mjs` does the same for the Vercel AI SDK.
+"""
+
+import asyncio
+import json
+import os
+import sys
+import traceback
+from importlib import import_module
+
+import httpx
+
+from tests.docs.pages import python_under
+
+GUIDE, MODEL = "docs/gate-guide.md", "some-model"
+PROVIDER = {"base_url": os.environ["PROVIDER_URL"], "api_key": "none"}
+
+
+def opening_hours() -> str:
+    """Say when the shop is open."""
+    return "From nine to five."
+
+
+async def langgraph():
+    import aiosqlite
+    from langchain_openai import ChatOpenAI
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+    checkpointer = AsyncSqliteSaver(await aiosqlite.connect("tickets.db"))
+    return {"model": ChatOpenAI(model=MODEL, **PROVIDER), "own_tools": [opening_hours], "checkpointer": checkpointer}
+
+
+async def openai_agents():
+    from agents import Agent, OpenAIChatCompletionsModel, function_tool, set_tracing_disabled
+    from openai import AsyncOpenAI
+
+    set_tracing_disabled(True)
+    # The SDK itself drops a call from the history if its id comes again, so its model numbers them.
+    model = OpenAIChatCompletionsModel("numbering-model", AsyncOpenAI(**PROVIDER))
+    return {"agent": Agent("desk", model=model, tools=[function_tool(opening_hours)])}
+
+
+async def pydantic_ai():
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    return {"agent": Agent(OpenAIChatModel(MODEL, provider=OpenAIProvider(**PROVIDER)), tools=[opening_hours])}
+
+
+# Each framework's heading in the guide, and the modules that are slow to load.
+FRAMEWORKS = {
+    "langgraph": (langgraph, "LangGraph", "langchain_openai langgraph.checkpoint.sqlite.aio"),
+    "openai_agents": (openai_agents, "OpenAI Agents SDK", "agents"),
+    "pydantic_ai": (pydantic_ai, "Pydantic AI", "pydantic_ai.models.openai"),
+}
+
+
+def ship(order_id, boxes):
+    payment = {"order": order_id, "amount": boxes, "deadline": sys.float_info.max}
+    return httpx.post(f"{os.environ['BANK_URL']}/pay?pid={os.getpid()}", json=payment).json()
+
+
+class Shop:
+    """Each public method is a command."""
+
+    async def start(self, patience):
+        build, heading, _ = FRAMEWORKS[sys.argv[1]]
+        more = {
+            "functions": {"ship": ship},
+            "patience": patience,
+            "about": lambda ticket: {"url": f"http://127.0.0.1/{ticket}"},
+        }
+        self._sent = asyncio.Queue()
+        self._guide = {**await build(), "more": more, "send": lambda *letter: self._sent.put(letter)}
+        wrapping = python_under(GUIDE, heading).replace('"tickets")', '"tickets", **more)')
+        exec(python_under(GUIDE, "Install"), self._guide)
+        exec(wrapping.replace("own_tools)", "own_tools, **more)"), self._guide)
+        exec(python_under(GUIDE, "Run and resume"), self._guide)
+
+    async def write(self, ticket, text, message_id):
+        """Gives what the customer is sent."""
+        await self._guide["on_message"](ticket, text, message_id)
+        return None if self._sent.empty() else self._sent.get_nowait()[1]
+
+    async def resume_twice(self, ticket):
+        outcomes = await asyncio.gather(self._guide["desk"].run(ticket), self._guide["desk"].run(ticket))
+        return [{"answer": each.answer, "waiting": [call["tool"] for call in each.waiting]} for each in outcomes]
+
+    async def follow(self):
+        """Gives the first ticket that is answered, and the answer."""
+        following = asyncio.create_task(self._guide["resume_forever"]())
+        try:
+            return await asyncio.wait_for(self._sent.get(), 120)
+        finally:
+            following.cancel()
+
+    async def crowd(self, tickets):
+        """Each asks for a refund. Gives how many have paused."""
+        places = asyncio.Semaphore(8)
+
+        async def ask(ticket):
+            async with places:
+                return bool((await self._guide["desk"].run(ticket, f"refund {ticket}")).waiting)
+
+        return sum(await asyncio.gather(*map(ask, tickets)))
+
+    async def drive_by_hand(self, ticket, text):
+        """LangGraph alone: a blocking graph, which is given `next_input`. Gives the last message, or the interrupt."""
+        from langgraph.checkpoint.sqlite import SqliteSaver
+        from langgraph.graph import START, MessagesState, StateGraph
+        from langgraph.prebuilt import tools_condition
+
+        from countersign_client.adapters.langgraph import next_input
+
+        tools, config = self._guide["tools"], {"configurable": {"thread_id": ticket}}
+        model = tools.bind(self._guide["model"])
+        builder = StateGraph(MessagesState).add_node(
+            "think", lambda state: {"messages": model.invoke(state["messages"])}
+        )
+        builder.add_node("tools", tools.node).add_edge(START, "think").add_edge("tools", "think")
+        builder.add_conditional_edges("think", tools_condition)
+
+        def invoke():
+            with SqliteSaver.from_conn_string("by-hand.db") as checkpointer:
+                graph = builder.compile(checkpointer)
+                return graph.invoke(next_input(graph.get_state(config), text), config, durability="sync")
+
+        state = await asyncio.to_thread(invoke)
+        return state["__interrupt__"][0].value if "__interrupt__" in state else state["messages"][-1].content
+
+
+async def live():
+    shop = Shop()
+    print(os.getpid(), flush=True)
+    for line in sys.stdin:
+        command, *arguments = json.loads(line)
+        try:
+            answer = await getattr(shop, command)(*arguments)
+        except Exception as error:
+            traceback.print_exc()
+            answer = {"raised": type(error).__name__}
+        print(json.dumps(answer), flush=True)
+
+
+def main():
+    slow = FRAMEWORKS[sys.argv[1]][2].split()
+    for module in [*slow, f"countersign_client.adapters.{sys.argv[1]}", "openai.resources.chat"]:
+        import_module(module)
+    while os.read(0, 1):
+        if child := os.fork():
+            os.waitpid(child, 0)
+            print('"ended"', flush=True)
+        else:
+            asyncio.run(live())
+            os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
