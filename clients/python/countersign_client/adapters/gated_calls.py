@@ -4,7 +4,7 @@ import inspect
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypedDict
 
 import httpx
@@ -57,6 +57,13 @@ def calls_of(messages: Any, proposed: list[tuple[str, Any, str]]) -> list[GatedC
         )
         for place, (tool, arguments, models_id) in enumerate(proposed)
     ]
+
+
+def refuse_doubles(specs: list[dict[str, Any]], own_tools: Collection[str]) -> None:
+    """A tool that was moved to Countersign and also left in the agent could run there with no approval."""
+    for spec in specs:
+        if spec["name"] in own_tools:
+            raise ValueError(f"{spec['name']} is both gated and the agent's own tool. Take it out of the agent.")
 
 
 def is_outage(error: BaseException) -> bool:

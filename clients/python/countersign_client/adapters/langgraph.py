@@ -6,6 +6,7 @@ outcome = await desk.run("ticket-7", "Please refund my order.")
 """
 
 import asyncio
+import copy
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 
 from countersign_client.adapters.adapter import Adapter, Lock, Outcome
-from countersign_client.adapters.gated_calls import Gate, GatedCall, Unavailable, calls_of
+from countersign_client.adapters.gated_calls import Gate, Unavailable, calls_of, refuse_doubles
 from countersign_client.clients import AsyncClient
 
 _OURS = "countersign"  # The key that marks our interrupts and their resume values. It holds the calls.
@@ -40,7 +41,9 @@ class GatedTools:
         """Do as `model.bind_tools`, but fetch the tools when the model is called, so that starting needs no server."""
 
         async def with_tools(_: Any) -> Any:
-            gated = [{"type": "function", "function": spec} for spec in await self.gate.specs()]
+            specs = await self.gate.specs()
+            refuse_doubles(specs, self._own.tools_by_name)
+            gated = [{"type": "function", "function": spec} for spec in specs]
             tools = [*self._own.tools_by_name.values(), *gated]
             return model.bind_tools(tools, **options) if tools else model
 
@@ -70,7 +73,7 @@ class GatedTools:
 
         unread = {}
         for value in _resume_values():
-            calls = [GatedCall(**call) for call in value[_OURS]] or calls
+            calls = copy.deepcopy(value[_OURS]) or calls
             unread.update({said["id"]: HumanMessage(**said) for said in value["unread"]})
         try:
             results = await self.gate.results(str(session), calls, messages, list(unread.values()))
@@ -156,6 +159,8 @@ class GatedGraph(Adapter):
     def __init__(
         self, tools: GatedTools, graph: Any, *, options: Callable[[str], Any] | None = None, lock: Lock | None = None
     ) -> None:
+        if graph.interrupt_before_nodes or graph.interrupt_after_nodes:
+            raise ValueError("A resume would pass the graph's breakpoints. Use `interrupt` in a node instead.")
         super().__init__(tools.gate, options, lock)
         self._graph = graph
 

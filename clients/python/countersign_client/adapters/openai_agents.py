@@ -9,7 +9,7 @@ from typing import Any
 
 from agents import Agent, FunctionTool, Runner, RunState
 
-from countersign_client.adapters.gated_calls import Result, calls_of
+from countersign_client.adapters.gated_calls import Result, calls_of, refuse_doubles
 from countersign_client.adapters.stored import Saved, Step, StoredAdapter
 
 _OTHER_HISTORIES = {"session", "conversation_id", "previous_response_id", "auto_previous_response_id"}
@@ -28,8 +28,10 @@ class GatedAgent(StoredAdapter):
         if clashing := sorted(_OTHER_HISTORIES & options.keys()):
             raise ValueError(f"The adapter keeps the history in its store, so leave out the option {clashing[0]}.")
         told = {call["models_id"]: result for call, result in zip(saved.calls, results, strict=True)}
-        tools = [_gated_tool(spec, told) for spec in await self._gate.specs(saved.calls)]
+        specs = await self._gate.specs(saved.calls)
+        tools = [_gated_tool(spec, told) for spec in specs]
         if isinstance(self._agent, Agent):
+            refuse_doubles(specs, [tool.name for tool in self._agent.tools])
             agent = self._agent.clone(tools=[*self._agent.tools, *tools])
         else:
             agent = self._agent(tools)
