@@ -35,6 +35,10 @@ WRONG_DIGEST = {"digest": "0" * 64}  # Who gets past the guard meets a 409, so t
 # The route's name, who may GET it, and who may POST to it.
 PAGES = {
     "login": (ANYONE, ANYONE),
+    "login_passkey": (ANYONE, ANYONE),
+    "login_challenge": (None, ANYONE),
+    "passkey_challenge": (None, SIGNED_IN),
+    "operation_challenge": (None, APPROVER),
     "healthz": (ANYONE, None),
     "home": (SIGNED_IN, None),
     "banners": (SIGNED_IN, None),

@@ -91,6 +91,7 @@ def operation_document(operation: Operation) -> dict[str, Any]:
         "approvals_needed": operation.approvals_needed,
         "approved_by": list(quorum.approvers),
         "needs": [{"groups": need.groups, "count": need.count, "approved_by": names} for need, names in needs],
+        "needs_passkey": bool(operation.approvals_needed) and quorum.needs_passkey,
         "escalated": quorum.is_escalated,
         "allowance": operation.allowance or None,
         "on_behalf_of": operation.on_behalf_of or None,

@@ -183,6 +183,7 @@ class Operation(BaseModel):
     approvals_needed: int
     approved_by: list[str]
     needs: list[Need]
+    needs_passkey: bool = Field(description="An approval must be signed with a passkey, which no token can do.")
     escalated: bool
     allowance: str | None = Field(description="The allowance that its hook named, whether or not it sufficed.")
     on_behalf_of: str | None

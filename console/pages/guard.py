@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from django.contrib import messages
+from django.contrib.auth import logout
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.http.response import HttpResponseBase
@@ -19,6 +20,7 @@ from django.urls import is_valid_path
 from django.utils.encoding import escape_uri_path
 from django_htmx.http import HttpResponseClientRedirect
 
+from console.pages.sign_in import session
 from loops.actions import access
 from loops.actions.errors import Refusal
 from loops.models import Account, Actor, Right
@@ -34,6 +36,8 @@ def page(right: Right | None = None, methods: Sequence[str] = ("GET",)) -> Calla
     def decorate(view: View) -> View:
         @wraps(view)
         def guarded(request: HttpRequest, **route: Any) -> HttpResponseBase:
+            if isinstance(request.user, Account) and session.lacks_required_passkey(request, request.user):
+                logout(request)
             if not isinstance(request.user, Account):
                 return _to_login(request)
             if request.method not in allowed:

@@ -19,8 +19,8 @@ except OSError as error:
 
 AGENTS = env.text("COUNTERSIGN_AGENTS")
 DEMO = AGENTS == "loops.demo.agents"
-# Where people reach the console, for the links in notifications.
-PUBLIC_URL = env.text("COUNTERSIGN_URL", "http://127.0.0.1:8000").rstrip("/")
+# Where people reach the console, for passkeys and for the links in notifications.
+PUBLIC_URL = env.text("COUNTERSIGN_URL", "http://localhost:8000").rstrip("/")
 
 INSTALLED_APPS = [
     "console",

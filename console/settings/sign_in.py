@@ -6,7 +6,8 @@ from django.core.exceptions import ImproperlyConfigured
 
 from console import environment as env
 from console.pages.sso.configuration import read_sign_on
-from console.settings.base import INSTALLED_APPS, MIDDLEWARE
+from console.settings.base import INSTALLED_APPS, MIDDLEWARE, PUBLIC_URL
+from loops.core.passkey_site import NO_SITE, site_of
 
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "home"
@@ -28,6 +29,10 @@ AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_DISABLE_ACCESS_LOG = True
 AXES_LOCKOUT_TEMPLATE = "locked_out.html"
 SILENCED_SYSTEM_CHECKS = ["axes.W006"]
+
+REQUIRE_PASSKEYS = env.switch("COUNTERSIGN_REQUIRE_PASSKEYS", False)
+if REQUIRE_PASSKEYS and not site_of(PUBLIC_URL):
+    raise ImproperlyConfigured(f"With COUNTERSIGN_REQUIRE_PASSKEYS on, no approver or admin could sign in. {NO_SITE}")
 
 SINGLE_SIGN_ON = read_sign_on()
 PASSWORD_SIGN_IN = env.switch("COUNTERSIGN_PASSWORD_SIGN_IN", True)

@@ -29,6 +29,7 @@ from loops.tools.agent import NAME
 _NO_BLANKS = r"(?!.*[\u115f\u1160\u3164\uffa0])"  # With these unseen letters, one name could pass for another.
 USERNAME = re.compile(_NO_BLANKS + r"\w[\w.@!#$%&'*+/=?^`{|}~-]{0,149}")  # What an e-mail address may hold.
 MAX_TOKEN_NAME = 100
+DECIDING_TOKEN_LASTS = timedelta(days=90)
 _LAST_USED_PRECISION = timedelta(minutes=1)  # So that reading through the API is not a write each time.
 
 
@@ -110,12 +111,18 @@ def uses_sign_on(account: Account) -> bool:
     return SocialAccount.objects.filter(user=account).exists()
 
 
+def note_sign_on(account: Account) -> None:
+    """Mark the account as one that single sign-on vouches for, so that its deciding tokens depend on its sign-ins."""
+    Account.objects.filter(pk=account.pk, sign_on_since=None).update(sign_on_since=timezone.now())
+
+
 def reset_password(actor: AnyActor, account: Account, password: str) -> None:
     check_password(password, account)
     hashed = make_password(password)  # Slow on purpose, so outside the transaction.
     with _changing(actor, account, not_own="reset your own password"):
         if uses_sign_on(account):
             raise Conflict(f"{account} signs in through single sign-on. A password would bypass the provider.")
+        Account.objects.filter(pk=account.pk).update(sign_on_since=None)  # From now on it is a password account.
         _store_password("password.reset", actor, account, hashed)
         unlock(actor, account)  # The failures were against the old password.
 
@@ -144,14 +151,17 @@ def issue_token(
     may_decide: bool,
     name: str = "",
     expires_at: datetime | None = None,
+    never_expires: bool = False,
     agent: str = "",
     seen: int | None = None,
 ) -> str:
     """Make a token and return its secret, of which only a hash is stored.
 
     With `agent`, the token reaches only that agent's routes. `seen` is how many tokens the admin's page listed, so that
-    a form which is sent twice issues one.
+    a form which is sent twice issues one. A token that may decide expires unless it is told `never_expires`.
     """
+    if may_decide and expires_at is None and not never_expires:
+        expires_at = timezone.now() + DECIDING_TOKEN_LASTS
     secret = f"cs_{secrets.token_urlsafe(32)}"
     with _changing(actor, account):
         require_short("name", name, MAX_TOKEN_NAME)

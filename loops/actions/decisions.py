@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from django.utils import timezone
 
 from loops import masks
-from loops.actions import access
+from loops.actions import access, passkeys
 from loops.actions.errors import Conflict, Forbidden, Invalid, require_short, require_text
 from loops.core import jsontext
 from loops.core.arguments import ArgumentError, parse_arguments
@@ -32,10 +32,13 @@ _DECISIVE_VERDICTS = (
 )
 
 
-def approve(actor: Actor, operation_id: str, digest: str, *, note: str = "", seen: str | None = None) -> Operation:
+def approve(
+    actor: Actor, operation_id: str, digest: str, *, note: str = "", seen: str | None = None, signed: str = ""
+) -> Operation:
     """Approve the request. `digest` stands for it as it was read, and `seen` for its warnings and comments.
 
-    With no `seen`, they must still be those that stood there when the digest was made.
+    With no `seen`, they must still be those that stood there when the digest was made. `signed` is a passkey's
+    answer to `ask_for_signature`.
     """
     with changing(find_decidable(actor, operation_id)) as operation:
         review = Review(operation)
@@ -46,12 +49,24 @@ def approve(actor: Actor, operation_id: str, digest: str, *, note: str = "", see
         if blocker := review.approval_blocker(actor.account):
             refusal = Conflict if review.has_approved(actor.account) else Forbidden
             raise refusal(f"{blocker} {review.advice_for(actor.account)}")
+        if actor.by_token or not signed:
+            _require_seat_without_passkey(actor, review)
         if news := _news_for(actor, review, review.first_seen if seen is None else seen):
             advice = "Read it again, and approve it with its `seen`." if seen is None else "Read it again."
             raise Conflict(f"{news} {advice}")
         require_short("note", note, MAX_NOTE)
-        decide.approve(operation, actor, review.surroundings, note)
+        passkey = signature = None
+        if signed and not actor.by_token:
+            passkey, signature = passkeys.check_approval(actor.account, operation, signed)
+        decide.approve(operation, actor, review.surroundings, note, passkey, signature)
     return operation
+
+
+def ask_for_signature(actor: Actor, operation_id: str, digest: str) -> passkeys.Options:
+    """Return what the actor's passkey must sign to approve this version of the request."""
+    operation = find_decidable(actor, operation_id)
+    _require_as_shown(operation, digest)
+    return passkeys.ask_to_approve(actor.account, operation)
 
 
 def withdraw(actor: Actor, operation_id: str, digest: str) -> Operation:
@@ -169,6 +184,12 @@ def _require_as_shown(operation: Operation, digest: str, states: frozenset[State
     if digest != operation.digest:
         cause = cause_of_revision(operation)
         raise Conflict(f"This is not the present version of the request. {cause} Read it again.".replace("  ", " "))
+
+
+def _require_seat_without_passkey(actor: Actor, review: Review) -> None:
+    if not review.quorum.has_seat_for(actor.account.groups, signed=False):
+        why = "A token cannot sign." if actor.by_token else "This approval was not signed."
+        raise Forbidden(f"It needs {review.quorum.still_needed}. {why} Approve it in a browser, with your passkey.")
 
 
 def _require_known_not_run() -> None:

@@ -8,10 +8,10 @@ from django.contrib.sessions.models import Session
 from loops.models import Account
 
 
-def end_all(account: Account) -> None:
-    """Sign the account out everywhere."""
+def end_all(account: Account, but: str | None = None) -> None:
+    """Sign the account out everywhere, except in the session whose key is `but`."""
     own = [each.pk for each in Session.objects.iterator() if each.get_decoded().get(SESSION_KEY) == str(account.pk)]
-    Session.objects.filter(pk__in=own).delete()
+    Session.objects.filter(pk__in=set(own) - {but}).delete()
 
 
 def drop_messages() -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from loops.audit.chain import canonical, keyed, sha256, stamp
+from loops.audit.signatures import SignedApprovals
 from loops.audit.signing import Checkpoint, Seal, Unverified
 from loops.core.decoding import open_text
 
@@ -42,6 +43,7 @@ class Reading:
     first: int
     length: int
     head: str
+    signed: SignedApprovals
     sensitive_previews: int | None = None  # As the header says. The first release's does not.
     decisions: int = 0
     previews: int = 0
@@ -64,6 +66,10 @@ class Reading:
         self.last = value
         if value["kind"] == "decision":
             self.decisions += 1
+        if self.signed.is_concerned(value["operation"], line):
+            entry = (value[name] for name in ("number", "kind", "actor", "operation", "facts"))
+            if problems := list(self.signed.follow(*entry)):
+                raise Unverified(problems[0])
 
     def _check_disclosure(self, value: dict[str, Any], logged: dict[str, Any]) -> None:
         if "shown" in value and keyed(value["key"], value["shown"]) != logged.get("preview"):
@@ -143,5 +149,6 @@ def _begin(header: dict[str, Any]) -> Reading:
         first=first,
         length=first - 1,
         head=header["previous"],
+        signed=SignedApprovals(header["log"], from_the_start=first == 1),
         sensitive_previews=header.get("sensitive_previews"),
     )

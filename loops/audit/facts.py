@@ -7,7 +7,7 @@ fields: it raises `VERSION`, which every entry carries, and lists them in `_ADDE
 from typing import Any
 
 from loops.audit.chain import canonical, keyed, sha256, stamp
-from loops.models import Account, Decision, Operation, Revision, Token
+from loops.models import Account, Decision, Operation, Passkey, Revision, Token
 from loops.models.operations import Terms
 
 Facts = dict[str, Any]
@@ -29,7 +29,14 @@ _ADDED: dict[int, Facts] = {
         "only_agent": "",
         "by_caller": False,
     },
-    3: {"amount_digest": "", "reference_digest": "", "rules": "", "warnings": "", "repeatable": False},
+    3: {
+        "amount_digest": "",
+        "reference_digest": "",
+        "rules": "",
+        "warnings": "",
+        "repeatable": False,
+        "signature": None,
+    },
 }
 # These came with version 3 too. The upgrade works them out for open writes, so they are not checked against older
 # entries.
@@ -47,6 +54,7 @@ _FLAGS = (
     "restored",
     "failed_late",
     "self_settled",
+    "new_passkey",
 )
 
 
@@ -173,6 +181,7 @@ def of_decision(operation: Operation, decision: Decision) -> Facts:
         "created_at": stamp(decision.created_at),
         "notes": keyed(*notes(operation, decision.note)),
         "warnings": keyed(warnings_key, decision.warnings) if decision.warnings else "",
+        "signature": decision.signature,
     }
 
 
@@ -196,6 +205,18 @@ def of_token(token: Token) -> Facts:
         "only_agent": token.only_agent,
         "expires_at": stamp(token.expires_at),
         "revoked_at": stamp(token.revoked_at),
+    }
+
+
+def of_passkey(passkey: Passkey) -> Facts:
+    return {
+        "account": passkey.account.username,
+        "passkey": passkey.pk,
+        "credential_id": passkey.credential_id,
+        "public_key": passkey.public_key,
+        "host": passkey.host,
+        "created_at": stamp(passkey.created_at),
+        "removed_at": stamp(passkey.removed_at),
     }
 
 

@@ -28,6 +28,7 @@ FLAGS = {
     "failed_late": "Failed after it was accepted",
     "escalated": "Escalated",
     "self_settled": "Settled by its author",
+    "new_passkey": "New passkey",
 }
 _FEW = 1000  # Up to this many related rows, a query starts from them. See `Selection.having`.
 _QUICK_TO_COUNT = 20_000

@@ -1,4 +1,4 @@
-"""Read the history of accounts and tokens from the log, and check their tables against it."""
+"""Read the history of accounts, tokens and passkeys from the log, and check their tables against it."""
 
 import json
 from collections import defaultdict
@@ -15,11 +15,13 @@ from loops.audit.facts import Facts
 from loops.audit.models import Entry
 from loops.audit.records import differences
 from loops.core.vocabulary import Role
-from loops.models import Account, Token
+from loops.models import Account, Passkey, Token
 
 ACCOUNT_KINDS = ("account.create", "account.access", "account.deactivate", "account.reactivate")
 TOKEN_KINDS = ("token.create", "token.revoke")
-ABOUT_AN_ACCOUNT = ("account.", "password.", "token.", "session.fail", "session.lock_out")  # How such kinds begin.
+PASSKEY_KINDS = ("passkey.add", "passkey.remove")
+# How the kinds that name an account begin.
+ABOUT_AN_ACCOUNT = ("account.", "passkey.", "password.", "token.", "session.fail", "session.lock_out")
 _CREDENTIAL_KINDS = ("token.create", "password.reset")
 
 
@@ -90,7 +92,7 @@ def issuers() -> dict[str, Entry]:
 
 
 class Register:
-    """The accounts and tokens as the log describes them.
+    """The accounts, tokens and passkeys as the log describes them.
 
     It follows every entry, and is then compared with the tables.
     """
@@ -107,6 +109,9 @@ class Register:
         elif link.kind in TOKEN_KINDS:
             said = json.loads(link.facts)
             self._latest[f"Token {said['token']}"] = link.number, said
+        elif link.kind in PASSKEY_KINDS:
+            said = json.loads(link.facts)
+            self._latest[f"Passkey {said['passkey']}"] = link.number, said
         elif link.kind == "decision" and link.actor:
             # Any access that they ever had will do: a request that was under way at a change carries the old roles.
             held = self._ever_held[link.actor]
@@ -117,6 +122,7 @@ class Register:
     def problems(self) -> Iterator[str]:
         rows = {f"Account {account}": facts.of_account(account) for account in Account.objects.all()}
         rows |= {f"Token {token.pk}": facts.of_token(token) for token in Token.objects.prefetch_related("account")}
+        rows |= {f"Passkey {key.pk}": facts.of_passkey(key) for key in Passkey.objects.prefetch_related("account")}
         for what, (number, said) in self._latest.items():
             if what in rows:
                 yield from differences(what, rows.pop(what), said, number)

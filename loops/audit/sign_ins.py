@@ -16,8 +16,11 @@ from loops.models.db import writing
 @receiver(user_logged_in)
 def _signed_in(request: HttpRequest, user: Account, **_: Any) -> None:
     by_password = request.session.get(BACKEND_SESSION_KEY, "").startswith("django.")
+    said: dict[str, Any] = {"method": "password" if by_password else "single sign-on"}
+    if passkey := getattr(request, "passkey", None):
+        said["passkey"] = passkey.pk
     with writing():
-        log.record("session.start", Actor(user), method="password" if by_password else "single sign-on")
+        log.record("session.start", Actor(user), **said)
 
 
 @receiver(user_logged_out)

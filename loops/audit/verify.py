@@ -1,5 +1,6 @@
 """Check the chain, the checkpoints against the chain, and the records against the entries."""
 
+import json
 import logging
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
@@ -15,6 +16,7 @@ from django.db.models import Exists, OuterRef
 from loops.audit import checkpoints, ledger, people, records, rules, signing
 from loops.audit.chain import Link, sha256
 from loops.audit.models import Entry, Head, Verification
+from loops.audit.signatures import SignedApprovals
 from loops.models import Account, Decision, Operation, Revision, Task
 from loops.models.db import writing
 
@@ -97,6 +99,7 @@ class _Run:
         head = Head.objects.filter(pk=1).first()
         log_id = head.log_id if head else ""
         previous = log_id
+        signed = SignedApprovals(log_id, from_the_start=True)
         yield from self._meet_checkpoints(log_id, previous)
         for *columns, digest in Entry.objects.order_by("number").values_list(*Link._fields, "digest").iterator():
             link = Link(*columns)
@@ -107,7 +110,9 @@ class _Run:
                 yield f"Entry {link.number} does not match its digest: it was altered, moved or put in."
             try:
                 yield from register.follow(link)
-            except (ValueError, TypeError, KeyError) as error:  # One spoiled entry must not hide later faults.
+                if signed.is_concerned(link.operation, link.facts):
+                    yield from signed.follow(link.number, link.kind, link.actor, link.operation, json.loads(link.facts))
+            except (ValueError, TypeError, KeyError, AttributeError) as error:  # One spoiled entry must hide no other.
                 yield f"Entry {link.number} cannot be read ({_cause(error)})."
             self.length = link.number
             previous = digest

@@ -37,6 +37,8 @@ KINDS = {
     "account.unlock": "Account unlocked",
     "password.change": "Password changed",
     "password.reset": "Password set by an admin",
+    "passkey.add": "Passkey added",
+    "passkey.remove": "Passkey removed",
     "token.create": "Token issued",
     "token.revoke": "Token revoked",
     "session.start": "Signed in",

@@ -36,6 +36,7 @@ _EXAMPLES = (
     ("The desk in order A-1002 arrived with a cracked top. Please refund it.", "approve"),
     ("I am still waiting for the $20 refund on order A-1003.", ""),
     ("Please cancel order A-1007 and email me to confirm.", ""),
+    ("The filing cabinet in order A-1014 does not lock. Please refund it by bank transfer.", ""),
 )
 
 

@@ -28,6 +28,7 @@ _ORDERS = [
     ("A-1011", CUSTOMER, "Footrest", "J900", "58.00", "delivered"),
     ("A-1012", CUSTOMER, "Laptop stand", "K110", "45.00", "delivered"),
     ("A-1013", CUSTOMER, "Speakers", "L120", "96.00", "delivered"),
+    ("A-1014", CUSTOMER, "Filing cabinet", "M130", "380.00", "delivered"),
     ("B-2001", "another-demo-customer", "Standing desk", "C300", "640.00", "delivered"),
 ]
 # The payment service of these orders never answers, so their refunds have an unknown outcome.

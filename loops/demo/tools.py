@@ -15,6 +15,7 @@ Amount = Annotated[Decimal, Field(gt=0, decimal_places=2, description="In dollar
 Subject = Annotated[str, Field(min_length=1, max_length=120)]
 Body = Annotated[str, Field(min_length=1, max_length=2000)]
 FREE_UP_TO, FINANCE_ABOVE = 10, 500
+PASSKEY_ABOVE = 300
 _TRANSFER_SECONDS = 20
 _POWERS_OF_TEN = {"mm": 0, "cm": 1, "m": 3}
 
@@ -118,6 +119,11 @@ def transfer_back(ctx: Context, order_id: OrderId, amount: Amount) -> Accepted:
 def describe_transfer(ctx: Context, order_id: str, amount: Decimal) -> Preview:
     changes = describe_refund(ctx, order_id, amount).changes
     return Preview(f"Transfer ${amount:.2f} back for order {order_id}", changes, amount=amount, currency="USD")
+
+
+@transfer_back.approvals
+def transfer_approvals(order_id: str, amount: Decimal) -> Approvers:
+    return Approvers(passkey=amount > PASSKEY_ABOVE)  # A transfer cannot be called back.
 
 
 @transfer_back.reconcile

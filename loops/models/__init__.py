@@ -1,6 +1,6 @@
 """What is stored. Read these anywhere; write them only through `loops.actions` and `loops.runner`."""
 
-from loops.models.accounts import SYSTEM, Account, Actor, AnyActor, Right, Token
+from loops.models.accounts import SYSTEM, Account, Actor, AnyActor, Challenge, Passkey, Right, Token
 from loops.models.allowances import Purse, Spend
 from loops.models.calls import GateCall, ReadyCall
 from loops.models.erased_writes import ErasedWrite
@@ -18,6 +18,7 @@ __all__ = [
     "AgentSnapshot",
     "AnyActor",
     "Attempt",
+    "Challenge",
     "Decision",
     "ErasedWrite",
     "GateCall",
@@ -25,6 +26,7 @@ __all__ = [
     "Message",
     "Operation",
     "Origin",
+    "Passkey",
     "Picture",
     "Proposal",
     "Purse",

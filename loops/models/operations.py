@@ -34,6 +34,7 @@ FLAGS = (
     "failed_late",
     "escalated_needs",
     "self_settled",
+    "new_passkey",
 )
 FLAGGED = Q(
     *(~Q(escalated_needs=[]) if flag == "escalated_needs" else Q(**{flag: True}) for flag in FLAGS),
@@ -182,6 +183,7 @@ class Operation(Terms):
     repeated = models.BooleanField(default=False)
     settled_by_person = models.BooleanField(default=False)
     self_settled = models.BooleanField(default=False)  # A barred author said that it did not happen.
+    new_passkey = models.BooleanField(default=False)  # An approval was signed with one that was under a day old.
     contradicted = models.BooleanField(default=False)
     restored = models.BooleanField(default=False)  # Open in a restored backup: what came of it was lost.
 
@@ -409,6 +411,7 @@ class Decision(models.Model):
     groups = models.JSONField(default=list)
     note = ContentField(blank=True)  # A rejection's reason, a settlement's evidence, a comment, and so on.
     warnings = ContentField(blank=True)  # Of an approval: those that stood beside the request, one to a line.
+    signature = models.JSONField(null=True)  # Of an approval that a passkey signed. See `loops.audit.signatures`.
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -15,7 +15,7 @@ from loops.core.digests import digest
 from loops.core.sameness import same_values
 from loops.core.vocabulary import SENT, State
 from loops.models import batches, erased_writes
-from loops.models.accounts import Account, Right
+from loops.models.accounts import Account, Passkey, Right
 from loops.models.operations import Decision, Operation, Revision, Verdict
 from loops.models.tasks import name_mark
 from loops.policy import authors, rights
@@ -44,13 +44,15 @@ class Review:
     @cached_property
     def quorum(self) -> Quorum:
         approvers = {str(decision.account): decision.groups for decision in self.approvals}
-        return Quorum(self.operation.needed, self.operation.escalated_needs, approvers)
+        signers = [str(decision.account) for decision in self.approvals if decision.signature]
+        return Quorum(self.operation.needed, self.operation.escalated_needs, approvers, signers)
 
     def person(self, account: Account) -> Person:
         operation = self.operation
         missing_team = "" if account.works_for(operation.team) else operation.team
         is_barred = not operation.self_approval and self.is_author(account)
-        return Person(account.username, account.may(Right.DECIDE), missing_team, account.groups, is_barred)
+        has_passkey = account.pk in self._passkey_holders
+        return Person(account.username, account.may(Right.DECIDE), missing_team, account.groups, is_barred, has_passkey)
 
     def is_author(self, account: Account) -> bool:
         """Whether the account is among its `authors`, or someone has acted in its conversation on their behalf."""
@@ -66,6 +68,8 @@ class Review:
         """Tell an approver whose own approval is refused who else could give one."""
         able = [each.username for each in self._colleagues if not self.approval_blocker(each)]
         advice = f"{rights.either(able)} can approve it." if able else "Nobody else can approve it yet: ask an admin."
+        if not able and self.waits_for_passkeys():
+            advice = "Nobody else who may approve it has a passkey yet."
         if self.person(account).is_barred_author and account.may(Right.DEBUG):
             advice += " To let one person both ask and approve, declare the tool with self_approval=True."
         return advice
@@ -90,7 +94,25 @@ class Review:
         return account.username in self.quorum.approvers
 
     def lapsed_approval(self) -> str | None:
-        return rights.lapsed_approval([self.person(d.account) for d in self.approvals if d.account], self.quorum)
+        signers = {each.signature["passkey"]: str(each.account) for each in self.approvals if each.signature}
+        removed = Passkey.objects.filter(pk__in=signers, removed_at__isnull=False).order_by("pk") if signers else ()
+        people = [self.person(each.account) for each in self.approvals if each.account]
+        return rights.lapsed_approval(people, self.quorum, [signers[passkey.pk] for passkey in removed])
+
+    def asks_signature_of(self, account: Account) -> bool:
+        """Whether the page should have this account's passkey sign its approval."""
+        return account.pk in self._passkey_holders and self.quorum.takes_signature_from(account.groups)
+
+    def lacks_only_a_passkey(self, account: Account) -> bool:
+        """Whether this account, which may not approve it, could with a passkey."""
+        return not rights.approval_blocker(replace(self.person(account), has_passkey=True), self.quorum)
+
+    def waits_for_passkeys(self) -> bool:
+        """Whether nobody can approve it, but today's approvers could if they added passkeys."""
+        if not self.quorum.needs_passkey or self.can_be_approved(self._colleagues):
+            return False
+        equipped = [replace(self.person(account), has_passkey=True) for account in self._colleagues]
+        return rights.can_be_approved(equipped, self.quorum)
 
     def can_be_approved(self, accounts: Sequence[Account]) -> bool:
         return rights.can_be_approved([self.person(account) for account in accounts], self.quorum)
@@ -162,6 +184,12 @@ class Review:
         return {need: first_asked[entry_name(need)] + timedelta(seconds=need.escalate_after or 0) for need in ahead}
 
     @cached_property
+    def _passkey_holders(self) -> set[int]:
+        if not any(need.passkey for need in self.operation.needed):
+            return set()
+        return set(Passkey.objects.in_use().values_list("account_id", flat=True))
+
+    @cached_property
     def _colleagues(self) -> list[Account]:
         return approvers_for(self.operation.team)
 
@@ -231,7 +259,10 @@ def _dictators(operation: Operation, arguments_as_proposed: str) -> set[int]:
 
 
 def approvable_by(account: Account) -> Q:
-    """`rights.approval_blocker` as a filter on pending operations of the account's teams. A test compares the two."""
+    """`rights.approval_blocker` as a filter on pending operations of the account's teams. A test compares the two.
+
+    It keeps a request for which the account lacks only a passkey, since its owner can add one.
+    """
     in_a_group = [GreaterThan(StrIndex("open_to", Value(f" {group} ")), 0) for group in account.groups]
     is_no_author = Exact(StrIndex("authors", Value(f" {account.pk} ")), 0)
     is_not_named = Exact(StrIndex("task__acted_for", Value(name_mark(account.username))), 0)

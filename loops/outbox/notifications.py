@@ -44,7 +44,7 @@ def compose(delivery: Delivery) -> str | None:
         wanted = operation.state == State.PENDING and is_present
         lead = "It has changed, and is asked again. " if operation.is_asked_again or operation.edited else ""
         quorum = Review(operation).quorum
-        if quorum.named_groups:
+        if quorum.named_groups or quorum.needs_passkey:
             lead += f"It needs {quorum.still_needed}. "
         call_to_act = f"{lead}It expires in {timeuntil(operation.expires_at)}."
     summary = inert(operation.summary)

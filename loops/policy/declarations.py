@@ -16,12 +16,14 @@ class Approvers:
     """`count` people from any of these groups; with no group, from all approvers.
 
     If the entry is still open `escalate_after` seconds after it was first asked for, `escalate_to` may fill it too.
+    With `passkey`, only an approval that the person's passkey has signed counts.
     """
 
     groups: tuple[str, ...]
     count: int
     escalate_to: tuple[str, ...]
     escalate_after: float | None
+    passkey: bool
 
     def __init__(
         self,
@@ -29,8 +31,11 @@ class Approvers:
         count: int = 1,
         escalate_to: str | Iterable[str] | None = None,
         escalate_after: float | None = None,
+        passkey: bool = False,
     ) -> None:
         require_count("Approvers: count", count, 1)
+        if not isinstance(passkey, bool):
+            raise ValueError(f"Approvers: passkey must be True or False, not {passkey!r}")
         if isinstance(escalate_to, str):
             escalate_to = [escalate_to]
         wider = _group_names(escalate_to or ())
@@ -44,7 +49,9 @@ class Approvers:
                     "Approvers: with no group every approver may approve, so nobody is left to escalate to"
                 )
         # The class is frozen, so its fields cannot be assigned in the usual way.
-        vars(self).update(groups=_group_names(groups), count=count, escalate_to=wider, escalate_after=escalate_after)
+        vars(self).update(
+            groups=_group_names(groups), count=count, escalate_to=wider, escalate_after=escalate_after, passkey=passkey
+        )
 
 
 Needs = tuple[Approvers, ...]

@@ -17,6 +17,7 @@ class Person:
     missing_team: str  # The write's team, if they are not in it.
     groups: Collection[str]
     is_barred_author: bool  # They have had a hand in it, and its tool wants someone else to approve.
+    has_passkey: bool = False  # It is looked up only for a write that needs one.
 
 
 def decision_blocker(person: Person) -> str | None:
@@ -44,6 +45,8 @@ def approval_blocker(person: Person, quorum: Quorum) -> str | None:
         return "You have already approved this. It needs another person."
     if not quorum.has_seat_for(person.groups):
         return f"Your approval would not count here. It needs {quorum.still_needed}."
+    if not quorum.has_seat_for(person.groups, signed=person.has_passkey):
+        return "Your approval must be signed with a passkey, and you have none."
     return None
 
 
@@ -78,11 +81,17 @@ def either(names: Sequence[str]) -> str:
     return f"{', '.join(shown[:-1])} or {shown[-1]}"
 
 
-def lapsed_approval(approvers: Sequence[Person], quorum: Quorum) -> str | None:
-    """Why the approvals that were given do not suffice any more, with everyone's roles and groups as they are now."""
-    now = quorum.filled_by({person.name: person.groups for person in approvers if not approver_blocker(person)})
+def lapsed_approval(approvers: Sequence[Person], quorum: Quorum, lost_passkeys: Collection[str] = ()) -> str | None:
+    """Why the approvals that were given do not suffice any more, with everyone's roles and groups as they are now.
+
+    `lost_passkeys` names those who signed with a passkey that has since been removed, and so may have been stolen.
+    """
+    able = {person.name: person.groups for person in approvers if not approver_blocker(person)}
+    now = quorum.filled_by(able, set(quorum.signers) - set(lost_passkeys))
     if not now.missing:
         return None
+    if not quorum.filled_by(able, quorum.signers).missing:
+        return f"The passkey with which {' and '.join(lost_passkeys)} signed has been removed."
     lapsed = [person.name for person in approvers if person.name not in now.approvers]
     if not lapsed:  # They are all still approvers, so some may have left a group.
         lapsed = [person.name for person in approvers if set(quorum.approvers[person.name]) - set(person.groups)]
@@ -93,4 +102,5 @@ def lapsed_approval(approvers: Sequence[Person], quorum: Quorum) -> str | None:
 
 def can_be_approved(approvers: Sequence[Person], quorum: Quorum) -> bool:
     """Whether all these people together could make up the quorum."""
-    return not quorum.filled_by({p.name: p.groups for p in approvers if not approver_blocker(p)}).missing
+    able = {person.name: person.groups for person in approvers if not approver_blocker(person)}
+    return not quorum.filled_by(able, [person.name for person in approvers if person.has_passkey]).missing

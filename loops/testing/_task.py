@@ -93,10 +93,10 @@ class ScriptedTask:
         """The state of each write that was put up for approval, in the order in which they were proposed."""
         return list(self._task.operations.order_by("id").values_list("state", flat=True))
 
-    def approve(self, *, by: str | None = None, groups: Groups = None, note: str = "") -> None:
+    def approve(self, *, by: str | None = None, groups: Groups = None, note: str = "", passkey: bool = False) -> None:
         """`by` is an account's name. It keeps the `groups` that it is given, for this task and those after it.
 
-        With no `by`, someone approves who has had no hand in the write.
+        With no `by`, someone approves who has had no hand in the write. With `passkey`, they sign their approval.
         """
         __tracebackhide__ = True
         operation = self._first(State.PENDING)
@@ -104,7 +104,12 @@ class ScriptedTask:
             by = self._someone_uninvolved(operation)
             self._last_approver = by
         with self._acting(by, groups) as actor:
-            decisions.approve(actor, operation.pk, operation.digest, note=note, seen=Review(operation).seen)
+            signed = ""
+            if passkey:
+                device = self.world.passkey_of(actor)
+                signed = device.sign(decisions.ask_for_signature(actor, operation.pk, operation.digest))
+            seen = Review(operation).seen
+            decisions.approve(actor, operation.pk, operation.digest, note=note, seen=seen, signed=signed)
 
     def withdraw(self, *, by: str | None = None, groups: Groups = None) -> None:
         __tracebackhide__ = True

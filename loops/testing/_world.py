@@ -7,11 +7,12 @@ from unittest import mock
 
 from django.utils import timezone
 
-from loops.actions import accounts
+from loops.actions import accounts, passkeys
 from loops.core.checks import require_seconds
 from loops.core.vocabulary import Role
-from loops.models import Account, Operation
+from loops.models import Account, Actor, Operation, Passkey
 from loops.models.allowances import PurseKey
+from loops.testing._authenticator import Authenticator
 
 Groups = str | Iterable[str] | None
 
@@ -24,6 +25,8 @@ class World:
         Operation.objects.exclude(repeat_key="").update(repeat_key="", proposed_key="", subject_key="", claim=None)
         PurseKey.objects.all().delete()  # Under a new key, every allowance is unused.
         Account.objects.update(groups=[])
+        Passkey.objects.in_use().update(removed_at=timezone.now())
+        self._passkeys: dict[str, Authenticator] = {}
 
     def pass_time(self, seconds: float) -> None:
         require_seconds("seconds", seconds)
@@ -44,3 +47,12 @@ class World:
             account.groups = accounts.checked_names("group", [groups] if isinstance(groups, str) else groups)
         account.save()
         return account
+
+    def passkey_of(self, actor: Actor) -> Authenticator:
+        """Return the account's passkey, which is added when it is first needed."""
+        if actor.name not in self._passkeys:
+            device = Authenticator(passkeys.site().origin)
+            sign_in = passkeys.SignIn(timezone.now(), with_passkey=True)
+            passkeys.add(actor, sign_in, device.create(passkeys.ask_to_add(actor, sign_in)))
+            self._passkeys[actor.name] = device
+        return self._passkeys[actor.name]

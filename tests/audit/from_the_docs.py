@@ -3,7 +3,11 @@
 import hashlib
 import hmac
 import json
+from base64 import urlsafe_b64decode
 
+import cbor2
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 
@@ -50,3 +54,30 @@ def books_in(bundle: bytes):
             assert digest.hexdigest() == entry["facts"]["reference_digest"]
             books.setdefault(entry["operation"], {}).update(service_reference=value["service_reference"])
     return books
+
+
+def signers_in(bundle: bytes):
+    """The operation and the account of each signed approval. It knows only ES256 keys."""
+    header, *lines = map(json.loads, bundle.splitlines())
+    keys, signers = {}, []
+    for entry in (line for line in lines if "number" in line):
+        facts = entry["facts"]
+        if entry["kind"] == "passkey.add":
+            keys[facts["passkey"]] = facts["account"], facts["public_key"]
+        elif entry["kind"] == "passkey.remove":
+            del keys[facts["passkey"]]
+        elif signed := facts.get("signature"):
+            parts = ("public_key", "authenticator_data", "client_data", "signature")
+            key, data, client_data, signature = (urlsafe_b64decode(signed[name] + "==") for name in parts)
+            about = ["countersign approval 1", header["log"], entry["operation"], facts["digest"], entry["actor"]]
+            asked = "".join(f"{part}\n" for part in (*about, signed["expires_at"], signed["nonce"]))
+            client = json.loads(client_data)
+            assert urlsafe_b64decode(client["challenge"] + "==") == hashlib.sha256(asked.encode()).digest()
+            assert (client["type"], client["origin"]) == ("webauthn.get", signed["origin"])
+            assert data[:32] == hashlib.sha256(signed["host"].encode()).digest() and data[32] & 0x05 == 0x05
+            cose = cbor2.loads(key)
+            public = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), b"\x04" + cose[-2] + cose[-3])
+            public.verify(signature, data + hashlib.sha256(client_data).digest(), ec.ECDSA(SHA256()))
+            assert keys[signed["passkey"]] == (entry["actor"], signed["public_key"])
+            signers.append((entry["operation"], entry["actor"]))
+    return signers

@@ -181,7 +181,7 @@ def test_the_offline_model_asks_which_order_and_goes_on_from_the_answer(demo):
 def test_the_first_start_leaves_something_on_every_page(engine, demo):
     seed.prepare_demo()
     seed.prepare_demo()
-    assert Task.objects.filter(origin="live").count() == 14
+    assert Task.objects.filter(origin="live").count() == 15
     assert set(Task.objects.values_list("stop_reason", flat=True)) == {
         "",
         "final_answer",
@@ -198,7 +198,8 @@ def test_the_first_start_leaves_something_on_every_page(engine, demo):
     }
     assert Operation.objects.get(approvals_needed=2).open_to == " finance "
     assert Operation.objects.get(allowance="small-refunds").by_policy
-    assert Operation.objects.get(tool="transfer_back").failed_late
+    assert Operation.objects.get(tool="transfer_back", state="failed").failed_late
+    assert Operation.objects.get(tool="transfer_back", state="pending").needed[0].passkey
     assert Operation.objects.filter(state="pending", repeated=True).exists()
 
 

@@ -77,4 +77,6 @@ class Terminal:
         self.save(name, text.replace(old, new))
 
     def _here(self, text):
-        return text.replace("http://127.0.0.1:8000", self.product.url)
+        return text.replace("http://127.0.0.1:8000", self.product.url).replace(
+            "http://localhost:8000", self.product.url
+        )

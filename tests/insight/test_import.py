@@ -170,7 +170,7 @@ def test_the_command_goes_on_past_a_file_that_it_cannot_take(engine, tmp_path, c
     with pytest.raises(CommandError, match="2 of 3 files"):
         call_command("import_transcripts", *(tmp_path / name for name in ("absent", "vast.json", "[good].json")))
     out, err = capsys.readouterr()
-    assert f"1 imported, http://127.0.0.1:8000/tasks/{Task.objects.get().pk}/" in out
+    assert f"1 imported, http://localhost:8000/tasks/{Task.objects.get().pk}/" in out
     assert "absent: No such file" in err
     assert "limit of 200 MB" in err
 

@@ -6,6 +6,7 @@ from contextlib import closing
 import httpx
 import pytest
 
+from loops.testing._authenticator import Authenticator
 from tests.sso.identity_provider import IdentityProvider
 from tests.support.pages import assert_accessible
 from tests.support.product import Product
@@ -190,3 +191,22 @@ def test_turning_passwords_off_refuses_them_and_ends_their_sessions(product):
         again = by_password.post("/login/", data=form, headers={"X-CSRFToken": by_password.cookies["csrftoken"]})
         assert "does not take passwords" in again.text and not is_signed_in(by_password)
         assert 'type="password"' not in again.text and "Continue with single sign-on" in again.text
+
+
+def test_a_passkey_is_added_only_after_the_provider_has_asked_anew_and_is_then_needed(site):
+    def post(visitor, path, **form):
+        return visitor.post(path, data=form | {"csrfmiddlewaretoken": visitor.cookies["csrftoken"]})
+
+    waved_through, page = site.sign_on("kim", path="/sso/?next=/password/", token={"auth_time": 1_000_000})
+    assert "max_age=0" in str(page.history[1].url) and "Sign in again" in page.text
+    assert post(waved_through, "/password/challenge/").status_code == 409
+    assert site.sql("SELECT sign_on_since IS NOT NULL FROM loops_account WHERE username = 'kim'") == [(1,)]
+    visitor, _ = site.sign_on("kim")
+    asked = post(visitor, "/password/challenge/").json()
+    device = Authenticator(asked["origin"])
+    post(visitor, "/password/", action="add_passkey", passkey=device.create(asked["options"]))
+
+    visitor, page = site.sign_on("kim")
+    assert page.url.path == "/login/passkey/" and not is_signed_in(visitor)
+    post(visitor, "/login/passkey/", passkey=device.sign(post(visitor, "/login/passkey/challenge/").json()["options"]))
+    assert is_signed_in(visitor)

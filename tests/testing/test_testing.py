@@ -21,7 +21,7 @@ def test_a_users_suite_passes_and_leaves_their_installation_alone(tmp_path):
 @pytest.mark.slow
 def test_a_users_tests_of_policy_pass(tmp_path):
     done = run_pytest(tmp_path, Path(__file__).with_name("users_policy_suite.py").read_text())
-    assert "4 passed" in done.stdout, done.stdout
+    assert "5 passed" in done.stdout, done.stdout
 
 
 def test_it_refuses_a_database_that_it_did_not_make():

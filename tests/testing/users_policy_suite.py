@@ -66,3 +66,12 @@ def test_a_test_need_not_wait_after_a_timeout(bank):
     task.approve()
     task.settle(happened=False)
     assert task.states == ["failed"]
+
+
+def test_a_place_that_needs_a_passkey(bank):
+    bank.approvals = lambda _: Approvers(passkey=True)
+    task = refund(bank, 900)
+    with pytest.raises(Refusal, match="passkey"):
+        task.approve()
+    task.approve(passkey=True)
+    assert task.states == ["succeeded"]

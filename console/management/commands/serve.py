@@ -72,7 +72,8 @@ def _listen(host: str, port: int) -> tuple[WebServer, str]:
         server = WebServer(host, port)
     except (OSError, ValueError) as error:
         raise CommandError(f"Cannot listen on {address}:{port} ({error}). Try another --port.") from error
-    reachable = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(address, address)
+    # Browsers refuse passkeys on an IP address, so this machine goes by its name.
+    reachable = "localhost" if host in ("127.0.0.1", "::1", "0.0.0.0", "::") else address
     return server, f"http://{reachable}:{server.port}"
 
 

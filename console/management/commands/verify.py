@@ -46,6 +46,12 @@ class Command(BaseCommand):
             if read.sensitive_previews is not None:
                 causes = f"{read.sensitive_previews} for sensitive values, any others for erasure or length"
             self.stdout.write(f"Previews left out: {absent} of {read.decisions} ({causes}).")
+        if read.signed.checked:
+            self.stdout.write(f"Passkey signatures that hold: {read.signed.checked}.")
+        if earlier := read.signed.by_earlier_keys:
+            self.stdout.write(
+                f"The keys of {earlier} were added before this period, so it does not show whose they are."
+            )
         self.stdout.write(f"Log {read.log}\nHead {read.head}")
         if seen:
             self.stdout.write(f"The checkpoint vouches for the log up to entry {seen.length}.")

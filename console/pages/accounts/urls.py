@@ -8,4 +8,5 @@ urlpatterns = [
     path("accounts/<int:account_id>/", views.detail, name="account"),
     path("accounts/privacy/", privacy.privacy, name="privacy"),
     path("password/", own.password, name="password"),
+    path("password/challenge/", own.passkey_challenge, name="passkey_challenge"),
 ]

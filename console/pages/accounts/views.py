@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from console.pages.accounts import forms
 from console.pages.guard import page
-from loops.actions import accounts
+from loops.actions import accounts, passkeys
 from loops.actions.errors import Conflict, Invalid, NotFound
 from loops.audit import people
 from loops.models import Account, Actor, Right, Token
@@ -100,6 +100,9 @@ def _change(request: HttpRequest, actor: Actor, account: Account, action: str, g
         case "reactivate":
             accounts.set_active(actor, account, True)
             return f"Reactivated {account}. Its old sessions and tokens stay ended."
+        case "remove_passkey":
+            removed = passkeys.remove(actor, account, request.POST.get("number", ""))
+            return f"Removed {removed}, and signed {account} out."
         case "revoke":
             return revoke(request, actor, account)
     raise Invalid("The form did not say what to do.")
@@ -113,7 +116,7 @@ def _warn_of_unused_names(request: HttpRequest, form: Form) -> None:
 
 def _issue(actor: Actor, account: Account, days: str, **given: Any) -> str:
     expires_at = timezone.now() + timedelta(days=int(days)) if days.isdecimal() else None
-    return accounts.issue_token(actor, account, expires_at=expires_at, **given)
+    return accounts.issue_token(actor, account, expires_at=expires_at, never_expires=expires_at is None, **given)
 
 
 def _show(request: HttpRequest, account: Account, status: int = 200, **given: Any) -> HttpResponse:
@@ -123,6 +126,7 @@ def _show(request: HttpRequest, account: Account, status: int = 200, **given: An
         "is_locked": account.username in _locked_out(),
         "uses_sign_on": accounts.uses_sign_on(account),
         "tokens": tokens_of(account),
+        "passkeys": account.passkeys.in_use(),
         "access": forms.ChangedAccess(initial=model_to_dict(account) | {"seen": accounts.access_digest(account)}),
         "token": forms.NewToken(),
         "reset": forms.Reset(),

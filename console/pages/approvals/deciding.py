@@ -14,6 +14,7 @@ from console.pages.approvals.inbox import InboxQuery
 from console.pages.approvals.views import find, show
 from console.pages.guard import page
 from console.pages.posted import as_typed
+from console.pages.sign_in.passkey import options_for_browser
 from loops import masks
 from loops.actions import access, decisions, settling
 from loops.actions.errors import Conflict, Invalid, Refusal
@@ -24,7 +25,8 @@ _ANSWERS = {"yes": Verdict.HAPPENED, "no": Verdict.NOT_HAPPENED}
 
 def approve_as_posted(request: HttpRequest, actor: Actor, operation_id: str, note: str = "") -> None:
     """Approve the version that the form showed. `digest` stands for its terms, and `seen` for its warnings."""
-    decisions.approve(actor, operation_id, _digest(request), note=note, seen=request.POST.get("seen"))
+    seen, signed = request.POST.get("seen"), request.POST.get("passkey", "")
+    decisions.approve(actor, operation_id, _digest(request), note=note, seen=seen, signed=signed)
 
 
 def reject_as_posted(request: HttpRequest, actor: Actor, operation_id: str, reason: str) -> None:
@@ -37,6 +39,13 @@ def approve(request: HttpRequest, actor: Actor, operation_id: str) -> HttpRespon
     note = _note(request, "note")
     act = partial(approve_as_posted, request, actor, operation_id, note)
     return _decide(request, actor, operation_id, act, Verdict.APPROVE, note)
+
+
+@page(Right.DECIDE, ["POST"])
+def challenge(request: HttpRequest, actor: Actor, operation_id: str) -> HttpResponse:
+    """Give the browser what the approver's passkey must sign."""
+    decisions.find_decidable(actor, operation_id)  # A refusal of access must reach the guard, which logs it.
+    return options_for_browser(partial(decisions.ask_for_signature, actor, operation_id, _digest(request)))
 
 
 @page(Right.DECIDE, ["POST"])

@@ -55,6 +55,16 @@ class OperationView:
     def may_approve(self) -> bool:
         return self.is_pending and not self.review.approval_blocker(self.reader)
 
+    @cached_property
+    def signs(self) -> bool:
+        """Whether the reader's passkey is asked to sign their approval."""
+        return self.may_approve and self.review.asks_signature_of(self.reader)
+
+    @cached_property
+    def should_add_passkey(self) -> bool:
+        """Whether a passkey is all that the reader lacks to approve it."""
+        return self.is_pending and not self.may_approve and self.review.lacks_only_a_passkey(self.reader)
+
     @property
     def may_edit(self) -> bool:
         return self.may_reject and self.tool is not None
@@ -179,9 +189,10 @@ class OperationView:
         """Who is still needed, in words."""
         quorum = self.review.quorum
         needed = self.operation.approvals_needed
-        if needed == 1 and not quorum.named_groups:
+        is_particular = quorum.named_groups or quorum.needs_passkey
+        if needed == 1 and not is_particular:
             return "Yours is the only approval it needs." if self.may_approve else "It needs one approval."
-        if quorum.named_groups:
+        if is_particular:
             sentences = [f"Needs {quorum.still_needed}."]
             for name in quorum.approvers:
                 group = quorum.seat_of(name)
@@ -250,7 +261,7 @@ class OperationView:
             return Report("wait", "Changed meanwhile: nothing was sent", why or "It was edited after you approved it.")
         if self.has_approved:
             quorum = self.review.quorum
-            if quorum.named_groups:
+            if quorum.named_groups or quorum.needs_passkey:
                 whom = quorum.still_needed
             elif self.operation.approvals_needed == 2:
                 whom = "a second person"

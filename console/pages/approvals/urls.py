@@ -16,6 +16,7 @@ urlpatterns = [
     path(f"{_ONE}next/", views.go_on, name="operation_next"),
     path(f"{_ONE}reveal/", views.reveal, name="operation_reveal"),
     path(f"{_ONE}approve/", deciding.approve, name="operation_approve"),
+    path(f"{_ONE}challenge/", deciding.challenge, name="operation_challenge"),
     path(f"{_ONE}reject/", deciding.reject, name="operation_reject"),
     path(f"{_ONE}send-back/", deciding.send_back, name="operation_send_back"),
     path(f"{_ONE}withdraw/", deciding.withdraw, name="operation_withdraw"),

@@ -7,11 +7,13 @@ from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.views import LoginView
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 from django_htmx.http import trigger_client_event
 
 from console.pages import open_page
 from console.pages.frame import Frame
 from console.pages.guard import load_again, page
+from console.pages.sign_in import session
 from loops.models import Account, Actor
 from loops.runner import agent_registry
 
@@ -44,6 +46,11 @@ class SignIn(LoginView):
         if request.user.is_authenticated:
             return redirect("home" if onward.startswith(request.path) else onward)
         return super().get(request, *args, **route)
+
+    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
+        account: Any = form.get_user()
+        claim = session.Claim(account, account.backend, self.get_success_url(), timezone.now().timestamp())
+        return session.begin(self.request, claim)
 
     def get_context_data(self, **given: Any) -> dict[str, Any]:
         return super().get_context_data(**given) | {

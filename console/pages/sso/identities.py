@@ -38,6 +38,8 @@ def account_for(claims: dict[str, Any]) -> Account:
             SocialAccount.objects.create(user=account, **identity)
         else:
             account = None
+        if account:
+            accounts.note_sign_on(account)
     if account and not account.is_active:
         raise Forbidden(f"The account {account} has been deactivated. Ask an admin.")
     if account is None or not roles:

@@ -14,14 +14,15 @@ from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
 from allauth.socialaccount.providers.oauth2.views import OAuth2CallbackView
 from allauth.socialaccount.providers.openid_connect.views import OpenIDConnectOAuth2Adapter
 from django.conf import settings
-from django.contrib.auth import login
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.urls import reverse
+from django.utils import timezone
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET
 from requests import RequestException
 
+from console.pages.sign_in import session
 from console.pages.sso import identities
 from console.pages.sso.configuration import APP_ID
 from loops.actions.errors import Refusal
@@ -51,8 +52,9 @@ class Adapter(DefaultSocialAccountAdapter):
         except Refusal as refusal:
             sign_ins.record_attempt("session.fail", None)  # Not by the signal, which counts wrong passwords.
             _refuse(request, refusal.detail)
-        login(request, account, f"{identities.__name__}.{identities.SignedOn.__name__}")
-        raise ImmediateHttpResponse(redirect(sociallogin.get_redirect_url(request) or "home"))
+        backend = f"{identities.__name__}.{identities.SignedOn.__name__}"
+        onward = sociallogin.get_redirect_url(request) or reverse("home")
+        raise ImmediateHttpResponse(session.begin(request, session.Claim(account, backend, onward, _proved_at(token))))
 
     def on_authentication_error(
         self, request: HttpRequest, provider: Any, exception: Exception | None = None, **more: Any
@@ -79,13 +81,21 @@ def start(request: HttpRequest) -> HttpResponse:
     provider.oauth2_adapter_class = Client
     with _asking_the_provider(request):
         is_ours = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
-        return provider.redirect(request, "login", wanted if is_ours else None)
+        # Adding a passkey needs a fresh sign-in, so on the way to that page the provider is told to ask anew.
+        afresh = {"auth_params": {"max_age": "0"}} if wanted == reverse("password") else {}
+        return provider.redirect(request, "login", wanted if is_ours else None, **afresh)
 
 
 @require_GET
 def callback(request: HttpRequest) -> HttpResponse:
     with _asking_the_provider(request):
         return OAuth2CallbackView.adapter_view(Client(request, APP_ID))(request)
+
+
+def _proved_at(token: dict[str, Any]) -> float:
+    """When the provider last had the person prove who they are. If it does not say, that is taken to be now."""
+    now, said = timezone.now().timestamp(), token.get("auth_time")
+    return said if isinstance(said, int | float) and 0 <= said < now else now
 
 
 @contextmanager

@@ -11,11 +11,12 @@ from typing import Any
 
 from django.utils import timezone
 
+from loops.audit.signatures import Signature
 from loops.core import results
 from loops.core.results import Result
 from loops.core.transitions import Move
 from loops.core.vocabulary import UNDISPATCHED, Code, State
-from loops.models import SYSTEM, Actor, AnyActor, Operation, Revision, Verdict, WriteSwitch, batches
+from loops.models import SYSTEM, Actor, AnyActor, Operation, Passkey, Revision, Verdict, WriteSwitch, batches
 from loops.models.operations import DIGEST_VERSION, Terms
 from loops.models.review import Review, authors_of
 from loops.policy.quorum import dump_needs, escalation_name
@@ -33,13 +34,21 @@ KEYS = ("repeatable", "subject_key", "repeat_key")
 # What people decide.
 
 
-def approve(operation: Operation, actor: Actor, around: Surroundings, note: str = "") -> None:
+def approve(
+    operation: Operation,
+    actor: Actor,
+    around: Surroundings,
+    note: str = "",
+    passkey: Passkey | None = None,
+    signature: Signature | None = None,
+) -> None:
     """Record an approval, and make the write `approved` if that was the last one needed.
 
-    `around` was read under the same lock, and holds the warnings that the approver is known to have seen.
+    `around` was read under the same lock, and holds the warnings that the approver is known to have seen. The
+    `signature`, which `passkey` made, has been checked.
     """
     warnings = "\n".join(f"{caution.lead} {caution.text}" for caution in around.cautions())
-    moves.record_decision(operation, Verdict.APPROVE, actor, note, warnings)
+    moves.record_decision(operation, Verdict.APPROVE, actor, note, warnings, signature)
     review = Review(operation)
     earlier_failed = operation.earlier_failed_writes
     if earlier_failed is None:  # The first approval fixes this count, and dispatch asks again if it has changed.
@@ -52,6 +61,7 @@ def approve(operation: Operation, actor: Actor, around: Surroundings, note: str 
         approved_at=timezone.now() if enough else None,
         earlier_failed_writes=earlier_failed,
         self_approved=operation.self_approved or review.is_author(actor.account),
+        new_passkey=operation.new_passkey or bool(passkey and passkey.is_new),
     )
 
 

@@ -13,6 +13,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from loops.audit import log as audit
+from loops.audit.signatures import Signature
 from loops.core import results
 from loops.core.results import Result
 from loops.core.transitions import IllegalMove, Move, after
@@ -46,9 +47,17 @@ def read_operation(task: Task, operation_id: str) -> Operation:
 
 
 def record_decision(
-    operation: Operation, verdict: Verdict, actor: AnyActor, note: str = "", warnings: str = ""
+    operation: Operation,
+    verdict: Verdict,
+    actor: AnyActor,
+    note: str = "",
+    warnings: str = "",
+    signature: Signature | None = None,
 ) -> None:
-    """Record a decision on the present terms, before the move that follows from it. Only an approval has `warnings`."""
+    """Record a decision on the present terms, before the move that follows from it.
+
+    Only an approval has `warnings` or a `signature`.
+    """
     require_locked(operation.task_id)
     decision = Decision(operation=operation, revision=operation.revision, digest=operation.digest, verdict=verdict)
     if account := actor.account:
@@ -57,6 +66,7 @@ def record_decision(
         decision.note = note
         decision.roles, decision.teams, decision.groups = account.roles, account.teams, account.groups
     decision.warnings = warnings
+    decision.signature = signature
     decision.save()
     if verdict in OBJECTIONS:
         operation.task.note_objection(OBJECTIONS[verdict])
