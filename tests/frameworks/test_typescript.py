@@ -9,7 +9,7 @@ from console.pages.agents.connect_lines import lines_for
 from loops.actions import accounts
 from loops.models import SYSTEM
 from loops.runner import agent_registry
-from tests.docs.pages import ROOT
+from tests.docs.pages import ROOT, blocks_of
 from tests.frameworks.stage import FRAMEWORKS
 from tests.gate.support import Desk, Shop
 from tests.support.product import free_port
@@ -36,7 +36,7 @@ def test_it_brings_no_other_package(project):
     assert [each.name for each in project.glob("node_modules/[!.]*")] == ["countersign-client"]
 
 
-def test_its_own_tests_pass_and_the_agents_pages_lines_work(project, engine, live_server, settings):
+def test_its_own_tests_pass_and_the_examples_work(project, engine, live_server, settings):
     settings.REQUEST_BYTES, settings.PUBLIC_URL = 100_000, live_server.url
     shop = Shop().serve()
     approver = accounts.issue_token(SYSTEM, engine.actor("approver").account, may_decide=True)
@@ -47,4 +47,6 @@ def test_its_own_tests_pass_and_the_agents_pages_lines_work(project, engine, liv
         [pasted] = [each.code for each in lines_for(agent_registry.agents()["desk"]) if "TypeScript" in each.title]
         (project / "pasted.js").write_text(pasted)
         assert "ok: true" in run(project, "node", "pasted.js", COUNTERSIGN_TOKEN=desk.token, NO_COLOR="1")
+        (project / "readme.js").write_text(blocks_of("clients/typescript/README.md", "js")[0])
+        assert "'pending'" in run(project, "node", "readme.js", COUNTERSIGN_TOKEN=desk.token, **server)
     assert [order for _, order, _ in shop.ledger] == ["paid"], said

@@ -15,6 +15,7 @@ from loops import Accepted, ToolError
 from loops.actions import decisions
 from loops.client import AsyncClient, Client, GateError, Pending
 from loops.models import GateCall
+from tests.docs.pages import run_page
 from tests.support.bank import raises
 from tests.support.product import eventually, free_port
 
@@ -201,3 +202,13 @@ def test_a_function_that_outlasts_a_cancelled_call_is_reported_by_the_next(live,
 
     asyncio.run(give_up())
     assert asyncio.run(client.call("ship", SHIP, run=pytest.fail, timeout=1, **ABOUT))["data"] == "L1"
+
+
+def test_the_readmes_example_puts_up_a_refund(live, monkeypatch):
+    monkeypatch.setenv("COUNTERSIGN_URL", live.url)
+    monkeypatch.setenv("COUNTERSIGN_TOKEN", live.token)
+    names = run_page("clients/python/README.md")
+    with names["gate"] as gate:
+        live.approve(names["told"]["request_id"])
+        [item] = gate.ready(wait=30)["items"]
+        assert gate.resume(item["id"]) == {"ok": True, "data": {"refunded": "20"}}
