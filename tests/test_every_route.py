@@ -99,7 +99,7 @@ API = {
     "fork_task": (DEVELOPER, {"round": 99}),
     "export_content": (ADMIN, None),
     "erase_task": (ADMIN, {}),
-    **dict.fromkeys(["list_tools", "get_call"], (STARTERS, None)),
+    **dict.fromkeys(["list_tools", "list_ready_calls", "get_call"], (STARTERS, None)),
     "make_call": (STARTERS, {"session": "s", "call_id": "c", "tool": "unknown", "arguments": "{}"}),
     **dict.fromkeys(["cancel_call", "claim_call"], (STARTERS, {})),
     "add_messages": (STARTERS, {"session": "s", "messages": []}),

@@ -156,7 +156,7 @@ def list_tools(request: Request, agent: str) -> HttpResponse:
 def make_call(request: Request, agent: str, body: NewCall, wait: Wait = 0) -> HttpResponse:
     """Propose a call. Sending it again runs nothing again. `wait` holds the answer until it has a result or is
     claimable."""
-    fields = dict(body) | {"session": str(body.session)}
+    fields: dict[str, Any] = dict(body) | {"session": str(body.session)}
     if isinstance(body.arguments, dict):  # Its own text is taken, so that it is judged exactly as a model's would be.
         text = request.body.decode(json.detect_encoding(request.body), "surrogatepass")
         fields["arguments"] = jsontext.raw_member(text, "arguments")
