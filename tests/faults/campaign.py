@@ -13,6 +13,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -48,7 +49,7 @@ class Campaign(ExitStack):
         self.installation, self.folder, self.seed = installation, folder, seed
         self.tasks, self.faults, self.without, self._workers = tasks, faults, without, workers
         self.notes, self.script = Notes(), Script(seed, orders=max(tasks * 2 // 3, 1))
-        self.storm_ends, self._stuck = time.monotonic() + 60 * minutes, []
+        self.storm_ends, self._broke_off = time.monotonic() + 60 * minutes, []
 
     def __enter__(self):
         try:
@@ -72,9 +73,15 @@ class Campaign(ExitStack):
         apis = {name: self.enter_context(installation.api(name)) for name in APPROVERS}
         self.approvers = [Approver(name, api, self.notes, self.seed) for name, api in apis.items()]
         self.operator = Person("first", apis["first"], self.notes, self.seed)
-        tempt = self.approvers[0].say_it_did_not_happen
         self.chaos = Chaos(
-            installation, self.bank, self.records, self.known, tempt, seed=self.seed, workers=self._workers
+            installation,
+            self.bank,
+            self.records,
+            self.known,
+            tempt=self.approvers[0].say_it_did_not_happen,
+            cause_payment=lambda: self.scenes.start("refund", 10),
+            seed=self.seed,
+            workers=self._workers,
         )
         self.outsiders = self.enter_context(Outsiders(installation, self.seed, self.tasks // 2))
         self.scenes = Scenes(self)
@@ -89,7 +96,9 @@ class Campaign(ExitStack):
             for _ in range(1 + self.faults // 250):
                 self.scenes.play(ENDING)
         except Stuck as stuck:
-            self._stuck.append(str(stuck))
+            self._broke_off.append(str(stuck))
+        except Exception:  # What was paid until then is still worth judging.
+            self._broke_off.append(f"the campaign broke off: {traceback.format_exc()}")
         return self.report()
 
     def wait_for_rest(self, meanwhile=lambda: None):
@@ -156,8 +165,8 @@ class Campaign(ExitStack):
         tasks, sessions = self.operator.everything("/tasks?agent=shop"), self.operator.everything("/tasks?agent=desk")
         known = self.known.owed() | {note["reported"] for note in self.outsiders.notes if "reported" in note}
         ledger, operations = self.bank.ledger, self.records.operations()
-        found = self._stuck + judge.of_payments(ledger, self.notes) + judge.of_records(ledger, operations, known)
-        found += judge.of_tasks(tasks, self.operator.started, self.notes, self.script.heard)
+        found = self._broke_off + judge.of_payments(ledger, self.notes) + judge.of_records(ledger, operations, known)
+        found += judge.of_tasks(tasks, len(self.operator.started), self.notes, self.script.heard)
         found += judge.of_outsiders(ledger, self.outsiders.notes, sessions, self.outsiders.released)
         found += judge.of_mcp_retries(operations)
         status, output = self.installation.command("verify")

@@ -18,10 +18,14 @@ _RUNNING_UNTIL = "SELECT running_until FROM loops_operation WHERE id = %s AND ru
 
 
 class Chaos:
-    def __init__(self, installation, bank, records, known, tempt, *, seed, workers):
-        """`tempt(operation)` asks the product to conclude that a write did not happen."""
+    def __init__(self, installation, bank, records, known, *, tempt, cause_payment, seed, workers):
+        """`tempt(operation)` asks the product to conclude that a write did not happen.
+
+        `cause_payment()` starts a task that pays at once, for the rare faults that must not find the bank idle.
+        """
         self.installation, self.postgres, self.redis = installation, installation.postgres, installation.redis
-        self.bank, self.records, self.known, self._tempt = bank, records, known, tempt
+        self.bank, self.records, self.known = bank, records, known
+        self._tempt, self._cause_payment = tempt, cause_payment
         self.random, self.done = random.Random(seed), Counter()
         self.exits = []  # Of workers that ended by themselves.
         self._how_many_workers, self._frozen = workers, set()
@@ -103,11 +107,13 @@ class Chaos:
         self.postgres.start()
 
     def lose_postgres(self):
+        self._cause_payment()
         self._crash_postgres(f"PostgreSQL away for {OUTAGE} s", patience=10)
         time.sleep(OUTAGE)
         self.postgres.start()
 
     def lose_both(self):
+        self._cause_payment()
         self._crash_postgres(f"PostgreSQL and Redis away for {OUTAGE} s", patience=10)
         self.redis.stop()
         time.sleep(OUTAGE)
@@ -115,13 +121,14 @@ class Chaos:
         self.redis.start()
 
     def slow_tool(self):
-        """Stall the next payment, if one comes.
+        """Stall the next payment.
 
         No worker may be frozen: it could not say that its tool still runs, and the product then cannot know.
         """
         self.wait_for_thaw()
         with self.bank.holding(UNPAID, self._awake()) as hold:
-            is_stalled = hold.reached.wait(5) and self.stall(hold)
+            self._cause_payment()
+            is_stalled = hold.reached.wait(15) and self.stall(hold)
         self.done["slow tool, " + ("paid long after its timeout" if is_stalled else "missed")] += 1
 
     def stall(self, hold):

@@ -16,7 +16,6 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 
-from tests.faults.pace import STUCK_SECONDS
 from tests.support.product import eventually
 
 _MODULES = """console.cli console.urls console.management.commands.serve console.management.commands.worker
@@ -57,7 +56,7 @@ class Fork:
         return self.returncode
 
     def wait(self):
-        eventually(lambda: self.poll() is not None, STUCK_SECONDS)
+        eventually(lambda: self.poll() is not None, 3600)  # To verify a long campaign's log takes its time.
         return self.returncode
 
     def send_signal(self, number):

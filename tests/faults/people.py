@@ -34,7 +34,7 @@ class Notes:
 class Person:
     def __init__(self, name, api, notes, seed):
         self.name, self.api, self.notes, self.random = name, api, notes, random.Random(f"{seed} {name}")
-        self.started = 0
+        self.started = []
 
     def ask(self, path, body=None, **headers):
         """None if nobody can know what came of it."""
@@ -57,7 +57,7 @@ class Person:
 
     def start(self, prompt):
         task = self.insist("/tasks", {"agent": "shop", "prompt": prompt}, **{"Idempotency-Key": prompt})
-        self.started += 1
+        self.started.append(prompt)
         return task["id"]
 
     def write_to(self, task, if_busy=None):

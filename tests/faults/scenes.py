@@ -72,7 +72,7 @@ class Scenes:
     def allowance_used_up(self):
         customer = self._new_order()
         for amount in (200, 201):
-            _, ref = self._start("credit", amount, customer)
+            _, ref = self.start("credit", amount, customer)
             self._require_payment(ref)
 
     def wire_comes_back(self):
@@ -171,7 +171,7 @@ class Scenes:
         self._orders += 1
         return f"scene {self._orders}"
 
-    def _start(self, tool, amount, order=None):
+    def start(self, tool, amount, order=None):
         """Start a task that proposes just this write, and return the task's id and the write's `ref`."""
         prompt = self._new_order()
         payment = {"order": order or prompt, "amount": amount, "ref": f"{prompt} {tool}"}
@@ -180,7 +180,7 @@ class Scenes:
 
     def _request(self, tool, amount):
         """Return the write of a new task, once it waits for a person."""
-        task, _ = self._start(tool, amount)
+        task, _ = self.start(tool, amount)
         return self._pending(task)
 
     def _pending(self, task):
