@@ -11,7 +11,7 @@
    data-urgent        on the region: it never waits for the pointer
    data-moves-page    on the region: it waits for the pointer anywhere on the page
    data-keep          on an element with an id: its content is left alone (it was loaded on demand, or has not changed)
-   data-if-replaced   on a hidden label in a form, with a disabled box that is required: the box must be ticked if the
+   data-if-replaced   on a hidden label with a disabled box that its form requires: the box must be ticked if the
                       form has taken the place of another since the page was opened */
 "use strict";
 

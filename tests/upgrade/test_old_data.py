@@ -77,6 +77,8 @@ def test_every_record_reads_as_it_did(old):
         assert "The teapot came cracked." in words(browser.get(f"/approvals/{gated}/"))
         assert "refunds" in words(browser.get("/evals/"))
     assert "Refund $20 on edited" in words(browser.get(f"/tasks/{tasks['edited']}/"))
+    assert "Requests that expired: 1" in words(browser.get("/approvals/report/decisions/?count=expired"))
+    assert "By person" in words(browser.get("/approvals/report/"))
     found = browser.get("/search/", params={"q": "parcels"}).text
     assert tasks["import"] in found and "<mark>parcels</mark>" in found
 

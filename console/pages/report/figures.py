@@ -31,8 +31,8 @@ _TITLES = {
     "day": "By day of the decision",
     "tool": "By tool",
     "group": "By group that was asked",
-    "person": "By person",
     "hour": "By hour of the request",
+    "person": "By person",
 }
 _TIMES = {"decided": "Decisions", "mean": "Mean wait", "longest": "Longest", "slow": "Over 1 h"}
 _COLUMNS = _TIMES | {"expired": "Expired"}

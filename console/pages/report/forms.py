@@ -63,6 +63,6 @@ class WhichWaits(Paged, Days):
 
     def clean(self) -> dict[str, Any]:
         given = super().clean()
-        if given.get("by") == "hour" and given.get("key") not in map(str, range(24)):
+        if given.get("by") == "hour" and given.get("key") not in [str(hour) for hour in range(24)]:
             raise forms.ValidationError("Give an hour from 0 to 23.")
         return given

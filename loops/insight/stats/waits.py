@@ -86,7 +86,7 @@ class Period:
         """The figures by split and then by key. One query reads them all, so every split has the same waits."""
         rows = WaitTotal.objects.filter(self._within, split__in=self.splits).values_list("split", "key")
         found: dict[str, dict[str, Figures]] = defaultdict(dict)
-        for split, key, *figures in rows.annotate(*map(Sum, _SUMMED), Max("longest")):
+        for split, key, *figures in rows.annotate(*(Sum(name) for name in _SUMMED), Max("longest")):
             found[split][key] = Figures(*figures)
         return found
 
