@@ -45,6 +45,7 @@ def pages(task_ids):
         "audit log, decisions": ("auditor", ["/audit/log/?kind=decision"]),
         "task list, a rare failure": ("demo", ["/tasks/?tool=get_order&outcome=failed"]),
         "task list, a rare stop": ("demo", ["/tasks/?stop_reason=internal_error"]),
+        "task list, a rare problem": ("demo", ["/tasks/?problem=loop"]),
         "task list, imports": ("demo", ["/tasks/?origin=import"]),
         "task list, an old day": ("demo", [f"/tasks/?until={month_ago}"]),
         "search, a rare word": ("demo", [f"/search/?q=ticket{10 + number}" for number in range(100)]),

@@ -148,7 +148,7 @@ def test_what_the_recording_lacks_is_on_the_page_all_the_same(dana, desk, reader
     page = reader.get(f"/tasks/{session.pk}/")
     recorded, only_gated = words(page).split("Only at the gate")
     assert "Hello." in recorded and "Hello." not in only_gated
-    assert "Refund me." in only_gated and 'id="approve-' in page.text
+    assert "The customer also wrote: Refund me." in only_gated and 'id="approve-' in page.text
     assert 'href="#gate-2"' in page.text and 'id="gate-2"' in page.text
     desk.refund("w2", "A2")
     monkeypatch.setattr(gate, "MOST_UNRECORDED", 1)

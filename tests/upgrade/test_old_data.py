@@ -75,6 +75,7 @@ def test_every_record_reads_as_it_did(old):
     if "recording" in tasks:
         (gated,) = (each["id"] for each in operations if each["task"] == tasks["gated"])
         assert "The teapot came cracked." in words(browser.get(f"/approvals/{gated}/"))
+        assert "The teapot came cracked." in words(browser.get(f"/tasks/{tasks['gated']}/"))
         assert "refunds" in words(browser.get("/evals/"))
     assert "Refund $20 on edited" in words(browser.get(f"/tasks/{tasks['edited']}/"))
     assert "Requests that expired: 1" in words(browser.get("/approvals/report/decisions/?count=expired"))

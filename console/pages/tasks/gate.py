@@ -24,6 +24,7 @@ from loops.models import Account, Decision, Message, Task
 from loops.models.transcript import operation_of
 
 MOST_UNRECORDED = 50  # Of calls, and of messages. The session's own page has the rest.
+_MOST_QUOTED = 3
 _ROUND = re.compile(r"(?:round|call)-([0-9]{1,9})(?:-1)?")
 
 
@@ -63,13 +64,23 @@ class GateSide:
         """List the latest calls and messages that the recording does not hold, and say whether there are more."""
         paired = set(self._gated.values())
         call_ids = [pk for pk in self.session.proposals.order_by("pk").values_list("pk", flat=True) if pk not in paired]
-        message_ids = [] if self.session.erased_at else conversation.unrecorded_messages(self.session, self.recording)
+        message_ids = self._unrecorded_messages
         calls = self._calls(call_ids[-MOST_UNRECORDED:], reader)
         for call in calls:
             call.is_unrecorded = True
         messages = self.session.messages.filter(pk__in=message_ids[-MOST_UNRECORDED:])
         entries: list[Call | Message] = [*calls, *messages]
         return sorted(entries, key=_position), max(len(call_ids), len(message_ids)) > MOST_UNRECORDED
+
+    @cached_property
+    def unrecorded_words(self) -> list[Message]:
+        """The customer's latest words that only the gate has. They stand last, so each request repeats them."""
+        written = self.session.messages.filter(pk__in=self._unrecorded_messages, role="user")
+        return list(written.order_by("-pk")[:_MOST_QUOTED])[::-1]
+
+    @cached_property
+    def _unrecorded_messages(self) -> list[int]:
+        return [] if self.session.erased_at else conversation.unrecorded_messages(self.session, self.recording)
 
     def effects(self) -> list[Effect]:
         """List the session's writes at their places in the recording. One that it lacks is placed by its time."""
@@ -108,10 +119,12 @@ def _position(entry: Call | Message) -> tuple[int, int]:
 
 
 def address_of_place(whole: Conversation, task: Task, query: QueryDict) -> str:
-    """Say where to go instead, if a link names a round of a task other than the one whose rounds the page numbers."""
-    named = _ROUND.fullmatch(query.get("at", ""))
-    if task == whole.fullest or not named:
+    """Say where to go instead, if a link names a place in a task other than the one whose transcript the page shows."""
+    place = query.get("at", "")
+    if task == whole.fullest or not place.startswith(("round-", "call-", "message-")):
         return ""
-    if task.is_session and (anchor := GateSide(whole.fullest, task).anchor_of(int(named[1]))).startswith("call"):
-        return f"{reverse('task', args=[whole.fullest.pk])}?at={anchor}#{anchor}"
+    if task.is_session and (named := _ROUND.fullmatch(place)):
+        anchor = GateSide(whole.fullest, task).anchor_of(int(named[1]))
+        if anchor.startswith("call-"):
+            return f"{reverse('task', args=[whole.fullest.pk])}?at={anchor}#{anchor}"
     return f"{reverse('task_alone', args=[task.pk])}?{query.urlencode()}"

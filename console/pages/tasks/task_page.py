@@ -185,11 +185,6 @@ class TaskPage:
         return [task.pk for task in self.shown.told_by] + ([OPERATIONS] if follows_writes else [])
 
     @property
-    def unrecorded_words(self) -> Message | None:
-        """The first message of the customer's that only the gate has. It stands below the requests that it bears on."""
-        return next((each for each in self.unrecorded if isinstance(each, Message) and each.role == "user"), None)
-
-    @property
     def shows_session_end(self) -> bool:
         """Whether the session's state and its writes close the page. An answer that stands last has said it all."""
         if self.gate is None:
