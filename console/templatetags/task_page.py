@@ -89,7 +89,7 @@ def data(context: template.Context, text: str | None, kind: str, key: int) -> st
 def on_demand(context: template.Context, url: str) -> SafeString:
     """The attributes of a <details> that loads its `.on-demand` child when it is first opened."""
     how = 'hx-trigger="toggle once" hx-target="find .on-demand" hx-swap="innerHTML"'
-    if context["task"].pk in context.get("revealed", ()):
+    if context["task"].pk in (context.get("revealed") or ()):
         return format_html("""hx-post="{}" hx-headers='{{"X-CSRFToken": "{}"}}' """ + how, url, context["csrf_token"])
     return format_html('hx-get="{}" ' + how, url)
 

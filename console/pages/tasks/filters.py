@@ -123,8 +123,6 @@ class TaskFilters(forms.Form):
         """List the conditions that any task of a conversation may meet for it, with the likely rarest first."""
         given = self.cleaned_data
         wanted = []
-        if given["problem"]:
-            wanted.append(_having(Trouble.objects.filter(kind=given["problem"])))
         if given["finding"]:
             wanted.append(_having(Finding.objects.filter(rule=given["finding"])))
         if self.of_call:
@@ -150,7 +148,7 @@ class TaskFilters(forms.Form):
         return calls.filter(pk__in=ToolResult.objects.filter(WENT_WRONG, **wanted).values("pk"))
 
     def _narrowed(self, tasks: QuerySet[Task]) -> QuerySet[Task]:
-        """Apply the filters that go by a task's own columns."""
+        """Apply the filters that a conversation's lead can answer by itself."""
         given = self.cleaned_data
         tasks = tasks.filter(**{name: given[name] for name in ("agent", "stop_reason") if given[name]})
         if given["status"] == ANSWERED:
@@ -163,6 +161,8 @@ class TaskFilters(forms.Form):
             tasks = tasks.exclude(origin__in=EVALS)
         elif given["origin"] not in RECORDINGS:
             tasks = tasks.filter(origin=given["origin"])
+        if given["problem"]:
+            tasks = tasks.filter(id__in=Trouble.objects.filter(kind=given["problem"]).values("task_id"))
         if given["since"]:
             tasks = tasks.filter(created_at__gte=datetime.combine(given["since"], time.min, UTC))
         if given["until"]:

@@ -105,9 +105,9 @@ class TaskPage:
         self.hits = hits[:MOST_HITS]
         self.has_more_hits = len(hits) > MOST_HITS
         problems = sorted({mark.round for mark in self.outline.marks})
-        if self.gate and ID.fullmatch(query.get("at", "")):
+        if self.gate and (write := ID.fullmatch(query.get("at", ""))):
             query = query.copy()
-            query["at"] = self.gate.anchor_of_write(query["at"])
+            query["at"] = self.gate.anchor_of_write(write[0])
         self.window = Window.asked(task, query, problems, self._opening_anchor())
         self.rows = load_rows(task, self.window, reader)
         self.rounds = [row for row in self.rows if isinstance(row, RoundRow)]
