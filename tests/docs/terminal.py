@@ -14,9 +14,10 @@ from tests.support.product import eventually
 _AS_A_READER = """
 set -e
 countersign() {
-    case $1 in
-        adduser) echo "$TEST_PASSWORD" | command countersign "$@" --password-stdin ;;
-        serve) command countersign "$@" --port "$TEST_PORT" ;;
+    case "$* " in
+        *" --no-password "*) command countersign "$@" ;;
+        "adduser "*) echo "$TEST_PASSWORD" | command countersign "$@" --password-stdin ;;
+        "serve "*) command countersign "$@" --port "$TEST_PORT" ;;
         *) command countersign "$@" ;;
     esac
 }

@@ -10,6 +10,13 @@ async function ship({ order_id, boxes }) {
 }
 
 let desk;
+let fails = false;
+
+function about(ticket) {
+  if (!fails) return { url: `http://127.0.0.1/${ticket}` };
+  fails = false;
+  throw new Error("The shop's database is away.");
+}
 
 const commands = {
   async start(patience) {
@@ -18,8 +25,12 @@ const commands = {
     const inputSchema = jsonSchema({ type: "object", properties: {} });
     globalThis.model = createOpenAICompatible({ name: "mock", baseURL: process.env.PROVIDER_URL })("some-model");
     globalThis.ownTools = { opening_hours: { inputSchema, execute: () => "From nine to five." } };
-    globalThis.more = { functions: { ship }, patience, about: (ticket) => ({ url: `http://127.0.0.1/${ticket}` }) };
+    globalThis.more = { functions: { ship }, patience, about };
     ({ desk } = await import("./guide.mjs"));
+  },
+
+  fail_once() {
+    fails = true;
   },
 
   async write(ticket, text, messageId) {

@@ -70,17 +70,23 @@ class Shop:
 
     async def start(self, patience):
         build, heading, _ = FRAMEWORKS[sys.argv[1]]
-        more = {
-            "functions": {"ship": ship},
-            "patience": patience,
-            "about": lambda ticket: {"url": f"http://127.0.0.1/{ticket}"},
-        }
+        more = {"functions": {"ship": ship}, "patience": patience, "about": self._about}
+        self._fails = False
         self._sent = asyncio.Queue()
         self._guide = {**await build(), "more": more, "send": lambda *letter: self._sent.put(letter)}
         wrapping = python_under(GUIDE, heading).replace('"tickets")', '"tickets", **more)')
         exec(python_under(GUIDE, "Install"), self._guide)
         exec(wrapping.replace("own_tools)", "own_tools, **more)"), self._guide)
         exec(python_under(GUIDE, "Run and resume"), self._guide)
+
+    def _about(self, ticket):
+        fails, self._fails = self._fails, False
+        if fails:
+            raise RuntimeError("The shop's database is away.")
+        return {"url": f"http://127.0.0.1/{ticket}"}
+
+    async def fail_once(self):
+        self._fails = True
 
     async def write(self, ticket, text, message_id):
         """Gives what the customer is sent."""

@@ -79,10 +79,12 @@ def test_a_send_back_reaches_the_model_and_the_same_words_then_make_a_new_call(s
 def test_a_customer_who_writes_meanwhile_stops_an_approved_write_and_is_heard(stage, agent):
     ticket = f"chatty-{agent.name}"
     assert agent.write(ticket, f"ship {ticket}", "m1") == WAITING
+    assert agent.do("resume_twice", ticket) == [{"answer": None, "waiting": ["ship"]}] * 2
     wait_for(stage, decide(stage, ticket), "approved")
-    assert agent.write(ticket, "Wait!", "m2") == WAITING
+    agent.do("fail_once")
+    assert "raised" in agent.write(ticket, "Wait!", "m2")
     assert agent.write(ticket, "Do not ship it.", "m3") == WAITING
-    agent.write(ticket, "Wait!", "m2")  # The helpdesk delivers it again.
+    assert agent.write(ticket, "Wait!", "m2") == WAITING  # The helpdesk delivers it again.
     written = [f"ship {ticket}", "Wait!", "Do not ship it."]
     assert (customers_words(stage, ticket), stage.paid(ticket)) == (written, 0)
 

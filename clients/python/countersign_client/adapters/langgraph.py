@@ -141,8 +141,11 @@ def next_input(state: Any, message: str | None = None, message_id: str | None = 
     """
     is_new = message is not None and not _is_known(state, message_id)
     said = [{"id": message_id or str(uuid4()), "content": message}] if is_new else []
-    if pauses := _pauses(state):  # They are named by id, so that the graph's other interrupts stay unanswered.
-        return Command(resume={each.id: {_OURS: each.value[_OURS], "unread": said} for each in pauses})
+    if values := {each.id: {_OURS: each.value[_OURS], "unread": said} for each in _pauses(state)}:
+        # Naming our interrupts leaves the graph's others unanswered. But a node that raised on its last resume has used
+        # up the id that the state still shows, and a value for that id would be dropped.
+        has_raised = any(task.error for task in state.tasks)
+        return Command(resume=next(iter(values.values())) if has_raised else values)
     if not said:
         return None
     if state.interrupts:

@@ -1,0 +1,56 @@
+"""What the adapters share, with no framework. tests/frameworks/test_adapters.py has them in the real ones."""
+
+import asyncio
+
+import pytest
+
+from countersign_client import AsyncClient
+from countersign_client.adapters import Folder, Unavailable
+from countersign_client.adapters.gated_calls import Gate, calls_of, refuse_doubles
+from loops.models import Task
+from tests.gate.support import Desk, Shop
+from tests.support.product import free_port
+
+ASKED = [{"role": "user", "content": "Please refund A1."}]
+
+
+def test_a_write_that_the_customer_overtook_in_an_outage_is_not_proposed_afterwards(engine, live_server):
+    Shop().serve()
+    token = Desk(engine).token
+    calls = calls_of(ASKED, [("refund", {"order_id": "A1", "amount": 10}, "call_0")])
+    away = Gate(AsyncClient(f"http://127.0.0.1:{free_port()}", token, "desk"), patience=0)
+    with pytest.raises(Unavailable):
+        asyncio.run(away.results("ticket-7", calls, ASKED, []))
+
+    back = Gate(AsyncClient(live_server.url, token, "desk"), patience=0)
+    [told] = asyncio.run(back.results("ticket-7", calls, ASKED, [{"role": "user", "content": "Do not refund."}]))
+    assert (told["error"]["code"], Task.objects.count()) == ("NOT_RUN", 0)
+
+
+def test_a_tool_cannot_be_both_gated_and_the_agents_own():
+    refuse_doubles([{"name": "refund"}], ["opening_hours"])
+    with pytest.raises(ValueError, match="refund is both gated"):
+        refuse_doubles([{"name": "refund"}], ["opening_hours", "refund"])
+
+
+def test_a_folder_keeps_any_session_inside_it_and_forgets_it(tmp_path):
+    folder = Folder(tmp_path / "tickets")
+    folder.set("../7", "Grüße")
+    assert (folder.get("../7"), folder.get("7"), len(list(tmp_path.iterdir()))) == ("Grüße", None, 1)
+    folder.delete("../7")
+    assert list((tmp_path / "tickets").iterdir()) == []
+
+
+def test_those_who_share_a_folder_take_turns_in_one_conversation_only(tmp_path):
+    async def enter(session):
+        async with Folder(tmp_path).lock(session):
+            return session
+
+    async def compete():
+        async with Folder(tmp_path).lock("7"):
+            rival = asyncio.create_task(enter("7"))
+            assert await asyncio.create_task(enter("8")) == "8"  # By now the rival has tried.
+            assert not rival.done()
+        assert await rival == "7"
+
+    asyncio.run(compete())
