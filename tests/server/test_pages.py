@@ -121,7 +121,7 @@ def test_the_deliveries_page_is_live(engine, bank, live_server, sign_in):
     page = sign_in(live_server.url, engine.actor("admin").name)
     page.goto("/deliveries/")
     delivery = Delivery.objects.create(event="task.ended", channel="webhook", task=task)
-    expect(page.locator(f"#delivery-{delivery.pk}")).to_contain_text("Waiting", **SOON)
+    expect(page.locator(f"#delivery-{delivery.pk}")).to_contain_text("Address gone", **SOON)  # None is configured.
     Delivery.objects.update(progress="delivered", due_at=None)
     expect(page.locator(f"#delivery-{delivery.pk}")).to_contain_text("Delivered", **SOON)
 
