@@ -1,9 +1,13 @@
 """A token that may decide goes round the passkey at sign-in, so it does not last."""
 
 import io
+from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
+from django.apps import apps
 from django.core.management import CommandError, call_command
+from django.db import connection
 
 from loops.actions import accounts
 from tests.support.office import words
@@ -39,7 +43,15 @@ def test_a_single_sign_on_accounts_deciding_tokens_stop_30_days_after_its_last_s
     account = engine.actor("fin", "approver").account
     engine.client("fin")
     engine.pass_time(100 * DAY)
-    accounts.note_sign_on(account)  # As the upgrade does, however long ago the last sign-in was.
+    local = engine.actor("local", "approver").account
+    with connection.cursor() as cursor:  # The upgrade starts the clock, however long ago the last sign-in was.
+        cursor.execute(f"CREATE TABLE socialaccount_socialaccount AS SELECT {account.pk} AS user_id")
+        import_module("loops.migrations.0027_passkeys").mark_sign_on_accounts(
+            apps, SimpleNamespace(connection=connection)
+        )
+        cursor.execute("DROP TABLE socialaccount_socialaccount")
+    local.refresh_from_db()
+    assert local.tokens_decide_until is None
     made = token("--may-decide"), token()
     engine.pass_time(29 * DAY)
     assert working(*made) == [True, True]
