@@ -1,6 +1,9 @@
 """The product with a PostgreSQL and a Redis of its own, and three accounts. Campaigns may use one in turn."""
 
+import random
+import socket
 from contextlib import ExitStack, suppress
+from itertools import islice
 from pathlib import Path
 
 import httpx
@@ -14,6 +17,17 @@ from tests.support.provider import Provider
 from tests.support.servers import Postgres, Redis
 
 APPROVERS = ("first", "second", "third")
+
+
+def _lasting_ports():
+    """Free ports below those that the system hands out, so that no other test is given one while its server is down."""
+    for port in random.SystemRandom().sample(range(20_000, 30_000), 100):
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        yield port
 
 
 class Installation(ExitStack):
@@ -32,11 +46,14 @@ class Installation(ExitStack):
 
     def _set_up(self):
         # The faults crash PostgreSQL and never cut the power, so it need not wait for the disk.
-        self.postgres, self.redis = self.enter_context(Postgres(durable=False)), self.enter_context(Redis())
-        product = Product(self.folder)
-        self.url, self._port, self.database_url = product.url, product.port, self.postgres.new_database()
-        self._database, self._home = self.database_url.rpartition("/")[2], Path(product.env["COUNTERSIGN_HOME"])
-        self.env = product.env | {
+        postgres, redis = Postgres(durable=False), Redis()
+        postgres.port, redis.port, self._port = islice(_lasting_ports(), 3)
+        self.postgres, self.redis = self.enter_context(postgres), self.enter_context(redis)
+        self.url, self.database_url = f"http://127.0.0.1:{self._port}", self.postgres.new_database()
+        env = Product(self.folder).env
+        self._database, self._home = self.database_url.rpartition("/")[2], Path(env["COUNTERSIGN_HOME"])
+        self.env = env | {
+            "COUNTERSIGN_URL": self.url,
             "DATABASE_URL": self.database_url,
             "REDIS_URL": self.redis.url,
             "COUNTERSIGN_AGENTS": str(Path(__file__).with_name("agents.py")),
