@@ -68,13 +68,18 @@ class Installation(ExitStack):
         self.secrets = self.postgres.password, self.redis.password, Provider.KEY
         self._forks = self.enter_context(Forks(self.env, ROOT))
         self.tokens = {name: self._add_approver(name) for name in APPROVERS}
-        self.env["COUNTERSIGN_TOKEN"] = self.output_of("token", "first", "--agent", "desk").strip()
+        self.env["COUNTERSIGN_TOKEN"] = self._token("first", "--agent", "desk")
         self.take_snapshot("unused")
 
     def _add_approver(self, name):
         (password := self.folder / "password").write_text(Product.PASSWORD)
         self.output_of("adduser", name, "--role", "operator", "approver", "--password-stdin", stdin=password)
-        return self.output_of("token", name, "--may-decide").strip()
+        return self._token(name, "--may-decide")
+
+    def _token(self, *arguments):
+        """The command may print a notice beside it."""
+        [token] = [word for word in self.output_of("token", *arguments).split() if word.startswith("cs_")]
+        return token
 
     def begin_anew(self, folder, **env):
         self.folder = folder
