@@ -62,7 +62,7 @@ def test_every_route_and_metric_is_documented(transactional_db, settings):
     assert missing("operations", re.findall(r"^# TYPE (\w+)", metrics, re.MULTILINE)) == []
 
 
-@pytest.mark.parametrize("module", ["loops", "loops.client", "loops.mcp", "loops.testing"])
+@pytest.mark.parametrize("module", ["countersign_client", "loops", "loops.client", "loops.mcp", "loops.testing"])
 def test_the_public_names_are_those_listed(module):
     row = re.search(rf"^\| `{module}` \| (.*) \|$", text_of("docs/public-surface.md"), re.MULTILINE)[1]
     assert re.findall(r"`(\w+)`", row) == sorted(import_module(module).__all__)
