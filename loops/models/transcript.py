@@ -12,14 +12,28 @@ from loops.core.vocabulary import Outcome, State, Status, StopReason
 from loops.models.operations import Operation
 from loops.models.pictures import Attachment
 from loops.models.rounds import Message, Proposal, Round, Source, ToolResult
-from loops.models.tasks import Task
+from loops.models.tasks import Origin, Task
 from loops.providers.pictures import sendable_picture
 
 Entry = Message | Round
+_MOST_READINGS = 5  # A task that changes all the time must still be answered for.
 
 
 def load_transcript(task: Task) -> list[Entry]:
     """Messages and rounds in order. Each round's `proposed` holds its calls, with their results and operations."""
+    if task.origin != Origin.TRACES:  # Its transcript only grows, so what was read first stays true.
+        return _read_transcript(task)
+    # A late span replaces rounds. If it did so between two of our queries, the rounds would lack their calls.
+    version = Task.objects.filter(pk=task.pk).values_list("updated_at", flat=True)
+    for _ in range(_MOST_READINGS):
+        before = version.first()
+        entries = _read_transcript(task)
+        if version.first() == before:
+            break
+    return entries
+
+
+def _read_transcript(task: Task) -> list[Entry]:
     rounds = list(task.rounds.order_by("number"))
     attach_proposals(rounds, task.proposals.select_related("result", "operation"))
     return in_order([*task.messages.filter(waiting=False), *rounds])

@@ -16,7 +16,7 @@ from loops.ingest.models import Spans
 from loops.ingest.traces import assembling
 from loops.ingest.traces.spans import text_in
 from loops.insight.models import SubAgentMark
-from loops.models import Attempt, Task, ToolResult
+from loops.models import Attempt, Task, ToolResult, transcript
 from tests.ingest.support import PARCEL, Trace, assemble, call_part, outline, parcel_trace, result_part, text_part
 from tests.support.pages import words
 
@@ -210,3 +210,19 @@ def test_a_late_span_leaves_a_suite_its_case(dana, engine):
     dana.export([late])
     assemble()
     assert (suite.cases.get(), suite.cases.get().message, outline(task)) == (case, task.messages.get(), PARCEL)
+
+
+def test_a_reader_gets_whole_rounds_although_a_late_span_replaces_them_meanwhile(dana, monkeypatch):
+    trace = parcel_trace()
+    dana.export(trace.spans[2:])
+    assemble()
+    dana.export(trace.spans[:2])
+    attach = transcript.attach_proposals
+
+    def assemble_first(*given):
+        monkeypatch.setattr(transcript, "attach_proposals", attach)
+        assemble()
+        attach(*given)
+
+    monkeypatch.setattr(transcript, "attach_proposals", assemble_first)
+    assert outline(Task.objects.get()) == PARCEL
