@@ -234,7 +234,7 @@ def test_another_accounts_recording_of_that_name_is_no_evidence(engine, outsider
 def test_the_empty_list_shows_how_to_send_the_first_one(engine, settings):
     page = words(engine.client("operator").get("/tasks/"))
     assert f"{settings.PUBLIC_URL}/v1/traces" in page
-    assert f"{settings.PUBLIC_URL}/agents/desk/v1" in page
+    assert "upstream=" in page
 
 
 def test_a_trace_that_joins_a_conversation_leaves_nothing_behind(engine, dana, upstream):
