@@ -197,16 +197,16 @@ def test_a_passkey_is_added_only_after_the_provider_has_asked_anew_and_is_then_n
     def post(visitor, path, **form):
         return visitor.post(path, data=form | {"csrfmiddlewaretoken": visitor.cookies["csrftoken"]})
 
-    waved_through, page = site.sign_on("kim", path="/sso/?next=/password/", token={"auth_time": 1_000_000})
+    waved_through, page = site.sign_on("keyholder", path="/sso/?next=/password/", token={"auth_time": 1_000_000})
     assert "max_age=0" in str(page.history[1].url) and "Sign in again" in page.text
     assert post(waved_through, "/password/challenge/").status_code == 409
-    assert site.sql("SELECT sign_on_since IS NOT NULL FROM loops_account WHERE username = 'kim'") == [(1,)]
-    visitor, _ = site.sign_on("kim")
+    assert site.sql("SELECT sign_on_since IS NOT NULL FROM loops_account WHERE username = 'keyholder'") == [(1,)]
+    visitor, _ = site.sign_on("keyholder")
     asked = post(visitor, "/password/challenge/").json()
     device = Authenticator(asked["origin"])
     post(visitor, "/password/", action="add_passkey", passkey=device.create(asked["options"]))
 
-    visitor, page = site.sign_on("kim")
+    visitor, page = site.sign_on("keyholder")
     assert page.url.path == "/login/passkey/" and not is_signed_in(visitor)
     post(visitor, "/login/passkey/", passkey=device.sign(post(visitor, "/login/passkey/challenge/").json()["options"]))
     assert is_signed_in(visitor)
