@@ -37,7 +37,7 @@ class Command(base.Command):
             never_expires=days == _NEVER,
         )
         self.stdout.write(secret)
-        if may_decide and days is None:  # Scripts read the secret from standard output, so this goes beside it.
+        if may_decide and days is None and self.stderr.isatty():  # A script must get the secret alone.
             self.stderr.write(f"It expires in {accounts.DECIDING_TOKEN_LASTS.days} days. --days changes that.", str)
 
 
