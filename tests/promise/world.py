@@ -55,7 +55,7 @@ class World:
 
     def _hire(self, name, roles, groups=()):
         account = accounts.create(SYSTEM, name, None, roles, ["north"], groups)
-        self._tokens[name] = accounts.issue_token(SYSTEM, account, may_decide=True)
+        self._tokens[name] = accounts.issue_token(SYSTEM, account, may_decide=True, never_expires=True)
 
     def ticket(self, number):
         if number not in self.tickets:
