@@ -4,11 +4,16 @@ docs/audit-format.md is the contract. `webauthn` is slow to import, so it is loa
 """
 
 import hashlib
-import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+from loops.policy.declarations import Needs
+from loops.policy.quorum import Quorum, load_needs
+
 Signature = dict[str, Any]
+_NEW_TERMS = ("operation.propose", "operation.edit", "operation.ask_again", "operation.withdraw")
+_CLEARING = ("operation.approve", "operation.dispatch")
 
 
 class BadSignature(Exception):
@@ -56,55 +61,77 @@ def cause_of(error: Exception) -> str:
     return f"{said or 'It is malformed'}."
 
 
+@dataclass
+class _Request:
+    """The terms of a request that needs a passkey, with the signatures that stand for them."""
+
+    places: Needs  # Only those that need a passkey.
+    digest: str
+    amount_digest: str
+    signers: dict[str, list[str]] = field(default_factory=dict)  # Each one's groups, by name.
+
+    def clears(self, move: dict[str, Any]) -> bool:
+        """Whether a move's facts have these terms, and the signatures fill every place."""
+        has_same_terms = (move["digest"], move["amount_digest"]) == (self.digest, self.amount_digest)
+        return has_same_terms and not Quorum(self.places, move["escalated"], self.signers, list(self.signers)).missing
+
+
 class SignedApprovals:
     """Follows a stretch of the log, and checks each signature, whose key made it, and that none is lacking."""
 
     def __init__(self, log_id: str, *, from_the_start: bool) -> None:
         self.checked = 0
         self.by_earlier_keys = 0  # Of those, how many had a key that was added before the stretch.
+        self.origins: set[str] = set()  # The addresses of the pages on which they were made.
         self._log_id = log_id
         self._from_the_start = from_the_start
-        self._keys: dict[int, tuple[str, str] | None] = {}  # Each one's account and public key. None: removed.
-        self._signers: dict[str, set[str]] = {}  # For each request that needs a passkey: whose signatures stand.
+        self._keys: dict[int, tuple[str, str, str] | None] = {}  # Each one's account, key and host. None: removed.
+        self._requests: dict[str, _Request] = {}
 
     def is_concerned(self, operation_id: str, facts_text: str) -> bool:
-        """Whether `follow` needs this entry. Few do, so the rest need not be decoded."""
-        return "passkey" in facts_text or operation_id in self._signers
+        """Whether `follow` needs this entry. Few do, so the rest need not be decoded.
+
+        JSON can spell any word with escapes, so an entry that has one is always read.
+        """
+        return operation_id in self._requests or any(word in facts_text for word in ("passkey", "client_data", "\\u"))
 
     def follow(self, number: int, kind: str, actor: str, operation_id: str, facts: dict[str, Any]) -> Iterator[str]:
         """Take in an entry, and yield its problems."""
+        request = self._requests.get(operation_id)
         if kind == "passkey.add":
-            self._keys[facts["passkey"]] = facts["account"], facts["public_key"]
+            self._keys[facts["passkey"]] = facts["account"], facts["public_key"], facts["host"]
         elif kind == "passkey.remove":
             self._keys[facts["passkey"]] = None
         elif kind == "decision" and facts.get("signature"):
             yield from self._check_signature(number, actor, operation_id, facts)
-            self._signers.get(operation_id, set()).add(actor)
-        elif kind == "decision" and facts["verdict"] == "withdraw":
-            self._signers.get(operation_id, set()).discard(actor)
-        elif "revised" in facts and not facts.get("carried_from"):  # New terms, for which no approval counts yet.
-            self._signers.pop(operation_id, None)
-            if _signatures_needed(facts):
-                self._signers[operation_id] = set()
-        elif kind == "operation.approve" and operation_id in self._signers:
-            signers = self._signers[operation_id]
-            if len(signers) < _signatures_needed(facts):
-                yield f"Entry {number} clears a write that lacks a passkey's signature."
+            if request and facts["verdict"] == "approve" and facts["digest"] == request.digest:
+                request.signers[actor] = facts["groups"]
+        elif request and kind == "decision" and facts["verdict"] == "withdraw":
+            request.signers.pop(actor, None)
+        elif request and kind == "operation.withdraw" and facts["carried_from"]:
+            request.digest = facts["digest"]  # Nothing else changes, and the other people's approvals stand.
+        elif kind in _NEW_TERMS:
+            self._requests.pop(operation_id, None)
+            if places := _passkey_places(facts):
+                self._requests[operation_id] = _Request(places, facts["digest"], facts["amount_digest"])
+        elif request and kind in _CLEARING and not request.clears(facts):
+            yield f"Entry {number} clears a write that lacks a passkey's signature."
 
     def _check_signature(self, number: int, actor: str, operation_id: str, facts: dict[str, Any]) -> Iterator[str]:
         signature = facts["signature"]
         self.checked += 1
+        self.origins.add(str(signature["origin"]))
         try:
             check(signature, about_approval(self._log_id, operation_id, facts["digest"]), actor)
         except BadSignature as error:
             yield f"The passkey's signature in entry {number} does not hold. {error}"
         if signature["passkey"] not in self._keys and not self._from_the_start:
             self.by_earlier_keys += 1
-        elif self._keys.get(signature["passkey"]) != (actor, signature["public_key"]):
+        elif self._keys.get(signature["passkey"]) != (actor, signature["public_key"], signature["host"]):
             yield f"Entry {number} is signed with a passkey that {actor} did not have then."
 
 
-def _signatures_needed(terms: dict[str, Any]) -> int:
+def _passkey_places(terms: dict[str, Any]) -> Needs:
     if not terms["approvals_needed"]:
-        return 0
-    return sum(need["count"] for need in json.loads(terms.get("needs") or "[]") if need.get("passkey"))
+        return ()
+    return tuple(need for need in load_needs(terms.get("needs") or "[]") if need.passkey)

@@ -47,7 +47,8 @@ class Command(BaseCommand):
                 causes = f"{read.sensitive_previews} for sensitive values, any others for erasure or length"
             self.stdout.write(f"Previews left out: {absent} of {read.decisions} ({causes}).")
         if read.signed.checked:
-            self.stdout.write(f"Passkey signatures that hold: {read.signed.checked}.")
+            origins = ", ".join(ascii(origin)[1:-1] for origin in sorted(read.signed.origins))
+            self.stdout.write(f"Passkey signatures that hold: {read.signed.checked}. They were made at {origins}.")
         if earlier := read.signed.by_earlier_keys:
             self.stdout.write(
                 f"The keys of {earlier} were added before this period, so it does not show whose they are."
