@@ -7,7 +7,8 @@ only here, when it is needed.
 
 import hashlib
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -194,6 +195,14 @@ def check_sign_in(account: Account, answer: str) -> Passkey:
         return _take_signature(account, _SIGNING_IN, answer)[0]
 
 
+@contextmanager
+def unchanging(account: Account) -> Iterator[None]:
+    """Open a transaction during which none of the account's passkeys can be added or removed."""
+    with writing():
+        Account.objects.select_for_update(no_key=True).get(pk=account.pk)
+        yield
+
+
 def ask_to_approve(account: Account, operation: Operation) -> Options:
     return _ask_to_sign(account, _about(operation))
 
@@ -234,7 +243,7 @@ def _take_signature(account: Account, about: Sequence[str], answer: str) -> tupl
     here = site()
     credential, challenge = _read(answer, parse_authentication_credential_json)
     # The lock makes this and a removal take turns, so the log never has a signature after its key's removal.
-    own = account.passkeys.in_use().select_for_update(no_key=True)
+    own = account.passkeys.in_use().filter(host=here.host).select_for_update(no_key=True)
     passkey = own.filter(credential_id=bytes_to_base64url(credential.raw_id)).first()
     if passkey is None:
         raise Invalid("That passkey is not one of yours, or it was removed.")

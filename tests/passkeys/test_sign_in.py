@@ -3,6 +3,7 @@
 import io
 
 import pytest
+from django.contrib.sessions.middleware import SessionMiddleware
 from django.core.management import CommandError, call_command
 from django.test import Client
 
@@ -85,6 +86,29 @@ def test_a_sign_in_that_waits_for_its_passkey_can_lapse(engine, fin, meanwhile):
         engine.pass_time(601)
     browser.post(STEP, {"passkey": device.sign(passkeys.ask_to_sign_in(fin.account))})
     assert not is_signed_in(browser)
+
+
+def test_a_sign_in_that_is_under_way_does_not_outlive_a_change_of_passkeys(fin, monkeypatch):
+    def before_the_next_response(change):
+        """Make the change after the view has signed the browser in, and before the response leaves."""
+        respond = SessionMiddleware.process_response
+
+        def change_and_respond(*args):
+            monkeypatch.setattr(SessionMiddleware, "process_response", respond)
+            change()
+            return respond(*args)
+
+        monkeypatch.setattr(SessionMiddleware, "process_response", change_and_respond)
+
+    devices = []
+    before_the_next_response(lambda: devices.append(give_passkey(fin)))
+    assert not is_signed_in(with_password("fin"))
+
+    thief = with_password("fin")
+    signed = devices[0].sign(options(thief))
+    before_the_next_response(lambda: passkeys.remove(SYSTEM, fin.account, devices[0].number))
+    thief.post(STEP, {"passkey": signed})
+    assert not is_signed_in(thief)
 
 
 def test_passkeys_change_only_after_a_fresh_sign_in(engine, fin):

@@ -33,17 +33,18 @@ def second_step(request: HttpRequest) -> HttpResponse:
         return redirect("login")
     if request.method != "POST":
         return render(request, "sign_in/passkey.html", {"claim": claim})
-    answer = request.POST.get("passkey", "")
+    answer, name = request.POST.get("passkey", ""), request.POST.get("name", "").strip()
     try:
-        if claim.has_passkey:
-            passkey = passkeys.check_sign_in(claim.account, answer)
-        else:
-            passkey = passkeys.add(Actor(claim.account), claim.sign_in, answer, request.POST.get("name", "").strip())
+        with passkeys.unchanging(claim.account):
+            if claim.has_passkey:
+                passkey = passkeys.check_sign_in(claim.account, answer)
+            else:
+                passkey = passkeys.add(Actor(claim.account), claim.sign_in, answer, name)
+            return session.finish(request, claim, passkey)
     except Refusal as refusal:
         sign_ins.record_attempt("session.fail", claim.account.username)
         shown = {"claim": claim, "problem": refusal.detail}
         return render(request, "sign_in/passkey.html", shown, status=refusal.status)
-    return session.finish(request, claim, passkey)
 
 
 @require_POST

@@ -44,8 +44,9 @@ class Claim:
 
 def begin(request: HttpRequest, claim: Claim) -> HttpResponseRedirect:
     """Sign the browser in, or send it on to the passkey if the account needs one."""
-    if not claim.needs_passkey:
-        return finish(request, claim)
+    with passkeys.unchanging(claim.account):
+        if not claim.needs_passkey:
+            return finish(request, claim)
     request.session.cycle_key()  # Whoever knew the session's key before the password was typed gains nothing.
     request.session[_CLAIM] = {
         "account": claim.account.pk,
@@ -69,11 +70,17 @@ def waiting_claim(request: HttpRequest) -> Claim | None:
 
 
 def finish(request: HttpRequest, claim: Claim, passkey: Passkey | None = None) -> HttpResponseRedirect:
+    """Sign the browser in. Call it within the `passkeys.unchanging` in which the claim was found to be enough.
+
+    Adding or removing a passkey ends the account's stored sessions, so this one is stored at once. If it waited for
+    the response, a sign-in that was under way would outlive the change.
+    """
     request.session.pop(_CLAIM, None)
     request.passkey = passkey  # type: ignore[attr-defined]  # The log's entry for the sign-in names it.
     login(request, claim.account, claim.backend)
     request.session[_PROVED_AT] = timezone.now().timestamp() if passkey else claim.proved_at
     request.session[_WITH_PASSKEY] = passkey is not None
+    request.session.save()
     return HttpResponseRedirect(claim.onward)
 
 
