@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loops import Approvers
-from loops.actions import decisions, passkeys
+from loops.actions import accounts, decisions, passkeys
 from loops.actions.errors import Forbidden, Invalid
 from loops.audit import bundles, checkpoints, signing
 from loops.audit.models import Entry
@@ -22,6 +22,7 @@ from loops.testing._authenticator import PRESENT
 from tests.audit.from_the_docs import signers_in
 from tests.audit.tampering import rebuild_chain, tamper
 from tests.audit.test_bundles import bundle, pem
+from tests.flushing.triggers import lifted
 from tests.support.bank import Bank
 from tests.support.office import approve, ask, decide, member, now, words
 from tests.support.passkeys import approve_signed, give_passkey, signature
@@ -222,3 +223,68 @@ def test_a_log_that_was_rebuilt_and_sealed_anew_cannot_alter_a_signature(engine,
         assert problem in verify().problems[0]
     tamper("UPDATE loops_passkey SET public_key = 'AAAA'")
     assert any("differs" in problem and "public_key" in problem for problem in verify().problems)
+
+
+def test_a_signature_counts_only_for_its_own_terms_and_place(engine, fin, device, check_bundle):
+    sue, operation = member(engine, "sue", "supervisors"), ask(engine, 900)
+    sign_and_approve(fin, device, operation)
+    decide(
+        decisions.edit, member(engine, "sam"), operation, json.dumps(json.loads(operation.arguments) | {"amount": 999})
+    )
+    sign_and_approve(fin, device, operation)
+    approve(sue, operation)
+    decide(decisions.withdraw, sue, operation)  # The signature is carried over to a new digest.
+    sign_and_approve(sue, give_passkey(sue), operation)
+    engine.work()
+    assert (now(operation).state, verify().problems, check_bundle().signed.checked) == ("succeeded", [], 3)
+
+    entries = Entry.objects.filter(operation=operation.pk).order_by("number")
+    for_900, for_999 = entries.filter(kind="decision", actor="fin")
+    dispatch = entries.get(kind="operation.dispatch")
+    forgeries = [
+        (for_999, for_900.said),
+        (for_999, for_999.said | {"verdict": "comment"}),
+        (for_999, for_999.said | {"groups": ["supervisors"]}),
+        (dispatch, dispatch.said | {"digest": for_900.said["digest"]}),
+    ]
+    for entry, forged in forgeries:
+        rewrite(entry, json.dumps(forged))
+        with pytest.raises(signing.Unverified, match="lacks a passkey's signature"):
+            check_bundle()
+        rewrite(entry, entry.facts)
+
+    for entry in entries:  # With this word spelled in escapes, the entries mean what they did.
+        rewrite(entry, entry.facts.replace('"nonce":"', '"nonce":"0').replace("passkey", r"\u0070asskey"))
+    with pytest.raises(signing.Unverified, match="does not hold"):
+        check_bundle()
+
+
+def rewrite(entry, facts):
+    with lifted():
+        Entry.objects.filter(number=entry.number).update(facts=facts)
+    rebuild_chain()
+
+
+def test_a_receipt_names_the_admin_who_could_have_added_the_passkey(engine, bank):
+    root, auditor = engine.actor("root", "admin"), engine.client("auditor")
+    lee = Actor(accounts.create(root, "lee", "set-by-an-admin", ["approver"], []))
+    waiting = [ask(engine) for _ in range(4)]
+
+    def names_root(device):
+        receipt = words(auditor.get(f"/audit/operations/{sign_and_approve(lee, device, waiting.pop()).pk}/"))
+        assert f"Signed with passkey {device.number}, added " in receipt
+        return "The admin root had set this account's password" in receipt
+
+    def remove_all():
+        for passkey in lee.account.passkeys.in_use():
+            passkeys.remove(root, lee.account, str(passkey.pk))
+
+    assert names_root(give_passkey(lee))
+    remove_all()
+    accounts.change_password(lee, "set-by-an-admin", "known-to-the-owner")
+    assert not names_root(give_passkey(lee))
+    accounts.reset_password(root, lee.account, "set-by-an-admin")
+    assert not names_root(give_passkey(lee))  # That took the owner's passkey too.
+    remove_all()
+    accounts.change_password(lee, "set-by-an-admin", "changed-by-the-admin")
+    assert names_root(give_passkey(lee))
