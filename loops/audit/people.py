@@ -91,16 +91,16 @@ def issuers() -> dict[str, Entry]:
     return {f"token {entry.said.get('token')}": entry for entry in Entry.objects.filter(kind="token.create")}
 
 
-def origin_of_passkey(name: str, number: int) -> tuple[Entry | None, Entry | None]:
+def origin_of_passkey(name: str, number: str) -> tuple[Entry | None, Entry | None]:
     """Return the entry that added this account's passkey, and any in which an admin got the password to add it with.
 
     A first password stops counting once it is changed. A reset does not, since the admin could make that change too.
     """
     kinds = ("account.create", "password.reset", "password.change", *PASSKEY_KINDS)
     set_by_admin: Entry | None = None
-    in_use: dict[object, Entry | None] = {}  # Each passkey's `set_by_admin`.
+    in_use: dict[str, Entry | None] = {}  # Each passkey's `set_by_admin`.
     for entry in sorted(Entry.objects.filter(is_about(name), kind__in=kinds), key=_number):
-        passkey = entry.said.get("passkey")
+        passkey = str(entry.said.get("passkey"))
         if entry.kind == "passkey.add":
             # While there is a passkey, only a sign-in with it can add the next.
             in_use[passkey] = next(iter(in_use.values()), set_by_admin)

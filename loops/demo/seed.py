@@ -1,6 +1,7 @@
 """The demo's accounts, and the example tasks that its first start runs through the real engine."""
 
 import secrets
+import shlex
 
 from django.conf import settings
 
@@ -8,7 +9,7 @@ from loops.actions import accounts, decisions, evals, suites, tasks, trials
 from loops.core.keyfile import kept_secret
 from loops.core.vocabulary import Role, State, Status
 from loops.demo import agents, gated, recorded, script
-from loops.models import SYSTEM, Account, Actor, Operation, Task
+from loops.models import SYSTEM, Account, Actor, Operation, Passkey, Task
 from loops.runner import worker
 from loops.runner.writes import reconcile
 
@@ -50,7 +51,12 @@ def prepare_demo() -> list[str]:
         _run_examples()
     model = "deepseek-flash, with your key" if hasattr(agents, "live") else "scripted and offline (no DEEPSEEK_API_KEY)"
     names = [f"  {name:<15}{what}" for name, (what, *_) in _ACCOUNTS.items()]
-    return [f"Model: {model}", f"Demo accounts, all with the password {password}", *names, f"Data: {settings.HOME}"]
+    lines = [f"Model: {model}", f"Demo accounts, all with the password {password}", *names, f"Data: {settings.HOME}"]
+    # The demo has one admin, and other commands do not look in its folder, so a lost passkey would shut it for good.
+    if Passkey.objects.in_use().filter(account__username="demo").exists():
+        home = shlex.quote(str(settings.HOME))
+        lines.append(f"If demo's passkey is lost: COUNTERSIGN_HOME={home} countersign passkeys demo --remove all")
+    return lines
 
 
 def _run_examples() -> None:

@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loops.actions import decisions, evals, forks, suites, tasks
+from loops.actions import accounts, decisions, evals, forks, suites, tasks
 from loops.demo import agents, script, seed, shop, tools
 from loops.demo.examples import EXAMPLE_PROMPTS
-from loops.models import Operation, Task
+from loops.models import Actor, Operation, Task
 from loops.runner import agent_registry
 from tests.evals.lab import Lab
 from tests.support.pages import words as words_of
+from tests.support.passkeys import give_passkey
 from tests.support.provider import call, propose
 
 MILLIMETRES = {"mm": 1, "cm": 10, "m": 1000}
@@ -179,8 +180,9 @@ def test_the_offline_model_asks_which_order_and_goes_on_from_the_answer(demo):
 
 
 def test_the_first_start_leaves_something_on_every_page(engine, demo):
-    seed.prepare_demo()
-    seed.prepare_demo()
+    assert seed.prepare_demo()[-1].startswith("Data: ")
+    give_passkey(Actor(accounts.find("demo")))
+    assert seed.prepare_demo()[-1].endswith("countersign passkeys demo --remove all")
     assert Task.objects.filter(origin="live").count() == 15
     assert set(Task.objects.values_list("stop_reason", flat=True)) == {
         "",

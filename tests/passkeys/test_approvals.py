@@ -65,7 +65,11 @@ def test_a_signed_approval_runs_the_write_and_a_young_passkey_is_flagged(engine,
     flagged = auditor.get("/audit/?flag=new_passkey").text
     assert young.pk in flagged and older.pk not in flagged
     assert f"Signed with passkey {device.number}" in words(auditor.get(f"/audit/operations/{young.pk}/"))
+    assert "Passkey added" in auditor.get("/audit/log/?kind=passkey").text
     assert verify().problems == []
+    for spoiled in ("[1]", '{"passkey": []}'):
+        tamper(f"UPDATE loops_decision SET signature = '{spoiled}'")
+        assert "signature" in words(auditor.get(f"/audit/operations/{young.pk}/"))
 
 
 def test_no_other_signature_approves(engine, fin, device):

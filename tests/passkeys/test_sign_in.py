@@ -13,6 +13,7 @@ from loops.audit.verify import verify
 from loops.core.passkey_site import Site, site_of
 from loops.models import SYSTEM, Passkey
 from loops.testing._authenticator import PRESENT
+from tests.actions.test_limits import at_once
 from tests.support.engine import Engine
 from tests.support.office import words
 from tests.support.passkeys import give_passkey, new_device
@@ -72,6 +73,13 @@ def test_a_password_alone_opens_nothing_once_there_is_a_passkey(engine, fin):
     replaying = with_password("fin")
     assert "used already" in words(replaying.post(STEP, {"passkey": signed})) and not is_signed_in(replaying)
     assert Client().post(STEP, {"passkey": signed}).url == "/login/"
+
+
+def test_an_answer_that_is_sent_many_times_at_once_signs_in_once(fin):
+    device, browsers = give_passkey(fin), [with_password("fin") for _ in range(4)]
+    signed = device.sign(options(browsers[0]))
+    statuses = at_once(lambda browser: browser.post(STEP, {"passkey": signed}).status_code, browsers)
+    assert (sorted(statuses), sum(map(is_signed_in, browsers))) == ([302, 422, 422, 422], 1)
 
 
 @pytest.mark.parametrize("meanwhile", ["reset", "deactivated", "slow"])

@@ -25,6 +25,7 @@ _KINDS = {
     "access": "Refusals",
     "account": "Accounts",
     "password": "Passwords",
+    "passkey": "Passkeys",
     "token": "Tokens",
     "audit": "Audit exports, samples and statements",
     "writes": "Pauses",

@@ -100,8 +100,8 @@ def _decisions_by_stage(operation: Operation) -> dict[str, list[Shown]]:
     stages: dict[str, list[Shown]] = defaultdict(list)
     for decision in operation.decisions.select_related("account"):
         shown = {"row": decision, "note": decision.note, "issue": issuers.get(decision.credential)}
-        if decision.signature:
-            origin = people.origin_of_passkey(str(decision.account), decision.signature["passkey"])
+        if isinstance(decision.signature, dict):  # The receipt must open even if the row was tampered with.
+            origin = people.origin_of_passkey(str(decision.account), str(decision.signature.get("passkey")))
             shown["passkey_added"], shown["password_set"] = origin
         stages[_stage_of(decision, operation)].append(shown)
     return stages
