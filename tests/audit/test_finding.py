@@ -97,7 +97,8 @@ def test_a_receipt_does_not_say_that_anyone_saw_what_policy_approved(engine, ban
 def test_a_stray_space_hides_no_reference(engine, bank):
     stored = [engine.run(reference=reference) for reference in ("T-7", "T-7 ", "t-7", "T-77")]
     assert privacy.find(engine.actor("admin"), reference=" T-7") == stored[:2]
-    assert engine.client("operator").get("/tasks/", {"reference": "t-7 "}).context["tasks"] == stored[2::-1]
+    rows = engine.client("operator").get("/tasks/", {"reference": "t-7 "}).context["tasks"]
+    assert [row.task for row in rows] == stored[2::-1]
 
 
 def test_many_operations_are_listed_at_once_and_counted_afterwards(engine, bank, monkeypatch):

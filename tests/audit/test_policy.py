@@ -55,15 +55,15 @@ def act(action, actor, operation, *more, **named):
 def large(engine):
     """Approved, withdrawn, escalated, approved by others, accepted, failed late and acknowledged."""
     groups = {"sue": "supervisors", "fin": "finance", "max": "managers"}
-    sue, fin, max_ = (engine.actor(name, "approver", groups=[group]) for name, group in groups.items())
+    sue, fin, _ = (engine.actor(name, "approver", groups=[group]) for name, group in groups.items())
     operation = ask(engine, "closed", 50, on_behalf_of="Dana")
     act(decisions.approve, sue, operation, note="Looks right.")
     act(decisions.withdraw, sue, operation)
     decisions.comment(engine.actor("kim", "approver", groups=["tier1"]), operation.pk, "I rang them.")
-    act(decisions.approve, fin, operation)
+    engine.approve(Operation.objects.get(pk=operation.pk), by="fin")
     engine.pass_time(1801)
     engine.work()
-    act(decisions.approve, max_, operation)
+    engine.approve(Operation.objects.get(pk=operation.pk), by="max")
     engine.work()
     engine.pass_time(5)
     engine.work()
