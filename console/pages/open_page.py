@@ -6,8 +6,10 @@ If that no longer holds, the answer has the browser load the whole page again.
 
 from collections.abc import Iterable
 
+from django.db.models import Max
 from django.http import QueryDict
 
+from loops.audit.models import Entry
 from loops.core.digests import digest
 from loops.models import Account, Task
 
@@ -19,8 +21,15 @@ def basis(account: Account, tasks: Iterable[Task]) -> dict[str, str | list[str]]
     return {"access": _access_of(account), "task": [task.pk for task in tasks if not task.erased_at][:_MOST_TASKS]}
 
 
+def last_erasure() -> str:
+    """The basis of a page that quotes too many tasks to name them. It is loaded again after any erasure."""
+    return str(Entry.objects.filter(kind="task.erase").aggregate(last=Max("number", default=0))["last"])
+
+
 def is_outdated(account: Account, query: QueryDict) -> bool:
     if "access" in query and query["access"] != _access_of(account):
+        return True
+    if "erasure" in query and query["erasure"] != last_erasure():
         return True
     ids = [given for given in query.getlist("task")[:_MOST_TASKS] if given.isidentifier()]
     return Task.objects.visible_to(account).filter(pk__in=ids, erased_at__isnull=False).exists()

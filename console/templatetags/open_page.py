@@ -10,6 +10,14 @@ from loops.models import Operation, Task
 
 register = template.Library()
 
+# These pages quote many tasks, and do not name them in their context.
+_QUOTING_MANY = frozenset(
+    {
+        *("overview", "overview_tasks", "overview_calls", "overview_writes", "overview_changes"),
+        *("suite", "suite_add", "case", "eval_run", "audit", "audit_exceptions", "audit_sample"),
+    }
+)
+
 
 @register.simple_tag(takes_context=True)
 def banners_url(context: template.Context) -> str:
@@ -21,6 +29,8 @@ def banners_url(context: template.Context) -> str:
     shown += [row["task"] for name in ("hits", "sides") for row in context.get(name) or ()]
     tasks = [each.task if isinstance(each, Operation) else each for each in shown]
     query = open_page.basis(request.user, (task for task in tasks if isinstance(task, Task)))
+    if request.resolver_match and request.resolver_match.url_name in _QUOTING_MANY:
+        query["erasure"] = open_page.last_erasure()
     if context.get("shows_switch"):
         query["shows_switch"] = "1"
     return f"{reverse('banners')}?{urlencode(query, doseq=True)}"

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from loops.actions import accounts, privacy
+from loops.actions import accounts, privacy, suites
 from loops.insight import indexer
 from loops.models import SYSTEM
 from tests.support.office import ask
@@ -32,6 +32,19 @@ def test_each_page_that_shows_a_task_is_loaded_again_once_after_its_erasure(engi
     privacy.erase(SYSTEM, [task])
     assert [sent_to(client, each) for each in opened] == ["/here/?a=1"] * len(paths)
     assert {sent_to(client, each) for each in [unconcerned, *(banners_of(client, path) for path in paths)]} == {None}
+
+
+def test_pages_that_quote_many_tasks_are_loaded_again_after_any_erasure(engine, bank):
+    task = engine.approve(ask(engine)).task_id
+    client, developer = engine.client("all", "developer", "auditor"), engine.actor("all")
+    suite = suites.create(developer, "shop")
+    suites.add(developer, suite.pk, [task])
+    paths = [f"/evals/suites/{suite.pk}/", "/overview/", "/overview/writes/", "/audit/", "/audit/sample/?sample=1"]
+    opened = [banners_of(client, path) for path in [*paths, f"/evals/cases/{suite.cases.get().pk}/"]]
+    assert {sent_to(client, each) for each in opened} == {None}
+    privacy.erase(SYSTEM, [task])
+    assert {sent_to(client, each) for each in opened} == {"/here/?a=1"}
+    assert {sent_to(client, banners_of(client, path)) for path in paths} == {None}
 
 
 @pytest.mark.parametrize("current", ["http://testserver//elsewhere.invalid/", "/\\elsewhere.invalid/"])
