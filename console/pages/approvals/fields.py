@@ -20,6 +20,7 @@ NEW = "new"  # A row is named by its place in the stored list, or else new1, new
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _WITH_SEPARATORS = re.compile(r"-?[0-9][0-9.,]{0,24}")
+_AMOUNT_AS_TEXT = re.compile(r"-?[0-9]+(\.[0-9]{1,2})?")
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 _LONGEST_LINE = 80
 _LONGEST_LINE_LIMIT = 255  # A string that may be longer than this is prose.
@@ -128,6 +129,8 @@ class Field:
         is_string = self.kind in ("line", "text")
         if not (self.typed if is_string else self.typed.strip()):
             return self._empty(is_string)
+        if self.kind in ("line", "json") and _AMOUNT_AS_TEXT.fullmatch(str(self.value)):
+            _require_one_reading(self.typed.strip().strip('"'))  # Many services take an amount as a string.
         if is_string:
             had_crlf = isinstance(self.value, str) and "\r\n" in self.value
             return self.typed.replace("\n", "\r\n") if had_crlf else self.typed
@@ -203,16 +206,23 @@ def _choice_label(choice: Any) -> str:
 
 def _read_number(text: str, *, whole: bool) -> Decimal:
     """Read a number in plain digits, and never guess: 1.250 is a thousand times more in Berlin than in London."""
-    readings = _readings(text)
-    question = f"Do you mean {' or '.join(map(_unmistakable, readings))}? " if readings else ""
     if whole and (not _NUMBER.fullmatch(text) or "." in text):
         raise Unreadable("Write a whole number in plain digits, like 1250: no commas, points, spaces or symbols.")
     if not _NUMBER.fullmatch(text):
         rule = "Write plain digits with a point for decimals, like 1250.50: no commas, spaces or symbols."
-        raise Unreadable(question + rule)
-    if len(readings) > 1:
-        raise Unreadable(f"{question}In some countries a point marks thousands, so write one of these.")
+        raise Unreadable(_question(text) + rule)
+    _require_one_reading(text)
     return Decimal(text)
+
+
+def _require_one_reading(text: str) -> None:
+    if _NUMBER.fullmatch(text) and len(_readings(text)) > 1:
+        raise Unreadable(f"{_question(text)}In some countries a point marks thousands, so write one of these.")
+
+
+def _question(text: str) -> str:
+    readings = _readings(text)
+    return f"Do you mean {' or '.join(map(_unmistakable, readings))}? " if readings else ""
 
 
 def _unmistakable(number: Decimal) -> str:

@@ -177,6 +177,17 @@ def test_a_number_that_may_mean_two_things_is_asked_about_and_each_answer_is_tak
         assert jsontext.loads(edited({"amount": meaning}).arguments())["amount"] == Decimal(meaning)
 
 
+@pytest.mark.parametrize("declared", [{"type": "string"}, {"type": ["number", "string"]}])
+def test_an_amount_that_is_given_as_a_string_is_asked_about_too(declared):
+    def form_with(typed):
+        form = EditForm({"properties": {"amount": declared}}, '{"amount": "20.00"}', None, Mask())
+        form.take({"arg.amount": typed})
+        return form
+
+    assert "Do you mean 1 or 1000?" in errors_of(form_with("1.000"))["arg.amount"]
+    assert str(jsontext.loads(form_with("1000").arguments())["amount"]) == "1000"
+
+
 @pytest.mark.parametrize(
     ("typed", "message", "marked"),
     [
