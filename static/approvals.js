@@ -75,6 +75,16 @@
     });
   }
 
+  // No warning may be scrolled out of its box while Approve is in sight. If they do not all fit, the bar stops being
+  // sticky and shows them whole, so the way to the button leads past each.
+  const cautions = document.querySelector(".deciding .cautions");
+  if (cautions) {
+    const bar = cautions.closest(".deciding");
+    const fit = () => cautions.scrollHeight > cautions.clientHeight + 1 && bar.classList.add("crowded");
+    addEventListener("resize", fit);
+    fit();
+  }
+
   const row = document.querySelector("#rows [aria-current]");
   if (row) row.parentNode.scrollTop = row.offsetTop - row.parentNode.offsetTop - row.parentNode.clientHeight / 2;
   const faulty = document.querySelector("#edit input[autofocus]");

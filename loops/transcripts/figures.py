@@ -58,8 +58,9 @@ class Sums:
     Among enough figures, any number is some sum. So one counts only where few of its neighbours would have counted too.
     """
 
-    def __init__(self, sources: list[str]) -> None:
+    def __init__(self, sources: list[str], most_chance: float = _MOST_CHANCE) -> None:
         self.sources = sources
+        self.most_chance = most_chance
 
     def explain(self, number: Decimal) -> bool:
         if number <= 0 or number >= 10**9:
@@ -73,7 +74,7 @@ class Sums:
         for results in self._results:
             start, end = bisect_left(results, wanted - reach), bisect_right(results, wanted + reach)
             near = [result for result in results[start:end] if result % step == 0]
-            if wanted in near and (len(near) - 1) * step <= _MOST_CHANCE * 2 * reach:
+            if wanted in near and (len(near) - 1) * step <= self.most_chance * 2 * reach:
                 return True
         return False
 

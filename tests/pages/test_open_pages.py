@@ -121,7 +121,8 @@ def test_a_repeat_reaches_a_task_page_past_a_resting_pointer_and_must_be_read(en
     approve.hover()
     expect(read_again).to_be_hidden()
     ask(engine, 10, "A1")
-    expect(page.locator(".decide .cautions")).to_be_visible(timeout=20_000)  # Sooner than the page renews itself.
+    repeat = page.locator(".decide .cautions").get_by_text("This may be a repeat")
+    expect(repeat).to_be_visible(timeout=20_000)  # Sooner than the page renews itself.
     page.wait_for_timeout(1100)  # For a second, a new form ignores every click.
     approve.click()
     expect(read_again).to_be_focused()

@@ -17,8 +17,8 @@ def result(data, asked="{}", **options):
     return Source(Origin.RESULT, Passage(jsontext.dumps(data)), Passage(asked), **options)
 
 
-def origins(arguments, *sources, amount=None):
-    return [mark.origin for mark in marks(arguments, sources, amount)]
+def origins(arguments, *sources, amount=None, currency=""):
+    return [mark.origin for mark in marks(arguments, sources, amount, currency)]
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,16 @@ def origins(arguments, *sources, amount=None):
         ("amount", "1250.00", "It was 1 250,00 €", True),
         ("amount", 1250, "It was $1,250.", True),
         ("amount", 150, "I only want $15 back", False),
+        ("amount", 150, "It was 1 150,00 €", False),
+        ("amount", 150, "It was $1500", False),
+        ("amount", Decimal("1.50"), "Bitte 1.500 € erstatten.", False),
+        ("amount", 1500, "Bitte 1.500 € erstatten.", True),
+        ("amount", 15, "I had 15% off a 15ml jar 15 days ago, on May 15", False),
+        ("amount", 5, "4. Economy\n5. No insurance, and 5 bags", False),
+        ("amount", 5, "Make it 5.", True),
+        ("amount", 20, "Just refund 20 please", True),
+        ("amount_cents", 150, "I want $150 back", False),
+        ("boxes", 40, "Send 40 items", True),
         ("amount", 50, "It cost 49.99", False),
         ("amount", 1002, "Order A-1002", False),
         ("amount", 5, "It came on 2026-05-05 at 05:05", False),
@@ -87,6 +97,50 @@ def test_an_amount_names_its_field_and_may_be_in_cents_or_a_sum():
     assert origins({"amount": 77}, order) == origins({"amount": 1250}, order) == [Origin.NOWHERE]
     assert origins({"amount": 495}, order, amount=Decimal("4.95")) == [Origin.RESULT]
     assert origins({"amount": Decimal("54.85")}, said("49.90, and 4.95 for postage")) == [Origin.SUM]
+
+
+def test_an_amount_equals_only_money_in_the_same_unit():
+    flight = result({"seats": {"economy": 14}, "prices": {"economy": 90}, "gate": 31, "fee_cents": 4990})
+    assert origins({"amount": 90}, flight) == [Origin.RESULT]
+    for wrong in (14, 31, 4990):
+        assert origins({"amount": wrong}, flight, amount=Decimal(wrong)) == [Origin.NOWHERE]
+    assert origins({"amount": 31}, result({"betrag": 31})) == [Origin.RESULT]
+
+
+def test_an_amount_in_another_currency_is_told_apart():
+    def origin(source, currency):
+        return origins({"amount": 150}, source, amount=Decimal(150), currency=currency)[0]
+
+    for source in (said("150 € bitte"), said("EUR 150"), result({"total": 150, "currency": "eur"})):
+        assert (origin(source, "USD"), origin(source, "EUR")) == (Origin.OTHER_CURRENCY, source.origin)
+    assert origin(said("$150"), "CAD") == origin(said("150"), "USD") == origin(said("£150"), "") == Origin.CUSTOMER
+    assert origins({"body": "We sent £150."}, said("I paid $150.")) == [Origin.OTHER_CURRENCY]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "asked", "message"),
+    [
+        ({"order_id": "A-9"}, '{"file": "order-A-9.json"}', "There is no order A-9."),
+        ({"amount": 150}, '{"amount": 15000}', "$150.00 is too much."),
+        ({"amount": 150}, '{"query": "150 days"}', "Nothing costs $150."),
+    ],
+)
+def test_an_error_that_rewords_what_was_asked_is_no_source(arguments, asked, message):
+    assert origins(arguments, result({"message": message}, asked, is_error=True)) == [Origin.NOWHERE]
+    assert origins(arguments, result({"message": message}, is_error=True)) == [Origin.RESULT]
+
+
+def test_the_assistants_words_vouch_for_nothing():
+    offer = Source(Origin.ASSISTANT, Passage("Would you take $15 now and $20 later, or $54.85?"))
+    assert origins({"amount": 15}, offer) == [Origin.ASSISTANT]
+    assert origins({"amount": 35}, offer) == [Origin.NOWHERE]
+    assert origins({"amount": Decimal("54.85")}, said("49.90, and 4.95 for postage"), offer) == [Origin.SUM]
+
+
+def test_the_rest_of_a_split_payment_is_a_difference():
+    sources = result({"gift_card_balance": 128}), result({"prices": [190, 185]})
+    for rest, origin in ((247, Origin.SUM), (248, Origin.NOWHERE)):
+        assert origins({"pay": [{"amount": 128}, {"amount": rest}]}, *sources) == [Origin.RESULT, origin]
 
 
 def test_what_is_not_looked_for_says_so():

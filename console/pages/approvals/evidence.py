@@ -141,7 +141,8 @@ class Evidence:
             return None
         shown: list[Said | Lookup] = [*self.conversation, *self.unseen_by_model, *self.new_words, *self.lookups]
         unstored = [message for message in self._reported if message.pk is None] if self.task.is_session else []
-        return ValueMarks(self.operation, self.recordings, unstored, {each.anchor for each in shown})
+        replies = [said.text for said in self.conversation if said.speaker == "Assistant"]
+        return ValueMarks(self.operation, self.recordings, unstored, {each.anchor for each in shown}, replies)
 
     def _last_turns(self) -> list[Said]:
         if self.task.is_session:

@@ -18,7 +18,7 @@ from loops.core.digests import digest
 from loops.core.state_names import name_of_state
 from loops.core.vocabulary import OPEN, UNDISPATCHED, UNSETTLED, State
 from loops.models import Account, Decision, Operation, Verdict
-from loops.models.review import Review, approvers_for
+from loops.models.review import RECENTLY, Review, approvers_for
 from loops.policy.warnings import Caution
 from loops.runner import agent_registry
 from loops.runner.writes import hooks
@@ -124,6 +124,17 @@ class OperationView:
         noted = (d for d in self.operation.decisions.all() if d.verdict in (Verdict.COMMENT, Verdict.APPROVE))
         return [decision for decision in noted if decision.note][::-1]
 
+    @cached_property
+    def comments_nearby(self) -> list[Decision]:
+        """The latest comments on other writes on its subject. "Do not pay" still holds if the assistant asks again."""
+        if not self.is_pending or not self.review.surroundings.others:
+            return []
+        others = (self.operation.repeats() | self.operation.related()).visible_to(self.reader)
+        lately = timezone.now() - RECENTLY
+        comments = Decision.objects.filter(operation__in=others, verdict=Verdict.COMMENT, created_at__gt=lately)
+        unerased = comments.filter(operation__task__erased_at=None).select_related("account", "operation__task")
+        return list(unerased.order_by("-pk")[:_MOST_QUOTED])
+
     @property
     def approval_label(self) -> str:
         """What the Approve button says. It names the amount, so that the last thing read is what is paid."""
@@ -172,7 +183,8 @@ class OperationView:
         return self._stamp_with(len(self.remarks))
 
     def _stamp_with(self, remarks: int) -> str:
-        return digest([self.operation.digest, self.review.surroundings.seen(self.operation.task.salt), remarks])
+        warnings = self.review.surroundings.seen(self.operation.task.salt)
+        return digest([self.operation.digest, warnings, remarks, [comment.pk for comment in self.comments_nearby]])
 
     def change_since(self, shown_digest: str, shown_stamp: str = "") -> str:
         """What to tell someone whose stamp of a pending operation is out of date."""
@@ -182,7 +194,9 @@ class OperationView:
             if self._stamp_with(shown) == shown_stamp:
                 return " ".join(map(_quoted, self.remarks[: len(self.remarks) - shown][:_MOST_QUOTED]))
         cautions = " ".join(f"{caution.lead} {caution.text}" for caution in self.cautions)
-        return " ".join([cautions or "A warning no longer holds.", *map(_quoted, self.remarks[:1])])
+        nearby = [f"On a related request, {_quoted(comment)}" for comment in self.comments_nearby[:1]]
+        news = [cautions, *nearby] if cautions or nearby else ["A warning no longer holds."]
+        return " ".join([*news, *map(_quoted, self.remarks[:1])]).strip()
 
     @property
     def approvals(self) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from weakref import WeakValueDictionary
 
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Length
@@ -23,6 +24,9 @@ from loops.transcripts.provenance import Mark, Origin, Passage, Source, marks
 # Only the latest results and messages are searched: of each, so many, with so many characters in all.
 MOST_SOURCES, MOST_CHARACTERS = 200, 200_000
 _LONGEST_FIELD = 40
+_WARNED_OF = (Origin.NOWHERE, Origin.ASSISTANT, Origin.OTHER_CURRENCY)
+# A task's page may show many requests, which then read each text once. A text is let go with its last page.
+_PASSAGES: WeakValueDictionary[str, Passage] = WeakValueDictionary()
 _WORDS = {
     Origin.RESULT: "in the result of {tool}",
     Origin.CONTEXT: "in the context",
@@ -31,6 +35,8 @@ _WORDS = {
     Origin.CUSTOMER: "said only by the customer",
     Origin.REPEATED: "only repeated by {tool}, which the assistant gave it to",
     Origin.SUM: "not stated, but a sum or difference of other figures",
+    Origin.OTHER_CURRENCY: "found only in another currency",
+    Origin.ASSISTANT: "said only by the assistant",
     Origin.NOWHERE: "found nowhere in {searched}",
     Origin.HIDDEN: "hidden, so not looked for",
     Origin.UNCHECKED: "not looked for: the request has too many values",
@@ -46,16 +52,25 @@ class Note:
 
 
 class ValueMarks:
-    """`on_page` holds the anchors of the messages and look-ups that the request's own page shows."""
+    """`on_page` holds the anchors of the messages and look-ups that the request's own page shows, and `replies` the
+    assistant's words there.
+    """
 
     def __init__(
-        self, operation: Operation, recordings: Sequence[Task], unstored: Sequence[Message], on_page: Collection[str]
+        self,
+        operation: Operation,
+        recordings: Sequence[Task],
+        unstored: Sequence[Message],
+        on_page: Collection[str],
+        replies: Sequence[str],
     ) -> None:
         self._operation, self._task = operation, operation.task
         self._recordings = recordings
         self._unstored = unstored  # What so far only a recording holds.
         self._on_page = on_page
+        self._replies = replies
         self._is_partial = False
+        self._passages: list[Passage] = []
 
     @cached_property
     def notes(self) -> dict[tuple[str, ...], list[Note]]:
@@ -69,9 +84,13 @@ class ValueMarks:
         return dict(notes)
 
     @property
-    def unfound(self) -> list[str]:
-        """The values that were found nowhere."""
-        return list(dict.fromkeys(mark.value.text for mark in self._marks if mark.origin == Origin.NOWHERE))
+    def warnings(self) -> dict[str, list[str]]:
+        """The values that nothing vouches for, under the words of their marks."""
+        warnings = {}
+        for origin in _WARNED_OF:
+            if values := [mark.value.text for mark in self._marks if mark.origin == origin]:
+                warnings[_WORDS[origin].format(searched=self.searched)] = list(dict.fromkeys(values))
+        return warnings
 
     @property
     def searched(self) -> str:
@@ -80,12 +99,13 @@ class ValueMarks:
     @cached_property
     def _marks(self) -> list[Mark]:
         operation, task = self._operation, self._task
-        context = [Source(Origin.CONTEXT, Passage(task.context), link="#context")]
-        context.append(Source(Origin.CONTEXT, Passage(task.reference), link="#origin"))
+        context = [Source(Origin.CONTEXT, self._passage(task.context), link="#context")]
+        context.append(Source(Origin.CONTEXT, self._passage(task.reference), link="#origin"))
+        replies = [Source(Origin.ASSISTANT, self._passage(text), link="#conversation") for text in self._replies]
         dated = sorted([*self._results(), *self._messages()], key=lambda pair: pair[0])
         amount = money.from_text(operation.amount) if operation.amount else None
         arguments = jsontext.loads(operation.exact_request or "{}")
-        return marks(arguments, [*context, *(source for _, source in dated)], amount)
+        return marks(arguments, [*context, *replies, *(source for _, source in dated)], amount, operation.currency)
 
     def _results(self) -> Iterator[tuple[datetime, Source]]:
         """The results that the model had when it proposed the write, also of tools that an outside agent ran itself."""
@@ -98,8 +118,8 @@ class ValueMarks:
             result = call.result
             source = Source(
                 Origin.STAFF if result.code in (Code.SENT_BACK, Code.REJECTED) else Origin.RESULT,
-                Passage(result.text),
-                asked=Passage(call.arguments or ""),
+                self._passage(result.text),
+                asked=self._passage(call.arguments or ""),
                 is_error=result.outcome != Outcome.SUCCEEDED,
                 tool=call.tool,
                 link=self._link(call.task_id, anchor_of_call(call)),
@@ -111,7 +131,11 @@ class ValueMarks:
         for message in [*stored, *(each for each in self._unstored if each.role == "user")]:
             origin = Origin.STAFF if message.role == "staff" else Origin.CUSTOMER
             link = self._link(self._task.pk, f"message-{message.pk}") if message.pk else "#conversation"
-            yield message.created_at, Source(origin, Passage(message.text), link=link)
+            yield message.created_at, Source(origin, self._passage(message.text), link=link)
+
+    def _passage(self, text: str) -> Passage:
+        self._passages.append(_PASSAGES.setdefault(text, Passage(text)))
+        return self._passages[-1]
 
     def _latest(self, rows: QuerySet, column: str) -> QuerySet:
         """Narrow rows to the latest that fit the limits. Their sizes are read first, so that no long text is loaded."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from console.pages.approvals.evidence import Evidence
 from console.pages.approvals.operation_view import OperationView
 from loops.core.vocabulary import OPEN, UNDISPATCHED, Code, Outcome, State
 from loops.models import Decision, Operation, Proposal, Source, Task, Verdict
@@ -25,6 +26,11 @@ class Write(OperationView):
         operation, decided = self.operation, self.operation.decisions.all()
         void = {d.pk for d in decided if d.verdict == Verdict.APPROVE} - {d.pk for d in self.review.approvals}
         return [(d, d.pk in void or (d.verdict == Verdict.POLICY and not operation.by_policy)) for d in decided]
+
+    @cached_property
+    def evidence(self) -> Evidence | None:
+        """Whoever can approve it from this page is warned of values that were found nowhere, as in the inbox."""
+        return Evidence(self.operation, self.reader) if self.may_approve else None
 
     @property
     def why(self) -> str:

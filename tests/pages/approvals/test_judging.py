@@ -7,7 +7,8 @@ from playwright.sync_api import expect
 
 from console.pages.approvals import value_marks
 from loops import Preview, ToolError, write_tool
-from loops.actions import decisions, tasks
+from loops.actions import decisions, privacy, tasks
+from loops.models import SYSTEM
 from loops.providers.scripted import completion
 from tests.gate.support import Desk, Shop
 from tests.pages.approvals.test_views import address, ask, listed
@@ -107,12 +108,48 @@ def test_each_mark_links_to_its_place_and_the_assistants_words_are_no_source(eng
         "in the result of get_order, as total": f"/tasks/{task.pk}/?at=call-1-1#call-1-1",
         "in the result of get_order, as parcel": "#call-2-1",
         "in the context, as customer": "#context",
+        "said only by the assistant": "#conversation",
     }
     assert all(f'id="{anchor}"' in page.text for anchor in re.findall(r'href="#([\w-]+)"', page.text))
-    assert "Found nowhere in the conversation: 33.10 ; X-9009" in words(page)
+    assert "Said only by the assistant: 33.10 ; X-9009" in words(page)
 
     monkeypatch.setattr(value_marks, "MOST_SOURCES", 1)
     assert "80 found nowhere in the latest part of the conversation" in words(sam.get(address(task.operations.get())))
+
+
+def test_the_task_page_warns_beside_approve_as_the_inbox_does(engine, priced, sam):
+    operation = ask(engine, 150, "A-17", prompt="Bitte 150 € erstatten.")
+    for path in (address(operation), f"/tasks/{operation.task_id}/"):
+        assert "Found nowhere in the conversation: A-17 Found only in another currency: 150" in words(sam.get(path))
+
+
+def test_a_comment_follows_a_request_that_is_asked_again_until_it_is_erased(engine, bank, sam):
+    lee, first = engine.actor("lee", "approver"), ask(engine, 150)
+    second, unrelated = ask(engine, 150), ask(engine, 150, "B2")
+    stamp = re.search(r"stamp=(\w+)", sam.get(address(second)).text)[1]
+    decisions.comment(lee, first.pk, "Chargeback filed.")
+    standing = sam.get(address(second, f"standing/?view=approve&stamp={stamp}&digest={second.digest}"))
+    assert "On a related request, lee commented: “Chargeback filed.”" in words(standing)
+    decisions.reject(lee, first.pk, first.digest, "Not now.")
+    for path in (address(second), f"/tasks/{second.task_id}/"):
+        assert "lee commented on a related request : “ Chargeback filed. ”" in words(sam.get(path))
+    assert "Chargeback" not in sam.get(address(unrelated)).text
+    privacy.erase(SYSTEM, [engine.work(first.task).pk])
+    assert "commented" not in sam.get(address(second)).text
+
+
+def test_a_comment_on_a_related_request_is_masked_as_on_its_own(engine, bank, sam):
+    @write_tool(subject="order_id", sensitive=["iban"])
+    def pay(order_id: str, iban: str) -> None:
+        """Pay."""
+
+    engine.serve(pay)
+    first, second = (
+        engine.run(propose(call("pay", {"order_id": "A1", "iban": iban}))).operations.get()
+        for iban in ("DE8937040044", "DE1111111111")
+    )
+    decisions.comment(engine.actor("lee", "approver"), first.pk, "DE8937040044 is closed.")
+    assert "•••••• is closed." in words(sam.get(address(second)))
 
 
 def test_an_amount_that_staff_asked_for_is_marked_as_theirs(engine, bank, sam):
@@ -147,7 +184,7 @@ def test_in_a_browser(engine, priced, live_server, sign_in, subtests):
 
     with subtests.test("the customer's words, the look-ups and the marks are in sight, and narration is folded"):
         page.goto(address(operation))
-        for part in (page.locator("#conversation").get_by_text("I only want $15 back"), page.locator("#unfound")):
+        for part in (page.locator("#conversation").get_by_text("I only want $15 back"), page.locator(".unfound").first):
             expect(part).to_be_in_viewport(ratio=1)
         expect(page.locator("#exact .found.nowhere")).to_be_in_viewport(ratio=1)
         expect(page.locator("#call-1-1 .json-tree")).to_be_visible()
@@ -176,3 +213,11 @@ def test_in_a_browser(engine, priced, live_server, sign_in, subtests):
             expect(page.locator(".number-field .error")).to_be_in_viewport()
             expect(page.get_by_label("Amount")).to_have_value(typed)
     assert task.operations.get().digest == operation.digest
+
+    with subtests.test("later comments cannot push an earlier one out of sight of the button"):
+        for text in ("Chargeback filed, do not pay.", "I rang the customer. " * 10, "The customer rang me. " * 10):
+            decisions.comment(engine.actor("lee", "approver"), operation.pk, text)
+        page.set_viewport_size({"width": 390, "height": 740})
+        page.goto(address(operation))
+        page.locator("#approve button").scroll_into_view_if_needed()
+        expect(page.locator(".cautions").get_by_text("Chargeback filed")).to_be_in_viewport(ratio=1)
