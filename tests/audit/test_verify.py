@@ -80,7 +80,10 @@ def test_an_entry_commits_with_its_change_or_not_at_all(engine):
         (["DELETE FROM loops_revision WHERE revision = 1"], "Revision 1 of"),
         (["DELETE FROM loops_message WHERE after_round > 0"], "The transcript of"),
         (["DELETE FROM loops_toolresult"], "The transcript of"),
-        (["DELETE FROM loops_decision", "DELETE FROM loops_revision", "DELETE FROM loops_operation"], "is missing"),
+        (
+            [f"DELETE FROM {name}" for name in ("insight_wait", "loops_decision", "loops_revision", "loops_operation")],
+            "is missing",
+        ),
         (["UPDATE loops_task SET erased_at = created_at"], "the log has no erasure"),
         (["UPDATE loops_task SET status = 'queued', stop_reason = ''"], "nobody continued it"),
         (["UPDATE loops_setup SET text = replace(text, 'Refund', 'Charge')"], "The transcript of"),
@@ -105,6 +108,8 @@ UNCHECKED = {
 }
 # These count only beside an amount or a reference, where test_amounts.py changes them.
 UNCHECKED["Operation"] += " running_on amount_salt reference_field reference_salt"
+# This joins a session to its recordings for display and erasure, and changes when recordings merge.
+UNCHECKED["Task"] += " conversation_key"
 
 
 def test_a_change_to_any_other_column_is_noticed(refund):
