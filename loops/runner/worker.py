@@ -139,8 +139,11 @@ def _drive_or_give_up(run: Run) -> None:
     except CONNECTION_LOST:
         raise
     except Exception as error:
-        # An exception's text may quote a prompt or a result, so it goes to the task's developers and not to the log.
-        log.error("task=%s internal error: %s", run.task.pk, type(error).__name__)
         with tasks.locked(run.task.pk) as task:
-            if task.holder == run.lease.holder:
-                tasks.abandon(task, trace=shortened(traceback.format_exc()))
+            # A worker that wakes from a freeze can trip over what its successor has stored, and that is no error.
+            if task.holder != run.lease.holder:
+                log.warning("task=%s is no longer this worker's, which met %s", task.pk, type(error).__name__)
+                return
+            # An exception's text may quote a prompt or a result, so it goes to the task's developers and not the log.
+            log.error("task=%s internal error: %s", task.pk, type(error).__name__)
+            tasks.abandon(task, trace=shortened(traceback.format_exc()))

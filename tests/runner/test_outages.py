@@ -15,7 +15,7 @@ from loops.actions import decisions, switch
 from loops.core.shortening import shortened
 from loops.models import SYSTEM, Operation, Task, ToolResult, WorkerHeartbeat, db
 from loops.runner import hung, outages, tasks, worker
-from loops.runner.loop import rounds
+from loops.runner.loop import drive, rounds
 from loops.runner.scheduling import leases, sweeper, versions
 from loops.runner.scheduling.slots import Lane
 from loops.runner.writes import outcomes
@@ -71,6 +71,22 @@ def test_a_child_that_loses_the_answer_to_its_lease_does_not_end_with_it(engine,
     db.set_low_priority(False)
     task.refresh_from_db()
     assert (task.holder, task.status, task.crashes) == ("", "queued", 0)
+
+
+def test_a_worker_that_wakes_to_its_successors_round_reports_no_internal_error(engine, bank, monkeypatch, caplog):
+    load_history = drive.load_history
+
+    def frozen_first(task):
+        monkeypatch.setattr(drive, "load_history", load_history)
+        with tasks.locked(task.pk) as stored:
+            tasks.abandon(stored)
+        successor = threading.Thread(target=lambda: (worker.work(task.pk), connection.close()))
+        successor.start(), successor.join()
+        return load_history(task)
+
+    monkeypatch.setattr(drive, "load_history", frozen_first)
+    assert engine.run(propose(refund_call())).status == "awaiting_approval"
+    assert "no longer this worker's" in caplog.text and "internal error" not in caplog.text
 
 
 def test_outages_are_no_crashes_and_an_endless_one_ends_with_the_budget(engine, bank):
