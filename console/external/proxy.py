@@ -102,7 +102,7 @@ async def _admit(scope: Scope, receive: Receive) -> _Admitted:
         raise Refused(502, f"Countersign has no key for the provider. {missing}") from None
     readable = body = await whole_body(receive)
     if encoding := header(scope, "content-encoding"):
-        readable = await in_thread(_readable, body, encoding, must_read=route.path != "chat/completions")
+        readable = await in_thread(expanded, body, encoding)  # One that we cannot read could name anyone's file.
     await _require_own_ids(actor, caller, route, readable, scope["query_string"].decode("latin1"))
     return _Admitted(caller, route, token, key, body, readable)
 
@@ -113,16 +113,6 @@ def _authorise(tokens: list[str], agent_name: str) -> tuple[str, Actor, recordin
             with on_the_record(actor, ROUTE):
                 return token, actor, recording.find_caller(actor, agent_name)
     raise Refused(401, "The API key must be a Countersign token, sent as 'Authorization: Bearer TOKEN' or 'x-api-key'.")
-
-
-def _readable(body: bytes, encoding: str, must_read: bool) -> bytes:
-    """Expand a compressed body. One that cannot be expanded is refused only if its ids must be checked."""
-    try:
-        return expanded(body, encoding)
-    except Refused:
-        if must_read:
-            raise
-        return b"A body in a Content-Encoding that could not be read."
 
 
 async def _require_own_ids(actor: Actor, caller: recording.Caller, route: Route, body: bytes, query: str) -> None:

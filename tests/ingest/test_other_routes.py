@@ -99,6 +99,13 @@ def test_a_zstd_body_is_recorded_and_its_ids_are_checked(dana, upstream):
     assert dana.post("responses", in_two_frames, Content_Encoding="zstd").status_code == 404
 
 
+def test_a_chat_that_cannot_be_expanded_is_not_passed_on_with_its_files_unchecked(dana, upstream):
+    in_many_frames = zstd.compress(b" ") * 100 + zstd.compress(b'{"messages": [{"file_id": "file_of_another"}]}')
+    assert dana.post("chat/completions", in_many_frames, Content_Encoding="zstd").status_code == 400
+    assert dana.post("chat/completions", b"packed", Content_Encoding="br").status_code == 415
+    assert upstream.seen == []
+
+
 def test_zstd_that_is_vast_cut_or_damaged_is_refused():
     packed = zstd.compress(b" " * 1_000_000)
     with pytest.raises(TooLarge):
