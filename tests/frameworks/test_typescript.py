@@ -1,11 +1,13 @@
 """The TypeScript client, installed from its package far from this checkout, against the real server."""
 
+import json
 import os
 import subprocess
 
 import pytest
 
 from console.pages.agents.connect_lines import lines_for
+from countersign_client.call_ids import call_id
 from loops.actions import accounts
 from loops.models import SYSTEM
 from loops.runner import agent_registry
@@ -34,6 +36,29 @@ def run(project, *command, **variables):
 
 def test_it_brings_no_other_package(project):
     assert [each.name for each in project.glob("node_modules/[!.]*")] == ["countersign-client"]
+
+
+def test_it_makes_the_same_call_id_as_python(project):
+    messages = [{"content": 'Grüße "😀" \\ \n \x00 \x7f \u2028 \ud800'}, {"tool_calls": [{"id": "call_0"}]}]
+    script = f"""
+        import {{ callId }} from "countersign-client";
+        console.log(await callId({json.dumps(messages)}, 0, "call_0"));
+    """
+    assert run(project, "node", "--input-type=module", "-e", script).strip() == call_id(messages, 0, "call_0")
+
+
+def test_a_decision_is_delivered_though_the_model_is_away_for_hours(project):
+    script = """
+        import { follow } from "./node_modules/countersign-client/dist/adapters/following.js";
+
+        let hours = 0;
+        globalThis.setTimeout = (wake, milliseconds) => void setImmediate(wake, (hours += milliseconds / 3_600_000));
+        const page = { items: [{ session: "7" }], next: "1" };
+        const client = { ready: (cursor) => (cursor ? new Promise(() => {}) : page) };
+        const resume = () => (hours < 12 ? Promise.reject(new Error("The model is away.")) : { answer: "Refunded." });
+        follow(client, resume, console.log);
+    """
+    assert run(project, "node", "--input-type=module", "-e", script) == "7 Refunded.\n"
 
 
 def test_its_own_tests_pass_and_the_examples_work(project, engine, live_server, settings):

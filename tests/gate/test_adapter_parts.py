@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from countersign_client import AsyncClient
-from countersign_client.adapters import Folder, Unavailable
+from countersign_client.adapters import Folder, Outcome, Unavailable, adapter
 from countersign_client.adapters.gated_calls import Gate, calls_of, refuse_doubles
 from loops.models import Task
 from tests.gate.support import Desk, Shop
@@ -25,6 +25,35 @@ def test_a_write_that_the_customer_overtook_in_an_outage_is_not_proposed_afterwa
     back = Gate(AsyncClient(live_server.url, token, "desk"), patience=0)
     [told] = asyncio.run(back.results("ticket-7", calls, ASKED, [{"role": "user", "content": "Do not refund."}]))
     assert (told["error"]["code"], Task.objects.count()) == ("NOT_RUN", 0)
+
+
+@pytest.mark.parametrize(
+    ("hours_without_countersign", "hours_without_model", "expected"),
+    [(0, 12, ["Refunded."]), (5, 1, ["Refunded."]), (0, 48, [])],
+)
+def test_a_resume_outlasts_outages_but_gives_up_on_the_model_after_a_day(
+    monkeypatch, hours_without_countersign, hours_without_model, expected
+):
+    pauses, sent = [], []
+
+    async def sleep(seconds):
+        pauses.append(seconds)
+
+    class Troubled(adapter.Adapter):
+        async def _run(self, *_):
+            hours = sum(pauses) / 3600
+            if hours < hours_without_countersign:
+                raise Unavailable
+            if hours < hours_without_countersign + hours_without_model:
+                raise RuntimeError("The model is away.")
+            return Outcome("Refunded.")
+
+        async def _conversation_with(self, *_):
+            return None
+
+    monkeypatch.setattr(adapter.asyncio, "sleep", sleep)
+    asyncio.run(Troubled(None, None, None)._resume("7", lambda _, answer: sent.append(answer), asyncio.Semaphore()))
+    assert sent == expected
 
 
 def test_a_tool_cannot_be_both_gated_and_the_agents_own():

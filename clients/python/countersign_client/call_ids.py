@@ -22,7 +22,9 @@ def call_id(messages: Any, place: int, models_id: str) -> str:
     Make it once, when the model replies, and save it with the reply. It ends with the id that the model gave the call.
     """
     texts = list(_texts_in(jsontext.plain_messages(messages)))
-    digest = hashlib.sha256(json.dumps(texts).encode()).hexdigest()
+    # These are the bytes of JavaScript's JSON.stringify, so that the TypeScript client makes the same id.
+    written = json.dumps(texts, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
+    digest = hashlib.sha256(written).hexdigest()
     return f"{digest[:24]}.{place}-{models_id}"
 
 

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
@@ -16,7 +15,11 @@ from countersign_client.adapters.gated_calls import Gate, GatedCall, is_outage, 
 log = logging.getLogger(__name__)
 _LONGEST_POLL = 25
 _RESUMED_AT_ONCE = 10
-_TRIES = 5  # For a resume that fails for any reason but an outage of Countersign's.
+# `ready` does not list a decision again, so a resume must outlast an outage of the model or the helpdesk. But a try may
+# cost tokens, so the pauses double up to an hour, and the tries end after about a day.
+_TRIES = 33
+_LONGEST_PAUSE = 3600
+_LONGEST_PAUSE_IN_AN_OUTAGE = 60  # One of Countersign's, which is waited out however long it lasts.
 _SECONDS_TO_REPORT = 2
 Lock = Callable[[str], AbstractAsyncContextManager[Any]]
 
@@ -89,7 +92,8 @@ class Adapter(ABC):
 
     async def _resume(self, session: str, deliver: Callable[[str, Any], Any], places: asyncio.Semaphore) -> None:
         outcome = None
-        for tries in count(1):
+        outages = failures = 0
+        while True:
             try:
                 async with places:
                     outcome = outcome or await self.run(session)
@@ -97,11 +101,17 @@ class Adapter(ABC):
                         await resolved(deliver(session, outcome.answer))
                 return
             except Exception as error:
-                if tries >= _TRIES and not is_outage(error):
+                if is_outage(error):
+                    outages += 1
+                    pause = min(2**outages, _LONGEST_PAUSE_IN_AN_OUTAGE)
+                else:
+                    failures += 1
+                    pause = min(2**failures, _LONGEST_PAUSE)
+                if failures >= _TRIES:
                     log.exception("The conversation %r could not be resumed, and is left as it is", session)
                     return
                 log.warning("The conversation %r could not be resumed, and will be tried again: %r", session, error)
-            await asyncio.sleep(min(2**tries, 60))
+            await asyncio.sleep(pause)
 
     async def _report_at_once(self, session: str, message: str, message_id: str | None) -> None:
         """Tell the gate now, because "Do not refund" cannot wait behind a run that is about to propose the refund.
@@ -109,10 +119,14 @@ class Adapter(ABC):
         A failure here stops nothing, since the message is reported again before any open call is asked for.
         """
         if messages := await self._conversation_with(session, message, message_id):
-            try:
-                await asyncio.wait_for(self._gate.client.add_messages(session, messages), _SECONDS_TO_REPORT)
-            except Exception as error:
-                log.warning("A message of %r has not reached Countersign yet: %r", session, error)
+            await self._try_to_report(session, messages)
+
+    async def _try_to_report(self, session: str, messages: list[Any]) -> None:
+        """Report a customer's message, or the agent's answer, without which the task would read "Awaiting caller"."""
+        try:
+            await asyncio.wait_for(self._gate.client.add_messages(session, messages), _SECONDS_TO_REPORT)
+        except Exception as error:
+            log.warning("A message of %r has not reached Countersign yet: %r", session, error)
 
     @abstractmethod
     async def _conversation_with(self, session: str, message: str, message_id: str | None) -> list[Any] | None:

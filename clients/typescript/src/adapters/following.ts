@@ -6,7 +6,11 @@ import { isOutage, Unavailable } from "./gated-calls.js";
 
 const LONGEST_POLL = 25;
 const RESUMED_AT_ONCE = 10;
-const TRIES = 5; // For a resume that fails for any reason but an outage of Countersign's.
+// `ready` does not list a decision again, so a resume must outlast an outage of the model or the helpdesk. But a try may
+// cost tokens, so the pauses double up to an hour, and the tries end after about a day.
+const TRIES = 33;
+const LONGEST_PAUSE = 3600;
+const LONGEST_PAUSE_IN_AN_OUTAGE = 60; // One of Countersign's, which is waited out however long it lasts.
 
 export type Deliver = (session: string, answer: any) => unknown;
 type Resume = (session: string) => Promise<{ answer?: unknown }>;
@@ -25,19 +29,25 @@ export async function follow(client: Client, resume: Resume, deliver: Deliver, s
 
   async function resumeAndDeliver(session: string): Promise<void> {
     let outcome: { answer?: unknown } | undefined;
-    for (let tries = 1; !signal?.aborted; tries++) {
+    let outages = 0;
+    let failures = 0;
+    while (!signal?.aborted) {
       try {
         return await inTurn(async () => {
           outcome ??= await resume(session);
           if (outcome.answer !== undefined) await deliver(session, outcome.answer);
         });
       } catch (error) {
-        if (tries >= TRIES && !(error instanceof Unavailable)) {
+        const pause =
+          error instanceof Unavailable
+            ? Math.min(2 ** ++outages, LONGEST_PAUSE_IN_AN_OUTAGE)
+            : Math.min(2 ** ++failures, LONGEST_PAUSE);
+        if (failures >= TRIES) {
           return console.error("The conversation %j could not be resumed, and is left as it is:", session, error);
         }
         console.warn("The conversation %j could not be resumed, and will be tried again:", session, String(error));
+        await sleep(pause, signal).catch(() => {});
       }
-      await sleep(Math.min(2 ** tries, 60), signal).catch(() => {});
     }
   }
 
