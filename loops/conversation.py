@@ -8,6 +8,7 @@ list from the reports that come with its calls, and from its recordings. The fun
 recording adds, and `loops.runner.messages` stores it.
 """
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -210,6 +211,7 @@ class _Call(NamedTuple):
     arguments: str
 
 
+_ADAPTERS_PREFIX = re.compile(r"^[0-9a-f]{24}\.[0-9]+-")  # What our clients' `call_id` puts before the model's id.
 # Servers reuse ids, and clients add to them. So calls are paired by both, then by the id, and then by what was asked.
 _PAIRED_BY: tuple[Callable[[_Call], Hashable], ...] = (
     lambda call: (call.call_id, call.tool, call.arguments),
@@ -275,7 +277,8 @@ def _calls_of(task_ids: list[str]) -> dict[str, list[_Call]]:
     calls = defaultdict(list)
     columns = "task_id", "pk", "round__number", "call_id", "tool", "arguments"
     for task_id, pk, number, call_id, tool, arguments in rows.values_list(*columns):
-        calls[task_id].append(_Call(pk, number, call_id, tool, rounded_text(arguments or "")))
+        models_id = call_id and _ADAPTERS_PREFIX.sub("", call_id)
+        calls[task_id].append(_Call(pk, number, models_id, tool, rounded_text(arguments or "")))
     return calls
 
 

@@ -75,18 +75,26 @@ def hear(session: Task, history: History, *, may_be_old: bool) -> conversation.R
 
 
 def hear_without_call(session: Task, history: History, *, may_be_old: bool) -> None:
-    """Store what is new in the history, but only if the customer has said something. Call this with the session locked.
+    """Store what is new in the history, if the customer has written or the agent has answered.
 
-    The agent's own words are not worth continuing a session for.
+    Call this with the session locked. The agent's own words never continue a session that has ended.
     """
     report = _read(session, history, may_be_old=may_be_old)
-    if not any(message.role == "user" for message in report.new):
+    has_written = any(message.role == "user" for message in report.new)
+    if not has_written and (may_be_old or not _is_answer(session, report)):
         return
     _store(session, report)
     if session.has_ended:
         tasks.reopen(session)
     else:
         tasks.note_change(session)
+
+
+def _is_answer(session: Task, report: conversation.Report) -> bool:
+    """Whether the agent's new words are the last ones: it has seen all that the customer wrote, and no call is open."""
+    if not report.new or report.first_unseen is not None or session.has_ended:
+        return False
+    return not session.proposals.filter(result=None).exists()
 
 
 def _read(session: Task, history: History, *, may_be_old: bool) -> conversation.Report:

@@ -26,6 +26,11 @@ def run_page(name):
     return names
 
 
+def cell_beside(name, label):
+    """The code with which the second cell begins, in the table's row that has this label."""
+    return re.search(rf"^\| {re.escape(label)} \| `(.*?)`", text_of(name), re.MULTILINE)[1]
+
+
 def python_under(name, heading):
     """The first block of Python after a heading."""
     section = re.split(f"^#+ {re.escape(heading)}$", text_of(name), flags=re.MULTILINE)[1]

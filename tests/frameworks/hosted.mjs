@@ -19,11 +19,13 @@ function about(ticket) {
 }
 
 const commands = {
-  async start(patience) {
+  async start(patience, recorded) {
     const { createOpenAICompatible } = await import("@ai-sdk/openai-compatible");
     const { jsonSchema } = await import("ai");
     const inputSchema = jsonSchema({ type: "object", properties: {} });
-    globalThis.model = createOpenAICompatible({ name: "mock", baseURL: process.env.PROVIDER_URL })("some-model");
+    const { PROVIDER_URL, COUNTERSIGN_URL, COUNTERSIGN_TOKEN: apiKey } = process.env;
+    const provider = recorded ? { baseURL: `${COUNTERSIGN_URL}/agents/desk/v1`, apiKey } : { baseURL: PROVIDER_URL };
+    globalThis.model = createOpenAICompatible({ name: "mock", ...provider })("some-model");
     globalThis.ownTools = { opening_hours: { inputSchema, execute: () => "From nine to five." } };
     globalThis.more = { functions: { ship }, patience, about };
     ({ desk } = await import("./guide.mjs"));

@@ -14,7 +14,7 @@ from importlib import import_module
 
 import httpx
 
-from tests.docs.pages import python_under
+from tests.docs.pages import cell_beside, python_under
 
 GUIDE, MODEL = "docs/gate-guide.md", "some-model"
 PROVIDER = {"base_url": os.environ["PROVIDER_URL"], "api_key": "none"}
@@ -35,13 +35,14 @@ async def langgraph():
 
 
 async def openai_agents():
-    from agents import Agent, OpenAIChatCompletionsModel, function_tool, set_tracing_disabled
+    from agents import Agent, ModelSettings, OpenAIChatCompletionsModel, RunConfig, function_tool, set_tracing_disabled
     from openai import AsyncOpenAI
 
     set_tracing_disabled(True)
     # The SDK itself drops a call from the history if its id comes again, so its model numbers them.
     model = OpenAIChatCompletionsModel("numbering-model", AsyncOpenAI(**PROVIDER))
-    return {"agent": Agent("desk", model=model, tools=[function_tool(opening_hours)])}
+    agent = Agent("desk", model=model, tools=[function_tool(opening_hours)])
+    return {"agent": agent, "RunConfig": RunConfig, "ModelSettings": ModelSettings}
 
 
 async def pydantic_ai():
@@ -65,16 +66,28 @@ def ship(order_id, boxes):
     return httpx.post(f"{os.environ['BANK_URL']}/pay?pid={os.getpid()}", json=payment).json()
 
 
+def naming_the_ticket(wrapping, addition):
+    if addition.startswith("options="):
+        return wrapping.replace("**more", f"{addition}, **more")
+    return wrapping.replace("think(state)", "think(state, config)").replace("tools.bind(model)", addition)
+
+
 class Shop:
     """Each public method is a command."""
 
-    async def start(self, patience):
+    async def start(self, patience, recorded):
         build, heading, _ = FRAMEWORKS[sys.argv[1]]
+        if recorded:
+            proxy = f"{os.environ['COUNTERSIGN_URL']}/agents/desk/v1"
+            PROVIDER.update(base_url=proxy, api_key=os.environ["COUNTERSIGN_TOKEN"])
         more = {"functions": {"ship": ship}, "patience": patience, "about": self._about}
         self._fails = False
         self._sent = asyncio.Queue()
         self._guide = {**await build(), "more": more, "send": lambda *letter: self._sent.put(letter)}
         wrapping = python_under(GUIDE, heading).replace('"tickets")', '"tickets", **more)')
+        if recorded:
+            exec(python_under(GUIDE, "Record it too"), self._guide)
+            wrapping = naming_the_ticket(wrapping, cell_beside(GUIDE, heading))
         exec(python_under(GUIDE, "Install"), self._guide)
         exec(wrapping.replace("own_tools)", "own_tools, **more)"), self._guide)
         exec(python_under(GUIDE, "Run and resume"), self._guide)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, suppress
 
-from tests.docs.pages import ROOT, blocks_of
+from tests.docs.pages import ROOT, blocks_of, cell_beside
 from tests.frameworks.stage import FRAMEWORKS, PYTHON
 from tests.support.product import eventually
 from tests.support.provider import answer, call, propose
@@ -75,10 +75,10 @@ class Agent(ExitStack):
                 pass
         print(file=self._process.stdin, flush=True)
 
-    def start(self, patience=60):
+    def start(self, patience=60, recorded=False):
         self._begin_a_life()
         self.pid = self.read()
-        assert self.do("start", patience) is None
+        assert self.do("start", patience, recorded) is None
 
     def kill(self):
         with suppress(ProcessLookupError):
@@ -104,7 +104,8 @@ class NodeAgent(Agent):
 
     def _prepare(self):
         [lines] = blocks_of("docs/gate-guide.md", "js")
-        (self._folder / "guide.mjs").write_text(lines.replace('"tickets"', '"tickets", ...more') + "export { desk };")
+        more = f'"tickets", {cell_beside("docs/gate-guide.md", "Vercel AI SDK")}, ...more'
+        (self._folder / "guide.mjs").write_text(lines.replace('"tickets"', more) + "export { desk };")
         (self._folder / "node_modules").symlink_to(FRAMEWORKS / "node_modules")
         shutil.copy(ROOT / "tests/frameworks/hosted.mjs", self._folder)
 
@@ -117,8 +118,13 @@ def hosted(stage, name):
     return NodeAgent(stage, name) if name == "vercel_ai" else Agent(stage, name)
 
 
+def tasks_of(stage, ticket):
+    return stage.api.get("/tasks", params={"reference": ticket}).json()["items"]
+
+
 def task_of(stage, ticket):
-    [task] = eventually(lambda: stage.api.get("/tasks", params={"reference": ticket}).json()["items"])
+    """The ticket's gate session."""
+    [task] = eventually(lambda: [each for each in tasks_of(stage, ticket) if each["status"] != "recorded"])
     return stage.api.get(f"/tasks/{task['id']}").json()
 
 

@@ -31,8 +31,9 @@ def refund(order_id, amount, idempotency_key):
 """
 # One agent with both kinds of write, and a short wait for a report.
 JOINED = """
+import os
 ship.timeout = 5
-desk = ExternalAgent("desk", tools=[get_order, refund, ship])
+desk = ExternalAgent("desk", tools=[get_order, refund, ship], upstream=os.environ["PROVIDER_URL"])
 """
 
 

@@ -1,14 +1,18 @@
 """Each adapter, by the guide's own lines, in the real framework and against the installed program."""
 
 import os
+import re
 from contextlib import ExitStack
 
+import httpx
 import psutil
 import pytest
 
 from tests.frameworks import crashes, shop
-from tests.frameworks.shop import ADAPTERS, WAITING, decide, requests_of, task_of, told, wait_for
+from tests.frameworks.shop import ADAPTERS, WAITING, decide, requests_of, task_of, tasks_of, told, wait_for
 from tests.frameworks.stage import PYTHON, Stage
+from tests.support.pages import words
+from tests.support.product import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not PYTHON.exists(), reason="run 'make frameworks' first")]
 # How many approvals wait for each of the four agents. Even 50 is more than a framework's pool of threads would hold.
@@ -38,11 +42,23 @@ def agent(request, agents):
     return agents[request.param]
 
 
+@pytest.fixture(scope="module")
+def console(stage):
+    """The pages, as the approver gets them."""
+    with httpx.Client(base_url=stage.product.url, trust_env=False, follow_redirects=True, timeout=60) as client:
+        form = client.get("/tasks/")
+        [token, *_] = re.findall(r'name="csrfmiddlewaretoken" value="(.*?)"', form.text)
+        client.post(
+            form.url, data={"username": "sam", "password": stage.product.PASSWORD, "csrfmiddlewaretoken": token}
+        )
+        yield client
+
+
 def customers_words(stage, ticket):
     return [each["content"] for each in task_of(stage, ticket)["messages"] if each["role"] == "user"]
 
 
-def test_a_decision_after_a_kill_reaches_the_customer_once(stage, agent):
+def test_a_decision_after_a_kill_reaches_the_customer_once(stage, agent, console):
     ticket = f"killed-{agent.name}"
     asked = f"get_order {ticket}, opening_hours now, refund {ticket}"
     assert agent.write(ticket, asked) == WAITING
@@ -58,6 +74,8 @@ def test_a_decision_after_a_kill_reaches_the_customer_once(stage, agent):
     requests = len(stage.provider.requests)
     assert agent.do("resume_twice", ticket) == [NOTHING, NOTHING]
     assert (len(stage.provider.requests), stage.paid(ticket), customers_words(stage, ticket)) == (requests, 1, [asked])
+    page = words(console.get(f"/tasks/{task_of(stage, ticket)['id']}/"))
+    assert "Answered" in page and "Awaiting caller" not in page
 
 
 def test_a_send_back_reaches_the_model_and_the_same_words_then_make_a_new_call(stage, agent):
@@ -93,6 +111,18 @@ def test_a_customer_who_writes_meanwhile_stops_an_approved_write_and_is_heard(st
     assert (result["error"]["code"], heard) == ("REJECTED", written[1:])
     assert told(agent.write(ticket, f"get_order {ticket}"))[0]["ok"]
     assert (customers_words(stage, ticket), stage.paid(ticket)) == ([*written, f"get_order {ticket}"], 0)
+
+
+def test_a_ticket_that_is_recorded_as_the_guide_says_is_one_conversation(stage, agent, request):
+    ticket = f"recorded-{agent.name}"
+    agent.start(recorded=True)
+    request.addfinalizer(agent.start)
+    assert agent.write(ticket, f"refund {ticket}") == WAITING
+    decide(stage, ticket)
+    assert told(agent.do("follow")[1]) == [PAID]
+    eventually(lambda: len(tasks_of(stage, ticket)) == 2)
+    assert len({task["conversation"] for task in tasks_of(stage, ticket)}) == 1
+    assert customers_words(stage, ticket) == [f"refund {ticket}"]
 
 
 def test_a_blocking_graph_pauses_and_resumes_by_next_input(stage, agents):

@@ -11,7 +11,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from console.pages.tasks import filters, gate, window
-from loops import ExternalAgent, ToolError
+from countersign_client.call_ids import call_id
+from loops import ExternalAgent, ToolError, conversation
 from loops.actions import decisions, evals, privacy, tasks
 from loops.audit.models import Entry
 from loops.insight import indexer
@@ -222,11 +223,25 @@ def test_the_conversations_id_lasts_as_tasks_join_and_through_an_erasure(engine,
 
 
 def test_a_session_alone_is_answered_once_its_caller_reports_the_answer(desk, reader):
-    session = desk.session(desk.ask("r", "get_order", {"order_id": "A1"}, messages=[user("Hi"), said(answer("Wait"))]))
-    for role, status in [("", "Awaiting caller"), ("assistant", "Answered"), ("user", "Awaiting caller")]:
-        if role:
-            session.messages.create(role=role, text="More.", after_round=session.requests)
+    asked = [user("Hi"), said(answer("Wait"))]
+    answered = [*asked, said(answer("It has come."))]
+    session = desk.session(desk.ask("r", "get_order", {"order_id": "A1"}, messages=asked))
+    for history, status in [
+        (asked, "Awaiting caller"),
+        (answered, "Answered"),
+        ([*answered, user("Where?")], "Awaiting caller"),
+        ([*answered, said(answer("Anything else?"))], "Awaiting caller"),  # It has not seen the question.
+    ]:
+        assert desk.post("agents/desk/messages", {"session": session.title, "messages": history}).status_code == 200
         assert status in rows(reader)[0]
+
+
+def test_an_adapters_call_stands_with_the_recorded_call_whose_id_it_ends_with(desk, ticket):
+    arguments = {"order_id": "A1", "amount": 10}
+    ticket.reply(propose(*(call("refund", arguments, call_id=name) for name in ("never_sent", "sent"))))
+    session = desk.session(desk.ask(call_id(ticket.history, 1, "sent"), "refund", arguments, session=ticket.name))
+    [paired] = conversation.gated_calls(ticket.recording, session)
+    assert ticket.recording.proposals.get(pk=paired).call_id == "sent"
 
 
 def test_an_answer_does_not_hide_a_write_that_its_caller_has_yet_to_run(desk, ticket, reader):

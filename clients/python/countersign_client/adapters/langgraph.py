@@ -182,6 +182,7 @@ class GatedGraph(Adapter):
             raise Unavailable(outages[0])
         if state.interrupts:
             return Outcome(waiting=[call for pause in pauses for call in pause[_OURS]])
+        await self._try_to_report(session, state.values["messages"])
         return Outcome(str(state.values["messages"][-1].text))
 
     async def _conversation_with(self, session: str, message: str, message_id: str | None) -> list[Any] | None:

@@ -75,6 +75,8 @@ class StoredAdapter(Adapter):
             saved = Saved(step.history, step.calls, step.paused_run, message_ids=saved.message_ids)
             await self._save(session, saved)
             answer = step.answer
+        if answer is not None:
+            await self._try_to_report(session, saved.history)
         return Outcome(answer)
 
     async def _results(self, session: str, saved: Saved) -> list[Result] | None:

@@ -117,6 +117,7 @@ export class GatedAgent {
       stepsLeft -= step.steps;
       answer = step.answer;
     }
+    if (answer !== undefined) await this.#tryToReport(session, saved.history);
     return { answer, waiting: [] };
   }
 
@@ -166,7 +167,12 @@ export class GatedAgent {
     const saved = await this.#load(session);
     const earlier = [...saved.history, ...saved.unread];
     if (!earlier.length || !isNew(said, saved)) return;
-    const reporting = this.#gate.client.addMessages(session, [...earlier, { role: "user", content: said.text }]);
+    await this.#tryToReport(session, [...earlier, { role: "user", content: said.text }]);
+  }
+
+  /** Report a customer's message, or the agent's answer, without which the task would read "Awaiting caller". */
+  async #tryToReport(session: string, messages: ModelMessage[]): Promise<void> {
+    const reporting = this.#gate.client.addMessages(session, messages);
     const timer = new AbortController();
     await Promise.race([reporting, sleep(SECONDS_TO_REPORT, timer.signal)])
       .catch((error) => console.warn("A message of %j has not reached Countersign yet:", session, String(error)))
