@@ -76,7 +76,8 @@ def test_an_unusable_schema_is_refused(schema):
 
 
 def test_a_hook_must_do_without_an_optional_argument():
-    tool = ServerWrite(Remote(None, types.Tool(name="pay", input_schema=SCHEMA), {}), "pay")
+    tool = ServerWrite(Remote(None, "pay", {}), "pay")
+    tool.complete(types.Tool(name="pay", input_schema=SCHEMA))
     with pytest.raises(TypeError, match="needs a default for optional 'note'"):
         tool.approvals(lambda amount, count, note, **_: 1)
     tool.approvals(lambda amount, count, note=None, **_: 1)
