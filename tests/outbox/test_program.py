@@ -39,7 +39,8 @@ def test_a_request_is_announced_recalled_and_ended_while_another_address_hangs(p
         assert len(hanging.posts) == 1
         released.set()
     asked, ended = (event["data"] for event in receiver.events())
-    assert ended["link"] == f"{product.url}/tasks/{task['id']}/" and ended["operations"][0]["state"] == "expired"
+    assert ended["link"] == f"http://localhost:{product.port}/tasks/{task['id']}/"
+    assert ended["operations"][0]["state"] == "expired"
     assert [post.json()["title"] for post in chat.posts] == ["Approval needed (shop)", "Approval expires soon (shop)"]
     assert all(asked["link"] in post.json()["message"] for post in chat.posts)
     assert not [post for post in receiver.posts + chat.posts if b"4111-1111" in post.body]
