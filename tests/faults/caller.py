@@ -86,9 +86,9 @@ def transfer(ctx, **payment):
 
 
 def stay_away(number):
-    """Leave a call that waits for a person. Come back after a while in a storm, and otherwise when called back."""
+    """Leave a call that waits for a person, and come back after a while. Before the storm, a scene calls us back."""
     note(fault="caller left, and came back for its decision")
-    back_at = time.monotonic() + (luck.uniform(4, 12) if is_stormy() else math.inf)
+    back_at = time.monotonic() + (luck.uniform(4, 12) if (folder / "storm").exists() else math.inf)
     (away := folder / f"away {number}").touch()
     while away.exists() and time.monotonic() < back_at:
         time.sleep(0.1)
