@@ -53,6 +53,6 @@ def _restore_in_place(keep_pending: bool) -> int:
     """
     base.require_installation()
     base.migrate()
-    if connection.vendor == "sqlite" and not WriteSwitch.objects.exclude(needs_restore="").exists():
+    if connection.vendor == "sqlite" and not WriteSwitch.is_restore_needed():
         raise CommandError("This database shows no sign of having gone back in time. Name the backup to restore.")
     return restore.recover(keep_pending=keep_pending)
