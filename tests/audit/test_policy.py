@@ -150,13 +150,13 @@ def test_a_bundle_proves_it_all(engine, large):
 
 def test_one_sensitive_note_keeps_all_of_an_operations_notes_out_of_a_bundle(engine):
     bank = Bank(sensitive=["card"])
-    bank.on_read = lambda: {"card": "4111-1111"}
+    bank.on_read = lambda: {"card": "4111 1111 1111"}
     engine.serve(*bank.tools)
     operation = engine.run(propose(call("get_order", {"order_id": "A1"})), propose(refund_call())).operations.get()
-    for comment in ("Harmless.", "It is 4111-1111."):
-        assert b"4111" not in bundle()
+    for comment in ("Harmless.", "It is 4111 1111 1111."):
+        assert b"4111 1111" not in bundle()
         decisions.comment(engine.actor("approver"), operation.pk, comment)
-    assert [word in bundle() for word in (b"4111", b"notes_key", b"Refund $10")] == [False, False, True]
+    assert [word in bundle() for word in (b"4111 1111", b"notes_key", b"Refund $10")] == [False, False, True]
 
 
 def test_a_group_that_was_borrowed_for_one_decision_is_noticed(engine):

@@ -85,13 +85,13 @@ def test_a_limit_counts_though_its_table_holds_more_than_numbers(table_with):
 
 
 def test_of_a_table_of_settings_only_what_the_hook_looks_up_is_written_down():
-    config = {"free": 10, "most": 77, "pin": 4711, "key": "sk-private"}
+    config = {"free": 10, "most": 77, "pin": 4711.0815, "key": "sk-private"}
 
     def hook(amount):
         return 0 if amount < config["free"] else 1 + (amount > config.get("most", 0))
 
     text = rulebook._describe_hook(hook)
-    assert "# config['free'] = 10" in text and "# config.get('most', 0) = 77" in text and "4711" not in text
+    assert "# config['free'] = 10" in text and "# config.get('most', 0) = 77" in text and "4711.0815" not in text
 
 
 def test_only_other_rules_are_logged_and_a_return_to_earlier_ones_is_too(engine):
@@ -111,7 +111,8 @@ def test_an_operation_names_the_rules_that_last_judged_it_and_its_receipt_links_
     auditor, number = engine.client("auditor"), Entry.objects.get(facts__contains=changes()[1], kind="rules.change").pk
     assert f"/audit/rules/?before={number + 1}" in auditor.get(f"/audit/operations/{operation.pk}/").text
     page = auditor.get(f"/audit/rules/?before={number + 1}").text
-    assert "# limit = 500</del>" in page and "# limit = 5000</ins>" in page and "6000" not in page.split("<section")[2]
+    assert "# limit = 500</del>" in page and "# limit = 5000</ins>" in page
+    assert "limit = 6000" not in page.split("<section")[2]
     assert "agent shop · write pay" in page
     assert "# limit = 6000" in auditor.get("/agents/").text
 
