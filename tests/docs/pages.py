@@ -9,6 +9,10 @@ def text_of(name):
     return (ROOT / name).read_text()
 
 
+def section_of(name, heading):
+    return text_of(name).split(f"\n## {heading}\n")[1].split("\n## ")[0]
+
+
 def blocks_of(name, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text_of(name), re.MULTILINE | re.DOTALL)
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from django.apps import apps
 
 from loops.core.transitions import MOVES
-from tests.docs.pages import blocks_of, text_of
+from tests.docs.pages import ROOT, blocks_of, section_of, text_of
 
 PAGE = "docs/architecture.md"
 
@@ -35,5 +35,11 @@ def test_each_line_of_the_data_model_is_a_key():
 
 def test_the_layout_is_the_one_that_is_enforced():
     layers = tomllib.loads(text_of("pyproject.toml"))["tool"]["importlinter"]["contracts"][0]["layers"]
-    rows = re.findall(r"^\| (`.*?`) \|", text_of(PAGE), re.MULTILINE)
+    rows = re.findall(r"^\| (`.*?`) \|", section_of(PAGE, "The layout"), re.MULTILINE)
     assert [row.replace("`", "").replace(", ", " | ") for row in rows] == layers
+
+
+def test_each_file_that_is_named_exists():
+    named = re.findall(r"`([\w/]+\.py)`", text_of(PAGE))
+    assert named
+    assert [path for path in named if not ((ROOT / path).exists() or (ROOT / "loops" / path).exists())] == []

@@ -20,9 +20,9 @@ def missing(page, words):
     return [word for word in words if f"`{word}`" not in text_of(f"docs/{page}.md")]
 
 
-@pytest.mark.parametrize("page", ["docs/tools.md", "docs/providers.md", "docs/evals.md"])
+@pytest.mark.parametrize("page", ["docs/tools.md", "docs/providers.md", "docs/evals.md", "docs/recording.md"])
 def test_the_examples_run(page):
-    assert any(isinstance(value, loops.Agent | loops.Model) for value in run_page(page).values())
+    assert any(isinstance(value, loops.Agent | loops.ExternalAgent | loops.Model) for value in run_page(page).values())
 
 
 def test_the_vocabulary_and_the_options_are_documented():
