@@ -44,7 +44,7 @@ def test_each_kind_of_paste_is_read():
     assert pastes
     for paste in pastes:
         [transcript] = read(io.BytesIO(paste.encode()))
-        assert (transcript.turns[0].text, lint(transcript)) == ("Hi", []), paste
+        assert (transcript.messages[0].text, lint(transcript)) == ("Hi", []), paste
 
 
 @pytest.fixture
