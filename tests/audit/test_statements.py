@@ -13,18 +13,20 @@ from loops import Accepted
 from loops.actions import decisions, statements
 from loops.actions.errors import Forbidden, Invalid
 from loops.audit.models import Entry
-from loops.audit.statements import amounts
+from loops.audit.statements import amounts, currencies
 from loops.audit.statements.checking import Options
 from loops.audit.statements.table import Table, Unreadable
-from loops.models import SYSTEM
+from loops.models import SYSTEM, Operation
 from tests.audit.books import Till
 
 LONG_AGO = {"since": date(2020, 1, 1), "until": date(2020, 1, 31)}
 
 
 def check(text, actor=SYSTEM, **options):
-    today = timezone.now().date()
-    given = {"tools": ["pay"], "since": today, "until": today, "id_column": "id", "amount_column": "amount"}
+    """The period is the days on which the test's writes were sent, which may lie on both sides of midnight."""
+    sent = Operation.objects.exclude(dispatched_at=None).values_list("dispatched_at", flat=True)
+    days = [moment.date() for moment in sent or [timezone.now()]]
+    given = {"tools": ["pay"], "since": min(days), "until": max(days), "id_column": "id", "amount_column": "amount"}
     return statements.check(actor, text.encode(), Options(**given | options))
 
 
@@ -174,6 +176,41 @@ def test_each_verdict(engine):
     text = "\n".join(rows)
     assert exceptions(text, currency_column="Currency") == [*found, ("missing", None, absent.pk)]
     assert exceptions(text, currency_column="Currency", **LONG_AGO) == found
+
+
+@pytest.mark.parametrize(
+    "word, may_mean, cannot_mean",
+    [
+        ("€", "EUR", "USD GBP XXX"),
+        ("$", "USD CAD SGD MXN CLP PHP BRL", "EUR JPY"),
+        ("US$", "USD", "CAD UYU EUR"),
+        ("R$", "BRL", "USD"),
+        ("CDN$", "CAD", "EUR"),
+        ("USD$", "USD", "CAD"),
+        ("£", "GBP EGP", "EUR"),
+        ("¥", "JPY CNY", "USD"),
+        ("₴", "UAH", "RUB"),
+        ("Kr", "SEK DKK", "EUR"),
+        ("eur", "EUR", "USD"),
+        ("lots of $", "", "USD"),
+    ],
+)
+def test_what_a_sign_can_mean(word, may_mean, cannot_mean):
+    tried = f"{may_mean} {cannot_mean}".split()
+    assert [each for each in tried if currencies.may_mean(word, each)] == may_mean.split()
+
+
+def test_a_sign_or_a_code_beside_the_amount_must_fit_the_writes_currency(engine):
+    Till(engine).paid("re_1", "20", "USD")
+
+    def found(amount, currency=""):
+        report = check(f"id,amount,currency\nre_1,{amount},{currency}\n", currency_column=currency and "currency")
+        return [(each.verdict, each.currency) for each in report.exceptions]
+
+    assert found("$20.00") == found("20.00 CR") == found("US$20", "usd") == found("20", "$") == []
+    assert found("$21.00") == [("different", "$")]
+    assert found("€20.00") == found("€20.00", "USD") == [("different", "€")]
+    assert found("$20 CAD") == found("20 CAD", "USD") == found("$20", "CAD") == [("different", "CAD")]
 
 
 def test_minor_units_go_by_the_currency_and_only_comes_before_amounts_are_read(engine):

@@ -9,15 +9,16 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
-from functools import lru_cache
 from typing import NamedTuple
+
+from loops.audit.statements import currencies
 
 MARKS = (".", ",")
 _LONGEST_CELL = 80
 # A dot after a letter ends an abbreviation, as in "kr.12", and does not begin a fraction.
 _DIGITS = re.compile(r"(?:(?<![^\W\d])[.,])?[0-9](?:[0-9.,'’ ]*[0-9])?")
 _SIGNS = re.compile(r"[-+−–—()'.,\s\u200e\u200f]+")
-_CURRENCY_WORDS = {"cr", "dr", "fr", "ft", "kr", "kč", "lei", "r", "rm", "rp", "rs", "zł", "元", "円", "euro"}
+_CREDIT_OR_DEBIT = ("CR", "DR")  # Banks write these for plus and minus.
 
 
 def _spelling(mark: str, grouping: str) -> re.Pattern[str]:
@@ -31,7 +32,7 @@ _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 
 class Figure(NamedTuple):
     digits: str  # With its marks, as the file has it.
-    currency: str  # The ISO 4217 code beside it, if there is one. A sign such as $ names no one currency.
+    currencies: tuple[str, ...]  # The ISO 4217 codes beside it, and then the signs, such as $.
 
 
 class Unclear(Exception):
@@ -60,10 +61,12 @@ def figure_in(cell: str) -> Figure | None:
     if digits is None:
         return None
     words = _SIGNS.sub(" ", f"{text[: digits.start()]} {text[digits.end() :]}").split()
-    codes = [word.upper() for word in words if _is_currency_code(word)]
-    if not all(_is_currency_code(word) or _is_currency_sign(word) for word in words):
+    words = [word for word in words if word.upper() not in _CREDIT_OR_DEBIT]
+    codes = [word.upper() for word in words if currencies.is_code(word)]
+    signs = [word for word in words if not currencies.is_code(word)]
+    if not all(map(currencies.is_sign, signs)):
         return None
-    return Figure(digits[0], codes[0] if codes else "")
+    return Figure(digits[0], (*codes, *signs))
 
 
 def value_of(digits: str, mark: str) -> Decimal | None:
@@ -96,30 +99,3 @@ def decimal_mark(column: Iterable[tuple[int, str]], given: str = "") -> str:
     if not given and len(possible) > 1 and two_ways:
         raise Unclear(f"{two_ways} can be read two ways. Choose the decimal mark (--decimal).")
     return given or possible[0]
-
-
-def names_currency(cell: str, currency: str) -> bool:
-    """Whether a cell holds this ISO 4217 code, or the currency's sign."""
-    from babel.numbers import get_currency_symbol
-
-    if cell == currency:
-        return True
-    return _is_currency_sign(cell) and get_currency_symbol(currency, "en").endswith(cell)
-
-
-@lru_cache(maxsize=1000)
-def _is_currency_code(word: str) -> bool:
-    from babel.numbers import is_currency  # It is slow to import, and most commands never need it.
-
-    return is_currency(word.upper())
-
-
-def _is_currency_sign(word: str) -> bool:
-    """Whether the word is a sign such as €, US$ or kr.
-
-    `CR` and `DR`, which banks write for plus and minus, count too.
-    """
-    letters = "".join(character for character in word if unicodedata.category(character) != "Sc")
-    if letters == word:
-        return word.casefold() in _CURRENCY_WORDS
-    return not letters or (letters.isalpha() and len(letters) <= 3)

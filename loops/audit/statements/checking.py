@@ -9,7 +9,7 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import NamedTuple
 
-from loops.audit.statements import amounts
+from loops.audit.statements import amounts, currencies
 from loops.audit.statements.table import Table, Unreadable, folded
 from loops.core import money
 from loops.core.digests import EXACT
@@ -60,7 +60,7 @@ class Row(NamedTuple):
     id: str
     operation_ids: tuple[str, ...]  # Those that stand anywhere in it.
     digits: str
-    currency: str
+    currencies: tuple[str, ...]  # Each code or sign that it gives, in the currency's column or beside the amount.
 
 
 class Write(NamedTuple):
@@ -134,15 +134,27 @@ def _best_finding(row: Row, stated: Decimal, writes: "_Writes", options: Options
     fits: dict[Finding, tuple[int, bool, bool]] = {}
     owners: Sequence[Write | None] = writes.owners_of(row) or [None]
     for write in owners:
-        currency = row.currency
-        if write and (not currency or amounts.names_currency(currency, write.currency)):
-            currency = write.currency
+        spelled, currency = _currency_of(row, write)
         amount = EXACT.scaleb(stated, -money.exponent(currency)) if options.minor_units else stated
         agrees = _agrees(write, amount, currency)
         verdict = _verdict(write, agrees, writes.with_a_row)
-        finding = Finding(verdict, write.id if write else None, row.line, row.id, amount, row.currency)
+        finding = Finding(verdict, write.id if write else None, row.line, row.id, amount, spelled)
         fits[finding] = (_ORDER.index(verdict), agrees, finding.operation in writes.expected)
     return max(fits, key=lambda finding: fits[finding])
+
+
+def _currency_of(row: Row, write: Write | None) -> tuple[str, str]:
+    """Return the row's currency as the statement spells it, and as it is compared with this write.
+
+    It is taken to be the write's, unless one of the row's codes or signs cannot mean that.
+    """
+    first = row.currencies[0] if row.currencies else ""
+    if write is None:
+        return first, first
+    for word in row.currencies:
+        if not currencies.may_mean(word, write.currency):
+            return word, word
+    return first, write.currency
 
 
 def _agrees(write: Write | None, amount: Decimal, currency: str) -> bool:
@@ -184,9 +196,11 @@ def _read_rows(content: bytes, options: Options, report: Report) -> Iterator[Row
         if figure is None:
             cell = cells[amount_at][:60]
             raise Unreadable(f"Line {line} has {cell!r} under {options.amount_column!r}, which is not an amount.")
-        currency = "" if currency_at is None else cells[currency_at].upper()
+        named = figure.currencies
+        if currency_at is not None and cells[currency_at]:
+            named = (cells[currency_at].upper(), *named)
         operation_ids = tuple(_OPERATION_ID.findall(" ".join(cells).lower()))
-        yield Row(line, cells[id_at], operation_ids, figure.digits, currency or figure.currency)
+        yield Row(line, cells[id_at], operation_ids, figure.digits, named)
 
 
 class _Writes:
