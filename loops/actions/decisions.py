@@ -59,6 +59,8 @@ def approve(
         if signed and not actor.by_token:
             passkey, signature = passkeys.check_approval(actor.account, operation, signed)
         decide.approve(operation, actor, review.surroundings, note, passkey, signature)
+        if signature:
+            passkeys.require_in_time(signature)
     return operation
 
 

@@ -212,6 +212,15 @@ def check_approval(account: Account, operation: Operation, answer: str) -> tuple
     return _take_signature(account, _about(operation), answer)
 
 
+def require_in_time(signature: Signature) -> None:
+    """Refuse an approval whose challenge expired while it waited for the log, since `verify` would report it for ever.
+
+    Call it after the approval is logged, in the same transaction.
+    """
+    if signatures.has_expired(signature, str(stamp(timezone.now()))):
+        raise Invalid("The passkey's answer has expired. Try again.")
+
+
 def _about(operation: Operation) -> list[str]:
     return signatures.about_approval(checkpoints.present_head().log_id, operation.pk, operation.digest)
 

@@ -67,7 +67,7 @@ class Reading:
         if value["kind"] == "decision":
             self.decisions += 1
         if self.signed.is_concerned(value["operation"], line):
-            entry = (value[name] for name in ("number", "kind", "actor", "operation", "facts"))
+            entry = (value[name] for name in ("number", "time", "kind", "actor", "operation", "facts"))
             if problems := list(self.signed.follow(*entry)):
                 raise Unverified(problems[0])
 

@@ -53,6 +53,11 @@ def check(signature: Signature, about: Sequence[str], account: str, last_count: 
         raise BadSignature(cause_of(error)) from None
 
 
+def has_expired(signature: Signature, time: str) -> bool:
+    """Whether the signed challenge had expired at this time. Both are written as in the log, and so sort as text."""
+    return bool(signature["expires_at"] <= time)
+
+
 def cause_of(error: Exception) -> str:
     """Say in one short sentence why the library refused a device's answer."""
     from webauthn.helpers.exceptions import WebAuthnException
@@ -77,7 +82,7 @@ class _Request:
 
 
 class SignedApprovals:
-    """Follows a stretch of the log, and checks each signature, whose key made it, and that none is lacking."""
+    """Follows a stretch of the log, and checks each signature, its key and its time, and that none is lacking."""
 
     def __init__(self, log_id: str, *, from_the_start: bool) -> None:
         self.checked = 0
@@ -95,7 +100,9 @@ class SignedApprovals:
         """
         return operation_id in self._requests or any(word in facts_text for word in ("passkey", "client_data", "\\u"))
 
-    def follow(self, number: int, kind: str, actor: str, operation_id: str, facts: dict[str, Any]) -> Iterator[str]:
+    def follow(
+        self, number: int, time: str, kind: str, actor: str, operation_id: str, facts: dict[str, Any]
+    ) -> Iterator[str]:
         """Take in an entry, and yield its problems."""
         request = self._requests.get(operation_id)
         if kind == "passkey.add":
@@ -104,6 +111,8 @@ class SignedApprovals:
             self._keys[facts["passkey"]] = None
         elif kind == "decision" and facts.get("signature"):
             yield from self._check_signature(number, actor, operation_id, facts)
+            if has_expired(facts["signature"], time):
+                yield f"Entry {number} was logged after the challenge that its passkey signed had expired."
             if request and facts["verdict"] == "approve" and facts["digest"] == request.digest:
                 request.signers[actor] = facts["groups"]
         elif request and kind == "decision" and facts["verdict"] == "withdraw":

@@ -111,7 +111,8 @@ class _Run:
             try:
                 yield from register.follow(link)
                 if signed.is_concerned(link.operation, link.facts):
-                    yield from signed.follow(link.number, link.kind, link.actor, link.operation, json.loads(link.facts))
+                    facts = json.loads(link.facts)
+                    yield from signed.follow(link.number, link.time, link.kind, link.actor, link.operation, facts)
             except (ValueError, TypeError, KeyError, AttributeError) as error:  # One spoiled entry must hide no other.
                 yield f"Entry {link.number} cannot be read ({_cause(error)})."
             self.length = link.number

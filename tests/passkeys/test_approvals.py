@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from loops import Approvers
 from loops.actions import accounts, decisions, passkeys
 from loops.actions.errors import Forbidden, Invalid
-from loops.audit import bundles, checkpoints, signing
+from loops.audit import bundles, checkpoints, history, log, signing
 from loops.audit.models import Entry
 from loops.audit.verify import verify
 from loops.models import SYSTEM, Actor, Decision
@@ -263,10 +263,45 @@ def test_a_signature_counts_only_for_its_own_terms_and_place(engine, fin, device
         check_bundle()
 
 
+def test_an_approval_that_was_logged_after_its_challenge_expired_is_noticed(engine, fin, device, check_bundle):
+    sign_and_approve(fin, device, ask(engine))
+    entry = Entry.objects.get(kind="decision")
+    tamper(f"UPDATE audit_entry SET time = '{entry.said['signature']['expires_at']}' WHERE number = {entry.number}")
+    rebuild_chain()
+    problem = f"Entry {entry.number} was logged after the challenge"
+    assert problem in verify().problems[0]
+    with pytest.raises(signing.Unverified, match=problem):
+        check_bundle()
+
+
+def test_a_challenge_that_expires_on_the_way_to_the_log_approves_nothing(engine, fin, device, monkeypatch):
+    operation, decided = ask(engine), log.decided
+
+    def after_a_long_wait(*args):
+        engine.pass_time(301)
+        decided(*args)
+
+    monkeypatch.setattr(log, "decided", after_a_long_wait)
+    with pytest.raises(Invalid, match="expired"):
+        sign_and_approve(fin, device, operation)
+    assert (now(operation).state, Decision.objects.count(), verify().problems) == ("pending", 0, [])
+
+
 def rewrite(entry, facts):
     with lifted():
         Entry.objects.filter(number=entry.number).update(facts=facts)
     rebuild_chain()
+
+
+def test_an_approval_with_the_passkey_that_an_admin_put_in_place_of_the_owners_is_flagged(engine, fin, device):
+    engine.pass_time(24 * 3600)
+    root, by_the_owner = engine.actor("root", "admin"), sign_and_approve(fin, device, ask(engine))
+    passkeys.remove(root, fin.account, device.number)
+    accounts.reset_password(root, fin.account, "set-by-an-admin")
+    by_the_admin = sign_and_approve(fin, give_passkey(fin), ask(engine))
+    exceptions = engine.client("auditor").get("/audit/exceptions/").context["rows"]
+    flags = {row["operation"].pk: history.flags_of(row["operation"]) for row in exceptions}
+    assert "new_passkey" in flags[by_the_admin.pk] and "new_passkey" not in flags.get(by_the_owner.pk, [])
 
 
 def test_a_receipt_names_the_admin_who_could_have_added_the_passkey(engine, bank):
