@@ -1,6 +1,7 @@
 """A bundle is checked with nothing but a public key."""
 
 import io
+from datetime import timedelta
 
 import pytest
 from cryptography.exceptions import InvalidSignature
@@ -49,7 +50,7 @@ def test_periods_join_up_and_may_be_empty(refund, check):
     earlier, later = check(bundle(until=moment)), check(bundle(since=moment))
     assert (earlier.first, earlier.length, later.first) == (1, 4, 5)
     assert verified(bundle(since=moment), pem())[0][0]["previous"] == earlier.head
-    for empty in bundle(until=moment.replace(year=2001)), bundle(since=moment.replace(year=2999)):
+    for empty in bundle(until=moment - timedelta(days=1)), bundle(since=moment + timedelta(days=1)):
         assert (verified(empty, pem()), check(empty).previews) == (([], {}), 0)
 
 

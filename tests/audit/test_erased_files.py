@@ -38,15 +38,18 @@ print(sum(map(zlib.crc32, rows.values())))
 def marks_in_the_files():
     """Another process reads them: closing one here would drop SQLite's locks."""
     name = connection.settings_dict["NAME"]
-    found = subprocess.run(["grep", "-Eohas", "zq[0-9]+qz", name, f"{name}-wal"], capture_output=True, text=True)
+    found = subprocess.run(["grep", "-Eohas", "zu[0-9]+uz", name, f"{name}-wal"], capture_output=True, text=True)
     return {int(number) for number in re.findall("[0-9]+", found.stdout)}
 
 
 def crowd(count):
-    """Ended tasks, each with a mark of its own. Their rows grow in no order, so SQLite moves them between pages."""
+    """Ended tasks, each with a mark of its own. Their rows grow in no order, so SQLite moves them between pages.
+
+    No id has a "u", so chance cannot spell a mark.
+    """
     chance = random.Random(0)
     ended = {"agent": "shop", "status": "completed", "stop_reason": "final_answer"}
-    made = [Task(reference=f"{chance.random()} zq{number}qz", **ended) for number in range(count)]
+    made = [Task(reference=f"{chance.random()} zu{number}uz", **ended) for number in range(count)]
     with writing():
         Task.objects.bulk_create(made)
         Message.objects.bulk_create(Message(task=t, after_round=0, text=t.reference) for t in made)

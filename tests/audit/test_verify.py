@@ -1,6 +1,7 @@
 """Whatever is done to the log or the records is noticed, and honest work never is."""
 
 import threading
+from datetime import timedelta
 
 import pytest
 from django.db import DatabaseError, connection, transaction
@@ -138,7 +139,7 @@ def other_value(field, value, task):
         return {"status": "stopped", "state": "failed", "origin": "fork"}[field.name]
     kind = field.get_internal_type()
     if kind == "DateTimeField":
-        return task.created_at.replace(year=2001)
+        return task.created_at - timedelta(days=1000)
     if kind.endswith(("IntegerField", "FloatField")):
         return (value or 0) + 7
     return not value if kind == "BooleanField" else ["x"] if kind == "JSONField" else "x"

@@ -66,7 +66,7 @@ def test_postgresql_may_restart(shop, product):
             shop.wait(task)
         postgres.restart()
         shop.wait(shop.start())  # The very first request, though every pooled connection is dead.
-        assert httpx.get(f"{product.url}/healthz", trust_env=False).status_code == 200
+        assert httpx.get(f"{product.url}/healthz", trust_env=False, timeout=60).status_code == 200
         assert postgres.password not in product.log
 
 

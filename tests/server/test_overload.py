@@ -1,5 +1,6 @@
 """One kind of request in excess holds up no other kind, and a slow or huge request is cut short."""
 
+import select
 import socket
 import threading
 import time
@@ -150,25 +151,23 @@ def test_a_connection_whose_headers_never_come_is_closed(live_server, monkeypatc
 
 
 def test_the_headers_of_a_second_request_have_a_limit_too_and_a_quiet_connection_stays(live_server, monkeypatch):
-    monkeypatch.setattr(connection, "HEADER_SECONDS", 0.3)
+    monkeypatch.setattr(connection, "HEADER_SECONDS", 1)
     with socket.create_connection(("127.0.0.1", live_server.port), timeout=30) as line:
         for _ in range(2):
             line.sendall(b"HEAD /healthz HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
             assert line.recv(10_000).startswith(b"HTTP/1.1 200")
-            time.sleep(0.4)
+            time.sleep(1.1)
         line.sendall(b"GET /hea")
         assert line.recv(10_000) == b""
 
 
-def test_a_body_that_only_drips_is_refused(http, monkeypatch):
+def test_a_body_that_only_drips_is_refused(live_server, monkeypatch):
     monkeypatch.setattr(gateway, "SILENCE_SECONDS", 0.3)
-
-    def drip():
-        for _ in range(8):
-            time.sleep(0.1)
-            yield b" "
-
-    assert http.post("/api/v1/tasks", content=drip()).status_code == 408
+    with socket.create_connection(("127.0.0.1", live_server.port), timeout=30) as line:
+        line.sendall(b"POST /api/v1/tasks HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 300\r\n\r\n")
+        while not select.select([line], [], [], 0.1)[0]:  # It drips until there is an answer.
+            line.sendall(b" ")
+        assert line.recv(10_000).startswith(b"HTTP/1.1 408")
 
 
 def test_metrics_answer_under_any_host_name_but_only_with_their_token(http, settings):

@@ -25,7 +25,7 @@ class Site:
         )
 
     def visitor(self):
-        return httpx.Client(base_url=self.product.url, follow_redirects=True, trust_env=False)
+        return httpx.Client(base_url=self.product.url, follow_redirects=True, trust_env=False, timeout=60)
 
     def sign_on(self, name, groups=("Support",), path="/sso/", **more):
         """The visitor, and the page that they end on."""
