@@ -110,9 +110,8 @@ def _notes_by_digest(operations: dict[Operation, Mask]) -> dict[str, dict[str, s
         if note:
             written[operation_id].append(note)
     reasons: dict[str, list[str]] = defaultdict(list)
-    for operation_id, *texts in Revision.objects.filter(operation__in=operations).values_list(
-        "operation", "reason", "spend", "why_people"
-    ):
+    revisions = Revision.objects.filter(operation__in=operations)
+    for operation_id, *texts in revisions.values_list("operation", "reason", "spend", "why_people"):
         reasons[operation_id] += texts
     found: dict[str, dict[str, str]] = {}
     for operation, mask in operations.items():

@@ -67,11 +67,8 @@ def _holders(task_ids: Sequence[str]) -> Iterator[tuple[QuerySet, str, dict[str,
     # A tool's name that the agent does not have is content, because the model may have written anything there.
     yield Proposal.objects.filter(task_id__in=task_ids, kind=""), "task_id", {"tool": ""}
     # In a fork, a result's code may have been typed in.
-    yield (
-        ToolResult.objects.filter(proposal__task_id__in=task_ids).exclude(source=""),
-        "proposal__task_id",
-        {"code": ""},
-    )
+    results = ToolResult.objects.filter(proposal__task_id__in=task_ids)
+    yield results.exclude(source=""), "proposal__task_id", {"code": ""}
     # An import's identity is a digest of its file, and a session's of its name. A live task's stays, so that a
     # repeated request starts nothing.
     yield Task.objects.filter(pk__in=task_ids, origin__in=[Origin.IMPORT, Origin.GATE]), "pk", {"identity": None}

@@ -96,7 +96,5 @@ def sign_in_of(request: HttpRequest) -> passkeys.SignIn:
 
 def lacks_required_passkey(request: HttpRequest, account: Account) -> bool:
     """Whether a password alone began this sign-in, before the setting or the account's role asked for more."""
-    by_password_alone = request.session.get(BACKEND_SESSION_KEY) == _BY_PASSWORD and not request.session.get(
-        _WITH_PASSKEY
-    )
-    return by_password_alone and passkeys.is_required_of(account)
+    by_password = request.session.get(BACKEND_SESSION_KEY) == _BY_PASSWORD
+    return by_password and not request.session.get(_WITH_PASSKEY) and passkeys.is_required_of(account)
