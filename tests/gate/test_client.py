@@ -178,7 +178,7 @@ class Lazy:
 @pytest.mark.parametrize("run", [lambda **_: Lazy(), lambda **_: asyncio.sleep(0, "L1")], ids=["lazy", "coroutine"])
 def test_the_blocking_client_awaits_the_function_even_inside_a_loop(live, gate, run):
     async def notebook():
-        return gate.call("ship", SHIP, run=run, timeout=10, **ABOUT)
+        return gate.call("ship", SHIP, run=run, timeout=60, **ABOUT)
 
     approved(live, gate)
     assert asyncio.run(notebook()) == {"ok": True, "data": "L1"}

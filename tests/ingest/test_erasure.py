@@ -267,5 +267,5 @@ def test_spans_as_an_earlier_release_stored_them_are_found_and_its_erasures_hold
     migration.note_names(apps, None)
     Task.objects.update(erased_at=None)  # The audit log has no erasure of it.
     erase_reference(engine, "bob")
-    send(dana, chat(gone, "Late."), chat(Trace(), "Late too.", "old"))
-    assert left(*ALICE, *BOB, "Late") == ALICE
+    send(dana, chat(gone, "Came late."), chat(Trace(), "Came late too.", "old"))
+    assert left(*ALICE, *BOB, "Came late") == ALICE

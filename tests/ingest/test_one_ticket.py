@@ -316,8 +316,9 @@ def test_the_overview_counts_once_however_far_the_indexer_has_got(engine, dana, 
     engine.pass_time(31 * 60)
     engine.work()
     for _ in range(2):
-        [used] = engine.api("developer").get("/api/v1/usage").json()["items"]
-        assert (used["tasks"], used["tokens"], used["cost"]) == (2, 600, "0.114")
+        days = engine.api("developer").get("/api/v1/usage").json()["items"]  # Midnight may part the two tickets.
+        used = [sum(Decimal(day[figure]) for day in days) for figure in ("tasks", "tokens", "cost")]
+        assert used == [2, 600, Decimal("0.114")]
         figures = {html.unescape(url): int(count) for url, count in FIGURE.findall(reader.get("/overview/").text)}
         of_calls = {url.rpartition("&")[2]: count for url, count in figures.items() if "/calls/" in url}
         assert (of_calls["tool=refund"], of_calls["tool=search_help"]) == (2, 2)

@@ -150,6 +150,7 @@ def test_a_stream_that_breaks_reaches_the_client_as_far_as_it_came(dana, upstrea
 def test_a_provider_out_of_reach_is_an_error_in_that_apis_shape(dana, upstream, monkeypatch, path, keys):
     monkeypatch.setattr(connections, "SILENCE_SECONDS", 0.05)
     silent = dana.post(path, HELLO, until_hung_up)
+    eventually(lambda: not upstream.replies)  # A provider that woke late would take the next test's reply.
     upstream.serve(upstream=f"http://127.0.0.1:{free_port()}")
     absent = dana.post(path, HELLO)
     assert (silent.status_code, absent.status_code) == (504, 502)

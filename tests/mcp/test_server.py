@@ -109,7 +109,7 @@ def test_a_server_killed_during_a_write_leaves_it_unknown_until_reconciled(engin
 
 @once
 def test_a_slow_write_is_unknown_and_its_late_result_settles_it(engine, shop):
-    engine.serve(shop.server.write_tool("refund", timeout=2))
+    engine.serve(shop.server.write_tool("refund", timeout=4))
     operation = engine.approve(proposed(engine, then="wait"))
     assert operation.state == "unknown"
     (shop.folder / "go on").touch()
