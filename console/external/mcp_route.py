@@ -15,8 +15,8 @@ from django.http import HttpResponse, JsonResponse, QueryDict
 
 from console.api.waiting import LONGEST_WAIT
 from console.external.incoming import header_text, token_holder
-from console.server.protocol import Receive, Scope, Send, header, send_response
-from console.server.threads import admit
+from console.server.protocol import Message, Receive, Scope, Send, header, send_response
+from console.server.threads import DECISIONS, admit, current_lane
 from loops.actions import access
 from loops.actions.errors import Busy, Forbidden, Invalid, Refusal
 from loops.core.arguments import ArgumentError, parse_arguments
@@ -28,6 +28,8 @@ from loops.tools.agent import ExternalAgent
 DEFAULT_WAIT = 3  # Some clients give up after 5 seconds.
 CANNOT_TELL = "What came of this request cannot be told now, so do not say that it failed or that it is done."
 ASK_AGAIN = "Send exactly the same one again to find out."
+CANCELLED = "notifications/cancelled"
+_LONGEST_CANCELLATION = 10_000  # In bytes. So much of a body is read before it is known who sends it.
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class Caller:
 
 
 async def serve_mcp(scope: Scope, receive: Receive, send: Send) -> None:
+    start = await _start_of_body(receive)
+    if member(start.get("body", b""), "method") == CANCELLED:
+        # Clients time out most when the calls' queue is full, and they never send a cancellation again. If it were
+        # refused, an answer that nobody read would count as handed over, and a retry would be a second write.
+        current_lane.set(DECISIONS)
     try:
         caller = await admit(_admit, scope)
     except Busy as busy:  # An earlier request for the same thing may have been taken, so this is no "it failed".
@@ -58,7 +65,38 @@ async def serve_mcp(scope: Scope, receive: Receive, send: Send) -> None:
     if not find_spec("mcp"):
         return await send_response(send, _problem(501, missing_extra("The MCP server", "mcp")))
     server = await asyncio.to_thread(import_module, "console.external.mcp_server")  # The SDK takes a second to load.
-    return await server.serve(caller, scope, receive, send)
+    return await server.serve(caller, scope, beginning_with(start, receive), send)
+
+
+def member(body: bytes, *path: str) -> str:
+    """A text or a number in a JSON-RPC message, as text. It is empty if there is none."""
+    try:
+        value = json.loads(body)
+        for name in path:
+            value = value[name]
+    except (ValueError, LookupError, TypeError, RecursionError):  # The SDK says what is wrong with the message.
+        return ""
+    return str(value) if isinstance(value, str | int) else ""
+
+
+def beginning_with(message: Message, receive: Receive) -> Receive:
+    """Put back a message that has been read, for the next reader of the body."""
+    unread = [message]
+
+    async def receive_again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return receive_again
+
+
+async def _start_of_body(receive: Receive) -> Message:
+    """Read enough of the body to hold a whole cancellation, as one message. If the client hangs up, give that news."""
+    body = b""
+    while True:
+        message = await receive()
+        body += message.get("body", b"")
+        if not message.get("more_body") or len(body) > _LONGEST_CANCELLATION:
+            return {**message, "body": body}
 
 
 def _admit(scope: Scope) -> Caller:

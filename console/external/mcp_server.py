@@ -17,7 +17,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from console.api.calls import call_document
 from console.api.waiting import LONGEST_WAIT
-from console.external.mcp_route import ASK_AGAIN, CANNOT_TELL, Caller
+from console.external.mcp_route import ASK_AGAIN, CANCELLED, CANNOT_TELL, Caller, beginning_with, member
 from console.live.watcher import watcher
 from console.server.protocol import Message, Receive, Scope, Send, header
 from console.server.threads import in_thread
@@ -70,34 +70,18 @@ async def serve(caller: Caller, scope: Scope, receive: Receive, send: Send) -> N
         body = await Request(scope, receive).body()
     except ClientDisconnect:
         return
-    unread: list[Message] = [{"type": "http.request", "body": body}]
-
-    async def receive_again() -> Message:
-        return unread.pop() if unread else await receive()
-
-    method = _member(body, "method")
+    method = member(body, "method")
     if method == "initialize":
         send = _naming_the_connection(send)
-    elif method == "notifications/cancelled":
-        await in_thread(_note_cancelled, caller, _member(body, "params", "requestId"))
+    elif method == CANCELLED:
+        await in_thread(_note_cancelled, caller, member(body, "params", "requestId"))
     handlers = _Handlers(caller, body)
     server = Server(
         caller.agent.name, version=_VERSION, on_list_tools=handlers.list_tools, on_call_tool=handlers.call_tool
     )
     manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=len(body) + 1)
     async with manager.run():
-        await manager.handle_request(scope, receive_again, send)
-
-
-def _member(body: bytes, *path: str) -> str:
-    """A text or a number in a JSON-RPC message, as text. It is empty if there is none."""
-    try:
-        value = json.loads(body)
-        for name in path:
-            value = value[name]
-    except (ValueError, LookupError, TypeError, RecursionError):  # The SDK says what is wrong with the message.
-        return ""
-    return str(value) if isinstance(value, str | int) else ""
+        await manager.handle_request(scope, beginning_with({"type": "http.request", "body": body}, receive), send)
 
 
 def _naming_the_connection(send: Send) -> Send:

@@ -10,6 +10,7 @@ from django.db import OperationalError
 from hypothesis import given
 from hypothesis import strategies as st
 
+from console.server import threads
 from loops import Accepted, ToolError, read_tool
 from loops.actions import accounts, privacy, tasks
 from loops.audit.models import Entry
@@ -62,7 +63,7 @@ def test_a_client_that_gave_up_has_not_been_handed_the_result(live, shop):
         with http.stream(
             "POST", request.url.copy_with(query=b"wait=60"), content=request.content, headers=request.headers
         ):
-            pass
+            eventually(lambda: GateCall.objects.exists())
     live.over_mcp("get_order", {"order_id": "A1"})
     call = GateCall.objects.get(proposal__kind="write").pk
     live.approve(call)
@@ -271,6 +272,24 @@ def test_a_cancellation_counts_whether_it_overtakes_its_request_or_crosses_the_a
         notify_cancelled(live, **{"Mcp-Session-Id": whose})
     assert GateCall.objects.get().collected == is_heard
     assert ("joined" in live.over_mcp("refund", REFUND)) != is_heard
+
+
+def test_a_cancellation_counts_though_calls_are_being_turned_away(live, monkeypatch):
+    live.approve(request_id := live.over_mcp("refund", REFUND)["request_id"])
+    eventually(lambda: live.operation(request_id).ended_at)
+    assert "refunded" in plain(live, json.dumps(REFUND)).text
+    with monkeypatch.context() as full:
+        full.setattr(threads.GATE, "queue", -threads.GATE.threads)
+        assert plain(live, json.dumps(REFUND)).status_code == 503
+        notify_cancelled(live)
+    assert "joined" in live.over_mcp("refund", REFUND)
+
+
+def test_a_long_body_that_comes_in_pieces_arrives_whole(live):
+    request = plain(live, '{"order_id": "A1"}', "get_order").request
+    pieces = [request.content[:-1], *[b" " * 100_000] * 5, b"}"]
+    headers = {name: request.headers[name] for name in ("Authorization", "Accept", "Content-Type")}
+    assert "paid" in httpx.post(request.url, content=iter(pieces), headers=headers, trust_env=False, timeout=60).text
 
 
 def test_a_late_failure_is_untold_again_once_its_answer_is_cancelled(live, shop):
