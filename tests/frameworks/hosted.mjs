@@ -55,6 +55,21 @@ const commands = {
     };
     await desk.follow(send, { signal: over.signal });
     clearTimeout(timer);
+    await desk.run(sent[0]); // Its turn comes once the answer has been saved as sent.
+    return sent;
+  },
+
+  follow_and_die() {
+    return desk.follow(() => process.kill(process.pid, "SIGKILL"));
+  },
+
+  async deliver(ticket, text, refused) {
+    const sent = [];
+    const deliver = (_, answer) => {
+      if (refused && answer.includes(refused)) throw new Error("The helpdesk refuses it.");
+      sent.push(answer);
+    };
+    await desk.run(ticket, text, { deliver }).catch(() => sent.push("failed"));
     return sent;
   },
 

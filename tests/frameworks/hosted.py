@@ -8,6 +8,7 @@ the agent's process. That prints its process id, and answers each line of JSON w
 import asyncio
 import json
 import os
+import signal
 import sys
 import traceback
 from importlib import import_module
@@ -114,9 +115,30 @@ class Shop:
         """Gives the first ticket that is answered, and the answer."""
         following = asyncio.create_task(self._guide["resume_forever"]())
         try:
-            return await asyncio.wait_for(self._sent.get(), 120)
+            ticket, answer = await asyncio.wait_for(self._sent.get(), 120)
+            await self._guide["desk"].run(ticket)  # Its turn comes once the answer has been saved as sent.
+            return ticket, answer
         finally:
             following.cancel()
+
+    async def follow_and_die(self):
+        """The process is killed when it is about to send an answer."""
+        await self._guide["desk"].follow(lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+
+    async def deliver(self, ticket, text, refused):
+        """Run with `deliver`, which fails for an answer that holds `refused`. Gives what was sent, and any failure."""
+        sent = []
+
+        def send(_, answer):
+            if refused and refused in answer:
+                raise ConnectionError("The helpdesk refuses it.")
+            sent.append(answer)
+
+        try:
+            await self._guide["desk"].run(ticket, text, deliver=send)
+        except ConnectionError:
+            sent.append("failed")
+        return sent
 
     async def crowd(self, tickets):
         """Each asks for a refund. Gives how many have paused."""

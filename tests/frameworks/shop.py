@@ -8,6 +8,8 @@ import subprocess
 import sys
 from contextlib import ExitStack, suppress
 
+import psutil
+
 from tests.docs.pages import ROOT, blocks_of, cell_beside
 from tests.frameworks.stage import FRAMEWORKS, PYTHON
 from tests.support.product import eventually
@@ -83,6 +85,12 @@ class Agent(ExitStack):
     def kill(self):
         with suppress(ProcessLookupError):
             os.kill(self.pid, signal.SIGKILL)
+
+    def has_died(self):
+        try:
+            return psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
 
     def write(self, ticket, text, message_id=None):
         """The customer writes. Gives what they are sent."""

@@ -58,7 +58,7 @@ def customers_words(stage, ticket):
     return [each["content"] for each in task_of(stage, ticket)["messages"] if each["role"] == "user"]
 
 
-def test_a_decision_after_a_kill_reaches_the_customer_once(stage, agent, console):
+def test_a_decision_reaches_the_customer_once_through_a_kill_before_it_and_another_before_send(stage, agent, console):
     ticket = f"killed-{agent.name}"
     asked = f"get_order {ticket}, opening_hours now, refund {ticket}"
     assert agent.write(ticket, asked) == WAITING
@@ -67,15 +67,44 @@ def test_a_decision_after_a_kill_reaches_the_customer_once(stage, agent, console
     agent.kill()
     decide(stage, ticket)
     agent.start()
+    agent.send("follow_and_die")
+    eventually(agent.has_died)
+    requests = len(stage.provider.requests)
+    agent.start()
 
     answered, said = agent.do("follow")
     order = {"ok": True, "data": {"order_id": ticket, "paid": 49}}
     assert (answered, sorted(told(said), key=str)) == (ticket, ["From nine to five.", order, PAID])
-    requests = len(stage.provider.requests)
     assert agent.do("resume_twice", ticket) == [NOTHING, NOTHING]
+    assert agent.do("deliver", ticket, None, None) == []
     assert (len(stage.provider.requests), stage.paid(ticket), customers_words(stage, ticket)) == (requests, 1, [asked])
-    page = words(console.get(f"/tasks/{task_of(stage, ticket)['id']}/"))
-    assert "Answered" in page and "Awaiting caller" not in page
+    address = f"/tasks/{task_of(stage, ticket)['id']}/"
+    eventually(lambda: "Answered" in words(console.get(address)))
+    assert "Awaiting caller" not in words(console.get(address))
+
+
+def test_an_answer_that_could_not_be_sent_is_kept_and_holds_up_no_other(agent):
+    ticket = f"unsent-{agent.name}"
+    assert agent.do("deliver", ticket, "get_order first", "first") == ["failed"]
+    assert told(agent.write(ticket, "opening_hours now")) == ["From nine to five."]
+    second, failure = agent.do("deliver", ticket, "get_order second", "first")
+    [first] = agent.do("deliver", ticket, None, None)
+    assert ([told(each)[0]["data"]["order_id"] for each in (first, second)], failure) == (["first", "second"], "failed")
+    assert agent.do("deliver", ticket, None, None) == []
+
+
+def test_a_ticket_goes_on_after_its_paused_call_was_erased(stage, agents):
+    stage.product.add_user("root", "admin", "operator")
+    with stage.product.api("root") as admin:
+        for name, agent in agents.items():
+            ticket = f"erased-{name}"
+            assert agent.write(ticket, f"refund {ticket}") == WAITING
+            task = f"/tasks/{task_of(stage, ticket)['id']}"
+            admin.post(f"{task}/cancel").raise_for_status()
+            eventually(lambda task=task: admin.post(f"{task}/erase").is_success)
+            result, heard = told(agent.write(ticket, "Any news?"))
+            assert (result["status"], "ok" in result, heard) == ("unknown", False, "Any news?")
+            assert (tasks_of(stage, ticket), stage.paid(ticket)) == ([], 0)
 
 
 def test_a_send_back_reaches_the_model_and_the_same_words_then_make_a_new_call(stage, agent):

@@ -55,8 +55,10 @@ def test_a_decision_is_delivered_though_the_model_is_away_for_hours(project):
         globalThis.setTimeout = (wake, milliseconds) => void setImmediate(wake, (hours += milliseconds / 3_600_000));
         const page = { items: [{ session: "7" }], next: "1" };
         const client = { ready: (cursor) => (cursor ? new Promise(() => {}) : page) };
-        const resume = () => (hours < 12 ? Promise.reject(new Error("The model is away.")) : { answer: "Refunded." });
-        follow(client, resume, console.log);
+        follow(client, async (session) => {
+          if (hours < 12) throw new Error("The model is away.");
+          console.log(session, "Refunded.");
+        });
     """
     assert run(project, "node", "--input-type=module", "-e", script) == "7 Refunded.\n"
 

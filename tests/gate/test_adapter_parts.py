@@ -1,14 +1,17 @@
 """What the adapters share, with no framework. tests/frameworks/test_adapters.py has them in the real ones."""
 
 import asyncio
+from dataclasses import dataclass
 
 import pytest
 
 from countersign_client import AsyncClient
 from countersign_client.adapters import Folder, Outcome, Unavailable, adapter
 from countersign_client.adapters.gated_calls import Gate, calls_of, refuse_doubles
+from countersign_client.adapters.stored import Step, StoredAdapter
 from loops.models import Task
 from tests.gate.support import Desk, Shop
+from tests.support.bank import raises
 from tests.support.product import free_port
 
 ASKED = [{"role": "user", "content": "Please refund A1."}]
@@ -40,7 +43,7 @@ def test_a_resume_outlasts_outages_but_gives_up_on_the_model_after_a_day(
         pauses.append(seconds)
 
     class Troubled(adapter.Adapter):
-        async def _run(self, *_):
+        async def _run(self, *_, keeps_answer):
             hours = sum(pauses) / 3600
             if hours < hours_without_countersign:
                 raise Unavailable
@@ -51,9 +54,43 @@ def test_a_resume_outlasts_outages_but_gives_up_on_the_model_after_a_day(
         async def _conversation_with(self, *_):
             return None
 
+        async def _unsent(self, session):
+            return []
+
+        async def _keep_unsent(self, session, answers):
+            pass
+
     monkeypatch.setattr(adapter.asyncio, "sleep", sleep)
     asyncio.run(Troubled(None, None, None)._resume("7", lambda _, answer: sent.append(answer), asyncio.Semaphore()))
     assert sent == expected
+
+
+@dataclass
+class Letter:
+    text: str
+
+
+class Answering(StoredAdapter):
+    """Its agent answers with an object, and calls nothing."""
+
+    def _as_message(self, text):
+        return {"role": "user", "content": text}
+
+    async def _step(self, session, saved, results, options):
+        return Step(ASKED, [], answer=Letter("Refunded."))
+
+
+@pytest.mark.parametrize(("restarts", "expected"), [(False, Letter("Refunded.")), (True, {"text": "Refunded."})])
+def test_an_unsent_object_is_delivered_as_it_is_or_after_a_restart_as_its_data(tmp_path, restarts, expected):
+    client, sent = AsyncClient(f"http://127.0.0.1:{free_port()}", "token", "desk"), []
+    desk = Answering(client, None, store=tmp_path)
+    with pytest.raises(ConnectionError):
+        asyncio.run(desk.run("7", "Please refund A1.", deliver=raises(ConnectionError())))
+    if restarts:
+        desk = Answering(client, None, store=tmp_path)
+    for _ in range(2):
+        asyncio.run(desk.run("7", deliver=lambda _, answer: sent.append(answer)))
+    assert sent == [expected]
 
 
 def test_a_tool_cannot_be_both_gated_and_the_agents_own():

@@ -89,21 +89,22 @@ class Calling:
         path = f"calls/{call['id']}"
         refused_claims = 0
         while call["result"] is None or call["id"] in self._unreported:
-            if call["id"] in self._unreported:
-                response = yield from self._send(f"{path}/report", self._unreported[call["id"]])
+            report = self._unreported.get(call["id"])  # It is read once, since another thread may send and remove it.
+            if report is not None:
+                response = yield from self._send(f"{path}/report", report)
                 if response.status_code not in _NO_ACCESS:
                     self._unreported.pop(call["id"], None)
-            else:
-                if call["claimable"]:
-                    was_entered = yield from self._claim(call)
-                    if was_entered:
-                        continue
-                    refused_claims += 1
-                    yield self._pause(refused_claims)
-                if self._left <= 0:
-                    raise Pending(call)
-                response = yield from self._send(path, None, _LONGEST_WAIT)
-            call = self._read_call(response)
+                call = self._read_call(response)
+                continue
+            if call["claimable"]:
+                was_entered = yield from self._claim(call)
+                if was_entered:
+                    continue
+                refused_claims += 1
+                yield self._pause(refused_claims)
+            if self._left <= 0:
+                raise Pending(call)
+            call = self._read_call((yield from self._send(path, None, _LONGEST_WAIT)))
         return call["result"]
 
     def _read_call(self, response: httpx.Response) -> Call:

@@ -22,6 +22,7 @@ _LONGEST_PAUSE = 3600
 _LONGEST_PAUSE_IN_AN_OUTAGE = 60  # One of Countersign's, which is waited out however long it lasts.
 _SECONDS_TO_REPORT = 2
 Lock = Callable[[str], AbstractAsyncContextManager[Any]]
+Deliver = Callable[[str, Any], Any]
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,20 @@ class Adapter(ABC):
         self._lock: Lock = lock or (lambda session: nullcontext())
         self._queues: WeakValueDictionary[str, deque[object]] = WeakValueDictionary()
 
-    async def run(self, session: str | int, message: str | None = None, *, message_id: str | None = None) -> Outcome:
+    async def run(
+        self,
+        session: str | int,
+        message: str | None = None,
+        *,
+        message_id: str | None = None,
+        deliver: Deliver | None = None,
+    ) -> Outcome:
         """Give the agent a customer's message, or with none resume it. It runs until it answers or pauses.
 
         If this raises or the process dies, make the same call again. A `message_id` is taken only once.
+
+        With `deliver`, the answer stays in the saved state until `deliver(session, answer)` has returned. So a crash
+        may repeat an answer, but cannot lose it. The conversation is locked meanwhile, so `deliver` must not run it.
         """
         if message is not None and not isinstance(message, str):
             raise TypeError(f"The message must be the customer's text, not a {type(message).__name__}.")
@@ -59,11 +70,15 @@ class Adapter(ABC):
             while queue[0] is not turn:
                 await asyncio.sleep(0.02)
             async with self._lock(session):
-                return await self._run(session, message, message_id, dict(await resolved(self._options(session))))
+                options = dict(await resolved(self._options(session)))
+                outcome = await self._run(session, message, message_id, options, keeps_answer=deliver is not None)
+                if deliver is not None:
+                    await self._deliver_unsent(session, outcome, deliver)
+                return outcome
         finally:
             queue.remove(turn)
 
-    async def follow(self, deliver: Callable[[str, Any], Any]) -> NoReturn:
+    async def follow(self, deliver: Deliver) -> NoReturn:
         """Resume each conversation whose write is ready, and call `deliver(session, answer)`, until cancelled.
 
         It begins with the last 7 days, so it catches up after a restart.
@@ -90,15 +105,12 @@ class Adapter(ABC):
             for task in resuming:
                 task.cancel()
 
-    async def _resume(self, session: str, deliver: Callable[[str, Any], Any], places: asyncio.Semaphore) -> None:
-        outcome = None
+    async def _resume(self, session: str, deliver: Deliver, places: asyncio.Semaphore) -> None:
         outages = failures = 0
         while True:
             try:
                 async with places:
-                    outcome = outcome or await self.run(session)
-                    if outcome.answer is not None:
-                        await resolved(deliver(session, outcome.answer))
+                    await self.run(session, deliver=deliver)
                 return
             except Exception as error:
                 if is_outage(error):
@@ -112,6 +124,22 @@ class Adapter(ABC):
                     return
                 log.warning("The conversation %r could not be resumed, and will be tried again: %r", session, error)
             await asyncio.sleep(pause)
+
+    async def _deliver_unsent(self, session: str, outcome: Outcome, deliver: Deliver) -> None:
+        """Deliver this run's answer, after any that earlier runs have left. One that fails holds up no other."""
+        unsent = await self._unsent(session)
+        if outcome.answer is not None:
+            unsent = [*unsent[:-1], outcome.answer]  # The last one that was saved is only a copy of it.
+        failed, errors = [], []
+        for place, answer in enumerate(unsent):
+            try:
+                await resolved(deliver(session, answer))
+            except Exception as error:
+                failed.append(answer)
+                errors.append(error)
+            await self._keep_unsent(session, [*failed, *unsent[place + 1 :]])
+        if errors:
+            raise errors[0]
 
     async def _report_at_once(self, session: str, message: str, message_id: str | None) -> None:
         """Tell the gate now, because "Do not refund" cannot wait behind a run that is about to propose the refund.
@@ -133,5 +161,15 @@ class Adapter(ABC):
         """Give the saved conversation with this message at its end, or None if it is the first or no new one."""
 
     @abstractmethod
-    async def _run(self, session: str, message: str | None, message_id: str | None, options: dict[str, Any]) -> Outcome:
-        """Do the work of `run`, with the conversation locked."""
+    async def _run(
+        self, session: str, message: str | None, message_id: str | None, options: dict[str, Any], keeps_answer: bool
+    ) -> Outcome:
+        """Run the agent, with the conversation locked. With `keeps_answer`, the answer is saved as unsent."""
+
+    @abstractmethod
+    async def _unsent(self, session: str) -> list[Any]:
+        """Give the saved answers that are still to be delivered, oldest first."""
+
+    @abstractmethod
+    async def _keep_unsent(self, session: str, answers: list[Any]) -> None:
+        """Save that only these answers are still to be delivered."""

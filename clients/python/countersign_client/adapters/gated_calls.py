@@ -26,6 +26,12 @@ _OVERTAKEN = {
         "message": "The customer wrote before this could be requested. Request it again if it is still wanted.",
     },
 }
+# This is no `ok: false`, because the write may have been paid before it was erased.
+_ERASED = {
+    "status": "unknown",
+    "message": "The record of this request has been erased, so what came of it cannot be told. "
+    "Do not say that it failed or that it is done, and do not request it again. Ask a person to find out.",
+}
 Result = dict[str, Any]
 
 
@@ -149,6 +155,11 @@ class Gate:
                     if pending.call is None:
                         break  # The server is away, and a later write must not reach it before this one.
                     call["request_id"], call["link"] = pending.call["id"], pending.call["link"]
+                except GateError as error:
+                    if error.status != 410:
+                        raise
+                    # The whole session was erased. A later call that it never had must not begin a new one.
+                    return [results.get(each, _ERASED) for each in range(len(calls))]
             if not waiting:
                 return [results[place] for place in range(len(calls))]
             is_late = time.monotonic() >= give_up_at

@@ -14,6 +14,7 @@ from uuid import uuid4
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig, RunnableLambda
+from langgraph.constants import END
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
@@ -23,6 +24,10 @@ from countersign_client.adapters.gated_calls import Gate, Unavailable, calls_of,
 from countersign_client.clients import AsyncClient
 
 _OURS = "countersign"  # The key that marks our interrupts and their resume values. It holds the calls.
+# A run's metadata is saved with each of its checkpoints. So these two keys say which answers have yet to be delivered,
+# in the same write as the answer itself, and the graph's state needs no field for them.
+_EARLIER_UNSENT = "countersign_earlier_unsent"  # A JSON list of the answers that earlier runs have left.
+_KEEPS_ANSWER = "countersign_keeps_answer"  # Whether the answer with which this run ends is unsent too.
 
 
 class GatedTools:
@@ -134,6 +139,18 @@ def _is_known(state: Any, message_id: str | None) -> bool:
     return message_id is not None and any(message.id == message_id for message in known)
 
 
+def _answer_in(state: Any) -> str:
+    return str(state.values["messages"][-1].text)
+
+
+def _unsent_in(state: Any) -> list[str]:
+    metadata = state.metadata or {}
+    answers = json.loads(metadata.get(_EARLIER_UNSENT, "[]"))
+    if metadata.get(_KEEPS_ANSWER) and not state.tasks:
+        answers.append(_answer_in(state))
+    return answers
+
+
 def next_input(state: Any, message: str | None = None, message_id: str | None = None) -> Any:
     """Give the input for `invoke` or `stream` that adds a customer's message, or with none resumes the graph.
 
@@ -167,13 +184,17 @@ class GatedGraph(Adapter):
         super().__init__(tools.gate, options, lock)
         self._graph = graph
 
-    async def _run(self, session: str, message: str | None, message_id: str | None, options: dict[str, Any]) -> Outcome:
+    async def _run(
+        self, session: str, message: str | None, message_id: str | None, options: dict[str, Any], keeps_answer: bool
+    ) -> Outcome:
         config = dict(options.pop("config", {}))
         config["configurable"] = {**config.get("configurable", {}), "thread_id": session}
         state = await self._graph.aget_state(config)
         given = next_input(state, message, message_id)
         if given is None and (state.interrupts or not state.tasks):
             return Outcome()
+        delivery = {_EARLIER_UNSENT: json.dumps(_unsent_in(state)), _KEEPS_ANSWER: keeps_answer}
+        config["metadata"] = {**config.get("metadata", {}), **delivery}
         # With "sync", the model's reply is saved before its calls are made.
         await self._graph.ainvoke(given, config, **{**options, "durability": "sync"})
         state = await self._graph.aget_state(config)
@@ -183,7 +204,17 @@ class GatedGraph(Adapter):
         if state.interrupts:
             return Outcome(waiting=[call for pause in pauses for call in pause[_OURS]])
         await self._try_to_report(session, state.values["messages"])
-        return Outcome(str(state.values["messages"][-1].text))
+        return Outcome(_answer_in(state))
+
+    async def _unsent(self, session: str) -> list[Any]:
+        """While the graph is paused they must wait, because `_keep_unsent` would end the pause."""
+        state = await self._graph.aget_state({"configurable": {"thread_id": session}})
+        return [] if state.tasks else _unsent_in(state)
+
+    async def _keep_unsent(self, session: str, answers: list[Any]) -> None:
+        """Add a checkpoint that changes nothing but the metadata."""
+        config = {"configurable": {"thread_id": session}, "metadata": {_EARLIER_UNSENT: json.dumps(answers)}}
+        await self._graph.aupdate_state(config, None, as_node=END)
 
     async def _conversation_with(self, session: str, message: str, message_id: str | None) -> list[Any] | None:
         state = await self._graph.aget_state({"configurable": {"thread_id": session}})

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from countersign_client import jsontext
 from countersign_client.adapters.adapter import Adapter, Lock, Outcome
 from countersign_client.adapters.gated_calls import Gate, GatedCall, Result, resolved
 from countersign_client.adapters.stores import Folder, Store
@@ -26,6 +27,7 @@ class Saved:
     paused_run: Any = None  # Whatever else the framework needs to go on.
     unread: list[str] = field(default_factory=list)  # What the customer has written and the model has yet to see.
     message_ids: list[str] = field(default_factory=list)
+    unsent: list[Any] = field(default_factory=list)  # The answers that have yet to be delivered.
 
 
 class Step(NamedTuple):
@@ -55,11 +57,15 @@ class StoredAdapter(Adapter):
     ) -> None:
         self._store = Folder(store) if isinstance(store, str | os.PathLike) else store
         self._agent = agent
+        # An answer may be an object, and the store keeps only its data. So one whose delivery failed is also kept here.
+        self._unsent_objects: dict[str, list[Any]] = {}
         if lock is None and isinstance(self._store, Folder):
             lock = self._store.lock
         super().__init__(Gate(client, **gate_options), options, lock)
 
-    async def _run(self, session: str, message: str | None, message_id: str | None, options: dict[str, Any]) -> Outcome:
+    async def _run(
+        self, session: str, message: str | None, message_id: str | None, options: dict[str, Any], keeps_answer: bool
+    ) -> Outcome:
         saved = await self._load(session)
         if message is not None and message_id not in saved.message_ids:
             saved.unread.append(message)
@@ -72,9 +78,11 @@ class StoredAdapter(Adapter):
             if results is None:
                 return Outcome(waiting=saved.calls)
             step = await self._step(session, saved, results, options)
-            saved = Saved(step.history, step.calls, step.paused_run, message_ids=saved.message_ids)
-            await self._save(session, saved)
+            saved = Saved(step.history, step.calls, step.paused_run, message_ids=saved.message_ids, unsent=saved.unsent)
             answer = step.answer
+            if keeps_answer and answer is not None:
+                saved.unsent.append(jsontext.plain_messages(answer))
+            await self._save(session, saved)
         if answer is not None:
             await self._try_to_report(session, saved.history)
         return Outcome(answer)
@@ -93,6 +101,20 @@ class StoredAdapter(Adapter):
         if message_id in saved.message_ids or not (saved.history or saved.unread):
             return None
         return [*saved.history, *(self._as_message(text) for text in [*saved.unread, message])]
+
+    async def _unsent(self, session: str) -> list[Any]:
+        as_data = (await self._load(session)).unsent
+        as_objects = self._unsent_objects.get(session, [])
+        return as_objects if jsontext.plain_messages(as_objects) == as_data else as_data
+
+    async def _keep_unsent(self, session: str, answers: list[Any]) -> None:
+        if answers:
+            self._unsent_objects[session] = answers
+        else:
+            self._unsent_objects.pop(session, None)
+        saved = await self._load(session)
+        saved.unsent = jsontext.plain_messages(answers)
+        await self._save(session, saved)
 
     async def _load(self, session: str) -> Saved:
         text = await resolved(self._store.get(session))

@@ -12,11 +12,10 @@ import { generateText, type JSONValue, jsonSchema, type ModelMessage, stepCountI
 
 import { callId } from "../call-ids.js";
 import type { Client } from "../client.js";
-import type { Result } from "../documents.js";
 import { sleep } from "../http.js";
 import { stringify } from "../json.js";
-import { type Deliver, follow } from "./following.js";
-import { Gate, type GatedCall, type GateOptions } from "./gated-calls.js";
+import { follow } from "./following.js";
+import { Gate, type GatedCall, type GateOptions, type Told } from "./gated-calls.js";
 import { Folder, type Store } from "./stores.js";
 
 export { Unavailable } from "./gated-calls.js";
@@ -26,6 +25,18 @@ export type { GatedCall, Store };
 const SECONDS_TO_REPORT = 2;
 
 export type Settings = Omit<Parameters<typeof generateText>[0], "prompt" | "messages">;
+
+export type Deliver = (session: string, answer: any) => unknown;
+
+export interface RunOptions {
+  /** Your id for the customer's message, which is then taken only once. */
+  messageId?: string;
+  /**
+   * Sends the answer, which stays in the saved state until this has returned. So a crash may repeat an answer, but
+   * cannot lose it. The conversation is locked meanwhile, so this must not run it.
+   */
+  deliver?: Deliver;
+}
 
 export interface AgentOptions extends GateOptions {
   /** A folder's path, or an object with `get` and `set`. */
@@ -53,6 +64,8 @@ interface Saved {
   /** What the customer has written and the model has yet to see. */
   unread: ModelMessage[];
   messageIds: string[];
+  /** The answers that have yet to be delivered. */
+  unsent: unknown[];
 }
 
 export class GatedAgent {
@@ -75,14 +88,19 @@ export class GatedAgent {
    *
    * If this throws or the process dies, make the same call again. A `messageId` is taken only once.
    */
-  async run(name: string | number, message?: string, { messageId }: { messageId?: string } = {}): Promise<Outcome> {
+  async run(name: string | number, message?: string, { messageId, deliver }: RunOptions = {}): Promise<Outcome> {
     if (message != null && typeof message !== "string") throw new TypeError("The message must be the customer's text.");
     const session = String(name);
     const said = message == null ? undefined : { text: message, id: messageId == null ? undefined : String(messageId) };
-    const { lock = (_, work) => work() } = this.options;
+    const { lock = (_, unlocked) => unlocked() } = this.options;
+    const work = async () => {
+      const outcome = await this.#run(session, said, deliver !== undefined);
+      if (deliver) await this.#deliverUnsent(session, outcome, deliver);
+      return outcome;
+    };
     // The runs of one conversation take turns in the order of their arrival.
     const before = [this.#lastRuns.get(session), said && this.#reportAtOnce(session, said)];
-    const running = Promise.allSettled(before).then(() => lock(session, () => this.#run(session, said)));
+    const running = Promise.allSettled(before).then(() => lock(session, work));
     this.#lastRuns.set(session, running);
     try {
       return await running;
@@ -93,10 +111,11 @@ export class GatedAgent {
 
   /** Resume each conversation whose write is ready, and call `deliver(session, answer)`, until `signal` aborts. */
   follow(deliver: Deliver, { signal }: { signal?: AbortSignal } = {}): Promise<void> {
-    return follow(this.#gate.client, (session) => this.run(session), deliver, signal);
+    return follow(this.#gate.client, (session) => this.run(session, undefined, { deliver }), signal);
   }
 
-  async #run(session: string, said?: Said): Promise<Outcome> {
+  /** Run the agent. With `keepsAnswer`, its last step saves the answer as unsent. */
+  async #run(session: string, said: Said | undefined, keepsAnswer: boolean): Promise<Outcome> {
     let saved = await this.#load(session);
     if (said && isNew(said, saved)) {
       saved.unread.push({ role: "user", content: said.text });
@@ -112,13 +131,33 @@ export class GatedAgent {
       if (results === null) return { waiting: saved.calls };
       const messages = [...saved.history, ...resultMessages(saved.calls, results), ...saved.unread];
       const step = await this.#generate(session, messages, stepsLeft);
-      saved = { history: step.history, calls: step.calls, unread: [], messageIds: saved.messageIds };
+      saved = { ...saved, history: step.history, calls: step.calls, unread: [] };
+      answer = step.answer;
+      if (keepsAnswer && answer !== undefined) saved.unsent.push(answer);
       await this.#save(session, saved);
       stepsLeft -= step.steps;
-      answer = step.answer;
     }
     if (answer !== undefined) await this.#tryToReport(session, saved.history);
     return { answer, waiting: [] };
+  }
+
+  /** Deliver this run's answer, after any that earlier runs have left. One that fails holds up no other. */
+  async #deliverUnsent(session: string, outcome: Outcome, deliver: Deliver): Promise<void> {
+    const saved = await this.#load(session);
+    // The last one that was saved is only a copy of this run's, in which a Date has become text.
+    const unsent = outcome.answer === undefined ? saved.unsent : [...saved.unsent.slice(0, -1), outcome.answer];
+    const failed: unknown[] = [];
+    const errors: unknown[] = [];
+    for (const [place, answer] of unsent.entries()) {
+      try {
+        await deliver(session, answer);
+      } catch (error) {
+        failed.push(answer);
+        errors.push(error);
+      }
+      await this.#save(session, { ...saved, unsent: [...failed, ...unsent.slice(place + 1)] });
+    }
+    if (errors.length) throw errors[0];
   }
 
   /** Run the SDK's own loop until it stops: at gated calls, or else at an answer. */
@@ -149,7 +188,7 @@ export class GatedAgent {
     return { history, calls, answer, steps: run.steps.length };
   }
 
-  async #results(session: string, saved: Saved): Promise<Result[] | null> {
+  async #results(session: string, saved: Saved): Promise<Told[] | null> {
     const known = JSON.stringify(saved.calls);
     try {
       return await this.#gate.results(session, saved.calls, saved.history, saved.unread);
@@ -181,7 +220,7 @@ export class GatedAgent {
 
   async #load(session: string): Promise<Saved> {
     const text = await this.#store.get(session);
-    return text ? JSON.parse(text) : { history: [], calls: [], unread: [], messageIds: [] };
+    return { history: [], calls: [], unread: [], messageIds: [], unsent: [], ...JSON.parse(text || "{}") };
   }
 
   async #save(session: string, saved: Saved): Promise<void> {
@@ -198,7 +237,7 @@ function isNew(said: Said, saved: Saved): boolean {
   return said.id === undefined || !saved.messageIds.includes(said.id);
 }
 
-function resultMessages(calls: GatedCall[], results: Result[]): ModelMessage[] {
+function resultMessages(calls: GatedCall[], results: Told[]): ModelMessage[] {
   const content = calls.map((call, place) => ({
     type: "tool-result" as const,
     toolCallId: call.modelsId,

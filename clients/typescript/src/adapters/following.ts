@@ -12,31 +12,27 @@ const TRIES = 33;
 const LONGEST_PAUSE = 3600;
 const LONGEST_PAUSE_IN_AN_OUTAGE = 60; // One of Countersign's, which is waited out however long it lasts.
 
-export type Deliver = (session: string, answer: any) => unknown;
-type Resume = (session: string) => Promise<{ answer?: unknown }>;
+/** Run a conversation on, and deliver its answer. */
+type Resume = (session: string) => Promise<unknown>;
 
 /** Go on until `signal` aborts. It begins with the last 7 days, so it catches up after a restart. */
-export async function follow(client: Client, resume: Resume, deliver: Deliver, signal?: AbortSignal): Promise<void> {
+export async function follow(client: Client, resume: Resume, signal?: AbortSignal): Promise<void> {
   const busy = new Set<Promise<unknown>>();
 
-  async function inTurn(work: () => Promise<void>): Promise<void> {
+  async function inTurn(work: () => Promise<unknown>): Promise<void> {
     while (busy.size >= RESUMED_AT_ONCE) await Promise.race(busy);
     const working = work();
     const over: Promise<unknown> = working.catch(() => {}).then(() => busy.delete(over));
     busy.add(over);
-    return working;
+    await working;
   }
 
-  async function resumeAndDeliver(session: string): Promise<void> {
-    let outcome: { answer?: unknown } | undefined;
+  async function keepResuming(session: string): Promise<void> {
     let outages = 0;
     let failures = 0;
     while (!signal?.aborted) {
       try {
-        return await inTurn(async () => {
-          outcome ??= await resume(session);
-          if (outcome.answer !== undefined) await deliver(session, outcome.answer);
-        });
+        return await inTurn(() => resume(session));
       } catch (error) {
         const pause =
           error instanceof Unavailable
@@ -59,7 +55,7 @@ export async function follow(client: Client, resume: Resume, deliver: Deliver, s
         if (session === null) continue;
         // A long backlog is read no faster than it is worked off.
         while (busy.size >= RESUMED_AT_ONCE) await Promise.race(busy);
-        void resumeAndDeliver(session);
+        void keepResuming(session);
       }
       cursor = page.next;
     } catch (error) {

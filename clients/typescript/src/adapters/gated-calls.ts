@@ -1,7 +1,7 @@
 /** Take the calls of one reply through the gate, as far as they go without a person. No framework is needed here. */
 
 import type { CallOptions, Client } from "../client.js";
-import type { Call, Result, Tool } from "../documents.js";
+import type { Call, NoResultYet, Result, Tool } from "../documents.js";
 import { GateError, Pending } from "../errors.js";
 import type { Run } from "../functions.js";
 import { now } from "../http.js";
@@ -17,6 +17,16 @@ const OVERTAKEN: Result = {
     message: "The customer wrote before this could be requested. Request it again if it is still wanted.",
   },
 };
+// This is no `ok: false`, because the write may have been paid before it was erased.
+const ERASED: NoResultYet = {
+  status: "unknown",
+  message:
+    "The record of this request has been erased, so what came of it cannot be told. " +
+    "Do not say that it failed or that it is done, and do not request it again. Ask a person to find out.",
+};
+
+/** What the model is told of a call. */
+export type Told = Result | NoResultYet;
 
 /** Countersign did not answer in time. The conversation is saved, so run it again later. */
 export class Unavailable extends Error {
@@ -81,7 +91,7 @@ export class Gate {
    * `seen` is the conversation as the model had it, and `unread` is what the customer has written since. This fills in
    * each call's `requestId` and `link`, which are to be saved even if it throws Unavailable.
    */
-  async results(session: string, calls: GatedCall[], seen: unknown[], unread: unknown[]): Promise<Result[] | null> {
+  async results(session: string, calls: GatedCall[], seen: unknown[], unread: unknown[]): Promise<Told[] | null> {
     if (unread.length) {
       const hasSession = await this.#report(session, [...seen, ...unread]);
       // With no session the gate cannot keep the new words, so policy could approve a write that they take back.
@@ -97,6 +107,10 @@ export class Gate {
         try {
           results[place] ??= await this.#ask(call, about, waiting.length ? 0 : wait);
         } catch (error) {
+          if (error instanceof GateError && error.status === 410) {
+            // The whole session was erased. A later call that it never had must not begin a new one.
+            return calls.map((_, each) => results[each] ?? ERASED);
+          }
           if (!(error instanceof Pending)) throw error;
           waiting.push(error.call);
           if (error.call === null) break; // The server is away, and a later write must not reach it before this one.
