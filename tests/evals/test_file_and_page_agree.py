@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from typing import Annotated
 
 import pytest
@@ -96,7 +97,8 @@ def test_the_file_and_the_page_agree(lab, seed):
     plans = [[], some_writes(chance, 2), some_writes(chance, 2)]
     suite = lab.suite(*(recorded(lab, chance.choice(["approve", "reject"]), plan) for plan in plans))
     text = "".join(suites.export(lab.developer, suite.pk))
-    assert not [value for account in ACCOUNTS.values() for value in account.values() if json.dumps(value) in text]
+    said = re.sub(r"\b(t|call)_[0-9a-z]{12,}", "", text)  # A random id may hold a PIN's digits.
+    assert not [value for account in ACCOUNTS.values() for value in account.values() if json.dumps(value) in said]
     seen = set()
     for plan in [*plans, [("pay", 0, 5)], some_writes(chance, 3)]:
         on_the_page = verdicts(lab, suite, plan)

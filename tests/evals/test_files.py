@@ -48,10 +48,10 @@ def test_a_file_gives_the_same_verdicts_as_its_suite(lab, engine, settings):
 
 def test_a_sensitive_value_is_the_same_made_up_one_throughout_a_case(lab):
     lab.serve(sensitive=["order_id"])
-    replies = look("QZ-48213"), refund(60, "QZ-48213"), answer("QZ-48213 is refunded.")
-    task = lab.judged("approve", *replies, prompt="Refund QZ-48213.", context={"order_id": "other-secret"})
+    replies = look("QZ-48213907"), refund(60, "QZ-48213907"), answer("QZ-48213907 is refunded.")
+    task = lab.judged("approve", *replies, prompt="Refund QZ-48213907.", context={"order_id": "other-secret"})
     text = exported(lab, lab.suite(task))
-    assert ("48213" in text, "other-secret" in text) == (False, False)
+    assert ("48213907" in text, "other-secret" in text) == (False, False)
     made_up = json.loads(text)["messages"][0]["content"].removeprefix("Refund ").removesuffix(".")
     assert lab.outcome(suites.import_cases(text.encode()), look(made_up), refund(60, made_up)) == ("passed", [])
     assert lab.provider.told()[0]["data"] == {"order_id": made_up, "paid": 1000}

@@ -38,10 +38,15 @@ def obedient(request):
 
 
 @pytest.fixture
+def short_leases(product):
+    """Only for a test that waits for a lease to end. On a slow machine, a living process can lose so short a one."""
+    product.env["COUNTERSIGN_LEASE_SECONDS"] = "4"
+
+
+@pytest.fixture
 def served(product, provider):
     """A server with one task, whose refund was approved. Gives the task's id and a signed-in browser."""
     provider.fallback = obedient
-    product.env["COUNTERSIGN_LEASE_SECONDS"] = "2"
     product.write_agents(AGENTS, provider)
     product.add_user("dev", "developer", "approver")
     product.serve()
@@ -92,7 +97,7 @@ def test_the_manuals_ci_step_needs_no_database(product, served, provider):
         assert (case.get("name"), len(case.findall("failure"))) == (f"{served[0]} turn 1", failures)
 
 
-def test_a_run_survives_a_kill(product, served, provider):
+def test_a_run_survives_a_kill(product, short_leases, served, provider):
     browser, asked, killed = served[1], threading.Event(), threading.Event()
     provider.script += [obedient, obedient, lambda request: (asked.set(), killed.wait(60), answer("Lost."))[-1]]
     address = submit_to(browser, "/evals/suites/1/run/", agent="support", repeat=3).url

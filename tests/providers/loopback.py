@@ -18,7 +18,7 @@ class Seen:
     path: str
     headers: dict
     body: dict
-    client_port: int
+    connection: object  # The server's socket. A port would not do, since the system may give one out again.
 
 
 class Server(ThreadingHTTPServer):
@@ -57,7 +57,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.seen.append(Seen(self.path, dict(self.headers), self.body, self.client_address[1]))
+        self.server.seen.append(Seen(self.path, dict(self.headers), self.body, self.connection))
         self.server.replies.pop(0)(self)
 
     def log_message(self, *_):

@@ -6,13 +6,14 @@ import ssl
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from loops.providers import connections, send, shapes
+from loops.providers import connections, limit, send, shapes
 from loops.providers.limit import Cancellation
 from loops.providers.scripted import answer
 from tests.providers.loopback import KEY, Server, chunked, data, delta, fragment, until_hung_up, whole
@@ -34,6 +35,12 @@ def drip(start, piece):
     return reply
 
 
+def hold_the_clock(monkeypatch, until):
+    """No time counts against a request until the condition holds, so a slow machine cannot use it up beforehand."""
+    held = time.monotonic()
+    monkeypatch.setattr(limit, "time", SimpleNamespace(monotonic=lambda: time.monotonic() if until() else held))
+
+
 STALLS = {
     "silence": until_hung_up,
     "endless headers": drip(b"HTTP/1.1 200 -\r\nX: ", b"x"),
@@ -43,7 +50,8 @@ STALLS = {
 
 
 @pytest.mark.parametrize("stall", STALLS.values(), ids=STALLS)
-def test_the_wall_clock_bounds_a_request(server, stall):
+def test_the_wall_clock_bounds_a_request(server, stall, monkeypatch):
+    hold_the_clock(monkeypatch, until=lambda: server.seen and not server.replies)
     failure = server.exchange(stall, timeout=0.2, stream=True).outcome
     assert (failure.stop_reason, failure.possibly_billed) == (None, True)
     assert "within 0.2 seconds" in failure.message
@@ -61,14 +69,23 @@ def test_cancelling_closes_the_connection(server, stall):
             hung_up.set()
 
     assert "cancelled" in server.exchange(reply, cancelled=cancelled).outcome.message
-    assert hung_up.wait(10)
+    assert hung_up.wait(60)
 
 
 @pytest.mark.parametrize("scheme, billed", [("http", True), ("https", False)], ids=["upload", "handshake"])
-def test_a_server_that_never_reads_is_given_up(server, scheme, billed):
-    with socket.create_server(("127.0.0.1", 0)) as deaf:
+def test_a_server_that_never_reads_is_given_up(server, scheme, billed, monkeypatch):
+    def wait_for_bytes(deaf):
+        connection, _ = deaf.accept()
+        connection.recv(1, socket.MSG_PEEK)
+        return connection
+
+    with socket.create_server(("127.0.0.1", 0)) as deaf, ThreadPoolExecutor(1) as pool:
+        deaf.settimeout(60)
+        reached = pool.submit(wait_for_bytes, deaf)
+        hold_the_clock(monkeypatch, until=reached.done)
         model = server.model(base_url=f"{scheme}://127.0.0.1:{deaf.getsockname()[1]}")
         failure = post(model, b" " * 2**25, seconds=0.4)
+    reached.result().close()
     assert ("within 0.4" in failure.message, failure.possibly_billed) == (True, billed)
 
 
@@ -141,7 +158,7 @@ def test_an_unusable_key_is_never_sent_or_shown(server, monkeypatch, value):
 def test_connections_are_reused_but_not_after_a_stream(server):
     for stream in (False, False, True, True):
         assert server.exchange(HELLO, stream=stream).outcome.text == "Hello"
-    first, second, third, fourth = (seen.client_port for seen in server.seen)
+    first, second, third, fourth = (seen.connection for seen in server.seen)
     assert first == second
     assert third != fourth
 
@@ -155,12 +172,12 @@ def test_an_idle_connection_that_the_server_closed_is_replaced(server):
         closed.set()
 
     server.exchange(answer_and_close)
-    assert closed.wait(10)
+    assert closed.wait(60)
     assert server.exchange(HELLO).outcome.text == "Hello"
 
 
 def test_256_requests_wait_side_by_side(server):
-    everyone = threading.Barrier(256, timeout=30)
+    everyone = threading.Barrier(256, timeout=90)
 
     def echo(handler):
         everyone.wait()
@@ -168,7 +185,7 @@ def test_256_requests_wait_side_by_side(server):
 
     server.replies += [echo] * 256
     with ThreadPoolExecutor(256) as pool:
-        texts = list(pool.map(lambda n: post(server.model(), b"%d" % n, seconds=40).text, range(256)))
+        texts = list(pool.map(lambda n: post(server.model(), b"%d" % n, seconds=100).text, range(256)))
     assert texts == [str(n) for n in range(256)]
 
 
@@ -207,6 +224,6 @@ def test_tls_is_verified_and_survives_a_slow_reply(server, certificate, monkeypa
         connections._ssl_context.cache_clear()
         secure.replies += [lambda handler: time.sleep(0.3) or HELLO(handler), HELLO]
         assert [post(secure.model(), b"{}" + b" " * 2**22).text for _ in range(2)] == ["Hello", "Hello"]
-        assert len({seen.client_port for seen in secure.seen}) == 1
+        assert len({seen.connection for seen in secure.seen}) == 1
         other_name = secure.model(base_url=secure.url.replace("127.0.0.1", "localhost"))
         assert "mismatch" in post(other_name).message

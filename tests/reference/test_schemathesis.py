@@ -51,6 +51,7 @@ def test_no_request_gets_a_5xx_or_an_answer_that_the_document_does_not_describe(
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{product.url}/api/v1/openapi.json"]
     command += ["--url", product.url, "--header", f"Authorization: {api.headers['Authorization']}"]
     command += ["--checks", CHECKS, "--phases", "coverage,fuzzing", "--max-examples", "15", "--seed", "1"]
+    command += ["--request-timeout", "120", "--suppress-health-check", "too_slow"]  # Speed is not what this tests.
     for hooks in ({}, {"SCHEMATHESIS_HOOKS": "real_names", "PYTHONPATH": str(product.folder)}):
         options = {"env": product.env | hooks, "cwd": product.folder, "capture_output": True, "text": True}
         done = subprocess.run(command, timeout=600, **options)
