@@ -4,7 +4,7 @@ import shlex
 import textwrap
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from loops.transcripts import UnreadableError, lint, pastes
@@ -197,6 +197,7 @@ def test_a_long_paste_is_refused_unparsed(load):
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.text())
+@example(text="[^")
 def test_any_text_survives_each_way_of_pasting(load, text):
     messages = [{"role": "user", "content": text}]
     dumped = json.dumps(messages, ensure_ascii=False)

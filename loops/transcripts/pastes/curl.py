@@ -12,7 +12,9 @@ from loops.transcripts.source import UnreadableError
 _DATA = ("-d", "--data", "--data-raw", "--data-binary", "--data-ascii", "--json")
 _QUOTED = r"""\$'(?:[^'\\]++|\\.)*+'?|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?|\\."""
 _COMMAND = re.compile(rf"(?:{_QUOTED}|[\^`]\n++|[^\n])*+", re.DOTALL)
-_FOR_CMD = re.compile(r"(?:\^\n++|[^\n])*+")
+# Windows' cmd escapes its quotes with carets. After a shell's opening quote, the same two characters are only text.
+_WRITTEN_FOR_CMD = re.compile(r"""(?:[^']|\b'\b){0,198}?\^\"""")
+_CMD_COMMAND = re.compile(r"(?:\^\n++|[^\n])*+")
 _PIECE = re.compile(_QUOTED, re.DOTALL)
 _PRINTED_BODY = re.compile(r"-d '\{'\w+':")  # LiteLLM prints a repr between quotes, which no shell would take.
 _APOSTROPHE = re.compile(r"\w'\w")
@@ -21,7 +23,8 @@ _LONGEST_REST = 20_000
 
 def end_of(text: str, start: int) -> int:
     """Where the command that begins at `start` ends, after its quotes and continued lines."""
-    found = (_FOR_CMD if '^"' in text[start : start + 200] else _COMMAND).match(text, start)
+    command = _CMD_COMMAND if _WRITTEN_FOR_CMD.match(text, start) else _COMMAND
+    found = command.match(text, start)
     return max(found.end() if found else 0, start + 1)
 
 
@@ -64,10 +67,8 @@ def _words(command: str) -> list[str]:
 
     shlex does not know `$'...'`, and takes quadratic time over a long word, so whatever is quoted is first set aside.
     """
-    if '^"' in command[:200]:  # Windows' cmd escapes with carets.
-        command = re.sub(
-            r"\^\n\n|\^(.)", lambda found: "\n" if found[1] is None else found[1].strip("\n"), command, flags=re.DOTALL
-        )
+    if _WRITTEN_FOR_CMD.match(command):
+        command = re.sub(r"\^\n\n|\^(.)", _caret_escape, command, flags=re.DOTALL)
     pieces: list[str] = []
 
     def set_aside(found: re.Match[str]) -> str:
@@ -86,6 +87,11 @@ def _inside(piece: str) -> str:
     if piece.startswith('"'):
         return re.sub(r'\\(["\\$`])|\\\n', lambda found: found[1] or "", piece[1:].removesuffix('"'))
     return piece[1:].removesuffix("'") if piece.startswith("'") else piece[1:]
+
+
+def _caret_escape(found: re.Match[str]) -> str:
+    """A caret keeps the character after it. At a line's end it joins two lines, unless an empty one follows."""
+    return "\n" if found[1] is None else found[1].strip("\n")
 
 
 def _ansi_escape(found: re.Match[str]) -> str:
