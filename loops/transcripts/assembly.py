@@ -14,7 +14,7 @@ from loops.transcripts.pairing import JOINING_FORMATS, number_rounds, pair
 from loops.transcripts.readers import Reader, read_entry
 from loops.transcripts.readers.facts import note_reply
 from loops.transcripts.readers.parts import listed, mapping, string
-from loops.transcripts.records import Record, refusal_of
+from loops.transcripts.records import Record, error_codes_of, refusal_of
 from loops.transcripts.request import provider_of, read_request
 from loops.transcripts.source import UnreadableError
 from loops.transcripts.transcript import Message, Transcript
@@ -103,6 +103,8 @@ def from_record(record: Record, place: str = "", *, keep_raw: bool = True) -> Tr
     if record.response is not record.body or replied:
         transcript.refusal = refusal_of(record.response)
         transcript.reply_id = string(record.response.get("id"))
+    if transcript.refusal:
+        transcript.error_codes = error_codes_of(record)
     transcript.is_cut = record.is_cut
     if not record.reader and record.likely_format != "atif" and not record.envelope.keys() <= _SETTINGS:
         transcript.unread = _unread_around(record, transcript.messages)

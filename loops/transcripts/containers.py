@@ -75,7 +75,8 @@ def _simulations(value: dict[str, Any]) -> list[Any]:
 def _har_entry(entry: dict[str, Any], number: int) -> Record | None:
     """The record of one request in a browser's HAR file. None if it has nothing to do with a model."""
     request = mapping(entry.get("request"))
-    content = mapping(mapping(entry.get("response")).get("content"))
+    response = mapping(entry.get("response"))
+    content = mapping(response.get("content"))
     body = mapping(decoded(mapping(request.get("postData")).get("text")))
     text = string(content.get("text"))
     if content.get("encoding") == "base64":
@@ -90,6 +91,7 @@ def _har_entry(entry: dict[str, Any], number: int) -> Record | None:
         if may_hold_a_call(body) or (not is_script and may_hold_a_call(text)):
             return Record([], envelope={"entry": number}, unread=(f"entry {number} of the HAR file",))
         return None
+    record.status = response.get("status")
     started = moment(entry.get("startedDateTime"))
     lasted = entry.get("time")
 

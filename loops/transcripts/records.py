@@ -53,6 +53,7 @@ class Record:
     list_key: str = ""  # Where in the body they are.
     response: dict[str, Any] = field(default_factory=dict)
     reply: list[Any] = field(default_factory=list)  # The model's messages in the response.
+    status: Any = None  # The response's HTTP status, where the file gives it.
     is_cut: bool = False
     envelope: dict[str, Any] = field(default_factory=dict)
     unread: tuple[str, ...] = ()
@@ -78,6 +79,7 @@ def unwrap(value: Any) -> Record | None:
             return None
         record = Record([], envelope=value)
     record.response = response
+    record.status = first(mapping(value.get("response")), "status_code", "status")
     record.reply = reply
     record.is_cut = is_cut
     return record
@@ -192,3 +194,10 @@ def refusal_of(response: dict[str, Any]) -> str:
         words = f"{words}: {refusal_of(mapping(decoded(passed_on))) or passed_on}"
     place = string(fields.get("param"))
     return words if place in words else f"{words} (at {place})"
+
+
+def error_codes_of(record: Record) -> tuple[str, ...]:
+    """The HTTP status and the provider's own names for the record's error, such as "429" and "rate_limit_error"."""
+    fields = mapping(first(record.response, "error", "Error")) or record.response
+    codes = [record.status, *(fields.get(key) for key in ("status", "code", "Code", "type", "__type", "name"))]
+    return tuple(str(code) for code in codes if isinstance(code, str | int))

@@ -196,6 +196,7 @@ class Transcript:
     unread: tuple[str, ...] = ()  # As on a message, for what stands around the messages.
     cut_attributes: tuple[str, ...] = ()  # Words for each attribute of a trace that a length limit has cut.
     refusal: str = ""  # The provider's error, where one was recorded.
+    error_codes: tuple[str, ...] = ()  # That error's HTTP status, code and type, as far as they were recorded.
     is_cut: bool = False  # The reply is a stream that ends early.
     reply_id: str = ""  # The provider's id for the recorded reply.
     conversation: str = ""  # A trace's conversation or session id.

@@ -69,3 +69,26 @@ def test_a_folder_with_a_paste_and_something_unread(tmp_path):
     assert done.stdout.endswith("2 calls: 1 warning. Not everything was read: unread_content in 1 place.\n")
     notes = [each["notes"] for each in json.loads(run(tmp_path, "--json").stdout)["transcripts"]]
     assert notes == [[], ["Read as a printed Python value."]]
+
+
+def answered_with(path, words, messages=({"role": "user", "content": "Hi"},)):
+    exchange = {"request": {"model": "gpt-4o", "messages": messages}, "response": {"error": {"message": words}}}
+    path.write_text(json.dumps(exchange))
+    return path
+
+
+def test_a_refusal_fails_though_lint_cannot_explain_it_and_a_rate_limit_does_not(tmp_path):
+    refused = answered_with(tmp_path / "refused.json", "This model's maximum context length is 512 tokens.")
+    limited = answered_with(tmp_path / "limited.json", "Rate limit reached for gpt-4o.")
+    done = run(refused, limited, "--json")
+    errors = [each["provider_error"] for each in json.loads(done.stdout)["transcripts"]]
+    assert (done.returncode, [(each["rule"], each["refused"]) for each in errors]) == (1, [(None, True), (None, False)])
+    done = run(refused, limited, "--ignore", "provider_error")
+    assert done.returncode == 0
+    assert "as in a rate limit or an outage: 1 request. Ignored: 1 refusal.\n" in done.stdout
+
+
+def test_a_refusal_is_ignored_with_the_rule_that_explains_it(tmp_path):
+    orphan = [{"role": "tool", "tool_call_id": "c1", "content": "Late."}]
+    done = run(answered_with(tmp_path / "t.json", "No tool call found for c1.", orphan), "--ignore", "orphan_result")
+    assert (done.returncode, "Ignored: 1 finding, 1 refusal." in done.stdout) == (0, True)

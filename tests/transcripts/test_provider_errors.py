@@ -67,6 +67,36 @@ def test_behind_a_gateway_the_error_tells_whose_rule_it_was(load):
     assert explained(load, request, response) == ("call_id_too_long", 1)
 
 
+@pytest.mark.parametrize(
+    ("response", "is_refusal"),
+    [
+        ({"error": {"message": "Unknown parameter: 'timeout'.", "type": "invalid_request_error"}}, True),
+        ({"error": {"message": "This response_format type is unavailable now", "code": 400}}, True),
+        ({"error": {"message": "The prompt has 529 tokens, and the limit is 500."}}, True),
+        ({"error": {"message": "messages.0.api_key: Extra inputs are not permitted"}}, True),
+        ({"error": {"message": "Slow down.", "type": "rate_limit_error"}}, False),
+        ({"error": {"message": "Not now.", "code": 503}}, False),
+        ({"status_code": 500, "body": {"error": {"message": "Oops."}}}, False),
+        ({"error": {"message": "Incorrect API key provided.", "type": "invalid_request_error"}}, False),
+        ({"error": {"message": "Insufficient Balance"}}, False),
+        ({"message": "Wait.", "__type": "ThrottlingException"}, False),
+        ({"error": "Error code: 502 - upstream"}, False),
+        ({"error": "Request timed out."}, False),
+    ],
+)
+def test_only_an_error_about_the_request_is_a_refusal(load, response, is_refusal):
+    [transcript] = load({"request": chat(), "response": response})
+    assert explain(transcript, []).is_refusal == is_refusal
+
+
+@pytest.mark.parametrize(("status", "is_refusal"), [(400, True), (429, False)])
+def test_a_har_files_status_tells_what_its_words_do_not(load, status, is_refusal):
+    response = {"status": status, "content": {"text": json.dumps({"error": {"message": "No."}})}}
+    entry = {"request": {"postData": {"text": json.dumps(chat())}}, "response": response}
+    [transcript] = load({"log": {"entries": [entry]}})
+    assert explain(transcript, []).is_refusal == is_refusal
+
+
 WORDS = "The toolConfig field must be defined when using toolUse and toolResult content blocks."
 
 

@@ -16,10 +16,15 @@ from loops.transcripts.causes import RULES
 from loops.transcripts.findings import shorten
 
 Checked = Iterator[tuple[str, Transcript, list[Finding], ProviderError | None]]
+# What `--ignore` takes for a recorded refusal. It is no rule, since the provider found it and lint did not.
+PROVIDER_ERROR = "provider_error"
 
 
 class Command(BaseCommand):
-    help = "Check transcript files. Exits with 0 if they are clean, 1 if errors were found, 2 if one is unreadable."
+    help = (
+        "Check transcript files. Exits with 0 if they are clean, 1 if one has an error or holds a provider's refusal, "
+        "and 2 if one is unreadable."
+    )
     requires_system_checks = []
     suppressed_base_arguments = {"--version", "--verbosity", "--settings", "--pythonpath", "--traceback"}
 
@@ -33,9 +38,10 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         self.counts: Counter[str] = Counter()
         ignored = {rule.strip() for given in options["ignore"] for rule in given.split(",")}
-        if unknown := ignored - RULES.keys():
+        known = [*RULES, PROVIDER_ERROR]
+        if unknown := ignored.difference(known):
             raise CommandError(
-                printable(f"No rule is called {min(unknown)!r}. The rules: {', '.join(RULES)}."), returncode=2
+                printable(f"No rule is called {min(unknown)!r}. The rules: {', '.join(known)}."), returncode=2
             )
         checked = self.check_files(options["files"], ignored)
         try:
@@ -47,7 +53,7 @@ class Command(BaseCommand):
             sys.exit(141)
         if self.counts["unreadable file"]:
             sys.exit(2)
-        if self.counts["error"]:
+        if self.counts["error"] or self.counts["refused"]:
             sys.exit(1)
 
     def check_files(self, names: list[str], ignored: set[str]) -> Checked:
@@ -56,14 +62,26 @@ class Command(BaseCommand):
                 with Path(name).open("rb") as file:
                     for transcript in read(file, keep_raw=False):
                         findings = lint(transcript)
-                        for finding in findings:
-                            self.counts["ignored" if finding.rule in ignored else finding.severity] += 1
-                            if finding.rule == "unread_content":
-                                self.counts["unread"] += 1
+                        error = explain(transcript, findings)
+                        self.tally(findings, error, ignored)
                         shown = [finding for finding in findings if finding.rule not in ignored]
-                        yield name, transcript, shown, explain(transcript, findings)
-            except (OSError, UnreadableError) as error:
-                self.unreadable(name, error)
+                        yield name, transcript, shown, error
+            except (OSError, UnreadableError) as fault:
+                self.unreadable(name, fault)
+
+    def tally(self, findings: list[Finding], error: ProviderError | None, ignored: set[str]) -> None:
+        for finding in findings:
+            self.counts["ignored" if finding.rule in ignored else finding.severity] += 1
+            if finding.rule == "unread_content":
+                self.counts["unread"] += 1
+        if error is None:
+            return
+        if not error.is_refusal:
+            self.counts["failed"] += 1
+        elif PROVIDER_ERROR in ignored or (error.finding and error.finding.rule in ignored):
+            self.counts["ignored refusal"] += 1
+        else:
+            self.counts["refused"] += 1
 
     def files(self, names: list[str]) -> Iterator[str]:
         for name in names:
@@ -102,7 +120,6 @@ class Command(BaseCommand):
                 heading = self.style.MIGRATE_LABEL(printable(f"{name}{place} ({transcript.format})"))
                 said = [f"  {printable(shorten(note, 500))}" for note in notes]
                 if error:
-                    self.counts["refused"] += 1
                     said.insert(0, self.describe_error(error))
                 self.stdout.write("\n".join([heading, *said, *map(self.describe, findings), "\n"]))
         if self.counts["transcript"]:
@@ -140,8 +157,11 @@ class Command(BaseCommand):
         text = f"{count('transcript')}, {count('call')}: {found}."
         if self.counts["refused"]:
             text += f" The provider refused {count('request', 'refused')}."
-        if self.counts["ignored"]:
-            text += f" Ignored: {count('finding', 'ignored')}."
+        if self.counts["failed"]:
+            text += f" Not judged by the provider, as in a rate limit or an outage: {count('request', 'failed')}."
+        ignored = [("finding", "ignored"), ("refusal", "ignored refusal")]
+        if left_out := ", ".join(count(noun, key) for noun, key in ignored if self.counts[key]):
+            text += f" Ignored: {left_out}."
         if self.counts["unread"]:
             text += f" Not everything was read: unread_content in {count('place', 'unread')}."
         return text
@@ -179,4 +199,4 @@ def json_pieces(checked: Checked) -> Iterator[str]:
 def error_json(error: ProviderError) -> dict[str, Any]:
     rule = error.finding.rule if error.finding else None
     named = {"message": error.words, "place": error.place, "message_index": error.message_index}
-    return named | {"rule": rule, "text": f"{error.cause} {error.mend}"}
+    return named | {"rule": rule, "refused": error.is_refusal, "text": f"{error.cause} {error.mend}"}

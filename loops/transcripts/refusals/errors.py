@@ -2,6 +2,9 @@
 
 A wrong explanation sends people further astray than none. So a finding explains an error only if providers refuse its
 cause in those words, and the error names no other call, tool or message than the finding's.
+
+Not every error refuses the request: a rate limit, an outage or a bad key would have met any other request too. Those
+are known by their codes and words. Whatever else came back counts as a refusal, so that lint never passes it in CI.
 """
 
 import re
@@ -24,6 +27,18 @@ _GEMINI_FUNCTION = re.compile(r"function_declarations\[(\d{1,9})\]")
 _WORD = re.compile(r"[\w:.-]*\w")
 # Providers place these at the call, at its result, or at whatever stands between them.
 _SPREAD_RULES = ("unanswered_call", "open_call", "interleaved_message", "duplicate_result", "missing_call_id")
+_UNRELATED_STATUS = r"(40[1-389]|429|49[89]|5\d\d)\b"
+# The signs of an error that is not about what the request holds. They are sought in its words and in each of its codes.
+_UNRELATED_SIGNS = (
+    rf"(^|error code: |status code:? |HTTP ){_UNRELATED_STATUS}",
+    r"rate.?limit|too many requests|throttl|resource.?exhausted|quota|usage limit",
+    r"api.?key|authenticat|unauthori[sz]ed|permission.?(error|denied)|access.?denied|billing|balance|credits",
+    r"overloaded|too busy|(service|currently|temporarily).?unavailable|^unavailable$|bad gateway|^api_error$",
+    r"server.?(had an )?error|internal.?(server|error)|^internal$|try again later",
+    r"timed out|timeout.?(error|exception)|(read|connect|gateway|request).?time-?out|deadline.?exceeded",
+    r"connect(ion)?.?(error|reset|refused|closed)|cancell?ed|abort(ed|error)",
+)
+_UNRELATED = re.compile("|".join(_UNRELATED_SIGNS), re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,7 @@ class ProviderError:
     place: str = ""  # As the error spells it: "messages.3.content.0".
     message_index: int | None = None  # The message that it names, or else the finding's.
     finding: Finding | None = None
+    is_refusal: bool = True  # False for a rate limit, an outage, or a fault of the account.
 
     @property
     def cause(self) -> str:
@@ -62,7 +78,8 @@ def explain(transcript: Transcript, findings: Iterable[Finding]) -> ProviderErro
             return ProviderError(transcript.refusal, place or tool_place, named, found)
     if index is None:
         index = next((call.message_index for call in transcript.calls if call.call_id in ids), None)
-    return ProviderError(transcript.refusal, place or tool_place, index)
+    is_unrelated = not (place or tool_place) and any(map(_UNRELATED.search, (words, *transcript.error_codes)))
+    return ProviderError(transcript.refusal, place or tool_place, index, is_refusal=not is_unrelated)
 
 
 def _is_about(found: Finding, transcript: Transcript, index: int | None, ids: set[str], tool: str) -> bool:
