@@ -34,6 +34,10 @@ class NewFork(schemas.Body):
     live_reads: bool = Field(False, description="Run reads, in place of reusing the recorded results.")
 
 
+class Fork(schemas.Task):
+    warnings: list[str] = Field(description="What will probably make the fork useless. It is made all the same.")
+
+
 class Ruling(BaseModel):
     word: str = Field(description="A round's stop reason or a call's code, or else `accepted`.")
     kind: str | None
@@ -92,13 +96,16 @@ def get_exchange(
     return reply({"attempts": attempts, "request": exchange.sent, "reply": exchange.reply})
 
 
-@router.post("/tasks/{task_id}/forks", response={201: schemas.Task, **problems(404, 409, 413, 429)})
+@router.post("/tasks/{task_id}/forks", response={201: Fork, **problems(404, 409, 413, 429)})
 def fork_task(request: Request, task_id: str, body: NewFork) -> HttpResponse:
     """Ask the model again from a round, with changes. A fork's writes are simulated."""
     parent = forks.find_material(request.auth, task_id)
     results = {position: text for position, text in enumerate(body.results) if text is not None}
     changes = forks.Changes(body.message, results, body.new_message, body.context, body.live_reads)
-    return reply(task_document(forks.fork(request.auth, task_id, body.round, body.agent or parent.agent, changes)), 201)
+    agent_name = body.agent or parent.agent
+    warnings = forks.warnings_for(request.auth, parent, body.round, agent_name, changes)
+    fork = forks.fork(request.auth, task_id, body.round, agent_name, changes)
+    return reply(task_document(fork) | {"warnings": warnings}, 201)
 
 
 @router.get("/tasks/{task_id}/replay", response={200: Replay, **problems(404, 409)})

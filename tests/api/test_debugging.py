@@ -20,6 +20,13 @@ def test_a_task_is_retried_and_its_attempts_and_cost_are_told(engine, provider, 
     assert json.loads(whole["request"]) == provider.requests[-1]
 
 
+def test_a_fork_is_made_with_the_warnings_that_its_page_would_show(engine, bank):
+    task, developer = engine.run(propose(order_call())), engine.api("developer")
+    sound, broken = (post(developer, f"/tasks/{task.pk}/forks", round=2, results=[text]) for text in ("{}", '{"ok": '))
+    [warning] = broken.json()["warnings"]
+    assert (sound.json()["warnings"], broken.status_code, "call 1 is not valid JSON" in warning) == ([], 201, True)
+
+
 def test_a_task_is_forked_replayed_and_exported(engine, provider, bank):
     task, developer = engine.run(propose(order_call())), engine.api("developer")
     fork = post(developer, f"/tasks/{task.pk}/forks", round=2, results=['{"ok": true, "data": "typed"}'])
