@@ -18,7 +18,7 @@ from loops.providers import scripted
 from loops.providers.shapes import as_dict
 from loops.replay.made_up import calls_to, disguise
 from loops.replay.rejudge import ReplayedCall, ReplayedRound, Ruling, replay
-from loops.replay.sendable import spoken
+from loops.replay.sendable import has_media, spoken
 from loops.runner.loop.copies import NO_RESULT
 from loops.tools.agent import Agent
 
@@ -26,7 +26,7 @@ _HEAD = '''"""A regression test made from the task {task}.
 
 It checks that {agent} still accepts and refuses the same calls, and asks a person before the same writes.
 With live=False no tool or hook runs, and each call gets its recorded result. To try a real tool, take out that
-call's result and pass live=True.{masked}
+call's result and pass live=True.{masked}{media}
 """
 
 {imports}
@@ -37,6 +37,7 @@ from {module} import {variable} as agent
 def test_{task}():
 '''
 _MASKED = f"\n\nSensitive values stand as {HIDDEN}, or as made-up ones where a tool checks their form."
+_WITHOUT_MEDIA = "\n\nThe task's pictures and files are left out, since they cannot be masked."
 _CLOSING = "The recording ends here."
 # These turn on usage and sizes, which a script does not bring back.
 _UNREPEATABLE = (StopReason.TOKEN_BUDGET, StopReason.COST_BUDGET, StopReason.HISTORY_LIMIT)
@@ -72,6 +73,7 @@ def as_test(task: Task, entries: list[Entry], mask: Mask, agent: Agent, declared
         task=task.pk,
         agent=agent.name,
         masked=_MASKED if HIDDEN in body or mask.made_up else "",
+        media=_WITHOUT_MEDIA if any(map(has_media, entries)) else "",
         imports="from loops import ToolError" if "=ToolError(" in body else "",
         helpers="call, run" if "call(" in body else "run",
         module=declared[0],

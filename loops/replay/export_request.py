@@ -16,9 +16,11 @@ from loops.models import Message, Round, Task
 from loops.models.transcript import Entry, result_of
 from loops.providers import wire_name
 from loops.providers.chat import UNSIGNED_CALL
+from loops.replay.sendable import is_imported_media
 from loops.transcripts.request import provider_of
 
 Json = dict[str, Any]
+_LEFT_OUT = "[A {} is left out here, since it cannot be masked.]"
 
 
 def as_request(task: Task, entries: list[Entry], mask: Mask) -> Json:
@@ -27,7 +29,7 @@ def as_request(task: Task, entries: list[Entry], mask: Mask) -> Json:
     It holds every call and result, even a stopped round's, and an open call stays open.
     """
     body = _imported_settings(task, mask)
-    messages = []
+    messages: list[Json] = []
     if task.setup and task.is_session:  # Its model and instructions are the outside agent's own.
         body = {"tools": [{"type": "function", "function": vars(spec)} for spec in task.setup.specs]}
     elif task.setup:
@@ -38,9 +40,20 @@ def as_request(task: Task, entries: list[Entry], mask: Mask) -> Json:
     for entry in entries:
         if isinstance(entry, Round):
             messages += writer.round(entry)
+        elif is_imported_media(entry):
+            _note_left_out(messages)
         elif entry.role not in ("other", "mark"):
             messages.append(writer.message(entry))
     return body | {"messages": messages}
+
+
+def _note_left_out(messages: list[Json]) -> None:
+    """Say that an import's picture or file stood here: in the message or result that it came with, or else alone."""
+    note = _LEFT_OUT.format("picture or file")
+    if messages and (messages[-1]["role"] in ("user", "tool") or "tool_calls" in messages[-1]):
+        messages[-1]["content"] += f"\n{note}"
+    else:
+        messages.append({"role": "user", "content": note})
 
 
 def _imported_settings(task: Task, mask: Mask) -> Json:
@@ -72,7 +85,7 @@ class _Writer:
         if message.role == "tool":
             return {"role": "tool", "tool_call_id": self._unique("no_call"), "content": self.mask.json(message.text)}
         role = {"staff": "assistant", "notice": "user"}.get(message.role, message.role)
-        left_out = ["[A picture is left out here, since it cannot be masked.]" for _ in message.attached]
+        left_out = [_LEFT_OUT.format("picture") for _ in message.attached]
         said = {"role": role, "content": "\n".join([self.mask.text(message.text), *left_out])}
         if self.thinks and role == "assistant":
             said["reasoning_content"] = ""

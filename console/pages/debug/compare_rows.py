@@ -1,6 +1,5 @@
 """The rows of a comparison: what each task said or called at one place, with the differences marked."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ from loops.core.masking import Mask
 from loops.core.vocabulary import Outcome
 from loops.models import Message, Proposal, Round, Source, Task, ToolResult
 from loops.models.transcript import Entry, operation_of, result_of
+from loops.replay.sendable import is_imported_media
 from loops.runner.loop import copies
 from loops.transcripts.diff import ABSENT, Pair, Step, align, changes, differing_paths
 from loops.transcripts.wording import changes_in_wording
@@ -27,7 +27,6 @@ class Attached:
 
 
 Item = Message | Round | Proposal | Attached  # A round stands for its text.
-_MEDIA = re.compile(r'"(\w*_)?(image|audio|video|document|file|inline|media)(_?(url|data|id))?"', re.IGNORECASE)
 _LONGEST_VALUE = 500
 _BEFORE_A_CHANGE = 100
 _MOST_FIELDS = 20
@@ -60,7 +59,7 @@ def _is_imported_content(entry: Entry) -> bool:
     """An import keeps as a message of its own each result that answers no call, and each part that is not text."""
     if not isinstance(entry, Message):
         return False
-    return entry.role == "tool" or (entry.role == "other" and bool(_MEDIA.search(entry.text[:200])))
+    return entry.role == "tool" or is_imported_media(entry)
 
 
 def _items(entry: Entry) -> list[Item]:
