@@ -1,5 +1,6 @@
 import json
 import threading
+import time
 
 import pytest
 
@@ -110,11 +111,13 @@ def test_drafts_are_few_and_catch_up_while_the_server_is_silent(server, api):
         if draft.calls and draft.calls[0].arguments:
             cancelled.set()
 
+    started = time.monotonic()
     failure = streamed(server, *FORMING[api], until_hung_up, api=api, on_draft=on_draft, cancelled=cancelled)
+    seconds = time.monotonic() - started
     forming = ProposedCall("a", "echo", '{"n', drafts[-1].calls[0].kind)
     assert drafts[-1] == Draft("x" * 50, (forming,), thinking=api == "chat")
     assert (failure.message, threads) == ("The request was cancelled.", {threading.current_thread()})
-    assert len(drafts) < 10
+    assert len(drafts) <= 1 + seconds / 0.08  # However slowly the pieces come, drafts keep this far apart.
 
 
 def test_what_on_draft_raises_reaches_the_caller(server):
