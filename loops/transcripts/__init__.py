@@ -36,6 +36,13 @@ A file passes through these modules, in this order:
 4. `readers` turns each entry into a `Message`. `unread` searches whatever they did not understand for calls.
 5. `assembly` puts the messages together, with `pairing` for rounds and results, and `request` for the settings.
 6. `rules` and `refusals` find the faults, and `causes` has the words for them.
+
+The other modules read no file, and work on any conversation, also our own:
+
+- `diff` lines up two runs, and `wording` marks what changed in a text.
+- `answer_check` finds the figures in an answer that have no source, and `provenance` says where each value of a write
+  came from. Both read numbers through `figures`, and `provenance` tells money from other numbers through `amounts`.
+- `own_words` takes from a prompt what a coding agent added to it.
 """
 
 from loops.transcripts.files import check, read, read_exchange

@@ -23,7 +23,6 @@ from loops.transcripts.unread import unread_keys
 # Each entry that is not understood is kept, in a hundred times the memory of a short one's text.
 MOST_UNKNOWN_IN_A_ROW = 50_000
 
-_APIS = {"messages": ("chat", "ollama", "anthropic", "bedrock"), "input": ("responses", "interactions")}
 _OLLAMA_KEYS = frozenset({"options", "think", "keep_alive", "done"})
 # A request's own keys, which declare tools and make no call.
 _SETTINGS = frozenset({"model", "tools", "functions", "tool_choice", "function_call", "toolConfig", "system"})
@@ -144,26 +143,33 @@ def _api(record: Record, format_name: str, model: str) -> str:
     """The API that the record is a request to. Its settings outweigh its messages, which may be the very mistake."""
     if record.list_key == "contents":
         return "gemini"
-    wanted = _APIS.get(record.list_key, ())
-    if record.likely_format in ("anthropic", "bedrock") and record.likely_format in wanted:
-        is_openai_shaped = any("function" in mapping(tool) for tool in listed(record.body.get("tools")))
-        if format_name in ("chat", record.likely_format) and not is_openai_shaped:
-            return record.likely_format
-    if record.list_key == "messages" and format_name == "chat" and _is_plain_claude(record, model):
-        return "anthropic"
-    if not model and format_name != "bedrock":
+    if record.list_key == "messages":
+        return _api_of_messages(record, format_name, model)
+    if record.list_key != "input" or not model:
         return ""
-    is_foreign = format_name in ("anthropic", "responses") and record.list_key == "messages"
-    if (
-        is_foreign
-        and record.likely_format == "chat"
-        and "max_tokens" not in record.body
-        and provider_of(model) == "openai"
-    ):
-        return "chat"  # Anthropic's API needs a limit, so this is no gateway that speaks it.
-    if record.list_key == "input" and format_name == "chat" and "output" not in record.body:
+    if format_name == "chat" and "output" not in record.body:
         return "responses"
-    return format_name if format_name in wanted else ""
+    return format_name if format_name in ("responses", "interactions") else ""
+
+
+def _api_of_messages(record: Record, format_name: str, model: str) -> str:
+    """Which of the four APIs that keep their list under `messages` the record is a request to."""
+    by_settings = record.likely_format
+    if by_settings in ("anthropic", "bedrock") and format_name in ("chat", by_settings):
+        has_openai_tools = any("function" in mapping(tool) for tool in listed(record.body.get("tools")))
+        if not has_openai_tools:
+            return by_settings
+    if format_name == "chat" and _is_plain_claude(record, model):
+        return "anthropic"
+    if format_name == "bedrock":  # Its model is named in the address, so a request may lack one.
+        return "bedrock"
+    if not model:
+        return ""
+    # Anthropic's API needs a limit. Without one, a request for an OpenAI model is not for a gateway that speaks it.
+    is_for_openai = by_settings == "chat" and provider_of(model) == "openai" and "max_tokens" not in record.body
+    if is_for_openai and format_name in ("anthropic", "responses"):
+        return "chat"
+    return format_name if format_name in ("chat", "ollama", "anthropic") else ""
 
 
 def _is_plain_claude(record: Record, model: str) -> bool:

@@ -173,7 +173,7 @@ def _from_stream(placed: Placed, depth: _Depth) -> Iterator[Transcript]:
         record = unwrap({"response": reply})
         transcript = _from_record(record, "", depth) if record else None
         if transcript:
-            transcript.taken_as = "the events of a stream"
+            transcript.taken_as = streams.EVENTS
             transcript.is_cut = is_cut
             yield transcript
 

@@ -1,5 +1,6 @@
 """One thing that lint found. `causes` has the words."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from loops.transcripts.causes import CAUSES, RULES, Severity
@@ -27,8 +28,11 @@ class Finding:
         return CAUSES[self.kind].is_refused
 
 
+Findings = Iterator[Finding]
+
+
 def finding(kind: str, index: int | None, call: Call | None = None, detail: str = "", subject: str = "") -> Finding:
-    """A finding that stands at `call`, if it has one."""
+    """Put the cause called `kind` into words, for the message at `index` or else for the whole request."""
     cause = CAUSES[kind]
     text = cause.text.format(call=describe(call) if call else "", detail=shorten(detail, 300))
     if call and not subject:

@@ -118,21 +118,7 @@ def is_log_line(value: Any) -> bool:
 def _request(value: dict[str, Any]) -> Record | None:
     """Find the list of entries in a request, or in a request that the value holds at any depth."""
     for key, likely_format in LISTS.items():
-        entries = value.get(key)
-        if entries is None:
-            continue
-        if key in ("input", "contents") and isinstance(entries, str) and ("model" in value or "tools" in value):
-            entries = [{"role": "user", "content": entries}]
-        elif isinstance(entries, dict) and (
-            key == "contents" or (key == "input" and "type" in entries and "model" in value)
-        ):
-            entries = [entries]
-        elif key == "contents" and isinstance(entries, list):  # Google's SDK takes plain text among them.
-            entries = [{"role": "user", "content": each} if isinstance(each, str) else each for each in entries]
-        elif key == "data" and value.get("object") != "list":
-            continue
-        elif key == "messages" and isinstance(entries, str):  # A column of a table, saved as JSON inside a string.
-            entries = decoded(entries)
+        entries = _entries_under(key, value) if key in value else None
         if isinstance(entries, list):
             rest = {name: item for name, item in value.items() if name != key}
             return Record(entries, _likely_format(value, likely_format), value, key, envelope=rest)
@@ -145,6 +131,22 @@ def _request(value: dict[str, Any]) -> Record | None:
             record.envelope = {**value, key: record.envelope}
             return record
     return None
+
+
+def _entries_under(key: str, body: dict[str, Any]) -> Any:
+    """What the key holds, with each shorthand that an SDK takes for a list of entries written out."""
+    given = body[key]
+    if key in ("input", "contents") and isinstance(given, str) and ("model" in body or "tools" in body):
+        return [{"role": "user", "content": given}]
+    if key == "input" and "type" in mapping(given) and "model" in body:
+        return [given]
+    if key == "contents" and isinstance(given, dict | list):  # Google's SDK takes one alone, and plain text among them.
+        return [{"role": "user", "content": each} if isinstance(each, str) else each for each in listed(given)]
+    if key == "messages":  # A table's column holds them as JSON inside a string.
+        return decoded(given)
+    if key == "data" and body.get("object") != "list":  # The key is too common to mean anything by itself.
+        return None
+    return given
 
 
 def _likely_format(body: dict[str, Any], by_key: str) -> str:

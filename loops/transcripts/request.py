@@ -11,7 +11,6 @@ _INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instruct
 _STORED_HISTORY = ("previous_response_id", "conversation", "cachedContent", "cached_content", "previous_interaction_id")
 _SCHEMAS = ("input_schema", "parametersJsonSchema", "parameters_json_schema", "parameters", "inputSchema")
 _GROUPS = ("functionDeclarations", "function_declarations", "tools")
-_GOOGLE_TOOLSETS = ("computerUse", "computer_use")
 _PROVIDERS = {
     "openai": re.compile(r"(ft:)?(gpt-\d|chatgpt-|codex-|o\d)"),
     "deepseek": re.compile(r"deepseek-"),
@@ -100,14 +99,15 @@ def add_tools(request: Request, declarations: list[Any], entries: list[Any]) -> 
     request.has_more_tools |= len(declared) < len(declarations)  # An SDK also takes a Python function.
     for tool in (*declared, *_added_later(entries)):
         _declare(tool, request.tools)
-        # A toolset's members have names that the request does not list.
-        kind = string(tool.get("type"))
-        if (
-            ("toolset" in kind and kind != "mcp_toolset")
-            or kind == "computer_use"
-            or first(tool, *_GOOGLE_TOOLSETS) is not None
-        ):
-            request.has_more_tools = True
+        request.has_more_tools |= _is_toolset(tool)
+
+
+def _is_toolset(tool: dict[str, Any]) -> bool:
+    """Whether it stands for several tools that the caller runs, whose names the request does not list."""
+    kind = string(tool.get("type"))
+    if kind == "computer_use" or first(tool, "computerUse", "computer_use") is not None:
+        return True
+    return "toolset" in kind and kind != "mcp_toolset"
 
 
 def _added_later(entries: list[Any]) -> Iterator[dict[str, Any]]:

@@ -13,7 +13,7 @@ from typing import Any
 from loops.core.arguments import ArgumentError, parse_object
 from loops.core.markup import has_call_markup
 from loops.core.sameness import sorted_text
-from loops.transcripts.findings import Finding, describe, finding, shorten
+from loops.transcripts.findings import Finding, Findings, describe, finding, shorten
 from loops.transcripts.pairing import JOINING_FORMATS
 from loops.transcripts.refusals import refusals
 from loops.transcripts.transcript import Call, Message, Request, Result, Transcript
@@ -42,7 +42,7 @@ def _order(found: Finding) -> tuple[bool, int]:
     return not found.is_refused, index
 
 
-def _unread(transcript: Transcript) -> Iterator[Finding]:
+def _unread(transcript: Transcript) -> Findings:
     for attribute in transcript.cut_attributes:
         yield finding("cut_attribute", None, detail=attribute)
     if transcript.unread:
@@ -52,7 +52,7 @@ def _unread(transcript: Transcript) -> Iterator[Finding]:
             yield finding("unread_content", message.index, detail=" or ".join(dict.fromkeys(message.unread)))
 
 
-def _ids(transcript: Transcript) -> Iterator[Finding]:
+def _ids(transcript: Transcript) -> Findings:
     last_use: dict[tuple[str, str], Message] = {}
     for message in transcript.messages:
         for call in message.calls:
@@ -72,7 +72,7 @@ def _same_reply(one: Message, other: Message) -> bool:
     return one is other or (one.round is not None and one.round == other.round)
 
 
-def _arguments(transcript: Transcript, since: int) -> Iterator[Finding]:
+def _arguments(transcript: Transcript, since: int) -> Findings:
     request, tools = transcript.request, transcript.request.tools
     for call in transcript.calls:
         if call.message_index < since:
@@ -118,7 +118,7 @@ def _schema_check() -> Callable[[Any, dict[str, Any]], str | None]:
     return violation
 
 
-def _unanswered(transcript: Transcript) -> Iterator[Finding]:
+def _unanswered(transcript: Transcript) -> Findings:
     """Calls without a result. This walks backwards, to know whether the call's own thread went on after it."""
     is_log = transcript.format in _LOGS
     last: dict[str, Message] = {}
@@ -141,7 +141,7 @@ def _unanswered(transcript: Transcript) -> Iterator[Finding]:
                 yield finding("open_call", message.index, call)
 
 
-def _results(transcript: Transcript) -> Iterator[Finding]:
+def _results(transcript: Transcript) -> Findings:
     for message in transcript.messages:
         for result in message.results:
             if result.may_stray and result.call is None:
@@ -162,7 +162,7 @@ def _orphan(result: Result, request: Request) -> Finding:
     return replace(finding("result_of_stored_call", result.message_index, None, name, call_id), severity="info")
 
 
-def _interleaved(transcript: Transcript) -> Iterator[Finding]:
+def _interleaved(transcript: Transcript) -> Findings:
     """Messages that stand between a call and its result."""
     if transcript.format in _LOGS:
         return
@@ -185,13 +185,13 @@ def _interleaved(transcript: Transcript) -> Iterator[Finding]:
                     waits[message.thread] = call.result.message_index, call, message
 
 
-def _markup(transcript: Transcript) -> Iterator[Finding]:
+def _markup(transcript: Transcript) -> Findings:
     for message in transcript.messages:
         if message.role == "assistant" and message.text and has_call_markup(message.text):
             yield finding("markup_in_answer", message.index)
 
 
-def _repeated(transcript: Transcript, since: int) -> Iterator[Finding]:
+def _repeated(transcript: Transcript, since: int) -> Findings:
     """The same call in three or more rounds in a row. It is reported once, at its third round."""
     threads: dict[str, dict[int, list[Call]]] = {}
     for message in transcript.messages:

@@ -54,9 +54,8 @@ def _plainly_fits(schema: dict[str, Any], arguments: dict[str, Any]) -> bool:
         own = properties.get(name)
         if not (type(own) is dict and own.keys() <= _OF_A_VALUE and own.get("type") in _TYPES.get(type(value), ())):
             return False
-    return schema.get("type", "object") == "object" and all(
-        type(name) is str and name in arguments for name in required
-    )
+    has_required = all(type(name) is str and name in arguments for name in required)
+    return has_required and schema.get("type", "object") == "object"
 
 
 class _Checker:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
+from loops.core.completion import Draft
 from loops.providers.formats import FORMATS
 from loops.providers.shapes import Unreadable
 from loops.providers.sse import Events
@@ -17,6 +18,7 @@ from loops.transcripts.source import UnreadableError, decode
 from loops.transcripts.unread import unread_keys
 
 Json = dict[str, Any]
+EVENTS = "the events of a stream"  # As a report names such input: "Read as the events of a stream."
 _ANTHROPIC_EVENTS = ("message_start", "message_delta", "message_stop", "content_block_start", "content_block_delta")
 _BEDROCK_EVENTS = frozenset(
     {"messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop"}
@@ -61,10 +63,9 @@ def events_in(text: str) -> Iterator[Any]:
     """
     splitter = Events()
     damaged = ""
-    # A terminal's copy loses the empty lines between events.
-    spaced = (
-        text.replace("\ndata: {", "\n\ndata: {").replace("\ndata:{", "\n\ndata:{").replace("\ndata: [", "\n\ndata: [")
-    )
+    spaced = text
+    for start in ("\ndata: {", "\ndata:{", "\ndata: ["):  # A terminal's copy loses the empty lines between events.
+        spaced = spaced.replace(start, f"\n{start}")
     try:
         pieces = [*splitter.feed(spaced.encode(errors="replace")), splitter.rest()]
     except Unreadable as fault:
@@ -154,6 +155,7 @@ def _streams(events: Iterable[Any]) -> Iterator[list[Json]]:
 
 
 def _is_last(event: Json, following: Json) -> bool:
+    """Whether the event ends a reply of Ollama's or Gemini's, whose next one has no opening event."""
     has_ended = any(mapping(each).get("finishReason") for each in listed(event.get("candidates")))
     return event.get("done") is True or (has_ended and may_open_a_stream(following))
 
@@ -174,16 +176,19 @@ def _joined(api: str, events: list[Json]) -> tuple[Json, bool]:
     elif api == "messages":
         reply = {"role": "assistant", **reply}
     elif api == "responses" and not reply.get("output"):  # The last event holds the output, and it did not come.
-        draft = assembler.draft()
-        output = [event.get("item") for event in events if event.get("type") == "response.output_item.done"]
-        if not (assembler.finished and output):
-            output = [{"type": "message", "role": "assistant", "content": draft.text}] if draft.text else []
-            output += [
-                {"type": "function_call", "call_id": call.call_id, "name": call.name, "arguments": call.arguments}
-                for call in draft.calls
-            ]
-        reply = reply | {"output": output}
+        done = [event.get("item") for event in events if event.get("type") == "response.output_item.done"]
+        reply = reply | {"output": done if assembler.finished and done else _as_items(assembler.draft())}
     return reply, assembler.finished
+
+
+def _as_items(draft: Draft) -> list[Json]:
+    """What had arrived of a Responses stream, as the items that it would have ended with."""
+    items: list[Json] = []
+    if draft.text:
+        items.append({"type": "message", "role": "assistant", "content": draft.text})
+    for call in draft.calls:
+        items.append({"type": "function_call", "call_id": call.call_id, "name": call.name, "arguments": call.arguments})
+    return items
 
 
 def _with_other_calls(reply: Json, events: list[Json]) -> Json:

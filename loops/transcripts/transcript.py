@@ -11,6 +11,22 @@ from loops.core import jsontext
 from loops.core.completion import Usage
 
 Role = Literal["system", "user", "assistant", "tool", "other"]
+# A quirk is a shape that some API refuses. A reader only notes it, since it does not know where the entry is going, and
+# `refusals` decides whether it is a fault.
+Quirk = Literal[
+    "no_type",  # A call or an item has no `type`.
+    "flat",  # A call's name and arguments stand beside its id, and not under `function`.
+    "object_arguments",  # A call's arguments are an object, and not JSON text.
+    "no_reasoning_content",  # An assistant's message lacks that key.
+    "empty_assistant",  # An assistant's message has neither content nor calls.
+    "empty_tool_calls",  # `tool_calls` is an empty list.
+    "non_string_result",  # A result in Chat Completions is neither a string nor a list of text parts.
+    "object_result",  # A result in Responses or Messages is neither text nor a list.
+    "object_wanted",  # A result for Gemini is not an object.
+    "text_before_result",  # Other content stands before a result in the same message.
+    "reasoning",  # It is a Responses reasoning item without an id.
+    "stored_reasoning",  # It is such an item with an id, so the provider has kept it.
+]
 _MISREAD_PREFIX = b"2\n"  # Starts the digest of a transcript that the first release misread.
 _DIGEST_BATCH = 1000  # How many entries are written out as JSON at a time.
 UNNAMED_CHAIN = "side"  # The thread of a line that says only that it is in some side chain.
@@ -28,7 +44,7 @@ class Call:
     built_in: bool = False  # The provider defines the tool, so the request does not name it.
     may_wait: bool = False  # The conversation may go on without its result, as it does past an `async` call.
     signed: bool = False  # It carries Gemini's thought signature.
-    quirks: tuple[str, ...] = ()  # What only some servers take in a request: "no_type", "object_arguments".
+    quirks: tuple[Quirk, ...] = ()
     message_index: int = 0
     result: "Result | None" = field(default=None, repr=False)
 
@@ -82,8 +98,7 @@ class Message:
     aside_as: str = ""  # In a recording: why a user's message is not the customer's, as `histories.Aside` says it.
     in_reply: bool = False  # From the recorded response, so it was never sent.
     named_role: str = ""  # The role as the entry spells it.
-    wire_faults: tuple[str, ...] = ()  # Rules that its shape breaks if it is sent to Chat Completions.
-    quirks: tuple[str, ...] = ()  # Shapes that other APIs refuse. `refusals` says which.
+    quirks: tuple[Quirk, ...] = ()
     misread_before: bool = False  # The first release lost or mistook its calls or results. See `Transcript.digest`.
     raw: Any = None  # The entry as it was parsed.
 

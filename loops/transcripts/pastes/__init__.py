@@ -112,7 +112,7 @@ def _unwrapped(text: str, line: int) -> Iterator[Found]:
         start, at = found.span()
         values = []
         if found["stream"]:
-            values = [Found(event, "the events of a stream") for event in streams.events_in(found["stream"])]
+            values = [Found(event, streams.EVENTS) for event in streams.events_in(found["stream"])]
         else:
             at = curl.end_of(text, start)
             with suppress(UnreadableError):  # Then the text itself is scanned.

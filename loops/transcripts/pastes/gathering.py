@@ -58,48 +58,135 @@ class _Exchange:
 
 def gather(found: list[Found]) -> Paste:
     """Make a paste of what was found. It has no values if nothing was like a transcript."""
-    used: list[Found] = []
-    unread: list[Found] = []
-    exchanges: list[_Exchange] = []
-    loose: list[Any] = []
     words = [item for item in found if item.words]
+    gathered = _Gathered()
     for is_event, run in groupby((item for item in found if not item.words), _is_event):
-        items = list(run)
         if is_event:
-            for reply, is_cut in streams.replies(item.value for item in items):
-                exchange = _add_reply(exchanges, reply, items[0].line)
-                exchange.is_cut = is_cut
-                used.append(Found(None, "the events of a stream", wrappers=items[0].wrappers))
-            continue
-        for item in items:
-            if item.damage is None and _take(item, exchanges, loose):
-                used.append(item)
-            elif item.damage or may_hold_a_call(item.value, item.label) or _bare_reply(item.value):
-                unread.append(item)
-    if not used and len(unread) == 1:
-        bare = _bare_reply(unread[0].value)
-        if bare:
-            used.append(unread.pop())
-            loose = [bare]
-    unread = [item for item in unread if not (item.is_code and exchanges)]
-    unread += [item for item in words if mentions_a_call(item.words)]
-    # A log may print one more copy that cannot be read. Anywhere else, damage would change what lint says.
-    for item in unread:
-        if item.damage and not (item.among_words and any(isinstance(each.request, dict) for each in exchanges)):
-            raise item.damage
-    _add_tools(found, exchanges)
-    _add_printed_error(exchanges, words)
-    if whole := [item.value for item in used if _is_whole(item.value)]:
-        values = [("", value) for value in whole]
-        unread += [item for item in used if not _is_whole(item.value)]
+            gathered.add_stream(list(run))
+        else:
+            for item in run:
+                gathered.add(item)
+    gathered.take_a_lone_reply()
+    unread = gathered.left_over() + [item for item in words if mentions_a_call(item.words)]
+    gathered.add_tools(found)
+    gathered.add_printed_error(words)
+    values = [("", item.value) for item in gathered.used if _is_whole(item.value)]
+    if values:
+        unread += [item for item in gathered.used if not _is_whole(item.value)]
     else:
-        values = _values(exchanges, loose)
+        values = gathered.values()
     places = tuple(f"the {'text from' if item.words else 'value on'} line {item.line}" for item in unread[:20])
-    return Paste(values, _how_it_was_read(used, bool(loose), bool(words)), places)
+    return Paste(values, _how_it_was_read(gathered.used, bool(gathered.loose), bool(words)), places)
+
+
+class _Gathered:
+    """The exchanges and the loose messages of a paste, as its values are added in order."""
+
+    def __init__(self) -> None:
+        self.exchanges: list[_Exchange] = []
+        self.loose: list[Any] = []
+        self.used: list[Found] = []
+        self.unused: list[Found] = []  # Of the rest, those that are damaged or may hold a call.
+
+    def add(self, item: Found) -> None:
+        if item.damage is None and self._take(item):
+            self.used.append(item)
+        elif item.damage or may_hold_a_call(item.value, item.label) or _bare_reply(item.value):
+            self.unused.append(item)
+
+    def add_stream(self, events: list[Found]) -> None:
+        for reply, is_cut in streams.replies(event.value for event in events):
+            self._add_reply(reply, events[0].line).is_cut = is_cut
+            self.used.append(Found(None, streams.EVENTS, wrappers=events[0].wrappers))
+
+    def take_a_lone_reply(self) -> None:
+        """Take a bare list of calls as a reply, if the paste holds nothing else."""
+        if self.used or len(self.unused) != 1:
+            return
+        if reply := _bare_reply(self.unused[0].value):
+            self.used.append(self.unused.pop())
+            self.loose = [reply]
+
+    def left_over(self) -> list[Found]:
+        """What lint must report as unread. Raises the damage of a value that could have changed what lint says."""
+        left = [item for item in self.unused if not (item.is_code and self.exchanges)]
+        has_request = any(isinstance(each.request, dict) for each in self.exchanges)
+        for item in left:
+            # Beside a whole request, a damaged value among a log's words is only one more copy of it.
+            if item.damage and not (item.among_words and has_request):
+                raise item.damage
+        return left
+
+    def add_tools(self, found: list[Found]) -> None:
+        """Give bare lists of messages the paste's `tools`. Source code may assign both, and omit the sending."""
+        tools = next((item.value for item in found if item.label == "tools"), None)
+        for exchange in self.exchanges:
+            if listed(tools) and isinstance(exchange.request, list):
+                exchange.request = {"messages": exchange.request, "tools": tools}
+
+    def add_printed_error(self, words: list[Found]) -> None:
+        """Take the provider's words from an SDK's exception, which may print them without their JSON."""
+        if not self.exchanges or self.exchanges[-1].response:
+            return
+        for item in words:
+            if printed := _PRINTED_ERROR.search(item.words):
+                self.exchanges[-1].response = {"error": {"message": _ADDRESS.sub("…", printed[1].strip())}}
+
+    def values(self) -> list[tuple[str, Any]]:
+        """A value for each exchange, and one for the loose messages, unless source code appended them to a list."""
+        loose = self.loose
+        if loose and len(self.exchanges) == 1 and isinstance(self.exchanges[0].request, list):
+            self.exchanges[0].request = self.exchanges[0].request + loose
+            loose = []
+        values = [(f"line {exchange.line}", exchange.value()) for exchange in self.exchanges]
+        return [(place, value) for place, value in [*values, ("", loose)] if value]
+
+    def _take(self, item: Found) -> bool:
+        """Add a value to the exchanges or to the loose messages. Returns whether it was of any use."""
+        if _is_whole(item.value):
+            return True
+        value, address = _body(item.value) or (_with_roles(item.value), item.address)
+        record = unwrap(value)
+        asked = self.exchanges[-1] if self.exchanges and self.exchanges[-1].request else None
+        if record and record.list_key and any(map(_is_message, record.entries)):
+            self._add_request(_Exchange(item.line, _without_secrets(value), record.entries, address))
+        elif isinstance(value, list) and any(map(_is_message, value)):
+            self._add_request(_Exchange(item.line, value, value))
+        elif (record and record.reply) or (asked and reply_of(mapping(value)) and "stop_reason" in value):
+            self._add_reply(value, item.line)
+        elif asked and not asked.response and _error_in(value):
+            asked.response = {"error": {"message": _error_in(value)}}
+        elif added := _graph_update(value):
+            self.loose.extend(added)
+        elif _is_message(value) or (self.loose and isinstance(value, dict) and not item.among_words):
+            self.loose.append(value)
+        else:
+            return False
+        return True
+
+    def _add_request(self, new: _Exchange) -> None:
+        """Add a request, or let it replace an earlier copy, since the last copy is the nearest to what was sent."""
+        last = self.exchanges[-1] if self.exchanges else None
+        if last is None or last.entries != new.entries or (last.response and new.address):
+            self.exchanges.append(new)
+            return
+        was_sent = last.response or last.address
+        is_as_full = isinstance(new.request, dict) or isinstance(last.request, list)
+        if is_as_full and not was_sent:
+            self.exchanges[-1] = new
+
+    def _add_reply(self, reply: Any, line: int) -> _Exchange:
+        """Give a reply to the last exchange, or to a new one if that already has a different reply."""
+        last = self.exchanges[-1] if self.exchanges else None
+        if last is None or (last.response and (not reply.get("id") or reply["id"] != last.response.get("id"))):
+            last = _Exchange(line)
+            self.exchanges.append(last)
+        last.response = last.response or reply
+        return last
 
 
 def _is_event(item: Found) -> bool:
-    return item.kind == "the events of a stream" or bool(streams.api_of(item.value))
+    return item.kind == streams.EVENTS or bool(streams.api_of(item.value))
 
 
 def _is_whole(value: Any) -> bool:
@@ -112,43 +199,9 @@ def _is_whole(value: Any) -> bool:
     return traces.is_trace(sample) or bool(streams.api_of(sample)) or unwrap(sample) is not None
 
 
-def _take(item: Found, exchanges: list[_Exchange], loose: list[Any]) -> bool:
-    """Add a value to the exchanges or to the loose messages. Returns whether it was of any use."""
-    if _is_whole(item.value):
-        return True
-    value, address = _body(item.value) or (_with_roles(item.value), item.address)
-    record = unwrap(value)
-    asked = exchanges[-1] if exchanges and exchanges[-1].request else None
-    if record and record.list_key and any(map(_is_message, record.entries)):
-        _add_request(exchanges, _Exchange(item.line, _without_secrets(value), record.entries, address))
-    elif isinstance(value, list) and any(map(_is_message, value)):
-        _add_request(exchanges, _Exchange(item.line, value, value))
-    elif (record and record.reply) or (asked and reply_of(mapping(value)) and "stop_reason" in value):
-        _add_reply(exchanges, value, item.line)
-    elif asked and not asked.response and _error_in(value):
-        asked.response = {"error": {"message": _error_in(value)}}
-    elif added := _graph_update(value):
-        loose.extend(added)
-    elif _is_message(value) or (loose and isinstance(value, dict) and not item.among_words):
-        loose.append(value)
-    else:
-        return False
-    return True
-
-
 def _error_in(value: Any) -> str:
     fields = mapping(value[0] if isinstance(value, list) and len(value) == 1 else value)
     return "" if "role" in fields else refusal_of(fields)
-
-
-def _add_printed_error(exchanges: list[_Exchange], words: list[Found]) -> None:
-    """Take the provider's words from an SDK's exception, which may print them without the JSON that they came in."""
-    if not exchanges or exchanges[-1].response:
-        return
-    for item in words:
-        printed = _PRINTED_ERROR.search(item.words)
-        if printed:
-            exchanges[-1].response = {"error": {"message": _ADDRESS.sub("…", printed[1].strip())}}
 
 
 def _body(value: Any) -> tuple[Any, str] | None:
@@ -197,49 +250,6 @@ def _graph_update(value: Any) -> list[Any]:
 
 def _is_message(value: Any) -> bool:
     return read_entry(value)[1].role != "other"
-
-
-def _add_request(exchanges: list[_Exchange], new: _Exchange) -> None:
-    """Add a request, or let it replace an earlier copy, since the last copy is the nearest to what was sent."""
-    last = exchanges[-1] if exchanges else None
-    if last is None or last.entries != new.entries or (last.response and new.address):
-        exchanges.append(new)
-    elif not last.response and not last.address and (isinstance(new.request, dict) or isinstance(last.request, list)):
-        exchanges[-1] = new
-
-
-def _add_reply(exchanges: list[_Exchange], reply: Any, line: int) -> _Exchange:
-    """Give a reply to the last exchange, or to a new one if that already has a different reply."""
-    last = exchanges[-1] if exchanges else None
-    if last is None or (last.response and (not reply.get("id") or reply["id"] != last.response.get("id"))):
-        last = _Exchange(line)
-        exchanges.append(last)
-    last.response = last.response or reply
-    return last
-
-
-def _add_tools(found: list[Found], exchanges: list[_Exchange]) -> None:
-    """Give bare lists of messages the paste's `tools`. Source code may assign both, and omit the call that sends."""
-    tools = next((item.value for item in found if item.label == "tools"), None)
-    if not listed(tools):
-        return
-    for exchange in exchanges:
-        if isinstance(exchange.request, list):
-            exchange.request = {"messages": exchange.request, "tools": tools}
-
-
-def _values(exchanges: list[_Exchange], loose: list[Any]) -> list[tuple[str, Any]]:
-    if loose and len(exchanges) == 1 and isinstance(exchanges[0].request, list):  # They were appended to the list.
-        exchanges[0].request = exchanges[0].request + loose
-        loose = []
-    values = []
-    for exchange in exchanges:
-        value = exchange.value()
-        if value:
-            values.append((f"line {exchange.line}", value))
-    if loose:
-        values.append(("", loose))
-    return values
 
 
 def _without_secrets(fields: dict[str, Any]) -> dict[str, Any]:

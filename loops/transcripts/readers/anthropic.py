@@ -4,7 +4,7 @@ from typing import Any
 
 from loops.core import jsontext
 from loops.transcripts.readers.parts import ROLES, Parts, listed, mapping, string
-from loops.transcripts.transcript import Call, Message, Result, Role
+from loops.transcripts.transcript import Call, Message, Quirk, Result, Role
 
 _OWN_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "mcp_tool_use", "redacted_thinking")
 
@@ -23,7 +23,7 @@ def read(entry: dict[str, Any]) -> Message | None:
 
 def read_blocks(role: Role, content: Any) -> Message:
     parts = Parts()
-    quirks = set()
+    quirks: set[Quirk] = set()
     for position, block in enumerate(listed(content)):
         kind = mapping(block).get("type")
         if kind == "tool_use":

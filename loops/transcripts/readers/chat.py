@@ -13,7 +13,7 @@ from loops.transcripts.readers.parts import (
     mapping,
     string,
 )
-from loops.transcripts.transcript import Call, Message, Result, Role
+from loops.transcripts.transcript import Call, Message, Quirk, Result, Role
 
 _CAMEL_KEYS = frozenset({"toolCalls", "functionCall", "toolCallId"})
 _CALL_KEYS = frozenset({"tool_calls", "toolCalls", "function_call", "functionCall"})
@@ -40,8 +40,8 @@ def read_plain(entry: dict[str, Any]) -> Message | None:
     if type(text) is not str:
         return None
     if len(entry) == 2 and named in ("user", "system", "assistant") and not text.startswith("[{"):
-        faults = ("missing_reasoning",) if named == "assistant" else ()
-        return Message(named, text, named_role=named, wire_faults=faults)
+        quirks: tuple[Quirk, ...] = ("no_reasoning_content",) if named == "assistant" else ()
+        return Message(named, text, named_role=named, quirks=quirks)
     if len(entry) == 3 and named == "tool":
         call_id = entry.get("tool_call_id")
         if type(call_id) is str:
@@ -63,7 +63,7 @@ def _read_speech(entry: dict[str, Any], role: Role) -> Message:
         parts.extras.append(audio)
     message = parts.message(role)
     if role == "assistant":
-        message.wire_faults = _assistant_faults(entry, parts)
+        message.quirks = _assistant_quirks(entry, parts)
     return message
 
 
@@ -136,7 +136,7 @@ def _read_results(entry: dict[str, Any]) -> Message:
     parts.results = [_result(answer, parts) for answer in answers]
     message = parts.message("tool")
     if not all(map(_is_sendable_result, answers)):
-        message.wire_faults = ("non_string_result",)
+        message.quirks = ("non_string_result",)
     return message
 
 
@@ -163,10 +163,12 @@ def _is_cohere_document(part: Any) -> bool:
     return mapping(part).get("type") == "document" and "data" in mapping(part.get("document"))
 
 
-def _assistant_faults(entry: dict[str, Any], parts: Parts) -> tuple[str, ...]:
-    faults: tuple[str, ...] = () if "reasoning_content" in entry else ("missing_reasoning",)
+def _assistant_quirks(entry: dict[str, Any], parts: Parts) -> tuple[Quirk, ...]:
+    quirks: list[Quirk] = []
+    if "reasoning_content" not in entry:
+        quirks.append("no_reasoning_content")
     if not (parts.calls or parts.text or parts.extras or entry.get("content")):
-        faults += ("empty_assistant",)
+        quirks.append("empty_assistant")
     if entry.get("tool_calls") == []:
-        faults += ("empty_tool_calls",)
-    return faults
+        quirks.append("empty_tool_calls")
+    return tuple(quirks)

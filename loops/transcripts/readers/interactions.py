@@ -51,9 +51,8 @@ def _add(block: Any, parts: Parts) -> None:
         parts.calls.append(Call(string(block.get("id")) or None, string(block.get("name")), arguments))
     elif kind == "function_result":
         call_id, tool = string(block.get("call_id")) or None, string(block.get("name")) or None
-        parts.results.append(
-            Result(call_id, tool, parts.result_text(block.get("result")), block.get("is_error") is True)
-        )
+        text = parts.result_text(block.get("result"))
+        parts.results.append(Result(call_id, tool, text, block.get("is_error") is True))
     elif kind == "thought":
         parts.add_reasoning(block, listed(block.get("summary")))
     else:

@@ -78,9 +78,8 @@ def _sdk_event(kind: str, entry: dict[str, Any]) -> Message | None:
     told = first(entry, "observation", "error", "rejection_reason")
     if call_id and told is not None:
         failed = kind != "ObservationEvent" or mapping(told).get("is_error") is True
-        parts.results.append(
-            Result(call_id, tool or None, parts.result_text(mapping(told).get("content", told)), failed)
-        )
+        text = parts.result_text(mapping(told).get("content", told))
+        parts.results.append(Result(call_id, tool or None, text, failed))
         return parts.message("tool")
     is_bookkeeping = not call_id and kind.startswith(("Con", "Pause", "Token", "LLM", "Hook"))
     return Message("other", aside=True) if is_bookkeeping else None

@@ -61,13 +61,10 @@ def _read(kind: str, entry: dict[str, Any]) -> Message | None:
         message.aside = True
         message.quirks = ("stored_reasoning",) if entry.get("id") else ("reasoning",)
         return message
-    if kind == "program" or (kind.endswith("_call") and kind.startswith(_AT_THE_PROVIDER)):
+    at_the_provider = kind.startswith(_AT_THE_PROVIDER)
+    if kind == "program" or (at_the_provider and kind.endswith("_call")):
         return Message("assistant", extras=(entry,), aside=True)
-    if (
-        kind in _NOTES
-        or kind.startswith(("mcp_", "compaction"))
-        or (kind.startswith(_AT_THE_PROVIDER) and kind.endswith("_output"))
-    ):
+    if kind in _NOTES or kind.startswith(("mcp_", "compaction")) or (at_the_provider and kind.endswith("_output")):
         return Message("other", extras=(entry,), aside=True)
     return None
 

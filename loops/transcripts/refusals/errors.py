@@ -72,7 +72,7 @@ def explain(transcript: Transcript, findings: Iterable[Finding]) -> ProviderErro
     mentioned = set(_WORD.findall(words))
     ids = mentioned & _ids_in(transcript)
     for found in chain(findings, refusals_anywhere(transcript)):
-        pattern = CAUSES[found.kind].error
+        pattern = CAUSES[found.kind].refused_with
         if pattern and re.search(pattern, words) and _is_about(found, transcript, index, ids, tool):
             named = found.message_index if index is None else index
             return ProviderError(transcript.refusal, place or tool_place, named, found)

@@ -1,15 +1,12 @@
 """Checks of roles, calls, results and reasoning. `table` says which provider wants which."""
 
 import re
-from collections.abc import Iterator
 
-from loops.transcripts.findings import Finding, finding, shorten
+from loops.transcripts.findings import Findings, finding, shorten
 from loops.transcripts.readers.parts import listed, mapping, string
 from loops.transcripts.refusals.sent import Sent
 from loops.transcripts.request import bare_name
 from loops.transcripts.transcript import Call, Message
-
-Findings = Iterator[Finding]
 
 
 def roles(sent: Sent, allowed: tuple[str, ...]) -> Findings:
@@ -32,9 +29,9 @@ def call_before_user(sent: Sent) -> Findings:
 def chat_shapes(sent: Sent) -> Findings:
     """Report the faults that the reader of Chat Completions has noted, which are found in a bare list too."""
     for message in sent.messages:
-        for kind in message.wire_faults:
-            if kind != "missing_reasoning":
-                yield finding(kind, message.index, message.results[0].call if message.results else None)
+        for quirk in message.quirks:
+            if quirk in ("empty_assistant", "empty_tool_calls", "non_string_result"):  # Each has a cause of its name.
+                yield finding(quirk, message.index, message.results[0].call if message.results else None)
 
 
 def nameless_calls(sent: Sent) -> Findings:
@@ -147,9 +144,9 @@ def lone_reasoning(sent: Sent) -> Findings:
 
     In a bare list, only an item with an id is sure to have come from the API that keeps such items paired.
     """
-    lone: list[Message] = []
+    lone: list[Message] = []  # The reasoning items since the last item of another kind.
     reported: list[Message] = []
-    awaited = -1
+    awaited = -1  # The index of the last result that a call so far will get. Before it, `rules` reports any item.
     for message in sent.messages:
         if _is_reasoning_item(message):
             if message.index > awaited and (sent.request.api or "stored_reasoning" in message.quirks):
@@ -208,7 +205,7 @@ def deepseek_choice(sent: Sent) -> Findings:
 def reasoning_content(sent: Sent) -> Findings:
     if _wants_reasoning_back(sent):
         for message in sent.messages:
-            if "missing_reasoning" in message.wire_faults:
+            if "no_reasoning_content" in message.quirks:
                 yield finding("missing_reasoning", message.index)
 
 

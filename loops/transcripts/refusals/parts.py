@@ -1,13 +1,10 @@
 """Checks of the content of messages, as it was written. `table` says which provider wants which."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from loops.transcripts.findings import Finding, finding, shorten
+from loops.transcripts.findings import Finding, Findings, finding, shorten
 from loops.transcripts.readers.parts import first, listed, mapping, string
 from loops.transcripts.refusals.sent import Sent
-
-Findings = Iterator[Finding]
 
 # Each API keeps gaining kinds of part, so a part is only refused if it is known to be another API's, or another role's.
 _CHAT_MEDIA = frozenset({"image_url", "input_audio", "file"})

@@ -5,40 +5,53 @@ speak each API, so a model that we cannot place is held to the first only.
 """
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
-from loops.transcripts.findings import Finding
+from loops.transcripts.findings import Findings
 from loops.transcripts.refusals import messages, parts, tools
 from loops.transcripts.refusals.sent import Sent
 from loops.transcripts.request import bare_name, provider_of
 from loops.transcripts.transcript import Request, Transcript
 
-CHAT = "chat"
-RESPONSES = "responses"
-MESSAGES = "anthropic"
-CONVERSE = "bedrock"
-GEMINI = "gemini"
 _API_NAMES = {
-    CHAT: "Chat Completions",
-    RESPONSES: "Responses",
-    MESSAGES: "Messages",
-    CONVERSE: "Converse",
-    GEMINI: "generateContent",
+    "chat": "Chat Completions",
+    "responses": "Responses",
+    "anthropic": "Messages",
+    "bedrock": "Converse",
+    "gemini": "generateContent",
     "ollama": "Ollama's own API",
     "interactions": "Interactions",
 }
+# Sets of APIs, so that a row can say `CHAT | RESPONSES`.
+CHAT = {"chat"}
+RESPONSES = {"responses"}
+MESSAGES = {"anthropic"}
+CONVERSE = {"bedrock"}
+GEMINI = {"gemini"}
+EVERY_API = set(_API_NAMES)
 ANY_SERVER = "Any server"
 
 
-@dataclass(frozen=True)
 class Rule:
-    apis: tuple[str, ...]
-    check: Callable[[Sent], Iterator[Finding]]
-    source: str = ""  # A provider's manual, a type in its SDK, or a published refusal. Empty if none is on record.
-    models: str = ""  # A pattern for a part of the names of the models that it holds for, if not for all.
-    in_lists: bool = False  # It also holds for a list of messages that comes without its request.
+    """One check, and the requests that it holds for. Further keywords, such as a limit, are passed to the check."""
+
+    def __init__(
+        self,
+        apis: set[str],
+        check: Callable[..., Findings],
+        source: str = "",
+        *,
+        models: str = "",
+        in_lists: bool = False,
+        **settings: object,
+    ) -> None:
+        self.apis = apis
+        self.check = partial(check, **settings)
+        self.source = source  # A provider's manual, a type in its SDK, or a published refusal, if one is on record.
+        self.models = models  # A pattern for a part of the names of the models that it holds for, if not for all.
+        self.in_lists = in_lists  # It also holds for a list of messages that comes without its request.
 
 
 def _github(thread: str) -> str:
@@ -53,168 +66,142 @@ _NAME_64 = "[a-zA-Z0-9_-]{1,64}"
 _NAME_128 = "[a-zA-Z0-9_-]{1,128}"
 _GEMINI_NAME = "[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"
 _CHAT_ROLES = ("system", "user", "assistant", "tool")
+_DEEPSEEK_ROLES = (*_CHAT_ROLES, "latest_reminder")
+_OPENAI_ROLES = (*_CHAT_ROLES, "developer", "function")
+_ANY_SERVERS_ROLES = (*_CHAT_ROLES, "developer", "function", "ipython", "latest_reminder")
+_RESPONSES_ROLES = ("system", "developer", "user", "assistant")
 _CHOICES = ("oneOf", "anyOf", "allOf")
+_NOT_MISTRAL = "^(?![a-z-]+[sx]tral-)"  # Mistral takes a call's arguments as an object too.
+_TEXT_ONLY_DEEPSEEK = "^(?!.*(flash|vision))"
+_GEMINI_3_OR_LATER = r"gemini-([3-9]|[1-9]\d)\b"
 _AS_OPENAI = "The format that it follows: " + _OPENAI_SDK
 
 TABLE: dict[str, tuple[Rule, ...]] = {
     "DeepSeek": (
-        Rule((CHAT,), messages.reasoning_content, _github("zed-industries/zed/issues/55321")),
-        Rule((MESSAGES,), messages.thinking_blocks, _github("omnimind-ai/OmniBot/issues/307")),
-        Rule((RESPONSES,), messages.reasoning_items, _github("lidge-jun/opencodex/issues/1594")),
-        Rule((CHAT, RESPONSES, MESSAGES), messages.deepseek_choice, "A refusal recorded in 0xPlaygrounds/rig's tests"),
-        Rule(
-            (CHAT,),
-            partial(messages.roles, allowed=(*_CHAT_ROLES, "latest_reminder")),
-            _github("EKKOLearnAI/hermes-studio/issues/1926"),
-        ),
-        Rule((CHAT,), messages.chat_calls, _github("deepseek-ai/awesome-deepseek-integration/issues/520")),
-        Rule((CHAT,), parts.no_images, _github("nesquena/hermes-webui/issues/2297"), "^(?!.*(flash|vision))"),
-        Rule((CHAT,), parts.chat_parts, _AS_OPENAI + "chat.ChatCompletionContentPartParam"),
-        Rule((CHAT,), parts.chat_content, _AS_OPENAI + "chat.ChatCompletionMessageParam"),
-        Rule((CHAT,), partial(messages.call_names, pattern=_NAME_64), _AS_OPENAI + "FunctionDefinition"),
-        Rule((CHAT,), partial(tools.names, pattern=_NAME_64), _AS_OPENAI + "FunctionDefinition"),
-        Rule((CHAT,), tools.chat_declarations, _AS_OPENAI + "chat.ChatCompletionFunctionToolParam"),
-        Rule((CHAT,), tools.unique_names, _github("liliMozi/openhanako/issues/789")),
-        Rule((CHAT, RESPONSES, MESSAGES), tools.object_roots, _github("end-4/dots-hyprland/pull/3640")),
-        Rule((CHAT, RESPONSES, MESSAGES), tools.valid_schemas, _github("esengine/DeepSeek-Reasonix/issues/4086")),
+        Rule(CHAT, messages.reasoning_content, _github("zed-industries/zed/issues/55321")),
+        Rule(MESSAGES, messages.thinking_blocks, _github("omnimind-ai/OmniBot/issues/307")),
+        Rule(RESPONSES, messages.reasoning_items, _github("lidge-jun/opencodex/issues/1594")),
+        Rule(CHAT | RESPONSES | MESSAGES, messages.deepseek_choice, "A refusal recorded in 0xPlaygrounds/rig's tests"),
+        Rule(CHAT, messages.roles, _github("EKKOLearnAI/hermes-studio/issues/1926"), allowed=_DEEPSEEK_ROLES),
+        Rule(CHAT, messages.chat_calls, _github("deepseek-ai/awesome-deepseek-integration/issues/520")),
+        Rule(CHAT, parts.no_images, _github("nesquena/hermes-webui/issues/2297"), models=_TEXT_ONLY_DEEPSEEK),
+        Rule(CHAT, parts.chat_parts, _AS_OPENAI + "chat.ChatCompletionContentPartParam"),
+        Rule(CHAT, parts.chat_content, _AS_OPENAI + "chat.ChatCompletionMessageParam"),
+        Rule(CHAT, messages.call_names, _AS_OPENAI + "FunctionDefinition", pattern=_NAME_64),
+        Rule(CHAT, tools.names, _AS_OPENAI + "FunctionDefinition", pattern=_NAME_64),
+        Rule(CHAT, tools.chat_declarations, _AS_OPENAI + "chat.ChatCompletionFunctionToolParam"),
+        Rule(CHAT, tools.unique_names, _github("liliMozi/openhanako/issues/789")),
+        Rule(CHAT | RESPONSES | MESSAGES, tools.object_roots, _github("end-4/dots-hyprland/pull/3640")),
+        Rule(CHAT | RESPONSES | MESSAGES, tools.valid_schemas, _github("esengine/DeepSeek-Reasonix/issues/4086")),
     ),
     "OpenAI": (
+        Rule(CHAT, messages.roles, _OPENAI_SDK + "chat.ChatCompletionMessageParam", allowed=_OPENAI_ROLES),
+        Rule(CHAT, messages.call_ids, _github("Portkey-AI/gateway/issues/1062"), longest=40),
+        Rule(CHAT, messages.chat_calls, _OPENAI_SDK + "chat.ChatCompletionMessageFunctionToolCallParam"),
+        Rule(CHAT, messages.call_names, _OPENAI_SDK + "FunctionDefinition", pattern=_NAME_64),
+        Rule(CHAT, messages.named_function_results, _OPENAI_SDK + "chat.ChatCompletionFunctionMessageParam"),
+        Rule(CHAT, parts.chat_parts, _OPENAI_SDK + "chat.ChatCompletionContentPartParam"),
+        Rule(CHAT, parts.chat_content, _OPENAI_SDK + "chat.ChatCompletionMessageParam"),
+        Rule(RESPONSES, messages.call_ids, _github("AnswerDotAI/fastllm/issues/45"), longest=64),
+        Rule(RESPONSES, parts.responses_parts, _OPENAI_SDK + "responses.ResponseInputContentParam"),
+        Rule(RESPONSES, messages.item_ids, _github("nodetool-ai/nodetool/pull/4252")),
+        Rule(RESPONSES, messages.reasoning_summaries, _OPENAI_SDK + "responses.ResponseReasoningItemParam"),
+        Rule(CHAT, tools.count, _github("zed-industries/zed/issues/32946"), most=128),
+        Rule(CHAT, tools.names, _OPENAI_SDK + "FunctionDefinition", pattern=_NAME_64),
+        Rule(CHAT, tools.chat_declarations, _OPENAI_SDK + "chat.ChatCompletionFunctionToolParam"),
+        Rule(CHAT | RESPONSES, tools.object_roots, _github("nspady/google-calendar-mcp/issues/39"), may_be_empty=True),
         Rule(
-            (CHAT,),
-            partial(messages.roles, allowed=(*_CHAT_ROLES, "developer", "function")),
-            _OPENAI_SDK + "chat.ChatCompletionMessageParam",
-        ),
-        Rule((CHAT,), partial(messages.call_ids, longest=40), _github("Portkey-AI/gateway/issues/1062")),
-        Rule((CHAT,), messages.chat_calls, _OPENAI_SDK + "chat.ChatCompletionMessageFunctionToolCallParam"),
-        Rule((CHAT,), partial(messages.call_names, pattern=_NAME_64), _OPENAI_SDK + "FunctionDefinition"),
-        Rule((CHAT,), messages.named_function_results, _OPENAI_SDK + "chat.ChatCompletionFunctionMessageParam"),
-        Rule((CHAT,), parts.chat_parts, _OPENAI_SDK + "chat.ChatCompletionContentPartParam"),
-        Rule((CHAT,), parts.chat_content, _OPENAI_SDK + "chat.ChatCompletionMessageParam"),
-        Rule((RESPONSES,), partial(messages.call_ids, longest=64), _github("AnswerDotAI/fastllm/issues/45")),
-        Rule((RESPONSES,), parts.responses_parts, _OPENAI_SDK + "responses.ResponseInputContentParam"),
-        Rule((RESPONSES,), messages.item_ids, _github("nodetool-ai/nodetool/pull/4252")),
-        Rule((RESPONSES,), messages.reasoning_summaries, _OPENAI_SDK + "responses.ResponseReasoningItemParam"),
-        Rule((CHAT,), partial(tools.count, most=128), _github("zed-industries/zed/issues/32946")),
-        Rule((CHAT,), partial(tools.names, pattern=_NAME_64), _OPENAI_SDK + "FunctionDefinition"),
-        Rule((CHAT,), tools.chat_declarations, _OPENAI_SDK + "chat.ChatCompletionFunctionToolParam"),
-        Rule(
-            (CHAT, RESPONSES),
-            partial(tools.object_roots, may_be_empty=True),
+            CHAT | RESPONSES,
+            tools.top_level,
             _github("nspady/google-calendar-mcp/issues/39"),
+            keywords=(*_CHOICES, "enum", "not"),
         ),
-        Rule(
-            (CHAT, RESPONSES),
-            partial(tools.top_level, keywords=(*_CHOICES, "enum", "not")),
-            _github("nspady/google-calendar-mcp/issues/39"),
-        ),
-        Rule((CHAT, RESPONSES), tools.array_items, _github("PrefectHQ/fastmcp/issues/2464")),
-        Rule((CHAT, RESPONSES), tools.valid_schemas, _OPENAI_SDK + "FunctionDefinition"),
-        Rule((CHAT, RESPONSES), tools.strict_schemas, _github("deepset-ai/haystack/issues/8912")),
+        Rule(CHAT | RESPONSES, tools.array_items, _github("PrefectHQ/fastmcp/issues/2464")),
+        Rule(CHAT | RESPONSES, tools.valid_schemas, _OPENAI_SDK + "FunctionDefinition"),
+        Rule(CHAT | RESPONSES, tools.strict_schemas, _github("deepset-ai/haystack/issues/8912")),
     ),
     "Anthropic": (
-        Rule(
-            (MESSAGES,),
-            partial(messages.call_ids, pattern="[a-zA-Z0-9_-]+"),
-            _github("anomalyco/opencode/issues/1279"),
-        ),
-        Rule((MESSAGES,), messages.ids_used_once, _github("anomalyco/opencode/issues/1279")),
-        Rule((MESSAGES,), messages.claude_thinking, _github("langchain-ai/langchain/pull/35544")),
-        Rule((MESSAGES,), parts.empty_messages, _github("tidyverse/ellmer/issues/709")),
-        Rule((MESSAGES,), parts.empty_texts, _github("home-assistant/core/issues/175637")),
-        Rule((MESSAGES,), parts.empty_errors, _github("jlevy/markform/issues/153")),
-        Rule((MESSAGES,), parts.anthropic_parts, _ANTHROPIC_SDK + "ContentBlockParam"),
-        Rule((MESSAGES,), parts.signed_thinking, _ANTHROPIC_SDK + "ThinkingBlockParam"),
-        Rule((MESSAGES,), parts.cache_marks, _github("langchain4j/langchain4j/issues/3051")),
-        Rule((MESSAGES,), tools.object_roots, _ANTHROPIC_SDK + "ToolParam"),
-        Rule((MESSAGES,), tools.valid_schemas, _ANTHROPIC_SDK + "ToolParam"),
-        Rule((MESSAGES,), partial(tools.top_level, keywords=_CHOICES), _github("anthropics/claude-code/issues/44788")),
-        Rule((MESSAGES,), tools.property_names, _github("anthropics/claude-code/issues/79418")),
+        Rule(MESSAGES, messages.call_ids, _github("anomalyco/opencode/issues/1279"), pattern="[a-zA-Z0-9_-]+"),
+        Rule(MESSAGES, messages.ids_used_once, _github("anomalyco/opencode/issues/1279")),
+        Rule(MESSAGES, messages.claude_thinking, _github("langchain-ai/langchain/pull/35544")),
+        Rule(MESSAGES, parts.empty_messages, _github("tidyverse/ellmer/issues/709")),
+        Rule(MESSAGES, parts.empty_texts, _github("home-assistant/core/issues/175637")),
+        Rule(MESSAGES, parts.empty_errors, _github("jlevy/markform/issues/153")),
+        Rule(MESSAGES, parts.anthropic_parts, _ANTHROPIC_SDK + "ContentBlockParam"),
+        Rule(MESSAGES, parts.signed_thinking, _ANTHROPIC_SDK + "ThinkingBlockParam"),
+        Rule(MESSAGES, parts.cache_marks, _github("langchain4j/langchain4j/issues/3051")),
+        Rule(MESSAGES, tools.object_roots, _ANTHROPIC_SDK + "ToolParam"),
+        Rule(MESSAGES, tools.valid_schemas, _ANTHROPIC_SDK + "ToolParam"),
+        Rule(MESSAGES, tools.top_level, _github("anthropics/claude-code/issues/44788"), keywords=_CHOICES),
+        Rule(MESSAGES, tools.property_names, _github("anthropics/claude-code/issues/79418")),
     ),
     "Gemini": (
-        Rule((GEMINI, CHAT), messages.signatures, _github("nanbingxyz/5ire/issues/405"), r"gemini-([3-9]|[1-9]\d)\b"),
-        Rule((GEMINI,), partial(messages.roles, allowed=("user", "model", "function", "tool")), _GEMINI_API),
-        Rule((GEMINI,), messages.results_together, _github("google-gemini/gemini-cli/issues/3814")),
-        Rule((GEMINI,), messages.call_before_user, _github("google-gemini/gemini-cli/issues/26486")),
-        Rule((GEMINI,), messages.gemini_results, _GEMINI_API),
-        Rule((GEMINI,), parts.empty_messages, _github("vercel/ai/issues/3775")),
-        Rule((GEMINI,), partial(tools.names, pattern=_GEMINI_NAME), _github("google-gemini/gemini-cli/issues/9535")),
-        Rule((GEMINI,), tools.array_items, _github("cline/cline/issues/7339")),
-        Rule((GEMINI,), tools.gemini_keywords, _github("openswarm-ai/openswarm/issues/24")),
+        Rule(GEMINI | CHAT, messages.signatures, _github("nanbingxyz/5ire/issues/405"), models=_GEMINI_3_OR_LATER),
+        Rule(GEMINI, messages.roles, _GEMINI_API, allowed=("user", "model", "function", "tool")),
+        Rule(GEMINI, messages.results_together, _github("google-gemini/gemini-cli/issues/3814")),
+        Rule(GEMINI, messages.call_before_user, _github("google-gemini/gemini-cli/issues/26486")),
+        Rule(GEMINI, messages.gemini_results, _GEMINI_API),
+        Rule(GEMINI, parts.empty_messages, _github("vercel/ai/issues/3775")),
+        Rule(GEMINI, tools.names, _github("google-gemini/gemini-cli/issues/9535"), pattern=_GEMINI_NAME),
+        Rule(GEMINI, tools.array_items, _github("cline/cline/issues/7339")),
+        Rule(GEMINI, tools.gemini_keywords, _github("openswarm-ai/openswarm/issues/24")),
     ),
     "Bedrock": (
-        Rule((CONVERSE,), partial(messages.roles, allowed=("user", "assistant", "system"))),
+        Rule(CONVERSE, messages.roles, allowed=("user", "assistant", "system")),
+        Rule(CONVERSE, messages.call_ids, _BEDROCK_API + "ToolUseBlock.md", longest=64, pattern="[a-zA-Z0-9_.:-]+"),
+        Rule(CONVERSE, messages.call_names, _BEDROCK_API + "ToolUseBlock.md", pattern=_NAME_64),
+        Rule(CONVERSE, messages.speakers),
+        Rule(CONVERSE, messages.call_before_user, _github("elastic/kibana/pull/246393")),
+        Rule(CONVERSE, messages.results_together, _github("anomalyco/opencode/pull/41780")),
+        Rule(CONVERSE, parts.empty_messages, _github("archestra-ai/archestra/pull/4220")),
+        Rule(CONVERSE, parts.empty_texts, _github("earendil-works/pi/issues/4975")),
         Rule(
-            (CONVERSE,),
-            partial(messages.call_ids, longest=64, pattern="[a-zA-Z0-9_.:-]+"),
-            _BEDROCK_API + "ToolUseBlock.md",
-        ),
-        Rule((CONVERSE,), partial(messages.call_names, pattern=_NAME_64), _BEDROCK_API + "ToolUseBlock.md"),
-        Rule((CONVERSE,), messages.speakers),
-        Rule((CONVERSE,), messages.call_before_user, _github("elastic/kibana/pull/246393")),
-        Rule((CONVERSE,), messages.results_together, _github("anomalyco/opencode/pull/41780")),
-        Rule((CONVERSE,), parts.empty_messages, _github("archestra-ai/archestra/pull/4220")),
-        Rule((CONVERSE,), parts.empty_texts, _github("earendil-works/pi/issues/4975")),
-        Rule(
-            (CONVERSE,),
+            CONVERSE,
             parts.empty_errors,
             _github("aws-samples/sample-multi-agent-orchestration-chat-on-agentcore/issues/15"),
         ),
-        Rule((CONVERSE,), parts.json_results, _github("sigoden/aichat/issues/1542")),
-        Rule((CONVERSE,), tools.tool_config, _github("vxcontrol/pentagi/pull/196")),
-        Rule((CONVERSE,), partial(tools.names, pattern=_NAME_64), _BEDROCK_API + "ToolSpecification.html"),
-        Rule((CONVERSE,), tools.descriptions, _BEDROCK_API + "ToolSpecification.html"),
-        Rule((CONVERSE,), tools.object_roots, _github("aaif-goose/goose/pull/5064")),
+        Rule(CONVERSE, parts.json_results, _github("sigoden/aichat/issues/1542")),
+        Rule(CONVERSE, tools.tool_config, _github("vxcontrol/pentagi/pull/196")),
+        Rule(CONVERSE, tools.names, _BEDROCK_API + "ToolSpecification.html", pattern=_NAME_64),
+        Rule(CONVERSE, tools.descriptions, _BEDROCK_API + "ToolSpecification.html"),
+        Rule(CONVERSE, tools.object_roots, _github("aaif-goose/goose/pull/5064")),
         Rule(
-            (CONVERSE,),
+            CONVERSE,
             tools.property_names,
             _github("aws-solutions-library-samples/accelerated-intelligent-document-processing-on-aws/issues/709"),
-            "claude",
+            models="claude",
         ),
     ),
     "Mistral": (
-        Rule((CHAT,), partial(messages.roles, allowed=_CHAT_ROLES)),
+        Rule(CHAT, messages.roles, allowed=_CHAT_ROLES),
         Rule(
-            (CHAT,),
-            partial(messages.call_ids, longest=9, pattern="[a-zA-Z0-9]{9}"),
-            _github("mistralai/mistral-vibe/issues/1075"),
+            CHAT, messages.call_ids, _github("mistralai/mistral-vibe/issues/1075"), longest=9, pattern="[a-zA-Z0-9]{9}"
         ),
     ),
     ANY_SERVER: (
-        Rule(tuple(_API_NAMES), messages.nameless_calls, _OPENAI_SDK + "FunctionDefinition", in_lists=True),
-        Rule(tuple(_API_NAMES), tools.chosen_tool, _ANTHROPIC_SDK + "ToolChoiceToolParam"),
-        Rule((CHAT,), messages.chat_shapes, _OPENAI_SDK + "chat.ChatCompletionMessageParam", in_lists=True),
+        Rule(EVERY_API, messages.nameless_calls, _OPENAI_SDK + "FunctionDefinition", in_lists=True),
+        Rule(EVERY_API, tools.chosen_tool, _ANTHROPIC_SDK + "ToolChoiceToolParam"),
+        Rule(CHAT, messages.chat_shapes, _OPENAI_SDK + "chat.ChatCompletionMessageParam", in_lists=True),
+        Rule(CHAT, messages.roles, _OPENAI_SDK + "chat.ChatCompletionMessageParam", allowed=_ANY_SERVERS_ROLES),
         Rule(
-            (CHAT,),
-            partial(messages.roles, allowed=(*_CHAT_ROLES, "developer", "function", "ipython", "latest_reminder")),
-            _OPENAI_SDK + "chat.ChatCompletionMessageParam",
-        ),
-        Rule(
-            (CHAT, RESPONSES),
+            CHAT | RESPONSES,
             messages.arguments_as_text,
             _OPENAI_SDK + "chat.ChatCompletionMessageFunctionToolCallParam",
-            "^(?![a-z-]+[sx]tral-)",  # Mistral takes an object too.
+            models=_NOT_MISTRAL,
         ),
-        Rule((RESPONSES,), messages.lone_reasoning, _github("vercel/ai/issues/7099"), in_lists=True),
-        Rule(
-            (RESPONSES,),
-            partial(messages.roles, allowed=("system", "developer", "user", "assistant")),
-            _OPENAI_SDK + "responses.EasyInputMessageParam",
-        ),
-        Rule((RESPONSES,), messages.call_items, _OPENAI_SDK + "responses.ResponseFunctionToolCallParam"),
-        Rule((RESPONSES,), messages.results_as_text, _OPENAI_SDK + "responses.ResponseInputItemParam"),
-        Rule((RESPONSES,), tools.responses_declarations, _OPENAI_SDK + "responses.FunctionToolParam"),
-        Rule((RESPONSES, MESSAGES), partial(messages.call_names, pattern=_NAME_128)),
-        Rule((RESPONSES, MESSAGES), partial(tools.names, pattern=_NAME_128)),
-        Rule(
-            (MESSAGES,),
-            partial(messages.roles, allowed=("user", "assistant", "system")),
-            _ANTHROPIC_SDK + "MessageParam",
-        ),
-        Rule((MESSAGES,), messages.system_first),
-        Rule((MESSAGES,), messages.speakers, _ANTHROPIC_SDK + "MessageCreateParams"),
-        Rule((MESSAGES,), messages.results_as_text, _ANTHROPIC_SDK + "ToolResultBlockParam"),
-        Rule((MESSAGES,), tools.anthropic_declarations, _ANTHROPIC_SDK + "ToolParam"),
-        Rule((MESSAGES,), tools.unique_names, _github("microsoft/vscode/issues/276110")),
+        Rule(RESPONSES, messages.lone_reasoning, _github("vercel/ai/issues/7099"), in_lists=True),
+        Rule(RESPONSES, messages.roles, _OPENAI_SDK + "responses.EasyInputMessageParam", allowed=_RESPONSES_ROLES),
+        Rule(RESPONSES, messages.call_items, _OPENAI_SDK + "responses.ResponseFunctionToolCallParam"),
+        Rule(RESPONSES, messages.results_as_text, _OPENAI_SDK + "responses.ResponseInputItemParam"),
+        Rule(RESPONSES, tools.responses_declarations, _OPENAI_SDK + "responses.FunctionToolParam"),
+        Rule(RESPONSES | MESSAGES, messages.call_names, pattern=_NAME_128),
+        Rule(RESPONSES | MESSAGES, tools.names, pattern=_NAME_128),
+        Rule(MESSAGES, messages.roles, _ANTHROPIC_SDK + "MessageParam", allowed=("user", "assistant", "system")),
+        Rule(MESSAGES, messages.system_first),
+        Rule(MESSAGES, messages.speakers, _ANTHROPIC_SDK + "MessageCreateParams"),
+        Rule(MESSAGES, messages.results_as_text, _ANTHROPIC_SDK + "ToolResultBlockParam"),
+        Rule(MESSAGES, tools.anthropic_declarations, _ANTHROPIC_SDK + "ToolParam"),
+        Rule(MESSAGES, tools.unique_names, _github("microsoft/vscode/issues/276110")),
     ),
 }
 _BY_MODEL = {"deepseek": "DeepSeek", "openai": "OpenAI", "google": "Gemini", "mistral": "Mistral"}
@@ -222,16 +209,16 @@ _BY_MODEL = {"deepseek": "DeepSeek", "openai": "OpenAI", "google": "Gemini", "mi
 
 def provider_for(request: Request) -> str:
     """The key of the provider in `TABLE`, or nothing if any server might be meant."""
-    if request.api == CONVERSE:
+    if request.api in CONVERSE:
         return "Bedrock"
-    if request.api == GEMINI:
+    if request.api in GEMINI:
         return "Gemini"
-    if request.api == MESSAGES and (not request.model or "claude" in request.model):
+    if request.api in MESSAGES and (not request.model or "claude" in request.model):
         return "Anthropic"
     return _BY_MODEL.get(provider_of(request.model), "")
 
 
-def refusals(transcript: Transcript, since: int = 0) -> Iterator[Finding]:
+def refusals(transcript: Transcript, since: int = 0) -> Findings:
     """What the provider that this request is for would refuse in it."""
     request = transcript.request
     api, model = request.api or transcript.format, bare_name(request.model)
@@ -243,14 +230,14 @@ def refusals(transcript: Transcript, since: int = 0) -> Iterator[Finding]:
     return _findings(rules, Sent(transcript, since))
 
 
-def refusals_anywhere(transcript: Transcript) -> Iterator[Finding]:
+def refusals_anywhere(transcript: Transcript) -> Findings:
     """What any provider would refuse in it. Behind a gateway, only the error tells whose rules were applied."""
     api = transcript.request.api or transcript.format
     rules = [rule for own in TABLE.values() for rule in own if api in rule.apis]
     return _findings(rules, Sent(transcript))
 
 
-def _findings(rules: list[Rule], sent: Sent) -> Iterator[Finding]:
+def _findings(rules: list[Rule], sent: Sent) -> Findings:
     """Run the rules in order. A provider's rule may be a narrower form of a later one, and then only it is reported."""
     reported: set[tuple[str, int | None]] = set()
     for rule in rules:

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from loops.transcripts.findings import Finding, finding, shorten
+from loops.transcripts.findings import Finding, Findings, finding, shorten
 from loops.transcripts.readers.parts import first, listed, mapping, string
 from loops.transcripts.refusals.sent import Sent
 
-Findings = Iterator[Finding]
 Schema = dict[str, Any]
 
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
@@ -98,6 +97,7 @@ def unique_names(sent: Sent) -> Findings:
 
 
 def chat_declarations(sent: Sent) -> Findings:
+    """Chat Completions wants a function's name under `function`."""
     for number, tool in enumerate(sent.request.declarations):
         if not tool.get("type"):
             yield finding("tool_without_type", None, detail=f"tool {number}")
@@ -106,6 +106,7 @@ def chat_declarations(sent: Sent) -> Findings:
 
 
 def responses_declarations(sent: Sent) -> Findings:
+    """Responses wants a function's name beside its type."""
     for number, tool in enumerate(sent.request.declarations):
         if not tool.get("type"):
             yield finding("tool_without_type", None, detail=f"tool {number}")
@@ -167,9 +168,8 @@ def strict_schemas(sent: Sent) -> Findings:
         for place, schema in _subschemas(tool.schema):
             if "object" not in listed(schema.get("type")):
                 continue
-            optional = [
-                name for name in mapping(schema.get("properties")) if name not in listed(schema.get("required"))
-            ]
+            required = listed(schema.get("required"))
+            optional = [name for name in mapping(schema.get("properties")) if name not in required]
             if schema.get("additionalProperties") is not False:
                 yield tool.finding("strict_schema", f"allows further properties {place}")
             elif optional:

@@ -114,6 +114,12 @@ def _words(text: str) -> str:
     return "".join(text.split())
 
 
+def _keep_only_results(message: Message) -> None:
+    message.role = "tool"
+    message.text = message.reasoning = ""
+    message.calls = ()
+
+
 def _may_be_one(repeated: Call, own: Call) -> bool:
     """Whether the ids of two calls with the same tool and arguments allow one to be a repeat of the other."""
     if not repeated.call_id or own.call_id in (None, repeated.call_id):
@@ -249,35 +255,32 @@ class _Thread:
         pair(history)
         known, last_known = self._recognise(history, seen)
         last_reply = max((at for at, message in enumerate(history) if message.role == "assistant"), default=-1)
+        # Some tracers leave the replies out of a history. Its results then show that a known prompt is no new turn.
+        omits_replies = last_reply < 0 and any(message.role == "tool" for message in history)
         pending = Counter(self.unanswered)
         for at, message in enumerate(history):
-            is_new = at > last_known
-            message.results = tuple(result for result in message.results if self._take_result(result, known, is_new))
+            may_be_new = at > last_known
+            message.results = tuple(each for each in message.results if self._take_result(each, known, may_be_new))
+            is_prompt = message.role == "user" and at > last_reply  # It is what the model is now to answer.
             if message.role in ("user", "system") and not message.results:
                 key = message.role, _words(message.text)
                 seen.texts[key] += 1
-                if at > last_reply and message.role == "user":  # The same words may be said again, in a later turn.
+                if is_prompt:  # The same words may be said again in a later turn, so only the unanswered ones count.
                     pending[key] -= 1
-                    is_new = is_new and pending[key] < 0
-                    if is_new and last_reply < 0 and self._only_omits_replies(key, history):
-                        is_new = False
+                    is_new = may_be_new and pending[key] < 0 and not (omits_replies and self.texts[key])
                 else:
-                    is_new = is_new and seen.texts[key] > self.texts[key]
-            elif message.role == "tool" or not is_new:
+                    is_new = may_be_new and seen.texts[key] > self.texts[key]
+            elif may_be_new:
+                is_new = message.role != "tool" or bool(message.results)
+            else:
                 is_new = bool(message.results)
-                if is_new and at <= last_known:  # Only its results are new.
-                    message.role = "tool"
-                    message.text = message.reasoning = ""
-                    message.calls = ()
+                if is_new:
+                    _keep_only_results(message)
             if is_new and message.role == "assistant" and self.blank:
                 self._fill_blank(self.blank, message)
             elif is_new:
-                message.at = step.started_at if message.role == "user" and at > last_reply else None
+                message.at = step.started_at if is_prompt and message.role == "user" else None
                 self._append(message)
-
-    def _only_omits_replies(self, key: tuple[str, str], history: list[Message]) -> bool:
-        """Whether a history with no reply repeats a known prompt and gives results, and so is no new turn."""
-        return bool(self.texts[key]) and any(message.role == "tool" for message in history)
 
     def _recognise(self, history: list[Message], seen: Seen) -> tuple[dict[Call, Call], int]:
         """Map each call that the history repeats to the thread's own, and find the last reply that the thread holds."""

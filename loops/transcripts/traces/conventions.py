@@ -174,14 +174,8 @@ def _outputs(fields: Attributes) -> list[Any]:
     text = first(fields, "ai.response.text", "ai.response.object")
     calls = decoded(fields.get("ai.response.toolCalls"))
     if text or calls:
-        return [
-            {
-                "role": "assistant",
-                "content": text,
-                "reasoning": fields.get("ai.response.reasoning"),
-                "tool_calls": calls,
-            }
-        ]
+        reasoning = fields.get("ai.response.reasoning")
+        return [{"role": "assistant", "content": text, "reasoning": reasoning, "tool_calls": calls}]
     numbered = [] if "gen_ai.completion" in fields else listed(fields.tree("gen_ai.completion"))
     return _openinference(fields, "llm.output_messages") or [_openllmetry(each, "assistant") for each in numbered]
 
@@ -194,10 +188,8 @@ def _openinference(fields: Attributes, prefix: str) -> list[Any]:
         calls = [mapping(mapping(call).get("tool_call")) for call in listed(message.get("tool_calls"))]
         entry: dict[str, Any] = {"role": "assistant"}
         entry |= {key: message[key] for key in ("role", "name", "tool_call_id") if key in message}
-        # A call may be listed among the parts too.
-        entry["content"] = (
-            message.get("content") or [part for part in parts if part.get("type") not in (None, "tool_use")] or ""
-        )
+        parts = [part for part in parts if part.get("type") not in (None, "tool_use")]  # A call may be among them too.
+        entry["content"] = message.get("content") or parts or ""
         if name := message.get("function_call_name"):
             calls.append({"function": {"name": name, "arguments": message.get("function_call_arguments_json")}})
         if entry.get("tool_call_id"):

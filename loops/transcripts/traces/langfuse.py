@@ -52,9 +52,8 @@ def _step(given: Json, trace: Json, number: int) -> Step:
         # Its LangChain integration lists the tools as messages.
         declared = [each for each in step.inputs if _is_declaration(mapping(each))]
         step.inputs = [each for each in step.inputs if not _is_declaration(mapping(each))]
-        step.tools = (
-            step.tools or [each["content"] for each in declared] or list(map(decoded, listed(metadata.get("tools"))))
-        )
+        in_metadata = [decoded(tool) for tool in listed(metadata.get("tools"))]
+        step.tools = step.tools or [each["content"] for each in declared] or in_metadata
     else:
         step.beside = {"input": given.get("input"), "output": given.get("output")}
     if step.kind == "agent":
@@ -69,7 +68,6 @@ def _error(given: Json) -> str:
 
 
 def _is_declaration(entry: Json) -> bool:
-    shown = mapping(entry.get("content"))
-    return (
-        entry.get("role") == "tool" and "tool_call_id" not in entry and ("function" in shown or "input_schema" in shown)
-    )
+    content = mapping(entry.get("content"))
+    has_schema = "function" in content or "input_schema" in content
+    return has_schema and entry.get("role") == "tool" and "tool_call_id" not in entry

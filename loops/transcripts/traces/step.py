@@ -143,14 +143,12 @@ def as_reply(given: Any) -> list[Any]:
 def _argument_text(given: Any) -> str:
     """A tool's arguments as text, without the wrapper that a tracer has put around them."""
     value = decoded(given)
-    if (
-        isinstance(value, dict)
-        and value.keys() == {"input"}
-        and (isinstance(value["input"], dict) or string(value["input"]).startswith("{"))
-    ):
-        given = value = decoded(value["input"])  # LangSmith wraps them.
-    elif isinstance(value, dict) and isinstance(value.get("kwargs"), dict) and value.keys() <= {"args", "kwargs"}:
-        given = value = value["kwargs"] or value  # So does a tracing decorator.
+    wrapper = mapping(value)
+    inner = wrapper.get("input")
+    if wrapper.keys() == {"input"} and (isinstance(inner, dict) or string(inner).startswith("{")):
+        given = value = decoded(inner)  # LangSmith wraps them.
+    elif isinstance(wrapper.get("kwargs"), dict) and wrapper.keys() <= {"args", "kwargs"}:
+        given = value = wrapper["kwargs"] or wrapper  # So does a tracing decorator.
     if isinstance(value, str) and value.startswith("{'") and len(value) < 100_000:  # LangChain prints them.
         try:
             return text_or_json(ast.literal_eval(value))
