@@ -40,6 +40,10 @@ const commands = {
     return outcome.waiting.length ? "A colleague is looking at this." : outcome.answer;
   },
 
+  async answer(ticket, text) {
+    return (await desk.run(ticket, text)).answer;
+  },
+
   async resume_twice(ticket) {
     const outcomes = await Promise.all([desk.run(ticket), desk.run(ticket)]);
     return outcomes.map(({ answer, waiting }) => ({ answer: answer ?? null, waiting: waiting.map((call) => call.tool) }));

@@ -107,6 +107,10 @@ class Shop:
         await self._guide["on_message"](ticket, text, message_id)
         return None if self._sent.empty() else self._sent.get_nowait()[1]
 
+    async def answer(self, ticket, text):
+        """Run with no `deliver`."""
+        return (await self._guide["desk"].run(ticket, text)).answer
+
     async def resume_twice(self, ticket):
         outcomes = await asyncio.gather(self._guide["desk"].run(ticket), self._guide["desk"].run(ticket))
         return [{"answer": each.answer, "waiting": [call["tool"] for call in each.waiting]} for each in outcomes]

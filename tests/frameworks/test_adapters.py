@@ -86,7 +86,7 @@ def test_a_decision_reaches_the_customer_once_through_a_kill_before_it_and_anoth
 def test_an_answer_that_could_not_be_sent_is_kept_and_holds_up_no_other(agent):
     ticket = f"unsent-{agent.name}"
     assert agent.do("deliver", ticket, "get_order first", "first") == ["failed"]
-    assert told(agent.write(ticket, "opening_hours now")) == ["From nine to five."]
+    assert told(agent.do("answer", ticket, "opening_hours now")) == ["From nine to five."]
     second, failure = agent.do("deliver", ticket, "get_order second", "first")
     [first] = agent.do("deliver", ticket, None, None)
     assert ([told(each)[0]["data"]["order_id"] for each in (first, second)], failure) == (["first", "second"], "failed")
