@@ -46,6 +46,7 @@ def page(console, sign_in):
 
 
 def assert_accessible(page):
+    page.wait_for_load_state()
     found = Axe().run(page)
     assert found.violations_count == 0, found.generate_report()
 
@@ -83,7 +84,8 @@ def test_dropped_files_are_imported_and_then_found(page):
     assert_accessible(page)
     eventually(lambda: page.goto("/search/?q=zeppelin") and page.locator("mark").count())
     assert_accessible(page)
-    page.get_by_role("link", name="A dropped zeppelin.").click()
+    with page.expect_navigation():
+        page.get_by_role("link", name="A dropped zeppelin.").click()
     page.goto(page.url + "source/")
     assert_accessible(page)
 

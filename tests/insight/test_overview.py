@@ -108,8 +108,9 @@ def test_tokens_and_cost_by_agent_and_day_are_the_same_as_csv_and_in_the_api(eng
     waiting = engine.run(propose(refund_call()))
     unpriced = engine.run(agent="free")
     engine.run(agent="theirs", by=engine.actor("hanna", "operator", teams=["hr"]))
-    Task.objects.filter(pk__in=[waiting.pk, unpriced.pk]).update(created_at=timezone.now())
-    second = timezone.now().date().isoformat()
+    next_day = timezone.now()
+    Task.objects.filter(pk__in=[waiting.pk, unpriced.pk]).update(created_at=next_day)
+    second = next_day.date().isoformat()
     wanted = [[first, "shop", 1, 200, "0.00022"], [second, "free", 1, 100, None], [second, "shop", 1, 100, "0.00011"]]
     api = engine.api("developer")
     assert [list(item.values()) for item in api.get("/api/v1/usage").json()["items"]] == wanted
@@ -122,7 +123,7 @@ def test_tokens_and_cost_by_agent_and_day_are_the_same_as_csv_and_in_the_api(eng
 def test_a_list_too_long_to_count_says_that_it_holds_only_the_newest(engine, bank, monkeypatch):
     for prompt in ("Oldest.", "Middle.", "Latest."):
         engine.run(prompt=prompt)
-    client, address = engine.client("developer"), f"{reverse('overview_tasks')}?since={timezone.now().date()}"
+    client, address = engine.client("developer"), f"{reverse('overview_tasks')}?since=2020-01-01"
     monkeypatch.setattr(overview_lists, "MOST_LISTED", 3)
     assert re.search("Overview 3 tasks .* They used 300 tokens", words(client.get(address)))
     monkeypatch.setattr(overview_lists, "MOST_LISTED", 2)

@@ -56,7 +56,8 @@ def test_a_reason_outlives_the_sign_in_and_reaches_nobody_else(engine, bank, liv
 
     def reject_while_signed_out_then_sign_in_as(name):
         Session.objects.all().delete()
-        page.get_by_role("button", name="Reject", exact=True).click()
+        with page.expect_navigation():
+            page.get_by_role("button", name="Reject", exact=True).click()
         expect(page.get_by_role("status")).to_contain_text("nothing was recorded")
         page.get_by_label("Name").fill(name)
         page.get_by_label("Password").fill(engine.PASSWORD)

@@ -85,10 +85,12 @@ def test_an_admin_watches_a_worker_arrive_and_pauses_writes(product, sign_in):
     product.serve("--no-worker")
     product.add_user("demo", "admin")
     page = sign_in(product.url, "demo")
-    page.get_by_role("link", name="System").click()
+    with page.expect_navigation():
+        page.get_by_role("link", name="System").click()
     expect(page.get_by_text("No worker is running.")).to_be_visible()
     product.spawn("worker")
     expect(page.get_by_text("Alive")).to_be_visible(timeout=60_000)
-    page.get_by_role("button", name="Pause all writes").click()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Pause all writes").click()
     expect(page.get_by_text("Writes are paused.")).to_be_visible()
     assert Axe().run(page).response["violations"] == []

@@ -12,6 +12,7 @@ def words(response):
 
 
 def assert_accessible(page):
+    page.wait_for_load_state()  # A page's text can be found before its stylesheets have come.
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme, reduced_motion="reduce")
         found = Axe().run(page)

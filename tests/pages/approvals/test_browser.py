@@ -97,6 +97,7 @@ def test_the_whole_inbox_by_keyboard(desk):
 
     go(page, "a", "Enter")
     expect(report).to_contain_text("Succeeded")
+    expect(page.locator("#next")).to_be_focused()
     assert page.evaluate("scrollY") == 0  # The focus on Next leaves the outcome in view.
     go(page, "Enter")
     expect(page.locator("#last")).to_contain_text("Succeeded")
@@ -205,7 +206,8 @@ def test_it_works_on_a_phone_with_no_script_and_untouched_text_stays_exact(desk)
     page.click("#rows a")
     page.get_by_role("link", name="Edit", exact=True).click()
     page.get_by_label("Amount").fill("9.90")
-    page.get_by_role("button", name="Save and preview").click()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Save and preview").click()
     expect(page.locator("#effect")).to_contain_text("$9.90")
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     approve_button(page).click()

@@ -34,7 +34,8 @@ class Shop:
     def ask(self, *calls, prompt="Help.", reference=""):
         self.provider.fallback = lambda request: answer("Done.") if len(request["messages"]) > 2 else propose(*calls)
         task = self.api.post("/tasks", json={"agent": "shop", "prompt": prompt, "reference": reference}).json()["id"]
-        return eventually(lambda: self.api.get("/operations", params={"task": task}).json()["items"])
+        eventually(lambda: self.api.get(f"/tasks/{task}").json()["status"] == "awaiting_approval")
+        return self.api.get("/operations", params={"task": task}).json()["items"]
 
     def decide(self, operation, verb, **body):
         path = f"/operations/{operation['id']}/{verb}"

@@ -206,7 +206,8 @@ def test_keys_move_between_rows_and_problems(engine, bank, visit):
     expect(page.get_by_label("Follow-up message")).to_have_value("joke?")
 
     page.locator("#call-2-1 [data-copy]").first.click()
-    assert json.loads(page.evaluate("navigator.clipboard.readText()")) == {"order_id": "B2"}
+    copied = eventually(lambda: page.evaluate("navigator.clipboard.readText()"))
+    assert json.loads(copied) == {"order_id": "B2"}
     started = page.locator(".byline time")
     expect(started).to_have_attribute("title", f"{task.created_at:%Y-%m-%d %H:%M:%S} UTC")
     expect(started).to_contain_text(f" {(task.created_at.hour + 9) % 12 or 12}:{task.created_at:%M}")
