@@ -45,7 +45,7 @@ def test_a_sessions_page_has_the_four_columns_and_no_model_of_ours(engine, desk,
     page = read(f"/tasks/{session.pk}/")
     assert "Assistant proposal Validation decision Tool result Stop reason" in page
     assert "Assistant Reported by the caller" in page and "The session is open" in page
-    assert not [word for word in ("Asking the model", "Working", "Tokens", "Request and reply") if word in page]
+    assert not [word for word in ("Asking the model", "Working", "Tokens", "Input and reply") if word in page]
     engine.pass_time(1801)
     desk.work()
     assert "The session has ended" in read(f"/tasks/{session.pk}/")

@@ -15,6 +15,7 @@ from countersign_client.call_ids import call_id
 from loops import ExternalAgent, ToolError, conversation
 from loops.actions import decisions, evals, privacy, tasks
 from loops.audit.models import Entry
+from loops.core.masking import HIDDEN
 from loops.insight import indexer
 from loops.insight.models import Change
 from loops.models import SYSTEM, Task
@@ -234,6 +235,29 @@ def test_a_session_alone_is_answered_once_its_caller_reports_the_answer(desk, re
     ]:
         assert desk.post("agents/desk/messages", {"session": session.title, "messages": history}).status_code == 200
         assert status in rows(reader)[0]
+
+
+def test_a_session_alone_is_titled_with_the_first_words_that_were_reported(engine, upstream, dana, reader):
+    upstream.serve(tools=Shop(sensitive=["note"]).tools)
+    desk = Desk(engine, account="dana")
+    session = desk.session(desk.ask("r", "get_order", {"order_id": "A1"}, session="ticket-7"))
+    assert rows(reader)[0].startswith("ticket-7 Gate")
+    history = [said(answer("Hello.")), user("My word is\nsesame-opens."), said(answer("Yes?")), user("Refund me.")]
+    arguments = {"order_id": "A1", "amount": 10, "note": "sesame-opens"}
+    desk.ask("w", "refund", arguments, session="ticket-7", messages=history)
+    assert rows(reader)[0].startswith(f"My word is {HIDDEN}. Gate ticket-7")
+    assert f">My word is {HIDDEN}.</h1>" in reader.get(f"/tasks/{session.pk}/").text
+
+
+def test_an_answered_conversation_is_in_the_charts_while_its_session_is_open(dana, desk, ticket, reader):
+    desk.approve(ticket.call(amount=10))
+    ticket.answer()
+    for _ in ("before it is indexed", "and after"):
+        page = reader.get("/overview/")
+        assert "200 in all" in words(page) and "$0.038 in all" in words(page)
+        charted = [(html.unescape(url), count) for url, count in FIGURE.findall(page.text) if "having=cost" in url]
+        assert [(count, reader.get(url).text.count("data-item-link")) for url, count in charted] == [("1", 1)]
+        index()
 
 
 def test_an_adapters_call_stands_with_the_recorded_call_whose_id_it_ends_with(desk, ticket):

@@ -286,7 +286,7 @@ class OperationView:
 
     def _why_not_sent_yet(self) -> str:
         if self.operation.task.is_session:
-            return "A session’s writes are sent one at a time."
+            return "A conversation’s writes are sent one at a time."
         earlier = self.operation.task.operations.filter(state__in=OPEN, pk__lt=self.operation.pk)
         return "It waits for an earlier write of the same reply." if earlier.exists() else ""
 

@@ -89,8 +89,8 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
         "tools": _tools(counts, period),
         "writes": _writes(counts, period),
         "usage": _usage(usage, period),
-        "tokens": _spread(counts["tokens"], _rounded, link("tasks", status="finished", having="tokens")),
-        "cost": _spread(counts["cost"], lambda x: money(Decimal(x)), link("tasks", status="finished", having="cost")),
+        "tokens": _spread(counts["tokens"], _rounded, link("tasks", having="tokens")),
+        "cost": _spread(counts["cost"], lambda x: money(Decimal(x)), link("tasks", having="cost")),
         "wait": _spread(counts["wait_seconds"], duration, decided),
         "spent": {"tokens": counts["spent"]["tokens"], "cost": counts["spent"]["cost"] * tallies.COST_UNIT},
         "waits": {

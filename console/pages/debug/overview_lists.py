@@ -16,7 +16,7 @@ from loops import conversation
 from loops.actions.errors import Invalid
 from loops.core.vocabulary import ENDED, Outcome, StopReason
 from loops.insight.stats import totals
-from loops.insight.stats.counted import BY_PEOPLE, UNDECIDED, Scope
+from loops.insight.stats.counted import BY_PEOPLE, IS_CHARTED, UNDECIDED, Scope
 from loops.insight.stats.problems import KINDS
 from loops.models import Actor, Right, Task, ToolResult
 from loops.models.rounds import WENT_WRONG
@@ -70,15 +70,15 @@ def tasks(request: HttpRequest, actor: Actor) -> HttpResponse:
     if given["stop_reason"]:
         found = found.filter(stop_reason=given["stop_reason"])
     if given["having"] == "tokens":
-        found = found.filter(conversation.has_task(Q(tokens__gt=0)))
+        found = found.filter(conversation.has_task(IS_CHARTED & Q(tokens__gt=0)))
     elif given["having"] == "cost":
-        found = found.filter(conversation.has_task(~Q(cost_text="")))
+        found = found.filter(conversation.has_task(IS_CHARTED & ~Q(cost_text="")))
 
     how = [given["status"]]
     if given["stop_reason"]:
         how.append(f"ended as {words(given['stop_reason']).lower()}")
     if given["having"]:
-        how.append(f"with their {given['having']} known")
+        how.append(f"finished or recorded, with their {given['having']} known")
     if given["version"]:
         how.append(f"under the instructions {given['version'][:7]}")
         if given["problem"]:

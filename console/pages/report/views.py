@@ -65,7 +65,7 @@ def decisions(request: HttpRequest, actor: Actor) -> HttpResponse:
         shown["narrowed"] = f"{_SPLIT_BY[split]} {figures.label_of(split, asked['key'])}"
     measured = waits.measure(found)
     shown["count"] = measured["count"]
-    shown |= {name: figures.wait_in_words(measured[name]) for name in ("mean", "longest")}
+    shown |= {name: figures.wait_in_words(measured[name]) for name in ("median", "mean", "longest")}
     # The page's keys are found first, so that the database sorts narrow rows and joins only those that are shown.
     keys = _page_of(found.order_by("-seconds", "pk").values_list("pk", flat=True), asked["page"])
     listed = Wait.objects.filter(pk__in=keys).select_related("operation__task").order_by("-seconds", "pk")

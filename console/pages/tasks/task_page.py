@@ -24,7 +24,7 @@ from console.pages.tasks.gate import GateSide
 from console.pages.tasks.outline import FEWEST_ROUNDS, Mark, Outline, Turn
 from console.pages.tasks.rows import RoundRow, load_rows
 from console.pages.tasks.sub_agents import stretches_of
-from console.pages.tasks.summaries import ANSWERED
+from console.pages.tasks.summaries import ANSWERED, titles_for
 from console.pages.tasks.timeline import timeline_of
 from console.pages.tasks.window import LARGEST, Window
 from console.pages.tasks.writes import effects_of
@@ -136,6 +136,10 @@ class TaskPage:
             return self.hits[0].anchor
         return f"finding-{self.fault.pk}" if self.fault else ""
 
+    @cached_property
+    def title(self) -> str:
+        return titles_for([self.shown])[self.task.pk]
+
     @property
     def has_outline(self) -> bool:
         return self.task.requests >= FEWEST_ROUNDS and not self.task.erased_at
@@ -235,7 +239,7 @@ class TaskPage:
             return []
         budget = task.setup.value["budget"]
         return [
-            Meter("Requests", task.turn_requests, budget["requests"]),
+            Meter("Rounds", task.turn_requests, budget["requests"]),
             Meter("Calls", task.turn_calls, budget["calls"]),
             Meter("Tokens", task.tokens, budget["tokens"]),
             Meter("Cost", task.cost, budget["cost"]),

@@ -7,13 +7,15 @@ from typing import Any
 from django.db.models import Case, Q, QuerySet, Value, When
 
 from loops import conversation
-from loops.core.vocabulary import State
+from loops.core.vocabulary import ENDED, State
 from loops.models import Account, Operation, Origin, Task
-from loops.models.tasks import EVALS
+from loops.models.tasks import EVALS, RECORDINGS
 
 EXPERIMENTS = (Origin.IMPORT, Origin.FORK, Origin.LIVE_FORK, *EVALS)
 BY_PEOPLE = ("approved", "edited", "sent_back", "rejected")
 UNDECIDED = ("pending", "expired", "cancelled")
+# The tasks whose tokens and cost are charted. A recording never ends, so it counts with what it has used so far.
+IS_CHARTED = Q(status__in=ENDED) | Q(origin__in=RECORDINGS)
 # Each write has exactly one of these. An approval stands whatever became of the write afterwards.
 DECISION = Case(
     When(state__in=[State.REJECTED, State.SENT_BACK], then="state"),

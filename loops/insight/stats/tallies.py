@@ -92,7 +92,8 @@ def count(task_ids: Collection[str]) -> dict[str, Counted]:
     unanswered = problems.ended_in_providers_error([each.fullest for each in conversations])
     for each in conversations:
         counts = counted[each.lead.pk].counts
-        _count_ending(counts, each.lead, each.metered)
+        _count_ending(counts, each.lead)
+        _count_spending(counts, each.metered)
         _count_usage(counts, each.metered)
         _count_problems(counts, each.lead, by_version[each.lead.pk])
         troubles = {"failed", "loop"} & set().union(*by_version[each.lead.pk].values())
@@ -181,11 +182,16 @@ def _limit_versions(counts: Counts, known: set[str]) -> None:
             counts[PROBLEMS + OTHER_VERSIONS] |= counts.pop(name)
 
 
-def _count_ending(counts: Counts, task: Task, metered: Task) -> None:
-    if not task.has_ended:
+def _count_ending(counts: Counts, task: Task) -> None:
+    if task.has_ended:
+        counts["tasks"][task.status] += 1
+        counts["stops"][task.stop_reason] += 1
+
+
+def _count_spending(counts: Counts, metered: Task) -> None:
+    """Count a task into the charts of tokens and cost. `counted.IS_CHARTED` finds the same tasks for their lists."""
+    if not (metered.has_ended or metered.is_recording):
         return
-    counts["tasks"][task.status] += 1
-    counts["stops"][task.stop_reason] += 1
     if metered.tokens:  # No tokens means that the provider reported none.
         counts["tokens"][bucket(metered.tokens)] += 1
         counts["spent"]["tokens"] += metered.tokens

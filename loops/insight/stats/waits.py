@@ -4,6 +4,7 @@ Each decision and each expiry stores a `Wait`, and adds it to the day's totals i
 figures come from the totals and its lists from the waits, so the two agree, and a figure costs nothing for each write.
 """
 
+import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, date
@@ -99,9 +100,16 @@ class Period:
 
 
 def measure(waits: QuerySet[Wait]) -> dict[str, Any]:
-    """Return the `count`, `mean` and `longest` of these waits, from the waits themselves."""
+    """Return the `count`, `median`, `mean` and `longest` of these waits, from the waits themselves.
+
+    An exact median takes a sort of all of them, so only a list gives one, and the report does not.
+    """
     found = waits.aggregate(count=Count("pk"), total=Sum("seconds", default=0), longest=Max("seconds", default=0))
-    return found | {"mean": found["total"] / (found["count"] or 1)}
+    count = found["count"]
+    if not count:
+        return found | {"median": 0, "mean": 0}
+    middle = waits.order_by("seconds").values_list("seconds", flat=True)[(count - 1) // 2 : count // 2 + 1]
+    return found | {"median": statistics.mean(middle), "mean": found["total"] / count}
 
 
 def note_move(operation: Operation, move: Move | None, actor: AnyActor, **_: Any) -> None:

@@ -66,6 +66,16 @@ def test_the_figures_are_what_happened(engine, history):
     assert "lee 3 2 h 2 h 3 2 (66.7%) – 1 sam 4 38 min 2 h 1 3 (75%) 1 –" in shown
 
 
+def test_a_list_gives_the_median_of_an_odd_or_an_even_number_of_waits(engine, history):
+    client = engine.client("auditor")
+    assert "The median wait is 2 h , the mean 73 min" in words(client.get(f"{REPORT}decisions/?count=decided"))
+    of_sam = words(client.get(f"{REPORT}decisions/?count=decided&by=person&key=sam"))
+    assert "The median wait is 10 min , the mean 38 min" in of_sam
+    halves = words(client.get(f"{REPORT}decisions/?count=decided&by=group&key="))
+    assert "The median wait is 65 min" in halves  # Three took 10 minutes, and three took two hours.
+    assert "median" not in words(client.get(f"{REPORT}decisions/?count=decided&until=2020-01-01"))
+
+
 def test_every_figure_equals_its_list_whoever_reads(engine, history, monkeypatch):
     monkeypatch.setattr(views, "PAGE_SIZE", 4)
     privacy.erase(SYSTEM, [history.task_id])

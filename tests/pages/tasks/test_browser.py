@@ -236,7 +236,7 @@ def test_everything_works_without_script(engine, visit):
     expect(page.locator(".answer")).to_contain_text("Refunded.")
     page.locator("#round-1 .exchange > summary").click()
     page.get_by_role("link", name="Open round 1").click()
-    expect(page.get_by_text("Request, rebuilt")).to_be_visible()
+    expect(page.get_by_text("Input, rebuilt")).to_be_visible()
 
 
 @pytest.mark.parametrize("width", [1360, 375])
