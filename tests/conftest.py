@@ -86,8 +86,9 @@ def chromium():
     path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not path:
         pytest.skip("there is no chromium on PATH")
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=30_000)  # The default of five seconds is too short for a busy machine.
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
 

@@ -27,7 +27,6 @@ DROP = """(texts) => {
   texts.forEach((text, n) => dataTransfer.items.add(new File([text], `file-${n}.json`)));
   document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
 }"""
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")

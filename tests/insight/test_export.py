@@ -145,7 +145,8 @@ def test_an_exported_test_passes_where_a_sensitive_value_has_a_form(engine, prov
     agent_registry.agents().update(load_agents(str(path)))
     secrets = {"card": "4111111111111167", "iban": "DE89-ABCD-37040044", "pin": 90210, "memo": "swordfish"}
     holder = {"name": "Demo Holder", "born": "1971-08-29"}
-    task = engine.run(propose(call("charge", secrets | {"holder": holder})), agent="checked", prompt=str(secrets))
+    charge = call("charge", secrets | {"holder": holder}, call_id="c1")  # A random id could hold the pin's digits.
+    task = engine.run(propose(charge), agent="checked", prompt=str(secrets))
     engine.approve(task.operations.get())
     source = engine.client("developer").get(f"/tasks/{task.pk}/export/test/").text
     assert [value for value in (*secrets.values(), *holder.values()) if str(value) in source] == []

@@ -15,8 +15,6 @@ from tests.support.bank import Bank, refund_call
 from tests.support.office import ask, decide, now
 from tests.support.provider import answer, call, propose
 
-expect.set_options(timeout=30_000)
-
 
 @pytest.fixture
 def page(engine, bank, live_server, sign_in):

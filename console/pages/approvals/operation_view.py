@@ -11,7 +11,8 @@ from functools import cached_property
 from django.utils import timezone
 from django.utils.text import Truncator
 
-from console.pages.approvals.evidence import ERASED, approvers_of, error_message
+from console.pages.approvals.dialogue import ERASED
+from console.pages.approvals.evidence import approvers_of, error_message
 from loops.actions.decisions import cause_of_revision
 from loops.core import jsontext
 from loops.core.digests import digest

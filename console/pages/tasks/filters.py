@@ -129,7 +129,7 @@ class TaskFilters(forms.Form):
             calls = Proposal.objects.filter(**self.of_call)
             if given["outcome"]:  # To a recording, a write that a person rejected has failed. The gate knows better.
                 calls = calls.filter(~Exists(DoubledCall.objects.filter(proposal=OuterRef("pk"))))
-            wanted.append(_having(calls)._replace(tasks=_having(self._indexed(calls)).tasks))
+            wanted.append(_Wanted(test=_having(calls).test, tasks=_having(self._indexed(calls)).tasks))
         if given["origin"] in RECORDINGS:
             wanted.append(_Wanted(Q(origin=given["origin"]), Task.objects.filter(origin=given["origin"])))
         return wanted

@@ -10,16 +10,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from django.db.models import Prefetch, Q
+from django.db.models import Prefetch
 from django.http import QueryDict
 from django.urls import reverse
 
 from console.pages.tasks.calls import Call
-from console.pages.tasks.writes import Effect, Write, effects_of
+from console.pages.tasks.writes import TO_LOOK_AT, Effect, Write, effects_of
 from loops import conversation
 from loops.conversation import Conversation
 from loops.core.sameness import same_arguments
-from loops.core.vocabulary import State
 from loops.models import Account, Decision, Message, Task
 from loops.models.transcript import operation_of
 
@@ -96,8 +95,8 @@ class GateSide:
         ]
 
     def writes_to_look_at(self) -> Iterator[tuple[int, int]]:
-        """Yield the recorded round and position of each write that is open, did not happen or was contradicted."""
-        writes = self.session.operations.filter(~Q(state__in=[State.SUCCEEDED, State.ACCEPTED]) | Q(contradicted=True))
+        """Yield the recorded round and position of each write that the outline points out."""
+        writes = self.session.operations.filter(TO_LOOK_AT)
         for number in writes.values_list("proposal__round__number", flat=True):
             if number in self._places:
                 yield self._places[number]

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from django.db.models import Q
-
 from console.pages.tasks.gate import GateSide
-from loops.core.vocabulary import Code, Outcome, State, StopReason
+from console.pages.tasks.writes import TO_LOOK_AT
+from loops.core.vocabulary import Code, Outcome, StopReason
 from loops.insight.stats.problems import LOOP_RULE, looping_calls
 from loops.models import Task
 from loops.transcripts.own_words import own_words
@@ -147,7 +146,7 @@ class Outline:
 
     def _own_problems(self) -> Iterator[Mark]:
         task = self.task
-        writes = task.operations.filter(~Q(state__in=[State.SUCCEEDED, State.ACCEPTED]) | Q(contradicted=True))
+        writes = task.operations.filter(TO_LOOK_AT)
         for number, position in writes.values_list("proposal__round__number", "proposal__position"):
             yield _at_call(number, position, "write")
         for number, position in looping_calls(task.proposals.all()).values_list("round__number", "position"):

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from django.db.models import Q
+
 from console.pages.approvals.evidence import Evidence
 from console.pages.approvals.operation_view import OperationView
 from loops.core.vocabulary import OPEN, UNDISPATCHED, Code, Outcome, State
@@ -10,6 +12,8 @@ from loops.models import Decision, Operation, Proposal, Source, Task, Verdict
 from loops.models.transcript import operation_of, result_of
 
 MOST_REPEATS = 5
+# The writes that a long task's outline points out: those that are open, did not happen or were contradicted.
+TO_LOOK_AT = ~Q(state__in=[State.SUCCEEDED, State.ACCEPTED]) | Q(contradicted=True)
 _AFTER_ACCEPTANCE: dict[str, tuple[str, str]] = {
     State.ACCEPTED: ("busy", "Accepted, not finished yet"),
     State.SUCCEEDED: ("good", "Happened"),

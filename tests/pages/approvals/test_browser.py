@@ -26,7 +26,6 @@ def hang_up():
 bank.after_paying = hang_up
 shop = Agent("shop", model=Model("deepseek-flash", base_url=os.environ["PROVIDER_URL"]), tools=bank.tools)
 """
-expect.set_options(timeout=30_000)
 
 
 def reply(request):

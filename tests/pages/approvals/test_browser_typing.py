@@ -10,8 +10,6 @@ from loops.models import Decision
 from tests.support.office import ask, decide, now
 from tests.support.product import eventually
 
-expect.set_options(timeout=30_000)
-
 # They begin with shortcuts, hold "a" as a word, and end in the "a" and Enter that would approve.
 SENTENCES = ["not a defect", "a duplicate, sent to Canada\n", "ok, a refund via Visa\n", "1 of 2 is extra"]
 LONGER_THAN_A_SHORTCUT_WAITS = 500

@@ -24,7 +24,6 @@ model = Model("deepseek-flash", base_url=os.environ["PROVIDER_URL"])
 shop = Agent("shop", model=model, tools=[*Bank(self_approval=True).tools, ship])
 """
 PHONE = {"viewport": {"width": 390, "height": 740}}
-expect.set_options(timeout=30_000)
 
 
 class Shop:

@@ -147,6 +147,6 @@ def test_it_opens_from_the_inbox_and_keeps_itself_current(engine, history, live_
     assert_accessible(page)
     page.mouse.move(0, 0)
     ask(engine)
-    expect(waiting).to_have_text("4", timeout=30_000)
+    expect(waiting).to_have_text("4")
     waiting.click()
     expect(page.locator("tbody tr")).to_have_count(4)

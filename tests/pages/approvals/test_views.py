@@ -19,6 +19,7 @@ from loops.runner import tasks
 from loops.runner.writes import moves, outcomes
 from tests.support.bank import Bank, order_call, raises, refund_call
 from tests.support.forms import submitted
+from tests.support.pages import words
 from tests.support.provider import call, propose
 
 
@@ -29,10 +30,6 @@ def sam(engine):
 
 def ask(engine, amount=10, order_id="A1", **options):
     return engine.run(propose(refund_call(amount, order_id)), **options).operations.get()
-
-
-def words(response):
-    return " ".join(html.unescape(re.sub("<[^>]+>", " ", response.text)).split())
 
 
 def address(operation, rest=""):

@@ -16,8 +16,6 @@ from tests.support.pages import assert_accessible
 from tests.support.product import eventually
 from tests.support.provider import answer, call, completion, http_error, propose
 
-expect.set_options(timeout=30_000)
-
 STREAMING_AGENT = """
 import os
 from loops import Agent, Model, read_tool

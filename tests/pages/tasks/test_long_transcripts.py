@@ -156,7 +156,8 @@ def test_a_log_that_has_grown_extends_its_task(engine, reference):
     def content(task):
         rounds = task.proposals.order_by("pk").values_list("round__number", "arguments", "result__text")
         findings = list(task.findings.values_list("rule", "round__number"))
-        return list(rounds), findings, list(task.messages.values_list("after_round", "text")), task.requests, task.calls
+        messages = task.messages.order_by("after_round", "pk").values_list("after_round", "text")
+        return list(rounds), findings, list(messages), task.requests, task.calls
 
     lines = long_log(8, failing=(2,))
     first = import_log(lines[:9], reference=reference)

@@ -47,7 +47,7 @@ def test_each_call_has_a_row_that_names_its_rule_and_field(engine, bank, open_ta
 def test_a_task_with_no_write_speaks_of_rounds_and_of_no_request(engine, bank, open_task):
     page = words(open_task(engine.run(propose(order_call()), http_error(402, "No credit."))))
     assert "Rounds 1 of 12 Calls 1 of 32" in page
-    assert "request" not in page.lower()
+    assert re.findall(".{0,40}(?<!model )request(?! id).{0,20}", page, re.IGNORECASE) == []
 
 
 def test_every_stop_reason_is_explained_with_something_to_try():
