@@ -13,7 +13,7 @@ from loops.transcripts import sub_agents
 from loops.transcripts.pairing import JOINING_FORMATS, number_rounds, pair
 from loops.transcripts.readers import Reader, read_entry
 from loops.transcripts.readers.facts import note_reply
-from loops.transcripts.readers.parts import listed, mapping, string
+from loops.transcripts.readers.parts import listed, mapping
 from loops.transcripts.records import Record, error_codes_of, refusal_of
 from loops.transcripts.request import provider_of, read_request
 from loops.transcripts.source import UnreadableError
@@ -101,7 +101,6 @@ def from_record(record: Record, place: str = "", *, keep_raw: bool = True) -> Tr
     transcript = entries.transcript(record, place)
     if record.response is not record.body or replied:
         transcript.refusal = refusal_of(record.response)
-        transcript.reply_id = string(record.response.get("id"))
     if transcript.refusal:
         transcript.error_codes = error_codes_of(record)
     transcript.is_cut = record.is_cut

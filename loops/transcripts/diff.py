@@ -28,22 +28,8 @@ class Pair:
     argument_paths: tuple[str, ...] = ()  # Such as "items.0.amount"; "" if the text as a whole differs.
     result_differs: bool = False
 
-    @property
-    def differs(self) -> bool:
-        return self.left is None or self.right is None or bool(self.argument_paths) or self.result_differs
 
-
-@dataclass(frozen=True)
-class Alignment:
-    pairs: list[Pair]
-
-    @property
-    def first_divergence(self) -> int | None:
-        """The position in `pairs` of the first that differs."""
-        return next((at for at, pair in enumerate(self.pairs) if pair.differs), None)
-
-
-def align(left: Sequence[Step], right: Sequence[Step]) -> Alignment:
+def align(left: Sequence[Step], right: Sequence[Step]) -> list[Pair]:
     """Pair equal calls first, and then, between those, calls to the same tool. Different tools are never paired."""
     by_whole_call: _Keys = ([_whole_call(step) for step in left], [_whole_call(step) for step in right])
     by_tool: _Keys = ([step.tool for step in left], [step.tool for step in right])
@@ -54,7 +40,7 @@ def align(left: Sequence[Step], right: Sequence[Step]) -> Alignment:
         else:
             paths = differing_paths(left[one].arguments, right[other].arguments)
             pairs.append(Pair(one, other, paths, left[one].result != right[other].result))
-    return Alignment(pairs)
+    return pairs
 
 
 def differing_paths(left: str, right: str) -> tuple[str, ...]:

@@ -174,10 +174,12 @@ def marks(arguments: Any, sources: Sequence[Source], amount: Decimal | None = No
         total = _total_with(value, [mark for mark in found if mark.value is not value])
         return total is not None and _mark(total, sources, sums).origin not in (Origin.REPEATED, *_UNFOUND)
 
-    return [
-        Mark(mark.value, Origin.SUM) if mark.origin in _UNSOURCED and is_rest_of_a_total(mark.value) else mark
-        for mark in found
-    ]
+    def settled(mark: Mark) -> Mark:
+        if mark.origin in _UNSOURCED and is_rest_of_a_total(mark.value):
+            return Mark(mark.value, Origin.SUM)
+        return mark
+
+    return [settled(mark) for mark in found]
 
 
 def _total_with(value: Value, others: list[Mark]) -> Value | None:
@@ -222,6 +224,7 @@ def values_of(arguments: Any, amount: Decimal | None = None, currency: str = "")
 def _number(
     path: Path, leaf: str | int | Decimal, words: list[str], amount: Decimal | None, currency: str
 ) -> Iterator[Value]:
+    """Read a number as an amount or an id, or pass over a small count. `words` are those of its field's name."""
     text = str(leaf).strip()
     if not PLAIN_NUMBER.fullmatch(text):  # It has an exponent or is very long, so only the same text can equal it.
         yield Value(path, "id", text)
@@ -229,8 +232,9 @@ def _number(
     number = abs(Decimal(text))
     if not number:
         return
-    is_previewed = amount is not None and number in (abs(amount), abs(amount) * 100)
-    in_cents = "cents" in words or (amount is not None and is_previewed and number != abs(amount))
+    previewed = abs(amount or 0)  # The preview gives whole units, and the argument may count cents.
+    is_previewed = number in (previewed, previewed * 100)
+    in_cents = "cents" in words or number == previewed * 100
     is_money = bool(MONEY_NAMES.intersection(words)) or is_previewed
     if not is_money and "." not in text:
         if number <= figures.SMALL:
@@ -268,6 +272,7 @@ def _looks_like_an_id(text: str) -> bool:
 
 
 def _mark(value: Value, sources: Sequence[Source], sums: Callable[[bool, bool], figures.Sums]) -> Mark:
+    """Look for the value in each source, the latest first, and mark it with the best origin that it has."""
     finds: dict[Origin, Mark] = {}
     for source in reversed(sources):
         field = source.passage.field_with(value)

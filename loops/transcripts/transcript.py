@@ -213,9 +213,6 @@ class Transcript:
     refusal: str = ""  # The provider's error, where one was recorded.
     error_codes: tuple[str, ...] = ()  # That error's HTTP status, code and type, as far as they were recorded.
     is_cut: bool = False  # The reply is a stream that ends early.
-    reply_id: str = ""  # The provider's id for the recorded reply.
-    conversation: str = ""  # A trace's conversation or session id.
-    service: str = ""  # A trace's `service.name`.
     capture_hint: str = ""  # Set where a trace holds no content: which setting turns that on.
 
     @property

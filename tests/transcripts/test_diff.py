@@ -8,13 +8,12 @@ FIND, PAY, MAIL = Step("find", '{"id": 1}', "found"), Step("pay", '{"sum": 5}', 
 
 
 def test_runs_are_aligned_by_call():
-    alignment = align([FIND, PAY, MAIL], [Step("find", '{"id":1}', "found"), FIND, Step("pay", '{"sum": 6}', "no")])
-    assert alignment.pairs == [Pair(0, 0), Pair(None, 1), Pair(1, 2, ("sum",), True), Pair(2, None)]
-    assert alignment.first_divergence == 1
+    pairs = align([FIND, PAY, MAIL], [Step("find", '{"id":1}', "found"), FIND, Step("pay", '{"sum": 6}', "no")])
+    assert pairs == [Pair(0, 0), Pair(None, 1), Pair(1, 2, ("sum",), True), Pair(2, None)]
 
 
 def test_a_shared_start_is_never_the_divergence():
-    assert align([FIND, PAY, MAIL], [FIND, MAIL, FIND, PAY, MAIL]).first_divergence == 1
+    assert align([FIND, PAY, MAIL], [FIND, MAIL, FIND, PAY, MAIL])[:2] == [Pair(0, 0), Pair(None, 1)]
 
 
 @pytest.mark.parametrize(
@@ -36,7 +35,7 @@ RUNS = st.lists(st.sampled_from([FIND, PAY, MAIL, PAY._replace(arguments="{"), P
 @settings(derandomize=True, deadline=None, database=None)
 @given(RUNS, RUNS)
 def test_every_call_appears_once_and_in_order(left, right):
-    alignment = align(left, right)
-    assert [pair.left for pair in alignment.pairs if pair.left is not None] == list(range(len(left)))
-    assert [pair.right for pair in alignment.pairs if pair.right is not None] == list(range(len(right)))
-    assert (alignment.first_divergence is None) == (left == right)
+    pairs = align(left, right)
+    assert [pair.left for pair in pairs if pair.left is not None] == list(range(len(left)))
+    assert [pair.right for pair in pairs if pair.right is not None] == list(range(len(right)))
+    assert all(pair == Pair(at, at) for at, pair in enumerate(pairs)) == (left == right)

@@ -132,7 +132,7 @@ def test_each_way_of_saving_spans(load):
     groups = [{"resource": resource, "scopeSpans": [{"spans": [as_otlp(each)]}]} for each in run()]
     lines = "\n".join(json.dumps({"resourceSpans": [group]}) for group in groups)
     for saved in ({"resourceSpans": groups}, {"batches": groups}, {"trace": {"resourceSpans": groups}}, lines):
-        assert [(outline(each), each.service, each.format) for each in load(saved)] == [(WHOLE, "desk", "otel")]
+        assert [(outline(each), each.format) for each in load(saved)] == [(WHOLE, "otel")]
     assert outline(load(run())[0]) == outline(load({"spans": run()})[0]) == WHOLE
     with pytest.raises(UnreadableError, match="no request to a model"):
         load([span(1, {"http.method": "GET"})])
@@ -160,7 +160,7 @@ def test_any_order_and_repetition_gives_the_same_conversation(spans):
     [transcript] = from_spans(spans)
     scout = [("scout", "Where is P-1?", []), ("scout", "Łódź", [])]
     assert outline(transcript) == [*WHOLE[:2], *scout, WHOLE[2], WHOLE[0], WHOLE[2]]
-    assert (transcript.conversation, transcript.digest()) == ("talk", from_spans(session())[0].digest())
+    assert (transcript.place, transcript.digest()) == ("conversation talk", from_spans(session())[0].digest())
 
 
 def test_a_file_gives_a_transcript_for_each_trace(load):

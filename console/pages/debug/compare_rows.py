@@ -196,7 +196,7 @@ class Row:
 
 
 def rows_of(left: Side, right: Side) -> list[Row]:
-    pairs = align(list(map(_step, left.items)), list(map(_step, right.items))).pairs
+    pairs = align(list(map(_step, left.items)), list(map(_step, right.items)))
     return [
         Row((None if p.left is None else left.items[p.left], None if p.right is None else right.items[p.right]), p)
         for p in pairs

@@ -52,8 +52,6 @@ def assemble(format_name: str, steps: list[Step]) -> Transcript:
     number_rounds(messages, merge_adjacent=False)
     asked = [step for step in working if step.kind != "tool"]
     transcript = Transcript(format_name, messages, _request(asked), {"steps": [step.raw for step in steps]})
-    transcript.conversation = next((step.conversation for step in steps if step.conversation), "")
-    transcript.service = next((step.service for step in steps if step.service), "")
     transcript.refusal = asked[-1].error if asked else ""
     transcript.unread = _unread(steps, messages)
     cut = Counter(name for step in working for name in step.cut)
