@@ -58,6 +58,13 @@ def test_approvers_get_the_summary_and_a_link_and_later_a_reminder(engine, outbo
     assert titles(receiver) == ["Approval needed (shop)", "Approval expires soon (shop)"]
 
 
+def test_a_request_that_expires_soon_is_recalled_halfway(engine, bank):
+    engine.serve(*Bank(expires=1200).tools)
+    operation = engine.run(propose(refund_call())).operations.get()
+    notice = operation.expires_at - Delivery.objects.get(event="operation.reminder").due_at
+    assert timedelta(minutes=9) < notice <= timedelta(minutes=10)
+
+
 def test_a_notification_carries_the_amount_and_the_reference_as_inert_text(engine, outbox, receiver, bank):
     bank.tools[1].hooks["preview"] = lambda *_: Preview("Refund", amount=1250, currency="EUR")
     engine.run(propose(refund_call()), reference="ZD-4004 @here")

@@ -9,7 +9,8 @@ from tests.support.product import free_port
 
 @pytest.fixture
 def troubled(engine, outbox, receiver):
-    outbox.configure(f"http://desk:hush@{receiver.host}/hush?key=hush *=http://127.0.0.1:{free_port()}/hush")
+    refusing = f"http://desk:top-secret@{receiver.host}/top-secret?key=top-secret"
+    outbox.configure(f"{refusing} *=http://127.0.0.1:{free_port()}/top-secret")
     engine.serve()
     receiver.script = [500]
     engine.run(prompt="A private matter.")
@@ -25,7 +26,7 @@ def test_only_admins_see_or_retry(engine, troubled):
 def test_the_page_holds_no_secret_and_no_content(engine, troubled):
     text = engine.client("admin").get("/deliveries/?show=problems&before=99999999999999999999²").text
     assert "It answered HTTP 500." in text and "Retry all 2 now" in text
-    assert "hush" not in text and "private" not in text
+    assert "top-secret" not in text and "private" not in text
 
 
 def test_older_deliveries_are_a_page_away(engine, troubled):

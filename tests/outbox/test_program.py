@@ -1,7 +1,10 @@
 """The real program and its workers, with receivers on loopback."""
 
+import sqlite3
 import threading
+from contextlib import closing
 
+from tests.support.database import FILE_NAME
 from tests.support.product import eventually
 from tests.support.provider import answer, call, propose
 from tests.support.receiver import SECRET, Receiver
@@ -10,19 +13,29 @@ AGENTS = """
 import os
 from loops import Agent, Model, write_tool
 
-@write_tool(expires=8, sensitive=["card"])
+@write_tool(sensitive=["card"])
 def refund(card: str) -> str:
     return "done"
 
 shop = Agent("shop", model=Model("deepseek-flash", base_url=os.environ["PROVIDER_URL"]), tools=[refund])
 """
+# However slow the machine is, an address that hangs is then not given up on during the test.
+PATIENCE = """
+from loops.outbox import failure
+failure.SECONDS_TO_ANSWER = 600
+"""
 
 
-def prepare(product, provider, **variables):
-    product.write_agents(AGENTS, provider)
+def prepare(product, provider, agents=AGENTS, **variables):
+    product.write_agents(agents, provider)
     product.env.update(COUNTERSIGN_WEBHOOK_SECRET=SECRET, **variables)
     product.add_user("dana", "operator")
     return product.api("dana")
+
+
+def skip_wait(product, statement):
+    with closing(sqlite3.connect(product.folder / "data" / FILE_NAME, isolation_level=None, timeout=60)) as database:
+        assert database.execute(statement).rowcount == 1
 
 
 def test_a_request_is_announced_recalled_and_ended_while_another_address_hangs(product, provider, receiver):
@@ -30,11 +43,15 @@ def test_a_request_is_announced_recalled_and_ended_while_another_address_hangs(p
     with Receiver() as chat, Receiver() as hanging:
         hanging.script = [released.wait]
         addresses = {"COUNTERSIGN_WEBHOOK_URLS": f"{hanging.url} {receiver.url}"}
-        api = prepare(product, provider, COUNTERSIGN_NOTIFY_URLS=f"json://{chat.host}", **addresses)
+        api = prepare(product, provider, AGENTS + PATIENCE, COUNTERSIGN_NOTIFY_URLS=f"json://{chat.host}", **addresses)
         del product.env["COUNTERSIGN_URL"]
         product.serve()
         provider.script += [propose(call("refund", {"card": "4111-1111"})), answer("4111-1111 was not refunded.")]
         task = api.post("/tasks", json={"agent": "shop", "prompt": "Refund."}).json()
+        eventually(lambda: chat.posts and hanging.posts)
+        skip_wait(product, "UPDATE outbox_delivery SET due_at = created_at WHERE event = 'operation.reminder'")
+        eventually(lambda: len(chat.posts) == 2)
+        skip_wait(product, "UPDATE loops_operation SET expires_at = created_at")
         eventually(lambda: len(receiver.posts) == 2)
         assert len(hanging.posts) == 1
         released.set()

@@ -147,13 +147,13 @@ def test_each_end_of_a_continued_task_is_told_as_it_was(engine, outbox, receiver
 def test_a_sensitive_value_is_hidden_wherever_it_is_echoed(engine, outbox, receiver, bank):
     outbox.configure(receiver.url, f"json://{receiver.host}")
     engine.serve(*Bank(sensitive=["order_id"]).tools)
-    refund = call("refund", {"order_id": "4111-1111", "amount": 5})
-    task = engine.run(propose(refund), answer("Refunded 4111-1111."), reference="About 4111-1111")
+    refund = call("refund", {"order_id": "Quixote-7", "amount": 5})
+    task = engine.run(propose(refund), answer("Refunded Quixote-7."), reference="About Quixote-7")
     outbox.send()
     engine.approve(task.operations.get())
     outbox.send()
     assert len(receiver.posts) == 3
-    assert all("••••••" in str(post.json()) and b"4111" not in post.body for post in receiver.posts)
+    assert all("••••••" in str(post.json()) and b"Quixote" not in post.body for post in receiver.posts)
 
 
 def test_erasure_stops_all_that_has_not_been_sent(engine, outbox, receiver, bank):
@@ -244,12 +244,14 @@ def test_a_redirect_is_a_failure(engine, outbox, receiver, bank):
 
 
 def test_a_silent_receiver_is_left_and_a_closed_port_is_named(engine, outbox, receiver, bank, monkeypatch):
-    monkeypatch.setattr(failure, "SECONDS_TO_ANSWER", 0.5)
     released = threading.Event()
     receiver.script = [released.wait]
     outbox.configure(f"{receiver.url}/hush http://127.0.0.1:{free_port()}/hush")
     engine.run()
-    outbox.send()
+    to_silent, to_closed = outbox.settings.OUTBOX_ADDRESSES
+    deliveries.send_next(to_closed)
+    monkeypatch.setattr(failure, "SECONDS_TO_ANSWER", 0.5)
+    deliveries.send_next(to_silent)
     released.set()
     silent, closed = Delivery.objects.order_by("id").values_list("problem", flat=True)
     assert silent == "It did not answer within 0.5 s."

@@ -55,7 +55,8 @@ def test_an_approval_that_fills_no_place_is_told_who_is_needed(engine, bank, sue
     assert "Needs 1 from finance. sue approved for supervisors." in page
     engine.work(approve(fin, operation).task)
     assert len(bank.ledger) == 1
-    assert [entry.said["groups"] for entry in Entry.objects.filter(kind="decision")] == [["supervisors"], ["finance"]]
+    decided = Entry.objects.filter(kind="decision").order_by("number")
+    assert [entry.said["groups"] for entry in decided] == [["supervisors"], ["finance"]]
 
 
 def test_membership_and_needs_are_checked_again_at_dispatch(engine, bank, sue):

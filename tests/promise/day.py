@@ -382,7 +382,7 @@ class Day(World):
         paid = len(self.bank.ledger)
         with suppress(Conflict):
             switch.set_paused(SYSTEM, False)
-        for operation in Operation.objects.filter(state="pending").values_list("pk", flat=True):
+        for operation in Operation.objects.filter(state="pending").order_by("pk").values_list("pk", flat=True):
             for person in NIGHT_SHIFT:
                 shown = self.ask(person, f"operations/{operation}")
                 self.tries(person, f"operations/{operation}/approve", {key: shown[key] for key in ("digest", "seen")})
@@ -394,10 +394,12 @@ class Day(World):
         """The admin then closes the old tickets by the bank's statement, and resumes."""
         restore.recover()
         self.engine.pass_time(11 * MINUTE)
-        for task in Task.objects.filter(ended_at=None).exclude(status="recorded").values_list("pk", flat=True):
+        for task in (
+            Task.objects.filter(ended_at=None).exclude(status="recorded").order_by("pk").values_list("pk", flat=True)
+        ):
             self.ask("service", f"tasks/{task}/cancel", {})
         taken = {entry.operation for entry in self.bank.ledger if entry.was_taken}
-        for operation in Operation.objects.filter(state="unknown").values_list("pk", flat=True):
+        for operation in Operation.objects.filter(state="unknown").order_by("pk").values_list("pk", flat=True):
             self.ask("ann", f"operations/{operation}/settle", {"happened": operation in taken, "evidence": "Looked."})
         self.promise.halted_by = ""
         switch.set_paused(SYSTEM, False)

@@ -48,7 +48,7 @@ def test_a_queued_message_takes_away_every_approval_and_then_reaches_the_model(e
             decisions.approve(engine.actor("other", "approver"), before.pk, before.digest)
         assert "I found the parcel." in engine.client("approver").get(f"/approvals/{now.pk}/").text
     assert (engine.work(task).status, len(provider.requests)) == ("awaiting_approval", 1)
-    for operation in task.operations.all():
+    for operation in task.operations.order_by("id"):
         decisions.reject(engine.actor("approver"), operation.pk, operation.digest, "Found.")
     assert (engine.work(task).status, bank.ledger) == ("completed", [])
     assert heard(provider) == [("assistant", ""), ("user", "I found the parcel.")]

@@ -1,6 +1,7 @@
 """From a write's dispatch to what the model is told."""
 
 import threading
+from concurrent.futures import Future
 from unittest import mock
 
 import httpx
@@ -13,6 +14,7 @@ from loops.models import Operation
 from loops.runner import invoke
 from loops.runner.tasks import abandon, locked
 from loops.runner.writes import dispatch
+from tests.promise.mishaps import no_waiting_for
 from tests.support.bank import Bank, raises, refund_call
 from tests.support.product import eventually
 from tests.support.provider import propose
@@ -21,11 +23,17 @@ from tests.support.provider import propose
 @pytest.fixture
 def slow_bank(engine):
     """Its refund outlasts its timeout, and ends when `release` is set."""
-    bank = Bank(timeout=1)
-    bank.release = threading.Event()
-    bank.before_paying = bank.release.wait
+    bank = Bank()
+    bank.has_stalled, bank.release = Future(), threading.Event()
+
+    def stall():
+        bank.has_stalled.set_result(None)
+        bank.release.wait()
+
+    bank.before_paying = stall
     engine.serve(*bank.tools)
-    yield bank
+    with no_waiting_for(bank, engine):
+        yield bank
     bank.release.set()
     eventually(lambda: not Operation.objects.filter(dispatched_at__isnull=False, tool_ended=False).exists())
 
@@ -113,7 +121,7 @@ def test_a_late_result_settles_the_operation(engine, provider, slow_bank):
 @pytest.mark.parametrize("happened", [True, False])
 def test_a_late_result_that_contradicts_a_settlement_is_flagged(engine, slow_bank, happened):
     operation = approved(engine)
-    engine.pass_time(15)  # As if its worker had stalled, nobody says any longer that the tool is still running.
+    engine.pass_time(61)  # As if its worker had stalled, nobody says any longer that the tool is still running.
     settled = settling.settle(engine.actor("approver"), operation.pk, happened, "I looked.")
     assert engine.work(operation.task).status == "completed"
     slow_bank.release.set()

@@ -1,6 +1,7 @@
 """While a write's tool is known to be running, nobody may conclude that the write did not happen."""
 
 import threading
+from concurrent.futures import Future
 
 import pytest
 from django.db import OperationalError
@@ -11,6 +12,7 @@ from loops.actions.errors import Conflict
 from loops.runner import tasks
 from loops.runner.scheduling import versions
 from loops.runner.writes import dispatch, outcomes
+from tests.promise.mishaps import no_waiting_for
 from tests.support.bank import Bank, raises
 from tests.support.office import ask, now, words
 from tests.support.product import eventually
@@ -19,7 +21,8 @@ from tests.support.product import eventually
 @pytest.fixture(params=["it passes its timeout", "its worker stalls and loses the task"])
 def running(request, engine):
     """An operation whose tool has not returned, long after its timeout, and the event that lets it return."""
-    bank, release = Bank(timeout=1), threading.Event()
+    bank, release = Bank(), threading.Event()
+    bank.has_stalled = Future()
     engine.serve(*bank.tools)
     operation = ask(engine)
 
@@ -27,10 +30,12 @@ def running(request, engine):
         if "stalls" in request.param:
             with tasks.locked(operation.task_id) as task:
                 tasks.abandon(task)
+        bank.has_stalled.set_result(None)
         release.wait(60)
 
     bank.before_paying, bank.on_reconcile = hang, raises(ToolError("NOT_FOUND", "No such refund."))
-    engine.approve(operation)
+    with no_waiting_for(bank, engine):
+        engine.approve(operation)
     engine.pass_time(600)
     dispatch.renew_overruns()
     yield operation, release

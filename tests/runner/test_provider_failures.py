@@ -28,11 +28,15 @@ def assert_blamed_on_the_provider(engine, task, why):
     assert engine.work(task).status == "completed"
 
 
-def test_a_provider_that_hangs_twice_until_the_time_is_up(engine, bank, hang):
+def test_a_provider_that_hangs_twice_until_the_time_is_up(engine, provider, bank, hang):
+    provider.fallback = hang
     engine.serve(*bank.tools, model={"timeout": 0.1})
-    task = engine.run(hang, hang)
+    task = engine.run()
+    engine.serve(*bank.tools)  # The second wait is cut short by the budget, and the retry has all the time it needs.
     Task.objects.filter(pk=task.pk).update(turn_seconds=Budget().seconds - 0.09)
-    assert_blamed_on_the_provider(engine, engine.hurry(task), "provider used up the 900 s")
+    engine.hurry(task)
+    provider.reset()
+    assert_blamed_on_the_provider(engine, task, "provider used up the 900 s")
 
 
 def test_a_wait_that_is_longer_than_the_working_time(engine, bank):
