@@ -100,6 +100,7 @@ def _books(operation: Operation, terms: Terms) -> dict[str, str | None]:
 
 def _about_operation(delivery: Delivery, operation: Operation) -> dict[str, Any]:
     terms = operation.revisions.get(revision=delivery.facts["revision"])
+    needs = terms.needed if terms.approvals_needed else ()
     about = {
         "link": links.to_operation(operation.id),
         "operation": operation.id,
@@ -108,7 +109,8 @@ def _about_operation(delivery: Delivery, operation: Operation) -> dict[str, Any]
         **_books(operation, terms),
         "digest": terms.digest,
         "approvals_needed": terms.approvals_needed,
-        "needs": [{"groups": need.groups, "count": need.count} for need in terms.needed if terms.approvals_needed],
+        "needs": [{"groups": need.groups, "count": need.count} for need in needs],
+        "needs_passkey": any(need.passkey for need in needs),
         "on_behalf_of": operation.on_behalf_of or None,
         "expires_at": operation.expires_at.isoformat(),
     }

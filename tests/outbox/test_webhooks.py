@@ -7,6 +7,7 @@ from django.db import connection
 from django.utils import timezone
 from standardwebhooks import WebhookVerificationError
 
+from loops import Approvers
 from loops.actions import decisions, privacy, tasks
 from loops.actions import deliveries as actions
 from loops.actions.errors import Forbidden
@@ -50,6 +51,7 @@ def test_a_refund_gives_two_signed_events(engine, outbox, receiver, bank, settin
         "digest": operation.digest,
         "approvals_needed": 1,
         "needs": [{"groups": [], "count": 1}],
+        "needs_passkey": False,
         "on_behalf_of": None,
         "expires_at": operation.expires_at.isoformat(),
     }
@@ -73,6 +75,14 @@ def test_events_have_the_amount_and_the_services_reference(engine, outbox, recei
     asked, ended = receiver.events()
     assert (asked["data"]["amount"], asked["data"]["currency"]) == ("12.50", "EUR")
     assert ended["data"]["operations"][0]["service_reference"] == "re_1"
+
+
+def test_an_event_says_that_a_passkey_is_needed(engine, outbox, receiver, bank):
+    bank.approvals = lambda amount: [Approvers("supervisors"), Approvers("finance", passkey=True)]
+    engine.run(propose(refund_call()))
+    outbox.send()
+    [asked] = receiver.events()
+    assert asked["data"]["needs_passkey"] is True
 
 
 def test_either_secret_verifies_while_one_replaces_the_other(engine, outbox, receiver, bank):
