@@ -16,7 +16,6 @@ from loops.runner import messages, tasks
 from loops.transcripts.readers.parts import mapping, string
 
 MOST_MESSAGES = 10_000
-_NO_WORDS = "(A picture or a file, which is not kept here.)"
 
 
 class History(NamedTuple):
@@ -116,14 +115,7 @@ def _require_few(count: int) -> None:
 
 def _said_in(turns: Sequence[transcripts.Turn]) -> list[Turn]:
     spoken = (turn for turn in turns if turn.role in ("user", "assistant") and not turn.sub_agent)
-    return [Turn(turn.role == "user", _words_of(turn), _id_of(turn)) for turn in spoken if _words_of(turn).strip()]
-
-
-def _words_of(turn: transcripts.Turn) -> str:
-    """Return the turn's text, or words in its place: a customer who sends only a photo has said something too."""
-    first = turn.messages[0]
-    is_wordless = turn.role == "user" and first.extras and not (first.results or turn.text.strip())
-    return _NO_WORDS if is_wordless else turn.text
+    return [Turn(turn.role == "user", turn.words, _id_of(turn)) for turn in spoken if turn.words.strip()]
 
 
 def _id_of(turn: transcripts.Turn) -> str:

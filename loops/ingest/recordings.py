@@ -53,6 +53,12 @@ class RecordingAppender(Appender):
         self.offered = None if request.has_more_tools else request.tools
         self.requested_model = request.model
 
+    def add_turn(self, turn: transcripts.Turn) -> None:
+        """Give a photo that came alone a message too, so that it takes back approvals as any other message does."""
+        if turn.is_wordless:
+            self.add_message("user", turn.words, turn)
+        super().add_turn(turn)
+
     def cost_of(self, turn: transcripts.Turn) -> Decimal | None:
         """Price a reply by the model that gave it. One from the proxy may also go by the name that was asked for."""
         agent = agent_registry.agents().get(self.task.agent)

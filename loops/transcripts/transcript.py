@@ -29,6 +29,7 @@ Quirk = Literal[
 ]
 _MISREAD_PREFIX = b"2\n"  # Starts the digest of a transcript that the first release misread.
 _DIGEST_BATCH = 1000  # How many entries are written out as JSON at a time.
+_NO_WORDS = "(A picture or a file, with no words.)"
 UNNAMED_CHAIN = "side"  # The thread of a line that says only that it is in some side chain.
 
 
@@ -130,6 +131,17 @@ class Turn:
         if len(self.messages) == 1:
             return self.messages[0].text
         return "\n\n".join(message.text for message in self.messages if message.text)
+
+    @property
+    def is_wordless(self) -> bool:
+        """Whether a user sent only something that is not text, such as a photo."""
+        first = self.messages[0]
+        return self.role == "user" and bool(first.extras) and not (first.results or self.text.strip())
+
+    @property
+    def words(self) -> str:
+        """Its text, or words in its place: a customer who sends only a photo has said something too."""
+        return _NO_WORDS if self.is_wordless else self.text
 
     @property
     def reasoning(self) -> str:

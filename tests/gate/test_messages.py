@@ -176,6 +176,31 @@ def test_a_recorded_first_message_that_holds_the_time_is_not_new_each_time(desk,
     assert now(operation).state == "approved"
 
 
+def test_a_recorded_photo_clears_the_approval_once(desk, dana):  # noqa: F811
+    photo = user([{"type": "image_url", "image_url": {"url": "https://desk.example/teapot.png"}}])
+    history = [*WAITING, RETRACTED[1], photo]
+    dana.chat(ASKED, PROPOSAL, SESSION)
+    operation = approved(desk)
+    dana.chat(history, answer("So it has turned up."), SESSION)
+    assert (now(operation).state, operation.revision) == ("pending", 2)
+    report(desk, history)
+    dana.chat([user("In short: a teapot."), *history[1:]], answer("Shall I cancel it?"), SESSION)
+    assert now(operation).revision == 2
+
+
+def test_a_traced_photo_clears_the_approval_once(desk, dana):  # noqa: F811
+    operation, trace = approved(desk), Trace()
+    asked, used = text_part("user", "Send another teapot."), call_part("ship", "s", **SHIP)
+    photo = {"role": "user", "parts": [{"type": "uri", "modality": "image", "uri": "https://desk.example/teapot.png"}]}
+    history = [asked, used, result_part("s", "pending"), photo]
+    trace.model([asked], used, SESSION)
+    trace.model(history, seen := text_part("assistant", "So it has turned up."), SESSION)
+    trace.model([*history, seen], text_part("assistant", "Shall I cancel it?"), SESSION)
+    dana.export(trace.spans)
+    assemble()
+    assert (now(operation).state, operation.task.messages.filter(role="user").count()) == ("pending", 2)
+
+
 def test_a_recorded_message_stops_the_dispatch_even_if_the_session_was_never_told(desk, dana, monkeypatch):  # noqa: F811
     dana.chat(ASKED, PROPOSAL, SESSION)
     operation = approved(desk)

@@ -21,10 +21,10 @@ def mark(request: Request, match: Match, task: Task, agent: ExternalAgent) -> No
     setting, stored = _setting_of(request), task.recording.main_setting
     main = Setting(*stored.split(":")) if stored else setting
     if match.is_rewritten or setting != main:
-        spoken = [turn for turn in request.turns if turn.role in ("user", "assistant") and turn.text.strip()]
+        spoken = [turn for turn in request.turns if turn.role in ("user", "assistant") and turn.words.strip()]
         known = [each.turn for each in conversation.recorded_turns(task)]
         comparison = histories.compare(
-            known, [Turn(turn.role == "user", turn.text) for turn in spoken], may_be_old=True
+            known, [Turn(turn.role == "user", turn.words) for turn in spoken], may_be_old=True
         )
         goes_on = comparison.last_shared is not None or bool(request.previous_id or request.conversation_id)
         reaches_a_write = _reaches_a_write(request, agent)
