@@ -26,12 +26,12 @@ def problems() -> Iterator[str]:
     for spend in Spend.objects.select_related("operation", "purse").annotate(said=Subquery(first_approval)).iterator():
         totals[spend.purse_id] = allowances.total([totals[spend.purse_id], spend.counted])
         if facts.of_spend(secret, f"{spend.purse_id} {spend.amount_text}") not in (spend.said or ""):
-            yield f"The spend of operation {spend.pk}, or the key of its purse, is not what the log says."
+            yield f"The spend of operation {spend.pk}, or the key of its allowance's total, is not what the log says."
         elif not _matches(spend, spend.operation):
             yield f"The spend of operation {spend.pk} is not what the operation says."
-    for purse in Purse.objects.iterator():
-        if Decimal(purse.total_text) != totals.get(purse.pk, 0):
-            yield f"A total of the allowance {purse.name} is not the sum of its spends."
+    for total in Purse.objects.iterator():
+        if Decimal(total.total_text) != totals.get(total.pk, 0):
+            yield f"A total of the allowance {total.name} is not the sum of its spends."
 
 
 def _matches(spend: Spend, operation: Operation) -> bool:

@@ -16,7 +16,7 @@ class PurseKey(models.Model):
     secret = models.CharField(max_length=64, default=new_salt)
 
     def __str__(self) -> str:
-        return "purse key"
+        return "the key of allowances' totals"
 
 
 class Purse(models.Model):

@@ -23,6 +23,7 @@ from loops.policy.quorum import load_needs
 
 DIGEST_VERSION = 3
 _SENT = sorted(map(str, SENT))
+# The columns that mark a write as worth an auditor's look.
 FLAGS = (
     "self_approved",
     "by_policy",
@@ -36,6 +37,7 @@ FLAGS = (
     "self_settled",
     "new_passkey",
 )
+# It has any of those marks, or its outcome was unknown for a time. An index holds this condition, just as it stands.
 FLAGGED = Q(
     *(~Q(escalated_needs=[]) if flag == "escalated_needs" else Q(**{flag: True}) for flag in FLAGS),
     unknown_at__isnull=False,
@@ -292,12 +294,16 @@ class Operation(Terms):
         return self.on_same_subject().filter(team__in={"", self.team}).exclude(self.is_repeated_by())
 
     def approvals(self) -> list["Decision"]:
-        """People's approvals that count now. Prefetch `decisions` to list many operations."""
+        """People's approvals that count now. Prefetch `decisions` to list many operations.
+
+        A new revision clears them all, unless a withdrawal made it. Then the others' approvals are carried over.
+        """
+        counts_from = self.carried_from or self.revision
         standing: dict[int | None, Decision] = {}
         for decision in self._decisions_with_accounts():
             if decision.verdict == Verdict.WITHDRAW:
                 standing.pop(decision.account_id, None)
-            elif decision.verdict == Verdict.APPROVE and decision.revision >= (self.carried_from or self.revision):
+            elif decision.verdict == Verdict.APPROVE and decision.revision >= counts_from:
                 standing[decision.account_id] = decision
         return list(standing.values())
 
@@ -374,6 +380,8 @@ class Operation(Terms):
 
 
 class Revision(Terms):
+    """One version of an operation's terms. An edit, a withdrawal or asking again makes the next."""
+
     operation = models.ForeignKey(Operation, models.PROTECT, related_name="revisions", db_index=False)
     editor = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
     created_at = models.DateTimeField(default=timezone.now)
@@ -400,6 +408,8 @@ class Verdict(models.TextChoices):
 
 
 class Decision(models.Model):
+    """What one person, or policy, said of one revision. A withdrawal is a later decision, and deletes nothing."""
+
     operation = models.ForeignKey(Operation, models.PROTECT, related_name="decisions")
     revision = models.PositiveIntegerField()  # The one that was shown, with its digest.
     digest = models.CharField(max_length=64)

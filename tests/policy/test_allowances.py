@@ -78,7 +78,7 @@ def test_racing_workers_never_pass_it(engine, provider, bank):
     assert (len(bank.ledger), Operation.objects.filter(state="pending").count(), verify().problems) == (11, 13, [])
 
 
-def test_keys_and_teams_have_purses_of_their_own(engine, bank, rules):
+def test_keys_and_teams_have_totals_of_their_own(engine, bank, rules):
     engine.serve(*bank.tools, name="billing", team="billing")
     assert states(engine, 100) == ["succeeded"]
     assert ask(engine, 100, agent="billing", by=engine.actor("bea", "operator", teams=["billing"])).state == "succeeded"

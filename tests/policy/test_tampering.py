@@ -30,7 +30,7 @@ def test_verify_notices_a_forged_escalation(engine, bank):
     assert verify().problems
 
 
-def test_verify_notices_a_new_purse_key(engine, bank):
+def test_verify_notices_a_new_key_for_the_allowances(engine, bank):
     bank.approvals = lambda a: Allowance("s", spend=a, limit=100)
     ask(engine, 100)
     PurseKey.objects.update(secret="ab" * 16)

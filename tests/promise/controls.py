@@ -184,7 +184,7 @@ CONTROLS = {
         "shows the secret",
     ),
     "erasing recordings": Control(
-        answering("loops.conversation._key_of", None),
+        answering("loops.conversation.members._key_of", None),
         stories.a_payment_is_asked_for_again_after_its_erasure,
         "holds a word that was erased",
         "recorded",
