@@ -98,6 +98,22 @@ def test_an_allowance_and_a_send_back_are_on_their_receipts(engine):
     assert ("Sent back by approver" in shown, "“Which account?”" in shown) == (True, True)
 
 
+def test_policy_is_not_named_as_deciding_a_write_that_it_handed_to_people(engine):
+    def deciders_of(operation):
+        rows = engine.client("auditor").get("/audit/").context["rows"]
+        return next(row["deciders"] for row in rows if row["operation"] == operation)
+
+    engine.serve(transfer)
+    both = propose(call("transfer", {"account": "a", "cents": 50}), call("transfer", {"account": "b", "cents": 8}))
+    operations = engine.run(both).operations
+    first, second = operations.get(by_policy=False), operations.get(by_policy=True)
+    assert deciders_of(second) == "the policy"
+    act(decisions.send_back, engine.actor("fin", "approver", groups=["finance"]), first, "Which account?")
+    engine.work()
+    second.refresh_from_db()
+    assert (second.state, deciders_of(second)) == ("pending", "")
+
+
 @pytest.mark.parametrize("few", [1000, 0])
 def test_the_filters(engine, large, monkeypatch, few):
     monkeypatch.setattr(history, "_FEW", few)

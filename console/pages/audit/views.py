@@ -111,7 +111,9 @@ def _with(query: QueryDict, **filters: list[str]) -> str:
 
 def _row(operation: Operation, remark: str) -> dict[str, Any]:
     summary = operation.summary
-    decided = (decision for decision in operation.decisions.all() if decision.verdict != Verdict.COMMENT)
+    # Policy has not decided a write that it first approved and then handed to people.
+    left_out = {Verdict.COMMENT} if operation.by_policy else {Verdict.COMMENT, Verdict.POLICY}
+    decided = (decision for decision in operation.decisions.all() if decision.verdict not in left_out)
     deciders = ("the policy" if d.verdict == Verdict.POLICY else str(d.account) for d in decided)
     return {
         "operation": operation,
