@@ -22,6 +22,7 @@ def test_a_newcomer_with_no_key_gets_passing_tests_and_approves_a_refund(product
     task = api.post("/tasks", json={"agent": "support", "prompt": "Refund order A-1001"}).json()
     [operation] = eventually(lambda: api.get("/operations").json()["items"])
     assert operation["summary"] == "Refund $49.00 on order A-1001"
+    assert (operation["amount"], operation["currency"]) == ("49.00", "USD")
     api.post(f"/operations/{operation['id']}/approve", json={"digest": operation["digest"]})
     assert eventually(lambda: api.get(f"/tasks/{task['id']}").json()["answer"]) == "$49.00 is refunded on order A-1001."
 
