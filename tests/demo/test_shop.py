@@ -18,20 +18,9 @@ from tests.support.passkeys import give_passkey
 from tests.support.provider import call, propose
 
 MILLIMETRES = {"mm": 1, "cm": 10, "m": 1000}
-WORDS = (
-    "refund",
-    "cancel",
-    "email",
-    "until",
-    "A-1001",
-    "A-1007",
-    "Z-0000",
-    "B200",
-    "$0",
-    "$5",
-    "2 metres in cm",
-    "{x}",
-)
+ASKING = ("refund", "cancel", "email", "until")
+IDS = ("A-1001", "A-1007", "Z-0000", "B200")
+FIGURES = ("$0", "$5", "2", "m", "in", "cm", "metres")
 units = st.sampled_from(list(MILLIMETRES))
 
 
@@ -123,30 +112,7 @@ def test_the_offline_model_answers_from_what_it_is_told(engine, demo):
     assert "refunded $5.00" in answer_of(edited.task)
 
 
-@given(
-    st.lists(
-        st.sampled_from(
-            [
-                "refund",
-                "cancel",
-                "email",
-                "until",
-                "A-1001",
-                "A-1007",
-                "Z-0000",
-                "B200",
-                "$0",
-                "$5",
-                "2",
-                "m",
-                "in",
-                "cm",
-                "metres",
-                "{x}",
-            ]
-        )
-    )
-)
+@given(st.lists(st.sampled_from([*ASKING, *IDS, *FIGURES, "{x}"])))
 @pytest.mark.slow
 def test_the_offline_model_copes_with_any_prompt(engine, demo, words):
     task = engine.run(agent="support", prompt=" ".join(["Hi", *words]))

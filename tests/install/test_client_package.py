@@ -1,14 +1,13 @@
 """The Python client as people install it: on its own, into a fresh environment, far from this checkout."""
 
 import json
-import shutil
 import subprocess
 import sys
 
 import pytest
 
 from tests.gate.support import Desk, Shop
-from tests.install.test_install import PIP, ROOT, as_git_url, run
+from tests.install.test_install import PIP, ROOT, as_git_url, copy_source, run
 
 # It ships a parcel, with values that only pydantic would know how to write, and there is no pydantic here.
 AGENT = """
@@ -35,7 +34,7 @@ WITH_HTTPX = {"anyio", "certifi", "h11", "httpcore", "httpx", "idna", "sniffio",
 @pytest.mark.slow
 def test_it_installs_from_a_git_url_with_only_httpx_and_runs_a_write(tmp_path, engine, live_server):
     source, environment = tmp_path / "source", tmp_path / "environment"
-    shutil.copytree(ROOT / "clients/python", source / "clients/python", ignore=shutil.ignore_patterns("__pycache__"))
+    copy_source("clients/python", source)
     package = f"{as_git_url(source, tmp_path)}#subdirectory=clients/python"
     run(sys.executable, "-m", "venv", "--without-pip", environment)
     run(*PIP, "--python", environment, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", package)

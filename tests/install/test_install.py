@@ -20,6 +20,11 @@ def run(*command, **options):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def copy_source(name, folder):
+    """Leaves out bytecode, whose temporary files come and go while other tests run, which would fail the copy."""
+    shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+
+
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     """A copy of the files that a clone would have, so that the build leaves nothing in the checkout."""
@@ -28,7 +33,7 @@ def source(tmp_path_factory):
     if subprocess.run(probe, capture_output=True).returncode:
         pytest.skip("no package index can be reached")
     for name in ("clients/python", "console", "loops", "static", "templates"):
-        shutil.copytree(ROOT / name, folder / name)
+        copy_source(name, folder)
     for file in [ROOT / ".gitignore", *filter(Path.is_file, ROOT.glob("[!.]*"))]:
         shutil.copy(file, folder)
     return folder
