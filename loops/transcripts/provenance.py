@@ -232,7 +232,7 @@ def _number(
     number = abs(Decimal(text))
     if not number:
         return
-    previewed = abs(amount or 0)  # The preview gives whole units, and the argument may count cents.
+    previewed = abs(amount or Decimal(0))  # The preview gives whole units, and the argument may count cents.
     is_previewed = number in (previewed, previewed * 100)
     in_cents = "cents" in words or number == previewed * 100
     is_money = bool(MONEY_NAMES.intersection(words)) or is_previewed
