@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from loops.models import Account
-from loops.models.allowances import Purse
+from loops.models.allowances import AllowanceTotal
 from loops.runner import agent_registry
 
 
@@ -32,7 +32,7 @@ def groups() -> list[str]:
 
 
 def allowances() -> list[str]:
-    return list(Purse.objects.order_by("name").values_list("name", flat=True).distinct())
+    return list(AllowanceTotal.objects.order_by("name").values_list("name", flat=True).distinct())
 
 
 def _among(typed: str, names: Iterable[str]) -> str:

@@ -8,8 +8,8 @@ from django.db.models import OuterRef, Subquery
 
 from loops.audit import facts
 from loops.audit.models import Entry
-from loops.models import Operation, Purse, Spend
-from loops.models.allowances import PurseKey
+from loops.models import AllowanceTotal, Operation, Spend
+from loops.models.allowances import AllowanceSecret
 from loops.policy import allowances
 
 _MOST_REPORTED = 20
@@ -20,16 +20,16 @@ def problems() -> Iterator[str]:
     for operation_id in unspent.values_list("pk", flat=True)[:_MOST_REPORTED]:
         yield f"Operation {operation_id} was approved under an allowance, and its spend is missing."
     totals: dict[str, Decimal] = defaultdict(Decimal)
-    secret = PurseKey.objects.values_list("secret", flat=True).first() or ""
+    secret = AllowanceSecret.objects.values_list("secret", flat=True).first() or ""
     approvals = Entry.objects.filter(task=OuterRef("operation__task"), operation=OuterRef("pk"))
     first_approval = approvals.filter(kind="operation.approve").order_by("number").values("facts")[:1]
-    for spend in Spend.objects.select_related("operation", "purse").annotate(said=Subquery(first_approval)).iterator():
-        totals[spend.purse_id] = allowances.total([totals[spend.purse_id], spend.counted])
-        if facts.of_spend(secret, f"{spend.purse_id} {spend.amount_text}") not in (spend.said or ""):
+    for spend in Spend.objects.select_related("operation", "total").annotate(said=Subquery(first_approval)).iterator():
+        totals[spend.total_id] = allowances.total([totals[spend.total_id], spend.counted])
+        if facts.of_spend(secret, f"{spend.total_id} {spend.amount_text}") not in (spend.said or ""):
             yield f"The spend of operation {spend.pk}, or the key of its allowance's total, is not what the log says."
         elif not _matches(spend, spend.operation):
             yield f"The spend of operation {spend.pk} is not what the operation says."
-    for total in Purse.objects.iterator():
+    for total in AllowanceTotal.objects.iterator():
         if Decimal(total.total_text) != totals.get(total.pk, 0):
             yield f"A total of the allowance {total.name} is not the sum of its spends."
 

@@ -14,7 +14,7 @@ from loops.audit.chain import Link, canonical, keyed, sha256, stamp
 from loops.audit.models import Head
 from loops.core.transitions import Move
 from loops.models import AnyActor, Decision, Operation, Task
-from loops.models.allowances import PurseKey
+from loops.models.allowances import AllowanceSecret
 
 # Plain SQL, since every write in the installation takes its turn on these three statements.
 _READ_HEAD = "SELECT length, digest FROM audit_head WHERE id = 1"
@@ -29,7 +29,7 @@ def operation_changed(operation: Operation, move: Move | None, actor: AnyActor, 
     if move is None:
         said |= facts.of_proposal(operation)
     if move == Move.APPROVE and operation.by_policy and operation.allowance:
-        said["spend"] = facts.of_spend(PurseKey.objects.get().secret, operation.spend)
+        said["spend"] = facts.of_spend(AllowanceSecret.objects.get().secret, operation.spend)
     if move in (None, Move.EDIT, Move.ASK_AGAIN, Move.WITHDRAW):
         said["revised"] = facts.of_revision(operation, operation.revisions.get(revision=operation.revision))
     record(f"operation.{move or 'propose'}", actor, task=operation.task_id, operation=operation.pk, **said)

@@ -1,7 +1,7 @@
 """What is stored. Read these anywhere; write them only through `loops.actions` and `loops.runner`."""
 
 from loops.models.accounts import SYSTEM, Account, Actor, AnyActor, Challenge, Passkey, Right, Token
-from loops.models.allowances import Purse, Spend
+from loops.models.allowances import AllowanceTotal, Spend
 from loops.models.calls import GateCall, ReadyCall
 from loops.models.erased_writes import ErasedWrite
 from loops.models.mcp_requests import McpRequest
@@ -16,6 +16,7 @@ __all__ = [
     "Account",
     "Actor",
     "AgentSnapshot",
+    "AllowanceTotal",
     "AnyActor",
     "Attempt",
     "Challenge",
@@ -29,7 +30,6 @@ __all__ = [
     "Passkey",
     "Picture",
     "Proposal",
-    "Purse",
     "ReadyCall",
     "ResultPicture",
     "Revision",

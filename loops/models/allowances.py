@@ -10,16 +10,19 @@ from loops.models.operations import Operation
 from loops.policy import allowances
 
 
-class PurseKey(models.Model):
+class AllowanceSecret(models.Model):
     """The one secret under which allowances' keys are digested. It is in the database, so backups carry it."""
 
     secret = models.CharField(max_length=64, default=new_salt)
+
+    class Meta:
+        db_table = "loops_pursekey"
 
     def __str__(self) -> str:
         return "the key of allowances' totals"
 
 
-class Purse(models.Model):
+class AllowanceTotal(models.Model):
     """An allowance's total: what one team has spent under one name and key.
 
     It is a running total, so that a check never has to add up all the spends.
@@ -38,6 +41,7 @@ class Purse(models.Model):
     checked_at = models.DateTimeField()
 
     class Meta:
+        db_table = "loops_purse"
         indexes = [models.Index(fields=["team", "name", "checked_at"], name="purse_by_name")]
 
     def __str__(self) -> str:
@@ -56,13 +60,15 @@ class Spend(models.Model):
     """What one write that policy approved adds to an allowance's total. Erasing the write gives nothing back."""
 
     operation = models.OneToOneField(Operation, models.PROTECT, primary_key=True, related_name="spent")
-    purse = models.ForeignKey(Purse, models.PROTECT, related_name="spends", db_index=False)
+    total = models.ForeignKey(
+        AllowanceTotal, models.PROTECT, related_name="spends", db_index=False, db_column="purse_id"
+    )
     amount_text = models.TextField()
     sent_at = models.DateTimeField(null=True)
     given_back = models.BooleanField(default=False)
 
     class Meta:
-        indexes = [models.Index(fields=["purse", "sent_at"], name="spend_by_time")]
+        indexes = [models.Index(fields=["total", "sent_at"], name="spend_by_time")]
 
     def __str__(self) -> str:
         return f"spend of {self.pk}"
@@ -70,5 +76,5 @@ class Spend(models.Model):
     @property
     def counted(self) -> Decimal:
         """How much of the stored total is this spend."""
-        is_counted = not self.given_back and (self.sent_at is None or self.sent_at > self.purse.counted_since)
+        is_counted = not self.given_back and (self.sent_at is None or self.sent_at > self.total.counted_since)
         return Decimal(self.amount_text if is_counted else 0)

@@ -8,7 +8,7 @@ from django.db.models import Exists
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from loops.models.allowances import PurseKey
+from loops.models.allowances import AllowanceSecret
 from loops.models.db import writing
 from loops.models.operations import Operation, OperationQuerySet
 from loops.models.prepared import Prepared, given
@@ -27,7 +27,7 @@ class ErasedWrite(models.Model):
 
 _SECRET_IF_ANY_REMEMBERED = Prepared(
     lambda: (
-        PurseKey.objects.filter(Exists(ErasedWrite.objects.filter(until__gt=given(ErasedWrite, "until", "now"))))
+        AllowanceSecret.objects.filter(Exists(ErasedWrite.objects.filter(until__gt=given(ErasedWrite, "until", "now"))))
         .order_by("pk")
         .values_list("secret", flat=True)
     )
@@ -40,7 +40,7 @@ def remember(task_ids: Sequence[str]) -> None:
     keys = list(sent.exclude(repeat_key="").values_list("pk", "subject_key", "repeat_key"))
     if not keys:
         return
-    secret = PurseKey.objects.get_or_create(pk=1)[0].secret
+    secret = AllowanceSecret.objects.get_or_create(pk=1)[0].secret
     until = timezone.now() + REMEMBERED_FOR
     ErasedWrite.objects.bulk_create(
         ErasedWrite(operation_id=pk, mark=_mark(secret, subject_key or repeat_key), until=until)

@@ -11,7 +11,7 @@ from loops.actions import accounts, passkeys
 from loops.core.checks import require_seconds
 from loops.core.vocabulary import Role
 from loops.models import Account, Actor, Operation, Passkey
-from loops.models.allowances import PurseKey
+from loops.models.allowances import AllowanceSecret
 from loops.testing._authenticator import Authenticator
 
 Groups = str | Iterable[str] | None
@@ -23,7 +23,7 @@ class World:
     def __init__(self) -> None:
         self._skipped = timedelta()
         Operation.objects.exclude(repeat_key="").update(repeat_key="", proposed_key="", subject_key="", claim=None)
-        PurseKey.objects.all().delete()  # Under a new key, every allowance is unused.
+        AllowanceSecret.objects.all().delete()  # Under a new key, every allowance is unused.
         Account.objects.update(groups=[])
         Passkey.objects.in_use().update(removed_at=timezone.now())
         self._passkeys: dict[str, Authenticator] = {}

@@ -21,7 +21,7 @@ def answer_requests(share):
     from django.db import connection, transaction
 
     from loops import Allowance, Approvers
-    from loops.models.allowances import Purse, Spend
+    from loops.models.allowances import AllowanceTotal, Spend
     from loops.runner.writes import ledger
     from tests.support import office
     from tests.support.bank import Bank
@@ -38,7 +38,7 @@ def answer_requests(share):
     with transaction.atomic():
         seed.copy(spent, 1, SPENDS // share - 1, allowance.seconds)  # So spends keep leaving the window.
         seed.copy(open_, SPENDS, WAITING // share // 2 - 1, 3600)
-        Purse.objects.update(total_text=Spend.objects.count())
+        AllowanceTotal.objects.update(total_text=Spend.objects.count())
     connection.cursor().execute("ANALYZE" if seed.ON_SQLITE else "VACUUM ANALYZE")
     for step in map(str.strip, sys.stdin):
         began = time.perf_counter()

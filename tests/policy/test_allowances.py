@@ -11,7 +11,7 @@ from loops.actions import decisions, privacy, restore, settling, switch, tasks
 from loops.audit import rules as rules_history
 from loops.audit.verify import verify
 from loops.core import results
-from loops.models import SYSTEM, Operation, Purse, Spend
+from loops.models import SYSTEM, AllowanceTotal, Operation, Spend
 from loops.runner import tasks as task_moves
 from loops.runner import worker
 from loops.runner.writes import moves, outcomes
@@ -84,7 +84,7 @@ def test_keys_and_teams_have_totals_of_their_own(engine, bank, rules):
     assert ask(engine, 100, agent="billing", by=engine.actor("bea", "operator", teams=["billing"])).state == "succeeded"
     rules["key"] = "customer@example.com"
     assert states(engine, 100, 1) == ["succeeded", "pending"]
-    assert "customer" not in str([*Purse.objects.values(), *Operation.objects.values()])
+    assert "customer" not in str([*AllowanceTotal.objects.values(), *Operation.objects.values()])
 
 
 def test_only_what_definitely_did_not_happen_is_given_back(engine, bank):
@@ -148,11 +148,11 @@ def test_erasure_gives_nothing_back_and_a_restore_spends_it_all(engine, rules):
 @pytest.mark.parametrize(
     "tamper",
     [
-        lambda: Purse.objects.update(total_text="0"),
-        lambda: Spend.objects.all().delete() and Purse.objects.update(total_text="0"),
-        lambda: Spend.objects.update(given_back=True) and Purse.objects.update(total_text="0"),
-        lambda: Spend.objects.update(amount_text="1") and Purse.objects.update(total_text="1"),
-        lambda: Spend.objects.update(sent_at="2001-01-01 00:00Z") and Purse.objects.update(total_text="0"),
+        lambda: AllowanceTotal.objects.update(total_text="0"),
+        lambda: Spend.objects.all().delete() and AllowanceTotal.objects.update(total_text="0"),
+        lambda: Spend.objects.update(given_back=True) and AllowanceTotal.objects.update(total_text="0"),
+        lambda: Spend.objects.update(amount_text="1") and AllowanceTotal.objects.update(total_text="1"),
+        lambda: Spend.objects.update(sent_at="2001-01-01 00:00Z") and AllowanceTotal.objects.update(total_text="0"),
     ],
 )
 def test_verify_notices_a_doctored_ledger(engine, tamper):

@@ -3,8 +3,8 @@
 from loops import Allowance, Approvers
 from loops.actions import privacy
 from loops.audit.verify import verify
-from loops.models import SYSTEM, Operation, Purse, Spend
-from loops.models.allowances import PurseKey
+from loops.models import SYSTEM, AllowanceTotal, Operation, Spend
+from loops.models.allowances import AllowanceSecret
 from tests.support.bank import Bank
 from tests.support.office import approve, ask, member, now
 
@@ -33,7 +33,7 @@ def test_verify_notices_a_forged_escalation(engine, bank):
 def test_verify_notices_a_new_key_for_the_allowances(engine, bank):
     bank.approvals = lambda a: Allowance("s", spend=a, limit=100)
     ask(engine, 100)
-    PurseKey.objects.update(secret="ab" * 16)
+    AllowanceSecret.objects.update(secret="ab" * 16)
     assert ask(engine, 100).state == "succeeded"
     assert verify().problems
 
@@ -41,6 +41,6 @@ def test_verify_notices_a_new_key_for_the_allowances(engine, bank):
 def test_verify_notices_an_erased_spend_zeroed(engine, bank):
     bank.approvals = lambda a: Allowance("s", spend=a, limit=100)
     privacy.erase(SYSTEM, [ask(engine, 100).task_id])
-    Spend.objects.update(amount_text="0"), Purse.objects.update(total_text="0")
+    Spend.objects.update(amount_text="0"), AllowanceTotal.objects.update(total_text="0")
     assert ask(engine, 100).state == "succeeded"
     assert verify().problems

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from loops.audit.models import Entry
 from loops.core.vocabulary import State
-from loops.models import Account, Operation, Purse, WriteSwitch
+from loops.models import Account, AllowanceTotal, Operation, WriteSwitch
 from loops.models.review import Review, approvers_for
 from loops.policy import allowances
 from loops.policy.quorum import in_words
@@ -56,7 +56,7 @@ def members_by_group() -> dict[str, list[Account]]:
     return dict(sorted(members.items()))
 
 
-def allowance_use(totals: QuerySet[Purse]) -> Iterator[Use]:
+def allowance_use(totals: QuerySet[AllowanceTotal]) -> Iterator[Use]:
     """Yield how much of each allowance is used. For an allowance with keys, that is the use of its fullest key."""
     change = Entry.objects.filter(kind="rules.change").last()
     changed_at = change.moment if change else None
@@ -96,7 +96,9 @@ def out_of_reach() -> list[Stuck]:
     return [Stuck(team, needs, number) for (team, needs), number in sorted(stuck.items()) if number]
 
 
-def _use_of(total: Purse, newest: Purse, rules_changed_at: datetime | None, restored_at: datetime | None) -> Use:
+def _use_of(
+    total: AllowanceTotal, newest: AllowanceTotal, rules_changed_at: datetime | None, restored_at: datetime | None
+) -> Use:
     """Describe one key's total. If it was last judged under older rules, the `newest` key may know a lower limit."""
     now, window = timezone.now(), timedelta(seconds=total.seconds)
     limit = Decimal(total.limit_text)

@@ -10,7 +10,7 @@ from django.shortcuts import render
 from console.pages.agents import connect_lines, policy_status
 from console.pages.guard import page
 from loops.actions import access
-from loops.models import Actor, Purse, Right
+from loops.models import Actor, AllowanceTotal, Right
 from loops.policy.allowances import window_in_words
 from loops.runner import agent_registry
 from loops.tools.agent import AnyAgent, ExternalAgent
@@ -40,7 +40,7 @@ def agents(request: HttpRequest, actor: Actor) -> HttpResponse:
         "agents": [_card(agent) for agent in visible.values()],
         "new_agent_lines": connect_lines.lines_for_a_new_agent(),
         "groups": list(policy_status.members_by_group().items()),
-        "allowances": list(policy_status.allowance_use(Purse.objects.filter(account.visibility()))),
+        "allowances": list(policy_status.allowance_use(AllowanceTotal.objects.filter(account.visibility()))),
         "most_keys": policy_status.MOST_KEYS,
         "stuck": [s for s in policy_status.out_of_reach() if is_admin or sees_all or account.works_for(s.team)],
     }

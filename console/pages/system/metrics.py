@@ -18,7 +18,7 @@ from console.pages.system.status import SystemStatus
 from loops.core.vocabulary import State
 from loops.ingest import recordings
 from loops.ingest.traces import spans
-from loops.models import Operation, Origin, Proposal, Purse, Task
+from loops.models import AllowanceTotal, Operation, Origin, Proposal, Task
 from loops.models.operations import UNACKNOWLEDGED
 
 WINDOW = timedelta(minutes=15)  # Totals since the start would read every row at each scrape.
@@ -61,7 +61,7 @@ def _policy(status: SystemStatus) -> Iterator[GaugeMetricFamily]:
         "unacknowledged": operations.filter(UNACKNOWLEDGED).count(),
     }
     yield _gauge("operations_to_follow_up", "Operations that someone should look at.", ["cause"], troubles.items())
-    shares = ([use.team, use.name, float(use.share)] for use in allowance_use(Purse.objects.all()))
+    shares = ([use.team, use.name, float(use.share)] for use in allowance_use(AllowanceTotal.objects.all()))
     help_text = "The share of an allowance that is used. With keys, that of the fullest."
     yield _gauge("allowance_used_ratio", help_text, ["team", "allowance"], shares)
 

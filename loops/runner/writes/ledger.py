@@ -12,7 +12,7 @@ from django.utils import timezone
 from loops.audit.chain import canonical, keyed
 from loops.audit.models import Head
 from loops.models import Operation, WriteSwitch
-from loops.models.allowances import Purse, PurseKey, Spend
+from loops.models.allowances import AllowanceSecret, AllowanceTotal, Spend
 from loops.policy import allowances
 from loops.policy.declarations import Allowance
 
@@ -35,9 +35,9 @@ def shortfall(operation: Operation, allowance: Allowance | None) -> str | None:
     if WriteSwitch.objects.filter(restored_at__gt=since).exists():
         return f"The allowance {allowance.name} counts as spent, since the database was restored from a backup."
     total_id = _total_id(operation, allowance)
-    stored = Purse.objects.filter(pk=total_id).first()
+    stored = AllowanceTotal.objects.filter(pk=total_id).first()
     used = stored.used_since(since) if stored else Decimal(0)
-    Purse(
+    AllowanceTotal(
         id=total_id,
         team=operation.team,
         name=allowance.name,
@@ -48,7 +48,7 @@ def shortfall(operation: Operation, allowance: Allowance | None) -> str | None:
         seconds=allowance.seconds,
         checked_at=now,
     ).save(force_insert=stored is None)
-    if own := Spend.objects.filter(pk=operation.pk, purse_id=total_id, given_back=False).first():
+    if own := Spend.objects.filter(pk=operation.pk, total_id=total_id, given_back=False).first():
         used = allowances.less(used, Decimal(own.amount_text))
     return allowances.shortfall(allowance, used)
 
@@ -56,24 +56,24 @@ def shortfall(operation: Operation, allowance: Allowance | None) -> str | None:
 def follow(operation: Operation) -> None:
     """Bring the ledger into line with an operation that has just moved, in the same transaction."""
     Head.locked()
-    spend = Spend.objects.select_related("purse").filter(pk=operation.pk).first()
+    spend = Spend.objects.select_related("total").filter(pk=operation.pk).first()
     before = spend.counted if spend else Decimal(0)
     if spend is None:
         total_id, amount = operation.spend.split()
-        spend = Spend(operation=operation, purse_id=total_id, amount_text=amount)
+        spend = Spend(operation=operation, total_id=total_id, amount_text=amount)
     spend.given_back = not operation.holds_its_spend
     if operation.dispatched_at and not spend.sent_at:
         spend.sent_at = max(timezone.now(), operation.dispatched_at)  # After a restore, that is only the earliest.
     spend.save()
     if spend.counted != before:
-        total = allowances.total([allowances.less(Decimal(spend.purse.total_text), before), spend.counted])
-        Purse.objects.filter(pk=spend.purse_id).update(total_text=str(total))
+        total = allowances.total([allowances.less(Decimal(spend.total.total_text), before), spend.counted])
+        AllowanceTotal.objects.filter(pk=spend.total_id).update(total_text=str(total))
 
 
 def _total_id(operation: Operation, allowance: Allowance) -> str:
     """The allowance's key may name a customer, so it is stored only inside a keyed digest."""
-    key = PurseKey.objects.first()
+    key = AllowanceSecret.objects.first()
     if key is None:
         Head.locked()
-        key, _ = PurseKey.objects.get_or_create(pk=1)
+        key, _ = AllowanceSecret.objects.get_or_create(pk=1)
     return keyed(key.secret, canonical([operation.team, allowance.name, allowance.key]))
