@@ -109,7 +109,7 @@ UNCHECKED = {
 }
 # These count only beside an amount or a reference, where test_amounts.py changes them.
 UNCHECKED["Operation"] += " running_on amount_salt reference_field reference_salt"
-# This joins a session to its recordings for display and erasure, and changes when recordings merge.
+# This joins a session to its recordings, and changes when recordings merge. The manual names it as not covered.
 UNCHECKED["Task"] += " conversation_key"
 
 
