@@ -74,7 +74,7 @@ def test_every_page_shows_it_and_none_shows_a_sensitive_value(engine, record, mo
     )
     assert "bay four" in pages[""].text
     assert "Recording gates nothing" in words(pages[""])
-    assert "shop would accept all of it" in words(pages["replay/?agent=shop"])
+    assert "shop would allow all of it" in words(pages["replay/?agent=shop"])
     assert [task.pk in client.get("/search/", {"q": q}).text for q in ("bay four", "Zofia")] == [True, False]
     assert [task.pk in client.get("/tasks/", {"origin": o}).text for o in (task.origin, "gate")] == [True, False]
     assert "track" in words(client.get("/overview/"))
