@@ -21,7 +21,9 @@ _thread = threading.local()
 def writing(*, durable: bool = True, savepoint: bool = True) -> Iterator[None]:
     """A short write transaction. It must never span a call to a model, a tool or a hook.
 
-    If not `durable`, its commit does not wait for the disk. It outlives its process, but a power cut may undo it.
+    If not `durable`, a commit to SQLite does not wait for the disk. Only a power cut can undo it, and that ends this
+    process too. PostgreSQL always waits, since it can crash alone, and we would then build on a commit that is gone.
+
     With no `savepoint`, an error undoes the whole of an enclosing transaction, even if it is caught.
     """
     with ExitStack() as turn:
@@ -39,8 +41,6 @@ def writing(*, durable: bool = True, savepoint: bool = True) -> Iterator[None]:
         try:
             with transaction.atomic(savepoint=savepoint):
                 transaction.on_commit(turn.close)  # Before the other commit hooks, which may write too.
-                if not (durable or is_sqlite) and is_outermost:
-                    _execute("SET LOCAL synchronous_commit = off")
                 yield
         except CONNECTION_LOST:
             write_failed.set()

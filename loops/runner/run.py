@@ -116,8 +116,7 @@ class BaseRun(ABC):
     def progress(self, executions: int = 0, *, durable: bool = True, **changes: Any) -> Iterator[None]:
         """Open a transaction that records work: the task's `changes`, the working time and the unsaved results.
 
-        `executions` counts the tools that are about to be entered. Unless it is `durable`, the commit does not wait for
-        the disk.
+        `executions` counts the tools that are about to be entered. `durable` is as in `writing`.
         """
         if self.task.is_eval:
             pacing.let_live_work_pass()

@@ -39,8 +39,8 @@ def ask(run: Run, history: History, setup: AgentSnapshot) -> Round | None:
     task = run.task
     model = run.agent.model
     _stop_if_over_budget(run, history)
-    # This commit does not wait for the disk, so after a power cut the last reads may run again. The reply's commit
-    # does wait, which makes this one durable too.
+    # On SQLite this commit does not wait for the disk, so after a power cut the last reads may run again. The reply's
+    # commit does wait, which makes this one durable too.
     run.save(durable=False, attempts=task.attempts + 1, asking_since=timezone.now(), setup_id=setup.pk, due_at=None)
     if task.has_waiting_messages:  # They came since the last commit, and belong in this request.
         run.save(attempts=task.attempts - 1, asking_since=None)
