@@ -48,11 +48,15 @@ def as_request(task: Task, entries: list[Entry], mask: Mask) -> Json:
 
 
 def _note_left_out(messages: list[Json]) -> None:
-    """Say that an import's picture or file stood here: in the message or result that it came with, or else alone."""
+    """Say that an import's picture or file stood here: in the message that it came with, or else alone.
+
+    One that came with a result gets no note, since a result is often JSON and must stay exactly as it was.
+    """
     note = _LEFT_OUT.format("picture or file")
-    if messages and (messages[-1]["role"] in ("user", "tool") or "tool_calls" in messages[-1]):
-        messages[-1]["content"] += f"\n{note}"
-    else:
+    last = messages[-1] if messages else {}
+    if last.get("role") == "user" or "tool_calls" in last:
+        last["content"] += f"\n{note}"
+    elif last.get("role") != "tool":
         messages.append({"role": "user", "content": note})
 
 
