@@ -11,6 +11,7 @@ import psutil
 
 from tests.support.pgbouncer import PgBouncer
 from tests.support.product import eventually
+from tests.support.provider import answer, call, propose
 from tests.support.servers import Postgres
 
 SHOW_LIMITS = """
@@ -24,6 +25,16 @@ def show():
 
 transaction.atomic(show)()
 show()
+"""
+READER = """
+from loops import read_tool
+
+@read_tool
+def look() -> str:
+    "Look at the order."
+    return "seen"
+
+shop = Agent("shop", model=shop.model, tools=[look])
 """
 
 
@@ -82,6 +93,24 @@ def test_a_result_is_kept_while_postgresql_is_away(product, shop):
         postgres.start()
         assert (shop.operation(shop.wait(task))["state"], len(shop.ledger)) == ("succeeded", 1)
         assert "lost its worker" not in product.log and "move=doubt" not in product.log
+
+
+def test_a_reads_result_is_kept_if_postgresql_crashes_while_the_model_thinks(product, shop, provider):
+    """The worker holds no connection meanwhile, so nothing tells it of the crash."""
+
+    def crash_and_answer(_):
+        postgres.restart()
+        return answer("Done.")
+
+    with Postgres() as postgres:
+        postgres.query("ALTER SYSTEM SET wal_writer_delay = '10s'")  # A commit that did not wait is then lost.
+        postgres.restart()
+        product.env["DATABASE_URL"] = postgres.new_database()
+        add_to_agents(product, READER)
+        provider.script += [propose(call("look", {})), crash_and_answer]
+        shop.open()
+        task = shop.api.get(f"/tasks/{shop.wait(shop.start())}").json()
+        assert [each["result"] for each in task["rounds"][0]["calls"]] == [{"ok": True, "data": "seen"}]
 
 
 def test_through_pgbouncer_in_transaction_mode(deployed, shop, postgres):
