@@ -39,6 +39,9 @@ _UNRELATED_SIGNS = (
     r"connect(ion)?.?(error|reset|refused|closed)|cancell?ed|abort(ed|error)",
 )
 _UNRELATED = re.compile("|".join(_UNRELATED_SIGNS), re.IGNORECASE)
+_BAD_REQUEST = re.compile(r"(^|error code: |status code:? |HTTP )(400|422)\b|^invalid_request_error$", re.IGNORECASE)
+# Some providers call it a bad request when the fault is the account's.
+_ACCOUNT = re.compile(r"API key|credit balance|insufficient balance|usage limit|billing hard limit", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,18 @@ def explain(transcript: Transcript, findings: Iterable[Finding]) -> ProviderErro
             return ProviderError(transcript.refusal, place or tool_place, named, found)
     if index is None:
         index = next((call.message_index for call in transcript.calls if call.call_id in ids), None)
-    is_unrelated = not (place or tool_place) and any(map(_UNRELATED.search, (words, *transcript.error_codes)))
-    return ProviderError(transcript.refusal, place or tool_place, index, is_refusal=not is_unrelated)
+    is_refusal = bool(place or tool_place) or _is_refusal(words, transcript.error_codes)
+    return ProviderError(transcript.refusal, place or tool_place, index, is_refusal=is_refusal)
+
+
+def _is_refusal(words: str, codes: tuple[str, ...]) -> bool:
+    """Whether the error is about what the request holds.
+
+    The words of a bad request may quote it, so a word such as "cancelled" in them is no sign of anything else.
+    """
+    if any(map(_BAD_REQUEST.search, (words, *codes))):
+        return not (_ACCOUNT.search(words) or any(map(_UNRELATED.search, codes)))
+    return not any(map(_UNRELATED.search, (words, *codes)))
 
 
 def _is_about(found: Finding, transcript: Transcript, index: int | None, ids: set[str], tool: str) -> bool:
