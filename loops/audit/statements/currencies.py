@@ -26,6 +26,8 @@ _CURRENCIES_BY_WORD = {
 }
 # These signs serve any currency of such a name, even one that has another sign at home.
 _SIGN_BY_NAME = {"dollar": "$", "peso": "$", "pound": "£"}
+# The letters beside a sign begin the currency's code, as in AU$ or S$. These are the exceptions.
+_CODE_BY_LETTERS = {"CAN": "CAD", "CDN": "CAD", "MEX": "MXN"}
 
 
 @lru_cache(maxsize=1000)
@@ -56,7 +58,8 @@ def may_mean(word: str, currency: str) -> bool:
     signs = _signs_of(currency)
     if letters and word.upper() in Locale("root").currency_symbols.values():  # It is known everywhere, as US$ is.
         return word.upper() in signs
-    return is_sign(word) and any(symbol in sign for sign in signs)
+    country = _CODE_BY_LETTERS.get(letters.upper(), letters.upper())
+    return word in signs or (currency.startswith(country) and any(symbol in sign for sign in signs))
 
 
 @lru_cache(maxsize=1000)
