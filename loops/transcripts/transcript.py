@@ -29,7 +29,7 @@ Quirk = Literal[
 ]
 _MISREAD_PREFIX = b"2\n"  # Starts the digest of a transcript that the first release misread.
 _DIGEST_BATCH = 1000  # How many entries are written out as JSON at a time.
-_NO_WORDS = "(A picture or a file, with no words.)"
+NO_WORDS = "(A picture or a file, with no words.)"
 UNNAMED_CHAIN = "side"  # The thread of a line that says only that it is in some side chain.
 
 
@@ -141,7 +141,7 @@ class Turn:
     @property
     def words(self) -> str:
         """Its text, or words in its place: a customer who sends only a photo has said something too."""
-        return _NO_WORDS if self.is_wordless else self.text
+        return NO_WORDS if self.is_wordless else self.text
 
     @property
     def reasoning(self) -> str:

@@ -242,7 +242,9 @@ def test_a_session_alone_is_titled_with_the_first_words_that_were_reported(engin
     desk = Desk(engine, account="dana")
     session = desk.session(desk.ask("r", "get_order", {"order_id": "A1"}, session="ticket-7"))
     assert rows(reader)[0].startswith("ticket-7 Gate")
-    history = [said(answer("Hello.")), user("My word is\nsesame-opens."), said(answer("Yes?")), user("Refund me.")]
+    photo = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "https://example.com/dent.png"}}]}
+    history = [photo, said(answer("Hello.")), user("My word is\nsesame-opens.")]
+    history += [said(answer("Yes?")), user("Refund me.")]
     arguments = {"order_id": "A1", "amount": 10, "note": "sesame-opens"}
     desk.ask("w", "refund", arguments, session="ticket-7", messages=history)
     assert rows(reader)[0].startswith(f"My word is {HIDDEN}. Gate ticket-7")

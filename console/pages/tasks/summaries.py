@@ -13,6 +13,7 @@ from loops.insight.models import Trouble
 from loops.insight.stats.problems import TROUBLES
 from loops.models import Message, Task
 from loops.transcripts.own_words import own_words
+from loops.transcripts.transcript import NO_WORDS
 
 ANSWERED = "answered"  # What people are shown in place of the status of a session that meets `is_answered`.
 
@@ -74,6 +75,6 @@ def titles_for(conversations: Collection[Conversation]) -> dict[str, str]:
 
 def _first_words(sessions: list[Task]) -> dict[str, str]:
     """Give the beginning of the customer's first message in each session that has one, in one query at most."""
-    written = Message.objects.filter(task__in=sessions, role="user")
+    written = Message.objects.filter(task__in=sessions, role="user").exclude(text=NO_WORDS)
     firsts = Message.objects.filter(pk__in=written.values("task").annotate(first=Min("pk")).values("first"))
     return {message.task_id: title_of(own_words(message.text)) for message in firsts}
