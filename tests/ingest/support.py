@@ -103,8 +103,10 @@ def task_of(response):
 
 
 def assemble():
+    """Assemble all that waits. A conversation that was slow to read would rest first, so any rest is skipped."""
+    assembling._resting.clear()
     while assembling.take_batch():
-        pass
+        assembling._resting.clear()
 
 
 def everything_stored():
