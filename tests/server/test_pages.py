@@ -66,13 +66,15 @@ def test_ten_tabs_share_one_connection_and_each_hears_of_its_task(engine, bank, 
 def test_a_quiet_page_asks_for_nothing(engine, bank, live_server, sign_in):
     task = engine.run(propose(refund_call()))
     page = sign_in(live_server.url, engine.actor("operator").name)
+    # A new page catches up on its two topics, and does so twice if the page before it was listening to one of them.
+    page.goto("about:blank")
     with page.expect_response(lambda response: "/live/" in response.url):
         page.goto(f"/tasks/{task.pk}/")
+    page.wait_for_timeout(2000)  # Only what comes after catching up counts.
     asked = []
     page.on("request", lambda request: "/live/" in request.url and asked.append(request.url))
-    # A new page catches up once for each of its two topics, and on a busy machine their news comes apart.
-    page.wait_for_timeout(4500)
-    assert len(asked) <= 1
+    page.wait_for_timeout(2000)
+    assert asked == []
 
 
 @pytest.mark.parametrize("shares_workers", [True, False])
