@@ -9,6 +9,7 @@ from loops.audit.verify import verify
 from loops.models import Passkey
 from loops.models.review import Review
 from tests.support.bank import Bank
+from tests.support.browser import forget_sign_in
 from tests.support.office import ask, decide, member, now
 from tests.support.pages import assert_accessible
 
@@ -60,7 +61,7 @@ def test_a_passkey_is_added_signs_in_and_signs_only_what_it_was_asked_to(engine,
     page.goto("/password/")
     press(page, "Add passkey")
     sams = held_back(page, first)
-    page.context.clear_cookies()
+    forget_sign_in(page)
     page.goto(f"/approvals/{first.pk}/")
     enter_password(page, "fin", engine.PASSWORD)
     page.get_by_role("link", name="add a passkey").click()
@@ -69,7 +70,7 @@ def test_a_passkey_is_added_signs_in_and_signs_only_what_it_was_asked_to(engine,
     page.get_by_role("button", name="Add passkey").click()
     assert "already has a passkey" in page.get_by_role("alert").inner_text()
 
-    page.context.clear_cookies()
+    forget_sign_in(page)
     page.goto(f"{live_server.url}/login/")
     enter_password(page, "fin", engine.PASSWORD)
     page.get_by_role("button", name="Use passkey").click()
