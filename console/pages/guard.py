@@ -18,6 +18,7 @@ from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render
 from django.urls import is_valid_path
 from django.utils.encoding import escape_uri_path
+from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRedirect
 
 from console.pages.sign_in import session
@@ -64,6 +65,12 @@ def is_htmx(request: HttpRequest) -> bool:
 def load_again(request: HttpRequest) -> HttpResponse:
     """Answer a fragment's request by having its whole page fetched. A reload would send the page's form again."""
     return HttpResponseClientRedirect(_path_in(request, "HX-Current-URL"))
+
+
+def next_page(request: HttpRequest) -> str:
+    """Return the page that `?next=` names, or "" if it names none on this site."""
+    wanted = request.GET.get("next", "")
+    return wanted if wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None) else ""
 
 
 def _is_visit(request: HttpRequest) -> bool:

@@ -66,6 +66,8 @@ def test_a_passkey_is_added_signs_in_and_signs_only_what_it_was_asked_to(engine,
     enter_password(page, "fin", engine.PASSWORD)
     page.get_by_role("link", name="add a passkey").click()
     press(page, "Add passkey")
+    assert page.url == f"{url}/approvals/{first.pk}/"
+    page.goto("/password/")
     assert_accessible(page)
     page.get_by_role("button", name="Add passkey").click()
     assert "already has a passkey" in page.get_by_role("alert").inner_text()

@@ -141,6 +141,25 @@ def test_passkeys_change_only_after_a_fresh_sign_in(engine, fin):
     assert is_signed_in(with_password("fin"))
 
 
+def test_the_way_back_to_a_request_outlasts_a_new_sign_in_and_a_refusal(engine, fin):
+    page, browser = "/password/?next=/approvals/op_1/", with_password("fin")
+    engine.pass_time(601)
+    assert f'name="next" value="{page}"' in browser.get(page).text  # The form of "Sign in again".
+    browser = with_password("fin")
+    assert f'action="{page}"' in browser.get(page).text
+    assert browser.post(page, {"action": "add_passkey", "passkey": ""}).url == page
+    made = new_device().create(options(browser, "/password/challenge/"))
+    assert browser.post(page, {"action": "add_passkey", "passkey": made}).url == "/approvals/op_1/"
+
+
+@pytest.mark.parametrize("elsewhere", ["https://example.com/", "//example.com/", "/\\example.com/", "logout"])
+def test_the_way_back_is_only_ever_a_path_on_this_site(engine, fin, elsewhere):
+    browser = with_password("fin")
+    form = {"action": "add_passkey", "passkey": new_device().create(options(browser, "/password/challenge/"))}
+    assert browser.post("/password/", form, query_params={"next": elsewhere}).url == "/password/"
+    assert Passkey.objects.count() == 1
+
+
 def test_an_admin_removes_a_lost_passkey_and_a_command_removes_the_last_admins(engine, fin):
     root = engine.actor("root", "admin")
     lost, roots = give_passkey(fin), give_passkey(root)

@@ -197,7 +197,8 @@ def test_a_passkey_is_added_only_after_the_provider_has_asked_anew_and_is_then_n
     def post(visitor, path, **form):
         return visitor.post(path, data=form | {"csrfmiddlewaretoken": visitor.cookies["csrftoken"]})
 
-    waved_through, page = site.sign_on("keyholder", path="/sso/?next=/password/", token={"auth_time": 1_000_000})
+    to_add_one = "/sso/?next=/password/%3Fnext%3D/approvals/"
+    waved_through, page = site.sign_on("keyholder", path=to_add_one, token={"auth_time": 1_000_000})
     assert "max_age=0" in str(page.history[1].url) and "Sign in again" in page.text
     assert post(waved_through, "/password/challenge/").status_code == 409
     assert site.sql("SELECT sign_on_since IS NOT NULL FROM loops_account WHERE username = 'keyholder'") == [(1,)]

@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from console.pages.accounts import forms, views
-from console.pages.guard import page
+from console.pages.guard import next_page, page
 from console.pages.sign_in import session
 from console.pages.sign_in.passkey import options_for_browser
 from loops.actions import accounts, passkeys
@@ -29,7 +29,8 @@ def password(request: HttpRequest, actor: Actor) -> HttpResponse:
             messages.success(request, _change_passkeys(request, actor))
         except (Conflict, Invalid) as refusal:
             messages.error(request, refusal.detail)
-        return redirect("password")
+            return redirect(request.get_full_path())
+        return redirect(next_page(request) or "password")  # Whoever came from a request goes back to approve it.
     form = forms.OwnPassword(request.POST if request.method == "POST" else None)
     if form.is_valid():
         with forms.refusals_in(form):

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
-from urllib.parse import quote_plus
+from urllib.parse import quote_plus, urlsplit
 
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
@@ -18,10 +18,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET
 from requests import RequestException
 
+from console.pages.guard import next_page
 from console.pages.sign_in import session
 from console.pages.sso import identities
 from console.pages.sso.configuration import APP_ID
@@ -76,14 +76,13 @@ def start(request: HttpRequest) -> HttpResponse:
     A link leads here, not a form, because the content security policy's form-action would stop a form's redirect to
     another site.
     """
-    wanted = request.GET.get("next", "")
+    wanted = next_page(request)
     provider = Client(request, APP_ID).get_provider()
     provider.oauth2_adapter_class = Client
     with _asking_the_provider(request):
-        is_ours = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
         # Adding a passkey needs a fresh sign-in, so on the way to that page the provider is told to ask anew.
-        afresh = {"auth_params": {"max_age": "0"}} if wanted == reverse("password") else {}
-        return provider.redirect(request, "login", wanted if is_ours else None, **afresh)
+        afresh = {"auth_params": {"max_age": "0"}} if urlsplit(wanted).path == reverse("password") else {}
+        return provider.redirect(request, "login", wanted or None, **afresh)
 
 
 @require_GET
