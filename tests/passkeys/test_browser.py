@@ -16,9 +16,10 @@ from tests.support.pages import assert_accessible
 DEVICE = {"protocol": "ctap2", "transport": "internal", "hasResidentKey": True, "hasUserVerification": True}
 
 
-def press(page, name):
+def press(page, name, role="button"):
+    """It waits for the next page to load, because a passkey's button needs the page's script."""
     with page.expect_navigation():
-        page.get_by_role("button", name=name).click()
+        page.get_by_role(role, name=name).click()
 
 
 def enter_password(page, name, password):
@@ -64,7 +65,7 @@ def test_a_passkey_is_added_signs_in_and_signs_only_what_it_was_asked_to(engine,
     forget_sign_in(page)
     page.goto(f"/approvals/{first.pk}/")
     enter_password(page, "fin", engine.PASSWORD)
-    page.get_by_role("link", name="add a passkey").click()
+    press(page, "add a passkey", role="link")
     press(page, "Add passkey")
     assert page.url == f"{url}/approvals/{first.pk}/"
     page.goto("/password/")
