@@ -10,10 +10,10 @@ from contextlib import closing, contextmanager, suppress
 
 import httpx
 
-from tests.benchmarks.installation import ROOT
 from tests.support.product import eventually, free_port
+from tests.support.shared import SHARED
 
-PEERS = ROOT.parent / "shared" / "peers"
+PEERS = SHARED / "peers"
 _LOCAL = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 OFFLINE = {
     **{f"LITELLM_LOCAL_{name}": "True" for name in _LOCAL},

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.benchmarks.installation import ROOT
-from tests.benchmarks.outside import PEERS
+from tests.support.shared import NOT_HERE, SHARED
 
 pytestmark = pytest.mark.slow
 # Each benchmark's arguments, and a part of what it must print.
@@ -48,8 +48,8 @@ def test_no_benchmark_is_left_out():
 
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_it_runs_at_a_tiny_size(name):
-    if name in ("peers", "recording") and not PEERS.is_dir():
-        pytest.skip("its workloads are not in ../shared/peers")
+    if name in ("peers", "recording") and not SHARED.is_dir():
+        pytest.skip(NOT_HERE)
     arguments, printed = BENCHMARKS[name]
     own = ("DJANGO_", "COUNTERSIGN_", "TEST_DATABASE_URL", "DATABASE_URL")
     env = {key: value for key, value in os.environ.items() if not key.startswith(own)} | {"TINY_BENCHMARKS": "1"}

@@ -1,6 +1,5 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -10,8 +9,7 @@ from loops.core import jsontext
 from loops.core.masking import DEFAULT, HIDDEN, Mask
 from loops.core.results import MAX_MESSAGE, failure
 from loops.core.shortening import LEFT_OUT, shortened, title_of
-
-CORPUS = Path(__file__).parents[3] / "shared" / "data"
+from tests.support.shared import DATA, needs_shared
 
 
 def test_a_value_is_hidden_under_its_name_and_where_it_is_echoed():
@@ -262,9 +260,9 @@ def test_a_text_that_repeats_one_awkward_piece_is_read_to_its_end(piece):
     assert CARD not in DEFAULT.hear(text).text(text.replace("password=[", "", 1))
 
 
-@pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/data is not here")
+@needs_shared
 def test_the_guesses_flag_nothing_in_real_transcripts():
     """These hold no secret, but hundreds of long numbers, source code, and talk of keys and passwords."""
-    files = [path for path in CORPUS.rglob("*") if path.suffix in (".json", ".jsonl", ".sse", ".traj", ".har")]
+    files = [path for path in DATA.rglob("*") if path.suffix in (".json", ".jsonl", ".sse", ".traj", ".har")]
     texts = {path.name: path.read_text(errors="replace") for path in files}
     assert len(files) > 200 and [name for name, text in texts.items() if DEFAULT.text(text) != text] == []

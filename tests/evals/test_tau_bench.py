@@ -6,12 +6,12 @@ from loops.actions import evals
 from loops.evals.cases import turns_of
 from loops.evals.results import results_of
 from loops.runner import agent_registry
-from tests.docs.pages import ROOT
 from tests.evals import tau_bench
+from tests.support import shared
 from tests.support.transcripts import import_bytes
 
-DATA = ROOT.parent / "shared/data/transcripts"
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data is not here")]
+DATA = shared.DATA / "transcripts"
+pytestmark = [pytest.mark.slow, shared.needs_shared]
 
 
 @pytest.mark.parametrize(("domain", "file"), [("airline", tau_bench.AIRLINE), ("retail", tau_bench.RETAIL)])

@@ -1,21 +1,19 @@
 """Replies recorded from real servers, kept outside the repository, and the providers' own SDKs."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from loops.models import Attempt, Task
 from tests.ingest.support import as_json, outline, settle, task_of, user
 from tests.providers.loopback import chunked
+from tests.support.shared import DATA, expected_of, needs_shared
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
-if not DATA.is_dir():
-    pytest.skip("the recorded replies are not in ../shared/data", allow_module_level=True)
+pytestmark = needs_shared
 RECORDED = {
     name: expected | {"folder": DATA / folder}
     for folder in ("responses", "anthropic")
-    for name, expected in json.loads((DATA / folder / "expected.json").read_text()).items()
+    for name, expected in expected_of(folder).items()
 }
 PATHS = {"chat": "chat/completions", "responses": "responses", "anthropic": "messages"}
 

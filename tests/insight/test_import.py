@@ -1,6 +1,5 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -14,9 +13,10 @@ from loops.ingest.files import importing
 from loops.ingest.files.import_rows import Rows
 from loops.models import AgentSnapshot, Task
 from tests.support.bank import Bank
+from tests.support.shared import DATA, needs_shared
 from tests.support.transcripts import calls, import_bytes, imported, result, says, user
 
-CORPUS = Path(__file__).parents[3] / "shared" / "data" / "transcripts"
+CORPUS = DATA / "transcripts"
 LONG = [user("Go."), *(m for n in range(30) for m in (calls((f"c{n}", "t", {"n": n})), result(f"c{n}", f"r{n}")))]
 
 
@@ -29,7 +29,7 @@ def model_calls(transcript):
     return [(call.tool, call.arguments, call.result and call.result.text) for call in made]
 
 
-@pytest.mark.skipif(not CORPUS.is_dir(), reason="the real transcripts are not in ../shared/data/transcripts")
+@needs_shared
 @pytest.mark.slow
 def test_every_real_file_imports_renders_and_exports_without_loss(engine, bank, catch_up):
     client = engine.client("developer")

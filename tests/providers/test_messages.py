@@ -2,7 +2,6 @@
 
 import json
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
@@ -10,10 +9,10 @@ from loops.core.completion import AnsweredCall, AssistantTurn, ToolSpec, UserTur
 from loops.providers import Conversation, Model
 from loops.providers.reading import Reading
 from tests.providers.loopback import KEY, as_its_own, chunked, data, whole
+from tests.support.shared import DATA, expected_of, needs_shared
 
-FOLDER = Path(__file__).parents[3] / "shared" / "data" / "anthropic"
-RECORDED = json.loads((FOLDER / "expected.json").read_text()) if FOLDER.is_dir() else {}
-recordings = pytest.mark.skipif(not RECORDED, reason="the recorded replies are not in ../shared/data/anthropic")
+FOLDER = DATA / "anthropic"
+RECORDED = expected_of("anthropic")
 FINISHES = {"end_turn": "stop", "tool_use": "tool_calls", "max_tokens": "length", "pause_turn": "pause_turn"}
 COUNT = ToolSpec("count", "Count.", {"type": "object", "properties": {"n": {"type": "integer", "minimum": 1}}})
 
@@ -43,7 +42,7 @@ def calling(*fragments, stop="tool_use"):
     ]
 
 
-@recordings
+@needs_shared
 @pytest.mark.parametrize("name", [name for name, expected in RECORDED.items() if not expected["error"]])
 def test_a_recorded_reply_is_read_exactly_and_goes_back_with_its_signatures(server, name):
     expected, exchange = replay(server, name)
@@ -64,7 +63,7 @@ def test_a_recorded_reply_is_read_exactly_and_goes_back_with_its_signatures(serv
     assert [block["signature"] for block in sent["content"] if "signature" in block] == expected["signatures"]
 
 
-@recordings
+@needs_shared
 @pytest.mark.parametrize("name", [name for name, expected in RECORDED.items() if expected["error"]])
 def test_a_recorded_error_is_classified(server, name):
     expected, exchange = replay(server, name)

@@ -1,18 +1,15 @@
 """Replies recorded from real servers, kept outside the repository."""
 
-import json
-from pathlib import Path
-
 import pytest
 
 from loops.core.completion import Failure, Usage
 from loops.providers.profiles import PROFILES
 from tests.providers.loopback import chunked, whole
+from tests.support.shared import DATA, expected_of, needs_shared
 
-FOLDER = Path(__file__).parents[3] / "shared" / "data" / "responses"
-if not FOLDER.is_dir():
-    pytest.skip("the recorded replies are not in ../shared/data/responses", allow_module_level=True)
-RECORDED = json.loads((FOLDER / "expected.json").read_text())
+pytestmark = needs_shared
+FOLDER = DATA / "responses"
+RECORDED = expected_of("responses")
 
 
 def replay(server, name):

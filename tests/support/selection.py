@@ -1,9 +1,11 @@
-"""Which tests are slow, which use the database, and the rule that CI skips none."""
+"""Which tests are slow, which use the database, and the rule that CI skips none that it could run."""
 
 import gc
 import os
 
 import pytest
+
+from tests.support.shared import NOT_HERE
 
 MARKERS = {
     "slow": "left out of 'make test'. Set by itself on tests that use a browser, a server or the installed program",
@@ -36,7 +38,9 @@ def pytest_collection_finish():
 
 def pytest_sessionfinish(session):
     """Under xdist, the process that started the workers gets all their reports, and decides."""
+    if not os.environ.get("CI") or hasattr(session.config, "workerinput"):
+        return
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("CI") and not hasattr(session.config, "workerinput") and reporter.stats.get("skipped"):
-        reporter.write_line("\nIn CI nothing may be skipped.", red=True)
+    if any(NOT_HERE not in str(report.longrepr) for report in reporter.stats.get("skipped", [])):
+        reporter.write_line("\nIn CI a test may be skipped only for want of ../shared.", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -3,14 +3,13 @@
 import base64
 import json
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from loops.core.completion import Usage
 from loops.transcripts import UnreadableError, lint, read_exchange
+from tests.support.shared import DATA, expected_of, needs_shared
 
-SHARED = Path(__file__).parents[3] / "shared" / "data"
 USER, DONE = {"role": "user", "content": "Where is P-1?"}, {"role": "assistant", "content": "In Łódź."}
 ARGUMENTS = {"parcel": "P-1"}
 TEXT = json.dumps(ARGUMENTS)
@@ -357,9 +356,9 @@ def test_a_har_file_gives_its_exchanges_and_none_of_their_keys(load):
     assert "sk-secret" not in repr([first, second])
 
 
-@pytest.mark.skipif(not (SHARED / "more-transcripts").is_dir(), reason="the real files are not beside this checkout")
+@needs_shared
 def test_real_files_are_read_whole_and_without_alarm(load):
-    for name, expected in json.loads((SHARED / "more-transcripts" / "expected.json").read_text()).items():
-        [transcript] = load((SHARED / "more-transcripts" / name).read_bytes())
+    for name, expected in expected_of("more-transcripts").items():
+        [transcript] = load((DATA / "more-transcripts" / name).read_bytes())
         assert Counter(call.tool for call in transcript.calls) == expected["tools"], name
         assert [found.rule for found in lint(transcript)] == ["open_call"] * expected["unanswered"], name

@@ -2,13 +2,13 @@ import copy
 import io
 import json
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from loops.transcripts import UnreadableError, lint, read, source
+from tests.support.shared import DATA, expected_of, needs_shared
 
 FORMATS = ["chat", "responses", "anthropic", "claude-code", "gemini", "langchain", "pydantic-ai"]
 HELLO, BYE = {"role": "user", "content": "Hello\u2028there"}, {"role": "assistant", "content": "Bye"}
@@ -180,11 +180,10 @@ def test_a_wrong_type_anywhere_is_read_or_refused(load, samples, name, junk):
         holder[key] = original
 
 
+@needs_shared
 def test_real_transcripts_are_read_whole(load):
-    corpus = Path(__file__).parents[3] / "shared" / "data" / "transcripts"
-    if not corpus.is_dir():
-        pytest.skip("the corpus of real transcripts is not beside this checkout")
-    for name, expected in json.loads((corpus / "expected.json").read_text()).items():
+    corpus = DATA / "transcripts"
+    for name, expected in expected_of("transcripts").items():
         transcripts = load((corpus / name).read_bytes())
         turns = [turn for transcript in transcripts for turn in transcript.turns()]
         calls = [call for turn in turns for call in turn.calls]
