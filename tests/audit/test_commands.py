@@ -18,15 +18,17 @@ def test_a_worker_logs_its_settings_and_makes_checkpoints_with_the_key_given(pro
         COUNTERSIGN_RETENTION_DAYS="30",
     )
     product.serve()
-    (first,) = eventually(lambda: list(kept.glob("checkpoint-000000000001-*")))
+    with closing(sqlite3.connect(product.folder / "data" / "countersign.sqlite3")) as database:
+        logged = "SELECT number, facts FROM audit_entry WHERE kind = 'settings.change'"
+        [(number, said)] = eventually(lambda: database.execute(logged).fetchall())
+    # A start logs its settings last, so this is the one length at which a checkpoint is sure to be made.
+    (checkpoint,) = eventually(lambda: list(kept.glob(f"checkpoint-{number:012}-*")))
     product.kill()
     public = signing.read_private_key(key).public_key()
     assert product.command("checkpoint", "--public-key").stdout == signing.public_pem(public)
     assert not (product.folder / "data" / "signing.key").exists()
-    done = product.command("verify", "--checkpoint", first)
-    assert (done.returncode, "up to entry 1." in done.stdout) == (0, True)
-    with closing(sqlite3.connect(product.folder / "data" / "countersign.sqlite3")) as database:
-        (said,) = database.execute("SELECT facts FROM audit_entry WHERE kind = 'settings.change'").fetchone()
+    done = product.command("verify", "--checkpoint", checkpoint)
+    assert (done.returncode, f"up to entry {number}." in done.stdout) == (0, True)
     settings = {"signing_key": signing.key_id(public), "retention_days": 30, "checkpoint_seconds": 0.1}
     assert json.loads(said) == {"version": facts.VERSION, **settings}
 
